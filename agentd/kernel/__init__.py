@@ -1,0 +1,1 @@
+"""Linux, a few lines for each system call. Failures are OSError; kernel names are kept."""
