@@ -1,0 +1,73 @@
+"""Nested tables, as profiles and the CLIs' settings files hold them."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import TypeVar, cast
+
+from pydantic import JsonValue
+
+from agentd.agents.profile import Document
+from agentd.errors import Invalid
+
+PLACEHOLDER = re.compile(r"\{\{([a-z_]+)\}\}")
+
+Value = TypeVar("Value", bound=JsonValue)
+
+
+def merged(base: Document, over: Document) -> Document:
+    """Tables are merged key by key; any other value in `over` replaces the one in `base`."""
+    result = dict(base)
+    for key, value in over.items():
+        below = result.get(key)
+        if isinstance(below, dict) and isinstance(value, dict):
+            result[key] = merged(below, value)
+        else:
+            result[key] = value
+    return result
+
+
+def filled(template: Value, values: Mapping[str, str]) -> Value:
+    """Replace placeholders in every string and key. What is put in is not searched again."""
+
+    def look_up(match: re.Match[str]) -> str:
+        if match[1] not in values:
+            raise Invalid(
+                "bad-profile",
+                f"The profile uses {match[0]} where it has no value.",
+                f"Use one of: {', '.join(sorted(values))}.",
+            )
+        return values[match[1]]
+
+    def fill(value: JsonValue) -> JsonValue:
+        if isinstance(value, str):
+            return PLACEHOLDER.sub(look_up, value)
+        if isinstance(value, list):
+            return [fill(item) for item in value]
+        if isinstance(value, dict):
+            return {PLACEHOLDER.sub(look_up, key): fill(item) for key, item in value.items()}
+        return value
+
+    return cast(Value, fill(template))
+
+
+def encoded(path: str, content: str | Document) -> bytes:
+    """A table is written as TOML if the path says so, else as JSON, which is YAML too."""
+    if isinstance(content, str):
+        return content.encode()
+    if path.endswith(".toml"):
+        return "".join(f"{_toml_pair(*pair)}\n" for pair in content.items()).encode()
+    return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
+
+
+def _toml_pair(key: str, value: JsonValue) -> str:
+    return f"{_toml(key)} = {_toml(value)}"
+
+
+def _toml(value: JsonValue) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(_toml_pair(*pair) for pair in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    # JSON's scalars are TOML's, except that TOML wants DEL escaped.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

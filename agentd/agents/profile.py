@@ -1,0 +1,183 @@
+"""The schema of a profile. docs/profiles.md is its manual."""
+
+import re
+from enum import StrEnum
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, StringConstraints
+
+
+def _beneath(path: str) -> str:
+    if not path or path.startswith("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError("must be a relative path without '..'")
+    return path
+
+
+def _in_etc(path: str) -> str:
+    if not path.startswith("/etc/") or ".." in PurePosixPath(path).parts:
+        raise ValueError("must be a path beneath /etc")
+    return path
+
+
+RelativePath = Annotated[str, AfterValidator(_beneath)]
+EtcPath = Annotated[str, AfterValidator(_in_etc)]
+Version = Annotated[str, StringConstraints(pattern=r"^[0-9]+(\.[0-9]+)*$")]
+Document = dict[str, JsonValue]
+Provider = Literal["anthropic", "openai", "gemini"]
+
+
+class Activity(StrEnum):
+    """What a live agent is doing."""
+
+    UNKNOWN = "running"
+    WORKING = "working"
+    WAITING = "waiting"
+    IDLE = "idle"
+
+
+class Hook(StrEnum):
+    """The moments at which a CLI's hooks report."""
+
+    STARTED = "started"
+    PROMPTED = "prompted"
+    ASKING = "asking"
+    FINISHED = "finished"
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Fragment(Table):
+    """One part of a CLI's set-up. Every string in it may hold `{{placeholders}}`."""
+
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    # Read-only, and this session's alone. Tables for one path are merged across fragments.
+    files: dict[EtcPath, str | Document] = {}
+    # The same for a CLI that looks only in the project: they appear in this session's view of it.
+    project_files: dict[RelativePath, str | Document] = {}
+    # JSON files in the home. Only keys that are missing are added.
+    seeds: dict[RelativePath, Document] = {}
+
+
+class Mode(Fragment):
+    """A way to run the CLI. `start` or `resume` comes first in argv, so may name a subcommand."""
+
+    start: tuple[str, ...] = ()
+    resume: tuple[str, ...] | None = None
+
+
+class Install(Table):
+    package: str | None = None
+    # The program beneath node_modules, where the package's own `bin` needs its install script.
+    native: RelativePath | None = None
+    node: Version | None = None
+    # Folders beneath a home where the CLI's own installer puts the command.
+    places: tuple[RelativePath, ...] = ()
+    version_args: tuple[str, ...] = ("--version",)
+
+
+class Instructions(Table):
+    """When the CLI reads AGENTS.md, and how it is told things when it does not."""
+
+    reads_agents_md: bool = False
+    since_version: Version | None = None
+    max_bytes: int | None = None
+    hidden_by: tuple[RelativePath, ...] = ()
+    hidden_by_args: tuple[str, ...] = ()
+    private: Fragment | None = None
+
+
+class Rule(Table):
+    """The agent is in `state` if every condition that is given holds."""
+
+    state: Activity
+    title: re.Pattern[str] | None = None
+    screen: re.Pattern[str] | None = None
+    hook: Hook | None = None
+
+
+class Reports(Table):
+    """The fields of the JSON that the CLI's hooks are given."""
+
+    conversation: str = "session_id"
+    reply: str = "last_assistant_message"
+    request: tuple[str, ...] = ("tool_name", "tool_input")
+
+
+class Dialog(Table):
+    """A request for approval, and the tmux keys that answer it this once."""
+
+    screen: re.Pattern[str]
+    approve: tuple[str, ...]
+    deny: tuple[str, ...]
+
+
+class Typing(Table):
+    command_prefixes: tuple[str, ...] = ("/", "!")
+    # Matches while the input box holds text that nobody has sent yet.
+    draft: re.Pattern[str] | None = None
+    dialogs: tuple[Dialog, ...] = ()
+
+
+class Conversations(Table):
+    # A glob beneath the home that matches if `{{conversation}}` can be resumed.
+    file: RelativePath | None = None
+    # Whether that file holds the one conversation and nothing else, so that it can be adopted.
+    portable: bool = False
+
+
+class ProjectFiles(Table):
+    """What the CLI makes of a project. Paths are relative to it; a final `/` means a folder."""
+
+    guard: tuple[RelativePath, ...] = ()
+    trust: tuple[RelativePath, ...] = ()
+    # Variables (globs) that change its endpoint or permissions. Empty if it does not load .env.
+    dotenv: tuple[str, ...] = ()
+    skills: RelativePath | None = None
+    # Settings that it takes from nowhere but the project.
+    config: tuple[RelativePath, ...] = ()
+    saves: tuple[RelativePath, ...] = ()
+    needs_git: bool = False
+
+
+class Login(Table):
+    """Signing in with a subscription. Paths are relative to the home."""
+
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    hosts: tuple[str, ...] = ()
+    callback_port: int | None = None
+    credential: RelativePath
+    # The variable that moves `config_folder`, which the credential is in.
+    config_variable: str
+    config_folder: RelativePath
+    settings: tuple[RelativePath, ...] = ()
+    usage_commands: tuple[str, ...] = ("/usage",)
+
+
+class Profile(Table):
+    name: str
+    description: str = ""
+    verified: bool = False
+    # None: the session runs the caller's own argv, or a shell.
+    command: Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")] | None = None
+    hosts: tuple[str, ...] = ()
+    inner_sandbox: str | None = None
+    install: Install = Install()
+    launch: Fragment = Fragment()
+    terminal: Mode = Mode()
+    headless: Mode | None = None
+    instructions: Instructions = Instructions()
+    states: tuple[Rule, ...] = ()
+    reports: Reports | None = None
+    typing: Typing = Typing()
+    conversations: Conversations = Conversations()
+    project: ProjectFiles = ProjectFiles()
+    # How it is given `{{url}}` (the provider's root, with no /v1) and `{{token}}`.
+    providers: dict[Provider, Fragment] = {}
+    login: Login | None = None
+    # How it is given the MCP server at `{{url}}`.
+    mcp: Fragment | None = None

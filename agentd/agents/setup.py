@@ -1,0 +1,46 @@
+"""Gathers a profile's fragments into the argv, environment and files of one launch."""
+
+from collections.abc import Mapping
+
+from agentd.agents.documents import encoded, filled, merged
+from agentd.agents.profile import Document, Fragment
+
+
+class Setup:
+    """Several features add to one: a key and an MCP server may belong in the same file."""
+
+    def __init__(self, **values: str) -> None:
+        self.values = values
+        self.args: list[str] = []
+        self.env: dict[str, str] = {}
+        self.seeds: dict[str, Document] = {}
+        self._files: dict[str, str | Document] = {}
+        self._project_files: dict[str, str | Document] = {}
+
+    def add(self, fragment: Fragment, **values: str) -> None:
+        """Add `fragment`, with `values` for its placeholders beside those of the whole launch."""
+        values = self.values | values
+        self.args += [filled(argument, values) for argument in fragment.args]
+        self.env |= {name: filled(value, values) for name, value in fragment.env.items()}
+        for path, seed in fragment.seeds.items():
+            self.seeds[path] = merged(self.seeds.get(path, {}), filled(seed, values))
+        _add_files(self._files, fragment.files, values)
+        _add_files(self._project_files, fragment.project_files, values)
+
+    def files(self) -> dict[str, bytes]:
+        return {path: encoded(path, content) for path, content in self._files.items()}
+
+    def project_files(self) -> dict[str, bytes]:
+        return {path: encoded(path, content) for path, content in self._project_files.items()}
+
+
+def _add_files(
+    files: dict[str, str | Document],
+    templates: Mapping[str, str | Document],
+    values: Mapping[str, str],
+) -> None:
+    for path, template in templates.items():
+        content, earlier = filled(template, values), files.get(path)
+        if isinstance(content, dict) and isinstance(earlier, dict):
+            content = merged(earlier, content)
+        files[path] = content
