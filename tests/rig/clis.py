@@ -1,0 +1,102 @@
+"""Pinned installs of the real agent CLIs, kept between runs.
+
+`python -m tests.rig.clis [NAME...]` installs them ahead of the tests. Each has a prefix of its
+own, with the command in `bin/`. No package's install script is run.
+"""
+
+import fcntl
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentd-tests"
+NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
+ARCH = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    spec: str
+    native: str = ""
+
+    @property
+    def version(self):
+        return self.spec.rpartition("@")[2]
+
+
+def _read_pins():
+    lines = Path(__file__).with_name("clis.txt").read_text().splitlines()
+    pins = [Pin(*line.split()) for line in lines if line and not line.startswith("#")]
+    return {pin.name: pin for pin in pins}
+
+
+PINS = _read_pins()
+
+
+def command(name):
+    """The path of a CLI's command, installed first if need be."""
+    pin = PINS[name]
+    return _cached(f"{name}-{pin.version}", lambda prefix: _install(pin, prefix)) / "bin" / name
+
+
+def node():
+    return _cached(f"node-{NODE_VERSION}", _install_node) / "bin" / "node"
+
+
+def search_path(*names):
+    """The PATH of a person who has installed these CLIs."""
+    folders = [command(name).parent for name in names]
+    return os.pathsep.join(map(str, [*folders, node().parent, "/usr/bin", "/bin"]))
+
+
+def _cached(name, install):
+    prefix = CACHE / name
+    done = prefix / ".installed"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            if prefix.exists():
+                shutil.rmtree(prefix)
+            install(prefix)
+            done.touch()
+    return prefix
+
+
+def _run(*argv, path=os.environ["PATH"]):
+    # Sessions run as other uids, which must be able to read what is installed.
+    environment = {**os.environ, "PATH": path}
+    subprocess.run(argv, env=environment, umask=0o022, stdin=subprocess.DEVNULL, check=True)
+
+
+def _npm_install(spec, prefix, path=os.environ["PATH"]):
+    flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+    _run(shutil.which("npm") or "npm", "install", *flags, "--prefix", prefix, spec, path=path)
+    (prefix / "bin").mkdir()
+
+
+def _install_node(prefix):
+    if shutil.which("micromamba"):
+        package = f"nodejs={NODE_VERSION}"
+        _run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package)
+    else:
+        _npm_install(f"node-linux-{ARCH}@{NODE_VERSION}", prefix)
+        (prefix / "bin/node").symlink_to(f"../node_modules/node-linux-{ARCH}/bin/node")
+
+
+def _install(pin, prefix):
+    _npm_install(pin.spec, prefix, path=f"{node().parent}:{os.environ['PATH']}")
+    target = pin.native.format(arch=ARCH) or f".bin/{pin.name}"
+    (prefix / "bin" / pin.name).symlink_to(f"../node_modules/{target}")
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as pool:
+        for installed in pool.map(command, sys.argv[1:] or PINS):
+            print(installed)
