@@ -29,9 +29,9 @@ class Catalog:
         if name not in self._profiles:
             known = ", ".join(sorted(self._profiles))
             raise NotFound(
-                "no-such-agent",
-                f"There is no agent profile named {name!r}.",
-                f"Choose one of {known}, or add a profile to {self._override_dir}.",
+                "no_such_agent",
+                f"there is no agent profile named {name!r}",
+                f"choose one of {known}, or add a profile to {self._override_dir}",
             )
         return self._profiles[name]
 
@@ -60,7 +60,7 @@ def _validate(path: Path, document: Document) -> Profile:
 
 def _broken(path: Path, fault: str) -> Invalid:
     return Invalid(
-        "bad-profile",
-        f"The profile {path} cannot be used: {fault}.",
-        "Correct or remove the file; docs/profiles.md lists the keys.",
+        "bad_profile",
+        f"the profile {path} cannot be used: {fault}",
+        "correct or remove the file; docs/profiles.md lists the keys",
     )

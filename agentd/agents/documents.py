@@ -33,9 +33,9 @@ def filled(template: Value, values: Mapping[str, str]) -> Value:
     def look_up(match: re.Match[str]) -> str:
         if match[1] not in values:
             raise Invalid(
-                "bad-profile",
-                f"The profile uses {match[0]} where it has no value.",
-                f"Use one of: {', '.join(sorted(values))}.",
+                "bad_profile",
+                f"the profile uses {match[0]} where it has no value",
+                f"use one of: {', '.join(sorted(values))}",
             )
         return values[match[1]]
 

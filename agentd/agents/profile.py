@@ -76,6 +76,8 @@ class Install(Table):
     node: Version | None = None
     # Folders beneath a home where the CLI's own installer puts the command.
     places: tuple[RelativePath, ...] = ()
+    # Folders, by how their path ends, that hold what the program needs beside itself.
+    roots: tuple[RelativePath, ...] = ()
     version_args: tuple[str, ...] = ("--version",)
 
 
@@ -116,9 +118,12 @@ class Dialog(Table):
 
 
 class Typing(Table):
-    command_prefixes: tuple[str, ...] = ("/", "!")
+    # Matches the start of a message that the CLI would obey itself, and not pass to the model.
+    commands: re.Pattern[str] = re.compile("[/!]")
     # Matches while the input box holds text that nobody has sent yet.
     draft: re.Pattern[str] | None = None
+    # The tmux keys that put such text aside without losing it.
+    set_aside: tuple[str, ...] = ()
     dialogs: tuple[Dialog, ...] = ()
 
 

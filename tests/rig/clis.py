@@ -16,6 +16,11 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentd-tests"
 NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
+MS_AGENT = "ms-agent==1.6.0"
+MS_AGENT_NEEDS = (
+    "aiohttp python-dotenv json5 markdown mcp<2 modelscope omegaconf openai requests pillow numpy "
+    "loguru"
+)
 ARCH = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 
 
@@ -43,6 +48,11 @@ def command(name):
     """The path of a CLI's command, installed first if need be."""
     pin = PINS[name]
     return _cached(f"{name}-{pin.version}", lambda prefix: _install(pin, prefix)) / "bin" / name
+
+
+def ms_agent():
+    """ms-agent without the 6 GB of libraries that it declares and does not need here."""
+    return _cached(MS_AGENT.replace("==", "-"), _install_ms_agent) / "bin" / "ms-agent"
 
 
 def node():
@@ -88,6 +98,12 @@ def _install_node(prefix):
     else:
         _npm_install(f"node-linux-{ARCH}@{NODE_VERSION}", prefix)
         (prefix / "bin/node").symlink_to(f"../node_modules/node-linux-{ARCH}/bin/node")
+
+
+def _install_ms_agent(prefix):
+    _run(sys.executable, "-m", "venv", prefix)
+    _run(prefix / "bin/pip", "install", "--quiet", *MS_AGENT_NEEDS.split())
+    _run(prefix / "bin/pip", "install", "--quiet", "--no-deps", MS_AGENT)
 
 
 def _install(pin, prefix):

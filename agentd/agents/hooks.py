@@ -1,0 +1,84 @@
+"""How a CLI's hooks reach the supervisor.
+
+Each kind of hook replaces one file with the JSON that it was given, then rings a FIFO. Files, and
+not a socket, because they never grow, need only `sh`, and wait for a supervisor that is down.
+"""
+
+import json
+import os
+import re
+import stat
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from agentd.agents.profile import Document, Hook, Reports
+from agentd.kernel.beneath import closing, openat2, read_handle
+
+SCRIPT_PATH = "/etc/agentd/hook"
+MAX_REPORT = 1 << 20
+BELL = ".hook-bell"
+# It goes into argv and into a glob, and comes from the session.
+CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
+
+
+def script(folder: str) -> bytes:
+    """It prints nothing and never fails: a CLI would show either to the model."""
+    return f"""#!/bin/sh
+exec >/dev/null 2>&1
+PATH=/usr/bin:/bin
+cd {folder} && cat >".hook-$$" && mv -f ".hook-$$" ".hook-$1"
+[ -p {BELL} ] && echo | dd of={BELL} oflag=nonblock conv=nocreat
+exit 0
+""".encode()
+
+
+@dataclass(frozen=True)
+class Report:
+    hook: Hook
+    written_ns: int
+    fields: Document = field(repr=False)
+
+    def conversation(self, names: Reports) -> str | None:
+        value = self.fields.get(names.conversation)
+        return value if isinstance(value, str) and CONVERSATION.fullmatch(value) else None
+
+    def reply(self, names: Reports) -> str | None:
+        value = self.fields.get(names.reply)
+        return value if isinstance(value, str) else None
+
+    def request(self, names: Reports) -> Document:
+        return {name: self.fields[name] for name in names.request if name in self.fields}
+
+
+def read_reports(folder: int, known: list[Report]) -> list[Report]:
+    """The latest report of each kind, oldest first. Those in `known` are not parsed again."""
+    reports = []
+    for hook in Hook:
+        with suppress(OSError), closing(openat2(folder, f".hook-{hook}", os.O_PATH)) as handle:
+            written = os.fstat(handle).st_mtime_ns
+            same = (old for old in known if (old.hook, old.written_ns) == (hook, written))
+            reports.append(next(same, None) or Report(hook, written, _fields(handle)))
+    return sorted(reports, key=lambda report: report.written_ns)
+
+
+def _fields(handle: int) -> Document:
+    try:
+        fields = json.loads(read_handle(handle, MAX_REPORT).decode(errors="replace"))
+    except (OSError, ValueError, RecursionError):
+        return {}  # that the hook ran is still worth knowing
+    return fields if isinstance(fields, dict) else {}
+
+
+def open_bell(folder: int) -> int | None:
+    """A descriptor that is readable when a hook has run, unless the session has spoilt it."""
+    with suppress(OSError):
+        with suppress(FileExistsError):
+            os.mkfifo(BELL, 0o600, dir_fd=folder)
+        with closing(openat2(folder, BELL, os.O_PATH)) as handle:
+            if stat.S_ISFIFO(os.fstat(handle).st_mode):
+                # For writing too, or it would read as ended after the first ring.
+                bell = os.open(f"/proc/self/fd/{handle}", os.O_RDWR | os.O_NONBLOCK)
+                owner = os.fstat(folder)
+                os.fchown(bell, owner.st_uid, owner.st_gid)
+                return bell
+    return None

@@ -1,0 +1,95 @@
+"""Find a CLI on the host, and the least that a session must see in order to run it.
+
+Nothing here is trusted: a person controls their PATH and their links. Whoever uses an `Install`
+checks each of its paths as a grant.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentd.agents.profile import Profile
+from agentd.kernel.beneath import closing
+
+SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/bin")
+USUAL_PLACES = (".local/bin", "bin", ".npm-global/bin", ".bun/bin")
+
+
+@dataclass(frozen=True)
+class Install:
+    # The command as it was found, and what to run for it: a Node script comes after its Node.
+    command: str
+    argv: tuple[str, ...]
+    # What to show read-only, at the same paths. /usr is always in view.
+    paths: tuple[str, ...] = ()
+
+
+def usual_places(profile: Profile, home: Path) -> list[str]:
+    """Where installers put a command, for callers whose PATH lacks it, such as a timer."""
+    places = [home / place for place in (*profile.install.places, *USUAL_PLACES)]
+    with suppress(OSError):
+        places += sorted(home.glob(".nvm/versions/node/v*/bin"), reverse=True)
+    return [str(place) for place in places]
+
+
+def find(profile: Profile, folders: Iterable[str]) -> Iterator[Install]:
+    """Every distinct copy in `folders`, in their order."""
+    folders = [folder for folder in folders if os.path.isabs(folder)]
+    seen = set()
+    for command in _commands(profile.command or "", folders):
+        program = Path(os.path.realpath(command))
+        if program not in seen:
+            seen.add(program)
+            yield _install(profile, command, program, folders)
+
+
+def _commands(name: str, folders: Iterable[str]) -> Iterator[str]:
+    for folder in folders:
+        command = os.path.join(folder, name)
+        if os.path.isfile(command) and os.access(command, os.X_OK):
+            yield command
+
+
+def _install(profile: Profile, command: str, program: Path, folders: list[str]) -> Install:
+    argv, paths = [program], [_root(profile, program)]
+    if _is_node_script(program):
+        # The Node beside the command is the one that it was installed for, as under nvm.
+        nodes = _commands("node", [os.path.dirname(command), *folders, *SYSTEM_FOLDERS])
+        if node := next(nodes, None):
+            argv.insert(0, Path(os.path.realpath(node)))
+            paths += _node_paths(argv[0])
+    elif os.path.exists(paths[0] / "pyvenv.cfg"):
+        python = Path(os.path.realpath(paths[0] / "bin/python"))
+        if not python.is_relative_to(paths[0]):
+            paths += [python, python.parent.parent / "lib"]
+    outside = [str(path) for path in paths if not path.is_relative_to("/usr")]
+    return Install(command, tuple(map(str, argv)), tuple(outside))
+
+
+def _root(profile: Profile, program: Path) -> Path:
+    """The package tree that the program is part of, or else only the program itself."""
+    for folder in reversed(program.parents):
+        if any(folder.match(root) for root in ("node_modules", *profile.install.roots)):
+            return folder
+    environment = program.parent.parent
+    return environment if os.path.exists(environment / "pyvenv.cfg") else program
+
+
+def _node_paths(node: Path) -> list[Path]:
+    libraries = node.parent.parent / "lib"
+    with suppress(OSError):
+        if any(libraries.glob("libnode.so*")):  # conda's Node is not one static program
+            return [node, libraries]
+    return [node]
+
+
+def _is_node_script(program: Path) -> bool:
+    with suppress(OSError), closing(os.open(program, os.O_PATH)) as handle:
+        path = f"/proc/self/fd/{handle}"
+        if os.path.isfile(path):
+            with closing(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
+                first_line = os.read(file, 128).partition(b"\n")[0]
+            return first_line.startswith(b"#!") and first_line.rstrip().endswith(b"node")
+    return False

@@ -1,0 +1,69 @@
+"""What an agent is told, and whether AGENTS.md can be counted on to tell it."""
+
+import os
+import stat
+from collections.abc import Sequence
+
+from agentd.agents.profile import Instructions
+from agentd.agents.versions import at_least
+
+# Room for the block's markers.
+MARGIN = 512
+
+
+def why_unread(
+    rules: Instructions, project: int, prompt: str, args: Sequence[str], version: str | None
+) -> str | None:
+    """Why the CLI might miss `prompt` in the project's AGENTS.md. Any doubt is a reason."""
+    if not rules.reads_agents_md:
+        return "this CLI does not read AGENTS.md"
+    if rules.since_version and not version:
+        return "this CLI's version could not be read"
+    if rules.since_version and version and not at_least(version, rules.since_version):
+        return f"this CLI reads AGENTS.md only from version {rules.since_version}"
+    for argument in args:
+        if argument.partition("=")[0] in rules.hidden_by_args:
+            return f"{argument} turns AGENTS.md off"
+    for name in rules.hidden_by:
+        if _may_exist(project, name):
+            return f"{name} takes the place of AGENTS.md"
+    try:
+        info = os.stat("AGENTS.md", dir_fd=project, follow_symlinks=False)
+    except FileNotFoundError:
+        size = 0
+    else:
+        if not stat.S_ISREG(info.st_mode):
+            return "AGENTS.md is not a regular file"
+        size = info.st_size
+    if rules.max_bytes and size + len(prompt.encode()) + MARGIN > rules.max_bytes:
+        return f"this CLI may read only the first {rules.max_bytes} bytes of AGENTS.md"
+    return None
+
+
+def _may_exist(project: int, path: str) -> bool:
+    parts = path.split("/")
+    for depth in range(1, len(parts) + 1):
+        try:
+            info = os.stat("/".join(parts[:depth]), dir_fd=project, follow_symlinks=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        if stat.S_ISLNK(info.st_mode):
+            break  # it leads somewhere in the session's view, which is not ours
+    return True
+
+
+def limits_note(session: str, writable: Sequence[str], read_only: Sequence[str]) -> str:
+    """What an agent would otherwise find out by failing, or by doing what it should not."""
+    closed = f" Read-only: {', '.join(read_only)}." if read_only else ""
+    return f"""# Limits of this session
+
+You run confined by agentd, on a shared server.
+- You may write only in: {", ".join(writable)}.{closed}
+- The network is reached only through the proxy in HTTPS_PROXY, which refuses hosts that are not \
+allowed.
+- Do not work around a refusal. Ask the person to run `agentctl allow {session} HOST` for a host, \
+or `agentctl grant {session} PATH` for a folder.
+- You may open a tunnel to show your work. Say once that its link is public.
+- Do not start browser IDEs, SSH or remote-desktop servers, or VPNs. Bind servers to 127.0.0.1, \
+never to all interfaces.
+"""

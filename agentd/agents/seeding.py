@@ -1,0 +1,38 @@
+"""Answer a CLI's first-run questions in its own settings files, overruling nobody."""
+
+import json
+import os
+import stat
+
+from agentd.agents.documents import encoded, merged
+from agentd.agents.profile import Document
+from agentd.kernel.beneath import closing, make_folders, openat2, read_handle, write_file
+
+MAX_SETTINGS = 16 << 20
+
+
+def seed(home: int, owner: tuple[int, int], path: str, defaults: Document) -> str | None:
+    """Add the keys that the file lacks. If it had to be left alone, return why."""
+    try:
+        present, mode = _read(home, path)
+        wanted = merged(present, merged(defaults, present))  # their values, in their order
+        if wanted != present:
+            os.close(make_folders(home, os.path.dirname(path), owner))
+            write_file(home, path, encoded(path, wanted), owner, mode)
+    except OSError as error:
+        return error.strerror
+    except (ValueError, RecursionError):
+        return "it is not a plain JSON object"
+    return None
+
+
+def _read(home: int, path: str) -> tuple[Document, int]:
+    try:
+        handle = openat2(home, path, os.O_PATH)
+    except FileNotFoundError:
+        return {}, 0o600
+    with closing(handle):
+        document = json.loads(read_handle(handle, MAX_SETTINGS).strip() or b"{}")
+        if not isinstance(document, dict):
+            raise ValueError(path)
+        return document, stat.S_IMODE(os.fstat(handle).st_mode) & 0o777

@@ -1,0 +1,48 @@
+import os
+import subprocess
+
+import pytest
+
+from agentd.agents import hooks
+from agentd.agents.profile import Hook, Reports
+
+
+def fire(tmp_path, hook, payload):
+    argv = ["sh", "-c", hooks.script(str(tmp_path)), "hook", hook]
+    done = subprocess.run(argv, input=payload, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+def test_a_hook_leaves_its_report_and_rings(tmp_path, folder):
+    bell = hooks.open_bell(folder)
+    fire(tmp_path, "finished", b'{"session_id": "abc-1", "last_assistant_message": "done"}')
+    assert os.read(bell, 10)
+    os.close(bell)
+    [report] = hooks.read_reports(folder, [])
+    assert report.hook is Hook.FINISHED
+    assert (report.conversation(Reports()), report.reply(Reports())) == ("abc-1", "done")
+
+
+def test_a_hook_does_not_wait_for_a_supervisor_that_is_down(tmp_path, folder):
+    os.close(hooks.open_bell(folder))
+    fire(tmp_path, "prompted", b"{}")
+    assert [report.hook for report in hooks.read_reports(folder, [])] == [Hook.PROMPTED]
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [b"[]", b"\xff", b"[" * 9000, b'{"session_id": "--flag"}', b'{"session_id": "../*"}'],
+)
+def test_a_forged_report_names_no_conversation(tmp_path, folder, payload):
+    fire(tmp_path, "started", payload)
+    [report] = hooks.read_reports(folder, [])
+    assert report.conversation(Reports()) is None
+
+
+def test_links_and_fifos_in_place_of_reports_are_not_read(tmp_path, folder):
+    (tmp_path / "elsewhere").write_text('{"session_id": "secret"}')
+    (tmp_path / ".hook-started").symlink_to("elsewhere")
+    (tmp_path / hooks.BELL).symlink_to("elsewhere")
+    os.mkfifo(tmp_path / ".hook-finished")
+    assert not any(report.fields for report in hooks.read_reports(folder, []))
+    assert hooks.open_bell(folder) is None
