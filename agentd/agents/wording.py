@@ -9,7 +9,7 @@ from agentd.errors import Invalid
 # ESC could end a bracketed paste early, and the rest would be typed as keys.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # After these, Enter picks a completion or adds a line.
-_OPEN_ENDED = re.compile(r"\\\Z|\A[@$/#]")
+_OPEN_ENDED = re.compile(r"\\\Z|\A[@$]")
 
 
 def cleaned(text: str) -> str:
