@@ -69,6 +69,11 @@ class Mode(Fragment):
     resume: tuple[str, ...] | None = None
 
 
+class Headless(Mode):
+    # Matches what it prints before its answer.
+    preamble: re.Pattern[str] | None = None
+
+
 class Install(Table):
     package: str | None = None
     # The program beneath node_modules, where the package's own `bin` needs its install script.
@@ -174,7 +179,7 @@ class Profile(Table):
     install: Install = Install()
     launch: Fragment = Fragment()
     terminal: Mode = Mode()
-    headless: Mode | None = None
+    headless: Headless | None = None
     instructions: Instructions = Instructions()
     states: tuple[Rule, ...] = ()
     reports: Reports | None = None
