@@ -1,0 +1,200 @@
+"""All that the supervisor and the gateway can say to each other.
+
+Orders go down and declare a state, so saying one twice is harmless. Reports go up and carry
+running totals, so hearing one twice is harmless too. That is the whole of recovery: whichever
+end restarts, both say everything again.
+
+The supervisor is root and the gateway reads hostile bytes, so a report is validated like any
+other input, and none can make the supervisor do what it had not already decided to.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from agentd import __version__
+from agentd.gateway.providers import Api
+
+# A supervisor replaces a gateway of any other version, so only `Hello` must stay as it is.
+VERSION = __version__
+
+SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
+Place = Annotated[str, Field(pattern=r"^[a-z0-9_.:\[\]-]{1,260}$")]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class Purpose(StrEnum):
+    PROXY = "proxy"  # in the session: the proxy and the key broker
+    HOST_PORT = "host_port"  # in the session: leads to a port of the host
+    SSH_AGENT = "ssh_agent"  # in the session: leads to the person's ssh-agent
+    PUBLISHED = "published"  # on the host: leads to a port of the session
+
+
+class Door(Message):
+    """A listening socket. Whoever knocks on it is known by that alone."""
+
+    purpose: Purpose
+    port: Port = 0
+    leads_to: Port = 0
+
+
+class Key(Message):
+    provider: Word
+    api: Api
+    url: str
+    secret: str = Field(repr=False)
+
+
+class Configure(Message):
+    kind: Literal["configure"] = "configure"
+    hosts: dict[str, str] = {}
+    upstream: str | None = Field(None, repr=False)
+    upstream_bypass: tuple[str, ...] = ()
+    certificates: str | None = None
+    connections: int = 256
+    patience: float = 30
+
+
+class Admit(Message):
+    """What a session may do from now on. Open connections that it no longer covers are cut."""
+
+    kind: Literal["admit"] = "admit"
+    session: SessionId
+    allowed: tuple[str, ...] = ()
+    # Destinations from the host's own configuration, which may be on a private address.
+    mirrors: tuple[str, ...] = ()
+    public: bool = False
+    token: str = Field("", repr=False)
+    keys: tuple[Key, ...] = ()
+    # Model calls are refused once this gateway has counted so many tokens for the session.
+    token_ceiling: int | None = None
+
+
+class OpenDoor(Message):
+    """Comes with the listener."""
+
+    kind: Literal["open_door"] = "open_door"
+    session: SessionId
+    door: Door
+
+
+class CloseDoor(Message):
+    kind: Literal["close_door"] = "close_door"
+    session: SessionId
+    door: Door
+
+
+class Watch(Message):
+    """Comes with a pidfd, so that doors close with their session while no supervisor is there."""
+
+    kind: Literal["watch"] = "watch"
+    session: SessionId
+
+
+class Dismiss(Message):
+    kind: Literal["dismiss"] = "dismiss"
+    session: SessionId
+
+
+class Prune(Message):
+    """Dismiss every session that this supervisor has not admitted."""
+
+    kind: Literal["prune"] = "prune"
+
+
+class Ask(Message):
+    """Answered once every earlier order is carried out and every total is reported."""
+
+    kind: Literal["ask"] = "ask"
+    number: Count
+    session: SessionId | None = None
+
+
+class Dialled(Message):
+    """Answers `Dial`. Comes with a socket, or with none if there is none to be had."""
+
+    kind: Literal["dialled"] = "dialled"
+    number: Count
+
+
+class Hello(Message):
+    kind: Literal["hello"] = "hello"
+    version: Word
+    run: Word
+
+
+class Held(Message):
+    """Comes with the listener, for a new supervisor to give to the next gateway."""
+
+    kind: Literal["held"] = "held"
+    session: SessionId
+    door: Door
+
+
+class Answer(Message):
+    kind: Literal["answer"] = "answer"
+    number: Count
+    # For how many seconds the session in question has moved no byte and awaited no model.
+    quiet: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+
+class Dial(Message):
+    """Somebody knocked on a door whose far side only the supervisor can make a socket for."""
+
+    kind: Literal["dial"] = "dial"
+    number: Count
+    session: SessionId
+    door: Door
+
+
+class Spent(Message):
+    """A session's totals with one provider on one day (UTC), since this gateway started."""
+
+    kind: Literal["spent"] = "spent"
+    session: SessionId
+    provider: Word
+    day: Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$")]
+    calls: Count = 0
+    estimated: Count = 0
+    input: Count = 0
+    cached: Count = 0
+    output: Count = 0
+
+
+class Verdict(StrEnum):
+    UNLISTED = "unlisted"
+    NOT_PUBLIC = "not_public"
+    REACHED = "reached"  # kept only for a session with the public network
+
+
+class Tried(Message):
+    """How often a session has tried one destination, since this gateway started."""
+
+    kind: Literal["tried"] = "tried"
+    session: SessionId
+    destination: Place
+    verdict: Verdict
+    # The rule that would let it through.
+    wanted: Place
+    count: Count
+    last: Annotated[float, Field(ge=0, lt=2**35)]
+
+
+class OverBudget(Message):
+    kind: Literal["over_budget"] = "over_budget"
+    session: SessionId
+
+
+Order = Configure | Admit | OpenDoor | CloseDoor | Watch | Dismiss | Prune | Ask | Dialled
+Tally = Spent | Tried | OverBudget
+Report = Hello | Held | Answer | Dial | Tally
+
+ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
+REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

@@ -1,0 +1,1 @@
+"""The gateway process. The supervisor imports nothing from here."""

@@ -1,0 +1,164 @@
+"""The key broker: take a model call with the session's token, and pass it on with the real key."""
+
+import hmac
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlencode
+
+import h11
+
+from agentd.errors import Forbidden, NotFound, TooLarge
+from agentd.gateway.messages import Key
+from agentd.gateway.metering import Meter
+from agentd.gateway.process.dialer import Dialer
+from agentd.gateway.process.guest import Guest
+from agentd.gateway.process.http import Exchange, Headers, Peer, Refusal, Url, end_to_end
+from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Cost
+
+MAX_BODY = 64 * 1024 * 1024
+MAX_ERROR = 64 * 1024
+# A call is counted when it ends, so this also bounds how far a session can overshoot its budget.
+MAX_CALLS_AT_ONCE = 32
+
+CREDENTIALS = (b"authorization", b"x-api-key", b"x-goog-api-key")
+# What could choose another site, method or payer, or hide the usage from us.
+WITHHELD = (
+    *CREDENTIALS,
+    *b"host cookie accept-encoding range forwarded x-forwarded-host x-original-url x-rewrite-url"
+    b" x-http-method x-http-method-override x-method-override openai-organization openai-project"
+    b" x-goog-user-project x-goog-fieldmask".split(),
+)
+
+
+async def call(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request) -> None:
+    """Serve `/PROVIDER/PATH`."""
+    target, _, query = request.target.decode().partition("?")
+    provider, _, path = target.removeprefix("/").partition("/")
+    parameters = parse_qsl(query)
+    key = _key_for(guest, provider)
+    _check_token(guest, request, parameters)
+    cost = _cost_of(key, request, f"/{path}")
+    base = Url.parse(key.url)
+    kept = urlencode([pair for pair in parameters if pair[0] in QUERY_PARAMETERS])
+    url = replace(base, path=f"{base.path.rstrip('/')}/{path}?{kept}".removesuffix("?"))
+    _check_limits(guest, request, cost)
+
+    exchange = _Call(client, dialer.settings.patience, key)
+    guest.calls_in_flight += 1
+    try:
+        with guest.for_as_long_as(lambda: key in guest.policy.keys):
+            # An administrator wrote this URL, so its address is not ours to judge.
+            route = await dialer.find(url.destination, guest.lookups)
+            headers = _headers(request, url, key)
+            async with dialer.request(route, url, request.method, headers) as (onward, stream):
+                await exchange.run(onward, stream)
+    finally:
+        guest.calls_in_flight -= 1
+        guest.stir()
+        if cost is Cost.METERED and exchange.is_billable:
+            guest.spend(key.provider, *exchange.meter.finish())
+
+
+class _Call(Exchange):
+    def __init__(self, client: Peer, patience: float, key: Key) -> None:
+        super().__init__(client, patience)
+        self.meter = Meter(key.api)
+        self._secret = key.secret.encode()
+        self._uploaded = 0
+        self._has_failed = False
+
+    @property
+    def is_billable(self) -> bool:
+        """A provider charges for a call that it got whole, even if nobody waited for the reply."""
+        was_sent = self._uploaded > 0 and self.client.state.their_state not in (
+            h11.SEND_BODY,
+            h11.ERROR,
+        )
+        return was_sent and not self._has_failed
+
+    def on_upload(self, data: bytes) -> None:
+        self._uploaded += len(data)
+        if self._uploaded > MAX_BODY:
+            raise _too_large()
+        self.meter.sent(len(data))
+
+    def on_download(self, data: bytes) -> None:
+        self.meter.feed(data)
+
+    async def pass_reply(self, head: h11.Response, server: Peer) -> None:
+        given = end_to_end(head.headers.raw_items(), without=[b"set-cookie"])
+        headers = [(name, self._masked(value)) for name, value in given]
+        masked = h11.Response(
+            status_code=head.status_code, reason=self._masked(head.reason), headers=headers
+        )
+        if head.status_code < 300:
+            self.meter.begin(dict(head.headers).get(b"content-type", b""))
+            await super().pass_reply(masked, server)
+            return
+        # An error may quote the key. It is read whole, since the key could straddle two pieces.
+        self._has_failed = True
+        body = b""
+        while isinstance(event := await server.receive(), h11.Data):
+            body += event.data
+            if len(body) > MAX_ERROR:
+                raise ConnectionAbortedError
+        await self.client.send(masked, h11.Data(self._masked(body)), h11.EndOfMessage())
+
+    def _masked(self, text: bytes) -> bytes:
+        return text.replace(self._secret, b"*" * len(self._secret))
+
+
+def _key_for(guest: Guest, provider: str) -> Key:
+    for key in guest.policy.keys:
+        if key.provider == provider:
+            return key
+    cause = f"this session has no key for the provider {provider[:64]!a}"
+    raise NotFound("no_key", cause, "Ask the user to set one with: agentctl secret set PROVIDER")
+
+
+def _check_token(guest: Guest, request: h11.Request, parameters: list[tuple[str, str]]) -> None:
+    """The listener already says who calls. This stops a web page in the session's own browser."""
+    shown = [value for name, value in request.headers if name in CREDENTIALS]
+    shown += [value.encode() for name, value in parameters if name == "key"]
+    token = guest.policy.token.encode()
+    if not any(hmac.compare_digest(value.removeprefix(b"Bearer "), token) for value in shown):
+        cause = "the call does not carry this session's token"
+        raise Refusal(401, "bad_token", cause, "Use the key that is in the session's environment.")
+
+
+def _cost_of(key: Key, request: h11.Request, path: str) -> Cost:
+    if dict(request.headers).get(b"upgrade", b"").lower() == b"websocket":
+        raise Refusal(426, "no_websocket", "the key broker has no WebSockets", "Use HTTP.")
+    method = request.method.decode()
+    cost = DIALECTS[key.api].cost_of(method, path)
+    if cost is None:
+        cause = f"{method[:16]} {path[:200]} is not a model call of {key.provider}"
+        raise Forbidden("call_not_allowed", cause, "The brokered key serves model calls only.")
+    return cost
+
+
+def _check_limits(guest: Guest, request: h11.Request, cost: Cost) -> None:
+    if int(dict(request.headers).get(b"content-length", 0)) > MAX_BODY:
+        raise _too_large()
+    if guest.calls_in_flight >= MAX_CALLS_AT_ONCE:
+        cause = f"this session has {MAX_CALLS_AT_ONCE} model calls under way"
+        raise Refusal(429, "too_many_calls", cause, "Wait for one to end.")
+    if cost is Cost.METERED and not guest.may_spend():
+        # Not 429, which every SDK retries.
+        cause = "the token budget is spent"
+        raise Refusal(402, "token_budget", cause, "See what was used with: agentctl usage")
+
+
+def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
+    dialect = DIALECTS[key.api]
+    return [
+        (b"Host", url.authority.encode()),
+        (dialect.key_header.encode(), f"{dialect.key_prefix}{key.secret}".encode()),
+        (b"Accept-Encoding", b"identity"),
+        (b"Connection", b"close"),
+        *end_to_end(request.headers.raw_items(), without=WITHHELD),
+    ]
+
+
+def _too_large() -> TooLarge:
+    cause = f"the request is over {MAX_BODY // 2**20} MiB"
+    return TooLarge("too_large", cause, "Send less.")

@@ -1,0 +1,198 @@
+"""Reach a destination that has been judged: directly, or through the company's proxy."""
+
+import base64
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from ipaddress import ip_address
+from itertools import chain, zip_longest
+from urllib.parse import unquote, urlsplit
+
+import h11
+from anyio import (
+    BrokenResourceError,
+    CapacityLimiter,
+    EndOfStream,
+    Event,
+    create_task_group,
+    fail_after,
+    move_on_after,
+    to_thread,
+)
+from anyio.abc import ByteStream
+from anyio.streams.tls import TLSStream
+
+from agentd.gateway import rules
+from agentd.gateway.messages import Configure
+from agentd.gateway.process.http import Headers, Peer, Refusal, Url
+from agentd.gateway.process.streams import Wire, connect
+from agentd.protocol.hosts import Address, Destination, Rule, parse_host
+
+# How long one address has to itself before the next is tried beside it (RFC 8305).
+HEAD_START = 0.25
+MAX_ADDRESSES = 8
+
+
+@dataclass(frozen=True)
+class Route:
+    """Only `addresses` are dialled: a second look-up could give another answer than was judged."""
+
+    destination: Destination
+    addresses: tuple[Address, ...]
+    is_proxied: bool
+
+
+class Dialer:
+    def __init__(self) -> None:
+        self._tls = ssl.create_default_context()
+        self._proxy_lookups = CapacityLimiter(16)
+        self.configure(Configure())
+
+    def configure(self, settings: Configure) -> None:
+        self.settings = settings
+        self._pinned = {parse_host(name): ip_address(at) for name, at in settings.hosts.items()}
+        self._bypass = tuple(map(Rule.parse, settings.upstream_bypass))
+        self._proxy: Destination | None = None
+        self._proxy_headers: Headers = []
+        if settings.upstream:
+            url = urlsplit(settings.upstream)
+            self._proxy = Destination.parse(url.netloc.rpartition("@")[2], 80)
+            if url.username:
+                login = unquote(f"{url.username}:{url.password or ''}").encode()
+                self._proxy_headers = [
+                    (b"Proxy-Authorization", b"Basic " + base64.b64encode(login))
+                ]
+        if settings.certificates:
+            self._tls.load_verify_locations(cadata=settings.certificates)
+
+    async def find(self, destination: Destination, lookups: CapacityLimiter) -> Route:
+        host = destination.host
+        is_here = host == "localhost" if isinstance(host, str) else host.is_loopback
+        is_proxied = (
+            bool(self._proxy) and not is_here and not rules.lists(self._bypass, destination)
+        )
+        addresses = await self._resolve(host, lookups)
+        # Behind a company's proxy it is common that only the proxy can look up outside names.
+        if not addresses and not is_proxied:
+            raise Refusal(502, "unknown_host", f"{host} does not resolve", "Check its spelling.")
+        return Route(destination, addresses, is_proxied)
+
+    async def tunnel(self, route: Route) -> tuple[Wire, bytes]:
+        """A connection to the destination, and what has already been read from it."""
+        with self._explained(route):
+            wire = await self._first_hop(route)
+            try:
+                return wire, await self._ask_proxy(wire, route) if route.is_proxied else b""
+            except BaseException:
+                wire.socket.close()
+                raise
+
+    @asynccontextmanager
+    async def request(
+        self, route: Route, url: Url, method: bytes, headers: Headers
+    ) -> AsyncIterator[tuple[h11.Request, ByteStream]]:
+        """The request for `url`, and the connection to send it on."""
+        target = "/" + url.path.removeprefix("/")
+        if route.is_proxied and not url.is_secure:
+            target, headers = f"http://{url.authority}{target}", headers + self._proxy_headers
+            with self._explained(route):
+                wire = await self._first_hop(route)
+        else:
+            wire, _ = await self.tunnel(route)
+        async with wire:
+            stream = await self._secured(wire, route) if url.is_secure else wire
+            yield h11.Request(method=method, target=target, headers=headers), stream
+
+    async def _secured(self, wire: Wire, route: Route) -> TLSStream:
+        with self._explained(route):
+            name = str(route.destination.host)
+            return await TLSStream.wrap(
+                wire, hostname=name, ssl_context=self._tls, standard_compatible=False
+            )
+
+    async def _resolve(self, host: str | Address, lookups: CapacityLimiter) -> tuple[Address, ...]:
+        if not isinstance(host, str):
+            return (host,)
+        if host in self._pinned:
+            return (self._pinned[host],)
+        return await to_thread.run_sync(look_up, host, limiter=lookups)
+
+    async def _first_hop(self, route: Route) -> Wire:
+        if self._proxy and route.is_proxied:
+            addresses = await self._resolve(self._proxy.host, self._proxy_lookups)
+            return await _race(addresses, self._proxy.port)
+        return await _race(route.addresses, route.destination.port)
+
+    async def _ask_proxy(self, wire: Wire, route: Route) -> bytes:
+        proxy, target = Peer(wire, h11.CLIENT), str(route.destination).encode()
+        headers = [(b"Host", target), *self._proxy_headers]
+        request = h11.Request(method="CONNECT", target=target, headers=headers)
+        await proxy.send(request, h11.EndOfMessage())
+        answer = await proxy.receive()
+        if not isinstance(answer, h11.Response):
+            raise ConnectionResetError
+        if answer.status_code >= 300:
+            cause = f"the upstream proxy answered {answer.status_code} for {route.destination}"
+            raise Refusal(502, "upstream_refused", cause, "Ask an administrator.")
+        return proxy.state.trailing_data[0]
+
+    @contextmanager
+    def _explained(self, route: Route) -> Iterator[None]:
+        place = f"{route.destination}{' (by the upstream proxy)' if route.is_proxied else ''}"
+        try:
+            with fail_after(self.settings.patience):
+                yield
+        except TimeoutError:
+            raise Refusal(504, "unreachable", f"{place} does not answer", "Try again.") from None
+        except ssl.SSLCertVerificationError as error:
+            cause = f"the certificate of {place} is not trusted: {error.verify_message}"
+            remedy = "If a private authority signed it, name that in network.ca_file."
+            raise Refusal(502, "bad_certificate", cause, remedy) from None
+        except (OSError, BrokenResourceError, EndOfStream, h11.RemoteProtocolError) as error:
+            why = ascii(getattr(error, "strerror", None) or "it broke off").strip("'")
+            cause = f"{place} can't be reached: {why}"
+            raise Refusal(502, "unreachable", cause, "Check the host and the port.") from None
+
+
+def look_up(name: str) -> tuple[Address, ...]:
+    """The addresses of `name`, the two families taking turns, since either may be broken."""
+    try:
+        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except socket.gaierror:
+        return ()
+    addresses = list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
+    preferred = [address for address in addresses if address.version == addresses[0].version]
+    others = [address for address in addresses if address not in preferred]
+    in_turns = chain.from_iterable(zip_longest(preferred, others))
+    return tuple(address for address in in_turns if address is not None)[:MAX_ADDRESSES]
+
+
+async def _race(addresses: tuple[Address, ...], port: int) -> Wire:
+    """The first of the addresses to answer."""
+    connected: list[Wire] = []
+    failure = OSError(0, "its name does not resolve")
+
+    async def attempt(address: Address, failed: Event) -> None:
+        nonlocal failure
+        try:
+            connected.append(await connect(address, port))
+            attempts.cancel_scope.cancel()
+        except OSError as error:
+            failure = error
+            failed.set()
+
+    try:
+        async with create_task_group() as attempts:
+            for address in addresses:
+                failed = Event()
+                attempts.start_soon(attempt, address, failed)
+                with move_on_after(HEAD_START):
+                    await failed.wait()
+        if not connected:
+            raise failure
+        return connected.pop(0)
+    finally:
+        for loser in connected:
+            loser.socket.close()

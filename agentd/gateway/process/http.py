@@ -1,0 +1,194 @@
+"""HTTP/1.1 on a stream, and passing one request from a session on to a server."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Self
+
+import h11
+from anyio import (
+    BrokenResourceError,
+    CancelScope,
+    EndOfStream,
+    create_task_group,
+    move_on_after,
+    sleep_forever,
+)
+from anyio.abc import ByteStream
+
+from agentd.errors import AgentdError, Invalid
+from agentd.protocol.hosts import Destination
+
+Headers = list[tuple[bytes, bytes]]
+
+MAX_HEAD = 64 * 1024
+LINGER = 1.0
+# These describe one connection, not the message. Transfer-Encoding stays: h11 frames by it.
+HOP_BY_HOP = frozenset(
+    b"connection expect keep-alive proxy-authenticate proxy-authorization proxy-connection te"
+    b" trailer upgrade".split()
+)
+
+
+class Refusal(AgentdError):
+    """An error with any status, for the answers that only a proxy gives."""
+
+    def __init__(self, status: int, code: str, cause: str, remedy: str) -> None:
+        super().__init__(code, cause, remedy)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Url:
+    is_secure: bool
+    authority: str
+    destination: Destination
+    path: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        scheme, _, rest = text.partition("://")
+        if scheme.lower() not in ("http", "https"):
+            raise Invalid("bad_request", "the target is not an HTTP URL", "Use http:// or CONNECT.")
+        authority = rest.partition("/")[0].partition("?")[0]
+        is_secure = scheme.lower() == "https"
+        destination = Destination.parse(authority, 443 if is_secure else 80)
+        return cls(is_secure, authority, destination, rest.removeprefix(authority))
+
+
+class Peer:
+    """The other end of an HTTP connection."""
+
+    def __init__(self, stream: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.stream = stream
+        self.state = h11.Connection(role, max_incomplete_event_size=MAX_HEAD)
+
+    async def receive(self) -> h11.Event:
+        while not isinstance(event := self.state.next_event(), h11.Event):
+            try:
+                self.state.receive_data(await self.stream.receive(MAX_HEAD // 2))
+            except EndOfStream:
+                self.state.receive_data(b"")
+        return event
+
+    async def send(self, *events: h11.Event) -> None:
+        await self.stream.send(b"".join(self.state.send(event) or b"" for event in events))
+
+    async def wait_until_gone(self) -> None:
+        with suppress(EndOfStream, OSError):
+            self.state.receive_data(await self.stream.receive())
+            await sleep_forever()  # It has sent its next request, so it is still there.
+
+    async def refuse(self, error: AgentdError, *, as_json: bool = False) -> None:
+        """Say why, unless an answer has begun, and end the connection."""
+        if self.state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            return
+        message = f"agentd: {error.cause}. {error.remedy}"
+        body, kind = f"{message}\n", "text/plain"
+        if as_json:  # In a shape that the SDKs of all three APIs show to the user.
+            detail = {"type": error.code, "code": error.status, "message": message}
+            body, kind = json.dumps({"type": "error", "error": detail}), "application/json"
+        headers = {
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+            "Connection": "close",
+            "X-Agentd-Error": error.code,
+        }
+        # Of a refused CONNECT most clients show the status line and no more, so it says it all.
+        reason = HTTPStatus(error.status).phrase if as_json else message
+        head = h11.Response(status_code=error.status, reason=reason, headers=[*headers.items()])
+        with move_on_after(LINGER), suppress(EndOfStream, h11.LocalProtocolError):
+            await self.send(head)
+            await self.send(h11.Data(body.encode()), h11.EndOfMessage())
+            await self.stream.send_eof()
+            # Closing with bytes unread is a reset, which a client reports instead of our answer.
+            while True:
+                await self.stream.receive()
+
+
+class Exchange:
+    """One request and its reply, each passed on piece by piece as it comes."""
+
+    def __init__(self, client: Peer, patience: float) -> None:
+        self.client = client
+        self._patience = patience
+        self._failure: Exception | None = None
+
+    async def run(self, request: h11.Request, stream: ByteStream) -> None:
+        server = Peer(stream, h11.CLIENT)
+        if self.client.state.they_are_waiting_for_100_continue:
+            await self.client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        # Both at once: a server may answer before it has read the request, and a client that
+        # hangs up must stop a model that is still thinking.
+        async with create_task_group() as tasks:
+            tasks.start_soon(self._upload, request, server, tasks.cancel_scope)
+            try:
+                await self._download(server)
+            except (OSError, BrokenResourceError, h11.ProtocolError):
+                cause = "the server broke off, or its answer is not HTTP"
+                self._failure = Refusal(502, "bad_answer", cause, "Try again.")
+            tasks.cancel_scope.cancel()
+        if self._failure:
+            raise self._failure
+
+    def on_upload(self, data: bytes) -> None:
+        """Sees each piece of the request's body before the server does, and may refuse it."""
+
+    async def pass_reply(self, head: h11.Response, server: Peer) -> None:
+        headers = end_to_end(head.headers.raw_items())
+        await self.client.send(
+            h11.Response(status_code=head.status_code, reason=head.reason, headers=headers)
+        )
+        while isinstance(event := await server.receive(), h11.Data):
+            self.on_download(event.data)
+            await self.client.send(event)
+        await self.client.send(h11.EndOfMessage())
+
+    def on_download(self, data: bytes) -> None:
+        """Sees each piece of the reply's body before the client does."""
+
+    async def _download(self, server: Peer) -> None:
+        while isinstance(head := await server.receive(), h11.InformationalResponse):
+            pass
+        if not isinstance(head, h11.Response):
+            raise ConnectionResetError
+        await self.pass_reply(head, server)
+
+    async def _upload(self, request: h11.Request, server: Peer, exchange: CancelScope) -> None:
+        try:
+            await server.send(request)
+            while data := await self._next_piece():
+                self.on_upload(data)
+                await server.send(h11.Data(data))
+            await server.send(h11.EndOfMessage())
+        except (OSError, BrokenResourceError):
+            return  # The server has stopped reading. Its answer may say why.
+        except (AgentdError, h11.RemoteProtocolError) as failure:
+            self._failure = failure
+        else:
+            await self.client.wait_until_gone()
+        exchange.cancel()
+
+    async def _next_piece(self) -> bytes:
+        with move_on_after(self._patience):
+            try:
+                event = await self.client.receive()
+            except OSError:
+                raise h11.RemoteProtocolError("the connection was reset") from None
+            return bytes(event.data) if isinstance(event, h11.Data) else b""
+        raise too_slow(self._patience)
+
+
+def too_slow(patience: float) -> Refusal:
+    return Refusal(408, "too_slow", f"the request stalled for {patience:g} s", "Send it again.")
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]], *, without: Iterable[bytes] = ()) -> Headers:
+    """The headers that are passed on to the next hop."""
+    given = list(headers)
+    dropped = {*HOP_BY_HOP, *without}
+    if any(name.lower() == b"transfer-encoding" for name, _ in given):
+        dropped.add(b"content-length")  # With both, the next hop might see another end of body.
+    return [(name, value) for name, value in given if name.lower() not in dropped]

@@ -1,0 +1,85 @@
+"""Servers for the gateway to reach, all on loopback."""
+
+import socket
+import ssl
+import subprocess
+import threading
+from contextlib import suppress
+
+
+class Server:
+    """Calls `serve(connection)` in a thread for each connection, while it is entered."""
+
+    def __init__(self, serve, listener=None, tls=None):
+        self.listener = listener or socket.create_server(("127.0.0.1", 0))
+        self.port = self.listener.getsockname()[1]
+        self.connections = 0
+        self._serve = serve
+        self._tls = tls
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                connection, _ = self.listener.accept()
+                self.connections += 1
+                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+
+    def _attend(self, connection):
+        with suppress(OSError), connection:
+            if self._tls is None:
+                return self._serve(connection)
+            with self._tls.wrap_socket(connection, server_side=True) as secured:
+                return self._serve(secured)
+
+
+def echo(connection):
+    while data := connection.recv(65536):
+        connection.sendall(data)
+
+
+def read_until(connection, ending=b"\r\n\r\n"):
+    data = b""
+    while not data.endswith(ending) and (byte := connection.recv(1)):
+        data += byte
+    return data
+
+
+def read_all(connection):
+    return b"".join(iter(lambda: connection.recv(65536), b""))
+
+
+def read_request(connection):
+    """The head and the body of one request with a Content-Length, or with no body."""
+    head = read_until(connection)
+    length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
+    with connection.makefile("rb") as file:
+        return head, file.read(int(length or 0))
+
+
+def reply(body, status="200 OK", headers=""):
+    return f"HTTP/1.1 {status}\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def mirror(connection):
+    """Answers a request with that request."""
+    connection.sendall(reply(b"".join(read_request(connection))))
+
+
+def certify(folder, *names):
+    """A self-signed certificate for `names`: its file, and a server's context that shows it."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    alternatives = ",".join(f"DNS:{name}" for name in names)
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mock"
+    where = ["-addext", f"subjectAltName={alternatives}", "-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *where], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return certificate, context

@@ -1,0 +1,166 @@
+"""A real gateway process, driven by a real link, with no daemon and no sessions around them.
+
+Every name that these tests allow is pinned to loopback, so nothing is ever looked up.
+"""
+
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+
+from agentd.gateway.link import Link
+from agentd.gateway.messages import Admit, Configure, Door, Purpose
+from tests.rig import web
+
+NOBODY = 65534
+HOSTS = dict.fromkeys(("example.org", "www.example.org", "direct.example.org"), "127.0.0.1")
+_serial = itertools.count()
+
+
+class Supervisor:
+    """The link's owner, and a way to call the link from a test's thread."""
+
+    def __init__(self, folder, **settings):
+        self.folder = folder
+        self.settings = Configure(hosts=HOSTS, **settings)
+        self.processes = []
+        self.tallies = []
+        self.ceilings = {}
+        self.far_side = socket.socket
+
+    @contextmanager
+    def running(self):
+        runtime = os.open(self.folder, os.O_PATH)
+        with start_blocking_portal("trio") as self.portal:
+            self.link = self.portal.call(Link, runtime, self.settings, self)
+            task, _ = self.portal.start_task(self.link.run)
+            try:
+                yield self
+            finally:
+                task.cancel()
+        for session in list(self.link._entries):  # as the kernel would, had the supervisor died
+            self.link.dismiss(session)
+        os.close(runtime)
+
+    def end(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+        log = self.folder / "log"
+        assert not log.exists() or log.read_text() == ""
+
+    def __getattr__(self, name):
+        return partial(self.portal.call, getattr(self.link, name))
+
+    async def spawn(self, line):
+        argv = [sys.executable, "-m", "agentd.gateway"]
+        argv += ["--uid", str(NOBODY)] if os.geteuid() == 0 else []
+        with open(self.folder / "log", "a") as log:
+            self.processes.append(subprocess.Popen(argv, stdin=line, stderr=log, cwd=self.folder))
+        return os.pidfd_open(self.processes[-1].pid)
+
+    def heard(self, run, tally):
+        self.tallies.append(tally)
+
+    def ceiling(self, run, session):
+        return self.ceilings.get(session)
+
+    async def dial(self, session, door):
+        return self.far_side()
+
+    def session(self, *allowed, **policy):
+        return Session(self, Admit(session=f"s{next(_serial)}", allowed=allowed, **policy))
+
+
+class Session:
+    PROXY = Door(purpose=Purpose.PROXY)
+
+    def __init__(self, supervisor, policy):
+        self.supervisor = supervisor
+        self.policy = policy
+        self.id = policy.session
+        supervisor.admit(policy)
+        self.port = self.open(self.PROXY)
+
+    def open(self, door):
+        listener = socket.create_server(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+        self.supervisor.open_door(self.id, door, listener)
+        return port
+
+    def change(self, **fields):
+        self.policy = self.policy.model_copy(update=fields)
+        self.supervisor.admit(self.policy)
+        self.supervisor.settle()
+
+    def connect(self, port=None):
+        return socket.create_connection(("127.0.0.1", port or self.port), timeout=60)
+
+    def send(self, request):
+        """All that the gateway answers before it hangs up."""
+        with self.connect() as connection:
+            connection.sendall(request.encode() if isinstance(request, str) else request)
+            return web.read_all(connection).decode()
+
+    def get(self, url, headers="Host: x\r\n"):
+        return self.send(f"GET {url} HTTP/1.1\r\n{headers}Connection: close\r\n\r\n")
+
+    def tunnel(self, target):
+        connection = self.connect()
+        connection.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
+        assert web.read_until(connection).startswith(b"HTTP/1.1 200")
+        return connection
+
+    def tallies(self, kind):
+        """The latest of each total."""
+        self.supervisor.settle()
+        mine = [t for t in self.supervisor.tallies if t.session == self.id and type(t) is kind]
+        return list({getattr(tally, "destination", ""): tally for tally in mine}.values())
+
+    def await_tally(self, kind):
+        deadline = time.monotonic() + 60
+        while not (found := self.tallies(kind)):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return found[0]
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    return web.certify(tmp_path_factory.mktemp("tls"), "example.org")
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory, certificate):
+    folder = tmp_path_factory.mktemp("gateway")
+    supervisor = Supervisor(folder, certificates=certificate[0].read_text())
+    with supervisor.running():
+        supervisor.recovered()
+        yield supervisor
+    supervisor.end()
+
+
+@pytest.fixture
+def supervisor(tmp_path):
+    """Makes a supervisor that is not running yet, with a gateway of its own."""
+    with ExitStack() as stack:
+
+        def make(**settings):
+            made = Supervisor(tmp_path, **settings)
+            stack.callback(made.end)
+            return made
+
+        yield make
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(web.Server(*args, **options))

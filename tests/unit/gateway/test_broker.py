@@ -1,0 +1,155 @@
+import json
+import threading
+
+import httpx
+import pytest
+
+from agentd.gateway.messages import Key, OverBudget, Spent
+from tests.rig import web
+from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS, Provider
+
+SECRET, TOKEN = "dummy-real-key", "dummy-session-token"
+BEARER = {"authorization": f"Bearer {TOKEN}"}
+BODY = {"messages": [], "input": [], "contents": [], "stream": True}
+BODY |= {"stream_options": {"include_usage": True}}
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running
+
+
+def brokered(gateway, url, api="anthropic"):
+    return gateway.session(token=TOKEN, keys=[Key(provider="p", api=api, url=url, secret=SECRET)])
+
+
+def call(session, path="/v1/messages", method="POST", headers=BEARER):
+    with httpx.Client(trust_env=False, verify=False, timeout=60) as client:
+        url = f"http://127.0.0.1:{session.port}/p{path}"
+        return client.request(method, url, headers=headers, json=BODY)
+
+
+def raw_call(body="{}", path="/v1/messages", length=None):
+    head = f"POST /p{path} HTTP/1.1\r\nHost: x\r\nx-api-key: {TOKEN}\r\nConnection: close\r\n"
+    return f"{head}Content-Length: {length or len(body)}\r\n\r\n{body}".encode()
+
+
+@pytest.mark.parametrize(
+    ("api", "path", "header"),
+    [
+        ("anthropic", "/v1/messages?beta=true", "x-api-key"),
+        ("openai", "/v1/chat/completions", "authorization"),
+        ("openai", "/v1/responses", "authorization"),
+        ("gemini", "/v1beta/models/m-2.5:streamGenerateContent?alt=sse", "x-goog-api-key"),
+    ],
+)
+def test_the_provider_gets_the_real_key_and_the_call_is_counted(
+    gateway, provider, api, path, header
+):
+    session = brokered(gateway, provider.url, api)
+    reply = call(session, path)
+    assert reply.status_code == 200 and "data:" in reply.text
+    [request] = provider.requests
+    assert request.path == path and request.headers[header].endswith(SECRET)
+    assert TOKEN not in str(request) and json.loads(request.body) == BODY
+    spent = session.await_tally(Spent)
+    assert (spent.input, spent.output, spent.estimated) == (INPUT_TOKENS, OUTPUT_TOKENS, 0)
+
+
+def test_a_token_is_worthless_in_another_session(gateway, provider):
+    other = brokered(gateway, provider.url)
+    other.change(token="its-own-token")
+    assert call(other).status_code == 401
+    assert call(other, headers={}).status_code == 401
+    assert call(gateway.session(token=TOKEN)).status_code == 404
+    assert provider.requests == []
+    assert call(other, headers={"x-api-key": "its-own-token"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/v1/files",
+        "/v1/messages/batches",
+        "/v1/messages/../files",
+        "/v1/messages%2f..%2ffiles",
+        "/v1/messages;x",
+        "//example.org/v1/messages",
+        "/v1/chat/completions",
+    ],
+)
+def test_the_key_opens_only_the_model_calls(gateway, provider, path):
+    answer = brokered(gateway, provider.url).send(raw_call(path=path))
+    assert answer.startswith("HTTP/1.1 403") and "is not a model call" in answer
+    assert provider.requests == []
+
+
+def test_a_call_cannot_choose_another_site_method_or_encoding(gateway, provider):
+    extra = {"host": "example.org", "x-http-method-override": "DELETE", "accept-encoding": "br"}
+    session = brokered(gateway, provider.url + "/base/")
+    call(session, f"/v1/messages?key={TOKEN}&fields=content", headers=extra)
+    [request] = provider.requests
+    assert request.path == "/base/v1/messages"
+    assert request.headers["host"] == f"127.0.0.1:{provider.port}"
+    assert request.headers["accept-encoding"] == "identity"
+    assert "x-http-method-override" not in request.headers
+
+
+def test_an_error_that_quotes_the_key_is_masked_and_costs_nothing(gateway, serve):
+    def quote(connection):
+        head, _ = web.read_request(connection)
+        for byte in web.reply(head, f"401 {SECRET}", f"X-Key: {SECRET}\r\n"):
+            connection.send(bytes([byte]))
+
+    session = brokered(gateway, f"http://127.0.0.1:{serve(quote).port}")
+    answer = session.send(raw_call())
+    assert "x-api-key: ****" in answer and SECRET not in answer
+    assert session.tallies(Spent) == []
+
+
+def test_the_key_is_sent_only_to_a_server_with_the_right_certificate(gateway, serve, certificate):
+    heads = []
+
+    def record(connection):
+        heads.append(web.read_request(connection)[0])
+        connection.sendall(web.reply(b"{}"))
+
+    port = serve(record, tls=certificate[1]).port
+    assert "is not trusted" in call(brokered(gateway, f"https://www.example.org:{port}")).text
+    assert heads == []
+    session = brokered(gateway, f"https://example.org:{port}")
+    assert session.send(raw_call("x" * 3_000_000)).startswith("HTTP/1.1 200")
+    assert SECRET.encode() in heads[0]
+
+
+def test_a_reply_is_not_buffered_and_hanging_up_stops_the_model_but_is_charged(gateway, serve):
+    stopped = threading.Event()
+
+    def think(connection):
+        web.read_request(connection)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: 1\n\n")
+        web.read_all(connection)
+        stopped.set()
+
+    session = brokered(gateway, f"http://127.0.0.1:{serve(think).port}")
+    with session.connect() as connection:
+        connection.sendall(raw_call("x" * 400))
+        assert web.read_until(connection, b"data: 1\n\n").endswith(b"data: 1\n\n")
+        assert gateway.settle(session.id) == 0
+    assert stopped.wait(60)
+    spent = session.await_tally(Spent)
+    assert (spent.input, spent.estimated) == (100, 1)
+
+
+def test_calls_are_refused_once_the_ceiling_is_reached(gateway, provider):
+    session = brokered(gateway, provider.url)
+    gateway.ceilings[session.id] = INPUT_TOKENS + OUTPUT_TOKENS + 1
+    session.change()
+    assert [call(session).status_code for _ in range(3)] == [200, 200, 402]
+    assert len(provider.requests) == 2 and session.tallies(OverBudget)
+
+
+def test_an_oversized_call_is_refused_before_it_is_read(gateway, provider):
+    answer = brokered(gateway, provider.url).send(raw_call(length=2**30))
+    assert answer.startswith("HTTP/1.1 413") and provider.requests == []

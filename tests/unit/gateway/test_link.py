@@ -1,0 +1,120 @@
+"""Either process may die, and the other carries on."""
+
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agentd.gateway import link, messages
+from agentd.gateway.messages import Door, Purpose, Tried
+from tests.rig import web
+
+
+def echoes(connection):
+    connection.sendall(b"x")
+    return connection.recv(1) == b"x"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root has privileges to drop")
+def test_the_gateway_has_no_privileges(gateway):
+    assert " 403 " in gateway.session().get("http://example.org/")
+    lines = Path(f"/proc/{gateway.processes[-1].pid}/status").read_text().splitlines()
+    status = {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+    assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
+    assert int(status["CapPrm"][0], 16) == 0 and status["NoNewPrivs"] == ["1"]
+
+
+def test_a_killed_gateway_is_replaced_and_no_connection_is_refused_meanwhile(supervisor, serve):
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    with supervisor().running() as gateway:
+        session = gateway.session(place)
+        session.tunnel(place).close()
+        gateway.processes[0].kill()
+        gateway.processes[0].wait()
+        with session.tunnel(place) as connection:
+            assert echoes(connection)
+        assert len(gateway.processes) == 2
+
+
+def test_a_gateway_that_hangs_is_killed_so_that_revoking_works(supervisor, serve, monkeypatch):
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    with supervisor().running() as gateway:
+        session = gateway.session(place)
+        with session.tunnel(place) as connection, monkeypatch.context() as patch:
+            gateway.processes[0].send_signal(signal.SIGSTOP)
+            patch.setattr(link, "PATIENCE", 0.01)
+            session.change(allowed=())
+            assert connection.recv(1) == b""
+        assert " 403 " in session.get(f"http://{place}/")
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_the_gateway_outlives_the_supervisor_and_hands_over_to_the_next(
+    supervisor, serve, monkeypatch, is_upgraded
+):
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    gateway = supervisor()
+    with gateway.running():
+        session, ended = gateway.session(place), gateway.session()
+        tunnel = session.tunnel(place)
+        assert " 403 " in ended.get("http://example.org/")
+    assert echoes(tunnel)
+    assert " 403 " in session.get("http://example.org/")
+
+    if is_upgraded:
+        monkeypatch.setattr(messages, "VERSION", "next")
+    with tunnel, gateway.running():
+        gateway.admit(session.policy)
+        gateway.open_door(session.id, session.PROXY, gateway.inherit(session.id, session.PROXY))
+        gateway.recovered()
+        assert [tried.destination for tried in session.tallies(Tried)] == ["example.org:80"]
+        assert tunnel.recv(1) == b"" if is_upgraded else echoes(tunnel)
+        session.tunnel(place).close()
+        assert len(gateway.processes) == 1 + is_upgraded
+        with pytest.raises(ConnectionRefusedError):
+            ended.connect()
+
+
+def test_a_gateway_with_no_supervisor_leaves_with_its_last_session(supervisor, serve):
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as program:
+        with supervisor().running() as gateway:
+            session = gateway.session(place)
+            gateway.watch(session.id, os.pidfd_open(program.pid))
+            session.tunnel(place).close()
+            gateway.settle()
+        session.tunnel(place).close()
+    assert gateway.processes[0].wait(60) == 0
+
+
+@pytest.mark.parametrize("purpose", [Purpose.HOST_PORT, Purpose.PUBLISHED])
+def test_a_forward_carries_connections_until_it_is_closed(gateway, serve, purpose):
+    session, door = gateway.session(), Door(purpose=purpose, leads_to=serve(web.echo).port)
+    port = session.open(door)
+    with session.connect(port) as connection:
+        assert echoes(connection)
+        gateway.close_door(session.id, door)
+        gateway.settle()
+        assert connection.recv(1) == b""
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        {"kind": "admit", "session": "s"},
+        {"kind": "over_budget", "session": "../s"},
+        {"kind": "over_budget", "session": "s", "more": 1},
+        {"kind": "spent", "session": "s", "provider": "p", "day": "2030-01-01", "input": -1},
+        {"kind": "tried", "session": "s", "destination": "\x1b[2J", "wanted": "a:1"}
+        | {"verdict": "unlisted", "count": 1, "last": 0},
+        [],
+    ],
+)
+def test_the_supervisor_takes_only_well_formed_reports(report):
+    with pytest.raises(ValueError, match="validation error"):
+        messages.REPORTS.validate_python(report)

@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from agentd.gateway.metering import MAX_DOCUMENT, Meter, Tokens
+from agentd.gateway.providers import Api
+
+ANTHROPIC = [
+    {
+        "type": "message_start",
+        "message": {
+            "usage": {
+                "input_tokens": 7,
+                "cache_creation_input_tokens": 3,
+                "cache_read_input_tokens": 90,
+                "output_tokens": 1,
+            }
+        },
+    },
+    {"type": "content_block_delta", "delta": {"text": 'data: {"usage": {"input_tokens": 9999}}'}},
+    {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 20}},
+]
+CHAT = [
+    {"choices": [{"delta": {"content": "x" * 40}}], "usage": None},
+    {
+        "usage": {
+            "prompt_tokens": 100,
+            "completion_tokens": 20,
+            "prompt_tokens_details": {"cached_tokens": 90},
+        }
+    },
+]
+RESPONSES = [
+    {"type": "response.created", "response": {"usage": None}},
+    {
+        "type": "response.completed",
+        "response": {
+            "usage": {
+                "input_tokens": 100,
+                "output_tokens": 20,
+                "input_tokens_details": {"cached_tokens": 90},
+            }
+        },
+    },
+]
+GEMINI = [
+    {"usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 2}},
+    {
+        "usageMetadata": {
+            "promptTokenCount": 100,
+            "cachedContentTokenCount": 90,
+            "candidatesTokenCount": 15,
+            "thoughtsTokenCount": 5,
+        }
+    },
+]
+REPLIES = [
+    (Api.ANTHROPIC, ANTHROPIC),
+    (Api.OPENAI, CHAT),
+    (Api.OPENAI, RESPONSES),
+    (Api.GEMINI, GEMINI),
+]
+
+
+def stream(events, newline="\n"):
+    return "".join(f"event: e{newline}data: {json.dumps(e)}{newline * 2}" for e in events).encode()
+
+
+def count(api, reply, piece=65536, kind=b"text/event-stream; charset=utf-8", sent=4000):
+    meter = Meter(api)
+    meter.sent(sent)
+    meter.begin(kind)
+    for start in range(0, len(reply), piece):
+        meter.feed(reply[start : start + piece])
+    return meter.finish()
+
+
+@pytest.mark.parametrize(("api", "events"), REPLIES)
+@pytest.mark.parametrize(("piece", "newline"), [(1, "\n"), (7, "\r\n"), (65536, "\n")])
+def test_a_stream_is_counted_however_it_is_cut_up(api, events, piece, newline):
+    assert count(api, stream(events, newline), piece) == (Tokens(10, 90, 20), False)
+
+
+@pytest.mark.parametrize(
+    ("api", "document"),
+    [(Api.OPENAI, CHAT[1]), (Api.OPENAI, RESPONSES[1]["response"]), (Api.GEMINI, GEMINI)],
+)
+def test_a_reply_that_is_one_document_is_counted(api, document):
+    reply = json.dumps(document, indent=2).encode()
+    assert count(api, reply, 9, b"application/json") == (Tokens(10, 90, 20), False)
+
+
+def test_hanging_up_before_the_usage_does_not_make_a_call_free():
+    assert count(Api.OPENAI, stream(CHAT[:1])) == (Tokens(1000, 0, 10), True)
+    assert count(Api.ANTHROPIC, stream(ANTHROPIC[:2])) == (Tokens(10, 90, 9), True)
+
+
+@pytest.mark.parametrize(
+    "reply", [b"\xff\xfe", b"[" * 100_000, b'{"usage": {"input_tokens": -5}}', b'{"message": 1}']
+)
+def test_a_reply_that_makes_no_sense_is_estimated(reply):
+    tokens, is_estimate = count(Api.ANTHROPIC, reply, kind=b"application/json")
+    assert is_estimate and tokens.input == 1000
+
+
+def test_an_endless_event_does_not_hide_the_usage_after_it():
+    reply = b"data: " + b"x" * (MAX_DOCUMENT * 2) + b"\n\n" + stream(CHAT)
+    assert count(Api.OPENAI, reply) == (Tokens(10, 90, 20), False)

@@ -1,0 +1,216 @@
+import os
+import socket
+import threading
+from contextlib import ExitStack
+from ipaddress import ip_address
+
+import pytest
+
+from agentd.gateway.messages import Tried, Verdict
+from agentd.gateway.process.guest import MAX_REFUSED
+from agentd.gateway.process.interfaces import own_addresses
+from tests.rig import web
+
+
+def test_nothing_is_reachable_until_it_is_allowed(gateway, serve):
+    server = serve(web.mirror)
+    session, place = gateway.session(), f"127.0.0.1:{server.port}"
+    for answer in (
+        session.get(f"http://{place}/"),
+        session.send(f"CONNECT {place} HTTP/1.0\r\n\r\n"),
+    ):
+        status = answer.splitlines()[0]
+        assert (
+            status.startswith("HTTP/1.1 403") and f"agentctl allow {session.id} {place}" in status
+        )
+    assert server.connections == 0
+    [tried] = session.tallies(Tried)
+    assert (tried.destination, tried.verdict, tried.count) == (place, Verdict.UNLISTED, 2)
+
+    session.change(allowed=(place,))
+    assert session.get(f"http://{place}/").startswith("HTTP/1.1 200")
+    assert gateway.session().get(f"http://{place}/").startswith("HTTP/1.1 403")
+
+
+@pytest.mark.parametrize("name", ["example.org", "localhost"])
+def test_an_allowed_name_does_not_open_the_loopback_address_behind_it(gateway, serve, name):
+    server = serve(web.mirror)
+    session = gateway.session(f"{name}:*", public=True)
+    url, address = f"http://{name}:{server.port}/", f"127.0.0.1:{server.port}"
+    assert "(loopback address)" in session.get(url)
+    assert server.connections == 0
+    assert [tried.wanted for tried in session.tallies(Tried)] == [address]
+
+    session.change(allowed=(address,))
+    assert session.get(url).startswith("HTTP/1.1 200")
+    assert [tried.verdict for tried in session.tallies(Tried)] == [Verdict.REACHED]
+
+
+def test_a_mirror_that_the_host_is_configured_with_may_be_on_the_host(gateway, serve):
+    place = f"example.org:{serve(web.mirror).port}"
+    assert gateway.session(mirrors=(place,)).get(f"http://{place}").startswith("HTTP/1.1 200")
+
+
+def test_the_gateway_knows_the_servers_own_addresses():
+    assert ip_address("127.0.0.1") in own_addresses()
+
+
+def test_a_request_goes_to_the_site_that_was_judged_and_loses_its_proxy_headers(gateway, serve):
+    port = serve(web.mirror).port
+    session = gateway.session("*.example.org:*", f"127.0.0.1:{port}")
+    headers = "Host: other.example.org\r\nProxy-Authorization: x\r\nX-Kept: 1\r\n"
+    seen = session.get(f"http://www.example.org:{port}/a?b=c", headers).partition("\r\n\r\n")[2]
+    assert seen.splitlines() == [
+        "GET /a?b=c HTTP/1.1",
+        f"Host: www.example.org:{port}",
+        "Connection: close",
+        "X-Kept: 1",
+        "",
+    ]
+
+
+def test_each_request_on_a_kept_connection_is_judged(gateway, serve):
+    allowed, other = serve(web.mirror), serve(web.mirror)
+    requests = [
+        f"GET http://127.0.0.1:{server.port}/ HTTP/1.1\r\nHost: x\r\n\r\n"
+        for server in (allowed, allowed, other)
+    ]
+    answers = gateway.session(f"127.0.0.1:{allowed.port}").send("".join(requests))
+    assert (answers.count("HTTP/1.1 200"), answers.count("HTTP/1.1 403")) == (2, 1)
+    assert other.connections == 0
+
+
+def test_a_tunnel_carries_every_byte_and_a_half_close(gateway, serve):
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    data = os.urandom(8 * 2**20)
+    with gateway.session(place).connect() as connection:
+
+        def send():
+            connection.sendall(f"CONNECT {place} HTTP/1.0\r\n\r\n".encode() + data)
+            connection.shutdown(socket.SHUT_WR)
+
+        threading.Thread(target=send).start()
+        assert web.read_until(connection).startswith(b"HTTP/1.1 200")
+        assert web.read_all(connection) == data
+
+
+def test_revoking_a_host_cuts_its_connections_and_no_others(gateway, serve):
+    revoked, kept = (f"127.0.0.1:{serve(web.echo).port}" for _ in range(2))
+    session = gateway.session(revoked, kept)
+    with session.tunnel(revoked) as first, session.tunnel(kept) as second:
+        session.change(allowed=(kept,))
+        assert first.recv(1) == b""
+        second.sendall(b"x")
+        assert second.recv(1) == b"x"
+
+
+def test_a_server_that_is_down_or_not_http_is_named_as_the_cause(gateway, serve):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert "Connection refused" in gateway.session(place).get(f"http://{place}/")
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    assert "is not HTTP" in gateway.session(place).get(f"http://{place}/")
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (b"\x16\x03\x01\x02\x00\x01", 400),
+        (b"\x05\x01\x00", 400),
+        (b"nonsense\r\n\r\n", 400),
+        (b"CONNECT example.org HTTP/1.0\r\n\r\n", 400),
+        (b"CONNECT example.org:99999 HTTP/1.0\r\n\r\n", 400),
+        (b"CONNECT example.org:443 HTTP/1.0\r\nContent-Length: 5\r\n\r\nhello", 400),
+        (b"GET ftp://example.org/ HTTP/1.0\r\n\r\n", 400),
+        (b"GET http://a@example.org/ HTTP/1.0\r\n\r\n", 400),
+        (b"GET http://example.org/\xff HTTP/1.0\r\n\r\n", 400),
+        (b"OPTIONS * HTTP/1.0\r\n\r\n", 400),
+        (b"HEAD http://example.org/ HTTP/1.0\r\n\r\n", 403),
+        (b"GET /nothing HTTP/1.0\r\n\r\n", 404),
+        pytest.param(b"GET / HTTP/1.0\r\nX: " + b"x" * 2**20 + b"\r\n\r\n", 431, id="oversized"),
+    ],
+)
+def test_a_malformed_request_gets_a_short_refusal(gateway, request_, status):
+    answer = gateway.session().send(request_)
+    assert answer.startswith(f"HTTP/1.1 {status} ") and len(answer) < 1000
+
+
+def test_a_session_cannot_fill_the_supervisor_with_refusals(gateway):
+    session = gateway.session()
+    for number in range(MAX_REFUSED + 5):
+        assert " 403 " in session.get(f"http://n{number}.example.org/")
+    assert len(session.tallies(Tried)) == MAX_REFUSED
+
+
+def test_a_slow_request_is_refused_but_a_slow_reply_is_awaited(supervisor, serve):
+    go_on, seen = threading.Event(), threading.Event()
+
+    def trickle(connection):
+        web.read_request(connection)
+        go_on.wait(60)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n")
+        for byte in b"abc":
+            connection.sendall(bytes([byte]))
+            seen.wait(60)
+            seen.clear()
+
+    place, silent = (f"127.0.0.1:{serve(how).port}" for how in (trickle, web.read_all))
+    with supervisor(patience=1.5).running() as gateway:
+        session = gateway.session(place, silent)
+        with session.connect() as patient, session.tunnel(place) as tunnel:
+            patient.sendall(f"GET http://{place}/ HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+            assert " 408 " in session.send("GET http://exam")
+            assert " 408 " in session.send(
+                f"PUT http://{silent}/ HTTP/1.0\r\nContent-Length: 9\r\n\r\nhalf"
+            )
+            go_on.set()
+            web.read_until(patient)
+            for byte in (b"a", b"b", b"c"):  # each is sent only once the last has come
+                assert patient.recv(9) == byte
+                seen.set()
+            tunnel.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            assert web.read_until(tunnel).startswith(b"HTTP/1.1 200")
+
+
+def test_one_session_cannot_use_up_the_connections(supervisor, serve):
+    place = f"127.0.0.1:{serve(web.echo).port}"
+    with supervisor(connections=8).running() as gateway, ExitStack() as held:
+        greedy, neighbour = gateway.session(place), gateway.session(place)
+        for _ in range(8):
+            held.enter_context(greedy.tunnel(place))
+        assert " 429 " in greedy.get(f"http://{place}/")
+        for _ in range(100):
+            held.enter_context(greedy.connect())
+        with neighbour.tunnel(place) as connection:
+            connection.sendall(b"x")
+            assert connection.recv(1) == b"x"
+
+
+def test_an_upstream_proxy_carries_what_is_allowed_and_not_bypassed(supervisor, serve):
+    heads = []
+
+    def company(connection):
+        heads.append(web.read_until(connection).decode())
+        if "www." in heads[-1]:
+            return connection.sendall(web.reply(b"", "407 Who Are You"))
+        if heads[-1].startswith("CONNECT"):
+            return connection.sendall(b"HTTP/1.1 200 OK\r\n\r\nbanner")
+        return connection.sendall(web.reply(b"by proxy"))
+
+    port = serve(web.mirror).port
+    upstream = f"http://me:p%40ss@127.0.0.1:{serve(company).port}"
+    with supervisor(upstream=upstream, upstream_bypass=["direct.example.org:*"]).running() as up:
+        session = up.session("example.org:*", "*.example.org:*", f"127.0.0.1:{port}")
+        with session.tunnel(f"example.org:{port}") as connection:
+            assert web.read_all(connection) == b"banner"
+        assert session.get(f"http://example.org:{port}/a").endswith("by proxy")
+        assert "answered 407" in session.send(f"CONNECT www.example.org:{port} HTTP/1.0\r\n\r\n")
+        assert "GET /b HTTP" in session.get(f"http://direct.example.org:{port}/b")
+        assert " 403 " in up.session().get(f"http://example.org:{port}/")
+    assert [head.split()[:2] for head in heads] == [
+        ["CONNECT", f"example.org:{port}"],
+        ["GET", f"http://example.org:{port}/a"],
+        ["CONNECT", f"www.example.org:{port}"],
+    ]
+    assert all("Proxy-Authorization: Basic bWU6cEBzcw==" in head for head in heads)
