@@ -135,5 +135,5 @@ def _malformed(text: str, problem: str) -> Invalid:
     return Invalid(
         "bad_host",
         f"{text[:100]!a} {problem}",
-        "Write a host like example.org, example.org:22, '*.example.org' or 192.0.2.7:8080.",
+        "write a host like example.org, example.org:22, '*.example.org' or 192.0.2.7:8080",
     )

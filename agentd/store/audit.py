@@ -100,7 +100,7 @@ class AuditLog:
             raise Unavailable(
                 "audit_unwritable",
                 f"the audit log can't be written ({error.strerror}), so nothing was done",
-                f"Make room in {self._folder}. Stopping and revoking still work.",
+                f"make room in {self._folder}; stopping and revoking still work",
             ) from error
 
     def try_append(

@@ -112,7 +112,7 @@ def _key_for(guest: Guest, provider: str) -> Key:
         if key.provider == provider:
             return key
     cause = f"this session has no key for the provider {provider[:64]!a}"
-    raise NotFound("no_key", cause, "Ask the user to set one with: agentctl secret set PROVIDER")
+    raise NotFound("no_key", cause, "ask the user to set one with: agentctl secret set PROVIDER")
 
 
 def _check_token(guest: Guest, request: h11.Request, parameters: list[tuple[str, str]]) -> None:
@@ -122,17 +122,17 @@ def _check_token(guest: Guest, request: h11.Request, parameters: list[tuple[str,
     token = guest.policy.token.encode()
     if not any(hmac.compare_digest(value.removeprefix(b"Bearer "), token) for value in shown):
         cause = "the call does not carry this session's token"
-        raise Refusal(401, "bad_token", cause, "Use the key that is in the session's environment.")
+        raise Refusal(401, "bad_token", cause, "use the key that is in the session's environment")
 
 
 def _cost_of(key: Key, request: h11.Request, path: str) -> Cost:
     if dict(request.headers).get(b"upgrade", b"").lower() == b"websocket":
-        raise Refusal(426, "no_websocket", "the key broker has no WebSockets", "Use HTTP.")
+        raise Refusal(426, "no_websocket", "the key broker has no WebSockets", "use HTTP")
     method = request.method.decode()
     cost = DIALECTS[key.api].cost_of(method, path)
     if cost is None:
         cause = f"{method[:16]} {path[:200]} is not a model call of {key.provider}"
-        raise Forbidden("call_not_allowed", cause, "The brokered key serves model calls only.")
+        raise Forbidden("call_not_allowed", cause, "the brokered key serves model calls only")
     return cost
 
 
@@ -141,11 +141,11 @@ def _check_limits(guest: Guest, request: h11.Request, cost: Cost) -> None:
         raise _too_large()
     if guest.calls_in_flight >= MAX_CALLS_AT_ONCE:
         cause = f"this session has {MAX_CALLS_AT_ONCE} model calls under way"
-        raise Refusal(429, "too_many_calls", cause, "Wait for one to end.")
+        raise Refusal(429, "too_many_calls", cause, "wait for one to end")
     if cost is Cost.METERED and not guest.may_spend():
         # Not 429, which every SDK retries.
         cause = "the token budget is spent"
-        raise Refusal(402, "token_budget", cause, "See what was used with: agentctl usage")
+        raise Refusal(402, "token_budget", cause, "see what was used with: agentctl usage")
 
 
 def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
@@ -161,4 +161,4 @@ def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
 
 def _too_large() -> TooLarge:
     cause = f"the request is over {MAX_BODY // 2**20} MiB"
-    return TooLarge("too_large", cause, "Send less.")
+    return TooLarge("too_large", cause, "send less")

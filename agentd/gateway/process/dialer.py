@@ -76,7 +76,7 @@ class Dialer:
         addresses = await self._resolve(host, lookups)
         # Behind a company's proxy it is common that only the proxy can look up outside names.
         if not addresses and not is_proxied:
-            raise Refusal(502, "unknown_host", f"{host} does not resolve", "Check its spelling.")
+            raise Refusal(502, "unknown_host", f"{host} does not resolve", "check its spelling")
         return Route(destination, addresses, is_proxied)
 
     async def tunnel(self, route: Route) -> tuple[Wire, bytes]:
@@ -135,7 +135,7 @@ class Dialer:
             raise ConnectionResetError
         if answer.status_code >= 300:
             cause = f"the upstream proxy answered {answer.status_code} for {route.destination}"
-            raise Refusal(502, "upstream_refused", cause, "Ask an administrator.")
+            raise Refusal(502, "upstream_refused", cause, "ask an administrator")
         return proxy.state.trailing_data[0]
 
     @contextmanager
@@ -145,15 +145,15 @@ class Dialer:
             with fail_after(self.settings.patience):
                 yield
         except TimeoutError:
-            raise Refusal(504, "unreachable", f"{place} does not answer", "Try again.") from None
+            raise Refusal(504, "unreachable", f"{place} does not answer", "try again") from None
         except ssl.SSLCertVerificationError as error:
             cause = f"the certificate of {place} is not trusted: {error.verify_message}"
-            remedy = "If a private authority signed it, name that in network.ca_file."
+            remedy = "if a private authority signed it, name that in network.ca_file"
             raise Refusal(502, "bad_certificate", cause, remedy) from None
         except (OSError, BrokenResourceError, EndOfStream, h11.RemoteProtocolError) as error:
             why = ascii(getattr(error, "strerror", None) or "it broke off").strip("'")
             cause = f"{place} can't be reached: {why}"
-            raise Refusal(502, "unreachable", cause, "Check the host and the port.") from None
+            raise Refusal(502, "unreachable", cause, "check the host and the port") from None
 
 
 def look_up(name: str) -> tuple[Address, ...]:

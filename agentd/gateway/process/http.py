@@ -51,7 +51,7 @@ class Url:
     def parse(cls, text: str) -> Self:
         scheme, _, rest = text.partition("://")
         if scheme.lower() not in ("http", "https"):
-            raise Invalid("bad_request", "the target is not an HTTP URL", "Use http:// or CONNECT.")
+            raise Invalid("bad_request", "the target is not an HTTP URL", "use http:// or CONNECT")
         authority = rest.partition("/")[0].partition("?")[0]
         is_secure = scheme.lower() == "https"
         destination = Destination.parse(authority, 443 if is_secure else 80)
@@ -85,7 +85,7 @@ class Peer:
         """Say why, unless an answer has begun, and end the connection."""
         if self.state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             return
-        message = f"agentd: {error.cause}. {error.remedy}"
+        message = f"agentd: {error.cause}; {error.remedy}"
         body, kind = f"{message}\n", "text/plain"
         if as_json:  # In a shape that the SDKs of all three APIs show to the user.
             detail = {"type": error.code, "code": error.status, "message": message}
@@ -128,7 +128,7 @@ class Exchange:
                 await self._download(server)
             except (OSError, BrokenResourceError, h11.ProtocolError):
                 cause = "the server broke off, or its answer is not HTTP"
-                self._failure = Refusal(502, "bad_answer", cause, "Try again.")
+                self._failure = Refusal(502, "bad_answer", cause, "try again")
             tasks.cancel_scope.cancel()
         if self._failure:
             raise self._failure
@@ -182,7 +182,7 @@ class Exchange:
 
 
 def too_slow(patience: float) -> Refusal:
-    return Refusal(408, "too_slow", f"the request stalled for {patience:g} s", "Send it again.")
+    return Refusal(408, "too_slow", f"the request stalled for {patience:g} s", "send it again")
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], *, without: Iterable[bytes] = ()) -> Headers:

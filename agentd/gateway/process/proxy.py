@@ -39,13 +39,13 @@ async def serve(guest: Guest, dialer: Dialer, wire: Wire) -> None:
     except h11.RemoteProtocolError as error:
         # Not h11's own words, which quote the request.
         cause = "the request is not valid HTTP/1.1, or its head is over 64 KiB"
-        remedy = "This is an HTTP proxy: its URL starts with http://."
+        remedy = "this is an HTTP proxy: its URL starts with http://"
         await client.refuse(Refusal(error.error_status_hint, "bad_request", cause, remedy))
 
 
 async def turn_away(wire: Wire) -> None:
     cause = "this session has too many connections open"
-    remedy = "Close some, or ask an administrator to raise network.connections."
+    remedy = "close some, or ask an administrator to raise network.connections"
     await Peer(wire, h11.SERVER).refuse(TooMany("too_many_connections", cause, remedy))
 
 
@@ -64,7 +64,7 @@ async def _tunnel(
     destination = Destination.parse(request.target.decode())
     headers = dict(request.headers)
     if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)):
-        raise Invalid("bad_request", "a CONNECT request has no body", "Send it without one.")
+        raise Invalid("bad_request", "a CONNECT request has no body", "send it without one")
     await client.receive()  # The end of that empty body.
     async with _permitted(guest, dialer, destination) as route:
         far, greeting = await dialer.tunnel(route)
@@ -127,7 +127,7 @@ async def _permitted(
         raise Forbidden("address_not_allowed", cause, _how_to_ask(guest, wanted))
     if guest.policy.public and not guest.note(destination, Verdict.REACHED, destination):
         cause = f"this session has reached {MAX_REACHED} hosts, and no more can be logged"
-        raise TooMany("too_many_hosts", cause, "Start a new session.")
+        raise TooMany("too_many_hosts", cause, "start a new session")
     guest.stir()
     with guest.for_as_long_as(
         lambda: rules.lists(guest.rules, destination) and all(map(may_reach, addresses))
@@ -136,4 +136,4 @@ async def _permitted(
 
 
 def _how_to_ask(guest: Guest, wanted: Destination) -> str:
-    return f"Ask the user to run, outside the session: agentctl allow {guest.id} {wanted}"
+    return f"ask the user to run, outside the session: agentctl allow {guest.id} {wanted}"

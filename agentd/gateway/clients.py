@@ -1,0 +1,29 @@
+"""What makes the ordinary programs in a session use the gateway, with no set-up of their own."""
+
+from importlib import resources
+
+# Beneath the range of ephemeral ports, and far from those that development servers like.
+PORT = 31280
+URL = f"http://127.0.0.1:{PORT}"
+CONNECT = "/etc/agentd/connect"
+
+_PROXY = {"http_proxy": URL, "https_proxy": URL, "no_proxy": "localhost,127.0.0.1,::1"}
+
+# No ALL_PROXY: it usually means SOCKS, and some clients refuse to start when it is set.
+ENVIRONMENT = {
+    **_PROXY,
+    **{name.upper(): value for name, value in _PROXY.items()},
+    "NODE_USE_ENV_PROXY": "1",
+}
+
+SSH_CONFIG = f"""\
+Host * !localhost !127.0.0.1 !::1
+    ProxyCommand {CONNECT} %h %p
+""".encode()
+
+CONNECT_SCRIPT = (
+    resources.files(__package__)
+    .joinpath("connect.bash")
+    .read_bytes()
+    .replace(b"@PORT@", b"%d" % PORT)
+)

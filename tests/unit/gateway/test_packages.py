@@ -1,0 +1,59 @@
+import os
+import subprocess
+
+import pytest
+
+from agentd.errors import Invalid
+from agentd.gateway.packages import Packages
+
+PIP = """[global]
+index_url = https://me:hunter2@pip.example.org/simple
+extra-index-url =
+    http://extra.example.org:8080/simple
+    file:///wheels
+trusted-host = extra.example.org"""
+NPM = """; registry=https://old.example.org/
+//npm.example.org/:_authToken=hunter2
+@team:registry = "https://team.example.org/"
+registry=https://npm.example.org/"""
+
+
+async def ask(argv):
+    return subprocess.run(argv, capture_output=True, text=True, cwd="/").stdout
+
+
+async def indexes(folder, **environment):
+    return await Packages({"HOME": str(folder), **environment}, ask, folder / "etc").indexes()
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+async def test_the_hosts_mirrors_are_passed_on_without_their_credentials(tmp_path, start, newline):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/pip.conf").write_text(start + PIP, newline=newline)
+    (tmp_path / ".npmrc").write_text(start + NPM, newline=newline)
+    found = await indexes(tmp_path)
+    assert sorted(map(str, found.destinations)) == [
+        "extra.example.org:8080",
+        "npm.example.org:443",
+        "pip.example.org:443",
+        "team.example.org:443",
+    ]
+    assert found.environment["PIP_INDEX_URL"] == "https://pip.example.org/simple"
+    assert found.environment["npm_config_@team:registry"] == "https://team.example.org/"
+    assert "hunter2" not in str(found)
+
+    overridden = await indexes(tmp_path, NPM_CONFIG_REGISTRY="https://other.example.org/")
+    assert overridden.environment["npm_config_registry"] == "https://other.example.org/"
+
+
+async def test_with_no_configuration_pip_names_its_index_and_its_file_host(tmp_path):
+    found = await indexes(
+        tmp_path, PATH=os.environ["PATH"], npm_config_registry="http://example.org"
+    )
+    assert sorted(place.port for place in found.destinations) == [80, 443, 443]
+
+
+async def test_a_broken_file_is_named_and_not_quoted(tmp_path):
+    (tmp_path / "pip.conf").write_text("index-url = https://me:hunter2@example.org")
+    with pytest.raises(Invalid, match=r"pip\.conf: it is not in the INI format$"):
+        await indexes(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
