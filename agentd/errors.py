@@ -62,3 +62,11 @@ class TimedOut(AgentdError):
     """A bounded wait ran out."""
 
     status = 504
+
+
+def with_status(status: int, code: str, cause: str, remedy: str) -> AgentdError:
+    """The error that another process described."""
+    kinds = {kind.status: kind for kind in AgentdError.__subclasses__()}
+    error = kinds.get(status, AgentdError)(code, cause, remedy)
+    error.status = status
+    return error

@@ -1,0 +1,1 @@
+"""The one launch path: a plan, and the launcher that enforces it."""

@@ -1,0 +1,118 @@
+"""The seccomp filters, compiled once with libseccomp.
+
+There are two. The first allows calls by name, and answers all others with ENOSYS, as an older
+kernel would: bpf, io_uring, keyrings, mounts, and whatever is added to Linux next. The second
+refuses some arguments of allowed calls. The kernel applies the stricter answer.
+"""
+
+import errno
+import functools
+import os
+import socket
+import stat
+import termios
+from importlib import resources
+
+import pyseccomp
+from pyseccomp import ERRNO, MASKED_EQ, Arg, SyscallFilter
+
+from agentd.kernel import namespaces
+
+# Calls that are newer than some libseccomp that we support. The numbers hold on every architecture.
+_BY_NUMBER = {
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+    "futex_waitv": 449,
+    "cachestat": 451,
+    "fchmodat2": 452,
+    "map_shadow_stack": 453,
+    "futex_wake": 454,
+    "futex_wait": 455,
+    "futex_requeue": 456,
+    "mseal": 462,
+}
+
+# Where each call has its mode. openat2 keeps it in a struct that no filter can read, and clone3 its
+# flags, so neither is allowed at all. mkdir is absent because the kernel drops these bits there.
+_MODE_ARGUMENT = {
+    "chmod": 1,
+    "fchmod": 1,
+    "fchmodat": 2,
+    "fchmodat2": 2,
+    "creat": 1,
+    "mknod": 1,
+    "mknodat": 2,
+}
+_OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
+_CREATING = (os.O_CREAT, os.O_TMPFILE & ~os.O_DIRECTORY)
+
+# Not all of the others respect network namespaces: AF_VSOCK reaches the hypervisor from any.
+_SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+
+_CTL_OPTIMIZE = 8
+_BINARY_TREE = 2
+
+
+def compiled(*, may_set_gid: bool) -> tuple[bytes, bytes]:
+    forbidden_modes = (stat.S_ISUID,) if may_set_gid else (stat.S_ISUID, stat.S_ISGID)
+    return _refusals(forbidden_modes), _allowlist()
+
+
+@functools.cache
+def _allowlist() -> bytes:
+    rules = _new_filter(ERRNO(errno.ENOSYS))
+    for line in resources.files(__package__).joinpath("syscalls.txt").read_text().splitlines():
+        for name in line.partition("#")[0].split():
+            _add(rules, pyseccomp.ALLOW, name)
+    return _export(rules)
+
+
+@functools.cache
+def _refusals(forbidden_modes: tuple[int, ...]) -> bytes:
+    rules = _new_filter(pyseccomp.ALLOW)
+    refuse = ERRNO(errno.EPERM)
+    # Through an id-mapped mount, a setuid file would be the folder's owner's on the host.
+    for bit in forbidden_modes:
+        for name, index in _MODE_ARGUMENT.items():
+            _add(rules, refuse, name, _has(index, bit))
+        for name, index in _OPEN_FLAGS_ARGUMENT.items():
+            for flag in _CREATING:
+                _add(rules, refuse, name, _has(index, flag), _has(index + 1, bit))
+    # Every other kind of namespace takes a capability, which only a user namespace would give.
+    for name in ("clone", "unshare"):
+        _add(rules, refuse, name, _has(0, namespaces.CLONE_NEWUSER))
+    # The kernel ignores the upper half of the request, so the filter has to as well.
+    for request in (termios.TIOCSTI, termios.TIOCLINUX):
+        _add(rules, refuse, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
+    unsupported = ERRNO(errno.EAFNOSUPPORT)
+    highest = max(_SOCKET_FAMILIES)
+    for name in ("socket", "socketpair"):
+        _add(rules, unsupported, name, Arg(0, pyseccomp.GT, highest))
+        for family in set(range(highest)).difference(_SOCKET_FAMILIES):
+            _add(rules, unsupported, name, Arg(0, pyseccomp.EQ, family))
+    return _export(rules)
+
+
+def _new_filter(default: int) -> SyscallFilter:
+    rules = SyscallFilter(default)
+    rules.set_attr(pyseccomp.Attr.ACT_BADARCH, ERRNO(errno.ENOSYS))
+    rules.set_attr(_CTL_OPTIMIZE, _BINARY_TREE)
+    return rules
+
+
+def _has(index: int, bit: int) -> Arg:
+    return Arg(index, MASKED_EQ, bit, bit)
+
+
+def _add(rules: SyscallFilter, action: int, name: str, *conditions: Arg) -> None:
+    number = _BY_NUMBER.get(name) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
+    if number >= 0:  # negative: this architecture has no such call
+        rules.add_rule(action, number, *conditions)
+
+
+def _export(rules: SyscallFilter) -> bytes:
+    with open(os.memfd_create("filter"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,96 @@
+"""The launcher's process: one thread, the standard library, and nothing but forking.
+
+It forks first and the child reads its job afterwards, so this process never holds anything of any
+session's for the next one to inherit. It exits when the supervisor does; its children stay.
+"""
+
+import gc
+import os
+import signal
+import socket
+import warnings  # noqa: F401 - os.execvpe imports it late, when the host's files are out of reach
+from typing import NoReturn
+
+from agentd.confine import errands, init, jobs
+from agentd.errors import AgentdError
+from agentd.kernel import channel, namespaces, processes
+
+# Clear of the numbers that a helper's own descriptors are about to take.
+_CONVERSATION_FLOOR = 32
+
+
+def serve() -> None:
+    """Answer each request on standard input with a new child's pid and pidfd."""
+    supervisor = socket.socket(fileno=0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps; init records its own status
+    # A collection would write to every page that an init shares with us, and triple its cost.
+    gc.disable()
+    while True:
+        try:
+            request, fds = channel.receive(supervisor)
+        except (EOFError, ConnectionError):
+            return
+        try:
+            _fork(supervisor, request["namespaces"], *fds)
+        finally:
+            for descriptor in fds:
+                os.close(descriptor)
+
+
+def _fork(
+    supervisor: socket.socket, flags: int, conversation: int, cgroup: int | None = None
+) -> None:
+    owner = os.geteuid(), os.getegid()
+    try:
+        pid, pidfd = namespaces.fork(flags, cgroup)
+    except OSError as error:
+        channel.send(supervisor, {"failure": _describe(error)})
+        return
+    if pid == 0:
+        _child(conversation, owner if flags & namespaces.CLONE_NEWUSER else None)
+    channel.send(supervisor, {"pid": pid}, [pidfd])
+    os.close(pidfd)
+
+
+def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
+    """Do jobs until the conversation ends. One that ends in exec closes it, which says "done"."""
+    try:
+        conversation = socket.socket(fileno=processes.move_above(_CONVERSATION_FLOOR, descriptor))
+        try:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            processes.close_all_but(conversation.fileno())
+            for _ in range(3):
+                os.open(os.devnull, os.O_RDWR)
+            if unmapped:
+                uid, gid = unmapped
+                namespaces.map_ids("self", [(uid, uid, 1)], [(gid, gid, 1)])
+            while True:
+                made = _do(jobs.receive(conversation))
+                channel.send(conversation, {}, made)
+                for descriptor in made:
+                    os.close(descriptor)
+        except Exception as error:
+            channel.send(conversation, {"failure": _describe(error)})
+    finally:
+        os._exit(125)
+
+
+def _do(job: jobs.Job) -> list[int]:
+    match job:
+        case jobs.Run():
+            init.run(job)
+        case jobs.Spawn():
+            errands.spawn(job)
+        case jobs.MakeSocket():
+            return [errands.make_socket(job)]
+        case jobs.MakeIdMap():
+            return [errands.make_id_map(job)]
+        case jobs.Amend():
+            errands.amend(job)
+            return []
+
+
+def _describe(error: Exception) -> channel.Message:
+    if isinstance(error, AgentdError):
+        return {"status": error.status, "details": error.args}
+    return {"errno": getattr(error, "errno", None), "text": str(error)}

@@ -1,0 +1,143 @@
+"""A cgroup for each session, and its limits, on pure cgroup v2 and on the hybrid layout.
+
+<ours>/agentd-<tag>/helpers     tmux servers and the gateway
+<ours>/agentd-<tag>/<session>   in v2 always; in a v1 hierarchy when it has a limit there
+"""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentd.confine.plan import Limits
+from agentd.errors import Unavailable
+from agentd.kernel import cgroups
+
+_CONTROLLERS = ("memory", "pids", "cpu")
+_CPU_PERIOD = 100_000
+_SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_seconds: float | None
+    memory: int | None
+
+
+class Groups:
+    """The cgroups of one daemon. Where it may make none, sessions run without."""
+
+    def __init__(self, tag: str, parent: Path | None = None) -> None:
+        own = cgroups.own()
+        if parent:
+            own[cgroups.UNIFIED] = parent
+        writable = {key: path for key, path in own.items() if os.access(path, os.W_OK)}
+        bases = {key: path / f"agentd-{tag}" for key, path in writable.items()}
+        self.unified = bases.get(cgroups.UNIFIED)
+        self._legacy = {name: bases[name] for name in _CONTROLLERS if name in bases}
+        self._enabled: Collection[str] = ()
+        self.helpers = self.create("helpers")
+        if self.unified:
+            self._enabled = _enable_controllers(self.unified)
+
+    @property
+    def controllers(self) -> list[str]:
+        """The controllers that can enforce a limit here."""
+        return [name for name in _CONTROLLERS if name in self._enabled or name in self._legacy]
+
+    def create(self, name: str) -> Path | None:
+        if self.unified is None:
+            return None
+        group = self.unified / name
+        group.mkdir(parents=True, exist_ok=True)
+        return group
+
+    def check(self, limits: Limits) -> None:
+        for controller, _, _ in _settings(limits):
+            if controller not in self.controllers:
+                raise Unavailable(
+                    "limit_unenforceable",
+                    f"the {controller} limit cannot be enforced: the daemon has no such cgroup",
+                    "run agentd as its systemd service or in a delegated scope, or drop the limit",
+                )
+
+    def limit(self, name: str, limits: Limits) -> list[Path]:
+        """Set a session's limits. Returns the v1 groups that its init has yet to join."""
+        self.check(limits)
+        to_join = []
+        for controller, unified, legacy in _settings(limits):
+            if self.unified and controller in self._enabled:
+                group, files = self.unified / name, unified
+            else:
+                group, files = self._legacy[controller] / name, legacy
+                group.mkdir(parents=True, exist_ok=True)
+                to_join.append(group)
+            for file, value in files.items():
+                if file not in _SWAP_FILES or (group / file).exists():
+                    (group / file).write_text(str(value))
+        return to_join
+
+    def sweep(self, keep: Collection[str] = ()) -> None:
+        """Remove our groups that hold no process, and with the last of them the base."""
+        for base in filter(None, (self.unified, *self._legacy.values())):
+            for group in base.glob("*/"):
+                if group.name not in keep:
+                    cgroups.remove(group)
+            if not keep:
+                cgroups.remove(base)
+
+
+def _settings(limits: Limits) -> Iterator[tuple[str, dict[str, object], dict[str, object]]]:
+    """For each limit that is set: its controller, and what to write in v2 and in v1."""
+    if memory := limits.memory:
+        legacy: dict[str, object] = {"memory.limit_in_bytes": memory, _SWAP_FILES[1]: memory}
+        yield "memory", {"memory.max": memory, _SWAP_FILES[0]: 0}, legacy
+    if limits.tasks:
+        tasks: dict[str, object] = {"pids.max": limits.tasks + 1}  # one is init
+        yield "pids", tasks, tasks
+    if limits.cpu:
+        quota = round(limits.cpu * _CPU_PERIOD)
+        legacy = {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": quota}
+        yield "cpu", {"cpu.max": f"{quota} {_CPU_PERIOD}"}, legacy
+
+
+def _enable_controllers(base: Path) -> list[str]:
+    parent = base.parent
+    offered = [c for c in _CONTROLLERS if c in (parent / "cgroup.controllers").read_text().split()]
+    if not offered:
+        return []
+    wanted = " ".join(f"+{name}" for name in offered)
+    # A group that has processes cannot hand controllers down. If the only one is us, step aside;
+    # if there are others, the group is not ours to rearrange.
+    with suppress(OSError):
+        if (parent / "cgroup.procs").read_text().split() == [str(os.getpid())]:
+            (base / "supervisor").mkdir(exist_ok=True)
+            (base / "supervisor" / "cgroup.procs").write_text("0")
+        (parent / "cgroup.subtree_control").write_text(wanted)
+        (base / "cgroup.subtree_control").write_text(wanted)
+    return (base / "cgroup.subtree_control").read_text().split()
+
+
+def limits_hit(groups: Collection[Path]) -> list[str]:
+    """Which limits have killed a process or refused a fork."""
+    hit = []
+    for group in groups:
+        memory = cgroups.counters(group / "memory.events")
+        if (memory or cgroups.counters(group / "memory.oom_control")).get("oom_kill"):
+            hit.append("memory")
+        if cgroups.counters(group / "pids.events").get("max"):
+            hit.append("tasks")
+    return hit
+
+
+def usage(groups: Collection[Path]) -> Usage:
+    """What a live session uses, as far as its cgroups count it."""
+    cpu_seconds = memory = None
+    for group in groups:
+        if (used := cgroups.counters(group / "cpu.stat").get("usage_usec")) is not None:
+            cpu_seconds = used / 1e6
+        for file in ("memory.current", "memory.usage_in_bytes"):
+            with suppress(FileNotFoundError):
+                memory = int((group / file).read_text())
+    return Usage(cpu_seconds, memory)

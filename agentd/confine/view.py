@@ -1,0 +1,234 @@
+"""Apply a plan's steps to a mount namespace. Nothing is decided here.
+
+It takes two passes, because the host's files and the session's root are never both in reach:
+`detach_sources` copies what is wanted of the host, and `View.apply` attaches it.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from agentd.confine import plan
+from agentd.confine.plan import Access, Owner, Step
+from agentd.errors import Conflict, TooLarge, Unavailable
+from agentd.kernel import mounts
+from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
+from agentd.kernel.mounts import MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
+
+INERT = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV
+MAX_NAMES = 20_000
+
+# A folder that every host has, and that is of no more use once the sources are detached.
+_STAGE = "/dev"
+
+_SPECIAL_OPTIONS = {
+    "proc": {"hidepid": "ptraceable"},
+    "devpts": {"ptmxmode": "0666", "mode": "0620", "max": "256"},
+}
+
+
+def detach_sources(steps: Sequence[Step], id_maps: Mapping[Owner, int]) -> dict[Step, int]:
+    """A detached mount for each step that needs one. Call it in a fresh mount namespace."""
+    mounts.stop_propagation()
+    trees: dict[Step, int] = {}
+    for step in steps:
+        with _about(step):
+            if isinstance(step, plan.Bind):
+                trees[step] = _detach_bind(step, id_maps)
+            elif isinstance(step, plan.Device):
+                trees[step] = _clone(step.source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)
+    if masks := [step for step in steps if isinstance(step, plan.Mask)]:
+        with closing(stage()) as scratch:
+            for number, mask in enumerate(masks):
+                with closing(_write(scratch, str(number), mask.content, mask.mode)) as file:
+                    trees[mask] = mounts.clone_tree(file)
+                mounts.restrict(trees[mask], MOUNT_ATTR_RDONLY)
+    return trees
+
+
+def stage() -> int:
+    """A new tmpfs, attached: older kernels will neither mount on nor clone a detached one."""
+    tree = mounts.create("tmpfs", INERT, mode="0755")
+    with closing(os.open(_STAGE, os.O_PATH)) as place:
+        mounts.attach(tree, place)
+    return tree
+
+
+def _detach_bind(step: plan.Bind, id_maps: Mapping[Owner, int]) -> int:
+    tree = _clone(step.source, INERT if step.access is Access.WRITE else INERT | MOUNT_ATTR_RDONLY)
+    if step.mapped_from:
+        try:
+            mounts.restrict(tree, mounts.MOUNT_ATTR_IDMAP, user_namespace=id_maps[step.mapped_from])
+        except OSError as error:
+            raise Unavailable(
+                "cannot_id_map",
+                f"the file system at or beneath {step.source.path} cannot be id-mapped "
+                f"({error.strerror}); NFS, FUSE and overlayfs are the usual ones",
+                "keep the folder on a local file system such as ext4, XFS or Btrfs",
+            ) from error
+    return tree
+
+
+def _clone(source: plan.Source, attributes: int) -> int:
+    # The descriptor belongs to the supervisor's mount namespace, from which nothing can be cloned.
+    # So find its twin in ours, and insist that it is the same file.
+    with closing(openat2(AT_FDCWD, source.path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)) as twin:
+        if not os.path.sameopenfile(twin, source.descriptor):
+            raise Conflict(
+                "folder_changed", f"{source.path} was replaced during the start", "try again"
+            )
+        tree = mounts.clone_tree(twin)
+    mounts.restrict(tree, attributes)
+    return tree
+
+
+def _write(folder: int, name: str, content: bytes, mode: int) -> int:
+    descriptor = openat2(folder, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    return openat2(folder, name, os.O_PATH)
+
+
+@contextmanager
+def _about(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "it is or lies beneath a link" if error.errno == errno.ELOOP else error.strerror
+        raise Unavailable(
+            "cannot_mount",
+            f"cannot set up {step.target} ({step.why}): {cause}",
+            "check that path; `agentctl policy` shows the whole plan",
+        ) from error
+
+
+class View:
+    """A session's root, under construction. Things are only ever made in our own tmpfs."""
+
+    def __init__(self, root: int, user: Owner, ours: int) -> None:
+        self._root = root
+        self._user = user
+        self._our_devices = {os.fstat(ours).st_dev}
+        self._to_seal: list[int] = []
+
+    def apply(self, steps: Sequence[Step], trees: Mapping[Step, int]) -> None:
+        for step in steps:
+            with _about(step):
+                self._apply(step, trees)
+        for tree in self._to_seal:
+            mounts.restrict(tree, MOUNT_ATTR_RDONLY, recursive=False)
+
+    def _apply(self, step: Step, trees: Mapping[Step, int]) -> None:
+        match step:
+            case plan.Bind() | plan.Device():
+                self._attach(trees[step], step.target)
+            case plan.Tmpfs():
+                self._tmpfs(step)
+            case plan.Special():
+                attributes = MOUNT_ATTR_NOSUID | mounts.MOUNT_ATTR_NOEXEC
+                options = _SPECIAL_OPTIONS[step.filesystem]
+                self._attach(mounts.create(step.filesystem, attributes, **options), step.target)
+            case plan.File():
+                with self._parent(step.target) as (parent, name):
+                    os.close(_write(parent, name, step.content, step.mode))
+                    if not step.mode & stat.S_IROTH:
+                        os.chown(name, self._user.uid, self._user.gid, dir_fd=parent)
+            case plan.Link():
+                with self._parent(step.target) as (parent, name):
+                    os.symlink(step.to, name, dir_fd=parent)
+            case plan.Names():
+                self._names(step)
+            case plan.Mask():
+                self._mask(step.target, trees[step])
+            case plan.Guard():
+                self._guard(step)
+            case plan.Unmount():
+                with self._parent(step.target) as (parent, name):
+                    os.fchdir(parent)
+                    mounts.detach(name)
+                    (os.rmdir if os.path.isdir(name) else os.unlink)(name)
+
+    def _open(self, path: str) -> int:
+        return openat2(self._root, path.lstrip("/") or ".", os.O_PATH)
+
+    def _find(self, path: str) -> int | None:
+        try:
+            return self._open(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _mount_point(self, path: str, *, folder: bool) -> int:
+        if (found := self._find(path)) is not None:
+            return found
+        with self._parent(path) as (parent, name):
+            if folder:
+                os.mkdir(name, 0o555, dir_fd=parent)
+            else:
+                os.mknod(name, stat.S_IFREG, dir_fd=parent)
+            return openat2(parent, name, os.O_PATH)
+
+    @contextmanager
+    def _parent(self, path: str) -> Iterator[tuple[int, str]]:
+        """The folder in which to make `path`, provided that it is ours."""
+        parent_path, name = os.path.split(path)
+        with closing(self._mount_point(parent_path, folder=True)) as parent:
+            if os.fstat(parent).st_dev not in self._our_devices:
+                raise OSError(errno.ENOENT, "it does not exist, and is not ours to make")
+            yield parent, name
+
+    def _attach(self, tree: int, target: str) -> None:
+        folder = stat.S_ISDIR(os.fstat(tree).st_mode)
+        with closing(self._mount_point(target, folder=folder)) as place:
+            mounts.attach(tree, place)
+
+    def _tmpfs(self, step: plan.Tmpfs) -> None:
+        options: dict[str, str | int] = {"mode": f"{step.mode:o}"}
+        if step.size:
+            options["size"] = step.size
+        if step.access is Access.WRITE:
+            options |= {"uid": self._user.uid, "gid": self._user.gid}
+        tree = mounts.create("tmpfs", INERT, **options)
+        self._attach(tree, step.target)
+        self._our_devices.add(os.fstat(tree).st_dev)
+        if step.access is not Access.WRITE:
+            self._to_seal.append(tree)
+
+    def _mask(self, target: str, file: int) -> None:
+        if (place := self._find(target)) is None:
+            return
+        if stat.S_ISDIR(os.fstat(place).st_mode):
+            self._tmpfs(plan.Tmpfs(target, Access.LIST, "a mask"))
+        else:
+            mounts.attach(file, place)
+
+    def _guard(self, step: plan.Guard) -> None:
+        if (place := self._find(step.target)) is None:
+            return
+        tree = mounts.clone_tree(place)
+        if step.access is not Access.WRITE:
+            mounts.restrict(tree, MOUNT_ATTR_RDONLY)
+        mounts.attach(tree, place)
+
+    def _names(self, step: plan.Names) -> None:
+        self._tmpfs(plan.Tmpfs(step.target, Access.LIST, step.why))
+        owner = os.fstat(step.source.descriptor).st_uid
+        count = 0
+        for path, folders, files, handle in os.fwalk(".", dir_fd=step.source.descriptor):
+            info = os.fstat(handle)
+            if info.st_uid != owner and not info.st_mode & stat.S_IROTH:
+                folders.clear()  # somebody else's, and closed to the person who asked
+                continue
+            count += len(folders) + len(files)
+            if count > MAX_NAMES:
+                raise TooLarge(
+                    "too_many_names",
+                    f"{step.target} has over {MAX_NAMES} names, too many to list from there",
+                    "list a smaller folder, or one outside /tmp",
+                )
+            with suppress(FileNotFoundError), closing(self._open(f"{step.target}/{path}")) as copy:
+                for name in folders:
+                    os.mkdir(name, 0o555, dir_fd=copy)
+                for name in files:
+                    os.mknod(name, stat.S_IFREG, dir_fd=copy)

@@ -1,0 +1,77 @@
+"""The descriptor-based mount API: a mount is made detached, adjusted, and only then attached."""
+
+import os
+import struct
+
+from agentd.kernel.beneath import closing
+from agentd.kernel.syscall import Call, checked, libc, syscall
+
+AT_EMPTY_PATH = 0x1000
+AT_RECURSIVE = 0x8000
+
+OPEN_TREE_CLONE = 1
+FSOPEN_CLOEXEC = 1
+FSMOUNT_CLOEXEC = 1
+FSCONFIG_SET_STRING = 1
+FSCONFIG_CMD_CREATE = 6
+MOVE_MOUNT_F_EMPTY_PATH = 0x04
+MOVE_MOUNT_T_EMPTY_PATH = 0x40
+
+MOUNT_ATTR_RDONLY = 0x01
+MOUNT_ATTR_NOSUID = 0x02
+MOUNT_ATTR_NODEV = 0x04
+MOUNT_ATTR_NOEXEC = 0x08
+MOUNT_ATTR_IDMAP = 0x100000
+
+MS_REC = 0x4000
+MS_PRIVATE = 0x40000
+MNT_DETACH = 2
+UMOUNT_NOFOLLOW = 8
+
+
+def clone_tree(source: int) -> int:
+    """A detached copy of the mounts at and beneath `source`, which must be in our namespace."""
+    flags = OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE
+    return syscall(Call.open_tree, source, b"", flags)
+
+
+def create(filesystem: str, attributes: int, **options: str | int) -> int:
+    """A new, detached file system."""
+    about = f"mount {filesystem}"
+    with closing(syscall(Call.fsopen, filesystem.encode(), FSOPEN_CLOEXEC, about=about)) as context:
+        for key, value in {"source": filesystem, **options}.items():
+            setting = (key.encode(), str(value).encode())
+            syscall(Call.fsconfig, context, FSCONFIG_SET_STRING, *setting, 0, about=about)
+        syscall(Call.fsconfig, context, FSCONFIG_CMD_CREATE, None, None, 0, about=about)
+        return syscall(Call.fsmount, context, FSMOUNT_CLOEXEC, attributes, about=about)
+
+
+def restrict(
+    tree: int, attributes: int, *, recursive: bool = True, user_namespace: int = 0
+) -> None:
+    """Set mount attributes; none is ever cleared. MOUNT_ATTR_IDMAP takes `user_namespace`."""
+    mount_attr = struct.pack("QQQQ", attributes, 0, 0, user_namespace)
+    flags = AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0)
+    syscall(Call.mount_setattr, tree, b"", flags, mount_attr, len(mount_attr))
+
+
+def attach(tree: int, target: int) -> None:
+    flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH
+    syscall(Call.move_mount, tree, b"", target, b"", flags)
+
+
+def detach(path: str) -> None:
+    checked(libc.umount2(os.fsencode(path), MNT_DETACH | UMOUNT_NOFOLLOW), f"unmount {path}")
+
+
+def stop_propagation() -> None:
+    """Keep what is mounted from here on out of every other namespace."""
+    checked(libc.mount(None, b"/", None, MS_REC | MS_PRIVATE, None), "make / private")
+
+
+def pivot_root(root: int) -> None:
+    """Make `root` the root, and drop the old one, which the kernel stacks on top of it."""
+    os.fchdir(root)
+    checked(libc.pivot_root(b".", b"."), "pivot_root")
+    detach(".")
+    os.chdir("/")
