@@ -1,0 +1,1 @@
+"""The slot table, and each person's folders."""

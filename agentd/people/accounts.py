@@ -1,0 +1,97 @@
+"""The host's accounts. They are only ever read."""
+
+import configparser
+import grp
+import os
+import pwd
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentd.errors import NotFound
+from agentd.kernel.beneath import closing, read_handle
+
+_ORDINARY_UIDS = range(1000, 60001)
+_GIT_CONFIGS = (".gitconfig", ".config/git/config")
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    uid: int
+    home: str | None = None
+    full_name: str = ""
+
+
+def by_uid(uid: int) -> Account:
+    """A uid needs no entry to be somebody's: containers and some directories have none."""
+    try:
+        return _account(pwd.getpwuid(uid))
+    except KeyError:
+        return Account(str(uid), uid)
+
+
+def choose(name: str, login: str | None) -> Account | None:
+    """The account that `login` names; none for ""; by default the ordinary one called `name`."""
+    if login == "":
+        return None
+    if login and login.isdecimal() and len(login) <= 10 and int(login) < 2**32 - 1:
+        return by_uid(int(login))
+    try:
+        account = _account(pwd.getpwnam(login or name))
+    except KeyError:
+        if login is None:
+            return None
+        cause = f"this host has no account called {login!r}"
+        raise NotFound("no_such_login", cause, "give an existing account's name or uid") from None
+    return account if login or account.uid in _ORDINARY_UIDS else None
+
+
+def _account(entry: pwd.struct_passwd) -> Account:
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_dir, entry.pw_gecos.partition(",")[0])
+
+
+def in_use(number: int) -> bool:
+    """Whether the host has a user or a group with this id."""
+    for look_up in (pwd.getpwuid, grp.getgrgid):
+        with suppress(KeyError):
+            look_up(number)
+            return True
+    return False
+
+
+def subordinate_ranges() -> list[range]:
+    """The ids that the host has delegated to its users' containers."""
+    ranges = []
+    for file in (Path("/etc/subuid"), Path("/etc/subgid")):
+        for line in file.read_text().splitlines() if file.exists() else ():
+            with suppress(ValueError):
+                _, first, count = line.split(":")
+                ranges.append(range(int(first), int(first) + int(count)))
+    return ranges
+
+
+def git_identity(name: str, account: Account | None) -> tuple[str, str]:
+    """The name and email that the account commits under, or else ones made up from `name`."""
+    found = configparser.ConfigParser(
+        strict=False, interpolation=None, allow_no_value=True, inline_comment_prefixes="#;"
+    )
+    if account and account.home:
+        for file in reversed(_GIT_CONFIGS):
+            with suppress(OSError, ValueError, configparser.Error):
+                lines = _read_own(account, f"{account.home}/{file}").splitlines()
+                found.read_file(line.strip() for line in lines)
+    user = {
+        key: (found.get("user", key, fallback="") or "").strip('"') for key in ("name", "email")
+    }
+    full_name = user["name"] or (account and account.full_name) or name
+    return full_name, user["email"] or f"{name}@{socket.gethostname()}"
+
+
+def _read_own(account: Account, path: str) -> str:
+    # Links are followed, as dotfile managers make them. What counts is whose file they lead to.
+    with closing(os.open(path, os.O_PATH)) as handle:
+        if os.fstat(handle).st_uid != account.uid:
+            raise PermissionError(path)
+        return read_handle(handle, 2**16).decode("utf-8-sig")

@@ -1,0 +1,58 @@
+"""Who is asking. It follows from the uid that the kernel reports, and from nothing else."""
+
+from dataclasses import dataclass
+
+from agentd.errors import Forbidden
+from agentd.people.slots import People, Person
+
+
+@dataclass(frozen=True)
+class Caller:
+    person: Person | None
+    """Whose rights apply. Only root can call without being somebody."""
+    admin: bool
+    login_uid: int | None
+    """The account whose folders count as the caller's own."""
+    actor: str
+    """Who is really there, when acting as another too."""
+    acting: bool = False
+
+    @classmethod
+    def of(cls, person: Person, actor: str | None = None) -> "Caller":
+        """Exactly that person's rights."""
+        return cls(person, person.admin, person.login_uid, actor or person.name, actor is not None)
+
+    @property
+    def uid(self) -> int | None:
+        return self.person.uid if self.person else None
+
+    def require_person(self) -> Person:
+        if self.person is None:
+            raise Forbidden(
+                "no_slot",
+                "root has no slot, and a session never runs as root or as somebody else",
+                "use `agentctl --as PERSON`, or `agentctl person add NAME --login root`",
+            )
+        return self.person
+
+    def require_admin(self, to: str) -> None:
+        if not self.admin:
+            raise Forbidden("not_admin", f"only an administrator may {to}", "ask one to do it")
+
+
+def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
+    person = people.by_login(uid)
+    if uid == 0:
+        caller = Caller(person, admin=True, login_uid=0, actor=person.name if person else "root")
+    elif person:
+        caller = Caller.of(person)
+    else:
+        raise Forbidden(
+            "no_slot",
+            f"uid {uid} has no slot in this agentd",
+            f"ask an administrator to run `agentctl person add NAME --login {uid}`",
+        )
+    if act_as is None:
+        return caller
+    caller.require_admin("act as another person")
+    return Caller.of(people.get(act_as), caller.actor)

@@ -1,0 +1,179 @@
+"""The slot table: who may use this daemon, and which uid their sessions run as."""
+
+import json
+import os
+import sqlite3
+import time
+from dataclasses import asdict, dataclass, replace
+
+from agentd.confine.plan import Owner
+from agentd.errors import Conflict, Forbidden, NotFound
+from agentd.people import accounts
+from agentd.protocol.people import AddPerson, ChangePerson
+from agentd.protocol.text import as_name, check_name
+from agentd.settings import Config
+
+
+@dataclass(frozen=True)
+class Person:
+    uid: int
+    gid: int
+    name: str
+    login: str | None
+    login_uid: int | None
+    admin: bool
+    git_name: str
+    git_email: str
+    toolchains: tuple[str, ...] | None
+
+    @property
+    def user(self) -> Owner:
+        return Owner(self.uid, self.gid)
+
+
+class People:
+    def __init__(self, database: sqlite3.Connection, config: Config) -> None:
+        self._database = database
+        self._config = config
+
+    def all(self) -> list[Person]:
+        return self._select("ORDER BY name")
+
+    def get(self, name: str) -> Person:
+        if not (found := self._select("AND name = ?", name)):
+            raise NotFound(
+                "no_such_person",
+                f"nobody called {name!r} has a slot",
+                "an administrator adds one with `agentctl person add NAME`",
+            )
+        return found[0]
+
+    def by_uid(self, uid: int) -> Person | None:
+        return next(iter(self._select("AND uid = ?", uid)), None)
+
+    def by_login(self, login_uid: int) -> Person | None:
+        return next(iter(self._select("AND login_uid = ?", login_uid)), None)
+
+    def add(self, request: AddPerson) -> Person:
+        """Add a person. Asking again for what is already so changes nothing."""
+        name = check_name(request.name, "person")
+        account = accounts.choose(name, request.login)
+        if existing := next(iter(self._select("AND name = ?", name)), None):
+            same_login = request.login is None or existing.login_uid == (account and account.uid)
+            if same_login and existing.admin == request.admin:
+                return existing
+            raise Conflict(
+                "person_exists",
+                f"{name} already has a slot, with another login or other rights",
+                f"change it with `agentctl person set {name}`",
+            )
+        if self._config.rootless:
+            raise Forbidden(
+                "needs_root",
+                "a daemon without root serves only the person who started it",
+                "install agentd as a service to share it",
+            )
+        uid = self._free_uid(account)
+        return self._insert(name, Owner(uid, uid), account, request)
+
+    def enrol_starter(self) -> None:
+        """Give the one who started a private daemon a slot in it."""
+        if not self.by_login(os.geteuid()):
+            account = accounts.by_uid(os.geteuid())
+            name = as_name(account.name)
+            if self._config.rootless:
+                user = Owner(os.geteuid(), os.getegid())
+            else:
+                user = Owner(uid := self._free_uid(account), uid)
+            self._insert(name, user, account, AddPerson(name, admin=True))
+
+    def change(self, person: Person, request: ChangePerson) -> Person:
+        changes = {key: value for key, value in asdict(request).items() if value is not None}
+        if request.login is not None:
+            account = accounts.choose(person.name, request.login)
+            self._check_login(account, person)
+            changes |= {"login": account and account.name, "login_uid": account and account.uid}
+        changed = replace(person, **changes)
+        with self._database:
+            self._database.execute(
+                "UPDATE people SET login = :login, login_uid = :login_uid, admin = :admin,"
+                " git_name = :git_name, git_email = :git_email, toolchains = :toolchains"
+                " WHERE uid = :uid",
+                _row(changed),
+            )
+        return changed
+
+    def remove(self, person: Person) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM members WHERE person = ?", (person.uid,))
+            self._database.execute(
+                "UPDATE people SET removed_at = ? WHERE uid = ?", (time.time(), person.uid)
+            )
+
+    def _insert(
+        self, name: str, user: Owner, account: accounts.Account | None, request: AddPerson
+    ) -> Person:
+        self._check_login(account, None)
+        git_name, git_email = accounts.git_identity(name, account)
+        person = Person(
+            uid=user.uid,
+            gid=user.gid,
+            name=name,
+            login=account.name if account else None,
+            login_uid=account.uid if account else None,
+            admin=request.admin,
+            git_name=request.git_name or git_name,
+            git_email=request.git_email or git_email,
+            toolchains=None,
+        )
+        with self._database:
+            self._database.execute(
+                "INSERT INTO people VALUES (:uid, :gid, :name, :login, :login_uid, :admin,"
+                " :git_name, :git_email, :toolchains, NULL)",
+                _row(person),
+            )
+        return person
+
+    def _check_login(self, account: accounts.Account | None, person: Person | None) -> None:
+        if account is None:
+            return
+        if (other := self.by_login(account.uid)) and other != person:
+            cause = f"the login {account.name} is already {other.name}'s"
+            raise Conflict("login_taken", cause, "give each person a login of their own")
+        if not self._config.rootless and account.uid in self._uids_given():
+            cause = f"uid {account.uid} is a slot, and sessions run as it"
+            raise Conflict("login_taken", cause, "name the account that the person logs in with")
+
+    def _uids_given(self) -> set[int]:
+        return {uid for (uid,) in self._database.execute("SELECT uid FROM people")}
+
+    def _free_uid(self, account: accounts.Account | None) -> int:
+        slots = self._config.settings.slots
+        logins = {person.login_uid for person in self.all()} | {account and account.uid}
+        taken = self._uids_given() | logins
+        delegated = accounts.subordinate_ranges()
+        for uid in range(slots.first_uid, slots.last_uid + 1):
+            if not (uid in taken or any(uid in ids for ids in delegated) or accounts.in_use(uid)):
+                return uid
+        raise Conflict(
+            "no_free_slot",
+            f"every uid from {slots.first_uid} to {slots.last_uid} is used or has been",
+            "raise slots.last_uid in the settings",
+        )
+
+    def _select(self, condition: str, *values: object) -> list[Person]:
+        query = f"SELECT * FROM people WHERE removed_at IS NULL {condition}"
+        return [_person(row) for row in self._database.execute(query, values)]
+
+
+def _row(person: Person) -> dict[str, object]:
+    toolchains = None if person.toolchains is None else json.dumps(person.toolchains)
+    return asdict(person) | {"toolchains": toolchains}
+
+
+def _person(row: sqlite3.Row) -> Person:
+    fields = dict(row)
+    del fields["removed_at"]
+    fields["admin"] = bool(row["admin"])
+    fields["toolchains"] = row["toolchains"] and tuple(json.loads(row["toolchains"]))
+    return Person(**fields)

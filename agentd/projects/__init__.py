@@ -1,0 +1,1 @@
+"""Project folders: who may use them, and what agentd puts into them."""

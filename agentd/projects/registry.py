@@ -1,0 +1,160 @@
+"""The registered projects, and each person's role in them. People are known by their slot's uid."""
+
+import os
+import sqlite3
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from agentd.errors import Conflict, Invalid, NotFound
+from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
+from agentd.projects.folders import Opened, within
+from agentd.protocol.projects import Kind, Role
+from agentd.protocol.text import as_name, check_name
+
+
+@dataclass(frozen=True)
+class Project:
+    id: int
+    name: str
+    kind: Kind
+    owner: int
+    path: str
+    folder_inode: int
+    folder_uid: int
+    members: Mapping[int, Role]
+
+    def role_of(self, uid: int | None) -> Role | None:
+        if uid is None:
+            return None
+        return Role.OWNER if uid == self.owner else self.members.get(uid)
+
+    def open(self, until: ExitStack) -> Opened:
+        """Open the folder, provided that it is still the one that was registered."""
+        remedy = (
+            f"put it back, or have its owner run `agentctl project set {self.name} --path PATH`"
+        )
+        flags = os.O_PATH | os.O_DIRECTORY
+        try:
+            descriptor = openat2(AT_FDCWD, self.path, flags, resolve=RESOLVE_NO_SYMLINKS)
+        except OSError as error:
+            cause = f"cannot open {self.path}, the folder of {self.name}: {error.strerror}"
+            raise Conflict("folder_missing", cause, remedy) from error
+        opened = Opened.of(until.enter_context(closing(descriptor)))
+        # Not the device number: that may change with a reboot.
+        if (opened.info.st_ino, opened.info.st_uid) != (self.folder_inode, self.folder_uid):
+            cause = f"{self.path} was replaced or given away since it was registered as {self.name}"
+            raise Conflict("folder_changed", cause, remedy)
+        return opened
+
+
+class Projects:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def all(self) -> list[Project]:
+        return self._select("ORDER BY name")
+
+    def by_id(self, project: int) -> Project | None:
+        return next(iter(self._select("WHERE id = ?", project)), None)
+
+    def get(self, name: str, uid: int | None, *, admin: bool = False) -> Project:
+        """The project, if that person may know of it."""
+        for project in self._select("WHERE name = ?", name):
+            if admin or project.role_of(uid):
+                return project
+        raise NotFound(
+            "no_such_project",
+            f"there is no project {name!r} that is shared with you",
+            "see `agentctl project list`, or ask its owner to run `agentctl project share`",
+        )
+
+    def holding(self, path: str) -> list[Project]:
+        """The projects that `path` lies in, innermost first."""
+        prefix = "substr(? || '/', 1, length(path) + 1) = path || '/'"
+        return self._select(f"WHERE {prefix} ORDER BY length(path) DESC", path)
+
+    def beneath(self, path: str) -> list[Project]:
+        """The projects whose folders lie strictly inside `path`."""
+        folder = path.rstrip("/")
+        return self._select("WHERE path > ? AND path < ?", f"{folder}/", f"{folder}0")
+
+    def add(self, name: str, kind: Kind, owner: int, folder: Opened) -> Project:
+        """Register a folder. Asking again for what is already so changes nothing."""
+        check_name(name, "project")
+        for existing in self._select("WHERE name = ?", name):
+            if (existing.path, existing.owner, existing.kind) == (folder.path, owner, kind):
+                return existing
+            cause = f"there is already a project called {name}"
+            raise Conflict("project_exists", cause, "choose another name")
+        self._check_folder(folder, owner, None)
+        with self._database:
+            self._database.execute(
+                "INSERT INTO projects (name, kind, owner, path, folder_inode, folder_uid)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                (name, kind, owner, folder.path, str(folder.info.st_ino), folder.info.st_uid),
+            )
+        return self.get(name, owner)
+
+    def unused_name(self, path: str) -> str:
+        stem = as_name(os.path.basename(path))
+        taken = {project.name for project in self.all()}
+        candidates = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2)))
+        return next(name for name in candidates if name not in taken)
+
+    def move(self, project: Project, folder: Opened) -> None:
+        self._check_folder(folder, project.owner, project)
+        with self._database:
+            self._database.execute(
+                "UPDATE projects SET path = ?, folder_inode = ?, folder_uid = ? WHERE id = ?",
+                (folder.path, str(folder.info.st_ino), folder.info.st_uid, project.id),
+            )
+
+    def hand_over(self, project: Project, owner: int) -> None:
+        with self._database:
+            self._database.execute(
+                "UPDATE projects SET owner = ? WHERE id = ?", (owner, project.id)
+            )
+        self.set_role(project, owner, None)
+
+    def set_role(self, project: Project, uid: int, role: Role | None) -> None:
+        with self._database:
+            key = project.id, uid
+            self._database.execute("DELETE FROM members WHERE project = ? AND person = ?", key)
+            if role:
+                self._database.execute("INSERT INTO members VALUES (?, ?, ?)", (*key, role))
+
+    def remove(self, project: Project) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM projects WHERE id = ?", (project.id,))
+
+    def _check_folder(self, folder: Opened, owner: int, itself: Project | None) -> None:
+        if not folder.is_folder:
+            raise Invalid("bad_path", f"{folder.path} is not a folder", "name the project's folder")
+        for other in (*self.holding(folder.path), *self.beneath(folder.path)):
+            if itself and other.id == itself.id:
+                continue
+            if other.path == folder.path:
+                cause = f"{folder.path} is already registered"
+                raise Conflict("folder_taken", cause, "use that project, or ask to have it shared")
+            if other.owner != owner:
+                relation = "lies in" if within(folder.path, other.path) else "holds"
+                cause = f"{folder.path} {relation} somebody else's project"
+                raise Conflict("folder_taken", cause, "register a folder of its own")
+
+    def _select(self, condition: str, *values: object) -> list[Project]:
+        rows = self._database.execute(f"SELECT * FROM projects {condition}", values).fetchall()
+        return [self._project(row) for row in rows]
+
+    def _project(self, row: sqlite3.Row) -> Project:
+        query = "SELECT person, role FROM members WHERE project = ?"
+        return Project(
+            id=row["id"],
+            name=row["name"],
+            kind=Kind(row["kind"]),
+            owner=row["owner"],
+            path=row["path"],
+            folder_inode=int(row["folder_inode"]),
+            folder_uid=row["folder_uid"],
+            members={uid: Role(role) for uid, role in self._database.execute(query, (row["id"],))},
+        )

@@ -1,0 +1,53 @@
+"""The daemon itself, on the wire."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentd.protocol.wire import Request
+
+ACT_AS_HEADER = "Agentd-As"
+
+
+@dataclass(frozen=True)
+class Status:
+    version: str
+    pid: int
+    private: bool
+    root: bool
+    person: str | None
+    """Whom the daemon takes the caller for."""
+    admin: bool
+    sessions: int
+    """The live sessions that the caller may see."""
+    landlock_abi: int
+    cgroup: str | None
+    controllers: tuple[str, ...]
+    """The cgroup controllers with which limits can be enforced."""
+    state_dir: str
+    runtime_dir: str
+
+
+@dataclass(frozen=True)
+class Shutdown(Request):
+    stop_sessions: bool = False
+
+
+@dataclass(frozen=True)
+class Event:
+    type: str
+    at: float
+    person: str | None = None
+    project: str | None = None
+    session: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error, after RFC 9457."""
+
+    title: str
+    status: int
+    code: str
+    detail: str
+    remedy: str

@@ -1,0 +1,28 @@
+"""Where a daemon keeps its things when nothing says otherwise."""
+
+import os
+from dataclasses import dataclass
+
+CONTROL_SOCKET = "control.sock"
+
+
+@dataclass(frozen=True)
+class Locations:
+    config: str
+    state_dir: str
+    runtime_dir: str
+    service: str = "/etc/systemd/system/agentd.service"
+
+
+SYSTEM = Locations("/etc/agentd/agentd.toml", "/var/lib/agentd", "/run/agentd")
+
+
+def private() -> Locations:
+    """Those of a daemon that serves only the person who started it."""
+    config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    # Beside the state rather than in XDG_RUNTIME_DIR, which cron lacks and logging out removes:
+    # sessions outlive a login, and must be found again from any other.
+    return Locations(
+        f"{config_home}/agentd/agentd.toml", f"{state_home}/agentd", f"{state_home}/agentd/run"
+    )

@@ -1,0 +1,49 @@
+"""People, on the wire."""
+
+from dataclasses import dataclass
+
+from agentd.protocol.wire import Request
+
+
+@dataclass(frozen=True)
+class PersonInfo:
+    name: str
+    uid: int
+    """The slot: the uid that this person's sessions run as."""
+    login: str | None
+    """The host account from which this person calls."""
+    admin: bool
+    home: str
+    git_name: str
+    git_email: str
+    toolchains: tuple[str, ...] | None
+    """Host folders shown read-only in every session; null until the person has chosen."""
+
+
+@dataclass(frozen=True)
+class AddPerson(Request):
+    name: str
+    login: str | None = None
+    """An account's name or uid. By default the ordinary account called `name`; "" for none."""
+    admin: bool = False
+    git_name: str | None = None
+    git_email: str | None = None
+
+
+@dataclass(frozen=True)
+class ChangePerson(Request):
+    """Null leaves a field as it is."""
+
+    login: str | None = None
+    admin: bool | None = None
+    git_name: str | None = None
+    git_email: str | None = None
+    toolchains: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class RemovedPerson:
+    name: str
+    uid: int
+    archive: str | None
+    """Where the homes are now."""

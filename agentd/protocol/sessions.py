@@ -1,0 +1,107 @@
+"""Sessions, on the wire."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from agentd.protocol.wire import Request
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    WORKING = "working"
+    WAITING = "waiting"
+    IDLE = "idle"
+    EXITED = "exited"
+
+
+@dataclass(frozen=True)
+class StartSession(Request):
+    """What to run, where, and within what. Host paths are absolute."""
+
+    project: str | None = None
+    """By default, the one that holds `cwd`."""
+    cwd: str | None = None
+    """The caller's folder. If it lies in the project, the session starts there."""
+    agent: str = "shell"
+    name: str | None = None
+    argv: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    terminal: bool = True
+    """Otherwise the session runs on pipes, whose ends come with the answer."""
+    columns: int = 120
+    rows: int = 40
+    search_path: tuple[str, ...] = ()
+    """The caller's PATH, on which to look for their own install of the agent."""
+    plan: bool = False
+    """The project is read-only."""
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    list: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    network: str | None = None
+    memory: int | None = None
+    """Bytes."""
+    tasks: int | None = None
+    cpu: float | None = None
+    """Cores."""
+    timeout: float | None = None
+    """Seconds."""
+    max_tokens: int | None = None
+    worktree: str | None = None
+    account: str | None = None
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    id: str
+    name: str
+    person: str
+    project: str
+    agent: str
+    state: State
+    exit_code: int | None
+    """As a shell gives it: 128+N for signal N. Null while it runs, or if the host went down."""
+    ended_by: str | None
+    """Why agentd ended it, such as `stop` or `timeout`. Null if it ended by itself."""
+    limits_hit: tuple[str, ...]
+    """The limits that killed one of its processes or refused a fork."""
+    read_only: bool
+    terminal: bool
+    cwd: str
+    pid: int
+    """Of its init, on the host."""
+    started_at: float
+    ended_at: float | None
+    notices: tuple[str, ...] = ()
+    """What the person should know about this session."""
+
+
+@dataclass(frozen=True)
+class RunCommand(Request):
+    """A command for a caller who cannot receive descriptors."""
+
+    session: StartSession
+    stdin: str = ""
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    session: SessionInfo
+    stdout: str
+    stderr: str
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Stop(Request):
+    grace: float | None = None
+    """Seconds between asking the processes to end and killing them."""
+
+
+@dataclass(frozen=True)
+class Signal(Request):
+    number: int

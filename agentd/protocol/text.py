@@ -1,0 +1,34 @@
+"""Rules for names, and for showing text that somebody else wrote."""
+
+import re
+
+from agentd.errors import Invalid
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+# C0 and C1 controls but tab and newline, the marks that reverse the direction of text, and the
+# surrogates that stand for bytes that were not UTF-8.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def check_name(name: str, of: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise Invalid(
+            "bad_name",
+            f"{name[:80]!r} cannot be the name of a {of}",
+            "use at most 64 letters, digits, '.', '_' and '-', starting with a letter or digit",
+        )
+    return name
+
+
+def as_name(text: str) -> str:
+    """The nearest valid name, with room for a suffix."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:56] or "unnamed"
+
+
+def printable(text: str) -> str:
+    """The text, with whatever could drive a terminal spelled out as an escape."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")

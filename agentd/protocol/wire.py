@@ -1,0 +1,59 @@
+"""Dataclasses to and from JSON."""
+
+import dataclasses
+import functools
+import types
+import typing
+from enum import Enum
+from typing import Any, ClassVar, TypeVar
+
+T = TypeVar("T")
+
+
+class Request:
+    """The base of what a client sends. The daemon refuses a field that it does not know."""
+
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+
+def encode(value: Any) -> Any:
+    """Plain data. A request leaves its defaults out, so that an older daemon understands it."""
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: encode(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if not (isinstance(value, Request) and getattr(value, field.name) == field.default)
+        }
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: encode(item) for key, item in value.items()}
+    return value
+
+
+def decode(kind: type[T], data: Any) -> T:
+    """Build `kind` from plain data, passing over fields that a newer daemon has added."""
+    return typing.cast(T, _decode(kind, data))
+
+
+def _decode(kind: Any, data: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if data is None:
+        return None
+    if origin in (types.UnionType, typing.Union):
+        return _decode(arguments[0], data)
+    if origin in (list, tuple):
+        return origin(_decode(arguments[0], item) for item in data)
+    if origin is dict:
+        return {key: _decode(arguments[1], item) for key, item in data.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = _fields(kind)
+        return kind(**{name: _decode(fields[name], data[name]) for name in fields if name in data})
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return kind(data)
+    return data
+
+
+@functools.cache
+def _fields(kind: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in dataclasses.fields(kind)}

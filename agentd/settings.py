@@ -1,0 +1,181 @@
+"""The daemon's settings: a TOML file, then AGENTD_* variables, then flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from agentd.errors import Invalid
+from agentd.protocol import locations, units
+
+
+def _absolute(path: Path) -> Path:
+    if not path.is_absolute():
+        raise ValueError("the path must be absolute")
+    return path.resolve()
+
+
+def _size(value: object) -> object:
+    return units.parse_size(value) if isinstance(value, str) else value
+
+
+def _duration(value: object) -> object:
+    return units.parse_duration(value) if isinstance(value, str) else value
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
+Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0, allow_inf_nan=False)]
+Uid = Annotated[int, Field(ge=1000, lt=2**31)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Slots(Section):
+    first_uid: Uid = 70001
+    """The first uid to give to a person. Uids and gids that the host uses are skipped."""
+    last_uid: Uid = 79999
+    """The last. A uid is never given out twice."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.first_uid > self.last_uid:
+            raise ValueError("first_uid is greater than last_uid")
+        return self
+
+
+class Folders(Section):
+    grantable: tuple[AbsolutePath, ...] = ()
+    """Folders beneath which anyone may register and grant what their login does not own."""
+    etc: tuple[AbsolutePath, ...] = ()
+    """Further files and folders of the host's /etc to show in every session, read-only."""
+
+
+class SessionSettings(Section):
+    shell: str = "/bin/bash"
+    """The login shell inside sessions."""
+    stop_grace: Duration = 3.0
+    """How long a stopped session's processes have before they are killed."""
+    keep: Duration = 30 * 86400.0
+    """How long an ended session's record and output are kept."""
+    tmp_size: Size = 4 * 2**30
+    """The size of each session's /tmp and of its /dev/shm. Both are in memory."""
+
+
+class TerminalSettings(Section):
+    tmux: str = "tmux"
+    """The tmux program, 3.2a or later."""
+    detach_key: Annotated[str, Field(pattern=r"^(C-|M-)[!-~]$|^F\d\d?$")] = "C-]"
+    """The key that ends `agentctl attach`, by tmux's name for it."""
+    scrollback: Annotated[int, Field(ge=0, le=1_000_000)] = 10_000
+    """The lines of history kept for each terminal."""
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="AGENTD_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+    )
+
+    state_dir: AbsolutePath = Path(locations.SYSTEM.state_dir)
+    """The database, homes and session records. One daemon to a folder."""
+    runtime_dir: AbsolutePath = Path(locations.SYSTEM.runtime_dir)
+    """The control socket and the socket folders."""
+    cgroup: AbsolutePath | None = None
+    """A delegated cgroup v2 folder to keep sessions in. By default, the daemon's own."""
+    backend: Literal["trio", "asyncio"] = "trio"
+    """The event loop."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
+    log_format: Literal["text", "json"] = "text"
+    """How log lines are written to standard error."""
+    slots: Slots = Slots()
+    folders: Folders = Folders()
+    sessions: SessionSettings = SessionSettings()
+    terminal: TerminalSettings = TerminalSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings  # the file arrives as arguments, and yields to variables
+
+
+class Config:
+    """The settings in force, and where they came from. Read `settings` anew for each use."""
+
+    def __init__(
+        self, file: Path | None = None, *, private: bool = False, flags: Mapping[str, Any] = {}
+    ) -> None:
+        self.rootless = os.geteuid() != 0
+        self.private = private or self.rootless
+        self._defaults = locations.private() if self.private else locations.SYSTEM
+        self._file_is_optional = file is None
+        self._flags = flags
+        self.file = Path(file or self._defaults.config).absolute()
+        self.settings = self.load()
+
+    def load(self) -> Settings:
+        values = self._read()
+        values.setdefault("state_dir", self._defaults.state_dir)
+        values.setdefault("runtime_dir", self._defaults.runtime_dir)
+        remedy = f"correct it in {self.file} or in its AGENTD_* variable"
+        try:
+            return Settings(**values).model_copy(update=self._flags)
+        except ValidationError as error:
+            cause = "; ".join(map(_describe, error.errors()))
+            raise Invalid("bad_settings", cause, remedy) from error
+        except SettingsError as error:
+            raise Invalid("bad_settings", str(error), f"{remedy}; a list is JSON there") from error
+
+    def _read(self) -> dict[str, Any]:
+        if self._file_is_optional and not self.file.exists():
+            return {}
+        try:
+            values = tomllib.loads(self.file.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            cause = f"cannot read {self.file}: {error.strerror}"
+            raise Invalid("bad_settings", cause, "check its path and its mode") from error
+        except ValueError as error:
+            cause = f"{self.file} is not valid TOML: {error}"
+            raise Invalid("bad_settings", cause, "correct it, and save it as UTF-8") from error
+        # Checked here, because BaseSettings takes keys such as `_env_file` as orders to itself.
+        if unknown := sorted(values.keys() - Settings.model_fields.keys()):
+            cause = "; ".join(f"unknown setting {key}" for key in unknown)
+            raise Invalid("bad_settings", cause, f"correct or remove it in {self.file}")
+        return values
+
+
+def _describe(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"unknown setting {key}"
+    return f"{key}: {error['msg'].removeprefix('Value error, ')}"

@@ -1,0 +1,1 @@
+"""A tmux server for each person, holding the ptys of their terminal sessions."""

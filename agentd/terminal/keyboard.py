@@ -1,0 +1,60 @@
+"""Typing a message into a program of which we know nothing."""
+
+import re
+
+import anyio
+
+from agentd.errors import Invalid, TooLarge
+from agentd.protocol.terminal import Screen
+from agentd.terminal.panes import Pane
+
+_LONGEST_COOKED_LINE = 4095
+# Programs take an Enter that follows a paste closely for part of it.
+_QUIET = 0.35
+_LONGEST_SETTLING = 3.0
+_LONGEST_REACTION = 2.0
+
+
+def check_text(text: str) -> None:
+    """A control character is a key, not text: Escape could end the paste early."""
+    if found := re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text):
+        raise Invalid(
+            "control_character",
+            f"the text holds the control character {found[0]!r}",
+            "remove it; `agentctl keys` presses keys",
+        )
+
+
+async def type_text(pane: Pane, text: str, *, submit: bool = True) -> bool:
+    """Paste the text and press Enter, once. Returns whether the screen reacted."""
+    check_text(text)
+    async with pane.typing:
+        cooked = pane.reads_lines()
+        if cooked and any(len(line) > _LONGEST_COOKED_LINE for line in text.encode().splitlines()):
+            raise TooLarge(
+                "line_too_long",
+                f"the program reads by lines, and would lose all after byte {_LONGEST_COOKED_LINE}",
+                "break the text into shorter lines, or put it in a file",
+            )
+        before = await pane.screen()
+        if text:
+            await pane.paste(text)
+        if submit:
+            before = await settle(pane)
+            await pane.press("Enter")
+        return await changes(pane, before, _LONGEST_REACTION) is not None
+
+
+async def settle(pane: Pane) -> Screen:
+    """The screen, once it has stood still for a moment or has had long enough to."""
+    screen = await pane.screen()
+    with anyio.move_on_after(_LONGEST_SETTLING):
+        while changed := await changes(pane, screen, _QUIET):
+            screen = changed
+    return screen
+
+
+async def changes(pane: Pane, before: Screen, within: float) -> Screen | None:
+    with anyio.move_on_after(within):
+        return await pane.until(lambda screen: screen != before)
+    return None
