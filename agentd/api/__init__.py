@@ -1,0 +1,1 @@
+"""The control API. A route parses, authorises, calls and answers."""

@@ -1,0 +1,40 @@
+"""The application: all routes under /v1."""
+
+from collections.abc import Iterable, Mapping
+
+from fastapi import APIRouter, FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from agentd import __version__
+from agentd.api import daemon, people, problems, projects, sessions, terminal
+from agentd.protocol.daemon import Problem
+
+_ROUTERS = (
+    daemon.router,
+    people.router,
+    projects.router,
+    sessions.router,
+    terminal.router,
+)
+
+
+def create_app(parts: Mapping[type, object], more_routers: Iterable[APIRouter]) -> FastAPI:
+    """Routes ask for `parts` by type."""
+    app = FastAPI(
+        title="agentd",
+        version=__version__,
+        openapi_url="/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"default": {"model": Problem, "description": "Refused, or failed."}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.parts = parts
+    app.add_middleware(problems.Screening)
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, problems.handle)
+    for router in (*_ROUTERS, *more_routers):
+        app.include_router(router, prefix="/v1")
+    return app

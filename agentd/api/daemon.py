@@ -1,0 +1,99 @@
+"""The daemon's status, its events, and its end."""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from typing import Annotated
+
+import anyio
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from agentd import __version__
+from agentd.api.peers import TheCaller, provided
+from agentd.confine.groups import Groups
+from agentd.kernel import landlock
+from agentd.people.callers import Caller
+from agentd.protocol import wire
+from agentd.protocol.daemon import Shutdown, Status
+from agentd.sessions.events import Events
+from agentd.sessions.table import Sessions
+from agentd.settings import Config
+
+router = APIRouter(tags=["daemon"])
+
+TheSessions = Annotated[Sessions, provided(Sessions)]
+
+
+class Curfew:
+    """Set when the daemon is to stop."""
+
+    def __init__(self) -> None:
+        self.called = anyio.Event()
+
+
+@router.get("/status")
+async def get_status(
+    caller: TheCaller,
+    sessions: TheSessions,
+    config: Annotated[Config, provided(Config)],
+    groups: Annotated[Groups, provided(Groups)],
+) -> Status:
+    return Status(
+        version=__version__,
+        pid=os.getpid(),
+        private=config.private,
+        root=not config.rootless,
+        person=caller.person.name if caller.person else None,
+        admin=caller.admin,
+        sessions=len(sessions.visible_to(caller)),
+        landlock_abi=landlock.abi(),
+        cgroup=str(groups.unified) if groups.unified else None,
+        controllers=tuple(groups.controllers),
+        state_dir=str(config.settings.state_dir),
+        runtime_dir=str(config.settings.runtime_dir),
+    )
+
+
+@router.post("/shutdown", status_code=204)
+async def shut_down(
+    caller: TheCaller,
+    sessions: TheSessions,
+    curfew: Annotated[Curfew, provided(Curfew)],
+    request: Shutdown | None = None,
+) -> None:
+    """Stop the daemon. Sessions go on, unless they are to be stopped too."""
+    caller.require_admin("shut the daemon down")
+    if request and request.stop_sessions:
+        await sessions.stop_all("shutdown")
+    curfew.called.set()
+
+
+class _EventStream(StreamingResponse):
+    """Listens from before its headers go out, so that a client who has them misses nothing."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, events: Events, caller: Caller) -> None:
+        self._listening = ExitStack()
+        self._events = self._listening.enter_context(events.listen(caller))
+        super().__init__(self._lines())
+
+    async def _lines(self) -> AsyncIterator[str]:
+        yield ": listening\n\n"
+        async for event in self._events:
+            yield f"event: {event.type}\ndata: {json.dumps(wire.encode(event))}\n\n"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._listening:
+            await super().__call__(scope, receive, send)
+
+
+@router.get("/events", response_class=StreamingResponse)
+async def stream_events(
+    caller: TheCaller, events: Annotated[Events, provided(Events)]
+) -> StreamingResponse:
+    """Server-sent events, from now on: the caller's own, or all for an administrator."""
+    return _EventStream(events, caller)

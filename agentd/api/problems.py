@@ -1,0 +1,139 @@
+"""Every failure as an RFC 9457 problem, and the checks that come before any route."""
+
+import errno
+import json
+import re
+import sqlite3
+from dataclasses import asdict
+from http import HTTPStatus
+
+import anyio
+import structlog
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentd.errors import AgentdError, Invalid, TooLarge, Unavailable, with_status
+from agentd.protocol.daemon import Problem
+
+log = structlog.get_logger()
+
+MEDIA_TYPE = "application/problem+json"
+MOST_BODY = 2**20
+_BODY_PATIENCE = 30.0
+_SEE_THE_API = "see /v1/openapi.json"
+
+
+def body_of(error: AgentdError) -> bytes:
+    title = HTTPStatus(error.status).phrase
+    problem = Problem(title, error.status, error.code, error.cause, error.remedy)
+    return json.dumps(asdict(problem)).encode()
+
+
+def answer(error: BaseException) -> Response:
+    explained = _explain(error)
+    return Response(body_of(explained), explained.status, media_type=MEDIA_TYPE)
+
+
+async def handle(request: Request, error: Exception) -> Response:
+    response = answer(error)
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _explain(error: BaseException) -> AgentdError:
+    match error:
+        case AgentdError():
+            return error
+        case BaseExceptionGroup():
+            return _explain(error.exceptions[0])
+        case RequestValidationError():
+            faults = [f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5]]
+            return Invalid("bad_request", "; ".join(faults)[:1000], _SEE_THE_API)
+        case HTTPException():
+            code = HTTPStatus(error.status_code).name.lower()
+            return with_status(error.status_code, code, str(error.detail), _SEE_THE_API)
+        case (
+            OSError(errno=errno.ENOSPC | errno.EDQUOT)
+            | sqlite3.Error(sqlite_errorname="SQLITE_FULL")
+        ):
+            return Unavailable("disk_full", "the disk is full", "free some space, and try again")
+        case ConnectionAbortedError():
+            return Invalid("gone", "the caller left", "call again")
+    log.error("a request failed", exc_info=error)
+    cause = f"the daemon failed: {type(error).__name__}: {error}"
+    return AgentdError("internal_error", cause, "see the daemon's log")
+
+
+class Screening:
+    """Reads a bounded body before the routes do, and lets no exception out."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        answering = False
+        unread: list[Message] = []
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def watch(message: Message) -> None:
+            nonlocal answering
+            answering = True
+            await send(message)
+
+        try:
+            body = await _read_body(receive)
+            _check_json(body)
+            unread.append({"type": "http.request", "body": body, "more_body": False})
+            # There is only JSON here, whatever `curl -d` calls it.
+            headers = [header for header in scope["headers"] if header[0] != b"content-type"]
+            scope["headers"] = [*headers, (b"content-type", b"application/json")]
+            await self._app(scope, replay, watch)
+        except Exception as error:
+            response = answer(error)
+            if not answering:
+                await response(scope, receive, send)
+
+
+async def _read_body(receive: Receive) -> bytes:
+    body = bytearray()
+    with anyio.move_on_after(_BODY_PATIENCE):
+        while True:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ConnectionAbortedError
+            # Past the limit, read on: a client that is still sending would not hear the answer.
+            if len(body) <= MOST_BODY:
+                body += message.get("body", b"")
+            if not message.get("more_body"):
+                break
+        if len(body) > MOST_BODY:
+            raise TooLarge("body_too_large", f"the request is over {MOST_BODY} bytes", "send less")
+        return bytes(body)
+    raise Invalid("body_too_slow", "the request's body did not arrive in time", "send it again")
+
+
+def _check_json(body: bytes) -> None:
+    if not body:
+        return
+    try:
+        document = json.loads(body.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        cause = f"the request's body is not valid JSON: {error}"
+        raise Invalid("bad_json", cause, f"send one JSON object in UTF-8; {_SEE_THE_API}") from None
+    pending = [document]
+    while pending:
+        match value := pending.pop():
+            case dict():
+                pending += [*value, *value.values()]
+            case list():
+                pending += value
+            case str() if re.search("[\0\ud800-\udfff]", value):
+                cause = f"{value[:40]!r} holds a NUL, or bytes that are not UTF-8"
+                raise Invalid("bad_text", cause, "pass binary data in a file, or through `exec`")

@@ -1,0 +1,111 @@
+"""Starting, listing, awaiting and stopping sessions."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import anyio
+from fastapi import APIRouter, Query
+
+from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
+from agentd.errors import Invalid, TimedOut
+from agentd.protocol.policy import AskPolicy, Policy
+from agentd.protocol.sessions import (
+    CommandResult,
+    RunCommand,
+    SessionInfo,
+    Signal,
+    StartSession,
+    State,
+    Stop,
+)
+from agentd.sessions.capture import capture
+from agentd.sessions.starter import Starter
+from agentd.sessions.table import Sessions
+
+router = APIRouter(tags=["sessions"])
+
+TheSessions = Annotated[Sessions, provided(Sessions)]
+TheStarter = Annotated[Starter, provided(Starter)]
+
+_LONGEST_GRACE = 600
+
+
+@router.get("/sessions")
+async def list_sessions(
+    caller: TheCaller, sessions: TheSessions, all: bool = False
+) -> list[SessionInfo]:
+    """The live sessions; with `all`, the latest thousand that have ended too."""
+    return [session.info() for session in sessions.visible_to(caller, ended_too=all)]
+
+
+@router.post("/sessions", status_code=201)
+async def start_session(
+    caller: TheCaller, peer: ThePeer, starter: TheStarter, request: StartSession
+) -> SessionInfo:
+    """Answers once the program runs.
+
+    Without a terminal, four descriptors come with the answer (SCM_RIGHTS): the session's stdin,
+    stdout and stderr, and a lifeline. Closing the lifeline ends the session.
+    """
+    started = await starter.start(caller, request)
+    if started.ends:
+        peer.enclose((*started.ends.stdio, started.ends.lifeline))
+    return started.session.info()
+
+
+@router.post("/exec")
+async def run_command(
+    caller: TheCaller, peer: ThePeer, starter: TheStarter, request: RunCommand
+) -> CommandResult:
+    """Run one command to its end, and answer with up to 8 MiB of each output, as text."""
+    started = await starter.start(caller, replace(request.session, terminal=False))
+    async with peer.while_connected():
+        result = await capture(started, request.stdin.encode())
+    stdout, stderr = (data.decode(errors="replace") for data in (result.stdout, result.stderr))
+    return CommandResult(result.session.info(), stdout, stderr, result.truncated)
+
+
+@router.post("/policy")
+async def get_policy(caller: TheCaller, starter: TheStarter, request: AskPolicy) -> Policy:
+    """The plan that such a session would get. Nothing is started."""
+    return await starter.policy(caller, request.session, request.path)
+
+
+@router.get("/sessions/{session}")
+async def get_session(found: TheSession) -> SessionInfo:
+    return found.info()
+
+
+@router.get("/sessions/{session}/wait")
+async def wait_for_session(
+    peer: ThePeer,
+    found: TheSession,
+    state: Annotated[list[State], Query()] = [State.EXITED],  # noqa: B006 - FastAPI copies it
+    timeout: Annotated[float | None, Query(ge=0, allow_inf_nan=False)] = None,
+) -> SessionInfo:
+    """Answers when the session is in one of these states, or has ended."""
+    async with peer.while_connected():
+        with anyio.move_on_after(timeout) as wait:
+            await found.reaches(state)
+    if wait.cancelled_caught:
+        cause = f"{found.record.name} is still {found.state} after {timeout:g} s"
+        raise TimedOut("timed_out", cause, "wait longer, or look with `agentctl screen`")
+    return found.info()
+
+
+@router.post("/sessions/{session}/stop")
+async def stop_session(
+    sessions: TheSessions, found: TheSession, request: Stop | None = None
+) -> SessionInfo:
+    """Answers when every process is gone. Stopping an ended session changes nothing."""
+    grace = request.grace if request else None
+    if grace is not None and not 0 <= grace <= _LONGEST_GRACE:
+        remedy = f"choose from 0 to {_LONGEST_GRACE} seconds"
+        raise Invalid("out_of_range", f"grace cannot be {grace}", remedy)
+    await sessions.stop(found, "stop", grace)
+    return found.info()
+
+
+@router.post("/sessions/{session}/signal", status_code=204)
+async def signal_session(found: TheSession, request: Signal) -> None:
+    found.signal(request.number)

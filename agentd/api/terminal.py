@@ -1,0 +1,61 @@
+"""A session's terminal."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+
+from agentd.api.peers import ThePeer, TheSession, provided
+from agentd.errors import Invalid
+from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
+from agentd.sessions.terminals import Terminals
+from agentd.settings import Config
+
+router = APIRouter(prefix="/sessions/{session}", tags=["terminal"])
+
+TheTerminals = Annotated[Terminals, provided(Terminals)]
+
+_SIZES = range(1, 10_001)
+_MOST_KEYS = 100
+
+
+@router.get("/screen")
+async def get_screen(terminals: TheTerminals, found: TheSession, colours: bool = False) -> Screen:
+    return await (await terminals.pane(found)).screen(colours=colours)
+
+
+@router.get("/logs")
+async def get_logs(terminals: TheTerminals, found: TheSession) -> Log:
+    """The scrollback and the screen, of an ended session too."""
+    return Log(await terminals.log(found))
+
+
+@router.post("/attach")
+async def attach(
+    peer: ThePeer,
+    terminals: TheTerminals,
+    config: Annotated[Config, provided(Config)],
+    found: TheSession,
+    request: Attach,
+) -> Attached:
+    """The answer comes with a descriptor (SCM_RIGHTS): the master of a pty that shows the session.
+
+    Read it, write it and set its size. It reaches its end when the viewer detaches or the session
+    ends, and closing it detaches.
+    """
+    if request.columns not in _SIZES or request.rows not in _SIZES:
+        cause = f"a terminal cannot be {request.columns} by {request.rows}"
+        raise Invalid("out_of_range", cause, "give its real size")
+    peer.enclose([await (await terminals.pane(found)).attach(request)])
+    return Attached(config.settings.terminal.detach_key)
+
+
+@router.post("/keys", status_code=204)
+async def press_keys(terminals: TheTerminals, found: TheSession, request: Keys) -> None:
+    """Press keys, whatever is on the screen."""
+    if not 0 < len(request.keys) <= _MOST_KEYS:
+        raise Invalid(
+            "out_of_range", f"{len(request.keys)} keys were named", f"name 1 to {_MOST_KEYS}"
+        )
+    pane = await terminals.pane(found)
+    async with pane.typing:
+        await pane.press(*request.keys)

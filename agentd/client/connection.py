@@ -1,0 +1,167 @@
+"""Calls to the daemon over its socket.
+
+Not `http.client`: it cannot receive descriptors, and importing it would add a fifth to the time
+that `agentctl exec` takes. Asking in HTTP/1.0 leaves no framing to parse but the head.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+from agentd.errors import AgentdError, Unavailable, with_status
+from agentd.kernel.channel import receive_bytes
+from agentd.protocol import locations, wire
+from agentd.protocol.daemon import ACT_AS_HEADER
+from agentd.protocol.text import check_name
+
+T = TypeVar("T")
+
+
+class NoDaemon(Unavailable):
+    """Nothing answers on the socket, or it stopped answering."""
+
+
+def default_socket() -> str:
+    """AGENTD_SOCKET, or the socket in AGENTD_RUNTIME_DIR, or the service's, or a private one."""
+    if path := os.environ.get("AGENTD_SOCKET"):
+        return path
+    usual = locations.SYSTEM if is_installed() else locations.private()
+    folder = os.environ.get("AGENTD_RUNTIME_DIR") or usual.runtime_dir
+    return os.path.join(folder, locations.CONTROL_SOCKET)
+
+
+def is_installed() -> bool:
+    """Whether this host has a shared daemon, running or not."""
+    socket_path = os.path.join(locations.SYSTEM.runtime_dir, locations.CONTROL_SOCKET)
+    return os.path.exists(socket_path) or os.path.exists(locations.SYSTEM.service)
+
+
+def route(*parts: str) -> str:
+    """A path from its parts, so that a name can never be more than one."""
+    return "/" + "/".join(quote(os.fsencode(part or " "), safe="") for part in parts)
+
+
+class Connection:
+    """Each call connects afresh, so one object serves many threads and outlasts a restart."""
+
+    def __init__(self, socket_path: str | None = None, act_as: str | None = None) -> None:
+        self.socket_path = socket_path or default_socket()
+        self.act_as = act_as if act_as is None else check_name(act_as, "person")
+
+    def call(self, kind: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
+        return self.call_with_descriptors(kind, method, path, body, **query)[0]
+
+    def call_with_descriptors(
+        self, kind: type[T], method: str, path: str, body: object = None, **query: Any
+    ) -> tuple[T, list[int]]:
+        fds: list[int] = []
+        content = b"".join(self.stream(method, path, body, query, fds))
+        return wire.decode(kind, json.loads(content or b"null")), fds
+
+    def lines(self, path: str, **query: Any) -> Iterator[bytes]:
+        """The lines of an answer that has no end. The daemon has the request on return."""
+        return _split(self.stream("GET", path, None, query, []))
+
+    def stream(
+        self, method: str, path: str, body: object, query: Mapping[str, Any], fds: list[int]
+    ) -> Iterator[bytes]:
+        """Send a request and read the head of its answer. The body is read as it is iterated."""
+        link = self._connect()
+        try:
+            with suppress(ConnectionError):  # a refusal can come before the request is read
+                link.sendall(self._request(method, path, body, query))
+            received = b""
+            while b"\r\n\r\n" not in received:
+                received += _receive(link, fds) or _raise_gone()
+        except BaseException:
+            link.close()
+            raise
+        head, _, rest = received.partition(b"\r\n\r\n")
+        status_line, *header_lines = head.decode("latin-1").lower().split("\r\n")
+        headers = dict(line.split(": ", 1) for line in header_lines)
+        chunks = _body(link, rest, int(headers.get("content-length", -1)))
+        if (status := int(status_line.split()[1])) >= 400:
+            raise _problem(status, b"".join(chunks))
+        return chunks
+
+    def _request(self, method: str, path: str, body: object, query: Mapping[str, Any]) -> bytes:
+        content = b"" if body is None else json.dumps(wire.encode(body)).encode()
+        given = {name: value for name, value in query.items() if value is not None}
+        target = f"/v1{path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
+        head = [f"{method} {target} HTTP/1.0", "Host: agentd", f"Content-Length: {len(content)}"]
+        if self.act_as:
+            head.append(f"{ACT_AS_HEADER}: {self.act_as}")
+        return "\r\n".join([*head, "", ""]).encode() + content
+
+    def _connect(self) -> socket.socket:
+        link = socket.socket(socket.AF_UNIX)
+        try:
+            # By way of a descriptor, since a socket's address holds only 107 bytes.
+            handle = os.open(self.socket_path, os.O_PATH)
+            try:
+                link.connect(f"/proc/self/fd/{handle}")
+            finally:
+                os.close(handle)
+        except OSError as error:
+            link.close()
+            cause = f"no daemon answers at {self.socket_path}: {error.strerror}"
+            if isinstance(error, PermissionError):
+                remedy = "ask the daemon's owner to let you through the folders that lead there"
+                raise Unavailable("no_access", cause, remedy) from None
+            remedy = "start the service, or `agentctl run` to get a private daemon"
+            raise NoDaemon("no_daemon", cause, remedy) from None
+        return link
+
+
+def _receive(link: socket.socket, fds: list[int]) -> bytes:
+    try:
+        data, more, _ = receive_bytes(link, 2**16)
+    except ConnectionResetError:
+        return b""
+    fds += more
+    return data
+
+
+def _raise_gone() -> bytes:
+    remedy = "see in `agentctl ps` whether it was done, once the daemon is back"
+    raise NoDaemon("daemon_gone", "the daemon went away before it had answered", remedy)
+
+
+def _body(link: socket.socket, data: bytes, length: int) -> Iterator[bytes]:
+    """With a negative length, all until the daemon closes."""
+    with link:
+        yield data
+        remaining = length - len(data)
+        while remaining and (data := _receive(link, [])):
+            remaining -= len(data)
+            yield data
+        if remaining > 0:
+            _raise_gone()
+
+
+def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    unfinished = b""
+    for chunk in chunks:
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        yield from lines
+
+
+def _problem(status: int, content: bytes) -> AgentdError:
+    try:
+        problem = json.loads(content)
+        return with_status(status, problem["code"], problem["detail"], problem["remedy"])
+    except (ValueError, KeyError):
+        cause = f"the answer was HTTP {status}, with no explanation"
+        return with_status(status, "bad_answer", cause, "check that the socket is agentd's")
+
+
+class Calls:
+    """The base of one subject's calls."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._call = connection.call

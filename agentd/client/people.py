@@ -1,0 +1,21 @@
+"""Calls about the slot table."""
+
+from agentd.client.connection import Calls, route
+from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson
+
+
+class PeopleCalls(Calls):
+    def all(self) -> list[PersonInfo]:
+        return self._call(list[PersonInfo], "GET", "/people")
+
+    def get(self, name: str) -> PersonInfo:
+        return self._call(PersonInfo, "GET", route("people", name))
+
+    def add(self, request: AddPerson) -> PersonInfo:
+        return self._call(PersonInfo, "POST", "/people", request)
+
+    def change(self, name: str, request: ChangePerson) -> PersonInfo:
+        return self._call(PersonInfo, "PATCH", route("people", name), request)
+
+    def remove(self, name: str) -> RemovedPerson:
+        return self._call(RemovedPerson, "DELETE", route("people", name))

@@ -1,0 +1,69 @@
+"""The daemon's status, events and end."""
+
+import json
+import os
+import select
+from contextlib import suppress
+
+import click
+
+from agentd.client import Client
+from agentd.ctl import output
+from agentd.errors import TimedOut
+from agentd.protocol import wire
+
+_PATIENCE = 30
+
+
+@click.command()
+@output.json_option
+@click.pass_obj
+def status(client: Client, as_json: bool) -> None:
+    """Show the daemon, and whom it takes you for.
+
+    \b
+    Example:
+      agentctl status --json
+    """
+    output.show(client.daemon.status(), as_json=as_json)
+
+
+@click.command()
+@output.json_option
+@click.pass_obj
+def events(client: Client, as_json: bool) -> None:
+    """Print events as they happen, one to a line.
+
+    \b
+    Example:
+      agentctl events --json
+    """
+    for event in client.daemon.events():
+        if as_json:
+            line = json.dumps(wire.encode(event))
+        else:
+            about = {"person": event.person, "project": event.project, "session": event.session}
+            items = (item for item in (about | event.data).items() if item[1] is not None)
+            details = " ".join(f"{name}={output.cell(value)}" for name, value in items)
+            line = f"{output.moment(event.at)} {event.type} {details}"
+        print(line, flush=True)
+
+
+@click.command()
+@click.option("--stop-sessions", is_flag=True, help="Otherwise they go on, for the next daemon.")
+@click.pass_obj
+def shutdown(client: Client, stop_sessions: bool) -> None:
+    """Stop the daemon.
+
+    \b
+    Example:
+      agentctl shutdown --stop-sessions
+    """
+    pidfd = None
+    with suppress(ProcessLookupError):  # it is in another pid namespace
+        pidfd = os.pidfd_open(client.daemon.status().pid)
+    client.daemon.shutdown(stop_sessions=stop_sessions)
+    if pidfd is not None and not select.select([pidfd], [], [], _PATIENCE)[0]:
+        raise TimedOut(
+            "still_running", f"the daemon is still there after {_PATIENCE} s", "see its log"
+        )

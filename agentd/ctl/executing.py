@@ -1,0 +1,101 @@
+"""`agentctl exec`: one confined command on the caller's own stdio."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from agentd.client import Client, NoDaemon
+from agentd.client.sessions import Piped
+from agentd.ctl import output, relay
+from agentd.ctl.endings import report_limits
+from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
+from agentd.ctl.private import with_daemon
+from agentd.errors import AgentdError
+from agentd.protocol.sessions import SessionInfo
+
+TIMED_OUT = 124
+FAILED = 125
+
+_PASSED_ON = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+    *(signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+)
+_RESTART_PATIENCE = 30.0
+
+
+@click.command("exec", context_settings=PASS_THROUGH)
+@session_options
+@agent_option
+@click.option("-n", "--name", help="A name for the session.")
+@click.argument("argv", nargs=-1, required=True)
+@click.pass_obj
+def execute(client: Client, /, **options: Any) -> None:
+    """Run one confined command on your stdin, stdout and stderr.
+
+    The exit status is the command's own, or 124 if it timed out, 125 if agentd refused or failed,
+    126 if it is not executable, 127 if it was not found, and 128+N for signal N.
+
+    \b
+    Examples:
+      agentctl exec -- make test
+      git diff | agentctl exec --plan -- wc -l
+    """
+    request = start_request(**options)
+    try:
+        piped = with_daemon(client, lambda: client.sessions.start_piped(request))
+        output.tell(*piped.session.notices)
+        ended = _see_through(client, piped)
+    except AgentdError as error:
+        output.complain(error)
+        sys.exit(FAILED)
+    output.tell(*ended.notices[len(piped.session.notices) :])
+    report_limits(ended)
+    if ended.ended_by == "timeout":
+        sys.exit(TIMED_OUT)
+    sys.exit(FAILED if ended.exit_code is None else ended.exit_code)
+
+
+def _see_through(client: Client, piped: Piped) -> SessionInfo:
+    def pass_on(number: int, _: object) -> None:
+        try:
+            client.sessions.signal(piped.session.id, number)
+        except AgentdError:
+            os._exit(128 + number)  # which cuts the lifeline
+
+    for number in _PASSED_ON:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, pass_on)
+    # In the background of a terminal, let reading it fail rather than stop us.
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    threading.Thread(target=_pump, args=(0, piped.stdin, piped.stdin), daemon=True).start()
+    errors = threading.Thread(target=_pump, args=(piped.stderr, 2, piped.stderr))
+    errors.start()
+    _pump(piped.stdout, 1, piped.stdout)
+    errors.join()
+    return _wait(client, piped.session.id)
+
+
+def _pump(source: int, sink: int, ours: int) -> None:
+    """Copy until either end closes, then close ours so that the session learns of it."""
+    with suppress(OSError):
+        relay.copy(source, sink)
+    os.close(ours)
+
+
+def _wait(client: Client, session_id: str) -> SessionInfo:
+    """The command does not need the daemon, so its status is worth waiting out a restart for."""
+    give_up = None
+    while True:
+        try:
+            return client.sessions.wait(session_id)
+        except NoDaemon:
+            give_up = give_up or time.monotonic() + _RESTART_PATIENCE
+            if time.monotonic() > give_up:
+                raise
+            time.sleep(0.2)

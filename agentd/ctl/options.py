@@ -1,0 +1,94 @@
+"""The options that describe a session, shared by every command that starts or plans one."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from agentd.protocol import units
+from agentd.protocol.sessions import StartSession
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+PASS_THROUGH = {"allow_interspersed_args": False}
+"""For a command that ends in ARGV: the program's own options are not ours."""
+
+
+class Parsed(click.ParamType[Any]):
+    """A value that a function reads, or refuses with ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} has no value; write NAME=VALUE")
+    return name, value
+
+
+def _absolute(text: str) -> str:
+    if not text:
+        raise ValueError("the path is empty")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+SIZE = Parsed("size", units.parse_size)
+DURATION = Parsed("duration", units.parse_duration)
+PATH = Parsed("path", _absolute)
+
+
+def _many(*names: str, **settings: Any) -> Callable[[Decorated], Decorated]:
+    return click.option(*names, multiple=True, **settings)
+
+
+_OPTIONS: tuple[Callable[[Any], Any], ...] = (
+    click.option("-p", "--project", metavar="NAME", help="By default, the one that you are in."),
+    click.option("--plan", is_flag=True, help="Make the project read-only."),
+    _many("--read", type=PATH, help="Also show this, read-only."),
+    _many("--write", type=PATH, help="Also show this, writable."),
+    _many("--list", type=PATH, help="Also show the names in this folder."),
+    _many("--protect", metavar="REL", help="Guard this path of the project; REL/ is a folder."),
+    _many("--unprotect", metavar="REL", help="The owner: lift this guard."),
+    _many("--hide", metavar="REL", help="Hide this path of the project."),
+    _many("--allow-host", "allow_hosts", metavar="HOST[:PORT]", help="Let it reach this host."),
+    click.option(
+        "--network", type=click.Choice(["none", "allowlist", "public"]), help="What it may reach."
+    ),
+    _many("--env", type=Parsed("K=V", _variable), help="Set a variable."),
+    click.option("--memory", type=SIZE, help="Limit its memory, as 512M."),
+    click.option("--tasks", type=int, metavar="N", help="Limit its processes and threads."),
+    click.option("--cpu", type=float, metavar="CORES", help="Limit its CPU, as 1.5."),
+    click.option("--timeout", type=DURATION, help="Stop it after this long, as 30m."),
+    click.option("--max-tokens", type=int, metavar="N", help="Stop it after this many tokens."),
+    click.option("--worktree", metavar="BRANCH", help="Work in a git worktree of its own."),
+    click.option("--account", metavar="NAME", help="Use this shared provider account."),
+)
+
+agent_option = click.option("-a", "--agent", default="shell", metavar="AGENT", help="The profile.")
+
+
+def session_options(command: Decorated) -> Decorated:
+    """Each arrives as a keyword named after its field of StartSession."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def start_request(**options: Any) -> StartSession:
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        cwd = None
+    search_path = tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
+    options["env"] = dict(options["env"])
+    return StartSession(**options, cwd=cwd, search_path=search_path)

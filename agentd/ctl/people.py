@@ -1,0 +1,128 @@
+"""`agentctl person`: the slot table."""
+
+from typing import Any
+
+import click
+
+from agentd.client import Client
+from agentd.ctl import output, toolchains
+from agentd.ctl.options import PATH
+from agentd.protocol.people import AddPerson, ChangePerson
+
+_login = click.option("--login", metavar="USER", help='The host account or uid; "" for none.')
+_git_name = click.option("--git-name", metavar="NAME", help="The name on their commits.")
+_git_email = click.option("--git-email", metavar="EMAIL", help="The email on their commits.")
+
+
+@click.group()
+def person() -> None:
+    """Manage the people who may use this daemon.
+
+    \b
+    Example:
+      agentctl person list
+    """
+
+
+@person.command()
+@click.argument("name")
+@_login
+@click.option("--admin", is_flag=True, help="Give them all of root's power over agentd.")
+@_git_name
+@_git_email
+@output.json_option
+@click.pass_obj
+def add(client: Client, /, as_json: bool, **fields: Any) -> None:
+    """Give a person a slot. Their login is the ordinary account of that name, unless you say.
+
+    \b
+    Example:
+      agentctl person add alice --login alice
+    """
+    added = client.people.add(AddPerson(**fields))
+    if as_json:
+        output.print_json(added)
+    else:
+        calls = (
+            f"calls as {added.login}" if added.login else "has no login, so only --as reaches them"
+        )
+        print(f"{added.name} has uid {added.uid}, and {output.cell(calls)}")
+
+
+@person.command("list")
+@output.json_option
+@click.pass_obj
+def list_people(client: Client, as_json: bool) -> None:
+    """List the people.
+
+    \b
+    Example:
+      agentctl person list --json
+    """
+    people = client.people.all()
+    if as_json:
+        return output.print_json(people)
+    output.table(
+        ("name", "uid", "login", "admin"), ((p.name, p.uid, p.login, p.admin) for p in people)
+    )
+
+
+@person.command()
+@click.argument("name")
+@output.json_option
+@click.pass_obj
+def show(client: Client, name: str, as_json: bool) -> None:
+    """Show one person.
+
+    \b
+    Example:
+      agentctl person show alice
+    """
+    output.show(client.people.get(name), as_json=as_json)
+
+
+@person.command("set")
+@click.argument("name")
+@_login
+@click.option("--admin/--no-admin", default=None, help="Give or take an administrator's rights.")
+@_git_name
+@_git_email
+@click.option("--toolchain", "added", type=PATH, multiple=True, help="Show this in every session.")
+@click.option("--find-toolchains", is_flag=True, help="Add those found in your home.")
+@click.option("--no-toolchains", is_flag=True, help="First forget those that are saved.")
+@output.json_option
+@click.pass_obj
+def change(
+    client: Client,
+    /,
+    name: str,
+    added: tuple[str, ...],
+    find_toolchains: bool,
+    no_toolchains: bool,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Change a person. Anyone may change their own git identity and toolchains.
+
+    \b
+    Example:
+      agentctl person set alice --toolchain ~/.pyenv
+    """
+    if added or find_toolchains or no_toolchains:
+        kept = () if no_toolchains else client.people.get(name).toolchains or ()
+        fields["toolchains"] = (*kept, *added, *(toolchains.find() if find_toolchains else ()))
+    output.show(client.people.change(name, ChangePerson(**fields)), as_json=as_json)
+
+
+@person.command()
+@click.argument("name")
+@output.json_option
+@click.pass_obj
+def remove(client: Client, name: str, as_json: bool) -> None:
+    """Stop a person's sessions, archive their homes and retire their uid.
+
+    \b
+    Example:
+      agentctl person remove alice
+    """
+    output.show(client.people.remove(name), as_json=as_json)

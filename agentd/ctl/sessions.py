@@ -1,0 +1,107 @@
+"""Listing, awaiting and stopping sessions."""
+
+import time
+
+import click
+
+from agentd.client import Client
+from agentd.ctl import output
+from agentd.ctl.options import DURATION
+from agentd.errors import Conflict
+from agentd.protocol.sessions import SessionInfo, State
+
+
+@click.command()
+@click.option("-a", "--all", "ended_too", is_flag=True, help="Also those that have ended.")
+@output.json_option
+@click.pass_obj
+def ps(client: Client, ended_too: bool, as_json: bool) -> None:
+    """List your sessions; for an administrator, everybody's.
+
+    \b
+    Example:
+      agentctl ps --all
+    """
+    sessions = client.sessions.all(ended_too=ended_too)
+    if as_json:
+        return output.print_json(sessions)
+    now = time.time()
+    output.table(
+        ("id", "name", "person", "project", "agent", "state", "age"),
+        (
+            (s.id, s.name, s.person, s.project, s.agent, _state(s), output.age(now - s.started_at))
+            for s in sessions
+        ),
+    )
+
+
+def _state(session: SessionInfo) -> str:
+    details = [str(item) for item in (session.exit_code, session.ended_by) if item is not None]
+    return f"{session.state} ({', '.join(details)})" if details else session.state
+
+
+@click.command()
+@click.argument("session")
+@output.json_option
+@click.pass_obj
+def show(client: Client, session: str, as_json: bool) -> None:
+    """Show one session, by name or id.
+
+    \b
+    Example:
+      agentctl show review --json
+    """
+    output.show(client.sessions.get(session), as_json=as_json)
+
+
+@click.command()
+@click.argument("session")
+@click.option(
+    "--for",
+    "states",
+    type=click.Choice([state.value for state in State]),
+    multiple=True,
+    default=[State.EXITED.value],
+    help="The state to wait for; repeat it for any of several. By default, exited.",
+)
+@click.option("--timeout", type=DURATION, help="Give up after this long, as 30s.")
+@output.json_option
+@click.pass_obj
+def wait(
+    client: Client, session: str, states: tuple[str, ...], timeout: float | None, as_json: bool
+) -> None:
+    """Wait until a session is in a state.
+
+    \b
+    Example:
+      agentctl wait review --for idle --for waiting --timeout 10m
+    """
+    reached = client.sessions.wait(session, [*map(State, states)], timeout)
+    if as_json:
+        output.print_json(reached)
+    else:
+        print(_state(reached))
+    if reached.state is State.EXITED and State.EXITED not in states:
+        cause = f"{reached.name} ended before it was {' or '.join(states)}"
+        raise Conflict("session_ended", cause, f"see `agentctl logs {reached.name}`")
+
+
+@click.command()
+@click.argument("sessions", metavar="SESSION...", nargs=-1, required=True)
+@click.option("--grace", type=DURATION, help="How long its processes have before they are killed.")
+@output.json_option
+@click.pass_obj
+def stop(client: Client, sessions: tuple[str, ...], grace: float | None, as_json: bool) -> None:
+    """End every process of a session.
+
+    \b
+    Example:
+      agentctl stop review
+    """
+    found = [client.sessions.get(session) for session in sessions]
+    stopped = [client.sessions.stop(session.id, grace) for session in found]
+    if as_json:
+        output.print_json(stopped if len(stopped) > 1 else stopped[0])
+    else:
+        for before, after in zip(found, stopped, strict=True):
+            output.tell(*after.notices[len(before.notices) :])

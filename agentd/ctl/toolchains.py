@@ -1,0 +1,35 @@
+"""Finding the caller's toolchains, and offering them at their first `run`."""
+
+import os
+
+import click
+
+from agentd.client import Client
+from agentd.ctl import output
+from agentd.protocol.people import ChangePerson
+
+# Only the parts that hold programs: ~/.cargo itself, for one, has credentials in it.
+_USUAL = (
+    *(".nvm", ".pyenv", ".cargo/bin", ".rustup"),
+    *(".local/share/uv/python", ".local/bin/uv", ".local/bin/uvx"),
+)
+
+
+def find() -> tuple[str, ...]:
+    paths = (os.path.expanduser(f"~/{name}") for name in _USUAL)
+    return tuple(path for path in paths if os.path.exists(path))
+
+
+def propose(client: Client, person: str | None) -> None:
+    """Ask once, and save the answer. With nobody to ask, say how to."""
+    if person is None or client.connection.act_as or not (found := find()):
+        return
+    if client.people.get(person).toolchains is not None:
+        return
+    if not (os.isatty(0) and os.isatty(2)):
+        command = f"agentctl person set {person} --find-toolchains"
+        output.tell(f"found {', '.join(found)}; `{command}` shows them in sessions")
+        return
+    output.tell("these toolchains can be shown in your sessions, read-only and on PATH:", *found)
+    chosen = found if click.confirm("Show them?", default=True, err=True) else ()
+    client.people.change(person, ChangePerson(toolchains=chosen))

@@ -1,0 +1,1 @@
+"""Jobs that span several subjects, one module for each."""

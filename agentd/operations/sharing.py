@@ -1,0 +1,133 @@
+"""Registering and sharing projects, and ending the access that a change takes away."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from agentd.errors import Conflict, Forbidden, Invalid
+from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.projects.folders import FolderRules, Opened
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role
+from agentd.sessions.events import Events
+from agentd.sessions.table import Sessions
+from agentd.settings import Config
+
+
+@dataclass(frozen=True)
+class Sharing:
+    config: Config
+    people: People
+    projects: Projects
+    rules: FolderRules
+    sessions: Sessions
+    events: Events
+
+    def visible_to(self, caller: Caller) -> list[Project]:
+        return [p for p in self.projects.all() if caller.admin or p.role_of(caller.uid)]
+
+    def find(self, caller: Caller, name: str) -> Project:
+        return self.projects.get(name, caller.uid, admin=caller.admin)
+
+    def owned(self, caller: Caller, name: str) -> Project:
+        """The project, if the caller may change it."""
+        project = self.find(caller, name)
+        if not (caller.admin or project.owner == caller.uid):
+            cause = f"only the owner of {name} or an administrator may do that"
+            raise Forbidden("not_owner", cause, f"ask {self._name(project.owner)}")
+        return project
+
+    def describe(self, project: Project, *notices: str) -> ProjectInfo:
+        def holders(wanted: Role) -> tuple[str, ...]:
+            uids = (uid for uid, role in project.members.items() if role is wanted)
+            return tuple(sorted(map(self._name, uids)))
+
+        return ProjectInfo(
+            name=project.name,
+            path=project.path,
+            kind=project.kind,
+            owner=self._name(project.owner),
+            editors=holders(Role.EDITOR),
+            readers=holders(Role.READER),
+            sessions=self.sessions.counts()[project.id],
+            notices=notices,
+        )
+
+    def add(self, caller: Caller, request: AddProject) -> ProjectInfo:
+        if request.owner is None and caller.person is None:
+            raise Invalid("no_owner", "a project needs an owner", "name one with --owner PERSON")
+        owner = self.people.get(request.owner) if request.owner else caller.require_person()
+        if owner.uid != caller.uid:
+            caller.require_admin("register a project for another person")
+        with ExitStack() as opened:
+            folder = self.rules.open(request.path, caller, write=True, until=opened)
+            project = self.projects.add(request.name, request.kind, owner.uid, folder)
+            notices = [] if self.config.rootless else [_ownership_notice(folder)]
+        self.events.publish("project.added", person=owner.name, project=project.name)
+        return self.describe(project, *notices)
+
+    async def change(self, caller: Caller, name: str, request: ChangeProject) -> ProjectInfo:
+        project = self.owned(caller, name)
+        heir = None if request.owner is None else self.people.get(request.owner)
+        if heir and heir.uid != project.owner:
+            caller.require_admin("hand a project to another person")
+        if request.path is not None:
+            self._require_idle(project)
+            with ExitStack() as opened:
+                folder = self.rules.open(request.path, caller, write=True, until=opened)
+                self.projects.move(project, folder)
+        if heir and heir.uid != project.owner:
+            self.projects.hand_over(project, heir.uid)
+            await self.sessions.stop_all("access_revoked", uid=project.owner, project_id=project.id)
+        self.events.publish("project.changed", person=self._name(project.owner), project=name)
+        return self.describe(self.projects.get(name, None, admin=True))
+
+    async def set_role(
+        self, caller: Caller, name: str, whose: str, role: Role | None
+    ) -> ProjectInfo:
+        project = self.owned(caller, name)
+        person = self.people.get(whose)
+        before = project.role_of(person.uid)
+        if Role.OWNER in (before, role):
+            cause = "the owner's role is not given or taken by sharing"
+            raise Invalid("bad_role", cause, f"use `agentctl project set {name} --owner PERSON`")
+        try:
+            self.projects.set_role(project, person.uid, role)
+        finally:  # on a full disk too
+            if role is None or (before, role) == (Role.EDITOR, Role.READER):
+                await self.sessions.stop_all(
+                    "access_revoked", uid=person.uid, project_id=project.id
+                )
+        self.events.publish("project.shared", person=whose, project=name, role=role and role.value)
+        return self.describe(self.projects.get(name, None, admin=True))
+
+    def remove(self, caller: Caller, name: str) -> ProjectInfo:
+        """Forget a project. Its folder is not touched."""
+        project = self.owned(caller, name)
+        self._require_idle(project)
+        self.projects.remove(project)
+        self.events.publish("project.removed", person=self._name(project.owner), project=name)
+        return self.describe(project)
+
+    def _require_idle(self, project: Project) -> None:
+        if count := self.sessions.counts()[project.id]:
+            cause = f"{project.name} has {count} live session{'s' if count > 1 else ''}"
+            raise Conflict("project_busy", cause, "stop them first; `agentctl ps` lists yours")
+
+    def _name(self, uid: int) -> str:
+        person = self.people.by_uid(uid)
+        return person.name if person else str(uid)
+
+
+def _ownership_notice(folder: Opened) -> str:
+    owner = folder.info.st_uid
+    notice = (
+        f"what sessions write belongs to uid {owner}, the folder's owner; files of any other uid "
+        "show as nobody's, and can be neither changed nor removed"
+    )
+    with os.scandir(f"/proc/self/fd/{folder.descriptor}") as entries:
+        for entry, _ in zip(entries, range(1000), strict=False):
+            if entry.stat(follow_symlinks=False).st_uid != owner:
+                return f"{notice}, as {entry.name!r} here"
+    return notice

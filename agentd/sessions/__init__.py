@@ -1,0 +1,1 @@
+"""Sessions: planning one, starting it, and seeing it to its end."""

@@ -1,0 +1,134 @@
+"""Whether a request to start a session makes sense, and in which project the caller may have it."""
+
+import os
+import re
+from contextlib import ExitStack
+
+from agentd.agents.catalog import Catalog
+from agentd.confine.plan import HOME, Limits
+from agentd.errors import Conflict, Invalid, NotFound, TooLarge
+from agentd.people.callers import Caller
+from agentd.people.homes import Homes
+from agentd.people.slots import People, Person
+from agentd.projects.folders import FolderRules, within
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.projects import Kind, Role
+from agentd.protocol.sessions import StartSession
+from agentd.protocol.text import check_name
+from agentd.sessions.records import Purpose
+from agentd.sessions.start import Start, Workplace
+from agentd.settings import Config
+
+_LONGEST_ARGUMENT = 128 * 1024 - 1  # the kernel's MAX_ARG_STRLEN, less the NUL
+_RANGES = {
+    "columns": (2, 1000),
+    "rows": (2, 1000),
+    "memory": (8 * 2**20, 2**50),
+    "tasks": (1, 4_000_000),
+    "cpu": (0.01, 10_000),
+    "timeout": (0.001, 10 * 365 * 86400),
+}
+
+
+class Admission:
+    def __init__(
+        self,
+        config: Config,
+        people: People,
+        homes: Homes,
+        projects: Projects,
+        rules: FolderRules,
+        catalog: Catalog,
+    ) -> None:
+        self._config = config
+        self._people = people
+        self._homes = homes
+        self._projects = projects
+        self._rules = rules
+        self.catalog = catalog
+
+    def admit(
+        self, caller: Caller, request: StartSession, purpose: Purpose, resources: ExitStack
+    ) -> Start:
+        _check(request)
+        profile = self.catalog.get(request.agent)
+        # Looked up afresh: the person may have been removed while the request waited.
+        person = self._people.by_uid(caller.require_person().uid)
+        if person is None:
+            raise NotFound("no_such_person", "your slot has been removed", "ask an administrator")
+        workplace, cwd = None, HOME
+        if purpose is not Purpose.ERRAND or request.project:
+            workplace = self._workplace(caller, person, request, resources)
+            inside = request.cwd and within(os.path.normpath(request.cwd), workplace.target)
+            cwd = os.path.normpath(request.cwd) if request.cwd and inside else workplace.target
+        return Start(
+            caller=caller,
+            person=person,
+            request=request,
+            purpose=purpose,
+            profile=profile,
+            workplace=workplace,
+            read_only=request.plan or (workplace is not None and workplace.role is Role.READER),
+            cwd=cwd,
+            home=self._homes.path(person),
+            argv=list(request.argv),
+            limits=Limits(request.memory, request.tasks, request.cpu),
+            timeout=request.timeout,
+            tmp_size=self._config.settings.sessions.tmp_size,
+            resources=resources,
+        )
+
+    def _workplace(
+        self, caller: Caller, person: Person, request: StartSession, resources: ExitStack
+    ) -> Workplace:
+        name = request.project or self._project_at(caller, person, request.cwd, resources).name
+        project = self._projects.get(name, person.uid)
+        role = project.role_of(person.uid)
+        assert role
+        return Workplace(project, role, project.open(resources), project.path)
+
+    def _project_at(
+        self, caller: Caller, person: Person, cwd: str | None, resources: ExitStack
+    ) -> Project:
+        holding = self._projects.holding(os.path.normpath(cwd)) if cwd else []
+        project = next((project for project in holding if project.role_of(person.uid)), None)
+        if project and self._config.private and project.owner == person.uid:
+            # Nobody registered it by hand, so nobody should have to after cloning it afresh.
+            try:
+                project.open(resources)
+            except Conflict:
+                folder = self._rules.open(project.path, caller, write=True, until=resources)
+                self._projects.move(project, folder)
+        if project:
+            return project
+        if cwd and self._config.private:
+            folder = self._rules.open(cwd, caller, write=True, until=resources)
+            name = self._projects.unused_name(folder.path)
+            return self._projects.add(name, Kind.CODE, person.uid, folder)
+        raise NotFound(
+            "no_such_project",
+            f"no project of yours holds {cwd}" if cwd else "the request names no project",
+            "name one with -p, or register the folder with `agentctl project add NAME PATH`",
+        )
+
+
+def _check(request: StartSession) -> None:
+    if request.name is not None:
+        check_name(request.name, "session")
+        if re.fullmatch(r"[0-9a-f]{12}", request.name):
+            cause = f"{request.name} could be taken for a session's id"
+            raise Invalid("bad_name", cause, "choose another name")
+    if request.argv[:1] == ("",):
+        raise Invalid("bad_command", "the command's name is empty", "name a program after --")
+    for name in request.env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            cause = f"{name[:80]!r} cannot be the name of a variable"
+            raise Invalid("bad_variable", cause, "use letters, digits and '_', as in --env K=V")
+    for text in (*request.argv, *map("=".join, request.env.items())):
+        if len(text.encode()) > _LONGEST_ARGUMENT:
+            cause = f"an argument or variable is longer than Linux's {_LONGEST_ARGUMENT} bytes"
+            raise TooLarge("argument_too_long", cause, "pass it in a file or on standard input")
+    for field, (least, most) in _RANGES.items():
+        if (value := getattr(request, field)) is not None and not least <= value <= most:
+            cause = f"{field} cannot be {value}"
+            raise Invalid("out_of_range", cause, f"choose a value from {least} to {most}")

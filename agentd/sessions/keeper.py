@@ -1,0 +1,166 @@
+"""Seeing each session to its end: its deadline, its exit status, and the clearing up."""
+
+import os
+import signal
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+import anyio.abc
+import structlog
+
+from agentd.confine import groups
+from agentd.errors import AgentdError
+from agentd.kernel import cgroups, processes
+from agentd.kernel.folders import converge, remove_tree
+from agentd.sessions.events import Events
+from agentd.sessions.lifecycle import Happening
+from agentd.sessions.records import Purpose, Records
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant
+from agentd.sessions.table import Sessions
+from agentd.sessions.terminals import Terminals
+from agentd.settings import Config
+
+log = structlog.get_logger()
+
+_LONGEST_RECOVERY = 10.0
+
+
+class Keeper:
+    def __init__(
+        self,
+        config: Config,
+        sessions: Sessions,
+        records: Records,
+        terminals: Terminals,
+        events: Events,
+        tasks: anyio.abc.TaskGroup,
+    ) -> None:
+        self.participants: Sequence[Participant] = ()
+        """In the order in which they prepare a start. They hear of its end in reverse."""
+        self._config = config
+        self._sessions = sessions
+        self._records = records
+        self._terminals = terminals
+        self._events = events
+        self._tasks = tasks
+        self._socket_folders = converge(config.settings.runtime_dir / "sessions", 0o700)
+
+    def socket_folder(self, session_id: str) -> Path:
+        return self._socket_folders / session_id
+
+    def concerned_with(self, purpose: Purpose) -> list[Participant]:
+        return [participant for participant in self.participants if purpose in participant.purposes]
+
+    def keep(self, session: Session) -> None:
+        """From here on, whatever becomes of the session, it is cleared up after."""
+        self._sessions.live[session.id] = session
+        self._tasks.start_soon(self._see_through, session)
+
+    async def recover(self) -> None:
+        """Adopt the sessions that an earlier daemon left running, and finish those that ended."""
+        over = []
+        for record in self._records.unfinished():
+            session = Session(record, self._events, processes.find(record.pid, record.born))
+            self.keep(session)
+            if session.pidfd is None or processes.has_exited(session.pidfd):
+                over.append(session)
+                continue
+            for participant in self.concerned_with(record.purpose):
+                with _logged(session):
+                    await participant.adopted(session)
+            session.note(Happening.EXECUTED)
+        for session in list(self._sessions.live.values()):
+            session.launched.set()
+        with anyio.move_on_after(_LONGEST_RECOVERY):
+            for session in over:
+                await session.ended()
+        for participant in self.participants:
+            await participant.recovered(list(self._sessions.live.values()))
+        self._forget_old()
+
+    async def _see_through(self, session: Session) -> None:
+        await session.launched.wait()
+        if (pidfd := session.pidfd) is not None:
+            async with anyio.create_task_group() as companions:
+                if not session.failed_to_start:
+                    concerned = self.concerned_with(session.record.purpose)
+                    own = (self._enforce_deadline, self._watch_terminal)
+                    for companion in (*own, *(participant.accompany for participant in concerned)):
+                        companions.start_soon(_accompany, companion, session)
+                await anyio.wait_readable(pidfd)
+                companions.cancel_scope.cancel()
+            session.pidfd = None
+            os.close(pidfd)
+        await self._finish(session)
+
+    async def _enforce_deadline(self, session: Session) -> None:
+        if session.record.deadline:
+            await anyio.sleep(max(0, session.record.deadline - time.time()))
+            await self._sessions.stop(session, "timeout")
+
+    async def _watch_terminal(self, session: Session) -> None:
+        if session.record.request.terminal:
+            if pane := await self._terminals.find(session):
+                await pane.lost()
+            await self._sessions.stop(session, "terminal_lost")
+
+    async def _finish(self, session: Session) -> None:
+        record = session.record
+        record.ended_at = time.time()
+        if ending := self._records.exit_of(session.id):
+            record.exit_code, record.ended_at = ending.exit_code, ending.at
+        elif record.born.startswith(processes.boot_id()):
+            record.exit_code = 128 + signal.SIGKILL
+        else:
+            record.ended_by = "reboot"
+        with _logged(session):
+            record.limits_hit = groups.limits_hit(session.cgroups)
+        if record.exit_code == 128 + signal.SIGKILL and "memory" in record.limits_hit:
+            record.ended_by = record.ended_by or "memory"
+
+        ended_at, record.ended_at = record.ended_at, None  # until all is done, a crash redoes it
+        with _logged(session):
+            await self._terminals.close(session)
+        for participant in reversed(self.concerned_with(record.purpose)):
+            with _logged(session):
+                await participant.ended(session)
+        with _logged(session):
+            await anyio.to_thread.run_sync(self._clear_away, session)
+        record.ended_at = ended_at
+        with _logged(session):
+            if session.failed_to_start or record.purpose is Purpose.ERRAND:
+                self._records.forget(session.id)
+            else:
+                self._records.save(record)
+                self._forget_old()
+        del self._sessions.live[session.id]
+        session.note(Happening.ENDED)
+
+    def _clear_away(self, session: Session) -> None:
+        for group in session.cgroups:
+            cgroups.remove(group)
+        remove_tree(self.socket_folder(session.id))
+
+    def _forget_old(self) -> None:
+        self._records.forget_ended_before(time.time() - self._config.settings.sessions.keep)
+
+
+async def _accompany(companion: Callable[[Session], Awaitable[None]], session: Session) -> None:
+    with _logged(session):
+        await companion(session)
+
+
+@contextmanager
+def _logged(session: Session) -> Iterator[None]:
+    """One step's failure must cost neither the steps after it nor anybody else's session."""
+    try:
+        yield
+    except (AgentdError, OSError, sqlite3.OperationalError) as error:
+        log.warning("a step failed", session=session.id, cause=str(error))
+    except Exception:
+        log.exception("a step failed", session=session.id)

@@ -1,0 +1,190 @@
+"""From the facts of a start to its plan. Pure: it opens nothing and asks nobody."""
+
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentd.confine.plan import (
+    CONSOLE,
+    GRANTS,
+    HOME,
+    RUN,
+    Access,
+    Bind,
+    Device,
+    File,
+    Link,
+    Names,
+    Plan,
+    Source,
+    Special,
+    Step,
+    Tmpfs,
+)
+from agentd.projects.folders import within
+from agentd.sessions.start import Start
+from agentd.terminal.options import TERM
+
+_SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_ORDINARY_GIDS = range(1000, 60001)
+_PROFILE = 'if [ -n "$BASH_VERSION" ] && [ -n "$PS1" ]; then PS1=\'\\u@\\h:\\w\\$ \'; fi\n'
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the daemon found out, or made, for this session."""
+
+    session_id: str
+    shell: str
+    system: Sequence[Step]
+    covers: Sequence[Step]
+    project: Bind | None
+    home: Source
+    home_node: str | None
+    """The `bin` of nvm's default Node, relative to the home."""
+    socket_folder: Source
+    console: Source | None
+
+
+def project_mount(start: Start, *, id_mapped: bool) -> Bind | None:
+    if (workplace := start.workplace) is None:
+        return None
+    why = f"the project {workplace.project.name}, as its {workplace.role}"
+    return Bind(
+        target=workplace.target,
+        source=workplace.folder.source,
+        access=Access.READ if start.read_only else Access.WRITE,
+        why=f"{why}, read-only in this session" if start.read_only else why,
+        mapped_from=workplace.folder.owner if id_mapped else None,
+    )
+
+
+def plan(start: Start, around: Surroundings) -> Plan:
+    hostname = _hostname(start)
+    steps = [
+        *_private_folders(start, around),
+        *around.system,
+        *_etc(start, around.shell, hostname),
+        *around.covers,
+        *([around.project] if around.project else []),
+        *start.steps,
+    ]
+    # Outer before inner. Of two at one place the later wins, as the sort is stable.
+    steps.sort(key=lambda step: step.target.count("/"))
+    return Plan(
+        user=start.person.user,
+        hostname=hostname,
+        steps=tuple(_enforceable(step, steps) for step in steps),
+        argv=tuple(start.argv) or (around.shell, "-l"),
+        environment=_environment(start, around),
+        cwd=start.cwd,
+        limits=start.limits,
+        may_set_gid=_is_group_shared(start, steps),
+    )
+
+
+def _hostname(start: Start) -> str:
+    name = start.workplace.project.name if start.workplace else "agentd"
+    return name.replace(".", "-").replace("_", "-")[:63]
+
+
+def _account(start: Start) -> str:
+    """The person's name inside. It must not shadow one of the two that are always there."""
+    name = start.person.name
+    return f"{name}-slot" if name in ("root", "nobody") else name
+
+
+def _private_folders(start: Start, around: Surroundings) -> list[Step]:
+    own = "the session's own"
+    steps: list[Step] = [
+        Special("/proc", "proc", f"{own} processes"),
+        Tmpfs("/dev", Access.READ, f"{own} devices"),
+        Special("/dev/pts", "devpts", f"{own} ptys"),
+        Link("/dev/ptmx", "pts/ptmx", own),
+        Link("/dev/fd", "/proc/self/fd", own),
+        Link("/dev/stdin", "/proc/self/fd/0", own),
+        Link("/dev/stdout", "/proc/self/fd/1", own),
+        Link("/dev/stderr", "/proc/self/fd/2", own),
+        Tmpfs("/dev/shm", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
+        Tmpfs("/tmp", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
+        Bind(HOME, around.home, Access.WRITE, f"the home of {start.person.name}"),
+        Bind(RUN, around.socket_folder, Access.WRITE, f"{own} socket folder"),
+        # Writable for Landlock, which takes no new rule later; each grant's mount has its own say.
+        Tmpfs(GRANTS, Access.WRITE, "for folders granted while it runs", 0o555, 2**16),
+    ]
+    # A link would stand in the way of a project that lies there.
+    elsewhere = [step.target for step in (around.project, *start.steps) if step]
+    if not any(within(target, "/var/tmp") for target in elsewhere):
+        steps.append(Link("/var/tmp", "/tmp", own))
+    if around.console:
+        steps.append(Device(CONSOLE, around.console, f"{own} terminal"))
+    return steps
+
+
+def _etc(start: Start, shell: str, hostname: str) -> list[Step]:
+    name, uid, gid = start.person.name, start.person.uid, start.person.gid
+    account = _account(start)
+    files = {
+        "passwd": (
+            "root:x:0:0:root:/root:/usr/sbin/nologin\n"
+            f"{account}:x:{uid}:{gid}:{name}:{HOME}:{shell}\n"
+            "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
+        ),
+        "group": f"root:x:0:\n{account}:x:{gid}:\nnogroup:x:65534:\n",
+        "hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {hostname}\n",
+        "hostname": f"{hostname}\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "resolv.conf": "# The proxy resolves names.\n",
+        "shells": f"/bin/sh\n{shell}\n",
+        "profile": _PROFILE,
+    }
+    built = "built for the session"
+    return [
+        Tmpfs("/etc", Access.READ, built),
+        Link("/etc/mtab", "/proc/self/mounts", built),
+        *(File(f"/etc/{file}", text.encode(), built) for file, text in files.items()),
+    ]
+
+
+def _environment(start: Start, around: Surroundings) -> dict[str, str]:
+    node = [f"{HOME}/{around.home_node}"] if around.home_node else []
+    path = dict.fromkeys([f"{HOME}/.local/bin", *node, *start.path, *_SYSTEM_PATH])
+    built = {
+        "PATH": ":".join(path),
+        "HOME": HOME,
+        "USER": _account(start),
+        "LOGNAME": _account(start),
+        "SHELL": around.shell,
+        "LANG": "C.UTF-8",
+        "PWD": start.cwd,
+        "XDG_RUNTIME_DIR": RUN,
+        "AGENT_BROWSER_SOCKET_DIR": f"{RUN}/browser",
+        "AGENTD_SESSION": around.session_id,
+    }
+    if start.request.terminal:
+        built |= {"TERM": TERM, "COLORTERM": "truecolor"}
+    return built | start.environment | start.request.env
+
+
+def _enforceable(step: Step, steps: Sequence[Step]) -> Step:
+    if isinstance(step, Bind) and step.access is Access.LIST:
+        for outer in steps:
+            readable = isinstance(outer, Bind | Tmpfs) and outer.access is not Access.LIST
+            if readable and within(step.target, outer.target):
+                return Names(step.target, step.source, step.why)
+    return step
+
+
+def _is_group_shared(start: Start, steps: Sequence[Step]) -> bool:
+    """Whether setgid is needed, as by git in a shared repository, and can only mean that group."""
+    if start.workplace is None or start.read_only:
+        return False
+    info = start.workplace.folder.info
+    shared = stat.S_ISGID | stat.S_IWGRP
+    writable = [step for step in steps if isinstance(step, Bind) and step.access is Access.WRITE]
+    groups = {step.mapped_from.gid for step in writable if step.mapped_from}
+    return (
+        info.st_mode & shared == shared
+        and info.st_gid in _ORDINARY_GIDS
+        and groups <= {info.st_gid}
+    )

@@ -1,0 +1,123 @@
+"""What is remembered of each session: a row in the database, and a folder beside it."""
+
+import json
+import os
+import sqlite3
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from agentd.confine.init import STATUS_SIZE
+from agentd.kernel.folders import converge, remove_tree
+from agentd.protocol import wire
+from agentd.protocol.sessions import StartSession
+
+
+class Purpose(StrEnum):
+    RUN = "run"
+    EXEC = "exec"
+    ASK = "ask"
+    ERRAND = "errand"
+    """The daemon's own use of a person's or project's code. Not listed, counted or remembered."""
+
+
+@dataclass
+class Record:
+    """Stored as JSON, so a field that is added later needs a default."""
+
+    id: str
+    name: str
+    purpose: Purpose
+    person: str
+    uid: int
+    gid: int
+    actor: str
+    project: str
+    project_id: int | None
+    request: StartSession
+    read_only: bool
+    cwd: str
+    pid: int
+    born: str
+    started_at: float
+    cgroups: list[str]
+    deadline: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    ended_by: str | None = None
+    limits_hit: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What participants need again later, as plain data under a key of each one's own."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    exit_code: int
+    at: float
+
+
+class Records:
+    def __init__(self, database: sqlite3.Connection, state_dir: Path) -> None:
+        self._database = database
+        self._folders = converge(state_dir / "sessions", 0o700)
+
+    def save(self, record: Record) -> None:
+        keys = record.id, record.name, record.uid, record.started_at, record.ended_at
+        with self._database:
+            self._database.execute(
+                "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+                " SET ended_at = excluded.ended_at, record = excluded.record",
+                (*keys, json.dumps(wire.encode(record))),
+            )
+
+    def forget(self, session_id: str) -> None:
+        remove_tree(self.folder(session_id))
+        with self._database:
+            self._database.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+
+    def forget_ended_before(self, moment: float) -> None:
+        query = "SELECT id FROM sessions WHERE ended_at < ?"
+        for (session_id,) in self._database.execute(query, (moment,)).fetchall():
+            self.forget(session_id)
+
+    def unfinished(self) -> list[Record]:
+        return self._select("ended_at IS NULL ORDER BY started_at")
+
+    def ended(self, uid: int | None, most: int) -> list[Record]:
+        """The latest to have ended, of one person or of all."""
+        condition = "ended_at IS NOT NULL AND uid = coalesce(?, uid) ORDER BY ended_at DESC LIMIT ?"
+        return self._select(condition, uid, most)
+
+    def called(self, id_or_name: str) -> list[Record]:
+        """For each person, the latest session that answers to this."""
+        latest = "rowid IN (SELECT max(rowid) FROM sessions WHERE id = ? OR name = ? GROUP BY uid)"
+        return self._select(latest, id_or_name, id_or_name)
+
+    def _select(self, condition: str, *values: object) -> list[Record]:
+        rows = self._database.execute(f"SELECT record FROM sessions WHERE {condition}", values)
+        return [wire.decode(Record, json.loads(text)) for (text,) in rows]
+
+    def folder(self, session_id: str) -> Path:
+        return self._folders / session_id
+
+    def open_status(self, session_id: str) -> int:
+        """The file for init's last word, with its room taken now, while the disk still has some."""
+        path = converge(self.folder(session_id), 0o700) / "status"
+        path.write_bytes(b" " * STATUS_SIZE)
+        return os.open(path, os.O_WRONLY)
+
+    def exit_of(self, session_id: str) -> Exit | None:
+        """What init recorded, unless it was killed before it could."""
+        try:
+            return Exit(**json.loads((self.folder(session_id) / "status").read_bytes()))
+        except (OSError, ValueError):
+            return None
+
+    def save_output(self, session_id: str, text: str) -> None:
+        (self.folder(session_id) / "output").write_text(text, encoding="utf-8")
+
+    def output(self, session_id: str) -> str:
+        path = self.folder(session_id) / "output"
+        return path.read_text(encoding="utf-8") if path.exists() else ""

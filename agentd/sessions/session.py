@@ -1,0 +1,132 @@
+"""One session, live or ended."""
+
+import signal
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import anyio
+
+from agentd.confine import init
+from agentd.confine.plan import Owner
+from agentd.errors import Conflict, Invalid
+from agentd.kernel import processes
+from agentd.protocol.sessions import SessionInfo, State
+from agentd.sessions import lifecycle
+from agentd.sessions.events import Events
+from agentd.sessions.lifecycle import Happening
+from agentd.sessions.records import Purpose, Record
+from agentd.terminal.panes import Pane
+
+
+class Session:
+    def __init__(self, record: Record, events: Events, pidfd: int | None = None) -> None:
+        self.record = record
+        self.state = State.STARTING if record.ended_at is None else State.EXITED
+        self.pidfd = pidfd
+        """Of its init, until that has ended."""
+        self.pane: Pane | None = None
+        self.launched = anyio.Event()
+        """Set when the start is over, whether it worked or not."""
+        self.failed_to_start = False
+        self._events = events
+        self._changed = anyio.Event()
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def user(self) -> Owner:
+        return Owner(self.record.uid, self.record.gid)
+
+    @property
+    def cgroups(self) -> list[Path]:
+        return [Path(group) for group in self.record.cgroups]
+
+    def info(self) -> SessionInfo:
+        record = self.record
+        return SessionInfo(
+            id=record.id,
+            name=record.name,
+            person=record.person,
+            project=record.project,
+            agent=record.request.agent,
+            state=self.state,
+            exit_code=record.exit_code,
+            ended_by=record.ended_by,
+            limits_hit=tuple(record.limits_hit),
+            read_only=record.read_only,
+            terminal=record.request.terminal,
+            cwd=record.cwd,
+            pid=record.pid,
+            started_at=record.started_at,
+            ended_at=record.ended_at,
+            notices=tuple(record.notices),
+        )
+
+    def publish(self, type: str, **data: object) -> None:
+        record = self.record
+        if record.purpose is not Purpose.ERRAND:
+            self._events.publish(
+                type, person=record.person, project=record.project, session=record.id, **data
+            )
+
+    def note(self, happening: Happening) -> None:
+        before, self.state = self.state, lifecycle.after(self.state, happening)
+        if self.state is before:
+            return
+        self._changed.set()
+        self._changed = anyio.Event()
+        if self.failed_to_start:
+            return
+        details = {"name": self.record.name, "state": self.state.value}
+        if self.state is State.EXITED:
+            ending = {"exit_code": self.record.exit_code, "ended_by": self.record.ended_by}
+            self.publish("session.exited", **details, **ending)
+        else:
+            self.publish(
+                "session.started" if before is State.STARTING else "session.state", **details
+            )
+
+    async def reaches(self, states: Collection[State]) -> None:
+        """Wait for one of these states, or for the end, after which no other can come."""
+        await self.until(lambda: self.state in states)
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not (condition() or self.state is State.EXITED):
+            await self._changed.wait()
+
+    async def ended(self) -> None:
+        await self.reaches(())
+
+    def require_live(self) -> int:
+        """The pidfd of its init."""
+        if self.pidfd is None:
+            name = self.record.name
+            raise Conflict("session_ended", f"{name} has ended", f"see `agentctl logs {name}`")
+        return self.pidfd
+
+    def signal(self, number: int) -> None:
+        """Pass a signal to the program's process group."""
+        if number not in init.FORWARDED:
+            names = ", ".join(sorted(known.name for known in init.FORWARDED))
+            raise Invalid("bad_signal", f"signal {number} is not passed on", f"use one of {names}")
+        processes.send_signal(self.require_live(), number)
+
+    async def stop(self, reason: str, grace: float) -> None:
+        """End every process, and wait until all is cleared away. It needs neither disk nor tmux."""
+        if self.pidfd is not None:
+            self.record.ended_by = self.record.ended_by or reason
+            try:
+                if self.launched.is_set():
+                    processes.send_signal(self.pidfd, init.STOP)
+                    with anyio.move_on_after(grace):
+                        await self.ended()
+            finally:
+                self.kill()
+        await self.ended()
+
+    def kill(self) -> None:
+        """The kernel takes the whole pid namespace down with its init."""
+        if self.pidfd is not None:
+            processes.send_signal(self.pidfd, signal.SIGKILL)

@@ -1,0 +1,110 @@
+"""A session that is about to start, and the features that have a say in it."""
+
+import socket
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentd.agents.profile import Profile
+from agentd.confine.cells import Cell
+from agentd.confine.plan import Limits, Source, Step
+from agentd.people.callers import Caller
+from agentd.people.slots import Person
+from agentd.projects.folders import Opened
+from agentd.projects.registry import Project
+from agentd.protocol.projects import Role
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.records import Purpose
+from agentd.sessions.session import Session
+
+
+@dataclass
+class Workplace:
+    """The project, as one session gets it."""
+
+    project: Project
+    role: Role
+    folder: Opened
+    target: str
+    """Where the session sees the folder."""
+
+
+@dataclass
+class Start:
+    """All that the planner will be told. Participants add to it, each in its turn."""
+
+    caller: Caller
+    person: Person
+    request: StartSession
+    purpose: Purpose
+    profile: Profile
+    workplace: Workplace | None
+    """Only an errand can be without."""
+    read_only: bool
+    cwd: str
+    home: Path
+    """The host's folder that becomes HOME."""
+    argv: list[str]
+    limits: Limits
+    timeout: float | None
+    tmp_size: int
+    resources: ExitStack
+    """For what must stay open until the launcher has the plan, such as a Bind's source."""
+    steps: list[Step] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)
+    """Folders for PATH, after the home's own and before the system's."""
+    notices: list[str] = field(default_factory=list)
+    """For the person: shown when the session starts, and by `policy`."""
+    terms: dict[str, str] = field(default_factory=dict)
+    """For `policy`: a line on each wall that is not a mount."""
+    session: Session | None = None
+    cell: Cell | None = None
+
+    @property
+    def dry(self) -> bool:
+        """Only the plan is wanted: change nothing anywhere."""
+        return self.session is None
+
+    def open(self, path: Path | str) -> Source:
+        """Open something of the daemon's own, to be bound. Never a path that a caller named."""
+        return Opened.trusted(path, self.resources).source
+
+    async def listen(self, port: int) -> socket.socket:
+        """A listener on the session's loopback, for the caller to close."""
+        assert self.cell, "a dry start has no network"
+        listener = await self.cell.socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen(socket.SOMAXCONN)
+        return listener
+
+
+class Participant:
+    """A feature's part in the life of sessions. Each method is optional."""
+
+    purposes = frozenset({Purpose.RUN, Purpose.EXEC, Purpose.ASK})
+    """The kinds of session that it wants to hear of."""
+
+    async def open(self) -> None:
+        """The daemon is starting, and has not yet looked for sessions to adopt."""
+
+    async def prepare(self, start: Start) -> None:
+        """Add to the start, or refuse it by raising."""
+
+    async def started(self, session: Session) -> None:
+        """The program has been executed. Anything lengthy belongs in `accompany`."""
+
+    async def adopted(self, session: Session) -> None:
+        """The session was started by an earlier daemon, and is still alive."""
+
+    async def accompany(self, session: Session) -> None:
+        """Runs after `started` or `adopted`, and is cancelled when the session's init ends."""
+
+    async def ended(self, session: Session) -> None:
+        """Every process is gone. Also called after a failed start, and again after a crash."""
+
+    async def recovered(self, live: list[Session]) -> None:
+        """These are all the sessions there are; whatever is held for others is stale."""
+
+    async def close(self, *, sessions_remain: bool) -> None:
+        """The daemon is stopping."""

@@ -1,0 +1,200 @@
+"""Starting a session: admit, let the participants prepare, plan, launch."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import anyio
+
+from agentd.confine.cells import Cell, Cells
+from agentd.confine.groups import Groups
+from agentd.confine.plan import Descriptor, Plan, Source
+from agentd.errors import Conflict
+from agentd.kernel import processes
+from agentd.kernel.beneath import closing
+from agentd.kernel.folders import converge
+from agentd.people import toolchains
+from agentd.people.callers import Caller
+from agentd.people.homes import Homes
+from agentd.projects.folders import Opened
+from agentd.protocol.policy import Policy
+from agentd.protocol.sessions import StartSession
+from agentd.sessions import explain, planner, system
+from agentd.sessions.admission import Admission
+from agentd.sessions.events import Events
+from agentd.sessions.grants import Grants
+from agentd.sessions.keeper import Keeper
+from agentd.sessions.lifecycle import Happening
+from agentd.sessions.pipes import Ends, open_pipes
+from agentd.sessions.records import Purpose, Record, Records
+from agentd.sessions.session import Session
+from agentd.sessions.start import Start
+from agentd.sessions.table import Sessions
+from agentd.sessions.terminals import Terminals
+from agentd.settings import Config
+
+Adjust = Callable[[Start], Awaitable[None]]
+"""A say in one start alone."""
+
+
+@dataclass(frozen=True)
+class Started:
+    session: Session
+    ends: Ends | None
+    """Of a session without a terminal. They are the caller's to close."""
+
+
+@dataclass(frozen=True)
+class Starter:
+    config: Config
+    admission: Admission
+    grants: Grants
+    homes: Homes
+    cells: Cells
+    groups: Groups
+    sessions: Sessions
+    records: Records
+    terminals: Terminals
+    keeper: Keeper
+    events: Events
+
+    async def start(
+        self,
+        caller: Caller,
+        request: StartSession,
+        purpose: Purpose | None = None,
+        *,
+        before: Adjust | None = None,
+        after: Adjust | None = None,
+    ) -> Started:
+        """`before` and `after` run on either side of the participants."""
+        caller.require_person()
+        await self.cells.ready()
+        # No await from here to `keep`: whoever revokes this access later will find the session.
+        with ExitStack() as resources:
+            start = self.admission.admit(caller, request, purpose or _purpose(request), resources)
+            session, cell = self._enter(start)
+            try:
+                self.records.save(session.record)
+                await self._prepare(start, before, after)
+                ends = await self._launch(start, session, cell)
+            except BaseException:
+                session.failed_to_start = True
+                session.kill()
+                session.launched.set()
+                with anyio.move_on_after(30, shield=True):
+                    await session.ended()
+                raise
+            finally:
+                cell.init.conversation.close()
+                self.cells.restock()
+        session.note(Happening.EXECUTED)
+        session.launched.set()
+        return Started(session, ends)
+
+    async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:
+        """What `start` would have the launcher enforce, with nothing started."""
+        with ExitStack() as resources:
+            start = self.admission.admit(caller, request, _purpose(request), resources)
+            await self._prepare(start, None, None)
+            unmade = Source("(made at the start)", Descriptor(-1))
+            home = start.open(start.home) if start.home.exists() else unmade
+            plan = self._plan(start, "(its id)", home, unmade, unmade if request.terminal else None)
+            self.groups.check(plan.limits)
+            return explain.policy(start, plan, path)
+
+    def _enter(self, start: Start) -> tuple[Session, Cell]:
+        request, person = start.request, start.person
+        stem = request.agent if start.purpose is Purpose.RUN else start.purpose.value
+        name = self.sessions.choose_name(person.uid, request.name, stem)
+        self.homes.prepare(person)
+        start.cell = cell = self.cells.take()
+        record = Record(
+            id=cell.name,
+            name=name,
+            purpose=start.purpose,
+            person=person.name,
+            uid=person.uid,
+            gid=person.gid,
+            actor=start.caller.actor,
+            project=start.workplace.project.name if start.workplace else "",
+            project_id=start.workplace.project.id if start.workplace else None,
+            request=request,
+            read_only=start.read_only,
+            cwd=start.cwd,
+            pid=cell.init.pid,
+            born=cell.born,
+            started_at=time.time(),
+            cgroups=[str(group) for group in cell.groups],
+            notices=start.notices,
+        )
+        start.session = session = Session(record, self.events, cell.init.pidfd)
+        self.keeper.keep(session)
+        return session, cell
+
+    async def _prepare(self, start: Start, before: Adjust | None, after: Adjust | None) -> None:
+        participants = self.keeper.concerned_with(start.purpose)
+        for adjust in (before, *(participant.prepare for participant in participants), after):
+            if adjust:
+                await adjust(start)
+
+    async def _launch(self, start: Start, session: Session, cell: Cell) -> Ends | None:
+        owner = session.user.uid, session.user.gid
+        socket_folder = converge(self.keeper.socket_folder(session.id), 0o700, owner)
+        converge(socket_folder / "browser", 0o700, owner)
+        console = None
+        if start.request.terminal:
+            tty = (await self.terminals.create(session)).open_tty()
+            console = Opened.of(start.resources.enter_context(closing(tty))).source
+        home, sockets = start.open(start.home), start.open(socket_folder)
+        plan = self._plan(start, session.id, home, sockets, console)
+
+        record = session.record
+        to_join = cell.limit(plan)
+        record.cgroups = [str(group) for group in cell.groups]
+        record.cwd, record.read_only = plan.cwd, start.read_only
+        record.deadline = time.time() + start.timeout if start.timeout else None
+        self.records.save(record)
+        status = start.resources.enter_context(closing(self.records.open_status(session.id)))
+
+        with ExitStack() as unless_started:
+            if console:
+                outer = None
+                await cell.run(plan, to_join, status)
+            else:
+                inner, outer = open_pipes(session.user)
+                start.resources.callback(inner.close)
+                unless_started.callback(outer.close)
+                await cell.run(plan, to_join, status, inner.stdio, inner.lifeline)
+            if record.ended_by and processes.has_exited(cell.init.pidfd):
+                cause = f"the session was ended while it started ({record.ended_by})"
+                raise Conflict("session_ended", cause, "start it again")
+            for participant in self.keeper.concerned_with(start.purpose):
+                await participant.started(session)
+            unless_started.pop_all()
+        return outer
+
+    def _plan(
+        self, start: Start, session_id: str, home: Source, sockets: Source, console: Source | None
+    ) -> Plan:
+        settings = self.config.settings
+        host = system.survey(settings.folders, start.resources)
+        project = planner.project_mount(start, id_mapped=not self.config.rootless)
+        shown = [*host, *([project] if project else []), *start.steps]
+        around = planner.Surroundings(
+            session_id=session_id,
+            shell=settings.sessions.shell,
+            system=host,
+            covers=list(self.grants.covers(shown, start.person.uid)),
+            project=project,
+            home=home,
+            home_node=toolchains.default_node(home.descriptor, ".nvm"),
+            socket_folder=sockets,
+            console=console,
+        )
+        return planner.plan(start, around)
+
+
+def _purpose(request: StartSession) -> Purpose:
+    return Purpose.RUN if request.terminal else Purpose.EXEC

@@ -1,0 +1,83 @@
+"""The sessions that there are, and which of them a caller may see."""
+
+import itertools
+from collections import Counter
+
+import anyio
+
+from agentd.errors import Conflict, NotFound
+from agentd.people.callers import Caller
+from agentd.sessions.events import Events
+from agentd.sessions.records import Purpose, Records
+from agentd.sessions.session import Session
+from agentd.settings import Config
+
+MOST_ENDED_LISTED = 1000
+
+
+class Sessions:
+    def __init__(self, config: Config, records: Records, events: Events) -> None:
+        self._config = config
+        self._records = records
+        self._events = events
+        self.live: dict[str, Session] = {}
+        """By id, errands included."""
+
+    def listed(self) -> list[Session]:
+        return [s for s in self.live.values() if s.record.purpose is not Purpose.ERRAND]
+
+    def counts(self) -> Counter[int | None]:
+        """The number of live sessions, by project id."""
+        return Counter(session.record.project_id for session in self.listed())
+
+    def visible_to(self, caller: Caller, *, ended_too: bool = False) -> list[Session]:
+        found = [session for session in self.listed() if _may_see(caller, session)]
+        if ended_too:
+            ended = self._records.ended(None if caller.admin else caller.uid, MOST_ENDED_LISTED)
+            found += [Session(r, self._events) for r in ended if r.id not in self.live]
+        return sorted(found, key=lambda session: session.record.started_at)
+
+    def find(self, caller: Caller, id_or_name: str) -> Session:
+        """By id, or else by name: the caller's own before another's, a live one before an ended."""
+        if (session := self.live.get(id_or_name)) and _may_see(caller, session):
+            return session
+        live = [session for session in self.listed() if session.record.name == id_or_name]
+        ended = [Session(r, self._events) for r in self._records.called(id_or_name) if r.ended_at]
+        own = [session for session in live + ended if session.record.uid == caller.uid]
+        candidates = own[:1] or ((live or ended) if caller.admin else [])
+        if len(candidates) > 1:
+            people = ", ".join(sorted(session.record.person for session in candidates))
+            cause = f"several people have a session called {id_or_name}: {people}"
+            raise Conflict("ambiguous_session", cause, "use its id, or --as PERSON")
+        if not candidates:
+            cause = f"session {id_or_name!r} was not found"
+            raise NotFound("no_such_session", cause, "see `agentctl ps --all`")
+        return candidates[0]
+
+    def choose_name(self, uid: int, wanted: str | None, stem: str) -> str:
+        taken = {s.record.name for s in self.live.values() if s.record.uid == uid}
+        if wanted in taken:
+            cause = f"you already have a live session called {wanted}"
+            raise Conflict(
+                "name_taken", cause, f"choose another name, or `agentctl attach {wanted}`"
+            )
+        numbered = (f"{stem}-{number}" for number in itertools.count(1))
+        return wanted or next(name for name in numbered if name not in taken)
+
+    async def stop(self, session: Session, reason: str, grace: float | None = None) -> None:
+        usual = self._config.settings.sessions.stop_grace
+        await session.stop(reason, usual if grace is None else grace)
+
+    async def stop_all(
+        self, reason: str, *, uid: int | None = None, project_id: int | None = None
+    ) -> None:
+        """Stop every session, or those of one person, of one project, or of both."""
+        async with anyio.create_task_group() as tasks:
+            for session in list(self.live.values()):
+                record = session.record
+                if uid in (None, record.uid) and project_id in (None, record.project_id):
+                    tasks.start_soon(self.stop, session, reason)
+
+
+def _may_see(caller: Caller, session: Session) -> bool:
+    return caller.admin or session.record.uid == caller.uid

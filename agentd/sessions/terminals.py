@@ -1,0 +1,60 @@
+"""Sessions' panes: making one, finding it again, and keeping its last words."""
+
+from agentd.errors import Conflict
+from agentd.people.homes import Homes
+from agentd.sessions.records import Records
+from agentd.sessions.session import Session
+from agentd.terminal.panes import Pane
+from agentd.terminal.server import Server
+from agentd.terminal.servers import Servers
+
+
+class Terminals:
+    def __init__(self, servers: Servers, homes: Homes, records: Records) -> None:
+        self._servers = servers
+        self._homes = homes
+        self._records = records
+
+    async def create(self, session: Session) -> Pane:
+        request = session.record.request
+        server = self._server(session)
+        session.pane = await Pane.create(server, _tmux_name(session), request.columns, request.rows)
+        return session.pane
+
+    async def find(self, session: Session) -> Pane | None:
+        if session.pane is None:
+            found = await Pane.find(self._server(session), _tmux_name(session))
+            session.pane = session.pane or found
+        return session.pane
+
+    async def pane(self, session: Session) -> Pane:
+        """The pane of a live terminal session, or the reason why there is none."""
+        name = session.record.name
+        if not session.record.request.terminal:
+            cause = f"{name} runs on its caller's pipes, and has no terminal"
+            raise Conflict("no_terminal", cause, "start a terminal session with `agentctl run`")
+        session.require_live()
+        await session.launched.wait()
+        if pane := await self.find(session):
+            return pane
+        raise Conflict("session_ended", f"the terminal of {name} is gone", "start a new session")
+
+    async def log(self, session: Session) -> str:
+        if session.record.request.terminal and session.pidfd is None:
+            await session.ended()
+            return self._records.output(session.id)
+        return await (await self.pane(session)).history()
+
+    async def close(self, session: Session) -> None:
+        if session.record.request.terminal and (pane := await self.find(session)):
+            output = await pane.close()
+            if not session.failed_to_start:
+                self._records.save_output(session.id, output)
+
+    def _server(self, session: Session) -> Server:
+        return self._servers.of(session.user, self._homes.socket_folder(session.user))
+
+
+def _tmux_name(session: Session) -> str:
+    """Never the person's name for it: tmux reads meaning into dots, colons and prefixes."""
+    return f"s{session.id}"

@@ -1,0 +1,8 @@
+"""Leases, guards, repository trust and Crew."""
+
+from agentd.wiring.assembly import Assembly
+from agentd.wiring.core import Core
+
+
+def assemble(core: Core, assembly: Assembly) -> None:
+    pass

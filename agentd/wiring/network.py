@@ -1,0 +1,8 @@
+"""The gateway, secrets, budgets and the audit log."""
+
+from agentd.wiring.assembly import Assembly
+from agentd.wiring.core import Core
+
+
+def assemble(core: Core, assembly: Assembly) -> None:
+    pass

@@ -1,0 +1,8 @@
+"""What an administrator needs: doctor, backups and metrics."""
+
+from agentd.wiring.assembly import Assembly
+from agentd.wiring.core import Core
+
+
+def assemble(core: Core, assembly: Assembly) -> None:
+    pass

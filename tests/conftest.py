@@ -1,0 +1,83 @@
+"""Fixtures for every test. Those that start a daemon need root."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.rig import network
+from tests.rig.daemon import Daemon, unique
+
+
+def pytest_configure():
+    os.umask(0o022)
+    if os.geteuid() == 0:
+        network.leave_the_host()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@contextmanager
+def _scratch():
+    if os.geteuid() != 0:
+        pytest.skip("it takes root to run sessions as several uids")
+    # Not beneath /tmp, where a session's own /tmp would let Landlock allow everything.
+    path = Path(tempfile.mkdtemp(prefix="agentd-test-", dir="/var/tmp"))
+    path.chmod(0o755)
+    try:
+        yield path
+    finally:
+        subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
+
+
+@pytest.fixture
+def scratch():
+    """A folder that other uids can enter, as pytest's own cannot be."""
+    with _scratch() as path:
+        yield path
+
+
+@pytest.fixture
+def make_daemon(scratch):
+    """Daemons of the test's own, not yet started: for other settings, or to be killed."""
+    with ExitStack() as daemons:
+
+        def make(settings="", **options):
+            daemon = Daemon(scratch / unique("daemon"), settings, **options)
+            daemons.callback(daemon.close)
+            return daemon
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def shared_daemon():
+    with _scratch() as path:
+        daemon = Daemon(path).start().add_people()
+        yield daemon
+        daemon.close()
+
+
+@pytest.fixture
+def team(shared_daemon):
+    """A daemon that many tests use in turn, with the people alice, bob and carol."""
+    yield shared_daemon
+    sessions = shared_daemon.client().sessions
+    for session in sessions.all():
+        sessions.stop(session.id, grace=0)
+
+
+@pytest.fixture
+def project(team):
+    """A new, empty project of alice's, which bob edits and carol reads."""
+    return team.add_project("alice", editors=["bob"], readers=["carol"])
