@@ -1,0 +1,87 @@
+"""`agentctl --host`: the same command, run by the other host's agentctl, through ssh.
+
+Forwarding the socket instead would not do: terminals and pipes come as descriptors, which cannot
+leave their host. This way the remote daemon sees an ordinary local caller, who is the ssh login.
+"""
+
+import os
+import re
+import sys
+
+from agentd.errors import Invalid
+
+ARRIVING = "--over-ssh"
+"""Comes first in the remote command, followed by the folder to work in."""
+
+_WITH_VALUE = ("--host", "--socket", "--as")
+_ALWAYS_HERE = ("completion",)
+# All that some login shell (sh, fish, csh) reads specially even between single quotes.
+_UNQUOTABLE = re.compile(r"[%'\\!\x00-\x1f\x7f]")
+
+
+def route(arguments: list[str]) -> list[str]:
+    """The arguments to act on here. If they are for another host, this does not return."""
+    if arguments[:1] == [ARRIVING] and len(arguments) > 1:
+        folder, *rest = map(_unescape, arguments[1:])
+        _arrive(folder)
+        return rest
+    options, command = _split(arguments)
+    host = options.pop("--host", None)
+    if host is not None and "--socket" in options:
+        print("agentctl: --host and --socket name two daemons\ngive one of them", file=sys.stderr)
+        sys.exit(2)
+    if host is None and "--socket" not in options:
+        host = os.environ.get("AGENTD_HOST") or None
+    if host is None or not command or command[0] in _ALWAYS_HERE:
+        return arguments
+
+    from agentd.ctl import ssh
+
+    kept = [f"{name}={value}" for name, value in options.items()]
+    sys.exit(ssh.run(host, [*kept, *command], failed=125 if command[0] == "exec" else 1))
+
+
+def quoted(argument: str) -> str:
+    """One word for the remote login shell, whichever shell that is."""
+    return "'" + _UNQUOTABLE.sub(lambda match: f"%{ord(match[0]):02x}", argument) + "'"
+
+
+def _unescape(argument: str) -> str:
+    return re.sub(r"%([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), argument)
+
+
+def _split(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+    """agentctl's own options, and the command with all that follows it."""
+    options = {}
+    rest = list(arguments)
+    while rest and (name := rest[0].partition("=")[0]) in _WITH_VALUE:
+        _, equals, value = rest.pop(0).partition("=")
+        options[name] = value if equals or not rest else rest.pop(0)
+    return options, rest
+
+
+def _arrive(folder: str) -> None:
+    import threading
+
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        cause = f"cannot enter {folder} on {os.uname().nodename}: {error.strerror}"
+        raise Invalid("bad_host", cause, "correct the path in the host's address") from None
+    if not os.isatty(1):
+        threading.Thread(target=_hang_up_with_the_caller, daemon=True).start()
+
+
+def _hang_up_with_the_caller() -> None:
+    """With no terminal, sshd only closes the pipes when the caller goes, and sends no signal."""
+    import select
+    import signal
+    import time
+
+    # Standard error, because `| head` at the other end closes standard output and means no more.
+    watch = select.poll()
+    watch.register(2, select.POLLHUP)
+    watch.poll()
+    os.kill(os.getpid(), signal.SIGHUP)
+    time.sleep(3)  # for `exec`, which has passed the signal on; our end then ends its session
+    os._exit(128 + signal.SIGHUP)
