@@ -2,11 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
-from agentd.api.peers import ThePeer, TheSession, provided
+from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
 from agentd.errors import Invalid
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
+from agentd.sessions import turns
+from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
 
@@ -18,15 +20,23 @@ _SIZES = range(1, 10_001)
 _MOST_KEYS = 100
 
 
+async def _with_terminal(caller: TheCaller, found: TheSession) -> Session:
+    turns.require_terminal(caller, found)
+    return found
+
+
+WithTerminal = Annotated[Session, Depends(_with_terminal)]
+
+
 @router.get("/screen")
-async def get_screen(terminals: TheTerminals, found: TheSession, colours: bool = False) -> Screen:
+async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool = False) -> Screen:
     return await (await terminals.pane(found)).screen(colours=colours)
 
 
 @router.get("/logs")
-async def get_logs(terminals: TheTerminals, found: TheSession) -> Log:
+async def get_logs(terminals: TheTerminals, found: WithTerminal) -> Log:
     """The scrollback and the screen, of an ended session too."""
-    return Log(await terminals.log(found))
+    return Log(turns.without_notice(await terminals.log(found)))
 
 
 @router.post("/attach")
@@ -34,7 +44,7 @@ async def attach(
     peer: ThePeer,
     terminals: TheTerminals,
     config: Annotated[Config, provided(Config)],
-    found: TheSession,
+    found: WithTerminal,
     request: Attach,
 ) -> Attached:
     """The answer comes with a descriptor (SCM_RIGHTS): the master of a pty that shows the session.
@@ -50,7 +60,7 @@ async def attach(
 
 
 @router.post("/keys", status_code=204)
-async def press_keys(terminals: TheTerminals, found: TheSession, request: Keys) -> None:
+async def press_keys(terminals: TheTerminals, found: WithTerminal, request: Keys) -> None:
     """Press keys, whatever is on the screen."""
     if not 0 < len(request.keys) <= _MOST_KEYS:
         raise Invalid(

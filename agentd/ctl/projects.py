@@ -1,22 +1,74 @@
 """`agentctl project`: registering and sharing folders."""
 
+import re
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
 
 from agentd.client import Client
 from agentd.ctl import output
-from agentd.ctl.options import PATH
+from agentd.ctl.options import PATH, Decorated
+from agentd.errors import Invalid
 from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role
+from agentd.protocol.sharing import Route
 
 
 def _show(project: ProjectInfo, *, as_json: bool) -> None:
     if as_json:
         output.print_json(project)
     else:
-        output.fields({name: item for name, item in asdict(project).items() if name != "notices"})
+        shown = {name: item for name, item in asdict(project).items() if name != "notices"}
+        lengths = {mode: f"{len(text)} characters" for mode, text in project.prompts.items()}
+        for name, by_mode in (("prompts", lengths), ("skills", project.skills)):
+            shown[name] = [f"{mode}: {item}" if mode else item for mode, item in by_mode.items()]
+        output.fields(shown)
         output.tell(*project.notices)
+
+
+def _by_mode(values: tuple[str, ...]) -> dict[str, str]:
+    pairs = (re.fullmatch(r"(?:([a-z]+)=)?(.*)", value, re.DOTALL) for value in values)
+    return {pair[1] or "": pair[2] for pair in pairs if pair}
+
+
+def _prompts(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> object:
+    return {mode: path and _read_prompt(path) for mode, path in _by_mode(values).items()} or None
+
+
+def _read_prompt(path: str) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        cause = f"cannot read {path}: {error.strerror}"
+        raise Invalid("bad_prompt", cause, "name a text file") from error
+    except UnicodeDecodeError as error:
+        cause = f"{path} is not UTF-8, at byte {error.start}"
+        raise Invalid("bad_prompt", cause, "save it as UTF-8") from error
+
+
+def _skills(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> object:
+    return {mode: path and PATH(path) for mode, path in _by_mode(values).items()} or None
+
+
+def _paths(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> object:
+    return tuple(filter(None, values)) if values else None
+
+
+def _customs(command: Decorated) -> Decorated:
+    """Each arrives as a keyword named after its field of SetCustoms."""
+    for names, metavar, callback, text in (
+        (["--hide"], "REL", _paths, "Hide this path from every session."),
+        (["--unprotect"], "REL", _paths, "Lift this guard in every session."),
+        (["--protect"], "REL", _paths, "Guard this path in every session; REL/ is a folder."),
+        (["--skills"], "[MODE=]DIR", _skills, "A folder with one skill in each subfolder."),
+        (["--prompt-file", "prompts"], "[MODE=]FILE", _prompts, "What its agents are told."),
+    ):
+        option = click.option(*names, multiple=True, metavar=metavar, callback=callback, help=text)
+        command = option(command)
+    routes = click.Choice([route.value for route in Route])
+    text = "Send the prompt as a block in AGENTS.md, or privately, writing nothing."
+    return click.option("--instructions", type=routes, help=text)(command)
 
 
 @click.group()
@@ -34,6 +86,7 @@ def project() -> None:
 @click.argument("path", type=PATH)
 @click.option("--owner", metavar="PERSON", help="By default, you.")
 @click.option("--kind", type=click.Choice([kind.value for kind in Kind]), default=Kind.CODE.value)
+@_customs
 @output.json_option
 @click.pass_obj
 def add(client: Client, /, as_json: bool, **fields: Any) -> None:
@@ -83,13 +136,18 @@ def show(client: Client, name: str, as_json: bool) -> None:
 @click.argument("name")
 @click.option("--path", type=PATH, help="Its folder has moved, or was replaced.")
 @click.option("--owner", metavar="PERSON", help="Administrators: hand it over.")
+@_customs
 @output.json_option
 @click.pass_obj
 def change(client: Client, /, name: str, as_json: bool, **fields: Any) -> None:
-    """Change a project.
+    """Change a project, from its next session on.
+
+    Each of --protect, --unprotect and --hide replaces its saved list. An empty value, as in
+    --hide '' or --prompt-file '', removes what was saved.
 
     \b
-    Example:
+    Examples:
+      agentctl project set shop --prompt-file rules.md --protect deploy/ --hide secrets/
       agentctl project set shop --path /srv/new/shop
     """
     _show(client.projects.change(name, ChangeProject(**fields)), as_json=as_json)

@@ -1,18 +1,32 @@
 """Registering and sharing projects, and ending the access that a change takes away."""
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
+from agentd.confine.plan import Access
 from agentd.errors import Conflict, Forbidden, Invalid
 from agentd.people.callers import Caller
 from agentd.people.slots import People
+from agentd.projects import guards
+from agentd.projects.customs import Customs, Skills, checked_prompt
 from agentd.projects.folders import FolderRules, Opened
 from agentd.projects.registry import Project, Projects
-from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role
+from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role, SetCustoms
+from agentd.protocol.sharing import Mode
 from agentd.sessions.events import Events
+from agentd.sessions.grants import Grants
 from agentd.sessions.table import Sessions
 from agentd.settings import Config
+
+T = TypeVar("T")
+
+_EDITOR_NOTICE = (
+    "{} can now plant code here (a Makefile, a test, a package script) that the owner may later "
+    "run outside agentd, with all of their own rights"
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,7 @@ class Sharing:
             uids = (uid for uid, role in project.members.items() if role is wanted)
             return tuple(sorted(map(self._name, uids)))
 
+        customs = self.projects.customs.of(project.id)
         return ProjectInfo(
             name=project.name,
             path=project.path,
@@ -52,6 +67,12 @@ class Sharing:
             readers=holders(Role.READER),
             sessions=self.sessions.counts()[project.id],
             notices=notices,
+            instructions=customs.route(private_daemon=self.config.private),
+            prompts=customs.prompts,
+            skills={mode: skills.path for mode, skills in customs.skills.items()},
+            protect=customs.protect,
+            unprotect=customs.unprotect,
+            hide=customs.hide,
         )
 
     def add(self, caller: Caller, request: AddProject) -> ProjectInfo:
@@ -62,7 +83,9 @@ class Sharing:
             caller.require_admin("register a project for another person")
         with ExitStack() as opened:
             folder = self.rules.open(request.path, caller, write=True, until=opened)
+            self._amended(caller, request.kind, Customs(), request)  # refuse before registering
             project = self.projects.add(request.name, request.kind, owner.uid, folder)
+            self._set_customs(caller, project, request)
             notices = [] if self.config.rootless else [_ownership_notice(folder)]
         self.events.publish("project.added", person=owner.name, project=project.name)
         return self.describe(project, *notices)
@@ -72,11 +95,13 @@ class Sharing:
         heir = None if request.owner is None else self.people.get(request.owner)
         if heir and heir.uid != project.owner:
             caller.require_admin("hand a project to another person")
+        self._amended(caller, project.kind, Customs(), request)  # refuse before anything changes
         if request.path is not None:
             self._require_idle(project)
             with ExitStack() as opened:
                 folder = self.rules.open(request.path, caller, write=True, until=opened)
                 self.projects.move(project, folder)
+        self._set_customs(caller, project, request)
         if heir and heir.uid != project.owner:
             self.projects.hand_over(project, heir.uid)
             await self.sessions.stop_all("access_revoked", uid=project.owner, project_id=project.id)
@@ -100,7 +125,17 @@ class Sharing:
                     "access_revoked", uid=person.uid, project_id=project.id
                 )
         self.events.publish("project.shared", person=whose, project=name, role=role and role.value)
-        return self.describe(self.projects.get(name, None, admin=True))
+        notices = [_EDITOR_NOTICE.format(whose)] if role is Role.EDITOR else []
+        return self.describe(self.projects.get(name, None, admin=True), *notices)
+
+    def set_prompt(self, project: Project, text: str, mode: Mode | None = None) -> None:
+        """For a caller who has been found to be a writer. It reaches the next session."""
+        customs = self.projects.customs.of(project.id)
+        prompts = _updated(project.kind, customs.prompts, {mode or "": checked_prompt(text)})
+        self.projects.customs.save(project.id, replace(customs, prompts=prompts))
+        self.events.publish(
+            "project.changed", person=self._name(project.owner), project=project.name
+        )
 
     def remove(self, caller: Caller, name: str) -> ProjectInfo:
         """Forget a project. Its folder is not touched."""
@@ -110,6 +145,42 @@ class Sharing:
         self.events.publish("project.removed", person=self._name(project.owner), project=name)
         return self.describe(project)
 
+    def _set_customs(self, caller: Caller, project: Project, request: SetCustoms) -> None:
+        customs = self.projects.customs.of(project.id)
+        if (amended := self._amended(caller, project.kind, customs, request)) != customs:
+            self.projects.customs.save(project.id, amended)
+
+    def _amended(
+        self, caller: Caller, kind: Kind, customs: Customs, request: SetCustoms
+    ) -> Customs:
+        def paths(new: tuple[str, ...] | None, old: tuple[str, ...]) -> tuple[str, ...]:
+            return old if new is None else guards.checked(new)
+
+        prompts = {mode: checked_prompt(text) for mode, text in (request.prompts or {}).items()}
+        skills = {mode: self._skills(caller, path) for mode, path in (request.skills or {}).items()}
+        return Customs(
+            prompts=_updated(kind, customs.prompts, prompts),
+            skills=_updated(kind, customs.skills, skills),
+            instructions=request.instructions or customs.instructions,
+            protect=paths(request.protect, customs.protect),
+            unprotect=paths(request.unprotect, customs.unprotect),
+            hide=paths(request.hide, customs.hide),
+        )
+
+    def _skills(self, caller: Caller, path: str) -> Skills | None:
+        if not path:
+            return None
+        with ExitStack() as opened:
+            folder, bind = self.grants.check(caller, path, Access.READ, "skills", opened)
+        if not folder.is_folder:
+            cause = f"{path} is not a folder"
+            raise Invalid("bad_path", cause, "name a folder with one skill in each subfolder")
+        return Skills(folder.path, folder.info.st_uid, id_mapped=bind.mapped_from is not None)
+
+    @property
+    def grants(self) -> Grants:
+        return Grants(self.rules, self.projects)
+
     def _require_idle(self, project: Project) -> None:
         if count := self.sessions.counts()[project.id]:
             cause = f"{project.name} has {count} live session{'s' if count > 1 else ''}"
@@ -118,6 +189,17 @@ class Sharing:
     def _name(self, uid: int) -> str:
         person = self.people.by_uid(uid)
         return person.name if person else str(uid)
+
+
+def _updated(kind: Kind, old: Mapping[str, T], new: Mapping[str, T | None]) -> dict[str, T]:
+    """Values by mode, of which an empty one removes the old."""
+    for mode in filter(None, new):
+        if kind is not Kind.CREW:
+            cause = f"only a Crew has modes such as {mode[:40]!r}"
+            raise Invalid("bad_mode", cause, "leave MODE= out, or add it with --kind crew")
+        if mode not in tuple(Mode):
+            raise Invalid("bad_mode", f"there is no mode {mode[:40]!r}", "use builder or run")
+    return {str(mode): value for mode, value in {**old, **new}.items() if value}
 
 
 def _ownership_notice(folder: Opened) -> str:

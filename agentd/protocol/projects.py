@@ -1,13 +1,15 @@
 """Projects, on the wire."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from agentd.protocol.sharing import Route
 from agentd.protocol.wire import Request
 
 
 class Kind(StrEnum):
     CODE = "code"
+    CREW = "crew"
 
 
 class Role(StrEnum):
@@ -28,10 +30,33 @@ class ProjectInfo:
     """How many sessions are live in it."""
     notices: tuple[str, ...] = ()
     """What the caller should know about the change that they just made."""
+    instructions: Route = Route.BLOCK
+    prompts: dict[str, str] = field(default_factory=dict)
+    """By mode, `builder` or `run`. The key "" serves a mode that has none of its own."""
+    skills: dict[str, str] = field(default_factory=dict)
+    """Folders of skills, by mode likewise."""
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetCustoms(Request):
+    """What holds for all of a project's sessions. Null leaves a field as it is."""
+
+    prompts: dict[str, str] | None = None
+    """By mode; other modes keep theirs, and an empty text removes one."""
+    skills: dict[str, str] | None = None
+    """Absolute paths of folders, by mode likewise."""
+    instructions: Route | None = None
+    protect: tuple[str, ...] | None = None
+    """This and the next two replace the saved list."""
+    unprotect: tuple[str, ...] | None = None
+    hide: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
-class AddProject(Request):
+class AddProject(SetCustoms):
     name: str
     path: str
     owner: str | None = None
@@ -40,7 +65,7 @@ class AddProject(Request):
 
 
 @dataclass(frozen=True)
-class ChangeProject(Request):
+class ChangeProject(SetCustoms):
     """Null leaves a field as it is."""
 
     path: str | None = None

@@ -81,11 +81,18 @@ class Admission:
     def _workplace(
         self, caller: Caller, person: Person, request: StartSession, resources: ExitStack
     ) -> Workplace:
-        name = request.project or self._project_at(caller, person, request.cwd, resources).name
-        project = self._projects.get(name, person.uid)
+        project = self.project(caller, request.project, request.cwd, resources)
         role = project.role_of(person.uid)
         assert role
         return Workplace(project, role, project.open(resources), project.path)
+
+    def project(
+        self, caller: Caller, name: str | None, cwd: str | None, resources: ExitStack
+    ) -> Project:
+        """The caller's project of that name, or else the one that holds `cwd`."""
+        person = caller.require_person()
+        name = name or self._project_at(caller, person, cwd, resources).name
+        return self._projects.get(name, person.uid)
 
     def _project_at(
         self, caller: Caller, person: Person, cwd: str | None, resources: ExitStack

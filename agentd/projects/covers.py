@@ -1,0 +1,181 @@
+"""From one session's rules and the folder as it is now, to the mounts that enforce them.
+
+It is asked at the start, and again whenever the folder changes in a way that matters.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from agentd.projects import guards, tree, trust
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Stored with the session's record, so a field that is added later needs a default."""
+
+    protect: dict[str, str] = field(default_factory=dict)
+    """Each path, and why."""
+    unprotect: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    hide_secrets: bool = False
+    trust: tuple[str, ...] = ()
+    dotenv_files: tuple[str, ...] = ()
+    dotenv_variables: tuple[str, ...] = ()
+    composed: dict[str, str] = field(default_factory=dict)
+    """Files of the session's own view, with their content."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """Files that the CLI saves, with the daemon's path of the person's copy."""
+    read_only: bool = False
+
+    def lifts(self, path: str) -> bool:
+        return any(tree.under(path.rstrip("/"), lifted.rstrip("/")) for lifted in self.unprotect)
+
+
+class How(StrEnum):
+    PIN = "pin"  # writable, but it cannot be renamed
+    OPEN = "open"  # writable, inside a guard
+    GUARD = "guard"
+    VIEW = "view"  # a folder of the session's own, which shows the real one's entries
+    COPY = "copy"
+    KEPT = "kept"
+    BLANK = "blank"
+
+
+@dataclass(frozen=True)
+class Cover:
+    path: str
+    how: How
+    why: str
+    content: bytes = field(default=b"", repr=False)
+    version: object = None
+    """When this changes, the cover is put on anew."""
+
+    @property
+    def alters_content(self) -> bool:
+        return self.how in (How.COPY, How.KEPT, How.BLANK)
+
+
+@dataclass(frozen=True)
+class Survey:
+    covers: list[Cover]
+    """Outer before inner."""
+    held_back: list[trust.Item]
+
+
+def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
+    """Each name that the session may not see, and why."""
+    yield from ((path, "hidden with --hide") for path in rules.hide)
+    if rules.hide_secrets:
+        yield from ((path, "secrets, hidden from readers") for path in guards.secrets_files(root))
+
+
+def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
+    """What is hidden anyway is left out: showing it for review would give it away."""
+    items = trust.survey(root, rules.trust)
+    for name in rules.dotenv_files:
+        items += filter(None, [trust.dotenv(root, name, rules.dotenv_variables)])
+    unseen = [real for name, _ in hidden(root, rules) if (real := tree.resolve(root, name).path)]
+
+    def is_unseen(path: str) -> bool:
+        return any(tree.under(path, real) for real in unseen)
+
+    return [
+        replace(
+            item, files={path: data for path, data in item.files.items() if not is_unseen(path)}
+        )
+        for item in items
+        if not is_unseen(item.path)
+    ]
+
+
+def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -> Survey:
+    """Of two covers for one path, the one that is laid later here wins."""
+    covers: dict[str, Cover] = {}
+
+    def follow(name: str, why: str) -> str | None:
+        where = tree.resolve(root, name)
+        for link in () if rules.read_only else where.links:
+            covers.setdefault(link, Cover(link, How.GUARD, why))
+        return where.path
+
+    def lay(name: str, how: How, why: str, content: bytes = b"") -> None:
+        if (path := follow(name, why)) and tree.status(root, path):
+            covers[path] = Cover(path, how, why, content)
+
+    for name in () if rules.read_only else tree.possible(root, rules.protect):
+        lay(name, How.GUARD, rules.protect[name])
+    for name in () if rules.read_only else rules.unprotect:
+        if any(tree.under(name, guarded) for guarded in covers):
+            lay(name, How.OPEN, "left open with --unprotect")
+    held_back = []
+    for item in needing_trust(root, rules):
+        if not is_accepted(item):
+            held_back.append(item)
+            follow(item.name, _HELD_BACK)
+            covers[item.path] = Cover(item.path, How.BLANK, _HELD_BACK)
+        elif item.name not in rules.dotenv_files and not rules.lifts(item.name):
+            # A copy, so that the agent gets the very bytes that were accepted.
+            how = How.GUARD if item.is_folder else How.COPY
+            lay(item.name, how, "accepted with `agentctl trust`", item.files.get(item.path, b""))
+    for name, cover in _own_files(rules).items():
+        if (path := follow(name, cover.why)) and not tree.is_folder(root, path):
+            covers[path] = replace(cover, path=path)
+    for name, why in hidden(root, rules):
+        lay(name, How.BLANK, why)
+    _add_views(root, covers)
+    _drop_unreachable(covers)
+    if not rules.read_only:
+        _add_pins(covers)
+    return Survey(sorted(covers.values(), key=lambda cover: cover.path.count("/")), held_back)
+
+
+_HELD_BACK = "held back until you accept it with `agentctl trust`"
+
+
+def _own_files(rules: Rules) -> Mapping[str, Cover]:
+    kept = {
+        name: Cover(name, How.KEPT, "your own copy, kept between sessions", os.fsencode(source))
+        for name, source in rules.kept.items()
+    }
+    return kept | {
+        name: Cover(name, How.COPY, "composed for this session", content.encode())
+        for name, content in rules.composed.items()
+    }
+
+
+def _add_views(root: int, covers: dict[str, Cover]) -> None:
+    """A mount needs something to stand on, and we put no placeholder file into a project."""
+    for path in list(covers):
+        folders = tree.ancestors(path)
+        blanked = [f for f in folders if f in covers and covers[f].how is How.BLANK]
+        if tree.status(root, path) or blanked:
+            continue
+        folder = next((f for f in reversed(folders) if tree.is_folder(root, f)), None)
+        if folder is None:
+            del covers[path]
+            continue
+        entries = ((child, tree.status(root, child)) for child, _ in tree.children(root, folder))
+        version = tuple(
+            (child, info.st_ino, 0 if tree.is_folder(root, child) else info.st_ctime_ns)
+            for child, info in entries
+            if info
+        )
+        covers[folder] = Cover(folder, How.VIEW, "the session's own view", version=version)
+
+
+def _drop_unreachable(covers: dict[str, Cover]) -> None:
+    blanked = {path for path, cover in covers.items() if cover.how is How.BLANK}
+    for path in list(covers):
+        if blanked.intersection(tree.ancestors(path)):
+            del covers[path]
+
+
+def _add_pins(covers: dict[str, Cover]) -> None:
+    """Renaming a folder would carry off the covers inside it, and leave their paths free."""
+    for path in list(covers):
+        for folder in tree.ancestors(path):
+            if folder in covers and covers[folder].how not in (How.PIN, How.OPEN):
+                break
+            covers.setdefault(folder, Cover(folder, How.PIN, "it holds a guarded path"))

@@ -1,0 +1,73 @@
+"""What a project's owner has laid down for all its sessions."""
+
+import json
+import re
+import sqlite3
+from dataclasses import dataclass, field
+
+from agentd.errors import Invalid, TooLarge
+from agentd.protocol import wire
+from agentd.protocol.sharing import Mode, Route
+
+# The private route may be one argument, of which Linux takes 128 KiB.
+LONGEST_PROMPT = 100_000
+
+
+def checked_prompt(text: str) -> str:
+    if "\0" in text or re.search("[\ud800-\udfff]", text):
+        raise Invalid("bad_prompt", "the prompt is not plain text", "save it as UTF-8")
+    if len(text.encode()) > LONGEST_PROMPT:
+        cause = f"the prompt is longer than {LONGEST_PROMPT} bytes"
+        raise TooLarge("prompt_too_long", cause, "move the details into skills")
+    return text.replace("\r\n", "\n").strip()
+
+
+@dataclass(frozen=True)
+class Skills:
+    """A folder with one skill in each subfolder, checked as a grant when it was named."""
+
+    path: str
+    uid: int
+    id_mapped: bool
+
+
+@dataclass(frozen=True)
+class Customs:
+    """Stored as JSON, so a field that is added later needs a default.
+
+    Prompts and skills are by mode. The key "" serves every mode that has none of its own.
+    """
+
+    prompts: dict[str, str] = field(default_factory=dict)
+    skills: dict[str, Skills] = field(default_factory=dict)
+    instructions: Route | None = None
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+
+    def prompt_for(self, mode: Mode | None) -> str:
+        return self.prompts.get(mode or "", self.prompts.get("", ""))
+
+    def skills_for(self, mode: Mode | None) -> Skills | None:
+        return self.skills.get(mode or "", self.skills.get(""))
+
+    def route(self, *, private_daemon: bool) -> Route:
+        """Beside a private daemon the person's own editor is open, and would show the block."""
+        return self.instructions or (Route.PRIVATE if private_daemon else Route.BLOCK)
+
+
+class CustomsStore:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def of(self, project: int) -> Customs:
+        query = "SELECT record FROM project_customs WHERE project = ?"
+        row = self._database.execute(query, (project,)).fetchone()
+        return wire.decode(Customs, json.loads(row[0])) if row else Customs()
+
+    def save(self, project: int, customs: Customs) -> None:
+        with self._database:
+            self._database.execute(
+                "INSERT OR REPLACE INTO project_customs VALUES (?, ?)",
+                (project, json.dumps(wire.encode(customs))),
+            )

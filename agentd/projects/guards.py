@@ -1,0 +1,91 @@
+"""Which paths of a project a session may not change, and which it may not see."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from agentd.errors import Invalid
+from agentd.projects import tree
+
+MOST_PATHS = 100
+MOST_SUBMODULES = 50
+
+_HOOKS_PATH = re.compile(r'^\s*hooksPath\s*=\s*"?([^"\r\n]*?)"?\s*$', re.IGNORECASE | re.MULTILINE)
+_SECRETS = re.compile(r"\.env(\.(?!.*(example|sample|template|dist)$).+)?")
+_NOT_SEARCHED = ("node_modules", "vendor", "venv", "target", "build", "dist", "__pycache__")
+_SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
+
+
+def checked(paths: Iterable[str]) -> tuple[str, ...]:
+    """Paths as a person gave them, made normal. A final `/`, which means a folder, is kept."""
+    normal = []
+    for path in paths:
+        clean = os.path.normpath(path)
+        if not path.isprintable() or len(path) > 1000:
+            cause = f"{path[:80]!r} is too long, or has a character that cannot be shown"
+            raise Invalid("bad_path", cause, "name the folder that holds it")
+        if os.path.isabs(clean) or clean == "." or ".." in path.split("/"):
+            cause = f"{path!r} is not a path inside the project"
+            raise Invalid("bad_path", cause, "write it from the project's top, as in docs/ or .env")
+        normal.append(clean + "/" * path.endswith("/"))
+    if len(normal) > MOST_PATHS:
+        cause = f"{len(normal)} paths were named, and {MOST_PATHS} is the most"
+        raise Invalid("bad_path", cause, "name the folders that hold them")
+    return tuple(dict.fromkeys(normal))
+
+
+def is_repository(root: int) -> bool:
+    """An empty `.git` is none: it may be ours, and `git init` must be able to fill it."""
+    info = tree.status(root, ".git")
+    return info is not None and (
+        not tree.is_folder(root, ".git") or bool(tree.children(root, ".git"))
+    )
+
+
+def of_git(root: int, git_dir: str = ".git") -> Iterator[str]:
+    """What git takes commands from."""
+    real = tree.resolve(root, git_dir).path
+    if real is None or not tree.is_folder(root, real):
+        yield git_dir  # a pointer to a repository elsewhere
+        return
+    for folder in (git_dir, *islice(_submodules(root, f"{real}/modules"), MOST_SUBMODULES)):
+        yield from of_git_dir(folder)
+    for worktree, _ in tree.children(root, f"{real}/worktrees")[:MOST_SUBMODULES]:
+        yield f"{worktree}/config.worktree"
+    with suppress(OSError, Invalid):
+        config = tree.read(root, f"{real}/config", 1 << 20).decode(errors="replace")
+        yield from checked(f"{path}/" for path in _HOOKS_PATH.findall(config) if path[:1] != "~")
+
+
+def of_git_dir(folder: str) -> list[str]:
+    # commondir has no place in a main repository, but git would take hooks and config from there.
+    return [f"{folder}/{name}" for name in ("hooks/", "config", "config.worktree", "commondir")]
+
+
+def _submodules(root: int, modules: str) -> Iterator[str]:
+    folders = [modules]
+    for folder in islice(folders, 10 * MOST_SUBMODULES):
+        if tree.status(root, f"{folder}/HEAD"):
+            yield folder
+            folders.append(f"{folder}/modules")
+        else:
+            folders += [child for child, is_dir in tree.children(root, folder) if is_dir]
+
+
+def is_secrets_file(path: str) -> bool:
+    return _SECRETS.fullmatch(os.path.basename(path)) is not None
+
+
+def secrets_files(root: int) -> list[str]:
+    """`.env` and its kin, such as `.env.local` and `apps/web/.env`, as far as a quick look goes."""
+    found, folders = [], [""]
+    for folder in islice(folders, _SEARCH_FOLDERS):
+        for path, is_dir in tree.children(root, folder):
+            name = os.path.basename(path)
+            if not is_dir:
+                found += [path] if is_secrets_file(path) else []
+            elif name not in _NOT_SEARCHED and path.count("/") < _SEARCH_DEPTH:
+                folders += [] if name in (".git", ".venv", ".env") else [path]
+    return found

@@ -1,0 +1,11 @@
+"""Counted claims on what we put into a project's folder.
+
+markers   the block's text            journal   who holds what, and what may be on disk
+blocks    the block in AGENTS.md      folders   empty folders to mount on
+swap      replacing a file safely     ledger    the front door: acquire, release, recover
+"""
+
+from agentd.projects.leases.journal import Journal, Kind
+from agentd.projects.leases.ledger import Lease, Leases
+
+__all__ = ["Journal", "Kind", "Lease", "Leases"]

@@ -1,0 +1,148 @@
+"""Repository files that run commands or steer an agent, and who has accepted which content."""
+
+import difflib
+import hashlib
+import json
+import os
+import re
+import sqlite3
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from agentd.projects import tree
+
+MOST_BYTES = 1 << 20
+MOST_FILES = 500
+
+# Wider than any one loader's syntax: a line that only looks like an assignment costs a question.
+_ASSIGNED = re.compile(r"([A-Za-z_][\w.-]*)['\"]?\s*[=:]", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A file, or a folder taken as a whole."""
+
+    name: str
+    """As the agent looks for it."""
+    path: str
+    """Where that leads: what has to be covered."""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    is_folder: bool = False
+    problem: str | None = None
+    """Why it cannot be reviewed, and so cannot be accepted."""
+
+    @property
+    def digest(self) -> str:
+        parts = [(path, hashlib.sha256(data).hexdigest()) for path, data in self.files.items()]
+        return hashlib.sha256(
+            json.dumps([self.path, self.problem, sorted(parts)]).encode()
+        ).hexdigest()
+
+    @property
+    def text(self) -> str:
+        """What a person is shown, and what is kept to show them the next change."""
+        texts = {
+            path: data.decode("utf-8-sig", "backslashreplace") for path, data in self.files.items()
+        }
+        if not self.is_folder:
+            return "".join(texts.values())
+        return "".join(f"==> {path!r} <==\n{text}\n" for path, text in texts.items())
+
+
+def survey(root: int, names: Iterable[str]) -> list[Item]:
+    """Those of these paths that exist and hold something."""
+    distinct = dict.fromkeys(name.rstrip("/") for name in tree.possible(root, names))
+    items = (_inspect(root, name) for name in distinct)
+    return [item for item in items if item and (item.files or item.problem)]
+
+
+def dotenv(root: int, name: str, variables: Iterable[str]) -> Item | None:
+    """The `.env` at `name`, if it sets one of the variables, which are globs."""
+    item = _inspect(root, name)
+    if item is None or item.is_folder:  # a folder of that name is somebody's virtualenv
+        return None
+    lines = (line for line in re.split("[\r\n]", item.text) if not line.lstrip().startswith("#"))
+    assigned = {found for line in lines for found in _ASSIGNED.findall(line)}
+    steers = any(fnmatchcase(found, glob) for glob in variables for found in assigned)
+    return item if steers or item.problem else None
+
+
+def _inspect(root: int, name: str) -> Item | None:
+    where = tree.resolve(root, name)
+    if where.path is None:
+        return Item(name, where.links[0], problem="a link on the way to it leaves the project")
+    if tree.status(root, where.path) is None:
+        return None
+    is_folder = tree.is_folder(root, where.path)
+    try:
+        if not is_folder:
+            return Item(name, where.path, {where.path: tree.read(root, where.path, MOST_BYTES)})
+        return Item(name, where.path, _read_folder(root, where.path), is_folder=True)
+    except OSError as error:
+        return Item(name, where.path, is_folder=is_folder, problem=str(error.strerror))
+
+
+def _read_folder(root: int, folder: str) -> dict[str, bytes]:
+    entries = list(islice(tree.walk(root, folder), MOST_FILES + 1))
+    if len(entries) > MOST_FILES:
+        raise OSError(0, f"it holds more than {MOST_FILES} files")
+    files: dict[str, bytes] = {}
+    room = MOST_BYTES
+    for path in (path for path, is_dir in entries if not is_dir):
+        if tree.read_link(root, path) is None:
+            files[path] = tree.read(root, path, MOST_BYTES)
+        else:
+            files[path] = _describe_link(root, path)
+        if (room := room - len(files[path])) < 0:
+            raise OSError(0, f"it holds more than {MOST_BYTES} bytes")
+    return files
+
+
+def _describe_link(root: int, path: str) -> bytes:
+    """The content counts, but is not shown: the link may lead to something that is hidden."""
+    target = tree.resolve(root, path).path
+    if target is None:
+        raise OSError(0, "a link in it leaves the project")
+    digest = hashlib.sha256(tree.read(root, target, MOST_BYTES)).hexdigest()
+    return os.fsencode(f"a link to {target}, whose SHA-256 is {digest}")
+
+
+def difference(item: Item, accepted_text: str | None) -> str:
+    old = (accepted_text or "").splitlines()
+    labels = ("/dev/null" if accepted_text is None else f"{item.name} (accepted)", item.name)
+    return "\n".join(difflib.unified_diff(old, item.text.splitlines(), *labels, lineterm=""))
+
+
+class Acceptances:
+    """One person's, in one project. Only the latest content of each name counts."""
+
+    def __init__(self, database: sqlite3.Connection, project: int, person: int) -> None:
+        self._database = database
+        self._key = project, person
+
+    def covers(self, item: Item) -> bool:
+        return self._column("digest", item) == item.digest
+
+    def last_text(self, item: Item) -> str | None:
+        return self._column("text", item)
+
+    def accept(self, items: Iterable[Item]) -> None:
+        with self._database:
+            self._database.executemany(
+                "INSERT OR REPLACE INTO trust VALUES (?, ?, ?, ?, ?)",
+                [(*self._key, item.name, item.digest, item.text) for item in items],
+            )
+
+    def revoke(self, names: Iterable[str]) -> None:
+        with self._database:
+            self._database.executemany(
+                "DELETE FROM trust WHERE project = ? AND person = ? AND name = ?",
+                [(*self._key, name) for name in names],
+            )
+
+    def _column(self, column: str, item: Item) -> str | None:
+        query = f"SELECT {column} FROM trust WHERE project = ? AND person = ? AND name = ?"
+        row = self._database.execute(query, (*self._key, item.name)).fetchone()
+        return str(row[0]) if row else None
