@@ -38,7 +38,7 @@ def system_config(git_dir: str) -> str:
 
 
 def script(name: str) -> bytes:
-    """`clean`, `clean.awk` or `git`. They expect what `write` writes in a folder `now` beside them."""
+    """`clean`, `clean.awk` or `git`, for FOLDER. They read what `write` puts in NOW."""
     return resources.files(__package__).joinpath(name).read_bytes()
 
 

@@ -238,7 +238,9 @@ def test_git_is_shown_exactly_what_a_release_would_leave(tmp_path, content):
         (tmp_path / name).write_bytes(git.script(name))
     (tmp_path / "now").mkdir(exist_ok=True)
     git.write(tmp_path / "now", git.Outlook("/app", {"AGENTS.md": [BLOCK.decode()]}))
-    shown = subprocess.run(["sh", tmp_path / "clean"], input=content, capture_output=True, check=True)
+    shown = subprocess.run(
+        ["sh", tmp_path / "clean"], input=content, capture_output=True, check=True
+    )
     assert shown.stdout == markers.remove(content, BLOCK)
 
 
