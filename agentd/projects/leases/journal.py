@@ -89,6 +89,10 @@ class Journal:
         query = "SELECT project FROM lease_journal UNION SELECT project FROM lease_holds"
         return [project for (project,) in self._connection.execute(query)]
 
+    def projects_of(self, session: str) -> list[str]:
+        query = "SELECT DISTINCT project FROM lease_holds WHERE session = ?"
+        return [project for (project,) in self._connection.execute(query, (session,))]
+
     def hold(self, hold: Hold) -> None:
         self._change(
             "INSERT OR IGNORE INTO lease_holds VALUES (?, ?, ?, ?, ?)",

@@ -1,0 +1,15 @@
+"""Calls about a shared folder."""
+
+from urllib.parse import urlencode
+
+from agentd.client.connection import Calls
+from agentd.protocol.sharing import LeaseInfo, ReviewTrust, TrustReview
+
+
+class FolderCalls(Calls):
+    def leases(self, project: str | None = None) -> list[LeaseInfo]:
+        query = f"?{urlencode({'project': project})}" if project else ""
+        return self._call(list[LeaseInfo], "GET", f"/leases{query}")
+
+    def trust(self, request: ReviewTrust) -> TrustReview:
+        return self._call(TrustReview, "POST", "/trust", request)

@@ -1,0 +1,214 @@
+"""Putting covers on, and putting them back.
+
+When a file is replaced by a rename from outside the session, the kernel drops what was mounted
+on it. So each session's covers are worked out again whenever the folder changes near one, and
+compared with the mounts that the session really has.
+"""
+
+import os
+import re
+import sqlite3
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+import structlog
+
+from agentd.confine.launcher import Launcher
+from agentd.confine.plan import Step
+from agentd.errors import AgentdError
+from agentd.projects import covers, tree, trust
+from agentd.projects.cover_steps import Steps
+from agentd.projects.covers import Cover, How, Rules
+from agentd.projects.folders import Opened
+from agentd.projects.git import index
+from agentd.projects.leases import Leases
+from agentd.projects.registry import Projects
+from agentd.projects.watching import Watcher
+from agentd.protocol import wire
+from agentd.sessions.folder.alarms import Alarms
+from agentd.sessions.folder.errands import GitErrands
+from agentd.sessions.folder.gits import Gits
+from agentd.sessions.folder.leasing import Leasing
+from agentd.sessions.folder.places import Place
+from agentd.sessions.session import Session
+from agentd.sessions.start import Start
+from agentd.sessions.table import Sessions
+
+ATTEMPTS = 8
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What it takes to keep a session's covers on. It is stored with the session's record."""
+
+    target: str
+    rules: Rules
+    skills: tuple[str, ...] = ()
+
+
+class _Bell:
+    """Rings that come while nobody listens count as one."""
+
+    def __init__(self) -> None:
+        self._rung = anyio.Event()
+
+    def __call__(self) -> None:
+        self._rung.set()
+
+    async def wait(self) -> None:
+        await self._rung.wait()
+        self._rung = anyio.Event()
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    database: sqlite3.Connection
+    projects: Projects
+    sessions: Sessions
+    launcher: Launcher
+    watcher: Watcher
+    leasing: Leasing
+    errands: GitErrands
+    gits: Gits
+    alarms: Alarms
+    id_mapped: bool
+    _laid: dict[str, dict[str, Cover]] = field(default_factory=dict)
+
+    async def lay(self, start: Start, duty: Duty, wanted: Sequence[Cover]) -> list[Step]:
+        """The steps for a start."""
+        assert start.workplace
+        place = None
+        if start.session:
+            place = Place.of(start.workplace)
+            start.session.record.notes["folder"] = wire.encode(duty)
+            self._laid[start.session.id] = {cover.path: cover for cover in wanted}
+        return await self._steps(
+            place, start.workplace.folder, duty, wanted, wanted, start.resources
+        )
+
+    def forget(self, session: Session) -> None:
+        self._laid.pop(session.id, None)
+
+    async def keep_up(self, session: Session) -> None:
+        """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
+        if "folder" not in session.record.notes:
+            return
+        duty = wire.decode(Duty, session.record.notes["folder"])
+        place, bell = Place.called(session.record.notes["place"]), _Bell()
+        try:
+            with ExitStack() as opened:
+                folder = place.open(self.projects, opened)
+                while True:
+                    await self._persist(session, place, folder, duty, bell)
+                    await bell.wait()
+        except (AgentdError, OSError) as error:
+            session.record.notices.append(f"its guards could not be kept up: {error}")
+            await self.sessions.stop(session, "guard_lost", grace=0)
+        finally:
+            self.watcher.forget(bell)
+
+    async def _persist(
+        self, session: Session, place: Place, folder: Opened, duty: Duty, bell: _Bell
+    ) -> None:
+        """A path may change again between our look and the mount."""
+        for attempt in range(ATTEMPTS):
+            try:
+                return await self._mend(session, place, folder, duty, bell)
+            except (AgentdError, OSError):
+                if attempt == ATTEMPTS - 1:
+                    raise
+                await anyio.sleep(0.01 * 2**attempt)
+
+    async def _mend(
+        self, session: Session, place: Place, folder: Opened, duty: Duty, bell: _Bell
+    ) -> None:
+        root, record = folder.descriptor, session.record
+        laid = self._laid.setdefault(session.id, {})
+        # Watching comes before looking, or a change between the two would go unseen.
+        self.watcher.watch(bell, root, self._of_interest(place, root, duty, laid))
+        self._restore_placeholders(session, place, root, duty)
+        self.alarms.check(place, root)
+        assert record.project_id is not None
+        accepted = trust.Acceptances(self.database, record.project_id, record.uid)
+        wanted = covers.survey(root, duty.rules, accepted.covers).covers
+        due = _due(wanted, laid, _mount_points(record.pid, duty.target))
+        self.gits.cover(session, root, (cover.path for cover in due if cover.alters_content))
+        if due:
+            with ExitStack() as opened:
+                steps = await self._steps(place, folder, duty, due, wanted, opened)
+                await self.launcher.amend(session.require_live(), session.user, steps)
+            laid.update((cover.path, cover) for cover in due)
+            session.publish("session.guarded", paths=[cover.path for cover in due])
+            bell()  # what is covered now has to be watched too
+
+    def _restore_placeholders(self, session: Session, place: Place, root: int, duty: Duty) -> None:
+        """`git clean` outside the session removes an empty folder, and our wall with it."""
+        leases = Leases(self.leasing.journal, place.key, root)
+        for hold in self.leasing.journal.holds(place.key):
+            is_wall = f"{hold.path}/" in duty.rules.protect
+            if hold.session == session.id and is_wall and not tree.status(root, hold.path):
+                leases.acquire_folder(session.id, hold.path)
+
+    def _of_interest(self, place: Place, root: int, duty: Duty, laid: dict[str, Cover]) -> set[str]:
+        rules = duty.rules
+        whole = (f"{path}/" for path, cover in laid.items() if cover.how is How.VIEW)
+        exact = (name.rstrip("/") for name in (*rules.protect, *rules.hide, *rules.dotenv_files))
+        blocks = (e.path for e in self.leasing.journal.entries(place.key) if not e.is_folder)
+        alarming = () if rules.read_only else self.alarms.paths
+        inner = (
+            f"{path}/"
+            for name in tree.possible(root, rules.trust)
+            if name.endswith("/") and (real := tree.resolve(root, name).path)
+            for path in (real, *(p for p, is_dir in _some(root, real) if is_dir))
+        )
+        return {*laid, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
+
+    async def _steps(
+        self,
+        place: Place | None,
+        folder: Opened,
+        duty: Duty,
+        due: Sequence[Cover],
+        wanted: Sequence[Cover],
+        until: ExitStack,
+    ) -> list[Step]:
+        blanked = [cover.path for cover in due if cover.how is How.BLANK]
+        tracked = {}
+        if place and blanked:
+            tracked = index.sizes(await self.errands.run(place, index.list_tracked(blanked)))
+        mapped_from = folder.owner if self.id_mapped else None
+        make = Steps(folder.descriptor, duty.target, mapped_from, tracked, until)
+        return [step for cover in due for step in make.of(cover, wanted)]
+
+
+def _some(root: int, folder: str) -> list[tuple[str, bool]]:
+    return [
+        entry for entry, _ in zip(tree.walk(root, folder), range(trust.MOST_FILES), strict=False)
+    ]
+
+
+def _due(wanted: Sequence[Cover], laid: dict[str, Cover], mounted: set[str]) -> list[Cover]:
+    due: list[Cover] = []
+    for cover in wanted:
+        before = laid.get(cover.path)
+        # A copy of accepted bytes is as good as ever when the real file has moved on.
+        tightened = cover.how is How.BLANK and (before is None or before.how is not How.COPY)
+        outdated = (tightened or cover.how is How.VIEW) and cover != before
+        buried = any(o.how in (How.VIEW, How.OPEN) and tree.under(cover.path, o.path) for o in due)
+        if cover.path not in mounted or outdated or buried:
+            due.append(cover)
+    return due
+
+
+def _mount_points(pid: int, target: str) -> set[str]:
+    """Those beneath `target` in that process's view, relative to it."""
+    fields = (
+        line.split(b" ")[4] for line in Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
+    )
+    points = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), f) for f in fields)
+    return {os.fsdecode(point).removeprefix(f"{target}/") for point in points}
