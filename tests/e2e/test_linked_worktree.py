@@ -1,0 +1,62 @@
+"""A project whose folder is a linked worktree of a repository elsewhere."""
+
+import pytest
+
+from tests.rig.repositories import commit_all, git
+
+COMMIT = "echo more >> a.txt && git commit -qam Second && git log --format=%s"
+
+
+@pytest.fixture
+def main(team):
+    folder = commit_all(team.folder("alice", {"a.txt": "a\n"}))
+    (folder / "private.txt").write_text("not for the worktree")
+    return folder
+
+
+@pytest.fixture
+def linked(team, main):
+    folder = team.folder("alice")
+    git(main, "worktree", "add", "--quiet", "-b", "side", folder)
+    return team.add_project("alice", path=folder, editors=["bob"])
+
+
+def test_commits_work_and_the_main_checkout_stays_out_of_view(team, main, linked):
+    result = team.sh("alice", linked, f"{COMMIT} && ls -A {main}")
+    assert result.stdout.split() == ["Second", "First", ".git"]
+    assert git(main, "log", "--format=%s", "side").split() == ["Second", "First"]
+    assert git(main, "status", "--porcelain") == "?? private.txt\n"
+
+
+def test_the_repositorys_hooks_and_settings_are_guarded(team, main, linked):
+    names = ("hooks/pre-commit", "config", "HEAD", "description")
+    script = f"cd {main}/.git; for f in {' '.join(names)}; do true >> $f && echo $f; done"
+    assert team.sh("alice", linked, script).stdout.split() == ["description"]
+
+
+def test_housekeeping_does_not_prune_the_worktrees_that_are_out_of_view(team, main, linked):
+    other = team.folder("alice")
+    git(main, "worktree", "add", "--quiet", "-b", "other", other)
+    assert "Read-only" in team.sh("alice", linked, "git worktree prune", check=False).stderr
+    assert git(other, "branch", "--show-current") == "other\n"
+
+
+def test_a_plan_session_reads_the_history_and_cannot_add_to_it(team, linked):
+    script = "git log --format=%s; git branch new || echo refused"
+    assert team.sh("alice", linked, script, "--plan").stdout.split() == ["First", "refused"]
+
+
+def test_a_colleague_gets_the_repository_only_once_it_is_shared_too(team, main, linked):
+    before = team.sh("bob", linked, f"ls {main}/.git || echo absent")
+    assert before.stdout == "absent\n"
+    assert "does not belong to your login" in before.stderr
+    team.add_project("alice", path=main, editors=["bob"])
+    assert team.sh("bob", linked, COMMIT).stdout.split() == ["Second", "First"]
+
+
+def test_a_pointer_aimed_at_another_repository_brings_nothing_in(team, main, linked):
+    project = team.add_project("alice")
+    (project.path / ".git").write_text((linked.path / ".git").read_text())
+    result = team.sh("alice", project, f"ls {main}/.git || echo absent")
+    assert result.stdout == "absent\n"
+    assert "does not name this folder" in result.stderr
