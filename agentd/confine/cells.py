@@ -24,6 +24,7 @@ from agentd.kernel.beneath import closing
 log = structlog.get_logger()
 
 _LOOPBACK_INDEX = 1
+_SCOPE_HOST = 254
 # The mount and cgroup namespaces come later, with the plan: both are snapshots of the moment.
 _NAMESPACES = (
     namespaces.CLONE_NEWPID
@@ -144,6 +145,11 @@ def _raise_loopback(netlink: socket.socket) -> None:
     # In a worker thread, because pyroute2 runs an asyncio loop of its own.
     with IPRoute(fileno=netlink.detach()) as route:
         route.link("set", index=_LOOPBACK_INDEX, state="up")
+        # The address of its host name. With 127.0.0.1 alone, glibc decides that there is no IPv4,
+        # and a program that asks with AI_ADDRCONFIG cannot even resolve localhost.
+        route.addr(
+            "add", index=_LOOPBACK_INDEX, address="127.0.1.1", prefixlen=8, scope=_SCOPE_HOST
+        )
 
 
 def _require_landlock() -> None:

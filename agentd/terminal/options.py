@@ -49,7 +49,9 @@ def commands(settings: TerminalSettings) -> list[tuple[str, ...]]:
         "window-size": "latest",
     }
     setup: list[tuple[str, ...]] = [("set-option", "-g", *option) for option in options.items()]
-    setup += [("unbind-key", "-a", "-q", "-T", table) for table in _KEY_TABLES]
+    for table in _KEY_TABLES:
+        # An empty table does not exist, and clearing it again would be an error.
+        setup += [("bind-key", "-T", table, "F12", "detach-client"), ("unbind-key", "-aT", table)]
     for key, action in _IN_SCROLLBACK.items():
         repeat = "3" if key.startswith("Wheel") else "1"
         setup.append(("bind-key", "-T", "copy-mode", key, "send-keys", "-X", "-N", repeat, action))
