@@ -90,6 +90,15 @@ class TerminalSettings(Section):
     """The lines of history kept for each terminal."""
 
 
+class BridgeSettings(Section):
+    guest_depth: Annotated[int, Field(ge=0, le=8)] = 2
+    """How long a chain of calls from Crew to Crew may be. 0 turns them off."""
+    guest_timeout: Annotated[Duration, Field(gt=0)] = 300.0
+    """How long a Crew has to answer another."""
+    linger: Duration = 300.0
+    """How long the bridge's process is kept after the last session that used it."""
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="AGENTD_",
@@ -112,6 +121,7 @@ class Settings(BaseSettings):
     """The least that is logged."""
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
+    bridge: BridgeSettings = BridgeSettings()
     slots: Slots = Slots()
     folders: Folders = Folders()
     sessions: SessionSettings = SessionSettings()

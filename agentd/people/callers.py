@@ -16,6 +16,8 @@ class Caller:
     actor: str
     """Who is really there, when acting as another too."""
     acting: bool = False
+    guest_in: str | None = None
+    """The Crew that has let this caller in for one turn, as a reader. Only the bridge sets it."""
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":

@@ -60,6 +60,8 @@ class Start:
     """For `policy`: a line on each wall that is not a mount."""
     session: Session | None = None
     cell: Cell | None = None
+    login: bool = False
+    """The CLI is to use a shared account's subscription, and so no provider's key."""
 
     @property
     def dry(self) -> bool:

@@ -39,7 +39,9 @@ class Sessions:
 
     def find(self, caller: Caller, id_or_name: str) -> Session:
         """By id, or else by name: the caller's own before another's, a live one before an ended."""
-        if (session := self.live.get(id_or_name)) and _may_see(caller, session):
+        session = self.live.get(id_or_name)
+        # Never an errand: a shared account's terminal is one, and is reached through a filter.
+        if session and session.record.purpose is not Purpose.ERRAND and _may_see(caller, session):
             return session
         live = [session for session in self.listed() if session.record.name == id_or_name]
         ended = [Session(r, self._events) for r in self._records.called(id_or_name) if r.ended_at]
