@@ -99,6 +99,13 @@ class BridgeSettings(Section):
     """How long the bridge's process is kept after the last session that used it."""
 
 
+class Notify(Section):
+    command: tuple[str, ...] = ()
+    """Run as the daemon when an agent starts to wait for a human, with the event on stdin."""
+    webhook: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    """An address to which the same event is posted, as JSON."""
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="AGENTD_",
@@ -126,6 +133,7 @@ class Settings(BaseSettings):
     folders: Folders = Folders()
     sessions: SessionSettings = SessionSettings()
     terminal: TerminalSettings = TerminalSettings()
+    notify: Notify = Notify()
 
     @classmethod
     def settings_customise_sources(

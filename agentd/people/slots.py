@@ -13,6 +13,8 @@ from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.text import as_name, check_name
 from agentd.settings import Config
 
+_OWN_SLOT = "_agentd"  # not a name that a person can have
+
 
 @dataclass(frozen=True)
 class Person:
@@ -49,7 +51,19 @@ class People:
         return found[0]
 
     def by_uid(self, uid: int) -> Person | None:
-        return next(iter(self._select("AND uid = ?", uid)), None)
+        query = "SELECT * FROM people WHERE uid = ? AND (removed_at IS NULL OR name = ?)"
+        return next(map(_person, self._database.execute(query, (uid, _OWN_SLOT))), None)
+
+    def own_slot(self) -> Person:
+        """For errands that are nobody's. It is filed as removed, so no name or list leads to it."""
+        if self._config.rootless:
+            return self.all()[0]
+        query = "SELECT * FROM people WHERE name = ?"
+        if row := self._database.execute(query, (_OWN_SLOT,)).fetchone():
+            return _person(row)
+        uid = self._free_uid(None)
+        self.remove(person := self._insert(_OWN_SLOT, Owner(uid, uid), None, AddPerson(_OWN_SLOT)))
+        return person
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentd.agents.profile import Profile
+from agentd.agents.setup import Setup
 from agentd.confine.cells import Cell
 from agentd.confine.plan import Limits, Source, Step
 from agentd.people.callers import Caller
@@ -58,6 +59,12 @@ class Start:
     """For the person: shown when the session starts, and by `policy`."""
     terms: dict[str, str] = field(default_factory=dict)
     """For `policy`: a line on each wall that is not a mount."""
+    setup: Setup = field(default_factory=Setup)
+    """Fragments of the profile that apply, such as a provider's. They are rendered together."""
+    conversation: str | None = None
+    """The agent's conversation to go on with."""
+    message: str | None = None
+    """What a headless turn is asked."""
     session: Session | None = None
     cell: Cell | None = None
     login: bool = False
