@@ -106,6 +106,23 @@ class Notify(Section):
     """An address to which the same event is posted, as JSON."""
 
 
+class CheckpointSettings(Section):
+    enabled: bool = True
+    """Whether `run` and `ask` take checkpoints without being asked to."""
+    max_files: Annotated[int, Field(gt=0)] = 100_000
+    """A project with more files and folders than this, ignored ones apart, gets no checkpoint."""
+    max_project_size: Size = 2**30
+    """Nor does one whose files add up to more than this."""
+    max_file_size: Size = 64 * 2**20
+    """A larger file is left out."""
+    max_store_size: Size = 4 * 2**30
+    """When a person's checkpoints of one project take more room, the oldest are dropped."""
+    keep: Duration = 7 * 86400.0
+    """How long the checkpoints of an ended session are kept."""
+    timeout: Duration = 60.0
+    """How long one checkpoint may hold up the start or the end of a session."""
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="AGENTD_",
@@ -134,6 +151,7 @@ class Settings(BaseSettings):
     sessions: SessionSettings = SessionSettings()
     terminal: TerminalSettings = TerminalSettings()
     notify: Notify = Notify()
+    checkpoints: CheckpointSettings = CheckpointSettings()
 
     @classmethod
     def settings_customise_sources(

@@ -52,6 +52,9 @@ class StartSession(Request):
     """Seconds."""
     max_tokens: int | None = None
     worktree: str | None = None
+    """A branch, to be worked on in a git worktree of its own."""
+    checkpoint: bool | None = None
+    """Whether to take checkpoints. By default a terminal session and `ask` do."""
     account: str | None = None
 
 
