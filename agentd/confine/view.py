@@ -150,12 +150,12 @@ class View:
                     mounts.detach(name)
                     (os.rmdir if os.path.isdir(name) else os.unlink)(name)
 
-    def _open(self, path: str) -> int:
-        return openat2(self._root, path.lstrip("/") or ".", os.O_PATH)
+    def _open(self, path: str, flags: int = 0) -> int:
+        return openat2(self._root, path.lstrip("/") or ".", os.O_PATH | flags)
 
-    def _find(self, path: str) -> int | None:
+    def _find(self, path: str, flags: int = 0) -> int | None:
         try:
-            return self._open(path)
+            return self._open(path, flags)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -196,7 +196,7 @@ class View:
             self._to_seal.append(tree)
 
     def _mask(self, target: str, file: int) -> None:
-        if (place := self._find(target)) is None:
+        if (place := self._find(target, os.O_NOFOLLOW)) is None:
             return
         if stat.S_ISDIR(os.fstat(place).st_mode):
             self._tmpfs(plan.Tmpfs(target, Access.LIST, "a mask"))
@@ -204,7 +204,7 @@ class View:
             mounts.attach(file, place)
 
     def _guard(self, step: plan.Guard) -> None:
-        if (place := self._find(step.target)) is None:
+        if (place := self._find(step.target, os.O_NOFOLLOW)) is None:
             return
         tree = mounts.clone_tree(place)
         if step.access is not Access.WRITE:

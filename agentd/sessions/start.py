@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentd.agents.profile import Profile
 from agentd.agents.setup import Setup
+from agentd.agents.profile import Document, Profile
 from agentd.confine.cells import Cell
 from agentd.confine.plan import Limits, Source, Step
 from agentd.people.callers import Caller
@@ -65,6 +66,14 @@ class Start:
     """The agent's conversation to go on with."""
     message: str | None = None
     """What a headless turn is asked."""
+    audience: str | None = None
+    """The channel or guest whose turn this is, though it runs as `person`. See `turns`."""
+    prompt: str = ""
+    """The project's prompt for this session's mode."""
+    prompt_in_file: bool = False
+    """It is in the AGENTS.md of the working folder. Otherwise it has to go the private way."""
+    project_files: dict[str, str | Document] = field(default_factory=dict)
+    """What the CLI takes only from its working folder, for the session's own view of that."""
     session: Session | None = None
     cell: Cell | None = None
     login: bool = False
