@@ -1,8 +1,9 @@
 """The daemon's settings: a TOML file, then AGENTD_* variables, then flags."""
 
 import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    IPvAnyAddress,
     ValidationError,
     model_validator,
 )
@@ -24,6 +26,7 @@ from pydantic_settings import (
 
 from agentd.errors import Invalid
 from agentd.protocol import locations, units
+from agentd.protocol.hosts import Destination, Rule, parse_host
 
 
 def _absolute(path: Path) -> Path:
@@ -40,10 +43,39 @@ def _duration(value: object) -> object:
     return units.parse_duration(value) if isinstance(value, str) else value
 
 
+def _read_by(parse: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except Invalid as error:
+            raise ValueError(error.cause) from None
+        return text
+
+    return AfterValidator(check)
+
+
+def _url(pattern: str, example: str) -> AfterValidator:
+    def parse(text: str) -> Destination:
+        if match := re.fullmatch(pattern, text):
+            return Destination.parse(match["place"], 80)
+        raise ValueError(f"write a URL like {example}")  # not quoted: it may hold a password
+
+    return _read_by(parse)
+
+
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0, allow_inf_nan=False)]
 Uid = Annotated[int, Field(ge=1000, lt=2**31)]
+Count = Annotated[int, Field(gt=0)]
+Period = Annotated[Duration, Field(gt=0)]
+Hosts = Annotated[tuple[Annotated[str, _read_by(Rule.parse)], ...], Field(max_length=100)]
+ProxyUrl = Annotated[
+    str, _url(r"http://([^/@\s]+@)?(?P<place>[\w.:\[\]-]+)/?", "http://proxy.example.org:3128")
+]
+ProviderUrl = Annotated[
+    str, _url(r"https?://(?P<place>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org")
+]
 
 
 class Section(BaseModel):
@@ -55,11 +87,15 @@ class Slots(Section):
     """The first uid to give to a person. Uids and gids that the host uses are skipped."""
     last_uid: Uid = 79999
     """The last. A uid is never given out twice."""
+    gateway_uid: Uid = 70000
+    """The uid and gid of the gateway. Nothing else should run as it."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         if self.first_uid > self.last_uid:
             raise ValueError("first_uid is greater than last_uid")
+        if self.first_uid <= self.gateway_uid <= self.last_uid:
+            raise ValueError("gateway_uid lies between first_uid and last_uid")
         return self
 
 
@@ -123,6 +159,84 @@ class CheckpointSettings(Section):
     """How long one checkpoint may hold up the start or the end of a session."""
 
 
+class NetworkSettings(Section):
+    default: Literal["none", "allowlist", "public"] = "allowlist"
+    """What a session may reach when its request does not say."""
+    allow: Hosts = ()
+    """Hosts that every session may reach."""
+    ceiling: Hosts = ("*:*",)
+    """What a project's owner may allow. `*` is any name; addresses must be listed."""
+    public: bool = False
+    """Whether a project's owner may ask for `--network public`."""
+    packages: bool | None = None
+    """Allow the indexes that the host's pip and npm use. By default, on a private daemon only."""
+    host_ports: tuple[Annotated[int, Field(gt=0, lt=65536)], ...] = ()
+    """Ports on the host's loopback that a project's owner and editors may forward to."""
+    publish: bool = True
+    """Whether people may publish their sessions' ports on the host's loopback."""
+    hosts: Annotated[
+        dict[Annotated[str, _read_by(parse_host)], IPvAnyAddress], Field(max_length=100)
+    ] = {}
+    """Names, and the addresses that the gateway uses for them instead of looking them up."""
+    upstream: ProxyUrl | None = Field(None, repr=False)
+    """A proxy through which the gateway itself must go, as http://[USER:PASSWORD@]HOST:PORT."""
+    upstream_bypass: Hosts = ()
+    """Hosts that are reached without that proxy."""
+    connections: Count = 256
+    """How many connections one session may have to the proxy, and to each forward."""
+    patience: Period = 30.0
+    """How long the gateway waits for a request, or for a server to accept. Never for a reply."""
+
+
+class ProviderSettings(Section):
+    anthropic: ProviderUrl = "https://api.anthropic.com"
+    """Where the key `anthropic` is sent, without /v1."""
+    openai: ProviderUrl = "https://api.openai.com"
+    """Where the key `openai` is sent, without /v1."""
+    gemini: ProviderUrl = "https://generativelanguage.googleapis.com"
+    """Where the key `gemini` is sent, without /v1beta."""
+
+
+class SessionLimits(Section):
+    memory: Size | None = None
+    """A session's memory, /tmp included."""
+    tasks: Count | None = None
+    """Its processes and threads."""
+    cpu: Annotated[float, Field(ge=0.01, le=10_000)] | None = None
+    """Its share of the CPU, in cores."""
+    timeout: Period | None = None
+    """How long it may run."""
+    idle: Period | None = None
+    """How long it may do nothing."""
+    max_tokens: Count | None = None
+    """The tokens that it may use with brokered keys."""
+
+
+class LimitCeiling(SessionLimits):
+    tmp_size: Size | None = None
+    """The size of its /tmp, of which sessions.tmp_size is the default."""
+
+
+class LimitSettings(SessionLimits):
+    ceiling: LimitCeiling = LimitCeiling()
+    """How far a project's owner may raise each limit. Where none is set, not at all."""
+    sessions: Count | None = None
+    """How many sessions may run at once."""
+    sessions_per_person: Count | None = None
+    """How many of them may be one person's."""
+    daily_tokens: Count | None = None
+    """The tokens that one person may use with brokered keys in a day (UTC)."""
+    daily_time: Period | None = None
+    """How long one person's sessions may run in a day (UTC), added together."""
+
+
+class AuditSettings(Section):
+    keep: Period = 365 * 86400.0
+    """How long audit records are kept."""
+    size: Annotated[Size, Field(ge=2**20)] = 512 * 2**20
+    """The most that the audit log holds. Beyond it, the oldest records go."""
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="AGENTD_",
@@ -152,6 +266,10 @@ class Settings(BaseSettings):
     terminal: TerminalSettings = TerminalSettings()
     notify: Notify = Notify()
     checkpoints: CheckpointSettings = CheckpointSettings()
+    network: NetworkSettings = NetworkSettings()
+    providers: ProviderSettings = ProviderSettings()
+    limits: LimitSettings = LimitSettings()
+    audit: AuditSettings = AuditSettings()
 
     @classmethod
     def settings_customise_sources(

@@ -1,8 +1,8 @@
 """The application: all routes under /v1."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -19,8 +19,12 @@ _ROUTERS = (
 )
 
 
-def create_app(parts: Mapping[type, object], more_routers: Iterable[APIRouter]) -> FastAPI:
-    """Routes ask for `parts` by type."""
+def create_app(
+    parts: Mapping[type, object],
+    more_routers: Iterable[APIRouter],
+    around: Iterable[Callable[..., object]] = (),
+) -> FastAPI:
+    """Routes ask for `parts` by type. Each of `around` is a dependency of every route."""
     app = FastAPI(
         title="agentd",
         version=__version__,
@@ -28,6 +32,7 @@ def create_app(parts: Mapping[type, object], more_routers: Iterable[APIRouter]) 
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        dependencies=[Depends(dependency, scope="function") for dependency in around],
         responses={"default": {"model": Problem, "description": "Refused, or failed."}},
         generate_unique_id_function=lambda route: route.name,
     )

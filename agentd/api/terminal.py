@@ -33,6 +33,10 @@ async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool
     return await (await terminals.pane(found)).screen(colours=colours)
 
 
+async def get_screen(terminals: TheTerminals, found: TheSession, colours: bool = False) -> Screen:
+    return await terminals.screen(found, colours=colours)
+
+
 @router.get("/logs")
 async def get_logs(terminals: TheTerminals, found: WithTerminal) -> Log:
     """The scrollback and the screen, of an ended session too."""

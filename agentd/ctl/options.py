@@ -42,6 +42,12 @@ def _absolute(text: str) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def _agent_socket(context: click.Context, _: click.Parameter, wanted: bool) -> str | None:
+    if wanted and not os.environ.get("SSH_AUTH_SOCK"):
+        context.fail("--ssh-agent needs SSH_AUTH_SOCK; start an agent with `eval $(ssh-agent)`")
+    return _absolute(os.environ["SSH_AUTH_SOCK"]) if wanted else None
+
+
 SIZE = Parsed("size", units.parse_size)
 DURATION = Parsed("duration", units.parse_duration)
 PATH = Parsed("path", _absolute)
@@ -69,6 +75,16 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     click.option("--tasks", type=int, metavar="N", help="Limit its processes and threads."),
     click.option("--cpu", type=float, metavar="CORES", help="Limit its CPU, as 1.5."),
     click.option("--timeout", type=DURATION, help="Stop it after this long, as 30m."),
+    click.option("--idle", type=DURATION, help="Stop it when it has done nothing for this long."),
+    click.option("--tmp-size", type=SIZE, help="Limit its /tmp, as 512M."),
+    _many(
+        "--host-port", "host_ports", type=int, metavar="PORT", help="Let it reach a host's port."
+    ),
+    click.option(
+        "--ssh-agent", is_flag=True, callback=_agent_socket, help="Lend it your ssh-agent."
+    ),
+    _many("--secret", "secrets", metavar="[VAR=]NAME", help="Give it a secret, as a variable."),
+    _many("--secret-file", "secret_files", metavar="NAME", help="Or as /agent/secrets/NAME."),
     click.option("--max-tokens", type=int, metavar="N", help="Stop it after this many tokens."),
     click.option("--worktree", metavar="BRANCH", help="Work in a git worktree of its own."),
     click.option("--account", metavar="NAME", help="Use this shared provider account."),

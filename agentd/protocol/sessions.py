@@ -50,7 +50,19 @@ class StartSession(Request):
     """Cores."""
     timeout: float | None = None
     """Seconds."""
+    idle: float | None = None
+    """Seconds."""
     max_tokens: int | None = None
+    tmp_size: int | None = None
+    """Bytes."""
+    host_ports: tuple[int, ...] = ()
+    """Ports of the host's loopback, to be reachable on the session's."""
+    ssh_agent: str | None = None
+    """The socket of the caller's ssh-agent."""
+    secrets: tuple[str, ...] = ()
+    """Each is NAME or VARIABLE=NAME."""
+    secret_files: tuple[str, ...] = ()
+    """Each appears as /agent/secrets/NAME."""
     worktree: str | None = None
     """A branch, to be worked on in a git worktree of its own."""
     checkpoint: bool | None = None

@@ -1,6 +1,5 @@
 """A session that is about to start, and the features that have a say in it."""
 
-import socket
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from agentd.agents.profile import Profile
 from agentd.agents.setup import Setup
 from agentd.agents.profile import Document, Profile
 from agentd.confine.cells import Cell
-from agentd.confine.plan import Limits, Source, Step
+from agentd.confine.plan import Limits, Plan, Source, Step
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.projects.folders import Opened
@@ -74,6 +73,16 @@ class Start:
     """It is in the AGENTS.md of the working folder. Otherwise it has to go the private way."""
     project_files: dict[str, str | Document] = field(default_factory=dict)
     """What the CLI takes only from its working folder, for the session's own view of that."""
+    hosts: list[str] = field(default_factory=list)
+    """Hosts that a feature needs, such as a login's. They are not held against the ceiling."""
+    packages: bool = False
+    """A feature needs the package indexes. Without this or `hosts`, an errand has no network."""
+    host_ports: set[int] = field(default_factory=set)
+    """Ports of the host's loopback that a feature needs on the session's."""
+    online: bool = False
+    """The session has the gateway's proxy on its loopback."""
+    brokered: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each provider whose key the gateway holds: the session's base URL, and its token."""
     session: Session | None = None
     cell: Cell | None = None
     login: bool = False
@@ -88,14 +97,6 @@ class Start:
         """Open something of the daemon's own, to be bound. Never a path that a caller named."""
         return Opened.trusted(path, self.resources).source
 
-    async def listen(self, port: int) -> socket.socket:
-        """A listener on the session's loopback, for the caller to close."""
-        assert self.cell, "a dry start has no network"
-        listener = await self.cell.socket()
-        listener.bind(("127.0.0.1", port))
-        listener.listen(socket.SOMAXCONN)
-        return listener
-
 
 class Participant:
     """A feature's part in the life of sessions. Each method is optional."""
@@ -108,6 +109,9 @@ class Participant:
 
     async def prepare(self, start: Start) -> None:
         """Add to the start, or refuse it by raising."""
+
+    async def planned(self, start: Start, plan: Plan) -> None:
+        """This is what the launcher is about to get. Raising still refuses the start."""
 
     async def started(self, session: Session) -> None:
         """The program has been executed. Anything lengthy belongs in `accompany`."""

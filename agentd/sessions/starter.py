@@ -149,6 +149,8 @@ class Starter:
             console = Opened.of(start.resources.enter_context(closing(tty))).source
         home, sockets = start.open(start.home), start.open(socket_folder)
         plan = self._plan(start, session.id, home, sockets, console)
+        for participant in self.keeper.concerned_with(start.purpose):
+            await participant.planned(start, plan)
 
         record = session.record
         to_join = cell.limit(plan)

@@ -1,7 +1,11 @@
 """Sessions' panes: making one, finding it again, and keeping its last words."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from agentd.errors import Conflict
 from agentd.people.homes import Homes
+from agentd.protocol.terminal import Screen
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
 from agentd.terminal.panes import Pane
@@ -14,6 +18,8 @@ class Terminals:
         self._servers = servers
         self._homes = homes
         self._records = records
+        self.masked: Callable[[Session, str], str] = lambda session, text: text
+        """Text from a session as it may be shown or kept: without the secrets that it has."""
 
     async def create(self, session: Session) -> Pane:
         request = session.record.request
@@ -39,17 +45,22 @@ class Terminals:
             return pane
         raise Conflict("session_ended", f"the terminal of {name} is gone", "start a new session")
 
+    async def screen(self, session: Session, *, colours: bool = False) -> Screen:
+        shown = await (await self.pane(session)).screen(colours=colours)
+        text, title = (self.masked(session, part) for part in (shown.text, shown.title))
+        return replace(shown, text=text, title=title)
+
     async def log(self, session: Session) -> str:
         if session.record.request.terminal and session.pidfd is None:
             await session.ended()
             return self._records.output(session.id)
-        return await (await self.pane(session)).history()
+        return self.masked(session, await (await self.pane(session)).history())
 
     async def close(self, session: Session) -> None:
         if session.record.request.terminal and (pane := await self.find(session)):
             output = await pane.close()
             if not session.failed_to_start:
-                self._records.save_output(session.id, output)
+                self._records.save_output(session.id, self.masked(session, output))
 
     def _server(self, session: Session) -> Server:
         return self._servers.of(session.user, self._homes.socket_folder(session.user))

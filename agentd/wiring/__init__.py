@@ -25,7 +25,7 @@ def _assemble(core: Core) -> FastAPI:
     for feature in _FEATURES:
         feature.assemble(core, assembly)
     core.keeper.participants = assembly.participants
-    return create_app(assembly.parts, assembly.routers)
+    return create_app(assembly.parts, assembly.routers, assembly.around_routes)
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """Where features hand in what they have made."""
 
+from collections.abc import Callable
 from typing import TypeVar, cast
 
 from fastapi import APIRouter
@@ -14,6 +15,7 @@ class Assembly:
         self.parts: dict[type, object] = {}
         self.participants: list[Participant] = []
         self.routers: list[APIRouter] = []
+        self.around_routes: list[Callable[..., object]] = []
 
     def add(self, part: T) -> T:
         """Offer a part to routes and to other features. A participant also takes the next turn."""
