@@ -30,10 +30,6 @@ WithTerminal = Annotated[Session, Depends(_with_terminal)]
 
 @router.get("/screen")
 async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool = False) -> Screen:
-    return await (await terminals.pane(found)).screen(colours=colours)
-
-
-async def get_screen(terminals: TheTerminals, found: TheSession, colours: bool = False) -> Screen:
     return await terminals.screen(found, colours=colours)
 
 

@@ -4,9 +4,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentd.agents.profile import Profile
-from agentd.agents.setup import Setup
 from agentd.agents.profile import Document, Profile
+from agentd.agents.setup import Setup
 from agentd.confine.cells import Cell
 from agentd.confine.plan import Limits, Plan, Source, Step
 from agentd.people.callers import Caller

@@ -58,7 +58,7 @@ def test_what_is_installed_in_the_home_is_there_next_time_in_sh_too(team):
         put() { mkdir -p "${1%/*}"; printf '#!/bin/sh\\necho %s\\n' "$2" >"$1"; chmod +x "$1"; }
         put ~/.local/bin/tool mine
         for v in v20.9.0 v20.10.0 v22.1.0; do put ~/.nvm/versions/node/$v/bin/node $v; done
-        mkdir -p ~/.nvm/alias/lts; echo lts/iron >~/.nvm/alias/default; echo 20 >~/.nvm/alias/lts/iron
+        cd ~/.nvm; mkdir -p alias/lts; echo lts/iron >alias/default; echo 20 >alias/lts/iron
     """
     team.sh("installer", project, install)
 
