@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from agentd.client import Client
-from agentd.ctl import output, relay, toolchains
+from agentd.ctl import folder, output, relay, toolchains
 from agentd.ctl.endings import report_limits
 from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
@@ -46,6 +46,7 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     if os.isatty(1):
         columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
         request = replace(request, columns=columns, rows=rows)
+    folder.offer(client, request)
     follow(client, client.sessions.start(request), detach=detach, as_json=as_json)
 
 

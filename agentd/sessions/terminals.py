@@ -8,6 +8,7 @@ from agentd.people.homes import Homes
 from agentd.protocol.terminal import Screen
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
+from agentd.sessions.turns import without_notice
 from agentd.terminal.panes import Pane
 from agentd.terminal.server import Server
 from agentd.terminal.servers import Servers
@@ -60,7 +61,7 @@ class Terminals:
         if session.record.request.terminal and (pane := await self.find(session)):
             output = await pane.close()
             if not session.failed_to_start:
-                self._records.save_output(session.id, self.masked(session, output))
+                self._records.save_output(session.id, self.masked(session, without_notice(output)))
 
     def _server(self, session: Session) -> Server:
         return self._servers.of(session.user, self._homes.socket_folder(session.user))

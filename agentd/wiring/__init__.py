@@ -24,7 +24,7 @@ def _assemble(core: Core) -> FastAPI:
         assembly.add(part)
     for feature in _FEATURES:
         feature.assemble(core, assembly)
-    core.keeper.participants = assembly.participants
+    core.keeper.participants = [*assembly.participants, *assembly.last]
     return create_app(assembly.parts, assembly.routers, assembly.around_routes)
 
 

@@ -14,6 +14,7 @@ class Assembly:
     def __init__(self) -> None:
         self.parts: dict[type, object] = {}
         self.participants: list[Participant] = []
+        self.last: list[Participant] = []
         self.routers: list[APIRouter] = []
         self.around_routes: list[Callable[..., object]] = []
 
@@ -23,6 +24,10 @@ class Assembly:
         if isinstance(part, Participant):
             self.participants.append(part)
         return part
+
+    def add_last(self, participant: Participant) -> None:
+        """For one that has to see what all the others have added."""
+        self.last.append(participant)
 
     def get(self, kind: type[T]) -> T:
         return cast(T, self.parts[kind])
