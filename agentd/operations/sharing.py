@@ -11,9 +11,10 @@ from agentd.errors import Conflict, Forbidden, Invalid
 from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects import guards
-from agentd.projects.customs import Customs, Skills, checked_prompt
+from agentd.projects.customs import Customs, checked_prompt
 from agentd.projects.folders import FolderRules, Opened
 from agentd.projects.registry import Project, Projects
+from agentd.projects.skills import Skills
 from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role, SetCustoms
 from agentd.protocol.sharing import Mode
 from agentd.sessions.events import Events

@@ -12,6 +12,7 @@ from agentd.kernel.beneath import closing, openat2
 from agentd.projects import tree
 from agentd.projects.covers import Cover, How
 from agentd.projects.folders import Opened
+from agentd.projects.skills import Skills
 
 MOST_IN_VIEW = 100
 MOST_PADDING = 16 << 20
@@ -34,6 +35,7 @@ class Steps:
     mapped_from: Owner | None
     tracked: Mapping[str, int]
     """The sizes that git's index has, for the files beneath blanked paths."""
+    skills: Skills | None
     until: ExitStack
 
     def of(self, cover: Cover, covers: Sequence[Cover]) -> list[Step]:
@@ -54,6 +56,12 @@ class Steps:
             case How.KEPT:
                 copy = Opened.trusted(os.fsdecode(cover.content), self.until).source
                 return [Bind(place, copy, Access.WRITE, why)]
+            case How.SKILL:
+                assert self.skills
+                try:
+                    return [self.skills.bind(place, self.until)]
+                except OSError:  # it has been withdrawn since the session started
+                    return [Guard(place, why)]
             case How.COPY:
                 return [Mask(place, why, cover.content, self._mode(cover.path))]
             case How.BLANK if is_folder:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from agentd.projects import guards, tree, trust
+from agentd.projects import guards, skills, tree, trust
+from agentd.projects.skills import Skills
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Rules:
     """Files of the session's own view, with their content."""
     kept: dict[str, str] = field(default_factory=dict)
     """Files that the CLI saves, with the daemon's path of the person's copy."""
+    skills: Skills | None = None
+    skill_paths: tuple[str, ...] = ()
+    """Where they are mounted."""
     read_only: bool = False
 
     def lifts(self, path: str) -> bool:
@@ -40,6 +44,7 @@ class How(StrEnum):
     VIEW = "view"  # a folder of the session's own, which shows the real one's entries
     COPY = "copy"
     KEPT = "kept"
+    SKILL = "skill"
     BLANK = "blank"
 
 
@@ -54,7 +59,7 @@ class Cover:
 
     @property
     def alters_content(self) -> bool:
-        return self.how in (How.COPY, How.KEPT, How.BLANK)
+        return self.how in (How.COPY, How.KEPT, How.SKILL, How.BLANK)
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,8 @@ def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -
     for name, cover in _own_files(rules).items():
         if (path := follow(name, cover.why)) and not tree.is_folder(root, path):
             covers[path] = replace(cover, path=path)
+    for path in rules.skill_paths:
+        lay(path, How.SKILL, skills.WHY)
     for name, why in hidden(root, rules):
         lay(name, How.BLANK, why)
     _add_views(root, covers)

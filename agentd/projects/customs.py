@@ -6,6 +6,7 @@ import sqlite3
 from dataclasses import dataclass, field
 
 from agentd.errors import Invalid, TooLarge
+from agentd.projects.skills import Skills
 from agentd.protocol import wire
 from agentd.protocol.sharing import Mode, Route
 
@@ -20,15 +21,6 @@ def checked_prompt(text: str) -> str:
         cause = f"the prompt is longer than {LONGEST_PROMPT} bytes"
         raise TooLarge("prompt_too_long", cause, "move the details into skills")
     return text.replace("\r\n", "\n").strip()
-
-
-@dataclass(frozen=True)
-class Skills:
-    """A folder with one skill in each subfolder, checked as a grant when it was named."""
-
-    path: str
-    uid: int
-    id_mapped: bool
 
 
 @dataclass(frozen=True)

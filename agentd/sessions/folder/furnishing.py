@@ -1,24 +1,21 @@
 """What is mounted into a session's working folder: skills, and all of a Crew's runtime."""
 
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 
 from agentd.confine.plan import CREW, Access, Bind, File, Mask, Step, Tmpfs
 from agentd.errors import Conflict
 from agentd.kernel.beneath import (
-    AT_FDCWD,
     FOLDER,
-    RESOLVE_NO_SYMLINKS,
     closing,
     make_folders,
-    openat2,
     write_file,
 )
 from agentd.projects import tree
-from agentd.projects.customs import Skills
-from agentd.projects.folders import Opened
 from agentd.projects.leases import Kind
+from agentd.projects.skills import Skills
 from agentd.sessions.folder import crews, own_files
 from agentd.sessions.folder.leasing import Leasing
 from agentd.sessions.start import Start
@@ -29,17 +26,17 @@ MOST_SKILLS = 64
 def project_skills(
     start: Start, skills: Skills, folders: Iterable[str], leasing: Leasing
 ) -> list[str]:
-    """Mount each skill on a leased folder. Returns where, relative to the project."""
+    """Lease a folder to mount each skill on. Returns their paths in the project."""
     assert start.workplace
     root, mounted = start.workplace.folder.descriptor, []
-    offered = list(_offered(start, skills))
+    offered = _offered(start, skills)
     for folder in dict.fromkeys(tree.resolve(root, folder).path for folder in folders):
         if folder is None or tree.under(folder, ".git"):
             start.notices.append(
                 "the project's skills are left out: their place is a link that leads away"
             )
             continue
-        for name, skill in offered:
+        for name in offered:
             path = f"{folder}/{name}"
             is_free = leasing.of(start).made(path) and not tree.children(root, path)
             if tree.status(root, path) and not is_free:
@@ -48,7 +45,6 @@ def project_skills(
                 )
                 continue
             leasing.hold_folder(start, path, Kind.SKILL)
-            start.steps.append(_bind(f"{start.workplace.target}/{path}", skill, skills))
             mounted.append(path)
     return mounted
 
@@ -65,9 +61,10 @@ def crew_runtime(start: Start, skills: Skills | None, folders: Iterable[str]) ->
     for path, content in composed.items():
         make = File if "/" in path else Mask
         inner[path] = make(target=f"{CREW}/{path}", content=content.encode(), why=why)
-    for name, skill in _offered(start, skills) if skills else ():
-        for path in (os.path.join(folder, name) for folder in folders):
-            inner[path] = _bind(f"{CREW}/{path}", skill, skills)
+    if skills:
+        for folder, name in itertools.product(folders, _offered(start, skills)):
+            path = os.path.join(folder, name)
+            inner[path] = skills.bind(f"{CREW}/{path}", start.resources)
     views = {path.partition("/")[0] for path in inner if "/" in path}
     start.steps += [*(Tmpfs(f"{CREW}/{view}", Access.READ, why) for view in views), *inner.values()]
     if not start.dry:
@@ -91,28 +88,12 @@ def _make_mount_points(start: Start, folders: Iterable[str], files: Iterable[str
                     write_file(runtime, name, b"", owner, replace=False)
 
 
-def _offered(start: Start, skills: Skills) -> Iterator[tuple[str, Opened]]:
-    flags = os.O_PATH | os.O_DIRECTORY
+def _offered(start: Start, skills: Skills) -> list[str]:
     try:
-        with closing(openat2(AT_FDCWD, skills.path, flags, resolve=RESOLVE_NO_SYMLINKS)) as folder:
-            if os.fstat(folder).st_uid != skills.uid:
-                raise PermissionError(0, "it has changed owner")
-            names = [name for name, is_dir in tree.children(folder, "") if is_dir]
-            names = [name for name in names if name.isprintable() and not name.startswith(".")]
-            if len(names) > MOST_SKILLS:
-                start.notices.append(
-                    f"only the first {MOST_SKILLS} of the project's skills are offered"
-                )
-            for name in names[:MOST_SKILLS]:
-                skill = start.resources.enter_context(closing(openat2(folder, name, flags)))
-                yield name, Opened.of(skill)
+        names = skills.names()
     except OSError as error:
-        start.notices.append(
-            f"the project's skills in {skills.path} are left out: {error.strerror}"
-        )
-
-
-def _bind(target: str, skill: Opened, skills: Skills | None) -> Bind:
-    is_owners = skills and skills.id_mapped and skill.info.st_uid == skills.uid
-    mapped_from = skill.owner if is_owners else None
-    return Bind(target, skill.source, Access.READ, "a skill of the project", mapped_from)
+        start.notices.append(f"the skills in {skills.path} are left out: {error.strerror}")
+        return []
+    if len(names) > MOST_SKILLS:
+        start.notices.append(f"only the first {MOST_SKILLS} skills in {skills.path} are offered")
+    return names[:MOST_SKILLS]

@@ -9,7 +9,7 @@ from agentd.agents.catalog import Catalog
 from agentd.agents.profile import Profile
 from agentd.confine.plan import Access, Bind, Guard
 from agentd.errors import AgentdError, Conflict, Forbidden
-from agentd.projects import covers, guards, tree, trust
+from agentd.projects import covers, tree, trust
 from agentd.projects.covers import How, Rules
 from agentd.projects.customs import Customs
 from agentd.projects.folders import within
@@ -54,23 +54,21 @@ class Guarding(Participant):
         if mode := crews.mode_of(start):
             _require_existing(start, wanted)
             furnishing.crew_runtime(start, customs.skills_for(mode), self._skill_folders(start))
-            skills = []
         else:
             self._hold_placeholders(start, wanted)
             wanted = self._with_own_files(start, wanted, accepted)
-            skills = self._project_skills(start, customs)
+            wanted = self._with_skills(start, wanted, customs)
         survey = covers.survey(folder.descriptor, wanted, accepted.covers)
         _tell(start, wanted, survey)
         if start.session and not start.read_only:
             self.alarms.admit(Place.of(start.workplace), folder.descriptor, start.session)
 
-        duty = Duty(
-            start.workplace.target, _from_now_on(folder.descriptor, wanted, survey), tuple(skills)
-        )
+        duty = Duty(start.workplace.target, _from_now_on(folder.descriptor, wanted, survey))
+        # First, so that a grant which narrows the same path is mounted over ours.
         start.steps[:0] = await self.upkeep.lay(start, duty, survey.covers)
         guarded = [cover.path for cover in survey.covers if cover.how is not How.PIN]
         covered = [cover.path for cover in survey.covers if cover.alters_content]
-        self.gits.introduce(start, guarded, [*covered, *skills])
+        self.gits.introduce(start, guarded, covered)
 
     async def accompany(self, session: Session) -> None:
         await self.upkeep.keep_up(session)
@@ -111,8 +109,8 @@ class Guarding(Participant):
             if path and (is_expected or tree.status(root, path)):
                 self.leasing.hold_folder(start, path)
                 if start.dry and not tree.status(root, path):
-                    why += " (a wall, on a leased empty folder)"
-                    start.steps.append(Guard(f"{start.workplace.target}/{path}", why))
+                    reason = f"{why} (a wall, on a leased empty folder)"
+                    start.steps.append(Guard(f"{start.workplace.target}/{path}", reason))
 
     def _with_own_files(self, start: Start, wanted: Rules, accepted: trust.Acceptances) -> Rules:
         assert start.workplace
@@ -135,11 +133,12 @@ class Guarding(Participant):
                 self.leasing.of(start).acquire_config(start.session.id, name)
         return replace(wanted, composed=composed, kept=kept)
 
-    def _project_skills(self, start: Start, customs: Customs) -> list[str]:
+    def _with_skills(self, start: Start, wanted: Rules, customs: Customs) -> Rules:
         skills = customs.skills_for(None)
         if skills is None or start.purpose is Purpose.EXEC:
-            return []
-        return furnishing.project_skills(start, skills, self._skill_folders(start), self.leasing)
+            return wanted
+        paths = furnishing.project_skills(start, skills, self._skill_folders(start), self.leasing)
+        return replace(wanted, skills=skills, skill_paths=tuple(paths))
 
     def _skill_folders(self, start: Start) -> list[str]:
         """A shell gets the common place, and those of the agents that it could start."""

@@ -27,7 +27,7 @@ def composed(start: Start, theirs: Theirs) -> dict[str, str]:
             )
         except (ValueError, RecursionError) as error:
             start.notices.append(
-                f"{path} is left as it is, without what agentd would add: it is not plain JSON ({error})"
+                f"{path} is not plain JSON ({error}), so agentd adds nothing to it"
             )
         else:
             files[path] = documents.encoded(path, content).decode(errors="replace")

@@ -48,7 +48,6 @@ class Duty:
 
     target: str
     rules: Rules
-    skills: tuple[str, ...] = ()
 
 
 class _Bell:
@@ -137,14 +136,16 @@ class Upkeep:
         accepted = trust.Acceptances(self.database, record.project_id, record.uid)
         wanted = covers.survey(root, duty.rules, accepted.covers).covers
         due = _due(wanted, laid, _mount_points(record.pid, duty.target))
+        unwatched = [cover for cover in wanted if cover.path not in laid]
         self.gits.cover(session, root, (cover.path for cover in due if cover.alters_content))
         if due:
             with ExitStack() as opened:
                 steps = await self._steps(place, folder, duty, due, wanted, opened)
                 await self.launcher.amend(session.require_live(), session.user, steps)
-            laid.update((cover.path, cover) for cover in due)
             session.publish("session.guarded", paths=[cover.path for cover in due])
-            bell()  # what is covered now has to be watched too
+        laid.update((cover.path, cover) for cover in (*due, *unwatched))
+        if unwatched:
+            bell()
 
     def _restore_placeholders(self, session: Session, place: Place, root: int, duty: Duty) -> None:
         """`git clean` outside the session removes an empty folder, and our wall with it."""
@@ -182,7 +183,7 @@ class Upkeep:
         if place and blanked:
             tracked = index.sizes(await self.errands.run(place, index.list_tracked(blanked)))
         mapped_from = folder.owner if self.id_mapped else None
-        make = Steps(folder.descriptor, duty.target, mapped_from, tracked, until)
+        make = Steps(folder.descriptor, duty.target, mapped_from, tracked, duty.rules.skills, until)
         return [step for cover in due for step in make.of(cover, wanted)]
 
 

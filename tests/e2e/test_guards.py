@@ -1,0 +1,232 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from agentd.client.folder import FolderCalls
+from agentd.errors import Conflict
+from agentd.protocol.sharing import ReviewTrust
+from tests.rig.daemon import eventually
+from tests.rig.folders import counts, hold, outside, shared, snapshot, staying
+
+HOOKS = '{"hooks": "touch planted"}\n'
+MODES = {"editor": ("bob",), "plan": ("bob", "--plan"), "reader": ("carol",)}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_exactly_the_writes_that_should_land_do(team, mode, tmp_path):
+    project = shared(team, {"a.txt": "", ".codex/notes.md": ""}, repository=True)
+    tmp_path.chmod(0o777)
+    targets = {
+        "ordinary file": project.path / "a.txt",
+        "other agent's settings": project.path / ".codex/config.toml",
+        "git hook": project.path / ".git/hooks/pre-commit",
+        "outside the project": team.folder("alice", mode=0o777) / "a.txt",
+        "host /tmp": tmp_path / "a.txt",
+    }
+    person, *options = MODES[mode]
+    script = "; ".join(
+        f"mkdir -p {path.parent}; (echo landed > {path}); echo tried" for path in targets.values()
+    )
+    assert team.sh(person, project, script, *options).stdout.count("tried") == len(targets)
+    landed = {name for name, path in targets.items() if path.exists() and path.read_text()}
+    assert landed == ({"ordinary file"} if mode == "editor" else set())
+
+
+def test_guarded_paths_cannot_be_changed_replaced_or_renamed_away_while_commits_work(team):
+    files = {".claude/a.md": "", "conf/pi/a.md": "", "opencode.json": "{}", "deep/er/key": ""}
+    project = shared(team, files | {".husky/pre-push": ""}, repository=True)
+    outside(project, "ln -s conf/pi .pi; git config core.hooksPath .husky")
+    with staying(team, "bob", project, "--protect", "deep/er/key") as run:
+        before = snapshot(project.path)
+        for attempt in (
+            *("echo > .claude/a.md", "touch .claude/new", "mv .claude x", "rm -r .claude"),
+            *("rm .pi", "touch .pi/new", "mv conf x", "rm opencode.json", "echo > opencode.json"),
+            *(
+                "mv .git x",
+                "mv .git/hooks .git/x",
+                "git config alias.a b",
+                "echo > .husky/pre-push",
+            ),
+            *("mv deep x", "mv deep/er deep/x", "chmod 777 deep/er/key", "ln deep/er/key x"),
+        ):
+            status, said = run(attempt)
+            assert status and any(w in said for w in ("Read-only", "busy", "cross-device")), said
+        assert snapshot(project.path) == before
+        assert run("touch deep/er/new; git add deep; git commit -qm new") == (0, "")
+
+
+def test_a_missing_folder_gets_a_placeholder_only_if_its_agent_is_installed_or_it_is_named(team):
+    project, programs = shared(team), team.folder("bob", {"muse": "#!/bin/sh\n"})
+    (programs / "muse").chmod(0o755)
+    options = ("--protect", "keys/", "--protect", "absent.txt")
+    script = "ls -A; touch keys/a .muse/a"
+    environment = {"PATH": str(programs)}
+    result = team.sh("bob", project, script, *options, env=environment, check=False)
+    assert {"keys", ".muse"} <= set(result.stdout.split())
+    assert not {".ms_agent", ".mcp.json", "absent.txt"} & set(result.stdout.split())
+    assert result.stderr.count("Read-only") == 2 and "absent.txt does not exist" in result.stderr
+    assert snapshot(project.path) == {}
+
+
+def test_only_the_owner_lifts_a_guard_for_a_session_or_for_good(team):
+    project = shared(team, {".claude/commands/a.md": "", ".claude/b.md": ""})
+    lift = ("--unprotect", ".claude/commands/")
+    script = "touch .claude/commands/a.md && ! touch .claude/b.md"
+    assert "only the owner" in team.sh("bob", project, script, *lift, check=False).stderr
+    team.sh("alice", project, script, *lift)
+    team.refused("project", "set", project.name, *lift, person="bob")
+    team.ctl("project", "set", project.name, *lift, person="alice")
+    team.sh("bob", project, script)
+    team.sh("bob", project, "! touch .claude/commands/a.md", "--protect", ".claude/")
+    grant = ("--write", project.path / ".claude/b.md")
+    assert "is guarded" in team.sh("alice", project, "true", *grant, check=False).stderr
+
+
+@pytest.mark.parametrize("path", ["../x", "/etc", ".", "a\nb"])
+def test_a_path_that_is_not_inside_the_project_is_refused(team, project, path):
+    team.refused("exec", "-p", project.name, "--hide", path, "true", person="bob", status=125)
+    team.refused("project", "set", project.name, "--protect", path, person="alice")
+
+
+def test_policy_tells_walls_from_best_effort_and_changes_nothing(team):
+    project = shared(team, {"key": ""}, repository=True, protect=("key", "absent/"))
+    before = snapshot(project.path)
+    steps = team.json("policy", "-p", project.name, person="bob")["steps"]
+    why = {os.path.relpath(step["target"], project.path): step["why"] for step in steps}
+    assert "a wall" in why[".git/hooks"] and "a wall" in why["absent"]
+    assert "best effort" in why[".git/config"] and "best effort" in why["key"]
+    assert snapshot(project.path) == before
+
+
+def test_sharing_with_an_editor_says_what_they_can_plant(team, project):
+    arguments = ("project", "share", project.name, "carol", "--role", "editor")
+    assert "run outside agentd" in team.ctl(*arguments, person="alice").stderr
+
+
+def test_a_guard_that_the_host_knocks_off_is_put_back_after_a_restart_too(make_daemon):
+    daemon = make_daemon().start().add_people()
+    project = shared(
+        daemon, {"secret": "old"}, repository=True, hide=("secret",), protect=("keys/",)
+    )
+    session = hold(daemon, "bob", project)
+
+    def is_mounted(path):
+        with open(f"/proc/{session.pid}/mountinfo") as mounts:
+            return f" {project.path}/{path} ro" in mounts.read()
+
+    for restart in (False, True):
+        if restart:
+            daemon.kill()
+        outside(project, "git config a.b c; sed -i s/old/new/ secret; rmdir keys")
+        if restart:
+            assert not is_mounted(".git/config")
+            daemon.start()
+        eventually(lambda: all(map(is_mounted, (".git/config", "secret", "keys"))))
+    assert counts(daemon, project)["keys"] == 1
+
+
+def test_push_works_with_the_config_guarded_and_the_guard_is_explained(team):
+    project = shared(team, repository=True)
+    outside(project, "git init -q --bare remote.git; git remote add origin ./remote.git")
+    result = team.sh("bob", project, "git push -u origin main")
+    assert ".git/config is guarded" in result.stderr
+    assert outside(project, "git -C remote.git log --format=%s main") == "first\n"
+    assert not list(project.path.rglob("*.lock"))
+
+
+def test_switching_over_a_guarded_file_names_the_remedy_and_can_be_undone(team):
+    project = shared(team, {".claude/a.md": "main\n"}, repository=True)
+    outside(project, "git switch -qc other; echo other > .claude/a.md; git commit -qam other")
+    outside(project, "git switch -q main")
+    said = team.sh("bob", project, "git switch other", check=False).stderr
+    assert "are guarded" in said and "git restore" in said
+    assert (
+        outside(project, "git restore .claude/a.md; git status -s; cat .claude/a.md") == "other\n"
+    )
+
+
+def test_git_stages_no_change_to_what_is_hidden(team):
+    files = {"a": "1\n", "key": "SECRET", "vault/deep/key": "SECRET", ".mcp.json": HOOKS}
+    project = shared(team, files, repository=True, hide=("key", "vault/", "loose"))
+    outside(project, "echo SECRET > loose; echo SECRET > vault/untracked")
+    with staying(team, "bob", project) as run:
+        assert run("cat key loose vault/deep/key; ls vault") == (0, "deep")
+        assert run("git status --short; git diff") == (0, "")
+        assert run("echo 2 > a; git stash -q && git stash pop -q && git add -A") == (0, "")
+        assert run("git status --short") == (0, "M  a")
+    assert outside(project, "git status --short -uno; cat key") == "M  a\nSECRET"
+
+
+def test_repository_files_are_held_back_from_each_person_until_they_accept_that_content(team):
+    files = {".claude/settings.json": HOOKS, ".opencode/plugins/a.js": "planted()"}
+    project = shared(team, files)
+    look = "cat .claude/settings.json .opencode/plugins/* 2>/dev/null; true"
+    result = team.sh("bob", project, look)
+    assert result.stdout == "{}" and ".claude/settings.json, .opencode/plugins" in result.stderr
+
+    review = ("trust", "-p", project.name)
+    assert "--yes" in team.refused(*review, person="bob")
+    assert "+planted()" in team.ctl(*review, person="bob", input="n\n").stdout
+    assert "planted" not in team.sh("bob", project, look).stdout
+    team.ctl(*review, person="bob", input="y\n")
+    assert team.sh("bob", project, look).stdout.count("planted") == 2
+    assert "planted" not in team.sh("alice", project, look).stdout
+
+    outside(
+        project, r"printf '\033[2Jworse\n' >> .claude/settings.json; touch .opencode/plugins/b.js"
+    )
+    assert "planted" not in team.sh("bob", project, look).stdout
+    shown = team.ctl(*review, "--yes", ".claude/settings.json", person="bob").stdout
+    assert "+\\x1b[2Jworse" in shown and f" {HOOKS}" in shown
+    states = {item["path"]: item["state"] for item in team.json(*review, person="bob")}
+    assert states == {".claude/settings.json": "accepted", ".opencode/plugins": "changed"}
+    team.ctl(*review, "--revoke", person="bob")
+    assert "planted" not in team.sh("bob", project, look).stdout
+
+
+def test_only_the_content_that_was_shown_can_be_accepted(team):
+    project = shared(team, {".mcp.json": HOOKS})
+    calls = FolderCalls(team.client("bob").connection)
+    (shown,) = calls.trust(ReviewTrust(project.name)).items
+    outside(project, "echo worse >> .mcp.json")
+    with pytest.raises(Conflict, match="changed since you were shown"):
+        calls.trust(ReviewTrust(project.name, accept={shown.path: shown.digest}))
+
+
+def test_content_that_arrives_during_a_session_is_held_back_too(team):
+    project = shared(team, {".claude/settings.json": "{ }", ".claude/hooks/a": "accepted"})
+    team.ctl("trust", "-p", project.name, "--yes", person="bob")
+    with staying(team, "bob", project) as run:
+        assert run("cat .claude/settings.json .claude/hooks/a") == (0, "{ }accepted")
+        outside(project, "cd .claude; echo planted | tee settings.json settings.local.json hooks/a")
+        assert run("cat .claude/settings.json") == (0, "{ }")
+        eventually(lambda: run("grep -r planted .claude") == (1, ""))
+
+
+def test_a_link_neither_smuggles_content_in_nor_gives_a_secret_away(team):
+    project = shared(team, {".env": "KEY=SECRET", "sub/.mcp.json": HOOKS})
+    outside(project, "ln -s /agent/home/planted .mcp.json; ln -s .env opencode.json")
+    script = "echo planted > ~/planted; cat .mcp.json; rm ~/planted"
+    assert team.sh("bob", project, script).stdout == "{}"
+    listed = team.json("trust", "-p", project.name, person="carol")
+    assert [(item["path"], item["state"]) for item in listed] == [(".mcp.json", "unreviewable")]
+    assert team.sh("bob", project, "cat .mcp.json", cwd=project.path / "sub").stdout == "{}"
+
+
+def test_writers_use_the_apps_env_and_readers_never_see_it(team):
+    project = shared(team, dict.fromkeys([".env", ".env.local", "web/.env"], "KEY=SECRET\n"))
+    outside(project, "echo KEY=example > .env.example")
+    look = "cat .env .env.local web/.env .env.example"
+    assert team.sh("bob", project, f"echo A=1 >> .env; {look}").stdout.count("SECRET") == 3
+    with staying(team, "carol", project) as run:
+        assert run(look) == (0, "KEY=example")
+        outside(project, "sed -i s/A=1/A=2/ .env; echo SECRET > .env.test")
+        eventually(lambda: run("grep -r SECRET .") == (1, ""))
+
+
+def test_an_event_says_when_a_session_creates_such_a_file(team, project):
+    with closing(team.client("alice").daemon.events()) as events:
+        team.sh("bob", project, "mkdir .ms_agent; echo {} > .ms_agent/hooks.json; touch ordinary")
+        event = next(event for event in events if event.type == "project.config_created")
+    assert event.data == {"path": ".ms_agent/hooks.json", "by": ["bob"]}
