@@ -81,6 +81,9 @@ class Admission:
     def _workplace(
         self, caller: Caller, person: Person, request: StartSession, resources: ExitStack
     ) -> Workplace:
+        if request.project and request.project == caller.guest_in:
+            crew = self._projects.get(request.project, None, admin=True)
+            return Workplace(crew, Role.READER, crew.open(resources), crew.path)
         project = self.project(caller, request.project, request.cwd, resources)
         role = project.role_of(person.uid)
         assert role
