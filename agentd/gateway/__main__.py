@@ -17,10 +17,11 @@ import anyio
 
 from agentd.gateway.line import SOCKET_NAME
 from agentd.gateway.process.server import Server
+from agentd.kernel import privileges
 from agentd.kernel.syscall import prctl
 
 PR_SET_DUMPABLE = 4
-PR_SET_NO_NEW_PRIVS = 38
+MAX_LOG = 4 * 2**20
 
 
 def main() -> None:
@@ -53,11 +54,9 @@ def _shed_privileges(uid: int | None) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_LOG, MAX_LOG))
     if uid is not None:
-        os.setgroups([])
-        os.setresgid(uid, uid, uid)
-        os.setresuid(uid, uid, uid)
-    prctl(PR_SET_NO_NEW_PRIVS, 1)
+        privileges.become(uid, uid)
     # Keys are in this memory: no core dump, and no debugger of the same uid.
     prctl(PR_SET_DUMPABLE, 0)
 

@@ -44,7 +44,7 @@ class Owner(Protocol):
     def ceiling(self, run: str, session: str) -> int | None:
         """At what count of its own the gateway `run` is to refuse the session's model calls."""
 
-    async def dial(self, session: str, door: Door) -> socket.socket:
+    async def dial(self, request: messages.Dial) -> socket.socket:
         """A socket for the far side of a door."""
 
 
@@ -78,6 +78,8 @@ class Link:
         self._entries: dict[str, _Entry] = {}
         self._inherited: dict[tuple[str, Door], socket.socket] = {}
         self._gateway: _Gateway | None = None
+        self._pidfd: int | None = None
+        self._may_start = True
         self._wanted = anyio.Event()
         self._handed_over = anyio.Event()
         self._recovered = anyio.Event()
@@ -100,6 +102,11 @@ class Link:
             self._inherited.popitem()[1].close()
         self._post(messages.Prune())
         self._recovered.set()
+
+    def configure(self, settings: messages.Configure) -> None:
+        if settings != self._settings:
+            self._settings = settings
+            self._post(settings)
 
     def admit(self, policy: Admit) -> None:
         self._entries.setdefault(policy.session, _Entry(policy)).policy = policy
@@ -153,6 +160,13 @@ class Link:
         await question.answered.wait()
         return None
 
+    async def end_gateway(self) -> None:
+        """For a supervisor that leaves no session behind."""
+        self._may_start = False
+        if self._pidfd is not None:
+            with beneath.closing(os.dup(self._pidfd)) as pidfd:
+                await _kill(pidfd)
+
     def _post(self, order: messages.Order, descriptor: int | None = None) -> None:
         if self._gateway:
             self._gateway.line.post(order, descriptor)
@@ -162,7 +176,7 @@ class Link:
             await self._keep(*survivor)
         self._handed_over.set()
         while True:
-            while not self._entries:
+            while not (self._entries and self._may_start):
                 self._wanted = anyio.Event()
                 await self._wanted.wait()
             earliest_restart = anyio.current_time() + RESTART_INTERVAL
@@ -181,17 +195,16 @@ class Link:
     async def _keep(self, connection: socket.socket, pidfd: int) -> None:
         """Returns when this gateway is dead. Cancellation, as at shutdown, leaves it alive."""
         with beneath.closing(pidfd), closing(Line(connection, messages.REPORTS)) as line:
+            self._pidfd = pidfd
             try:
                 await self._converse(line)
             except* (EOFError, OSError, ValueError, RecursionError) as failures:
-                log.warning("gateway lost", cause=type(failures.exceptions[0]).__name__)
+                if self._may_start:
+                    log.warning("gateway lost", cause=type(failures.exceptions[0]).__name__)
             finally:
-                gateway, self._gateway = self._gateway, None
-                unanswered = list(gateway.questions.values()) if gateway else []
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-            await anyio.wait_readable(pidfd)
-            for question in unanswered:
+                gateway, self._gateway, self._pidfd = self._gateway, None, None
+            await _kill(pidfd)
+            for question in gateway.questions.values() if gateway else ():
                 question.answered.set()
 
     async def _converse(self, line: Line[Report]) -> None:
@@ -251,11 +264,17 @@ class Link:
         try:
             if not is_open or door.purpose not in (Purpose.PUBLISHED, Purpose.SSH_AGENT):
                 raise ConnectionRefusedError
-            with await self._owner.dial(request.session, door) as far:
+            with await self._owner.dial(request) as far:
                 gateway.line.post(answer, far.fileno())
         except (AgentdError, OSError):
             gateway.line.post(answer)
         gateway.dials -= 1
+
+
+async def _kill(pidfd: int) -> None:
+    with suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    await anyio.wait_readable(pidfd)
 
 
 def _find_survivor(runtime: int) -> tuple[socket.socket, int] | None:

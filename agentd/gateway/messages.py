@@ -57,7 +57,6 @@ class Configure(Message):
     hosts: dict[str, str] = {}
     upstream: str | None = Field(None, repr=False)
     upstream_bypass: tuple[str, ...] = ()
-    certificates: str | None = None
     connections: int = 256
     patience: float = 30
 
@@ -152,6 +151,7 @@ class Dial(Message):
     number: Count
     session: SessionId
     door: Door
+    ipv6: bool = False
 
 
 class Spent(Message):

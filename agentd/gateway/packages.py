@@ -32,6 +32,12 @@ class Indexes:
     environment: dict[str, str]
     """What sends a session's pip, uv and npm to the same places. It holds no credentials."""
 
+    @property
+    def loopback_ports(self) -> set[int]:
+        """Of mirrors on this very host, for which clients go round the proxy."""
+        here = ("localhost", "127.0.0.1")
+        return {place.port for place in self.destinations if str(place.host) in here}
+
 
 class Packages:
     def __init__(self, environment: Mapping[str, str], ask: Ask, etc: Path = Path("/etc")) -> None:

@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -57,7 +57,7 @@ class Record:
 
     def line(self) -> bytes:
         # ASCII, with control characters escaped: even `cat` can't be made to drive a terminal.
-        return json.dumps(asdict(self), separators=(",", ":"), default=str).encode() + b"\n"
+        return json.dumps(vars(self), separators=(",", ":"), default=str).encode() + b"\n"
 
 
 @dataclass(frozen=True)

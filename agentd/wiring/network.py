@@ -1,8 +1,52 @@
 """The gateway, secrets, budgets and the audit log."""
 
+import os
+from functools import partial
+
+from agentd.api import audit, grants, network, secrets, usage
+from agentd.gateway.hostbook import Hostbook
+from agentd.gateway.ledger import Ledger
+from agentd.gateway.packages import Packages
+from agentd.gateway.vault import Vault
+from agentd.protocol.secrets import Scope
+from agentd.sessions.auditing import Auditing
+from agentd.sessions.budgets import Budgets
+from agentd.sessions.denials import Denials
+from agentd.sessions.forwards import Forwards
+from agentd.sessions.gate import Gate
+from agentd.sessions.holders import PersonHolders, ProjectHolders
+from agentd.sessions.host_tools import ask_host_tool
+from agentd.sessions.idleness import Idleness
+from agentd.sessions.limits import Limiting
+from agentd.sessions.live_grants import LiveGrants
+from agentd.sessions.network import Network
+from agentd.sessions.secrets import Secrets
+from agentd.sessions.ssh_agent import SshAgent
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
-    pass
+    config, sessions, records = core.config, core.sessions, core.records
+    vault, hostbook = Vault(config.settings.state_dir), Hostbook(core.database)
+    packages = Packages(os.environ, partial(ask_host_tool, core.launcher))
+    gate = Gate(config, core.launcher, sessions, records, core.tasks)
+
+    # They prepare a start in this order, and hear of its end in reverse.
+    auditing = assembly.add(Auditing(config, vault))
+    assembly.add(Denials(gate, hostbook, auditing, core.events))
+    assembly.add(Network(config, gate, hostbook, packages, core.projects, sessions, records))
+    assembly.add(Forwards(config, gate, core.projects, records))
+    assembly.add(SshAgent(gate, core.keeper))
+    keys = assembly.add(Secrets(config, vault, gate, sessions, records, core.events, core.tasks))
+    assembly.add(Limiting(config, sessions))
+    assembly.add(Budgets(config, gate, Ledger(core.database), sessions, records, core.tasks))
+    assembly.add(Idleness(gate, sessions, core.terminals))
+    assembly.add(gate)
+    assembly.add(LiveGrants(core.grants, core.launcher, core.projects, records))
+
+    keys.holders[Scope.PERSON] = PersonHolders(core.people)
+    keys.holders[Scope.PROJECT] = ProjectHolders(core.projects)
+    core.terminals.masked = keys.masked
+    assembly.routers += [network.router, grants.router, secrets.router, usage.router, audit.router]
+    assembly.around_routes.append(audit.audited)

@@ -64,8 +64,6 @@ class Dialer:
                 self._proxy_headers = [
                     (b"Proxy-Authorization", b"Basic " + base64.b64encode(login))
                 ]
-        if settings.certificates:
-            self._tls.load_verify_locations(cadata=settings.certificates)
 
     async def find(self, destination: Destination, lookups: CapacityLimiter) -> Route:
         host = destination.host
@@ -148,7 +146,7 @@ class Dialer:
             raise Refusal(504, "unreachable", f"{place} does not answer", "try again") from None
         except ssl.SSLCertVerificationError as error:
             cause = f"the certificate of {place} is not trusted: {error.verify_message}"
-            remedy = "if a private authority signed it, name that in network.ca_file"
+            remedy = "if a private authority signed it, add that to the server's trust store"
             raise Refusal(502, "bad_certificate", cause, remedy) from None
         except (OSError, BrokenResourceError, EndOfStream, h11.RemoteProtocolError) as error:
             why = ascii(getattr(error, "strerror", None) or "it broke off").strip("'")

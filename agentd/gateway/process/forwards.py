@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Awaitable, Callable
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 
 from anyio import Event
 from anyio.streams.buffered import BufferedByteReceiveStream
@@ -10,7 +10,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from agentd.gateway.process.guest import Guest
 from agentd.gateway.process.streams import Wire, connect, relay
 
-Dial = Callable[[], Awaitable[socket.socket | None]]
+# Asks the supervisor for a socket on the far side, of IPv6 or not.
+Dial = Callable[[bool], Awaitable[socket.socket | None]]
 
 LOOPBACK = IPv4Address("127.0.0.1")
 
@@ -38,14 +39,21 @@ async def to_host(guest: Guest, port: int, near: Wire) -> None:
 
 
 async def to_session(guest: Guest, port: int, dial: Dial, near: Wire) -> None:
-    if inside := await dial():
+    # A server that was told to listen on `localhost` may have taken either.
+    for address in (LOOPBACK, IPv6Address("::1")):
+        inside = await dial(address.version == 6)
+        if inside is None:
+            return None
         async with Wire(inside) as far:
-            await far.connect(LOOPBACK, port)
-            await relay(near, far, guest.stir)
+            try:
+                await far.connect(address, port)
+            except ConnectionRefusedError:
+                continue
+            return await relay(near, far, guest.stir)
 
 
 async def to_ssh_agent(dial: Dial, near: Wire) -> None:
-    connection = await dial()
+    connection = await dial(False)
     if connection is None:
         return
     async with Wire(connection) as agent:

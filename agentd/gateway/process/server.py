@@ -168,14 +168,14 @@ class Server:
         self._guests.pop(session, None)
         self._admitted.discard(session)
 
-    async def _dial(self, session: str, door: Door) -> socket.socket | None:
+    async def _dial(self, session: str, door: Door, ipv6: bool) -> socket.socket | None:
         number = next(self._numbers)
         dial = self._dials[number] = forwards.PendingDial()
         try:
             with move_on_after(self._dialer.settings.patience):
                 while self._line is None:
                     await self._connected.wait()
-                self._line.post(messages.Dial(number=number, session=session, door=door))
+                self._line.post(messages.Dial(number=number, session=session, door=door, ipv6=ipv6))
                 await dial.answered.wait()
         finally:
             del self._dials[number]

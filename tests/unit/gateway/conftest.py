@@ -27,13 +27,13 @@ _serial = itertools.count()
 class Supervisor:
     """The link's owner, and a way to call the link from a test's thread."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, trusted="", **settings):
         self.folder = folder
+        self.trusted = trusted
         self.settings = Configure(hosts=HOSTS, **settings)
         self.processes = []
         self.tallies = []
         self.ceilings = {}
-        self.far_side = socket.socket
 
     @contextmanager
     def running(self):
@@ -63,7 +63,9 @@ class Supervisor:
         argv = [sys.executable, "-m", "agentd.gateway"]
         argv += ["--uid", str(NOBODY)] if os.geteuid() == 0 else []
         with open(self.folder / "log", "a") as log:
-            self.processes.append(subprocess.Popen(argv, stdin=line, stderr=log, cwd=self.folder))
+            env = {"SSL_CERT_FILE": str(self.trusted)}
+            process = subprocess.Popen(argv, stdin=line, stderr=log, cwd=self.folder, env=env)
+        self.processes.append(process)
         return os.pidfd_open(self.processes[-1].pid)
 
     def heard(self, run, tally):
@@ -72,8 +74,8 @@ class Supervisor:
     def ceiling(self, run, session):
         return self.ceilings.get(session)
 
-    async def dial(self, session, door):
-        return self.far_side()
+    async def dial(self, request):
+        return socket.socket()
 
     def session(self, *allowed, **policy):
         return Session(self, Admit(session=f"s{next(_serial)}", allowed=allowed, **policy))
@@ -140,7 +142,7 @@ def certificate(tmp_path_factory):
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory, certificate):
     folder = tmp_path_factory.mktemp("gateway")
-    supervisor = Supervisor(folder, certificates=certificate[0].read_text())
+    supervisor = Supervisor(folder, trusted=certificate[0])
     with supervisor.running():
         supervisor.recovered()
         yield supervisor

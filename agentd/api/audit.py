@@ -1,0 +1,121 @@
+"""The audit log: what every request writes to it, and the routes that read it.
+
+Requests are recorded here, around the routes, so that a new route can't forget to.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+
+from agentd.api.peers import TheCaller, provided
+from agentd.errors import AgentdError, Forbidden
+from agentd.people.callers import Caller, identify
+from agentd.people.slots import People
+from agentd.projects.registry import Projects
+from agentd.protocol.audit import AuditRecord, AuditVerdict
+from agentd.protocol.daemon import ACT_AS_HEADER
+from agentd.protocol.projects import Role
+from agentd.sessions.auditing import Auditing
+from agentd.sessions.table import Sessions
+
+router = APIRouter(prefix="/audit", tags=["audit"])
+
+TheAuditing = Annotated[Auditing, provided(Auditing)]
+
+# The fields of a request whose values are kept. Of any other, only the name is, so that a new
+# field which carries a credential is safe without anyone having thought of this list.
+RECORDED = frozenset(
+    (
+        *("account", "admin", "agent", "allow_hosts", "channel", "direction", "grace", "hide"),
+        *("host_ports", "hosts", "keys", "kind", "list", "listen", "login", "name", "network"),
+        *("number", "owner", "path", "paths", "plan", "port", "project", "protect", "read", "role"),
+        *("save", "stop_sessions", "text", "toolchains", "unprotect", "version", "watch"),
+        *("worktree", "write"),
+    )
+)
+_CHANGE_NOTHING = frozenset({"get_policy"})
+_STOPPING = ("stop_", "signal_", "shut_down", "deny")
+
+
+async def audited(request: Request) -> AsyncIterator[None]:
+    """Record a request before it is carried out, and its refusal afterwards."""
+    parts, action = request.app.state.parts, request.scope["route"].name
+    auditing: Auditing = parts[Auditing]
+    real = identify(parts[People], request.state.peer.uid)
+    who = real.actor, request.headers.get(ACT_AS_HEADER)
+    only_reads = request.method == "GET" or action in _CHANGE_NOTHING
+    number = None
+    if who[1] or not only_reads:
+        details = await _details(request, real)
+        may_go_unrecorded = only_reads or _takes_away(request, action, details)
+        number = (auditing.attempt if may_go_unrecorded else auditing.require)(
+            action, *who, details
+        )
+    try:
+        yield
+    except Exception as error:
+        if not only_reads or isinstance(error, Forbidden):
+            facts: dict[str, object] = {"request": number, "of": action}
+            facts |= _subject(request, real) | {"code": getattr(error, "code", "bad_request")}
+            auditing.attempt("refused", *who, facts)
+        raise
+
+
+async def _details(request: Request, real: Caller) -> dict[str, Any]:
+    query = {name: request.query_params.getlist(name) for name in request.query_params}
+    body = json.loads((await request.body()).decode("utf-8-sig") or "{}")
+    fields = body.items() if isinstance(body, dict) else ()
+    kept = {name[:64]: value if name in RECORDED else "..." for name, value in fields}
+    # The subject comes last, so that no field can pass itself off as it.
+    return query | kept | _subject(request, real)
+
+
+def _subject(request: Request, real: Caller) -> dict[str, Any]:
+    """The route's path parameters, with a session by its id: its name will be used again."""
+    subject, parts = dict(request.path_params), request.app.state.parts
+    if "session" in subject:
+        with suppress(AgentdError):
+            act_as = request.headers.get(ACT_AS_HEADER)
+            caller = identify(parts[People], request.state.peer.uid, act_as) if act_as else real
+            subject["session"] = parts[Sessions].find(caller, subject["session"]).id
+    return subject
+
+
+def _takes_away(request: Request, action: str, details: dict[str, Any]) -> bool:
+    """Stopping and revoking work even when nothing can be recorded."""
+    if request.method == "DELETE" or action.startswith(_STOPPING):
+        return True
+    if action == "change_person":
+        return details.keys() == {"admin", *request.path_params} and details["admin"] is False
+    if action == "share_project" and details.get("role") == Role.READER:
+        parts = request.app.state.parts
+        with suppress(AgentdError):
+            project = parts[Projects].get(details["name"], None, admin=True)
+            return project.role_of(parts[People].get(details["person"]).uid) is Role.EDITOR
+    return False
+
+
+@router.get("")
+async def list_audit(
+    caller: TheCaller,
+    auditing: TheAuditing,
+    person: str | None = None,
+    session: Annotated[str | None, Query(description="Its id.")] = None,
+    action: Annotated[str | None, Query(description="How the action starts.")] = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+) -> list[AuditRecord]:
+    """The latest records that match, the oldest first."""
+    caller.require_admin("read the audit log")
+    return await auditing.search(person=person, session=session, action=action, most=limit)
+
+
+@router.get("/verify")
+async def verify_audit(
+    caller: TheCaller, auditing: TheAuditing, expect: str | None = None
+) -> AuditVerdict:
+    """Check the chain. `expect` is the head that an earlier check gave."""
+    caller.require_admin("read the audit log")
+    return await auditing.verify(expect)

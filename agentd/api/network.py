@@ -1,0 +1,106 @@
+"""Allowlists, refusals and port forwards."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from agentd.api.peers import TheCaller, TheSession, provided
+from agentd.operations.sharing import Sharing
+from agentd.protocol.network import AddForward, AllowedHost, Denial, Direction, Forward, Hosts
+from agentd.sessions.denials import Denials
+from agentd.sessions.forwards import Forwards
+from agentd.sessions.network import Network
+
+router = APIRouter(tags=["network"])
+
+TheNetwork = Annotated[Network, provided(Network)]
+TheDenials = Annotated[Denials, provided(Denials)]
+TheForwards = Annotated[Forwards, provided(Forwards)]
+TheSharing = Annotated[Sharing, provided(Sharing)]
+Named = Annotated[list[str], Query()]
+
+
+@router.get("/denials")
+async def list_denials(caller: TheCaller, denials: TheDenials) -> list[Denial]:
+    """The latest thousand destinations that the caller's sessions were refused."""
+    return await denials.listed(caller, None)
+
+
+@router.get("/sessions/{session}/denials")
+async def list_session_denials(
+    caller: TheCaller, denials: TheDenials, found: TheSession
+) -> list[Denial]:
+    return await denials.listed(caller, found)
+
+
+@router.get("/sessions/{session}/hosts")
+async def list_session_hosts(network: TheNetwork, found: TheSession) -> list[AllowedHost]:
+    return network.hosts_of(found)
+
+
+@router.post("/sessions/{session}/hosts")
+async def allow_session_hosts(
+    caller: TheCaller, network: TheNetwork, found: TheSession, request: Hosts
+) -> list[AllowedHost]:
+    """Answers once they can be reached. With `save`, the session may have ended."""
+    if not request.save:
+        await network.allow(caller, found, request.hosts)
+        return network.hosts_of(found)
+    project = network.project_of(found)
+    await network.save(caller, project, request.hosts)
+    return network.saved_in(project) if found.pidfd is None else network.hosts_of(found)
+
+
+@router.delete("/sessions/{session}/hosts")
+async def revoke_session_hosts(
+    network: TheNetwork, found: TheSession, host: Named
+) -> list[AllowedHost]:
+    """Answers once the connections to them are cut."""
+    await network.revoke(found, host)
+    return network.hosts_of(found)
+
+
+@router.get("/projects/{name}/hosts")
+async def list_project_hosts(
+    caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str
+) -> list[AllowedHost]:
+    return network.saved_in(sharing.find(caller, name))
+
+
+@router.post("/projects/{name}/hosts")
+async def allow_project_hosts(
+    caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str, request: Hosts
+) -> list[AllowedHost]:
+    """For all of the project's sessions, those that are running too."""
+    project = sharing.find(caller, name)
+    await network.save(caller, project, request.hosts)
+    return network.saved_in(project)
+
+
+@router.delete("/projects/{name}/hosts")
+async def revoke_project_hosts(
+    caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str, host: Named
+) -> list[AllowedHost]:
+    project = sharing.owned(caller, name)
+    await network.forget(project, host)
+    return network.saved_in(project)
+
+
+@router.get("/sessions/{session}/forwards")
+async def list_forwards(forwards: TheForwards, found: TheSession) -> list[Forward]:
+    return forwards.of(found)
+
+
+@router.post("/sessions/{session}/forwards", status_code=201)
+async def add_forward(
+    caller: TheCaller, forwards: TheForwards, found: TheSession, request: AddForward
+) -> Forward:
+    return await forwards.add(caller, found, request)
+
+
+@router.delete("/sessions/{session}/forwards/{direction}/{port}")
+async def remove_forward(
+    forwards: TheForwards, found: TheSession, direction: Direction, port: int
+) -> list[Forward]:
+    """Close the forwards that lead to this port, and cut their connections."""
+    return await forwards.remove(found, direction, port)

@@ -1,0 +1,25 @@
+"""What sessions have used."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from agentd.api.peers import TheCaller, provided
+from agentd.gateway.ledger import DAYS_KEPT
+from agentd.protocol.usage import Grouping, Usage
+from agentd.sessions.budgets import Budgets
+
+router = APIRouter(tags=["usage"])
+
+_USUAL = (Grouping.DAY, Grouping.PERSON, Grouping.PROJECT)
+
+
+@router.get("/usage")
+async def get_usage(
+    caller: TheCaller,
+    budgets: Annotated[Budgets, provided(Budgets)],
+    by: Annotated[list[Grouping] | None, Query()] = None,
+    days: Annotated[int, Query(ge=1, le=DAYS_KEPT)] = 30,
+) -> list[Usage]:
+    """The caller's own, or everyone's for an administrator. Usually by day, person and project."""
+    return await budgets.usage(caller, by or _USUAL, days)

@@ -1,0 +1,16 @@
+"""Calls about secrets."""
+
+from agentd.client.connection import Calls, route
+from agentd.protocol.secrets import Scope, SecretInfo, SetSecret
+
+
+class SecretCalls(Calls):
+    def all(self) -> list[SecretInfo]:
+        return self._call(list[SecretInfo], "GET", "/secrets")
+
+    def set(self, scope: Scope, holder: str, name: str, value: str) -> SecretInfo:
+        path = route("secrets", scope, holder, name)
+        return self._call(SecretInfo, "PUT", path, SetSecret(value))
+
+    def remove(self, scope: Scope, holder: str, name: str) -> SecretInfo:
+        return self._call(SecretInfo, "DELETE", route("secrets", scope, holder, name))

@@ -1,0 +1,136 @@
+"""`agentctl secret`: keys and other secrets."""
+
+import getpass
+import sys
+from typing import Any
+
+import click
+
+from agentd.client import Client
+from agentd.client.secrets import SecretCalls
+from agentd.ctl import output
+from agentd.ctl.options import Decorated
+from agentd.ctl.private import with_daemon
+from agentd.errors import Invalid
+from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
+
+_PROVIDERS = ("anthropic", "openai", "gemini")
+
+
+def _holder_options(command: Decorated) -> Decorated:
+    command = click.option("--account", metavar="NAME", help="A shared account's.")(command)
+    command = click.option("-p", "--project", metavar="NAME", help="A project's.")(command)
+    return click.option("--person", metavar="NAME", help="A person's. By default, yours.")(command)
+
+
+def _holder(client: Client, options: dict[str, Any]) -> tuple[Scope, str]:
+    named = [(scope, options[scope]) for scope in Scope if options[scope] is not None]
+    if len(named) > 1:
+        raise click.UsageError("choose one of --person, --project and --account")
+    you = with_daemon(client, client.daemon.status).person
+    if named:
+        return named[0]
+    if you is None:
+        raise Invalid("no_slot", "root has no slot to keep it in", "add --person or --project")
+    return Scope.PERSON, you
+
+
+def _read_value(name: str) -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass(f"{name} (not shown): ")
+    try:
+        # Enough more than the limit for the daemon to refuse it, whatever it is made of.
+        value = sys.stdin.buffer.read(MAX_BYTES + 4).decode("utf-8-sig")
+        if "\0" not in value:
+            return value
+    except UnicodeError:
+        pass
+    cause = f"the secret is not UTF-8 text of at most {MAX_BYTES} bytes"
+    raise Invalid("bad_secret", cause, "save it as UTF-8, or encode it with base64")
+
+
+def _show(secrets: list[SecretInfo]) -> None:
+    rows = (
+        (
+            s.name,
+            f"{s.scope} {s.holder}",
+            "brokered" if s.brokered else "on request",
+            output.moment(s.set_at),
+        )
+        for s in secrets
+    )
+    output.table(("name", "of", "use", "set"), rows)
+
+
+@click.group()
+def secret() -> None:
+    """Keep provider keys out of sessions, and other secrets until they are asked for.
+
+    \b
+    Example:
+      agentctl secret set anthropic < key.txt
+    """
+
+
+@secret.command("set", context_settings={"allow_extra_args": True})
+@click.argument("name")
+@_holder_options
+@output.json_option
+@click.pass_context
+def set_secret(context: click.Context, /, name: str, as_json: bool, **options: Any) -> None:
+    """Store a secret, read from standard input.
+
+    The names anthropic, openai and gemini are those providers' keys: the gateway uses them, and
+    no session sees them. A session gets any other with --secret or --secret-file.
+
+    \b
+    Examples:
+      agentctl secret set anthropic
+      agentctl secret set DEPLOY_TOKEN --project shop < token.txt
+    """
+    if context.args or "=" in name:  # click's own complaint would repeat the value
+        raise click.UsageError("the value goes on standard input, never on the command line")
+    client: Client = context.obj
+    scope, holder = _holder(client, options)
+    stored = SecretCalls(client.connection).set(scope, holder, name, _read_value(name))
+    if as_json:
+        output.print_json(stored)
+        return
+    _show([stored])
+    for provider in _PROVIDERS:
+        if not stored.brokered and name.lower().startswith(provider):
+            output.tell(f"to keep a provider's key out of sessions, name it just {provider}")
+
+
+@secret.command("list")
+@output.json_option
+@click.pass_obj
+def list_secrets(client: Client, as_json: bool) -> None:
+    """List the names of secrets. Their values are never shown.
+
+    \b
+    Example:
+      agentctl secret list
+    """
+    secrets = SecretCalls(client.connection).all()
+    if as_json:
+        output.print_json(secrets)
+    else:
+        _show(secrets)
+
+
+@secret.command()
+@click.argument("name")
+@_holder_options
+@output.json_option
+@click.pass_obj
+def remove(client: Client, /, name: str, as_json: bool, **options: Any) -> None:
+    """Remove a secret. A key stops working at once, in running sessions too.
+
+    \b
+    Example:
+      agentctl secret remove anthropic --project shop
+    """
+    removed = SecretCalls(client.connection).remove(*_holder(client, options), name)
+    if as_json:
+        output.print_json(removed)

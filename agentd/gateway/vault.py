@@ -1,0 +1,124 @@
+"""Where secrets are kept: a file each, which only the daemon can read.
+
+Not in the database, where a value would linger in free pages after its removal, and where
+removing one would need room on the disk.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentd.errors import Invalid, NotFound, TooLarge, TooMany
+from agentd.gateway.providers import Api
+from agentd.kernel.beneath import FOLDER, closing, write_file
+from agentd.kernel.folders import converge, remove_tree
+from agentd.protocol.secrets import MAX_BYTES, Scope
+from agentd.protocol.text import check_name
+
+MOST_SECRETS = 200
+# A part of a secret that is shorter than this, such as a lone brace, is no secret on its own.
+SHORTEST_MASKED_LINE = 8
+
+
+@dataclass(frozen=True)
+class Holder:
+    """By a number that is never used again, so that nobody inherits a secret with a name."""
+
+    scope: Scope
+    number: int
+
+
+@dataclass(frozen=True)
+class Secret:
+    value: str = field(repr=False)
+    set_at: float
+
+
+def is_key(name: str) -> bool:
+    """Whether this is the name of a provider's key."""
+    return name in tuple(Api)
+
+
+class Vault:
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = converge(state_dir / "secrets", 0o700)
+        self._held: dict[Holder, dict[str, Secret]] = {}
+        for path in self._folder.glob("*-*/[!.]*"):
+            scope, number = path.parent.name.split("-")
+            secret = Secret(path.read_bytes().decode(), path.stat().st_mtime)
+            self._held.setdefault(Holder(Scope(scope), int(number)), {})[path.name] = secret
+
+    def holders(self) -> list[Holder]:
+        return list(self._held)
+
+    def of(self, holder: Holder) -> dict[str, Secret]:
+        return self._held.get(holder, {})
+
+    def find(self, holders: Iterable[Holder], name: str) -> str | None:
+        """The value from the first of these holders that has one."""
+        return next((self.of(h)[name].value for h in holders if name in self.of(h)), None)
+
+    def values(self) -> Iterator[str]:
+        return (secret.value for held in self._held.values() for secret in held.values())
+
+    def set(self, holder: Holder, name: str, value: str) -> Secret:
+        value = _checked(check_name(name, "secret"), value)
+        if name not in self.of(holder) and len(self.of(holder)) >= MOST_SECRETS:
+            cause = f"that {holder.scope} already has {MOST_SECRETS} secrets"
+            raise TooMany("too_many_secrets", cause, "remove one with `agentctl secret remove`")
+        path = converge(self._path(holder), 0o700)
+        with closing(os.open(path, FOLDER)) as folder:
+            write_file(folder, name, value.encode(), (os.geteuid(), os.getegid()))
+        secret = Secret(value, (path / name).stat().st_mtime)
+        self._held.setdefault(holder, {})[name] = secret
+        return secret
+
+    def remove(self, holder: Holder, name: str) -> Secret:
+        if name not in self.of(holder):
+            cause = f"that {holder.scope} has no secret {name!r}"
+            raise NotFound("no_such_secret", cause, "see `agentctl secret list`")
+        (self._path(holder) / name).unlink(missing_ok=True)
+        return self._held[holder].pop(name)
+
+    def remove_all(self, holder: Holder) -> None:
+        remove_tree(self._path(holder))
+        self._held.pop(holder, None)
+
+    def _path(self, holder: Holder) -> Path:
+        return self._folder / f"{holder.scope}-{holder.number}"
+
+
+def _checked(name: str, value: str) -> str:
+    """No message here may quote the value."""
+    if not value.strip():
+        raise Invalid("bad_secret", "the secret is empty", "give its value on standard input")
+    if len(value.encode()) > MAX_BYTES:
+        raise TooLarge("bad_secret", f"the secret is over {MAX_BYTES} bytes", "use a smaller one")
+    if not is_key(name):
+        return value
+    if not re.fullmatch(r"[!-~]{1,4096}", value.strip()):
+        cause = f"a key for {name} is one word of printable ASCII, and this is not"
+        raise Invalid("bad_secret", cause, "give the key alone, with no name and no quotes")
+    return value.strip()
+
+
+def masked(text: str, values: Iterable[str]) -> str:
+    """The text with stars for each secret in it, even where a screen's edge has broken one."""
+    lines = text.split("\n")
+    flat = "".join(lines)
+    for part in sorted(_parts(values), key=len, reverse=True):
+        flat = flat.replace(part, "*" * len(part))
+    start = 0
+    for index, line in enumerate(lines):
+        lines[index] = flat[start : start + len(line)]
+        start += len(line)
+    return "\n".join(lines)
+
+
+def _parts(values: Iterable[str]) -> Iterator[str]:
+    for value in values:
+        lines = value.strip().splitlines()
+        yield "".join(lines)
+        yield from (line.strip() for line in lines if len(line.strip()) >= SHORTEST_MASKED_LINE)

@@ -1,0 +1,65 @@
+"""Who keeps secrets: who may change them, who may list them, and whose sessions they serve."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from agentd.errors import Forbidden
+from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.projects.registry import Projects
+from agentd.sessions.start import Start
+
+
+class Holders(Protocol):
+    """The people, the projects or the accounts. Each is known by a number that is never reused."""
+
+    def managed(self, caller: Caller, name: str) -> int:
+        """The one with this name, if the caller may change its secrets."""
+
+    def visible(self, caller: Caller | None) -> dict[int, str]:
+        """The names of those whose secrets the caller may list, or of all."""
+
+    def serving(self, start: Start) -> int | None:
+        """The one whose secrets this session may draw on."""
+
+
+@dataclass(frozen=True)
+class PersonHolders:
+    people: People
+
+    def managed(self, caller: Caller, name: str) -> int:
+        if caller.person is None or caller.person.name != name:
+            caller.require_admin("change another person's secrets")
+        return self.people.get(name).uid
+
+    def visible(self, caller: Caller | None) -> dict[int, str]:
+        sees_all = caller is None or caller.admin
+        own = caller and caller.uid
+        return {p.uid: p.name for p in self.people.all() if sees_all or p.uid == own}
+
+    def serving(self, start: Start) -> int | None:
+        return start.person.uid
+
+
+@dataclass(frozen=True)
+class ProjectHolders:
+    projects: Projects
+
+    def managed(self, caller: Caller, name: str) -> int:
+        project = self.projects.get(name, caller.uid, admin=caller.admin)
+        if not (caller.admin or project.owner == caller.uid):
+            cause = f"only the owner of {name} or an administrator may change its secrets"
+            raise Forbidden("not_owner", cause, "leave out --project to keep one of your own")
+        return project.id
+
+    def visible(self, caller: Caller | None) -> dict[int, str]:
+        return {
+            project.id: project.name
+            for project in self.projects.all()
+            if caller is None or caller.admin or project.role_of(caller.uid)
+        }
+
+    def serving(self, start: Start) -> int | None:
+        if start.workplace is None or start.caller.guest_in:
+            return None
+        return start.workplace.project.id

@@ -1,0 +1,115 @@
+import subprocess
+
+import pytest
+
+from agentd.client.audit import AuditCalls
+from agentd.client.grants import GrantCalls
+from agentd.client.network import NetworkCalls
+from agentd.errors import Unavailable
+from agentd.protocol.grants import AddGrant
+from agentd.protocol.projects import Role
+from tests.rig.daemon import LOGINS, eventually
+from tests.rig.gated import CURL, Shell, sh
+
+ESCAPE = "\x1b]0;owned\x07\x9b2J\u202e"
+
+
+def test_a_sessions_story_is_recorded_with_who_really_acted(team, project):
+    folder = team.folder("alice")
+    script = f"{CURL} http://example.org/; cat"
+    arguments = ("run", "-d", "-p", project.name, "-n", "story", "--env", "A=unrecorded")
+    team.ctl(*arguments, "--", "sh", "-c", script, uid=LOGINS["alice"])
+    team.screen_with("story", "allowlist")
+    team.ctl("denials")
+    team.ctl("send", "story", "hello", person="alice")
+    team.ctl("grant", "story", folder, uid=LOGINS["alice"])
+    team.refused("allow", "story", "example.net", uid=LOGINS["alice"])
+    team.ctl("stop", "story")
+
+    records = team.json("audit", "--session", "story")
+    assert [(record["action"], record["actor"], record["acting_as"]) for record in records] == [
+        ("session.started", "alice", None),
+        ("network.denied", "alice", None),
+        ("send_message", "root", "alice"),
+        ("add_grant", "alice", None),
+        ("allow_session_hosts", "alice", None),
+        ("refused", "alice", None),
+        ("stop_session", "root", None),
+        ("session.exited", "alice", None),
+    ]
+    started, _, message, grant, allow, refused, _, exited = (r["details"] for r in records)
+    assert str(project.path) in started["view"]["write"] and started["argv"][-1] == script
+    assert "A" in started["variables"] and "allowlist" in started["terms"]["network"]
+    assert (message["text"], grant["path"], exited["ended_by"]) == ("hello", str(folder), "stop")
+    assert (allow["hosts"], refused["code"]) == (["example.net"], "over_ceiling")
+    assert refused["request"] == records[4]["number"]
+    assert "unrecorded" not in team.ctl("audit", "--json").stdout
+
+
+def test_only_an_administrator_reads_it_and_posing_as_another_is_recorded(team, project):
+    assert "administrator" in team.refused("audit", uid=LOGINS["bob"])
+    team.refused("ps", uid=LOGINS["bob"], person="alice")
+    last = AuditCalls(team.client().connection).records(limit=1)[0]
+    assert (last.action, last.actor, last.acting_as) == ("refused", "bob", "alice")
+    probe = sh(team, "alice", project, f"ls {project.path} && ls {team.state}/audit")
+    assert "No such file" in probe.stderr and str(team.state) in probe.stderr
+
+
+def test_a_sessions_text_cannot_drive_an_administrators_terminal(team, project):
+    script = f"printf '%s' '{ESCAPE}'; {CURL} 'http://example.org/' -H 'Host: {ESCAPE}'; cat"
+    session = team.run("alice", project, "sh", "-c", script)
+    team.screen_with(session, "agentd")
+    commands = (("audit",), ("denials",), ("logs", session), ("screen", session), ("show", session))
+    printed = [team.ctl(*command).stdout for command in commands]
+    assert "owned" in printed[0]
+    assert "".join(printed).replace("\n", "").isprintable()
+
+
+def test_verify_finds_an_edit_and_a_cut(make_daemon):
+    daemon = make_daemon().start().add_people()
+    head = daemon.json("audit", "--verify")["head"]
+    daemon.restart().add_project()
+    assert "intact" in daemon.ctl("audit", "--expect", head).stdout
+    first, last = sorted((daemon.state / "audit").glob("*.jsonl"))
+    first.write_text(first.read_text().replace("bob", "eve"))
+    last.write_text("")
+    result = daemon.ctl("audit", "--verify", check=False)
+    assert result.returncode == 1
+    assert "record 2 was edited" in result.stdout and "the end was cut off" in result.stdout
+
+
+def test_with_no_room_for_a_record_nothing_is_done_but_stopping_and_revoking(make_daemon, site):
+    daemon = make_daemon()
+    folder = daemon.state / "audit"
+    folder.mkdir(parents=True)
+    mount = f'mount -t tmpfs -o size=256k,mode=700 audit {folder} && exec "$@"'
+    daemon.start("unshare", "-m", "--propagation", "slave", "sh", "-c", mount, "sh").add_people()
+    project, root = daemon.add_project(editors=["bob"]), daemon.client()
+    network, grants = NetworkCalls(root.connection), GrantCalls(root.connection)
+    filler = f"/proc/{daemon.process.pid}/root{folder}/filler"
+
+    def is_full():
+        try:
+            network.allow(shell.id, [site])
+        except Unavailable:
+            return True
+
+    with Shell(daemon, "alice", project) as shell, Shell(daemon, "bob", project) as editor:
+        network.allow(shell.id, [site])
+        grants.add(shell.id, AddGrant(str(daemon.folder()), name="notes"))
+        subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True)
+        eventually(is_full)
+        with pytest.raises(Unavailable, match="audit log"):
+            sh(daemon, "alice", project, "touch ran")
+        assert not (project.path / "ran").exists()
+        assert shell.run(f"{CURL} http://{site}/") == "hello"
+
+        network.revoke(shell.id, [site])
+        grants.revoke(shell.id, "notes")
+        assert "allowlist" in shell.run(f"{CURL} http://{site}/; ls /agent/grants/notes")
+        root.projects.share(project.name, "bob", Role.READER)
+        assert root.sessions.get(editor.id).ended_by == "access_revoked"
+        assert daemon.client("alice").sessions.stop(shell.id, grace=0).ended_by == "stop"
+    subprocess.run(["rm", filler], check=True)
+    assert sh(daemon, "alice", project, "echo ran").stdout == "ran\n"
+    assert AuditCalls(root.connection).verify().intact
