@@ -73,7 +73,8 @@ def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
     """Each name that the session may not see, and why."""
     yield from ((path, "hidden with --hide") for path in rules.hide)
     if rules.hide_secrets:
-        yield from ((path, "secrets, hidden from readers") for path in guards.secrets_files(root))
+        files = (path for path in guards.secrets_files(root) if not tree.is_folder(root, path))
+        yield from ((path, "secrets, hidden from readers") for path in files)
 
 
 def needing_trust(root: int, rules: Rules) -> list[trust.Item]:

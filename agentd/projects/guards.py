@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from agentd.errors import Invalid
+from agentd.errors import Invalid, TooLarge
 from agentd.projects import tree
 
 MOST_PATHS = 100
 MOST_SUBMODULES = 50
+MOST_SECRETS = 200
 
 _HOOKS_PATH = re.compile(r'^\s*hooksPath\s*=\s*"?([^"\r\n]*?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 _SECRETS = re.compile(r"\.env(\.(?!.*(example|sample|template|dist)$).+)?")
-_NOT_SEARCHED = ("node_modules", "vendor", "venv", "target", "build", "dist", "__pycache__")
+_NOT_SEARCHED = (".git", ".env", ".venv", "venv", "node_modules", "vendor", "__pycache__")
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
 
 
@@ -80,12 +81,18 @@ def is_secrets_file(path: str) -> bool:
 
 def secrets_files(root: int) -> list[str]:
     """`.env` and its kin, such as `.env.local` and `apps/web/.env`, as far as a quick look goes."""
-    found, folders = [], [""]
+    found, folders = {".env"}, [""]
     for folder in islice(folders, _SEARCH_FOLDERS):
         for path, is_dir in tree.children(root, folder):
-            name = os.path.basename(path)
-            if not is_dir:
-                found += [path] if is_secrets_file(path) else []
-            elif name not in _NOT_SEARCHED and path.count("/") < _SEARCH_DEPTH:
-                folders += [] if name in (".git", ".venv", ".env") else [path]
-    return found
+            if not is_dir and is_secrets_file(path):
+                found.add(path)
+            elif is_dir and _is_worth_searching(path):
+                folders.append(path)
+    if len(found) > MOST_SECRETS:
+        cause = f"the project has over {MOST_SECRETS} .env files, too many to hide from a reader"
+        raise TooLarge("too_many_secrets", cause, "have its owner remove some")
+    return sorted(found)
+
+
+def _is_worth_searching(folder: str) -> bool:
+    return os.path.basename(folder) not in _NOT_SEARCHED and folder.count("/") < _SEARCH_DEPTH

@@ -3,15 +3,18 @@
 Paths are relative to the open folder `root`, and normal. The root itself is "".
 """
 
+import errno
 import os
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_handle
 
 MOST_LINKS = 8
+MOST_ENTRIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def read(root: int, path: str, limit: int) -> bytes:
     with closing(openat2(root, path, os.O_PATH)) as handle:
         info = os.fstat(handle)
         if info.st_uid != os.fstat(root).st_uid and not info.st_mode & stat.S_IROTH:
-            raise PermissionError(13, "it belongs to another user", path)
+            raise PermissionError(errno.EACCES, "it belongs to another user", path)
         return read_handle(handle, limit)
 
 
@@ -89,7 +92,7 @@ def children(root: int, path: str) -> list[tuple[str, bool]]:
         with closing(openat2(root, path or ".", FOLDER)) as folder, os.scandir(folder) as entries:
             return sorted(
                 (os.path.join(path, entry.name), entry.is_dir(follow_symlinks=False))
-                for entry in entries
+                for entry in islice(entries, MOST_ENTRIES)
             )
     except OSError:
         return []

@@ -1,6 +1,7 @@
 """Repository files that run commands or steer an agent, and who has accepted which content."""
 
 import difflib
+import errno
 import hashlib
 import json
 import os
@@ -87,7 +88,7 @@ def _inspect(root: int, name: str) -> Item | None:
 def _read_folder(root: int, folder: str) -> dict[str, bytes]:
     entries = list(islice(tree.walk(root, folder), MOST_FILES + 1))
     if len(entries) > MOST_FILES:
-        raise OSError(0, f"it holds more than {MOST_FILES} files")
+        raise OSError(errno.EFBIG, f"it holds more than {MOST_FILES} files")
     files: dict[str, bytes] = {}
     room = MOST_BYTES
     for path in (path for path, is_dir in entries if not is_dir):
@@ -96,7 +97,7 @@ def _read_folder(root: int, folder: str) -> dict[str, bytes]:
         else:
             files[path] = _describe_link(root, path)
         if (room := room - len(files[path])) < 0:
-            raise OSError(0, f"it holds more than {MOST_BYTES} bytes")
+            raise OSError(errno.EFBIG, f"it holds more than {MOST_BYTES} bytes")
     return files
 
 
@@ -104,7 +105,7 @@ def _describe_link(root: int, path: str) -> bytes:
     """The content counts, but is not shown: the link may lead to something that is hidden."""
     target = tree.resolve(root, path).path
     if target is None:
-        raise OSError(0, "a link in it leaves the project")
+        raise OSError(errno.EXDEV, "a link in it leaves the project")
     digest = hashlib.sha256(tree.read(root, target, MOST_BYTES)).hexdigest()
     return os.fsencode(f"a link to {target}, whose SHA-256 is {digest}")
 

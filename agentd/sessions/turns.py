@@ -28,7 +28,7 @@ _NOTICES = {
     Turn.GUEST: f"[agentd: {_READ_ONLY}]",
     Turn.CHANNEL: f"[agentd: {_SHARED} {_READ_ONLY}]",
 }
-_IMITATION = re.compile(r"\[(?=\W*agentd\b)", re.IGNORECASE)
+_IMITATION = re.compile(r"[\[\uff3b](?=\W{0,20}agentd\b)", re.IGNORECASE)
 # A screen may have broken the notice's line anywhere, and drawn a frame around the pieces.
 _BREAK = r"[\s│┃|>]*"
 _ANY_NOTICE = re.compile(

@@ -6,8 +6,9 @@ import pytest
 from agentd.client.folder import FolderCalls
 from agentd.errors import Conflict
 from agentd.protocol.sharing import ReviewTrust
-from tests.rig.daemon import eventually
+from tests.rig.daemon import LOGINS, Project, eventually
 from tests.rig.folders import counts, hold, outside, shared, snapshot, staying
+from tests.rig.viewer import Viewer
 
 HOOKS = '{"hooks": "touch planted"}\n'
 MODES = {"editor": ("bob",), "plan": ("bob", "--plan"), "reader": ("carol",)}
@@ -230,3 +231,45 @@ def test_an_event_says_when_a_session_creates_such_a_file(team, project):
         team.sh("bob", project, "mkdir .ms_agent; echo {} > .ms_agent/hooks.json; touch ordinary")
         event = next(event for event in events if event.type == "project.config_created")
     assert event.data == {"path": ".ms_agent/hooks.json", "by": ["bob"]}
+
+
+def test_the_config_of_a_linked_worktrees_repository_is_guarded_again(team):
+    main, path = shared(team, repository=True), team.folder("alice")
+    outside(main, f"git worktree add -q {path}")
+    with staying(team, "bob", team.add_project("alice", path=path, editors=["bob"])) as run:
+        outside(main, "git config a.b c")
+        eventually(lambda: run(f"test -w {main.path}/.git/config")[0] == 1)
+        assert run("git config a.b") == (0, "c")
+
+
+def test_run_on_a_terminal_offers_trust_inline(team):
+    project = shared(team, {".mcp.json": HOOKS})
+    script = "echo seen $(cat .mcp.json); read line"
+    argv = team.command("run", "-p", project.name, "--", "sh", "-c", script, person="bob")
+    with Viewer(argv, team.env) as viewer:
+        viewer.expect("[y/N]")
+        viewer.type("y\r")
+        viewer.expect('seen {"hooks"')
+
+
+def test_a_daemon_without_root_guards_too_and_writes_no_block_unless_told(make_daemon):
+    daemon = make_daemon(uid=LOGINS["alice"])
+    project = Project("app", daemon.folder("alice", {"AGENTS.md": "mine\n", ".mcp.json": HOOKS}))
+    outside(project, "git init -q; git add -A; git commit -qm first")
+    (daemon.base / "prompt").write_text("CODEWORD")
+    here = {"cwd": project.path}
+    try:
+        assert daemon.ctl("exec", "cat", ".mcp.json", **here).stdout.strip() == "{}"
+        (name,) = (one["name"] for one in daemon.json("project", "list"))
+        daemon.ctl("project", "set", name, "--prompt-file", daemon.base / "prompt")
+        daemon.ctl("run", "-d", "sleep", "600", **here)
+        assert (project.path / "AGENTS.md").read_text() == "mine\n"
+        daemon.ctl("project", "set", name, "--instructions", "block")
+        daemon.ctl("run", "-d", "sleep", "600", **here)
+        with staying(daemon, None, Project(name, project.path)) as run:
+            assert run("grep -c CODEWORD AGENTS.md; git status --short") == (0, "1")
+            outside(project, "git config a.b c")
+            eventually(lambda: run("test -w .git/config")[0] == 1)
+    finally:
+        daemon.ctl("shutdown", "--stop-sessions")
+    eventually(lambda: outside(project, "git status --short; cat AGENTS.md") == "mine\n")

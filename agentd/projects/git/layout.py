@@ -4,9 +4,11 @@ import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2, read_file
-from agentd.projects import tree
+from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
+from agentd.projects import linked, tree
 from agentd.projects.folders import Opened
+
+_HANDLE = os.O_PATH | os.O_DIRECTORY
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Layout:
 def find(folder: Opened, until: ExitStack) -> Layout | None:
     try:
         if tree.is_folder(folder.descriptor, ".git"):
-            handle = openat2(folder.descriptor, ".git", os.O_PATH | os.O_DIRECTORY)
+            handle = openat2(folder.descriptor, ".git", _HANDLE)
             common = Opened.of(until.enter_context(closing(handle)))
             return Layout(common, common.path)
         return _linked(folder, until)
@@ -29,19 +31,8 @@ def find(folder: Opened, until: ExitStack) -> Layout | None:
 
 
 def _linked(folder: Opened, until: ExitStack) -> Layout | None:
-    """A session may have written the pointer, so the repository has to point back."""
-    git_dir = _pointer(folder.descriptor, ".git", folder.path)
-    worktrees, name = os.path.split(git_dir)
-    if os.path.basename(worktrees) != "worktrees":
+    if (link := linked.find(folder)) is None:
         return None
-    flags = os.O_PATH | os.O_DIRECTORY
-    handle = openat2(AT_FDCWD, os.path.dirname(worktrees), flags, resolve=RESOLVE_NO_SYMLINKS)
+    handle = openat2(AT_FDCWD, link.common, _HANDLE, resolve=RESOLVE_NO_SYMLINKS)
     common = Opened.of(until.enter_context(closing(handle)))
-    back = _pointer(common.descriptor, f"worktrees/{name}/gitdir", git_dir)
-    agreed = back == f"{folder.path}/.git" and common.info.st_uid == folder.info.st_uid
-    return Layout(common, git_dir) if agreed else None
-
-
-def _pointer(folder: int, name: str, relative_to: str) -> str:
-    text = os.fsdecode(read_file(folder, name, 4096)).removeprefix("gitdir: ").strip()
-    return os.path.normpath(os.path.join(relative_to, text))
+    return Layout(common, link.git_dir) if common.info.st_uid == folder.info.st_uid else None

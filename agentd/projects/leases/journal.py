@@ -106,6 +106,11 @@ class Journal:
     def let_go(self, token: str) -> None:
         self._change("DELETE FROM lease_holds WHERE token = ?", token)
 
+    def forget(self, project: str) -> None:
+        """For a folder that is gone for good."""
+        self._change("DELETE FROM lease_journal WHERE project = ?", project)
+        self._change("DELETE FROM lease_holds WHERE project = ?", project)
+
     def holds(self, project: str) -> list[Hold]:
         query = (
             "SELECT token, session, path, kind FROM lease_holds WHERE project = ? ORDER BY rowid"

@@ -63,7 +63,8 @@ class Guarding(Participant):
         if start.session and not start.read_only:
             self.alarms.admit(Place.of(start.workplace), folder.descriptor, start.session)
 
-        duty = Duty(start.workplace.target, _from_now_on(folder.descriptor, wanted, survey))
+        lasting = _from_now_on(folder.descriptor, wanted, survey)
+        duty = Duty(start.workplace.target, lasting, _repository_guards(start))
         # First, so that a grant which narrows the same path is mounted over ours.
         start.steps[:0] = await self.upkeep.lay(start, duty, survey.covers)
         guarded = [cover.path for cover in survey.covers if cover.how is not How.PIN]
@@ -201,6 +202,12 @@ def _from_now_on(root: int, wanted: Rules, survey: covers.Survey) -> Rules:
         trust=tuple(n for n in wanted.trust if n.rstrip("/") in held or not wanted.lifts(n)),
         dotenv_files=tuple(name for name in wanted.dotenv_files if name in held),
     )
+
+
+def _repository_guards(start: Start) -> tuple[str, ...]:
+    """Those that were laid for a linked worktree, on files that git replaces by rename."""
+    targets = (step.target for step in start.steps if isinstance(step, Guard))
+    return tuple(path for path in targets if path.endswith(("/config", "/config.worktree")))
 
 
 def _exists(root: int, name: str) -> bool:

@@ -8,7 +8,7 @@ import anyio
 import anyio.abc
 import structlog
 
-from agentd.errors import AgentdError, Conflict
+from agentd.errors import AgentdError, Conflict, NotFound
 from agentd.projects.git import index
 from agentd.projects.leases import Journal, Kind, Leases
 from agentd.projects.registry import Projects
@@ -97,6 +97,9 @@ class Leasing(Participant):
             return done
         except sqlite3.OperationalError:
             return False
+        except NotFound:
+            self.journal.forget(place.key)
+            return True
         except AgentdError as error:
             # The journal keeps the debt for the day that the folder is back.
             log.warning("leases are left as they are", project=place.project, cause=error.cause)

@@ -8,25 +8,26 @@ compared with the mounts that the session really has.
 import os
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import anyio
-import structlog
 
 from agentd.confine.launcher import Launcher
-from agentd.confine.plan import Step
+from agentd.confine.plan import Guard, Step
 from agentd.errors import AgentdError
 from agentd.projects import covers, tree, trust
 from agentd.projects.cover_steps import Steps
 from agentd.projects.covers import Cover, How, Rules
 from agentd.projects.folders import Opened
-from agentd.projects.git import index
+from agentd.projects.git import index, layout
 from agentd.projects.leases import Leases
 from agentd.projects.registry import Projects
-from agentd.projects.watching import Watcher
+from agentd.projects.watching import Listener, Watcher
 from agentd.protocol import wire
 from agentd.sessions.folder.alarms import Alarms
 from agentd.sessions.folder.errands import GitErrands
@@ -38,8 +39,7 @@ from agentd.sessions.start import Start
 from agentd.sessions.table import Sessions
 
 ATTEMPTS = 8
-
-log = structlog.get_logger()
+LONGEST_PAUSE = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Duty:
 
     target: str
     rules: Rules
+    in_repository: tuple[str, ...] = ()
+    """Guarded files of a linked worktree's repository, which lies outside the folder."""
 
 
 class _Bell:
@@ -99,29 +101,23 @@ class Upkeep:
             return
         duty = wire.decode(Duty, session.record.notes["folder"])
         place, bell = Place.called(session.record.notes["place"]), _Bell()
+        far_bell = partial(bell)  # a listener of its own, as it watches another folder
         try:
             with ExitStack() as opened:
                 folder = place.open(self.projects, opened)
                 while True:
-                    await self._persist(session, place, folder, duty, bell)
+                    began = anyio.current_time()
+                    await _persist(partial(self._mend, session, place, folder, duty, bell))
+                    await _persist(partial(self._mend_repository, session, folder, duty, far_bell))
+                    # A session that changes such files in a loop must not have all our time.
+                    await anyio.sleep(min(anyio.current_time() - began, LONGEST_PAUSE))
                     await bell.wait()
         except (AgentdError, OSError) as error:
             session.record.notices.append(f"its guards could not be kept up: {error}")
             await self.sessions.stop(session, "guard_lost", grace=0)
         finally:
             self.watcher.forget(bell)
-
-    async def _persist(
-        self, session: Session, place: Place, folder: Opened, duty: Duty, bell: _Bell
-    ) -> None:
-        """A path may change again between our look and the mount."""
-        for attempt in range(ATTEMPTS):
-            try:
-                return await self._mend(session, place, folder, duty, bell)
-            except (AgentdError, OSError):
-                if attempt == ATTEMPTS - 1:
-                    raise
-                await anyio.sleep(0.01 * 2**attempt)
+            self.watcher.forget(far_bell)
 
     async def _mend(
         self, session: Session, place: Place, folder: Opened, duty: Duty, bell: _Bell
@@ -147,6 +143,21 @@ class Upkeep:
         if unwatched:
             bell()
 
+    async def _mend_repository(
+        self, session: Session, folder: Opened, duty: Duty, bell: Listener
+    ) -> None:
+        with ExitStack() as opened:
+            if not duty.in_repository or (found := layout.find(folder, opened)) is None:
+                return
+            top, root = found.common.path, found.common.descriptor
+            paths = [path.removeprefix(f"{top}/") for path in duty.in_repository]
+            self.watcher.watch(bell, root, paths)
+            mounted = _mount_points(session.record.pid, top)
+            lost = [path for path in paths if path not in mounted and tree.status(root, path)]
+        if lost:
+            steps = [Guard(f"{top}/{path}", "git's hooks and config") for path in lost]
+            await self.launcher.amend(session.require_live(), session.user, steps)
+
     def _restore_placeholders(self, session: Session, place: Place, root: int, duty: Duty) -> None:
         """`git clean` outside the session removes an empty folder, and our wall with it."""
         leases = Leases(self.leasing.journal, place.key, root)
@@ -165,7 +176,10 @@ class Upkeep:
             f"{path}/"
             for name in tree.possible(root, rules.trust)
             if name.endswith("/") and (real := tree.resolve(root, name).path)
-            for path in (real, *(p for p, is_dir in _some(root, real) if is_dir))
+            for path in (
+                real,
+                *(p for p, is_dir in islice(tree.walk(root, real), trust.MOST_FILES) if is_dir),
+            )
         )
         return {*laid, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
 
@@ -187,10 +201,14 @@ class Upkeep:
         return [step for cover in due for step in make.of(cover, wanted)]
 
 
-def _some(root: int, folder: str) -> list[tuple[str, bool]]:
-    return [
-        entry for entry, _ in zip(tree.walk(root, folder), range(trust.MOST_FILES), strict=False)
-    ]
+async def _persist(mend: Callable[[], Awaitable[None]]) -> None:
+    """A path may change again between our look and the mount."""
+    for attempt in range(ATTEMPTS - 1):
+        try:
+            return await mend()
+        except (AgentdError, OSError):
+            await anyio.sleep(0.01 * 2**attempt)
+    await mend()
 
 
 def _due(wanted: Sequence[Cover], laid: dict[str, Cover], mounted: set[str]) -> list[Cover]:

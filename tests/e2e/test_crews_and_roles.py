@@ -1,0 +1,132 @@
+import os
+
+import pytest
+
+from agentd.errors import AgentdError
+from agentd.protocol.terminal import Attach
+from tests.rig.daemon import Project, unique
+from tests.rig.folders import counts, hold, outside, shared, snapshot, staying
+
+
+@pytest.fixture
+def crew(team, scratch):
+    crew = Project(unique("crew"), team.folder("alice", {"data": "1\n", ".claude/a.md": ""}))
+    options = []
+    for mode in ("builder", "run"):
+        (scratch / mode).write_text(f"PROMPT-{mode}")
+        skills = team.folder("alice", {f"{mode}-skill/SKILL.md": mode})
+        options += ["--prompt-file", f"{mode}={scratch / mode}", "--skills", f"{mode}={skills}"]
+    team.ctl("project", "add", crew.name, crew.path, "--kind", "crew", *options, person="alice")
+    projects = team.client("alice").projects
+    projects.share(crew.name, "bob", "editor")
+    projects.share(crew.name, "carol", "reader")
+    return crew
+
+
+def test_each_mode_has_its_own_prompt_and_skills_and_nothing_lands_in_the_folder(team, crew):
+    before = snapshot(crew.path)
+    look = "pwd; head -1 AGENTS.md; cat .agents/skills/*/SKILL.md project/data"
+    for person, options, mode in (
+        ("bob", (), "builder"),
+        ("bob", ("--plan",), "run"),
+        ("carol", (), "run"),
+    ):
+        with staying(team, person, crew, *options) as run:
+            assert run(look) == (0, f"/agent/crew\nPROMPT-{mode}\n{mode}1")
+            assert run("echo x >> AGENTS.md")[0] and snapshot(crew.path) == before
+    hold(team, "alice", crew)
+    assert snapshot(crew.path) == before and counts(team, crew) == {}
+
+
+def test_builder_writes_and_run_cannot_by_any_path(team, crew):
+    elsewhere = team.folder("alice", {"secret": "SECRET"})
+    outside(crew, f"ln -s {elsewhere} away")
+    team.sh("bob", crew, "echo 2 > project/data && ! touch project/.claude/a.md")
+    before = snapshot(crew.path)
+    for person, options in (("carol", ()), ("alice", ("--plan",))):
+        with staying(team, person, crew, *options) as run:
+            assert run("cat project/data") == (0, "2")
+            for attempt in (
+                "echo 3 > project/data",
+                f"echo 3 > {crew.path}/data",
+                "ln -s project/data link; echo 3 > link",
+                "ln project/data hard",
+                "mv project other",
+                "exec 3< project/data; echo 3 > /proc/self/fd/3",
+                "cat project/away/secret",
+            ):
+                assert run(attempt)[0], attempt
+    for options in (
+        ("--write", crew.path),
+        ("--unprotect", "data"),
+        ("--write", crew.path / "data"),
+    ):
+        assert team.sh("carol", crew, "true", *options, check=False).returncode == 125
+    assert team.sh("alice", crew, "true", "--write", crew.path, check=False).returncode == 125
+    assert snapshot(crew.path) == before
+
+
+def test_a_crews_home_and_runtime_are_kept_for_that_person_and_mode_alone(team, crew, project):
+    team.sh("bob", crew, "touch ~/note note")
+    team.sh("bob", crew, "test -e ~/note -a -e note")
+    absent = "test -d ~ -a ! -e ~/note -a ! -e note"
+    team.sh("bob", crew, absent, "--plan")
+    team.sh("alice", crew, absent)
+    team.sh("bob", project, absent)
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "cause"),
+    [
+        (b"ok", "--prompt-file=run={}", "only a Crew has modes"),
+        (b"caf\xe9", "--prompt-file={}", "not UTF-8"),
+        (b"a\0b", "--prompt-file={}", "NUL"),
+        (b"a" * 100_001, "--prompt-file={}", "longer than"),
+        (b"", "--prompt-file={}.missing", "cannot read"),
+        (b"", "--skills={}", "not a folder"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_customs_are_refused_before_anything_is_registered(
+    team, scratch, content, option, cause
+):
+    (scratch / "file").write_bytes(content)
+    name, bad = unique("app"), option.format(scratch / "file")
+    assert cause in team.refused("project", "add", name, team.folder(), "--owner", "alice", bad)
+    assert name not in [project.name for project in team.client().projects.all()]
+
+
+def statuses(team, person, session):
+    """Of every terminal route."""
+    calls = team.client(person).terminal
+    found = set()
+    for call in (
+        lambda: calls.screen(session.id),
+        lambda: calls.logs(session.id),
+        lambda: os.close(calls.attach(session.id, Attach("xterm", 80, 24, False))[1]),
+        lambda: calls.press(session.id, "Enter"),
+    ):
+        try:
+            call()
+            found.add(200)
+        except AgentdError as error:
+            found.add(error.status)
+    return found
+
+
+def test_readers_get_no_terminal_and_writers_keep_theirs_with_plan(team, project):
+    readers, editors = hold(team, "carol", project), hold(team, "bob", project, plan=True)
+    assert statuses(team, "carol", readers) == {403}
+    assert statuses(team, "carol", editors) == {404}
+    assert statuses(team, "bob", editors) == {200}
+    assert statuses(team, "alice", hold(team, "alice", project)) == {200}
+    team.ctl("send", readers.id, "hello", person="carol")
+
+
+@pytest.mark.parametrize("change", [("unshare",), ("share", "--role", "reader")])
+def test_unsharing_or_demoting_ends_live_access_and_its_leases(team, change):
+    project = shared(team, prompts={"": "a prompt"})
+    session = hold(team, "bob", project)
+    team.ctl("project", change[0], project.name, "bob", *change[1:], person="alice")
+    assert team.client().sessions.get(session.id).ended_by == "access_revoked"
+    assert snapshot(project.path) == {}
