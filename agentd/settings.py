@@ -253,6 +253,8 @@ class Settings(BaseSettings):
     """The control socket and the socket folders."""
     cgroup: AbsolutePath | None = None
     """A delegated cgroup v2 folder to keep sessions in. By default, the daemon's own."""
+    userdb_dir: AbsolutePath | None = None
+    """Where to publish the slots' names for `ps` and `ls`. The service sets /run/userdb."""
     backend: Literal["trio", "asyncio"] = "trio"
     """The event loop."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -116,8 +116,10 @@ class Keeper:
             record.exit_code, record.ended_at = ending.exit_code, ending.at
         elif record.born.startswith(processes.boot_id()):
             record.exit_code = 128 + signal.SIGKILL
-        else:
-            record.ended_by = "reboot"
+        # An orderly shutdown ends a session by a signal, and leaves init the time to record it.
+        signalled = record.exit_code is None or record.exit_code > 128
+        if signalled and not record.born.startswith(processes.boot_id()):
+            record.ended_by = record.ended_by or "reboot"
         with _logged(session):
             record.limits_hit = groups.limits_hit(session.cgroups)
         if record.exit_code == 128 + signal.SIGKILL and "memory" in record.limits_hit:

@@ -127,5 +127,8 @@ class Participant:
     async def recovered(self, live: list[Session]) -> None:
         """These are all the sessions there are; whatever is held for others is stale."""
 
+    async def reloaded(self) -> None:
+        """The settings have been read again. Whoever keeps a copy of some renews it."""
+
     async def close(self, *, sessions_remain: bool) -> None:
         """The daemon is stopping."""
