@@ -6,10 +6,12 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),sudo -E env "PATH=$$PATH:/usr/sbin:/sbin")
 
 RUN_PACKAGES := git libseccomp2 python3-venv tmux
-TEST_PACKAGES := $(RUN_PACKAGES) chromium curl gcc gdb iproute2 libc6-dev nodejs npm \
-	openssh-client openssh-server socat strace systemd systemd-container
+TEST_PACKAGES := $(RUN_PACKAGES) chromium curl gcc gdb iproute2 libc6-dev libnss-systemd \
+	libwrap0 nodejs npm openssh-client procps socat strace systemd systemd-container
+VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
+PREFIX := /opt/agentd
 
-.PHONY: run test lint test-slow clean run-setup test-setup
+.PHONY: run test test-slow test-vm lint reference install uninstall clean run-setup test-setup
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
 run: export AGENTD_DEMO_DIR := $(value DIR)
@@ -23,7 +25,25 @@ test: test-setup
 	$(AS_ROOT) $(BIN)/pytest -n 3 --dist loadfile $(TESTS)
 
 test-slow: test-setup
-	$(AS_ROOT) $(BIN)/pytest -m slow $(TESTS)
+	$(AS_ROOT) $(BIN)/pytest -m slow --ignore tests/vm $(TESTS)
+
+test-vm: test-setup
+	@scripts/need-packages $(VM_PACKAGES)
+	$(AS_ROOT) $(BIN)/pytest -m slow tests/vm
+
+# Rewrite what is generated: the reference pages, the OpenAPI snapshot, the schema's fixture.
+reference: .venv/dev
+	$(AS_ROOT) $(BIN)/python -m tests.reference
+
+# With the system's Python: everybody has to be able to run agentctl.
+install:
+	@scripts/need-packages $(RUN_PACKAGES)
+	umask 022 && /usr/bin/python3 -m venv $(PREFIX) && $(PREFIX)/bin/pip install -q -c constraints.txt .
+	$(PREFIX)/bin/agentctl install
+
+uninstall:
+	$(PREFIX)/bin/agentctl uninstall
+	rm -rf $(PREFIX)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -39,6 +59,7 @@ run-setup: .venv/installed
 
 test-setup: .venv/dev
 	@scripts/need-packages $(TEST_PACKAGES)
+	@apt-cache show openssh-server >/dev/null 2>&1 || $(SUDO) apt-get update -qq
 	$(AS_ROOT) $(BIN)/python -m tests.rig.clis
 
 .venv/installed: pyproject.toml constraints.txt

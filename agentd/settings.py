@@ -255,6 +255,8 @@ class Settings(BaseSettings):
     """A delegated cgroup v2 folder to keep sessions in. By default, the daemon's own."""
     userdb_dir: AbsolutePath | None = None
     """Where to publish the slots' names for `ps` and `ls`. The service sets /run/userdb."""
+    isolation: Literal["namespaces", "landlock"] = "namespaces"
+    """`landlock` is for hosts that allow no namespaces, and protects less. See docs/security.md."""
     backend: Literal["trio", "asyncio"] = "trio"
     """The event loop."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -298,6 +300,15 @@ class Config:
         self._flags = flags
         self.file = Path(file or self._defaults.config).absolute()
         self.settings = self.load()
+
+    @property
+    def namespaces(self) -> bool:
+        return self.settings.isolation == "namespaces"
+
+    @property
+    def corridor(self) -> int:
+        """The mode of the folders above a home. With no mount to lead there, a slot has to walk."""
+        return 0o700 if self.namespaces or self.rootless else 0o711
 
     def load(self) -> Settings:
         values = self._read()

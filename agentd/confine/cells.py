@@ -62,7 +62,7 @@ class Cell:
             job = jobs.Run(
                 plan=plan,
                 id_maps=await self._launcher.id_maps(plan.steps, plan.user),
-                filters=filters.compiled(may_set_gid=plan.may_set_gid),
+                filters=filters.for_plan(plan),
                 join=tuple(Descriptor(opened.enter_context(closing(file))) for file in tasks),
                 status=Descriptor(status),
                 stdio=tuple(map(Descriptor, stdio)),
@@ -87,8 +87,9 @@ class Cell:
 class Cells:
     """Hands out cells, and keeps a spare one ready."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, *, with_namespaces: bool) -> None:
         self._launcher = launcher
+        self._with_namespaces = with_namespaces
         self._spares: list[Cell] = []
         self._wanted = anyio.Event()
 
@@ -121,10 +122,14 @@ class Cells:
                 await self._spares.pop().discard()
 
     async def _make(self) -> Cell:
-        _require_landlock()
+        # Version 2 can allow a rename between folders, which git needs. Version 3 can refuse a
+        # truncation, which only matters where no mount is read-only.
+        _require_landlock(*((2, "5.19") if self._with_namespaces else (3, "6.2")))
         name = secrets.token_hex(6)
         group = self._launcher.groups.create(name)
-        flags = _NAMESPACES | (namespaces.CLONE_NEWUSER if os.geteuid() else 0)
+        flags = 0
+        if self._with_namespaces:
+            flags = _NAMESPACES | (namespaces.CLONE_NEWUSER if os.geteuid() else 0)
         try:
             cell = Cell(self._launcher, name, await self._launcher.fork(flags, group), group)
         except BaseException:
@@ -132,8 +137,9 @@ class Cells:
                 cgroups.remove(group)
             raise
         try:
-            with await cell.socket(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
-                await anyio.to_thread.run_sync(_raise_loopback, netlink)
+            if self._with_namespaces:
+                with await cell.socket(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
+                    await anyio.to_thread.run_sync(_raise_loopback, netlink)
         except BaseException:
             await cell.discard()
             raise
@@ -152,11 +158,10 @@ def _raise_loopback(netlink: socket.socket) -> None:
         )
 
 
-def _require_landlock() -> None:
-    # Version 1 cannot allow a rename from one folder to another, which git does all the time.
-    if (version := landlock.abi()) < 2:
+def _require_landlock(least: int, linux: str) -> None:
+    if (version := landlock.abi()) < least:
         raise Unavailable(
             "no_landlock",
             "this kernel's Landlock is too old" if version else "this kernel offers no Landlock",
-            "use Linux 5.19 or later, with `landlock` in its lsm= list and not blocked by seccomp",
+            f"use Linux {linux} or later, with `landlock` in its lsm= list and seccomp allowing it",
         )

@@ -16,7 +16,8 @@ from importlib import resources
 import pyseccomp
 from pyseccomp import ERRNO, MASKED_EQ, Arg, SyscallFilter
 
-from agentd.kernel import namespaces
+from agentd.confine.plan import Plan
+from agentd.kernel import landlock, namespaces
 
 # Calls that are newer than some libseccomp that we support. The numbers hold on every architecture.
 _BY_NUMBER = {
@@ -54,9 +55,11 @@ _CTL_OPTIMIZE = 8
 _BINARY_TREE = 2
 
 
-def compiled(*, may_set_gid: bool) -> tuple[bytes, bytes]:
-    forbidden_modes = (stat.S_ISUID,) if may_set_gid else (stat.S_ISUID, stat.S_ISGID)
-    return _refusals(forbidden_modes), _allowlist()
+def for_plan(plan: Plan) -> tuple[bytes, bytes]:
+    forbidden_modes = (stat.S_ISUID,) if plan.may_set_gid else (stat.S_ISUID, stat.S_ISGID)
+    # With neither a view nor Landlock in the way, any of the host's sockets would do, ours too.
+    unix_sockets = plan.namespaces or landlock.governs(landlock.RESOLVE_UNIX)
+    return _refusals(forbidden_modes, unix_sockets), _allowlist()
 
 
 @functools.cache
@@ -69,7 +72,7 @@ def _allowlist() -> bytes:
 
 
 @functools.cache
-def _refusals(forbidden_modes: tuple[int, ...]) -> bytes:
+def _refusals(forbidden_modes: tuple[int, ...], unix_sockets: bool) -> bytes:
     rules = _new_filter(pyseccomp.ALLOW)
     refuse = ERRNO(errno.EPERM)
     # Through an id-mapped mount, a setuid file would be the folder's owner's on the host.
@@ -91,6 +94,10 @@ def _refusals(forbidden_modes: tuple[int, ...]) -> bytes:
         _add(rules, unsupported, name, Arg(0, pyseccomp.GT, highest))
         for family in set(range(highest)).difference(_SOCKET_FAMILIES):
             _add(rules, unsupported, name, Arg(0, pyseccomp.EQ, family))
+    if not unix_sockets:
+        _add(rules, refuse, "socket", Arg(0, pyseccomp.EQ, socket.AF_UNIX))
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # these can be sent to any address
+            _add(rules, refuse, "socketpair", Arg(1, MASKED_EQ, 0xF, kind))
     return _export(rules)
 
 

@@ -1,7 +1,8 @@
 """Process 1 of a session: build the view, start the program behind its walls, and wait for it.
 
-When init exits the kernel ends every other process in its pid namespace. Init stays outside the
-program's Landlock domain, so the program can neither trace it nor forge what it records.
+When init exits the kernel ends every other process in its pid namespace; where it has none, init
+ends them itself. It stays outside the program's Landlock domain, so the program can neither trace
+it nor forge what it records.
 """
 
 import errno
@@ -16,7 +17,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from agentd.confine import jobs, view
-from agentd.confine.plan import CONSOLE, Access, Plan
+from agentd.confine.plan import Access, Bind, Device, Plan
 from agentd.errors import Invalid
 from agentd.kernel import landlock, mounts, namespaces, privileges, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
@@ -24,12 +25,15 @@ from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
 STOP = signal.SIGPWR
 """Asks init to tell every process in the session to end."""
 
+KILL = signal.SIGALRM
+"""Asks an init that has no pid namespace to kill every process in the session."""
+
 FORWARDED = frozenset(
     (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 )
 STATUS_SIZE = 128
 
-_HANDLED = (*FORWARDED, STOP, signal.SIGCHLD)
+_HANDLED = (*FORWARDED, STOP, KILL, signal.SIGCHLD)
 _USUAL_OPEN_FILES = 1024
 _RIGHTS = {
     Access.LIST: landlock.READ_DIR,
@@ -43,10 +47,11 @@ def run(job: jobs.Run) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     for tasks in job.join:
         os.write(tasks, b"0")
-    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
-    socket.sethostname(job.plan.hostname)
-    _enter_view(job)
-    privileges.empty_bounding_set()
+    if job.plan.namespaces:
+        _enter_view(job)
+        privileges.empty_bounding_set()
+    else:
+        processes.adopt_orphans()
 
     program = os.fork()
     if program == 0:
@@ -54,12 +59,16 @@ def run(job: jobs.Run) -> NoReturn:
     privileges.become(job.plan.user.uid, job.plan.user.gid)
     processes.close_all_but(job.status, *([] if job.lifeline is None else [job.lifeline]))
     code = _wait_for(program, job.lifeline)
+    if not job.plan.namespaces:
+        processes.kill_descendants()
     status = json.dumps({"exit_code": code, "at": time.time()})
     os.pwrite(job.status, status.ljust(STATUS_SIZE).encode(), 0)
     os._exit(code)
 
 
 def _enter_view(job: jobs.Run) -> None:
+    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
+    socket.sethostname(job.plan.hostname)
     os.umask(0)
     trees = view.detach_sources(job.plan.steps, job.id_maps)
     root = view.stage()
@@ -74,7 +83,7 @@ def _start_program(job: jobs.Run) -> NoReturn:
     if job.stdio:
         processes.renumber(job.stdio)
     else:
-        console = os.open(CONSOLE, os.O_RDWR | os.O_NOCTTY)
+        console = os.open(plan.console, os.O_RDWR | os.O_NOCTTY)
         processes.take_terminal(console)
         processes.renumber([console] * 3)
     rules = _open_rules(plan)
@@ -101,6 +110,12 @@ def _start_program(job: jobs.Run) -> NoReturn:
 
 
 def _open_rules(plan: Plan) -> list[tuple[int, int]]:
+    if not plan.namespaces:
+        return [
+            (step.source.descriptor, _RIGHTS[step.access])
+            for step in plan.steps
+            if isinstance(step, Bind | Device)
+        ]
     rules = []
     for path, access in plan.landlock_rules():
         with suppress(FileNotFoundError):  # a later step has covered it
@@ -126,6 +141,8 @@ def _wait_for(program: int, lifeline: int | None) -> int:
             if descriptor == lifeline:
                 return 128 + signal.SIGKILL
             for number in os.read(signals, 64):
+                if number == KILL:
+                    return 128 + signal.SIGKILL
                 _pass_on(number, program)
     return code
 
@@ -135,7 +152,7 @@ def _pass_on(number: int, program: int) -> None:
         if number == STOP:
             # An interactive shell ignores TERM, and a stopped job hears nothing until CONT.
             for farewell in (signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
-                os.kill(-1, farewell)
+                os.kill(-1 if os.getpid() == 1 else -program, farewell)
         elif number in FORWARDED:
             os.killpg(program, number)
 

@@ -191,7 +191,8 @@ def _explain(failure: channel.Message) -> AgentdError:
     if failure["errno"] in (errno.EPERM, errno.EACCES, errno.ENOSYS):
         remedy = (
             "agentd needs namespaces: run it outside an unprivileged container, and where AppArmor "
-            "restricts them (Ubuntu 24.04), load the profile etc/apparmor/agentd that it ships"
+            "restricts them (Ubuntu 24.04), load the profile etc/apparmor/agentd that it ships; "
+            'failing that, isolation = "landlock" protects less but needs none'
         )
     return Unavailable("cannot_confine", f"the launcher failed: {failure['text']}", remedy)
 

@@ -57,6 +57,7 @@ class Device:
     target: str
     source: Source
     why: str = "a harmless device"
+    access: Access = Access.WRITE
 
 
 @dataclass(frozen=True)
@@ -159,16 +160,19 @@ class Plan:
     argv: tuple[str, ...]
     environment: Mapping[str, str] = field(repr=False)
     cwd: str
+    console: str = CONSOLE
     limits: Limits = Limits()
     may_set_gid: bool = False
+    namespaces: bool = True
+    """Without, nothing is mounted: each step is only a rule for Landlock, about its source."""
 
     def landlock_rules(self) -> list[tuple[str, Access]]:
         """The same plan again, as the second wall takes it."""
         rules = [("/", Access.LIST)]
         for step in self.steps:
-            if isinstance(step, Bind | Tmpfs):
+            if isinstance(step, Bind | Device | Tmpfs):
                 rules.append((step.target, step.access))
-            elif isinstance(step, Device | Special):
+            elif isinstance(step, Special):
                 rules.append((step.target, Access.WRITE))
             elif isinstance(step, File):
                 rules.append((step.target, Access.READ))

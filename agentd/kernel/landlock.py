@@ -38,6 +38,10 @@ def abi() -> int:
         return 0
 
 
+def governs(right: int) -> bool:
+    return abi() >= _RIGHT_SINCE.get(right, 1)
+
+
 def restrict(rules: Iterable[tuple[int, int]]) -> None:
     """Enforce (descriptor, rights) rules, handling every right that this kernel knows."""
     version = abi()

@@ -1,6 +1,7 @@
 """Making and entering namespaces."""
 
 import ctypes
+import os
 import signal
 import struct
 from collections.abc import Iterable
@@ -26,6 +27,9 @@ def fork(flags: int = 0, cgroup: int | None = None) -> tuple[int, int]:
 
     For a process with one thread only: this runs none of libc's fork handlers.
     """
+    if not flags and cgroup is None:  # containers refuse clone3, and this much needs none
+        pid = os.fork()
+        return pid, os.pidfd_open(pid) if pid else -1
     pidfd = ctypes.c_int(-1)
     flags |= CLONE_PIDFD | (0 if cgroup is None else CLONE_INTO_CGROUP)
     fields = (flags, ctypes.addressof(pidfd), 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup or 0)

@@ -9,8 +9,9 @@ import termios
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agentd.kernel.syscall import Call, syscall
+from agentd.kernel.syscall import Call, prctl, syscall
 
+PR_SET_CHILD_SUBREAPER = 36
 _LAST_DESCRIPTOR = 2**31 - 1
 
 
@@ -50,6 +51,20 @@ def has_exited(pidfd: int) -> bool:
 def send_signal(pidfd: int, number: int) -> None:
     with suppress(ProcessLookupError):
         signal.pidfd_send_signal(pidfd, number)
+
+
+def adopt_orphans() -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_descendants() -> None:
+    """For one who adopts orphans: as each generation dies, the next becomes our children."""
+    with suppress(ChildProcessError):
+        while True:
+            with open("/proc/thread-self/children", "rb") as children:
+                for pid in children.read().split():
+                    os.kill(int(pid), signal.SIGKILL)
+            os.wait()
 
 
 def close_all_but(*kept: int) -> None:

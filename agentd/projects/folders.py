@@ -112,6 +112,10 @@ class FolderRules:
             raise Invalid("bad_path", cause, "name a folder or a file")
         return opened
 
+    def may_list_the_host(self, asker: Asker) -> bool:
+        """Only where there is no view of the session's own, whose / it could always list."""
+        return asker.admin and not self._config.namespaces
+
     def mapping(self, opened: Opened, asker: Asker, *, write: bool) -> Owner | None:
         """Whose files a grant shows as the session's own.
 

@@ -23,6 +23,12 @@ def policy(start: Start, plan: Plan, path: str | None) -> Policy:
         "landlock": f"ABI {landlock.abi()}, repeating the view",
         "seccomp": f"an allowlist; no {modes} modes, user namespaces, bpf, io_uring or keyrings",
     }
+    if not plan.namespaces:
+        terms |= {
+            "namespaces": "none",
+            "network": "the host's",
+            "landlock": f"ABI {landlock.abi()}",
+        }
     limits = asdict(plan.limits) | {"timeout": start.timeout}
     return Policy(
         person=start.person.name,
@@ -54,9 +60,9 @@ def describe(step: Step) -> StepInfo:
 
 def _access(step: Step) -> Access | None:
     match step:
-        case steps.Bind() | steps.Tmpfs() | steps.Guard():
+        case steps.Bind() | steps.Device() | steps.Tmpfs() | steps.Guard():
             return step.access
-        case steps.Device() | steps.Special():
+        case steps.Special():
             return Access.WRITE
         case steps.File() | steps.Link():
             return Access.READ

@@ -51,6 +51,9 @@ class Grants(Participant):
         self, caller: Caller, path: str, access: Access, why: str, until: ExitStack
     ) -> tuple[Opened, Bind]:
         write = access is Access.WRITE
+        if (path, access) == ("/", Access.LIST) and self._rules.may_list_the_host(caller):
+            root = Opened.trusted(path, until)
+            return root, Bind(path, root.source, access, f"{why}: names across the host")
         opened = self._rules.open(path, caller, write=write, until=until)
         if access is Access.LIST and not opened.is_folder:
             raise Invalid("bad_grant", f"{path} is not a folder", "use --read for a file")

@@ -48,7 +48,7 @@ class Keeper:
         self._terminals = terminals
         self._events = events
         self._tasks = tasks
-        self._socket_folders = converge(config.settings.runtime_dir / "sessions", 0o700)
+        self._socket_folders = converge(config.settings.runtime_dir / "sessions", config.corridor)
 
     def socket_folder(self, session_id: str) -> Path:
         return self._socket_folders / session_id

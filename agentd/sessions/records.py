@@ -42,6 +42,7 @@ class Record:
     born: str
     started_at: float
     cgroups: list[str]
+    namespaces: bool = True
     deadline: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None

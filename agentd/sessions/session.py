@@ -127,6 +127,8 @@ class Session:
         await self.ended()
 
     def kill(self) -> None:
-        """The kernel takes the whole pid namespace down with its init."""
+        """The kernel takes a whole pid namespace down with its init."""
         if self.pidfd is not None:
-            processes.send_signal(self.pidfd, signal.SIGKILL)
+            processes.send_signal(
+                self.pidfd, signal.SIGKILL if self.record.namespaces else init.KILL
+            )

@@ -82,6 +82,8 @@ class Start:
     """The session has the gateway's proxy on its loopback."""
     brokered: dict[str, tuple[str, str]] = field(default_factory=dict)
     """For each provider whose key the gateway holds: the session's base URL, and its token."""
+    namespaces: bool = True
+    """Without, there are no mounts and no loopback of its own. See `flattening`."""
     session: Session | None = None
     cell: Cell | None = None
     login: bool = False

@@ -20,7 +20,7 @@ from agentd.people.homes import Homes
 from agentd.projects.folders import Opened
 from agentd.protocol.policy import Policy
 from agentd.protocol.sessions import StartSession
-from agentd.sessions import explain, planner, system
+from agentd.sessions import explain, flattening, planner, system
 from agentd.sessions.admission import Admission
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
@@ -73,7 +73,7 @@ class Starter:
         await self.cells.ready()
         # No await from here to `keep`: whoever revokes this access later will find the session.
         with ExitStack() as resources:
-            start = self.admission.admit(caller, request, purpose or _purpose(request), resources)
+            start = self._admit(caller, request, purpose or _purpose(request), resources)
             session, cell = self._enter(start)
             try:
                 self.records.save(session.record)
@@ -96,13 +96,24 @@ class Starter:
     async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:
         """What `start` would have the launcher enforce, with nothing started."""
         with ExitStack() as resources:
-            start = self.admission.admit(caller, request, _purpose(request), resources)
+            start = self._admit(caller, request, _purpose(request), resources)
             await self._prepare(start, None, None)
-            unmade = Source("(made at the start)", Descriptor(-1))
+            unmade = Source("/(made at the start)", Descriptor(-1))
             home = start.open(start.home) if start.home.exists() else unmade
             plan = self._plan(start, "(its id)", home, unmade, unmade if request.terminal else None)
             self.groups.check(plan.limits)
             return explain.policy(start, plan, path)
+
+    def _admit(
+        self, caller: Caller, request: StartSession, purpose: Purpose, resources: ExitStack
+    ) -> Start:
+        start = self.admission.admit(caller, request, purpose, resources)
+        if not self.config.namespaces:
+            start.namespaces = False
+            flattening.check(start)
+            lost = "; ".join(flattening.losses(rootless=self.config.rootless))
+            start.notices.append(f'isolation is "landlock", which protects less: {lost}')
+        return start
 
     def _enter(self, start: Start) -> tuple[Session, Cell]:
         request, person = start.request, start.person
@@ -127,6 +138,7 @@ class Starter:
             born=cell.born,
             started_at=time.time(),
             cgroups=[str(group) for group in cell.groups],
+            namespaces=start.namespaces,
             notices=start.notices,
         )
         start.session = session = Session(record, self.events, cell.init.pidfd)
@@ -195,7 +207,13 @@ class Starter:
             socket_folder=sockets,
             console=console,
         )
-        return planner.plan(start, around)
+        plan = planner.plan(start, around)
+        if start.namespaces:
+            return plan
+        flattened = flattening.flatten(start, plan, sockets)
+        if not start.dry:
+            flattening.furnish(flattened, sockets)
+        return flattened.plan
 
 
 def _purpose(request: StartSession) -> Purpose:

@@ -65,9 +65,9 @@ def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.Ta
         hashlib.sha256(os.fsencode(settings.state_dir)).hexdigest()[:8], settings.cgroup
     )
     launcher = Launcher(groups)
-    cells = Cells(launcher)
+    cells = Cells(launcher, with_namespaces=config.namespaces)
     people = People(database, config)
-    homes = Homes(settings.state_dir, settings.runtime_dir)
+    homes = Homes(settings.state_dir, settings.runtime_dir, config.corridor)
     projects = Projects(database)
     rules = FolderRules(config)
     servers = Servers(config, launcher, tasks)

@@ -1,0 +1,128 @@
+"""Bad input gets its cause and its remedy, and leaves nothing behind."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.rig.daemon import BIN
+
+NO_LANDLOCK = """
+import errno, os, sys, pyseccomp
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), 444)
+rules.load()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def traces(daemon):
+    return (
+        daemon.client().sessions.all(ended_too=True),
+        daemon.client().people.all(),
+        daemon.client().projects.all(),
+        sorted((daemon.state / "sessions").iterdir()),
+        sorted((daemon.runtime / "sessions").iterdir()),
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "code"),
+    [
+        ("people", b'{"name": ', 400, "bad_json"),
+        ("people", b"\xff\xfe", 400, "bad_json"),
+        ("people", b"[" * 100_000, 400, "bad_json"),
+        ("people", b"[]", 400, "bad_request"),
+        ("people", b'{"name": "x", "uid": 0}', 400, "bad_request"),
+        ("people", b'{"name": "../x"}', 400, "bad_name"),
+        ("people", b'{"name": "x\\n"}', 400, "bad_name"),
+        ("people", b'{"name": "x", "git_name": "\\u0000"}', 400, "bad_text"),
+        ("people", b'{"name": "x", "git_name": "\\ud800"}', 400, "bad_text"),
+        ("people", b'{"name": "x", "login": "no-such-account"}', 404, "no_such_login"),
+        ("people", b'{"name": "%s"}' % (b"x" * 2**21), 413, "body_too_large"),
+        ("projects", b'{"name": "x", "path": "relative", "owner": "bob"}', 400, "bad_path"),
+        ("nowhere", b"{}", 404, "not_found"),
+        ("status", b"{}", 405, "method_not_allowed"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_bad_request_gets_a_problem(team, path, body, status, code):
+    before = traces(team)
+    curl = ["curl", "-s", "--unix-socket", team.socket, "--data-binary", "@-"]
+    curl += ["-w", "\n%{http_code} %{content_type}", f"http://agentd/v1/{path}"]
+
+    answer, head = subprocess.run(curl, input=body, capture_output=True).stdout.rsplit(b"\n", 1)
+
+    problem = json.loads(answer)
+    assert head.decode() == f"{status} application/problem+json"
+    assert (problem["status"], problem["code"]) == (status, code)
+    assert problem["detail"] and problem["remedy"]
+    assert traces(team) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--read", "/no/such/folder"], "cannot open /no/such/folder"),
+        (["-n", "a b"], "cannot be the name"),
+        (["-a", "no-such-agent"], "no-such-agent"),
+        (["--env", "1X=y"], "name of a variable"),
+        (["--env", "X=\udcff"], "not UTF-8"),
+        (["--memory", "1k"], "memory cannot be"),
+        (["--cpu", "nan"], "cpu cannot be"),
+    ],
+)
+def test_a_bad_start_leaves_nothing(team, project, options, cause):
+    before = traces(team)
+    assert cause in team.refused("run", "-d", "-p", project.name, *options, person="alice")
+    assert traces(team) == before
+    assert list(project.path.iterdir()) == []
+
+
+def test_a_start_that_fails_in_the_launcher_leaves_nothing(team):
+    project = team.add_project(files={"closed/file": ""})
+    (project.path / "closed").chmod(0)
+    before = traces(team)
+    said = team.refused("run", "-d", person="alice", cwd=project.path / "closed")
+    assert "cannot enter" in said
+    assert traces(team) == before
+
+
+def test_without_tmux_only_terminals_are_refused(make_daemon):
+    daemon = make_daemon('[terminal]\ntmux = "no-such-tmux"').start().add_people()
+    project = daemon.add_project()
+    before = traces(daemon)
+
+    assert "apt install tmux" in daemon.refused("run", "-d", "-p", project.name, person="alice")
+
+    assert traces(daemon) == before
+    assert daemon.sh("alice", project, "echo works").stdout == "works\n"
+
+
+def test_without_landlock_nothing_runs(make_daemon):
+    daemon = make_daemon().start(sys.executable, "-c", NO_LANDLOCK).add_people()
+    project = daemon.add_project()
+    before = traces(daemon)
+
+    said = daemon.refused("exec", "-p", project.name, "touch", "ran", person="alice", status=125)
+
+    assert "no Landlock" in said
+    assert "lsm=" in said
+    assert (traces(daemon), list(project.path.iterdir())) == (before, [])
+
+
+def test_a_daemon_with_bad_settings_says_so_and_makes_nothing(make_daemon):
+    daemon = make_daemon("[sessions]\nshel = 'zsh'")
+    argv = [BIN / "agentd", "--config", daemon.config]
+
+    result = subprocess.run(argv, env=daemon.env, capture_output=True, text=True)
+
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 2)
+    assert "unknown setting sessions.shel" in result.stderr
+    assert not daemon.state.exists()
+
+
+def test_with_no_daemon_the_socket_is_named(make_daemon):
+    daemon = make_daemon()
+    assert f"no daemon answers at {daemon.socket}" in daemon.refused("ps")

@@ -1,0 +1,139 @@
+"""With no daemon installed, agentctl starts one for its caller: with root, and without."""
+
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.rig.daemon import LOGINS, STRANGER, Daemon, eventually
+from tests.rig.probes import outcomes
+from tests.rig.viewer import Viewer
+
+ALICE = LOGINS["alice"]
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture(params=[0, ALICE], ids=["root", "rootless"])
+def unstarted(request, scratch):
+    daemon = Daemon(scratch / "private", uid=request.param)
+    yield daemon
+    daemon.ctl("shutdown", "--stop-sessions", check=False)
+    assert "Traceback" not in (daemon.state / "daemon.log").read_text()
+
+
+def test_first_use_starts_one_daemon_and_registers_the_folder(unstarted):
+    folder = unstarted.folder("alice")
+
+    def touch(name):
+        return unstarted.ctl("exec", "--", "sh", "-c", f"touch {name}; id -u", cwd=folder).stdout
+
+    with ThreadPoolExecutor(2) as pool:
+        (uid,) = set(pool.map(touch, ["one", "two"]))
+
+    assert int(uid) != 0
+    assert {path.name: path.stat().st_uid for path in folder.iterdir()} == {
+        "one": ALICE,
+        "two": ALICE,
+    }
+    assert [project["path"] for project in unstarted.json("project", "list")] == [str(folder)]
+    assert unstarted.json("status")["private"]
+    assert re.search("no slot|Permission denied", unstarted.refused("ps", uid=STRANGER))
+    assert "daemon's own" in unstarted.refused("exec", "true", cwd=unstarted.base, status=125)
+
+
+def test_without_root_the_walls_and_the_terminal_are_the_same(make_daemon):
+    daemon = make_daemon(uid=ALICE).start()
+    (person,) = daemon.client().people.all()
+    project = daemon.add_project(person.name, path=daemon.folder("alice"))
+    outside = daemon.folder("alice", {"secret": "text"})
+    probes = {
+        "write": "touch('file')",
+        "read outside": f"read('{outside}/secret')",
+        "control socket": f"connect('{daemon.socket}')",
+        "setuid": "os.chmod('file', 0o4755)",
+        "mount": "call('mount', b'x', b'/tmp', b'tmpfs', 0, 0)",
+        "trace init": "call('ptrace', 0x4206, 1, 0, 0)",
+        "change etc": "os.chmod('/etc/passwd', 0o666)",
+        "capabilities": "assert b'CapPrm:\\t' + b'0' * 16 in read('/proc/self/status')",
+        "loopback": "socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())",
+    }
+    assert outcomes(daemon, person.name, project, probes) == {
+        "write": "ok",
+        "read outside": "ENOENT",
+        "control socket": "ENOENT",
+        "setuid": "EPERM",
+        "mount": "ENOSYS",
+        "trace init": "EPERM",
+        "change etc": "EROFS",
+        "capabilities": "ok",
+        "loopback": "ok",
+    }
+
+    with Viewer(daemon.command("run", "-n", "work"), daemon.env, cwd=project.path) as viewer:
+        viewer.expect("$ ")
+        viewer.type("sh -c 'echo be$?gun; exec sleep 600'\r")
+        viewer.expect("be0gun")
+        viewer.type("\x1a")
+        viewer.expect("Stopped")
+    daemon.restart()
+    daemon.ctl("send", "work", "echo $((6*7))")
+    daemon.screen_with("work", "42")
+
+    assert "cannot be enforced" in daemon.refused(
+        "exec", "-p", project.name, "--memory", "1G", "true", status=125
+    )
+    assert "only the person" in daemon.refused("person", "add", "bob")
+
+
+def test_the_first_run_proposes_the_toolchains_once(unstarted):
+    folder = unstarted.folder("alice")
+    tool = Path(unstarted.env["HOME"], ".cargo/bin/cargo")
+    tool.parent.mkdir(parents=True)
+    tool.write_text("#!/bin/sh\necho from the host\n")
+    tool.chmod(0o755)
+    os.chown(tool.parent, unstarted.uid, unstarted.uid)
+
+    with Viewer(unstarted.command("run", "cargo"), unstarted.env, cwd=folder) as viewer:
+        viewer.expect(".cargo/bin")
+        viewer.expect("Show them?")
+        viewer.type("\r")
+        viewer.expect("from the host")
+    with Viewer(unstarted.command("run", "cargo"), unstarted.env, cwd=folder) as viewer:
+        assert viewer.finish() == 0
+        assert b"Show them?" not in viewer.seen
+
+
+def test_no_private_daemon_is_started_on_a_teams_state(make_daemon):
+    daemon = make_daemon().start().add_people()
+    daemon.kill()
+    said = daemon.refused("exec", "true", cwd=daemon.folder(), status=125)
+    assert "belongs to a shared daemon" in said
+
+
+def test_a_daemon_that_is_shut_down_leaves_no_process_and_no_cgroup(make_daemon):
+    daemon = make_daemon().start().add_people()
+    daemon.run("alice", daemon.add_project(), "sleep", "600")
+    group = Path(daemon.json("status")["cgroup"])
+    pids = [pid for procs in group.rglob("cgroup.procs") for pid in procs.read_text().split()]
+
+    daemon.ctl("shutdown", "--stop-sessions")
+
+    assert not group.exists()
+    assert not daemon.socket.exists()
+    eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids))
+
+
+def test_the_walk_through_of_make_run_holds(scratch):
+    env = Daemon(scratch).env
+    result = subprocess.run(
+        [CHECKOUT / "scripts/run"],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("\nok: ") == 6
