@@ -28,13 +28,11 @@ def serve() -> None:
     while True:
         try:
             request, fds = channel.receive(supervisor)
+            _fork(supervisor, request["namespaces"], *fds)
         except (EOFError, ConnectionError):
             return
-        try:
-            _fork(supervisor, request["namespaces"], *fds)
-        finally:
-            for descriptor in fds:
-                os.close(descriptor)
+        for descriptor in fds:
+            os.close(descriptor)
 
 
 def _fork(

@@ -13,6 +13,7 @@ from agentd.errors import NotFound
 from agentd.kernel.beneath import closing, read_handle
 
 _ORDINARY_UIDS = range(1000, 60001)
+_SIXTEEN_BIT_MINUS_ONE = 65535
 _GIT_CONFIGS = (".gitconfig", ".config/git/config")
 
 
@@ -53,12 +54,12 @@ def _account(entry: pwd.struct_passwd) -> Account:
 
 
 def in_use(number: int) -> bool:
-    """Whether the host has a user or a group with this id."""
+    """Whether the host has a user or a group with this id, or reserves it."""
     for look_up in (pwd.getpwuid, grp.getgrgid):
         with suppress(KeyError):
             look_up(number)
             return True
-    return False
+    return number == _SIXTEEN_BIT_MINUS_ONE
 
 
 def subordinate_ranges() -> list[range]:

@@ -60,7 +60,7 @@ def test_a_viewer_and_a_piped_command_do_not_notice_a_crash(daemon):
         viewer.expect("gnirud")
         piped.stdin.write(b"during\n")
         piped.stdin.close()
-        assert piped.stdout.read() == b"during\n"
+        assert piped.stdout.readline() == b"during\n"
         daemon.start()
         assert piped.wait(60) == 5
 
