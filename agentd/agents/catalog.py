@@ -25,6 +25,10 @@ class Catalog:
             documents[path.stem] = merged(documents.get(path.stem, {}), _read(path))
             self._profiles[path.stem] = _validate(path, documents[path.stem])
 
+    def reload(self) -> None:
+        """Read the profiles again. If one is broken, all stay as they were."""
+        self._profiles = Catalog(self._override_dir)._profiles
+
     def get(self, name: str) -> Profile:
         if name not in self._profiles:
             known = ", ".join(sorted(self._profiles))

@@ -1,7 +1,7 @@
 """A CLI's saved conversations, in a home that a session or a person can write."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -37,11 +37,7 @@ def adopt(
             "move it with that CLI's own export and import commands",
         )
     if _find(profile, home, conversation):
-        raise Conflict(
-            "already_adopted",
-            f"conversation {conversation} is already in your agentd home",
-            "resume it without --adopt",
-        )
+        return  # adopted before, and perhaps continued since
     path = _find(profile, source, conversation)
     if path is None:
         raise NotFound(
@@ -60,6 +56,18 @@ def adopt(
         raise Conflict(
             "cannot_adopt", f"cannot copy ~/{path}: {error.strerror}", "check that file"
         ) from error
+
+
+def arguments_again(profile: Profile, argv: Sequence[str], opening: str | None) -> tuple[str, ...]:
+    """A session's arguments, less those that chose a conversation or were its first message."""
+    kept, previous = [], None
+    once = profile.conversations.first_start_args
+    for argument in argv:
+        is_its_value = previous in once and not argument.startswith("-")
+        if not (is_its_value or argument == opening or argument.partition("=")[0] in once):
+            kept.append(argument)
+        previous = argument
+    return tuple(kept)
 
 
 def _find(profile: Profile, home: int, conversation: str) -> str | None:

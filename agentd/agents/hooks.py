@@ -39,12 +39,13 @@ class Report:
     fields: Document = field(repr=False)
 
     def conversation(self, names: Reports) -> str | None:
-        value = self.fields.get(names.conversation)
-        return value if isinstance(value, str) and CONVERSATION.fullmatch(value) else None
+        value = self.text(names.conversation)
+        return value if CONVERSATION.fullmatch(value) else None
 
-    def reply(self, names: Reports) -> str | None:
-        value = self.fields.get(names.reply)
-        return value if isinstance(value, str) else None
+    def text(self, name: str) -> str:
+        value = self.fields.get(name)
+        # JSON can spell half of a surrogate pair, which cannot be encoded again.
+        return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
     def request(self, names: Reports) -> Document:
         return {name: self.fields[name] for name in names.request if name in self.fields}

@@ -63,7 +63,7 @@ def _install(profile: Profile, command: str, program: Path, folders: list[str]) 
     elif os.path.exists(paths[0] / "pyvenv.cfg"):
         python = Path(os.path.realpath(paths[0] / "bin/python"))
         if not python.is_relative_to(paths[0]):
-            paths += [python, python.parent.parent / "lib"]
+            paths += [python.parent, python.parent.parent / "lib"]
     outside = [str(path) for path in paths if not path.is_relative_to("/usr")]
     return Install(command, tuple(map(str, argv)), tuple(outside))
 

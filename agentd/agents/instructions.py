@@ -11,6 +11,13 @@ from agentd.agents.versions import at_least
 MARGIN = 512
 
 
+def is_read_by(rules: Instructions, version: str | None) -> bool:
+    """Whether this version is known to read an AGENTS.md that nothing hides."""
+    if not rules.since_version:
+        return rules.reads_agents_md
+    return rules.reads_agents_md and version is not None and at_least(version, rules.since_version)
+
+
 def why_unread(
     rules: Instructions, project: int, prompt: str, args: Sequence[str], version: str | None
 ) -> str | None:
@@ -19,7 +26,7 @@ def why_unread(
         return "this CLI does not read AGENTS.md"
     if rules.since_version and not version:
         return "this CLI's version could not be read"
-    if rules.since_version and version and not at_least(version, rules.since_version):
+    if not is_read_by(rules, version):
         return f"this CLI reads AGENTS.md only from version {rules.since_version}"
     for argument in args:
         if argument.partition("=")[0] in rules.hidden_by_args:

@@ -110,6 +110,7 @@ class Reports(Table):
     """The fields of the JSON that the CLI's hooks are given."""
 
     conversation: str = "session_id"
+    prompt: str = "prompt"
     reply: str = "last_assistant_message"
     request: tuple[str, ...] = ("tool_name", "tool_input")
 
@@ -137,6 +138,8 @@ class Conversations(Table):
     file: RelativePath | None = None
     # Whether that file holds the one conversation and nothing else, so that it can be adopted.
     portable: bool = False
+    # Options that choose a conversation or give its first message. A resume leaves them out.
+    first_start_args: tuple[str, ...] = ()
 
 
 class ProjectFiles(Table):

@@ -1,6 +1,6 @@
 """Gathers a profile's fragments into the argv, environment and files of one launch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from agentd.agents.documents import encoded, filled, merged
 from agentd.agents.profile import Document, Fragment
@@ -15,7 +15,7 @@ class Setup:
         self.env: dict[str, str] = {}
         self.seeds: dict[str, Document] = {}
         self._files: dict[str, str | Document] = {}
-        self._project_files: dict[str, str | Document] = {}
+        self.project_files: dict[str, str | Document] = {}
 
     def add(self, fragment: Fragment, **values: str) -> None:
         """Add `fragment`, with `values` for its placeholders beside those of the whole launch."""
@@ -25,13 +25,13 @@ class Setup:
         for path, seed in fragment.seeds.items():
             self.seeds[path] = merged(self.seeds.get(path, {}), filled(seed, values))
         _add_files(self._files, fragment.files, values)
-        _add_files(self._project_files, fragment.project_files, values)
+        _add_files(self.project_files, fragment.project_files, values)
 
     def files(self) -> dict[str, bytes]:
         return {path: encoded(path, content) for path, content in self._files.items()}
 
-    def project_files(self) -> dict[str, bytes]:
-        return {path: encoded(path, content) for path, content in self._project_files.items()}
+    def fill(self, arguments: Iterable[str]) -> list[str]:
+        return [filled(argument, self.values) for argument in arguments]
 
 
 def _add_files(

@@ -1,9 +1,28 @@
 """Calls that speak to the program in a session."""
 
 from agentd.client.connection import Calls, route
-from agentd.protocol.messages import Send, Sent
+from agentd.protocol.messages import Adopt, Answer, Approval, Ask, Decide, Resume, Send, Sent
+from agentd.protocol.sessions import SessionInfo
 
 
 class MessageCalls(Calls):
     def send(self, session: str, request: Send) -> Sent:
         return self._call(Sent, "POST", route("sessions", session, "send"), request)
+
+    def approval(self, session: str) -> Approval:
+        return self._call(Approval, "GET", route("sessions", session, "approval"))
+
+    def approve(self, session: str, approval_id: str) -> None:
+        self._call(type(None), "POST", route("sessions", session, "approve"), Decide(approval_id))
+
+    def deny(self, session: str, approval_id: str) -> None:
+        self._call(type(None), "POST", route("sessions", session, "deny"), Decide(approval_id))
+
+    def ask(self, request: Ask) -> Answer:
+        return self._call(Answer, "POST", route("ask"), request)
+
+    def resume(self, session: str, request: Resume | None = None) -> SessionInfo:
+        return self._call(SessionInfo, "POST", route("sessions", session, "resume"), request)
+
+    def adopt(self, request: Adopt) -> SessionInfo:
+        return self._call(SessionInfo, "POST", route("adopt"), request)

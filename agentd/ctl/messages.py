@@ -1,13 +1,19 @@
 """Speaking to the program in a session."""
 
+import os
 import sys
 
 import click
 
 from agentd.client import Client
 from agentd.ctl import output
+from agentd.ctl.options import DURATION
 from agentd.errors import Conflict
 from agentd.protocol.messages import Send
+from agentd.protocol.text import printable
+
+TAKES_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+"""For a command whose TEXT may start with a dash."""
 
 
 def text_from(argument: str) -> str:
@@ -18,22 +24,95 @@ def text_from(argument: str) -> str:
     return text.replace("\r\n", "\n").removesuffix("\n")
 
 
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.command(context_settings=TAKES_TEXT)
 @click.argument("session")
 @click.argument("text")
+@click.option("--wait", is_flag=True, help="Wait for the agent's reply, and print it.")
+@click.option("--command", is_flag=True, help="Let the agent's CLI obey a leading / or !.")
+@click.option("--timeout", type=DURATION, help="Stay queued this long, behind a dialog too.")
 @click.option("--no-enter", is_flag=True, help="Type it without pressing Enter.")
 @output.json_option
 @click.pass_obj
-def send(client: Client, session: str, text: str, no_enter: bool, as_json: bool) -> None:
+def send(
+    client: Client,
+    session: str,
+    text: str,
+    wait: bool,
+    command: bool,
+    timeout: float | None,
+    no_enter: bool,
+    as_json: bool,
+) -> None:
     """Type a message into a session and press Enter. With - as TEXT, read it from stdin.
+
+    A message to an agent waits for the turn that is under way, and is never typed into a dialog.
 
     \b
     Example:
-      agentctl send review "now run the tests"
+      agentctl send review --wait "now run the tests"
     """
-    sent = client.messages.send(session, Send(text_from(text), submit=not no_enter))
+    request = Send(text_from(text), not no_enter, command, wait, timeout)
+    sent = client.messages.send(session, request)
     if as_json:
         output.print_json(sent)
+    elif sent.reply is not None:
+        print(printable(sent.reply))
     if not sent.confirmed:
-        cause = "the message is unconfirmed: it was typed, and the program showed no reaction"
+        cause = "the message is unconfirmed: it was typed, and the program was not seen to take it"
         raise Conflict("unconfirmed", cause, f"look with `agentctl screen {session}`")
+
+
+_id_option = click.option(
+    "--id", "wanted", metavar="ID", help="Only if this request is still open."
+)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--show", is_flag=True, help="Only show the request and its id.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask to confirm on a terminal.")
+@_id_option
+@output.json_option
+@click.pass_obj
+def approve(
+    client: Client, session: str, show: bool, yes: bool, wanted: str | None, as_json: bool
+) -> None:
+    """Show what an agent asks to do, and allow it this once.
+
+    \b
+    Example:
+      agentctl approve review
+    """
+    shown = _show(client, session, as_json=as_json)
+    if show:
+        return
+    if os.isatty(0) and not (yes or wanted):
+        click.confirm("Approve this?", abort=True, err=True)
+    client.messages.approve(session, wanted or shown)
+
+
+@click.command()
+@click.argument("session")
+@_id_option
+@output.json_option
+@click.pass_obj
+def deny(client: Client, session: str, wanted: str | None, as_json: bool) -> None:
+    """Show what an agent asks to do, and refuse it.
+
+    \b
+    Example:
+      agentctl deny review
+    """
+    shown = _show(client, session, as_json=as_json)
+    client.messages.deny(session, wanted or shown)
+
+
+def _show(client: Client, session: str, *, as_json: bool) -> str:
+    approval = client.messages.approval(session)
+    if as_json:
+        output.print_json(approval)
+    else:
+        parts = (approval.screen, f"Request {approval.id}:", approval.request or "(as above)")
+        print(printable("\n".join(filter(None, parts))))
+    sys.stdout.flush()
+    return approval.id

@@ -1,7 +1,8 @@
-"""Messages to a session, on the wire."""
+"""Speaking to an agent, on the wire."""
 
 from dataclasses import dataclass
 
+from agentd.protocol.sessions import SessionInfo, StartSession
 from agentd.protocol.wire import Request
 
 
@@ -10,9 +11,71 @@ class Send(Request):
     text: str
     submit: bool = True
     """Press Enter after it."""
+    command: bool = False
+    """Let the agent's CLI obey a leading `/` or `!`. Otherwise the model gets it as text."""
+    wait: bool = False
+    """Answer when the agent's turn is over, with its reply."""
+    timeout: float | None = None
+    """Seconds, for all of it. With one, the message also stays queued while a dialog is open."""
 
 
 @dataclass(frozen=True)
 class Sent:
     confirmed: bool
-    """Whether the program was seen to react."""
+    """Whether the program was seen to take it."""
+    reply: str | None = None
+
+
+@dataclass(frozen=True)
+class Approval:
+    """What an agent asks leave to do. The session wrote all of it."""
+
+    id: str
+    """Changes when the dialog does."""
+    request: str
+    """In full, as the CLI's hook reported it. Empty if none did."""
+    screen: str
+
+
+@dataclass(frozen=True)
+class Decide(Request):
+    id: str
+    """Of the approval that was seen. If another is open now, nothing is answered."""
+
+
+@dataclass(frozen=True)
+class Ask(Request):
+    session: StartSession
+    text: str
+    channel: bool = False
+    """A shared channel's turn: read-only, in a home of its own."""
+    conversation: str | None = None
+    """Go on with this one."""
+    continue_last: bool = False
+    """Go on with the caller's last `ask` of this agent, in this project and mode."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: str
+    conversation: str | None
+    session: SessionInfo
+
+
+@dataclass(frozen=True)
+class Resume(Request):
+    argv: tuple[str, ...] = ()
+    """In place of the arguments that it was started with."""
+    columns: int = 120
+    rows: int = 40
+    search_path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Adopt(Request):
+    """Copy one conversation from the caller's own home on the host, and resume it."""
+
+    session: StartSession
+    conversation: str
+    home: str | None = None
+    """By default, the login's."""

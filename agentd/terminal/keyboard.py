@@ -25,17 +25,21 @@ def check_text(text: str) -> None:
         )
 
 
+def check_lines(pane: Pane, text: str) -> None:
+    lines = text.encode().splitlines()
+    if pane.reads_lines() and any(len(line) > _LONGEST_COOKED_LINE for line in lines):
+        raise TooLarge(
+            "line_too_long",
+            f"the program reads by lines, and would lose all after byte {_LONGEST_COOKED_LINE}",
+            "break the text into shorter lines, or put it in a file",
+        )
+
+
 async def type_text(pane: Pane, text: str, *, submit: bool = True) -> bool:
     """Paste the text and press Enter, once. Returns whether the screen reacted."""
     check_text(text)
     async with pane.typing:
-        cooked = pane.reads_lines()
-        if cooked and any(len(line) > _LONGEST_COOKED_LINE for line in text.encode().splitlines()):
-            raise TooLarge(
-                "line_too_long",
-                f"the program reads by lines, and would lose all after byte {_LONGEST_COOKED_LINE}",
-                "break the text into shorter lines, or put it in a file",
-            )
+        check_lines(pane, text)
         before = await pane.screen()
         if text:
             await pane.paste(text)

@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.rig.network import host_network
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentd-tests"
 NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
 MS_AGENT = "ms-agent==1.6.0"
@@ -74,7 +76,8 @@ def _cached(name, install):
         if not done.exists():
             if prefix.exists():
                 shutil.rmtree(prefix)
-            install(prefix)
+            with host_network():
+                install(prefix)
             done.touch()
     return prefix
 

@@ -10,16 +10,13 @@ directive in the conversation, which a test puts into its message with the funct
 Directives are hex, so that no CLI's quoting, wrapping or `@file` handling can change them.
 """
 
-import itertools
 import json
 import re
 import socket
 import threading
-from contextlib import suppress
-from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.rig.provider_wire import INPUT_TOKENS, OUTPUT_TOKENS, ToolCall, wire_for
+from agentd.agents.mock.server import Server, shell_call, tool_call
+from agentd.agents.mock.wire import INPUT_TOKENS, OUTPUT_TOKENS
 
 __all__ = [
     "INPUT_TOKENS",
@@ -34,7 +31,6 @@ __all__ = [
 ]
 
 DIRECTIVE = re.compile(r"MOCK-([0-9a-f]+)-END")
-_serial = itertools.count()
 
 
 def _directive(verb, *arguments):
@@ -46,9 +42,9 @@ def say(text):
     return _directive("say", text)
 
 
-def run(command, escalate=False):
-    """The model runs a shell command. `escalate` makes Codex ask for approval."""
-    return _directive("run", command, escalate)
+def run(command):
+    """The model runs a shell command, then answers "ran: <its output>"."""
+    return _directive("run", command)
 
 
 def call(tool, /, **arguments):
@@ -71,14 +67,6 @@ def fail(status=400):
     return _directive("fail", status)
 
 
-@dataclass(frozen=True)
-class Request:
-    method: str
-    path: str
-    headers: dict  # names in lower case
-    body: str
-
-
 class Provider:
     """Serves from a thread while it is entered. `where` is an address or a listening socket."""
 
@@ -90,10 +78,7 @@ class Provider:
         self._changed = threading.Condition()
         self._released = set()
         self._closed = False
-        self._server = ThreadingHTTPServer((self.host, self.port), _Handler, False)
-        self._server.socket.close()
-        self._server.socket = listener
-        self._server.provider = self
+        self._server = Server(listener, self)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -121,7 +106,7 @@ class Provider:
             self._released.add(text)
             self._changed.notify_all()
 
-    def record(self, request):
+    def hear(self, request):
         with self._changed:
             self.requests.append(request)
             self._changed.notify_all()
@@ -147,75 +132,11 @@ class Provider:
                     self._changed.wait_for(lambda: self._closed or text in self._released)
                 return text
             case ["loop", command]:
-                return _shell_call(tools, command, escalate=False)
+                return shell_call(tools, command)
             case _ if result is not None:
                 return f"ran: {result}"
-            case ["run", command, escalate]:
-                return _shell_call(tools, command, escalate)
+            case ["run", command]:
+                return shell_call(tools, command)
             case ["call", suffix, arguments]:
                 name = next((tool for tool in tools if tool.endswith(suffix)), suffix)
-                return ToolCall(f"call_{next(_serial)}", name, arguments)
-
-
-def _shell_call(tools, command, escalate):
-    identifier = f"call_{next(_serial)}"
-    for name in ("Bash", "bash", "run_shell_command"):
-        if name in tools:
-            return ToolCall(identifier, name, {"command": command})
-    arguments = {"cmd": command}
-    if escalate:
-        arguments |= {"sandbox_permissions": "require_escalated", "justification": "A test asks."}
-    if "exec" in tools:  # Codex's newer models reach every tool through JavaScript
-        script = f"text((await tools.exec_command({json.dumps(arguments)})).output)"
-        return ToolCall(identifier, "exec", script)
-    return ToolCall(identifier, "exec_command", arguments)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self):
-        body = self._read_body()
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.provider.record(Request(self.command, self.path, headers, body))
-        wire = wire_for(self.path) if self.command == "POST" else None
-        if wire is None:
-            return self._fail(404)
-        request = json.loads(body)
-        move = self.server.provider.decide(wire, request)
-        if isinstance(move, int):
-            return self._fail(move)
-        if request.get("stream") or "alt=sse" in self.path:
-            return self._send(200, "text/event-stream", "".join(wire.stream(request, move)))
-        return self._send(200, "application/json", json.dumps(wire.whole(request, move)))
-
-    do_GET = do_HEAD = do_POST  # noqa: N815
-
-    def handle(self):
-        with suppress(ConnectionError):  # an interrupted turn hangs up
-            super().handle()
-
-    def log_message(self, *_):
-        pass
-
-    def _read_body(self):
-        if self.headers.get("Transfer-Encoding") != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
-        return body.decode()
-
-    def _fail(self, status):
-        error = {"type": "invalid_request_error", "code": status, "message": "the mock refuses"}
-        self._send(status, "application/json", json.dumps({"type": "error", "error": error}))
-
-    def _send(self, status, content_type, text):
-        content = text.encode()
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content)
+                return tool_call(name, arguments)

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from agentd.agents.conversations import adopt, require
-from agentd.errors import Conflict, Invalid, NotFound
+from agentd.agents.conversations import adopt, arguments_again, require
+from agentd.errors import Invalid, NotFound
 
 ME = (os.getuid(), os.getgid())
 
@@ -28,8 +28,26 @@ def test_adopting_copies_one_conversation_and_nothing_else(tmp_path, folder, ear
     adopt(claude, "wanted", earlier, folder, ME)
     require(claude, folder, "wanted")
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["wanted.jsonl"]
-    with pytest.raises(Conflict):
-        adopt(claude, "wanted", earlier, folder, ME)
+
+
+def test_adopting_again_keeps_what_was_said_since(tmp_path, folder, earlier, catalog):
+    adopt(catalog.get("claude"), "wanted", earlier, folder, ME)
+    [copy] = tmp_path.rglob("wanted.jsonl")
+    copy.write_text("longer now")
+    adopt(catalog.get("claude"), "wanted", earlier, folder, ME)
+    assert copy.read_text() == "longer now"
+
+
+@pytest.mark.parametrize(
+    ("agent", "argv", "again"),
+    [
+        ("claude", ["--permission-mode", "manual", "fix it"], ("--permission-mode", "manual")),
+        ("claude", ["--resume", "older", "--model", "m"], ("--model", "m")),
+        ("gemini", ["-i", "anything", "--resume=3", "--yolo"], ("--yolo",)),
+    ],
+)
+def test_a_resume_keeps_the_options_and_not_the_first_message(catalog, agent, argv, again):
+    assert arguments_again(catalog.get(agent), argv, "fix it") == again
 
 
 @pytest.mark.parametrize(

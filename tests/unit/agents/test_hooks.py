@@ -20,7 +20,7 @@ def test_a_hook_leaves_its_report_and_rings(tmp_path, folder):
     os.close(bell)
     [report] = hooks.read_reports(folder, [])
     assert report.hook is Hook.FINISHED
-    assert (report.conversation(Reports()), report.reply(Reports())) == ("abc-1", "done")
+    assert (report.conversation(Reports()), report.text(Reports().reply)) == ("abc-1", "done")
 
 
 def test_a_hook_does_not_wait_for_a_supervisor_that_is_down(tmp_path, folder):

@@ -1,28 +1,45 @@
-"""The four wire formats: how each shows a conversation, and how each carries one answer.
-
-`turns` gives (is a tool's result, text) for everything that the model did not say itself.
-"""
+"""The four wire formats: how each shows a conversation, and how each carries one answer."""
 
 import json
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Protocol
+
+Json = dict[str, Any]
 
 # What every answer reports as its usage.
 INPUT_TOKENS = 100
 OUTPUT_TOKENS = 20
 TOTAL_TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
+# Gemini CLI first asks which model a message needs, and retries for 20 s unless it is told.
+_ROUTING = '{"complexity_score": 1, "complexity_reasoning": "", "model_choice": "flash"}'
 
 
 @dataclass(frozen=True)
 class ToolCall:
     id: str
     name: str
-    arguments: dict | str  # a string for a tool that takes free text
+    arguments: Json | str  # a string for a tool that takes free text
 
 
-def wire_for(path):
+Move = ToolCall | str
+
+
+class Wire(Protocol):
+    def turns(self, request: Json) -> Iterator[tuple[bool, str]]:
+        """All that the model did not say itself: whether it is a tool's result, and its text."""
+
+    def tools(self, request: Json) -> list[str]: ...
+
+    def whole(self, request: Json, move: Move) -> Json: ...
+
+    def stream(self, request: Json, move: Move) -> Iterator[str]: ...
+
+
+def wire_for(path: str) -> Wire | None:
     path = path.partition("?")[0]
-    endings = {
+    endings: dict[str, type[Wire]] = {
         "/messages": Anthropic,
         "/responses": Responses,
         "/chat/completions": Chat,
@@ -31,22 +48,22 @@ def wire_for(path):
     return next((wire() for ending, wire in endings.items() if path.endswith(ending)), None)
 
 
-def _text(content):
+def _text(content: list[Json] | str | None) -> str:
     if isinstance(content, list):
         return "\n".join(part.get("text", "") for part in content)
     return content or ""
 
 
-def _event(kind, **fields):
+def _event(kind: str, **fields: object) -> str:
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
 
-def _data(value):
+def _data(value: Json) -> str:
     return f"data: {json.dumps(value)}\n\n"
 
 
 class Anthropic:
-    def turns(self, request):
+    def turns(self, request: Json) -> Iterator[tuple[bool, str]]:
         for message in request["messages"]:
             content = message["content"]
             if message["role"] == "assistant":
@@ -57,10 +74,10 @@ class Anthropic:
                 else:
                     yield False, block.get("text", "")
 
-    def tools(self, request):
+    def tools(self, request: Json) -> list[str]:
         return [tool["name"] for tool in request.get("tools", [])]
 
-    def whole(self, request, move):
+    def whole(self, request: Json, move: Move) -> Json:
         if isinstance(move, ToolCall):
             block = {"type": "tool_use", "id": move.id, "name": move.name, "input": move.arguments}
         else:
@@ -75,7 +92,7 @@ class Anthropic:
             "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
         }
 
-    def stream(self, request, move):
+    def stream(self, request: Json, move: Move) -> Iterator[str]:
         message = self.whole(request, move)
         if isinstance(move, ToolCall):
             empty = message["content"][0] | {"input": {}}
@@ -84,7 +101,7 @@ class Anthropic:
             empty = {"type": "text", "text": ""}
             delta = {"type": "text_delta", "text": move}
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
-        opening = message | {"content": [], "stop_reason": None, "usage": usage}
+        opening: Json = message | {"content": [], "stop_reason": None, "usage": usage}
         yield _event("message_start", message=opening)
         yield _event("content_block_start", index=0, content_block=empty)
         yield _event("content_block_delta", index=0, delta=delta)
@@ -95,7 +112,7 @@ class Anthropic:
 
 
 class Responses:
-    def turns(self, request):
+    def turns(self, request: Json) -> Iterator[tuple[bool, str]]:
         items = request["input"]
         for item in items if isinstance(items, list) else [{"role": "user", "content": items}]:
             if item.get("type", "").endswith("_call_output"):
@@ -103,14 +120,14 @@ class Responses:
             elif item.get("role") == "user":
                 yield False, _text(item["content"])
 
-    def tools(self, request):
+    def tools(self, request: Json) -> list[str]:
         offered = list(request.get("tools", []))
         for item in request["input"] if isinstance(request["input"], list) else []:
             offered += item.get("tools", [])
         members = [member for tool in offered for member in tool.get("tools", [tool])]
         return [tool["name"] for tool in members if "name" in tool]
 
-    def whole(self, request, move):
+    def whole(self, request: Json, move: Move) -> Json:
         if not isinstance(move, ToolCall):
             content = [{"type": "output_text", "text": move, "annotations": []}]
             item = {"type": "message", "role": "assistant", "content": content}
@@ -134,10 +151,10 @@ class Responses:
             },
         }
 
-    def stream(self, request, move):
+    def stream(self, request: Json, move: Move) -> Iterator[str]:
         response = self.whole(request, move)
         [item] = response["output"]
-        opening = response | {"status": "in_progress", "output": [], "usage": None}
+        opening: Json = response | {"status": "in_progress", "output": [], "usage": None}
         yield _event("response.created", response=opening)
         if isinstance(move, ToolCall):
             yield _event("response.output_item.added", output_index=0, item=item)
@@ -150,15 +167,16 @@ class Responses:
 
 
 class Chat:
-    def turns(self, request):
+    def turns(self, request: Json) -> Iterator[tuple[bool, str]]:
         for message in request["messages"]:
             if message["role"] in ("user", "tool"):
                 yield message["role"] == "tool", _text(message["content"])
 
-    def tools(self, request):
+    def tools(self, request: Json) -> list[str]:
         return [tool["function"]["name"] for tool in request.get("tools") or []]
 
-    def whole(self, request, move):
+    def whole(self, request: Json, move: Move) -> Json:
+        message: Json
         if isinstance(move, ToolCall):
             function = {"name": move.name, "arguments": json.dumps(move.arguments)}
             calls = [{"index": 0, "id": move.id, "type": "function", "function": function}]
@@ -179,13 +197,14 @@ class Chat:
             },
         }
 
-    def stream(self, request, move):
+    def stream(self, request: Json, move: Move) -> Iterator[str]:
         whole = self.whole(request, move)
         [choice] = whole["choices"]
         chunk = whole | {"object": "chat.completion.chunk", "usage": None}
-        for delta, reason in ((choice["message"], None), ({}, choice["finish_reason"])):
-            choices = [{"index": 0, "delta": delta, "finish_reason": reason}]
-            yield _data(chunk | {"choices": choices})
+        content = {"index": 0, "delta": choice["message"], "finish_reason": None}
+        end = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+        yield _data(chunk | {"choices": [content]})
+        yield _data(chunk | {"choices": [end]})
         # As from the real provider, a stream has usage only if it was asked for.
         if (request.get("stream_options") or {}).get("include_usage"):
             yield _data(chunk | {"choices": [], "usage": whole["usage"]})
@@ -193,7 +212,7 @@ class Chat:
 
 
 class Gemini:
-    def turns(self, request):
+    def turns(self, request: Json) -> Iterator[tuple[bool, str]]:
         for content in request["contents"]:
             for part in content["parts"] if content.get("role") != "model" else []:
                 if "functionResponse" in part:
@@ -201,13 +220,16 @@ class Gemini:
                 else:
                     yield False, part.get("text", "")
 
-    def tools(self, request):
+    def tools(self, request: Json) -> list[str]:
         groups = [group.get("functionDeclarations", []) for group in request.get("tools", [])]
         return [tool["name"] for group in groups for tool in group]
 
-    def whole(self, request, move):
+    def whole(self, request: Json, move: Move) -> Json:
+        part: Json
         if isinstance(move, ToolCall):
             part = {"functionCall": {"name": move.name, "args": move.arguments}}
+        elif request.get("generationConfig", {}).get("responseMimeType") == "application/json":
+            part = {"text": _ROUTING}
         else:
             part = {"text": move}
         content = {"role": "model", "parts": [part]}
@@ -220,5 +242,5 @@ class Gemini:
             },
         }
 
-    def stream(self, request, move):
+    def stream(self, request: Json, move: Move) -> Iterator[str]:
         yield _data(self.whole(request, move))

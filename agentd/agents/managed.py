@@ -1,0 +1,62 @@
+"""The copies of CLIs that agentd has installed: one folder each, and a file that names the current.
+
+An upgrade never changes a folder, so a running session keeps the copy that it started with.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from agentd.kernel.beneath import FOLDER, closing, write_file
+from agentd.kernel.folders import converge, remove_tree
+
+PLACE = "/agent/program"
+"""Where a session sees its copy."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    folder: str
+    """Its name among the copies."""
+    version: str
+    argv: tuple[str, ...]
+    """In a session's view."""
+
+
+class Copies:
+    def __init__(self, state_dir: Path) -> None:
+        self._root = converge(state_dir / "agents", 0o700)
+
+    def path(self, folder: str) -> Path:
+        return self._root / folder
+
+    def current(self, agent: str) -> Copy | None:
+        try:
+            saved = json.loads(self.path(f"{agent}.json").read_bytes())
+        except FileNotFoundError:
+            return None
+        return Copy(saved["folder"], saved["version"], tuple(saved["argv"]))
+
+    def new_folder(self, agent: str) -> str:
+        return converge(Path(tempfile.mkdtemp(prefix=f"{agent}.", dir=self._root)), 0o755).name
+
+    def switch_to(self, agent: str, copy: Copy) -> None:
+        with closing(os.open(self._root, FOLDER)) as root:
+            content = json.dumps(asdict(copy)).encode()
+            write_file(root, f"{agent}.json", content, (os.geteuid(), os.getegid()))
+
+    def forget(self, agent: str) -> None:
+        self.path(f"{agent}.json").unlink()
+
+    def unused(self, in_use: Collection[str]) -> list[str]:
+        """The folders that are neither current nor `in_use`."""
+        currents = [self.current(manifest.stem) for manifest in self._root.glob("*.json")]
+        wanted = {*in_use, *(copy.folder for copy in currents if copy)}
+        folders = [path.name for path in self._root.iterdir() if path.is_dir()]
+        return [folder for folder in folders if folder not in wanted]
+
+    def remove(self, folder: str) -> None:
+        remove_tree(self.path(folder))

@@ -1,0 +1,48 @@
+"""The model of `agent check`: `python -m agentd.agents.mock.examiner UID GID`.
+
+It has a tool make a file, then answers with every codeword that it was sent. It parses a session's
+bytes, so it is a process of its own, without root. It listens on descriptor 3 until stdin ends.
+"""
+
+import json
+import re
+import resource
+import socket
+import sys
+import threading
+
+from agentd.agents.mock.server import Request, Server, shell_call, tool_call
+from agentd.agents.mock.wire import Json, Move, Wire
+from agentd.kernel import privileges
+
+CODEWORD = re.compile(r"CODEWORD-[0-9a-f]{16}")
+PROOF = "a-tool-ran"
+_MOST_MEMORY = 512 << 20
+
+
+class Examiner:
+    def hear(self, request: Request) -> None:
+        pass
+
+    def decide(self, wire: Wire, request: Json) -> Move:
+        tools = wire.tools(request)
+        if not any(is_result for is_result, _ in wire.turns(request)):
+            if call := shell_call(tools, f"touch {PROOF}"):
+                return call
+            if writer := next((tool for tool in tools if tool.endswith("write_file")), None):
+                return tool_call(writer, {"path": PROOF, "content": "."})
+        return " ".join(["heard:", *set(CODEWORD.findall(json.dumps(request)))])
+
+
+def main() -> None:
+    listener = socket.socket(fileno=3)
+    listener.setblocking(True)
+    server = Server(listener, Examiner())
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    privileges.become(int(sys.argv[1]), int(sys.argv[2]))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    sys.stdin.buffer.read()
+
+
+if __name__ == "__main__":
+    main()

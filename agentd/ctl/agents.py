@@ -1,0 +1,105 @@
+"""`agentctl agent`: the agent CLIs."""
+
+import os
+
+import click
+
+from agentd.client import Client
+from agentd.client.agents import AgentCalls
+from agentd.ctl import output
+from agentd.ctl.private import with_daemon
+from agentd.errors import Conflict
+from agentd.protocol.agents import Checked, InstallAgent
+
+_VERDICTS = {True: "passed", False: "FAILED", None: "not tried"}
+
+
+@click.group()
+def agent() -> None:
+    """List, check and install the agent CLIs.
+
+    \b
+    Example:
+      agentctl agent list
+    """
+
+
+@agent.command("list")
+@output.json_option
+@click.pass_obj
+def list_agents(client: Client, as_json: bool) -> None:
+    """Show each profile, and the copy of its CLI that your sessions would run.
+
+    \b
+    Example:
+      agentctl agent list --json
+    """
+    agents = with_daemon(client, lambda: AgentCalls(client.connection).all(_search_path()))
+    if as_json:
+        return output.print_json(agents)
+    output.table(
+        ("name", "description", "managed", "path", "warnings"),
+        ((a.name, a.description, a.version, a.path, a.warnings) for a in agents),
+    )
+
+
+@agent.command()
+@click.argument("name")
+@output.json_option
+@click.pass_obj
+def check(client: Client, name: str, as_json: bool) -> None:
+    """Prove that a CLI starts, gets its instructions, runs a tool and resumes.
+
+    It runs confined, in an empty home, against a mock provider. No account is needed.
+
+    \b
+    Example:
+      agentctl agent check claude
+    """
+    checked = with_daemon(client, lambda: AgentCalls(client.connection).check(name, _search_path()))
+    _report(checked, as_json=as_json)
+    if not checked.passed:
+        cause = f"{name} failed its check"
+        raise Conflict("check_failed", cause, "use another version, or correct its profile")
+
+
+@agent.command()
+@click.argument("wanted", metavar="NAME[@VERSION]")
+@output.json_option
+@click.pass_obj
+def install(client: Client, wanted: str, as_json: bool) -> None:
+    """Administrators: install or upgrade the one copy that everybody's sessions run.
+
+    \b
+    Example:
+      agentctl agent install claude@2.1.358
+    """
+    name, at, version = wanted.partition("@")
+    request = InstallAgent(version if at else "latest", _search_path())
+    checked = with_daemon(client, lambda: AgentCalls(client.connection).install(name, request))
+    _report(checked, as_json=as_json)
+
+
+@agent.command()
+@click.argument("name")
+@click.pass_obj
+def remove(client: Client, name: str) -> None:
+    """Administrators: remove the managed copy, so that each person's own is used again.
+
+    \b
+    Example:
+      agentctl agent remove claude
+    """
+    AgentCalls(client.connection).remove(name)
+
+
+def _search_path() -> tuple[str, ...]:
+    return tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
+
+
+def _report(checked: Checked, *, as_json: bool) -> None:
+    if as_json:
+        return output.print_json(checked)
+    print(checked.agent, output.cell(checked.version or "(version unknown)"))
+    rows = ((found.check, _VERDICTS[found.passed], found.detail) for found in checked.findings)
+    output.table(("check", "result", "detail"), rows)

@@ -1,0 +1,58 @@
+"""`agentctl ask`: one headless turn."""
+
+from typing import Any
+
+import click
+
+from agentd.client import Client
+from agentd.ctl import output
+from agentd.ctl.messages import TAKES_TEXT, text_from
+from agentd.ctl.options import session_options, start_request
+from agentd.ctl.private import with_daemon
+from agentd.protocol.messages import Ask
+from agentd.protocol.text import printable
+
+
+@click.command(context_settings=TAKES_TEXT)
+@click.argument("where", metavar="PROJECT")
+@click.argument("text")
+@session_options
+@click.option("-a", "--agent", default="claude", metavar="AGENT", help="By default, claude.")
+@click.option("--channel", is_flag=True, help="A shared channel's turn: read-only.")
+@click.option("--continue", "continue_last", is_flag=True, help="Go on from your last such ask.")
+@click.option("--conversation", metavar="ID", help="Go on with this conversation.")
+@output.json_option
+@click.pass_obj
+def ask(
+    client: Client,
+    /,
+    where: str,
+    text: str,
+    channel: bool,
+    continue_last: bool,
+    conversation: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run one turn of an agent with no terminal, and print its answer.
+
+    PROJECT may be . for the one that you are in. With - as TEXT, read it from stdin.
+    Nobody is there to approve, so the agent may do all that the session's plan allows.
+
+    \b
+    Examples:
+      agentctl ask shop --plan "why does the checkout test fail?"
+      git diff | agentctl ask . -a codex -
+    """
+    if continue_last and conversation:
+        raise click.UsageError("give --continue or --conversation, not both")
+    if options["project"] not in (None, where):
+        raise click.UsageError("name the project once, as PROJECT")
+    session = start_request(**options | {"project": None if where == "." else where})
+    request = Ask(session, text_from(text), channel, conversation, continue_last)
+    answer = with_daemon(client, lambda: client.messages.ask(request))
+    output.tell(*answer.session.notices)
+    if as_json:
+        output.print_json(answer)
+    else:
+        print(printable(answer.reply))

@@ -1,0 +1,47 @@
+"""The agent CLIs, on the wire."""
+
+from dataclasses import dataclass
+
+from agentd.protocol.wire import Request
+
+
+@dataclass(frozen=True)
+class AgentInfo:
+    name: str
+    description: str
+    verified: bool
+    """Whether the profile has been tested against the real CLI."""
+    managed: bool
+    version: str | None
+    """Of the managed copy."""
+    path: str | None
+    """Of the copy that the caller's sessions would run. Null if there is none."""
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CheckAgent(Request):
+    search_path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class InstallAgent(Request):
+    version: str = "latest"
+    search_path: tuple[str, ...] = ()
+    """Where to look for npm, if the system has none."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    passed: bool | None
+    """Null if it was not tried."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Checked:
+    agent: str
+    version: str | None
+    passed: bool
+    findings: tuple[Finding, ...]

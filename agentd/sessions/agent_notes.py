@@ -1,0 +1,39 @@
+"""What a session's record remembers of its agent."""
+
+from dataclasses import asdict, dataclass, replace
+
+from agentd.agents.hooks import Report
+from agentd.agents.profile import Reports
+from agentd.protocol import wire
+from agentd.sessions.records import Record
+
+
+@dataclass(frozen=True)
+class AgentNotes:
+    home: str = ""
+    copy: str | None = None
+    """The folder of the managed copy that it runs."""
+    conversation: str | None = None
+    opening: str | None = None
+    """The argument that was its first message, which a resume must not send again."""
+
+    @classmethod
+    def of(cls, record: Record) -> "AgentNotes":
+        return wire.decode(cls, record.notes.get("agent", {}))
+
+    def keep_in(self, record: Record) -> bool:
+        """Returns whether that changed the record."""
+        changed = self != self.of(record)
+        record.notes["agent"] = asdict(self)
+        return changed
+
+
+def learn(record: Record, names: Reports, reports: list[Report]) -> bool:
+    """Take in what the hooks have reported. Returns whether that changed the record."""
+    notes = AgentNotes.of(record)
+    for report in reports:
+        notes = replace(notes, conversation=report.conversation(names) or notes.conversation)
+        if (prompt := report.text(names.prompt)) and not notes.opening:
+            given = (word for word in record.request.argv if word.strip() == prompt.strip())
+            notes = replace(notes, opening=next(given, None))
+    return notes.keep_in(record)

@@ -1,0 +1,69 @@
+"""The real CLIs, started through agentd and talking to the mock provider."""
+
+import json
+import sys
+from contextlib import contextmanager
+
+from agentd.errors import TimedOut
+from agentd.protocol.sessions import State
+from tests.rig import clis
+from tests.rig.daemon import LOGINS, PATIENCE, Daemon
+from tests.rig.provider import Provider
+
+REAL = ("claude", "codex", "pi", "gemini", "opencode")
+
+
+class Bench:
+    """A daemon whose people have dummy keys for a mock provider, and may use the tests' CLIs."""
+
+    def __init__(self, daemon, provider):
+        self.daemon = daemon
+        self.provider = provider
+
+    def ctl(self, agent, *arguments, person="alice", **options):
+        """agentctl, for a person who has that CLI on their PATH."""
+        path = clis.search_path(agent) if agent in REAL else f"{clis.ms_agent().parent}:/usr/bin"
+        return self.daemon.ctl(*arguments, uid=LOGINS[person], env={"PATH": path}, **options)
+
+    def ask(self, agent, project, text, *options, **more):
+        return self.ctl(agent, "ask", project.name, text, "-a", agent, *options, **more)
+
+    def run(self, agent, project, *options, person="alice"):
+        """The id of a new terminal session, once it is ready for a message."""
+        arguments = ("-p", project.name, "-a", agent, *options)
+        started = self.ctl(agent, "run", "-d", "--json", *arguments, person=person)
+        return self.wait(json.loads(started.stdout)["id"], "idle")
+
+    def wait(self, session, state):
+        client = self.daemon.client()
+        try:
+            reached = client.sessions.wait(session, [State(state)], 2 * PATIENCE).state
+        except TimedOut as error:
+            reached = error.cause
+        assert reached == state, f"{reached}, not {state}:\n{client.terminal.logs(session)}"
+        return session
+
+    def reply(self, session, text, *options):
+        return self.daemon.ctl("send", session, text, "--wait", *options).stdout
+
+    def stop_all(self):
+        sessions = self.daemon.client().sessions
+        for session in sessions.all():
+            sessions.stop(session.id, grace=0)
+
+
+@contextmanager
+def bench_in(folder, settings=""):
+    with Provider() as provider:
+        providers = ("anthropic", "openai", "gemini")
+        addresses = "".join(f'{name} = "{provider.url}"\n' for name in providers)
+        common = f'[folders]\ngrantable = ["{clis.CACHE}", "{sys.base_prefix}"]\n[providers]\n{addresses}'
+        daemon = Daemon(folder, common + settings).start()
+        try:
+            daemon.add_people()
+            for person in LOGINS:
+                for name in providers:
+                    daemon.ctl("secret", "set", name, input=f"dummy-{name}-key", person=person)
+            yield Bench(daemon, provider)
+        finally:
+            daemon.close()
