@@ -25,7 +25,7 @@ def why_unread(
     if not rules.reads_agents_md:
         return "this CLI does not read AGENTS.md"
     if rules.since_version and not version:
-        return "this CLI's version could not be read"
+        return "this CLI's version is not known"
     if not is_read_by(rules, version):
         return f"this CLI reads AGENTS.md only from version {rules.since_version}"
     for argument in args:

@@ -168,7 +168,19 @@ class Login(Table):
     config_variable: str
     config_folder: RelativePath
     settings: tuple[RelativePath, ...] = ()
-    usage_commands: tuple[str, ...] = ("/usage",)
+    usage_commands: tuple[Annotated[str, StringConstraints(pattern=r"^/[!-~]+$")], ...] = (
+        "/usage",
+    )
+    # What stays in its usual place while the variable is set. A final `/` means a folder.
+    keeps: tuple[RelativePath, ...] = ()
+    # Added for a session that borrows a login.
+    lent: Fragment = Fragment()
+    # The credential's fields, at any depth, that no borrower gets.
+    refresh_fields: tuple[str, ...] = ("refresh_token", "refreshToken", "refresh")
+    # The dotted path, where `*` is any key, of its expiry in milliseconds or of a JWT.
+    expiry: str | None = None
+    # They make the CLI refresh a login that is about to expire. Without them it takes a short turn.
+    refresh_args: tuple[str, ...] = ()
 
 
 class Profile(Table):
@@ -179,6 +191,9 @@ class Profile(Table):
     command: Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")] | None = None
     hosts: tuple[str, ...] = ()
     inner_sandbox: str | None = None
+    # It uses fixed names in /tmp whatever TMPDIR says; it opens every folder above its workspace.
+    needs_shared_tmp: bool = False
+    lists_ancestors: bool = False
     install: Install = Install()
     launch: Fragment = Fragment()
     terminal: Mode = Mode()
@@ -194,3 +209,5 @@ class Profile(Table):
     login: Login | None = None
     # How it is given the MCP server at `{{url}}`.
     mcp: Fragment | None = None
+    # How the model is given `{{hint}}` after a tool's output has matched `{{pattern}}`.
+    read_only: Fragment | None = None

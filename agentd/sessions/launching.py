@@ -71,26 +71,22 @@ class Launching(Participant):
 
     async def _instructions(self, start: Start) -> str:
         """What goes the private way: the limits, and the prompt unless it is sure to be read."""
-        text = _limits(start)
+        name, limits = start.profile.name, _limits(start)
         reason = await self._why_unread(start) if start.prompt else None
         if not (start.profile.instructions.private or start.message):
             if reason:
-                raise Conflict(
-                    "prompt_cannot_arrive",
-                    f"{start.profile.name} would not get the project's prompt: {reason}, "
-                    "and its profile has no private way",
-                    "use `agentctl project set --instructions block`, or another agent",
-                )
-            start.notices.append(
-                f"{start.profile.name} has no way to be told this session's limits"
-            )
-        if start.prompt:
-            start.terms["prompt"] = f"sent privately: {reason}" if reason else "read from AGENTS.md"
-        return f"{start.prompt.rstrip()}\n\n{text}" if reason else text
+                cause = f"{name} has no private way to get the project's prompt, and {reason}"
+                remedy = "use `agentctl project set --instructions block`, or another agent"
+                raise Conflict("prompt_cannot_arrive", cause, remedy)
+            start.notices.append(f"{name} has no way to be told this session's limits")
+        if reason:
+            start.terms["private prompt"] = f"sent, because {reason}"
+        return f"{start.prompt.rstrip()}\n\n{limits}" if reason else limits
 
     async def _why_unread(self, start: Start) -> str | None:
         rules, workplace = start.profile.instructions, start.workplace
-        if not (start.prompt_in_file and workplace):
+        # A dry start takes no lease, so it cannot say whether the prompt would be in the file.
+        if not (workplace and (start.prompt_in_file or start.dry)):
             return "it is not in AGENTS.md"
         if rules.private and start.cwd != workplace.target:
             return "the session does not start in the project's top folder"
@@ -101,8 +97,6 @@ class Launching(Participant):
             }
             if rules.hidden_by and (within(workplace.target, step.target) or (above and hides)):
                 return f"{step.target} is in view, and may hold other instructions"
-        if "AGENTS.md" in map(os.path.normpath, start.request.hide):
-            return "AGENTS.md is hidden"
         version = await self._programs.version(start) if rules.since_version else None
         folder = workplace.folder.descriptor
         return instructions.why_unread(rules, folder, start.prompt, start.request.argv, version)

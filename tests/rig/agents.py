@@ -1,13 +1,20 @@
 """The real CLIs, started through agentd and talking to the mock provider."""
 
+import itertools
 import json
+import os
+import signal
 import sys
 from contextlib import contextmanager
 
+from agentd.client.secrets import SecretCalls
 from agentd.errors import TimedOut
+from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import State
+from tests.conftest import _scratch as scratch_folder
 from tests.rig import clis
 from tests.rig.daemon import LOGINS, PATIENCE, Daemon
+from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.provider import Provider
 
 REAL = ("claude", "codex", "pi", "gemini", "opencode")
@@ -46,6 +53,16 @@ class Bench:
     def reply(self, session, text, *options):
         return self.daemon.ctl("send", session, text, "--wait", *options).stdout
 
+    def set_prompt(self, project, text):
+        file = self.daemon.base / "prompt.md"
+        file.write_text(text)
+        self.daemon.ctl("project", "set", project.name, "--prompt-file", file)
+
+    def crash(self, session):
+        """SIGKILL every process of a session, as the OOM killer might."""
+        os.kill(self.daemon.client().sessions.get(session).pid, signal.SIGKILL)
+        self.wait(session, "exited")
+
     def stop_all(self):
         sessions = self.daemon.client().sessions
         for session in sessions.all():
@@ -53,17 +70,16 @@ class Bench:
 
 
 @contextmanager
-def bench_in(folder, settings=""):
-    with Provider() as provider:
-        providers = ("anthropic", "openai", "gemini")
-        addresses = "".join(f'{name} = "{provider.url}"\n' for name in providers)
-        common = f'[folders]\ngrantable = ["{clis.CACHE}", "{sys.base_prefix}"]\n[providers]\n{addresses}'
+def new_bench(settings=""):
+    with scratch_folder() as folder, Provider() as provider:
+        installs = json.dumps([str(clis.CACHE), sys.base_prefix])
+        common = f"[folders]\ngrantable = {installs}\n{providers_at(provider.url)}{pinned_hosts()}"
         daemon = Daemon(folder, common + settings).start()
         try:
             daemon.add_people()
-            for person in LOGINS:
-                for name in providers:
-                    daemon.ctl("secret", "set", name, input=f"dummy-{name}-key", person=person)
+            secrets = SecretCalls(daemon.client().connection)
+            for person, name in itertools.product(LOGINS, ("anthropic", "openai", "gemini")):
+                secrets.set(Scope.PERSON, person, name, f"dummy-{name}-key")
             yield Bench(daemon, provider)
         finally:
             daemon.close()

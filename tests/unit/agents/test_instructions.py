@@ -9,7 +9,7 @@ from agentd.agents.instructions import why_unread
         ("claude", {"AGENTS.md": 100}, [], "2.1.284", None),
         ("claude", {".claude/settings.json": 2}, [], "2.10.0", None),
         ("claude", {}, [], "2.1.99", "2.1.284"),
-        ("claude", {}, [], None, "could not be read"),
+        ("claude", {}, [], None, "not known"),
         ("claude", {"CLAUDE.md": 0}, [], "2.1.358", "CLAUDE.md"),
         ("claude", {".claude/CLAUDE.md": 1}, [], "2.1.358", ".claude/CLAUDE.md"),
         ("claude", {"CLAUDE.local.md": 1}, [], "2.1.358", "CLAUDE.local.md"),
