@@ -60,15 +60,25 @@ class ControlServer:
         self._config.include_server_header = False
         self._connections = Counter[int]()
 
-    async def serve(self, listening: socket.socket) -> None:
+    async def serve(self, listening: socket.socket, until: anyio.Event | None = None) -> None:
+        """Whoever connects after `until` is left in the socket's queue, for the next daemon."""
         listener = await anyio.abc.SocketListener.from_socket(listening)
-        async with listener, anyio.create_task_group() as tasks:
-            while True:
-                try:
-                    tasks.start_soon(self._serve_one, await listener.accept())
-                except OSError as error:  # out of descriptors, most likely: let some be closed
-                    log.error("cannot accept a connection", cause=str(error))
-                    await anyio.sleep(0.1)
+        async with (
+            listener,
+            anyio.create_task_group() as connections,
+            anyio.create_task_group() as accepting,
+        ):
+            accepting.start_soon(self._accept, listener, connections)
+            await (until.wait() if until else anyio.sleep_forever())
+            accepting.cancel_scope.cancel()
+
+    async def _accept(self, listener: anyio.abc.SocketListener, tasks: anyio.abc.TaskGroup) -> None:
+        while True:
+            try:
+                tasks.start_soon(self._serve_one, await listener.accept())
+            except OSError as error:  # out of descriptors, most likely: let some be closed
+                log.error("cannot accept a connection", cause=str(error))
+                await anyio.sleep(0.1)
 
     async def _serve_one(self, stream: anyio.abc.SocketStream) -> None:
         raw = stream.extra(anyio.abc.SocketAttribute.raw_socket)
