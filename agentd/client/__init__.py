@@ -9,12 +9,20 @@ from typing import TYPE_CHECKING
 from agentd.client.connection import Connection, NoDaemon
 
 if TYPE_CHECKING:
+    from agentd.client.agents import AgentCalls
+    from agentd.client.audit import AuditCalls
     from agentd.client.daemon import DaemonCalls
+    from agentd.client.folder import FolderCalls
+    from agentd.client.grants import GrantCalls
+    from agentd.client.history import HistoryCalls
     from agentd.client.messages import MessageCalls
+    from agentd.client.network import NetworkCalls
     from agentd.client.people import PeopleCalls
     from agentd.client.projects import ProjectCalls
+    from agentd.client.secrets import SecretCalls
     from agentd.client.sessions import SessionCalls
     from agentd.client.terminal import TerminalCalls
+    from agentd.client.usage import UsageCalls
 
 __all__ = ["Client", "NoDaemon"]
 
@@ -26,10 +34,52 @@ class Client:
         self.connection = Connection(socket_path, act_as)
 
     @cached_property
+    def agents(self) -> "AgentCalls":
+        from agentd.client.agents import AgentCalls
+
+        return AgentCalls(self.connection)
+
+    @cached_property
+    def audit(self) -> "AuditCalls":
+        from agentd.client.audit import AuditCalls
+
+        return AuditCalls(self.connection)
+
+    @cached_property
     def daemon(self) -> "DaemonCalls":
         from agentd.client.daemon import DaemonCalls
 
         return DaemonCalls(self.connection)
+
+    @cached_property
+    def folder(self) -> "FolderCalls":
+        from agentd.client.folder import FolderCalls
+
+        return FolderCalls(self.connection)
+
+    @cached_property
+    def grants(self) -> "GrantCalls":
+        from agentd.client.grants import GrantCalls
+
+        return GrantCalls(self.connection)
+
+    @cached_property
+    def history(self) -> "HistoryCalls":
+        from agentd.client.history import HistoryCalls
+
+        return HistoryCalls(self.connection)
+
+    @cached_property
+    def messages(self) -> "MessageCalls":
+        from agentd.client.messages import MessageCalls
+
+        return MessageCalls(self.connection)
+
+    @cached_property
+    def network(self) -> "NetworkCalls":
+        from agentd.client.network import NetworkCalls
+
+        return NetworkCalls(self.connection)
 
     @cached_property
     def people(self) -> "PeopleCalls":
@@ -44,6 +94,12 @@ class Client:
         return ProjectCalls(self.connection)
 
     @cached_property
+    def secrets(self) -> "SecretCalls":
+        from agentd.client.secrets import SecretCalls
+
+        return SecretCalls(self.connection)
+
+    @cached_property
     def sessions(self) -> "SessionCalls":
         from agentd.client.sessions import SessionCalls
 
@@ -56,7 +112,7 @@ class Client:
         return TerminalCalls(self.connection)
 
     @cached_property
-    def messages(self) -> "MessageCalls":
-        from agentd.client.messages import MessageCalls
+    def usage(self) -> "UsageCalls":
+        from agentd.client.usage import UsageCalls
 
-        return MessageCalls(self.connection)
+        return UsageCalls(self.connection)

@@ -1,51 +1,70 @@
 """The `agentctl` command, and where each of its subcommands lives."""
 
 import importlib
+import os
 import signal
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 import click
 
 from agentd import __version__
 from agentd.client import Client
-from agentd.ctl import output
+from agentd.ctl import output, remote
 from agentd.errors import AgentdError
 
-# Each name is a click command in that module of this package.
-COMMANDS = {
-    "run": "running",
-    "exec": "executing",
-    "ask": "asking",
-    "attach": "running",
-    "resume": "resuming",
-    "top": "top",
-    **dict.fromkeys(("ps", "show", "wait", "stop"), "sessions"),
-    **dict.fromkeys(("screen", "logs", "keys"), "terminal"),
-    **dict.fromkeys(("send", "approve", "deny"), "messages"),
-    **dict.fromkeys(("diff", "undo", "checkpoints"), "history"),
-    **dict.fromkeys(("leases", "trust"), "folder"),
-    "suggestions": "suggestions",
-    "policy": "policy",
-    **dict.fromkeys(("denials", "allow", "forward"), "network"),
-    "grant": "grants",
-    "secret": "secrets",
-    "usage": "usage",
-    "audit": "audit",
-    "agent": "agents",
-    "login": "logins",
-    "account": "accounts",
-    "project": "projects",
-    "person": "people",
-    **dict.fromkeys(("status", "events", "shutdown"), "daemon"),
-    "doctor": "doctor",
-    **dict.fromkeys(("install", "uninstall"), "installing"),
-    **dict.fromkeys(("backup", "restore"), "backups"),
-    "completion": "completion",
+# By heading in the help. Each name is a click command in that module of this package.
+_SECTIONS = {
+    "Sessions": {
+        "run": "running",
+        "exec": "executing",
+        "ask": "asking",
+        "attach": "running",
+        "resume": "resuming",
+        "top": "top",
+        **dict.fromkeys(("ps", "show", "wait", "stop"), "sessions"),
+        **dict.fromkeys(("screen", "logs", "keys"), "terminal"),
+        **dict.fromkeys(("send", "approve", "deny"), "messages"),
+    },
+    "The shared folder": {
+        **dict.fromkeys(("diff", "undo", "checkpoints", "worktree"), "history"),
+        **dict.fromkeys(("leases", "trust"), "folder"),
+        "suggestions": "suggestions",
+    },
+    "What is allowed, and what happened": {
+        "policy": "policy",
+        **dict.fromkeys(("denials", "allow", "forward"), "network"),
+        "grant": "grants",
+        "secret": "secrets",
+        "usage": "usage",
+        "audit": "audit",
+    },
+    "Agents, projects and people": {
+        "agent": "agents",
+        "login": "logins",
+        "account": "accounts",
+        "project": "projects",
+        "guests": "guests",
+        "person": "people",
+    },
+    "The daemon": {
+        **dict.fromkeys(("status", "events", "shutdown"), "daemon"),
+        **dict.fromkeys(("reload", "metrics"), "service"),
+        "doctor": "doctor",
+        **dict.fromkeys(("install", "uninstall"), "installing"),
+        **dict.fromkeys(("backup", "restore"), "backups"),
+        "completion": "completion",
+    },
 }
+COMMANDS = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+_COMPLETING = "_AGENTCTL_COMPLETE" in os.environ
 
 
 class _Commands(click.Group):
+    """Imports only the command that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -54,22 +73,75 @@ class _Commands(click.Group):
             return None
         module = importlib.import_module(f"{__package__}.{COMMANDS[cmd_name]}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
-        return next((command for command in commands if command.name == cmd_name), None)
+        found = next((command for command in commands if command.name == cmd_name), None)
+        if found and _COMPLETING:
+            _teach_completion(found)
+        return found
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from agentd.ctl import names
+
+            if meant := names.nearest(args[0], list(COMMANDS)):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, section in _SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in section))
+            room = formatter.width - width - 4
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(room)) for each in commands]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AgentdError as error:
+            output.complain(error)  # here, where it can still ask the daemon what was meant
+            sys.exit(1)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--socket", "socket_path", metavar="PATH", help="The daemon's control socket.")
+@click.option(
+    "--host",
+    metavar="ssh://HOST",
+    expose_value=False,
+    help="Run the command on this host, or on one named in client.toml.",
+)
 @click.option("--as", "act_as", metavar="PERSON", help="Administrators: act as this person.")
 @click.version_option(__version__, message="agentctl %(version)s")
 @click.pass_context
 def agentctl(context: click.Context, socket_path: str | None, act_as: str | None) -> None:
-    """Run coding agents and commands, confined."""
+    """Run coding agents and commands, confined.
+
+    \b
+    Examples:
+      agentctl run -a claude -n review   start an agent in this project
+      agentctl top                       watch every session
+      agentctl undo review               take its changes back
+    """
     context.obj = Client(socket_path, act_as=act_as)
+
+
+def _teach_completion(command: click.Command) -> None:
+    from agentd.ctl import completion
+
+    completion.teach(command)
 
 
 def main() -> None:
     try:
-        agentctl(prog_name="agentctl")
+        if _COMPLETING:
+            _teach_completion(agentctl)
+        agentctl(remote.route(sys.argv[1:]), prog_name="agentctl")
     except AgentdError as error:
         output.complain(error)
         sys.exit(1)

@@ -29,6 +29,11 @@ class Parsed(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
+class _Path(Parsed):
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> Any:
+        return click.Path().shell_complete(ctx, param, incomplete)
+
+
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -50,7 +55,7 @@ def _agent_socket(context: click.Context, _: click.Parameter, wanted: bool) -> s
 
 SIZE = Parsed("size", units.parse_size)
 DURATION = Parsed("duration", units.parse_duration)
-PATH = Parsed("path", _absolute)
+PATH = _Path("path", _absolute)
 
 
 def _many(*names: str, **settings: Any) -> Callable[[Decorated], Decorated]:
@@ -87,6 +92,11 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     _many("--secret-file", "secret_files", metavar="NAME", help="Or as /agent/secrets/NAME."),
     click.option("--max-tokens", type=int, metavar="N", help="Stop it after this many tokens."),
     click.option("--worktree", metavar="BRANCH", help="Work in a git worktree of its own."),
+    click.option(
+        "--checkpoint/--no-checkpoint",
+        default=None,
+        help="Make `undo` possible. By default, for all but exec.",
+    ),
     click.option("--account", metavar="NAME", help="Use this shared provider account."),
 )
 
@@ -100,11 +110,14 @@ def session_options(command: Decorated) -> Decorated:
     return command
 
 
-def start_request(**options: Any) -> StartSession:
+def current_folder() -> str | None:
     try:
-        cwd = os.getcwd()
+        return os.getcwd()
     except FileNotFoundError:
-        cwd = None
+        return None
+
+
+def start_request(**options: Any) -> StartSession:
     search_path = tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
     options["env"] = dict(options["env"])
-    return StartSession(**options, cwd=cwd, search_path=search_path)
+    return StartSession(**options, cwd=current_folder(), search_path=search_path)

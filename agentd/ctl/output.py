@@ -1,9 +1,13 @@
 """What agentctl prints. Whatever came from elsewhere is escaped on its way to the terminal."""
 
 import json
+import os
 import sys
+import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 import click
 
@@ -13,13 +17,21 @@ from agentd.protocol.text import one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
+_QUIET_FOR = 0.5
+_SPINNER = "|/-\\"
+
 
 def print_json(value: object) -> None:
     print(json.dumps(wire.encode(value), indent=2))
 
 
 def complain(error: AgentdError) -> None:
-    print(f"agentctl: {one_line(error.cause)}\n{one_line(error.remedy)}", file=sys.stderr)
+    from agentd.ctl import names
+
+    context = click.get_current_context(silent=True)
+    meant = names.meant(context.obj, error) if context and context.obj else None
+    remedy = f"did you mean {meant}? if not, {error.remedy}" if meant else error.remedy
+    print(f"agentctl: {one_line(error.cause)}\n{one_line(remedy)}", file=sys.stderr)
 
 
 def tell(*notices: str) -> None:
@@ -28,11 +40,65 @@ def tell(*notices: str) -> None:
         print(f"agentctl: {one_line(notice)}", file=sys.stderr)
 
 
+def styled(text: str, **style: Any) -> str:
+    """For standard output, by `click.style`. Plain in a pipe, or with NO_COLOR."""
+    wanted = any(style.values()) and _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+    return click.style(text, **style) if wanted else text
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """Show on a terminal that the block is at work, if it takes long. It must print nothing."""
+    if not _is_terminal(sys.stderr):
+        yield
+        return
+    done = threading.Event()
+    spinner = threading.Thread(target=_spin, args=(doing, done), daemon=True)
+    spinner.start()
+    try:
+        yield
+    finally:
+        done.set()
+        spinner.join()
+
+
+def _spin(doing: str, done: threading.Event) -> None:
+    began = time.monotonic()
+    if done.wait(_QUIET_FOR):
+        return
+    while not done.wait(0.1):
+        elapsed = time.monotonic() - began
+        line = f"{_SPINNER[int(elapsed * 8) % len(_SPINNER)]} {one_line(doing)} ({age(elapsed)})"
+        room = (os.get_terminal_size(2).columns or 80) - 1
+        print(f"\r{line[:room]}\x1b[K", end="", file=sys.stderr, flush=True)
+    print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In a pipe, a line for each row, whole. On a terminal, long cells wrap within their column."""
     cells = [[heading.upper() for heading in headings], *([*map(cell, row)] for row in rows)]
+    if _is_terminal(sys.stdout):
+        return _fitted(cells)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _fitted(cells: list[list[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False)
+    for heading in cells[0]:
+        grid.add_column(heading, overflow="fold")
+    for row in cells[1:]:
+        grid.add_row(*map(Text, row))
+    Console(color_system=None if os.environ.get("NO_COLOR") else "auto").print(grid)
 
 
 def fields(values: Mapping[str, object]) -> None:

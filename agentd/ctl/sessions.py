@@ -76,7 +76,8 @@ def wait(
     Example:
       agentctl wait review --for idle --for waiting --timeout 10m
     """
-    reached = client.sessions.wait(session, [*map(State, states)], timeout)
+    with output.progress(f"waiting until {session} is {' or '.join(states)}"):
+        reached = client.sessions.wait(session, [*map(State, states)], timeout)
     if as_json:
         output.print_json(reached)
     else:
@@ -99,7 +100,8 @@ def stop(client: Client, sessions: tuple[str, ...], grace: float | None, as_json
       agentctl stop review
     """
     found = [client.sessions.get(session) for session in sessions]
-    stopped = [client.sessions.stop(session.id, grace) for session in found]
+    with output.progress("stopping"):
+        stopped = [client.sessions.stop(session.id, grace) for session in found]
     if as_json:
         output.print_json(stopped if len(stopped) > 1 else stopped[0])
     else:

@@ -4,4 +4,5 @@ Nothing here touches a project. Each program is run through a `Shell`, which is 
 
 manifest   what a snapshot says       survey    listing a folder        store    git's object store
 changes    what an undo may take      restore   putting files back      ledger   whose, and when
+worktrees  making and removing one
 """

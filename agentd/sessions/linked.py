@@ -64,7 +64,7 @@ class LinkedWorktrees(Participant):
         return bind
 
     def _steps(self, start: Start, link: linked.Link, common: Bind) -> list[Step]:
-        if start.read_only:
+        if start.read_only or not start.namespaces:
             return [common]
         top = Opened.of(common.source.descriptor)
         own = replace(common, target=link.git_dir, source=_beneath(start, top, link.git_dir).source)

@@ -1,10 +1,36 @@
 """Worktrees, checkpoints and undo."""
 
+from agentd.api import history
+from agentd.history.ledger import Ledger
+from agentd.history.worktrees import Worktrees
+from agentd.operations.history.checkpoints import Checkpoints
+from agentd.operations.history.comparing import Questions
+from agentd.operations.history.leased import LeasedText
+from agentd.operations.history.shelves import Shelves
+from agentd.operations.history.snapshots import Snapshots
+from agentd.operations.history.undoing import Undoing
+from agentd.operations.history.workbench import Workbenches
+from agentd.operations.history.worktrees import OwnWorktrees
+from agentd.operations.history.writers import Writers
+from agentd.projects.leases import Journal
 from agentd.sessions.linked import LinkedWorktrees
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
-    id_mapped = not core.config.rootless
-    assembly.add(LinkedWorktrees(core.grants, core.projects, id_mapped=id_mapped))
+    config, database = core.config, core.database
+    people, projects, sessions = core.people, core.projects, core.sessions
+    ledger = Ledger(database)
+    workbenches = Workbenches(core.starter, projects, config.settings.runtime_dir / "empty")
+    shelves = Shelves(config, ledger, workbenches, people, projects, sessions)
+    snapshots = Snapshots(config, shelves, workbenches, LeasedText(Journal(database), projects))
+    links = LinkedWorktrees(core.grants, projects, id_mapped=not config.rootless)
+    writers = Writers(database, ledger, people, projects, sessions)
+
+    # In this order: the folder is chosen, its repository found, and then its files recorded.
+    assembly.add(OwnWorktrees(Worktrees(database), workbenches, links, people, projects, sessions))
+    assembly.add(links)
+    assembly.add(Checkpoints(snapshots, ledger, people, core.tasks))
+    assembly.add(Undoing(Questions(ledger, people, projects, writers), snapshots, ledger))
+    assembly.routers.append(history.router)

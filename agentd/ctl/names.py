@@ -1,0 +1,54 @@
+"""The names that the daemon knows now, for completion and for mending a typo."""
+
+import re
+from collections.abc import Callable
+
+from agentd.client import Client
+from agentd.errors import AgentdError
+
+
+def _sessions(client: Client) -> list[str]:
+    return [session.name for session in client.sessions.all(ended_too=True)]
+
+
+def _live_sessions(client: Client) -> list[str]:
+    return [session.name for session in client.sessions.all()]
+
+
+_SOURCES: dict[str, Callable[[Client], list[str]]] = {
+    "session": _sessions,
+    "live_session": _live_sessions,
+    "project": lambda client: [project.name for project in client.projects.all()],
+    "person": lambda client: [person.name for person in client.people.all()],
+    "branch": lambda client: [worktree.branch for worktree in client.history.worktrees()],
+}
+_KINDS_BY_CODE = {
+    "no_such_session": "session",
+    "no_such_project": "project",
+    "no_such_person": "person",
+    "no_such_agent": "agent",
+    "no_such_worktree": "branch",
+}
+
+
+def known(client: Client, kind: str) -> list[str]:
+    """Nothing, if the daemon is away or will not say."""
+    try:
+        return sorted(set(_SOURCES[kind](client))) if kind in _SOURCES else []
+    except AgentdError:
+        return []
+
+
+def nearest(typed: str, names: list[str]) -> str | None:
+    import difflib
+
+    by_lower = {name.lower(): name for name in names if name != typed}
+    close = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.7)
+    begun = [name for name in by_lower if typed and name.startswith(typed.lower())]
+    return next((by_lower[name] for name in (*close, *begun)), None)
+
+
+def meant(client: Client, error: AgentdError) -> str | None:
+    """For a name that was not found, a like one that exists. The cause has the name in quotes."""
+    kind, typed = _KINDS_BY_CODE.get(error.code), re.search(r"'([^']+)'", error.cause)
+    return nearest(typed[1], known(client, kind)) if kind and typed else None

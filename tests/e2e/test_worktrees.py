@@ -1,0 +1,125 @@
+"""`--worktree`: a checkout of a session's own."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.rig.repositories import commit_all, git
+
+COMMIT = "echo more >> a.txt && git commit -qam Second"
+
+
+@pytest.fixture
+def repo(team):
+    folder = commit_all(team.folder("alice", {"a.txt": "a\n", ".gitignore": "deps\n"}))
+    return team.add_project("alice", path=folder, editors=["bob"], readers=["carol"])
+
+
+def worktrees(team, project):
+    return {w["branch"]: w for w in team.json("worktree", "list") if w["project"] == project.name}
+
+
+def assert_nothing_is_left(project):
+    assert sorted(os.listdir(project.path)) == [".git", ".gitignore", "a.txt"]
+    assert len(git(project.path, "worktree", "list").splitlines()) == 1
+    assert git(project.path, "branch") == "* main\n"
+
+
+def test_work_in_a_worktree_is_kept_until_it_is_merged(team, repo):
+    script = f"{COMMIT} && git branch --show-current && ls {repo.path}"
+    result = team.sh("bob", repo, script, "--worktree", "fix/a")
+    assert result.stdout == "fix/a\n"
+    assert "has not merged" in result.stderr
+    assert (repo.path / "a.txt").read_text() == "a\n"
+    assert git(repo.path, "status", "--porcelain") == ""
+    remove = "worktree", "remove", "fix/a"
+    assert "has not merged" in team.refused(*remove, "-p", repo.name, person="bob")
+
+    git(repo.path, "merge", "--quiet", "fix/a")
+    assert "may not change" in team.refused(*remove, "-p", repo.name, person="carol")
+    team.ctl(*remove, person="bob", cwd=repo.path)
+    assert_nothing_is_left(repo)
+
+
+def test_uncommitted_work_keeps_a_worktree_and_the_next_session_finds_it(team, repo):
+    assert "not committed" in team.sh("alice", repo, "echo draft > new", "--worktree", "w").stderr
+    assert team.sh("alice", repo, "cat new; rm new", "--worktree", "w").stdout == "draft\n"
+    assert_nothing_is_left(repo)
+
+
+def test_a_worktree_stays_while_any_session_uses_it_and_others_cannot_change_it(team, repo):
+    session = team.run("alice", repo, "cat", options=["--worktree", "w"])
+    team.sh("bob", repo, "true", "--worktree", "w")
+    found = worktrees(team, repo)["w"]
+    assert found["sessions"] == 1
+    assert "Read-only" in team.sh("bob", repo, f"rm {found['path']}/a.txt", check=False).stderr
+    team.ctl("stop", session, "--grace", "0")
+    assert_nothing_is_left(repo)
+
+
+def test_a_branch_that_was_there_before_is_not_deleted(team, repo):
+    git(repo.path, "branch", "theirs")
+    team.sh("alice", repo, "true", "--worktree", "theirs")
+    assert worktrees(team, repo) == {}
+    assert "theirs" in git(repo.path, "branch")
+
+
+def test_the_set_up_command_runs_once_and_confined(team, repo):
+    command = "id -un >> deps; ls /var/lib 2>/dev/null >> deps; true"
+    assert "only the owner" in team.refused("worktree", "setup", "-p", repo.name, "x", person="bob")
+    team.ctl("worktree", "setup", "-p", repo.name, command, person="alice")
+    assert team.ctl("worktree", "setup", "-p", repo.name, person="bob").stdout == f"{command}\n"
+    assert team.sh("bob", repo, "cat deps; touch new", "--worktree", "w").stdout == "bob\n"
+    assert team.sh("alice", repo, "cat deps", "--worktree", "w").stdout == "bob\n"
+
+
+def test_a_failed_set_up_refuses_the_start_with_its_last_words(team, repo):
+    team.ctl("worktree", "setup", "-p", repo.name, "echo no network >&2; exit 3")
+    said = team.refused("run", "-d", "-p", repo.name, "--worktree", "w", person="alice")
+    assert "status 3: no network" in said
+    assert_nothing_is_left(repo)
+
+
+def test_sessions_in_two_worktrees_undo_without_regard_to_each_other(team, repo):
+    script = "sh", "-c", "rm a.txt; echo DONE; cat"
+    one = team.run("alice", repo, *script, options=["--worktree", "fix/a"])
+    two = team.run("bob", repo, *script, options=["--worktree", "fix-a"])
+    main = team.run("bob", repo, "cat")
+    for session in (one, two):
+        team.screen_with(session, "DONE")
+    team.ctl("undo", one)
+    found = worktrees(team, repo)
+    assert os.path.exists(f"{found['fix/a']['path']}/a.txt")
+    assert not os.path.exists(f"{found['fix-a']['path']}/a.txt")
+    assert team.json("diff", main)["changes"] == []
+    team.ctl("stop", one, "--grace", "0")
+    assert team.json("diff", one)["changes"] == []
+
+
+def test_a_worktree_that_was_deleted_by_hand_is_made_again(team, repo):
+    team.sh("alice", repo, COMMIT, "--worktree", "w")
+    shutil.rmtree(worktrees(team, repo)["w"]["path"])
+    assert team.sh("alice", repo, "cat a.txt", "--worktree", "w").stdout == "a\nmore\n"
+
+
+@pytest.mark.parametrize(
+    ("person", "options", "cause"),
+    [
+        ("alice", ["--worktree", "main"], "already"),
+        ("alice", ["--worktree=-b"], "name of a branch"),
+        ("alice", ["--worktree", "a..b"], "name of a branch"),
+        ("alice", ["--worktree", "w", "--write", ".git/hooks"], "out of view"),
+        ("carol", ["--worktree", "w"], "read-only"),
+    ],
+)
+def test_a_refused_worktree_leaves_nothing_behind(team, repo, person, options, cause):
+    said = team.refused("exec", *options, "true", person=person, cwd=repo.path, status=125)
+    assert cause in said
+    assert_nothing_is_left(repo)
+
+
+def test_a_folder_that_is_no_repository_is_told_so(team, project):
+    said = team.refused("run", "-d", "-p", project.name, "--worktree", "w", person="alice")
+    assert "not a git repository" in said
+    assert os.listdir(project.path) == []
