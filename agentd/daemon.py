@@ -1,12 +1,15 @@
 """`agentd`: arguments, the claim on its folders, readiness and signals."""
 
 import argparse
+import faulthandler
 import os
 import resource
 import signal
+import socket
 import sqlite3
 import sys
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import anyio
@@ -18,9 +21,11 @@ from agentd.agents.catalog import Catalog
 from agentd.api import server
 from agentd.api.daemon import Curfew
 from agentd.errors import AgentdError, Conflict
+from agentd.kernel import systemd
+from agentd.operations.backups import open_backup
 from agentd.protocol.locations import CONTROL_SOCKET
 from agentd.settings import Config
-from agentd.store import database
+from agentd.store import archives, database
 from agentd.store.claim import claim
 
 log = structlog.get_logger()
@@ -35,6 +40,12 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--config", type=Path, metavar="FILE", help="the settings (/etc/agentd/agentd.toml)")
     add("--check", action="store_true", help="check the settings and the profiles, and exit")
+    add(
+        "--restore",
+        type=Path,
+        metavar="FILE",
+        help="restore a backup while no daemon runs, and exit",
+    )
     add("--state-dir", type=Path, metavar="DIR", help="for the database and the homes")
     add("--runtime-dir", type=Path, metavar="DIR", help="for the sockets")
     add("--private", action="store_true", help="serve the user who starts it, as without root")
@@ -53,6 +64,8 @@ def main() -> int:
         if arguments.check:
             Catalog(config.file.parent / "profiles")
             print("the settings and the profiles are valid")
+        elif arguments.restore:
+            _restore(config, arguments.restore)
         else:
             _run(config, arguments.ready_fd)
     except* (AgentdError, OSError) as errors:
@@ -70,17 +83,57 @@ def _first(error: BaseException) -> BaseException:
 def _run(config: Config, ready_fd: int | None) -> None:
     settings = config.settings
     logs.configure(settings)
-    os.umask(0o022)
+    faulthandler.enable()  # the watchdog's SIGABRT then logs where we hung
+    signal.signal(signal.SIGHUP, lambda *_: None)  # there is nothing to reload yet
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with ExitStack() as held:
-        held.enter_context(claim(settings.state_dir, 0o700, "agentd-state.lock"))
-        runtime_mode = 0o700 if config.rootless else 0o755
-        held.enter_context(claim(settings.runtime_dir, runtime_mode, "agentd-runtime.lock"))
+    state_file = settings.state_dir / database.FILE_NAME
+    with _claimed(config):
+        if not archives.is_staged(settings.state_dir):
+            database.refuse_newer(state_file)
         _mark_private(config)
-        state = database.open_database(settings.state_dir / database.FILE_NAME)
-        held.enter_context(closing(state))
-        anyio.run(_serve, config, state, ready_fd, backend=settings.backend)
+        # The socket outlasts a restore, so that callers wait for its end and are not turned away.
+        with _control_socket(settings.runtime_dir) as listener:
+            while True:
+                if archives.is_staged(settings.state_dir):
+                    log.info("restored", replaced=str(archives.swap_in(settings.state_dir)))
+                with closing(database.open_database(state_file)) as state:
+                    anyio.run(_serve, config, state, listener, ready_fd, backend=settings.backend)
+                if not archives.is_staged(settings.state_dir):
+                    return
+                ready_fd = None
+
+
+def _restore(config: Config, backup: Path) -> None:
+    state_dir = config.settings.state_dir
+    with _claimed(config), open_backup(backup) as archive:
+        _mark_private(config)
+        anyio.run(archives.stage, state_dir, archive)
+        print(f"restored; what it replaced is in {archives.swap_in(state_dir)}")
+
+
+@contextmanager
+def _claimed(config: Config) -> Iterator[None]:
+    os.umask(0o022)
+    runtime_mode = 0o700 if config.rootless else 0o755
+    with (
+        claim(config.settings.state_dir, 0o700, "agentd-state.lock"),
+        claim(config.settings.runtime_dir, runtime_mode, "agentd-runtime.lock"),
+    ):
+        yield
+
+
+@contextmanager
+def _control_socket(runtime_dir: Path) -> Iterator[socket.socket]:
+    if inherited := systemd.inherited_listener():
+        with inherited:
+            yield inherited
+        return
+    with server.listen(runtime_dir) as listener:
+        try:
+            yield listener
+        finally:
+            (runtime_dir / CONTROL_SOCKET).unlink(missing_ok=True)
 
 
 def _mark_private(config: Config) -> None:
@@ -96,20 +149,39 @@ def _mark_private(config: Config) -> None:
         raise Conflict("not_private", cause, "start it with `agentd`, or as its service")
 
 
-async def _serve(config: Config, state: sqlite3.Connection, ready_fd: int | None) -> None:
-    runtime_dir = config.settings.runtime_dir
+async def _serve(
+    config: Config, state: sqlite3.Connection, listener: socket.socket, ready_fd: int | None
+) -> None:
     async with wiring.running(config, state) as (core, control), anyio.create_task_group() as tasks:
         await tasks.start(_obey_signals, core.curfew)
-        tasks.start_soon(control.serve, server.listen(runtime_dir))
-        log.info("ready", socket=str(runtime_dir / CONTROL_SOCKET), version=__version__)
-        if ready_fd is not None:
-            with open(ready_fd, "w") as ready:
-                ready.write("\n")
-        await core.curfew.called.wait()
-        log.info("stopping", sessions_left_running=len(core.sessions.live))
-        (runtime_dir / CONTROL_SOCKET).unlink(missing_ok=True)
-        await anyio.sleep(_LAST_ANSWERS)
+        tasks.start_soon(_feed_watchdog)
+        async with anyio.create_task_group() as answering:
+            answering.start_soon(control.serve, listener.dup(), core.curfew.called)
+            _announce(config, ready_fd)
+            await core.curfew.called.wait()
+            await anyio.sleep(_LAST_ANSWERS)
+            answering.cancel_scope.cancel()
+        if archives.is_staged(config.settings.state_dir):
+            await core.sessions.stop_all("restore")
+        else:
+            systemd.notify("STOPPING=1")
+            log.info("stopping", sessions_left_running=len(core.sessions.live))
         tasks.cancel_scope.cancel()
+
+
+def _announce(config: Config, ready_fd: int | None) -> None:
+    log.info("ready", socket=str(config.settings.runtime_dir / CONTROL_SOCKET), version=__version__)
+    systemd.notify("READY=1")
+    if ready_fd is not None:
+        with open(ready_fd, "w") as ready:
+            ready.write("\n")
+
+
+async def _feed_watchdog() -> None:
+    """From the event loop, and not from a thread: it is the loop that has to be shown alive."""
+    while interval := systemd.watchdog_interval():
+        systemd.notify("WATCHDOG=1")
+        await anyio.sleep(interval / 3)
 
 
 async def _obey_signals(curfew: Curfew, *, task_status: anyio.abc.TaskStatus[None]) -> None:

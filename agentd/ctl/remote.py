@@ -14,7 +14,7 @@ ARRIVING = "--over-ssh"
 """Comes first in the remote command, followed by the folder to work in."""
 
 _WITH_VALUE = ("--host", "--socket", "--as")
-_ALWAYS_HERE = ("completion",)
+_ALWAYS_HERE = ("completion", "--help", "-h", "--version")
 # All that some login shell (sh, fish, csh) reads specially even between single quotes.
 _UNQUOTABLE = re.compile(r"[%'\\!\x00-\x1f\x7f]")
 

@@ -1,13 +1,18 @@
 """The state database: one connection, brought up to date by numbered migrations."""
 
+import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
 from agentd.errors import Conflict, Unavailable
 
 FILE_NAME = "agentd.db"
+
+# Twice what SQLite lets its log reach before it starts it afresh.
+_LOG_RESERVE = 8 * 2**20
 
 
 def migrations() -> dict[int, str]:
@@ -16,38 +21,68 @@ def migrations() -> dict[int, str]:
     return {int(file.name[:4]): file.read_text() for file in files if file.name.endswith(".sql")}
 
 
+def refuse_newer(path: Path) -> None:
+    """Raise if a later agentd wrote this database, and leave it as it is."""
+    if not path.exists():
+        return
+    # A writer would fold in the log that a crash left; a reader would leave a new log behind.
+    mode = "ro" if _log_of(path).exists() else "rw"
+    with _opening(path), closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True)) as peek:
+        version = _version(peek)
+    if version > (known := max(migrations())):
+        raise Conflict(
+            "newer_state",
+            f"{path} has schema {version}, from a newer agentd; this one knows {known}",
+            "install that version again, or `agentd --restore` a backup made with this one",
+        )
+
+
 def open_database(path: Path) -> sqlite3.Connection:
     """Write inside `with database:`, which commits or rolls back, and never await in there."""
-    try:
+    refuse_newer(path)
+    with _opening(path):
         database = sqlite3.connect(path)
         try:
-            _migrate(database, path)
+            _migrate(database)
         except BaseException:
             database.close()
             raise
-    except sqlite3.DatabaseError as error:
-        raise Unavailable(
-            "bad_database",
-            f"cannot open {path}: {error}",
-            "free some disk space, or restore the file from a backup",
-        ) from error
+    _reserve_log(path)
     database.row_factory = sqlite3.Row
     database.execute("PRAGMA foreign_keys = ON")
     return database
 
 
-def _migrate(database: sqlite3.Connection, path: Path) -> None:
-    scripts = migrations()
-    with closing(database.execute("PRAGMA user_version")) as cursor:
-        (version,) = cursor.fetchone()
-    if version > max(scripts):
-        raise Conflict(
-            "newer_state",
-            f"{path} has schema {version}, from a newer agentd; this one knows {max(scripts)}",
-            "install that version again, or restore a backup made with this one",
-        )
+def _migrate(database: sqlite3.Connection) -> None:
     # NORMAL survives any crash of ours. A power cut may lose the last commits, and never the file.
     database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-    for number, script in sorted(scripts.items()):
+    version = _version(database)
+    for number, script in sorted(migrations().items()):
         if number > version:
             database.executescript(f"BEGIN; {script}\nPRAGMA user_version = {number}; COMMIT")
+
+
+def _reserve_log(path: Path) -> None:
+    """Take the log's room now, so that a right can still be revoked once the disk is full.
+
+    SQLite passes over zeros at the log's end, and holds no lock there for our close to drop.
+    """
+    with suppress(OSError), _log_of(path).open("r+b") as log:
+        os.posix_fallocate(log.fileno(), 0, _LOG_RESERVE)
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchall()[0][0])
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        remedy = "free some disk space, or bring back a backup with `agentd --restore FILE`"
+        raise Unavailable("bad_database", f"cannot open {path}: {error}", remedy) from error

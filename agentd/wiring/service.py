@@ -1,8 +1,24 @@
-"""What an administrator needs: doctor, backups and metrics."""
+"""What an administrator needs: doctor, reload, backups and metrics."""
 
+from agentd import logs
+from agentd.api import service
+from agentd.operations.backups import Backups
+from agentd.operations.doctor import Doctor
+from agentd.operations.metrics import Metrics
+from agentd.operations.naming import SlotNames
+from agentd.operations.reloading import Reloader
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
-    pass
+    config = core.config
+    assembly.add(Doctor(config, core.people, core.projects, core.launcher, core.starter))
+    assembly.add(Backups(config, core.sessions, core.events))
+    metrics = assembly.add(Metrics(config, core.people, core.projects, core.sessions))
+    core.tasks.start_soon(metrics.follow, core.events)
+    reloader = Reloader(config, core.catalog, core.keeper, core.events, logs.configure)
+    core.tasks.start_soon(assembly.add(reloader).obey_hangups)
+    if folder := config.settings.userdb_dir:
+        assembly.add(SlotNames(folder, core.people, core.events, core.tasks))
+    assembly.routers.append(service.router)

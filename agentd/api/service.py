@@ -1,0 +1,62 @@
+"""What an administrator asks of the daemon: doctor, reload, metrics and backups."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from agentd.api.daemon import Curfew
+from agentd.api.peers import TheCaller, provided
+from agentd.operations.backups import Backups
+from agentd.operations.doctor import Doctor
+from agentd.operations.metrics import Metrics
+from agentd.operations.reloading import Reloader
+from agentd.protocol.service import BackupInfo, MakeBackup, Reloaded, Report, Restore
+
+router = APIRouter(tags=["service"])
+
+TheBackups = Annotated[Backups, provided(Backups)]
+
+
+@router.post("/doctor")
+async def run_doctor(caller: TheCaller, doctor: Annotated[Doctor, provided(Doctor)]) -> Report:
+    """Check the host, then start a real session and try to get out of it."""
+    caller.require_admin("examine the host")
+    return await doctor.examine(caller)
+
+
+@router.post("/reload")
+async def reload_settings(
+    caller: TheCaller, reloader: Annotated[Reloader, provided(Reloader)]
+) -> Reloaded:
+    """Read the settings and the profiles again. If any is refused, all stay as they were."""
+    caller.require_admin("reload the settings")
+    return await reloader.reload()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(
+    caller: TheCaller, metrics: Annotated[Metrics, provided(Metrics)]
+) -> PlainTextResponse:
+    """Metrics, in Prometheus's text format."""
+    caller.require_admin("read the metrics")
+    return PlainTextResponse(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.post("/backups", status_code=201)
+async def make_backup(caller: TheCaller, backups: TheBackups, request: MakeBackup) -> BackupInfo:
+    """Write the state folder to a file on the daemon's host."""
+    return await backups.make(caller, request)
+
+
+@router.post("/restore", status_code=202)
+async def restore_backup(
+    caller: TheCaller,
+    backups: TheBackups,
+    curfew: Annotated[Curfew, provided(Curfew)],
+    request: Restore,
+) -> None:
+    """Check a backup and swap it in. Further calls wait until the restored state is served."""
+    await backups.stage(caller, request)
+    curfew.called.set()

@@ -1,0 +1,171 @@
+"""The state folder as one file, and back.
+
+An archive is a gzipped tar of the state folder, with a snapshot in place of the live database.
+GNU tar does the walking: it works relative to descriptors, follows no link that a session swaps
+in, and keeps owners, hard links and holes.
+
+A restore is staged beside the state, checked there, and only then swapped in by renames, which
+the next start finishes if a crash interrupts them.
+"""
+
+import os
+import sqlite3
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from agentd.errors import AgentdError, Conflict, Invalid, Unavailable
+from agentd.kernel.folders import converge, remove_tree
+from agentd.protocol.text import one_line
+from agentd.store import database
+
+HOMES = ("homes", "archive")
+"""The folders that hold people's own files."""
+
+_REINSTALLABLE = "agents"
+_WORK = "restore-work"
+_STAGED = "restore-staged"
+_REPLACED = "replaced"
+_DATABASE_FILES = tuple(database.FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))
+_OF_THIS_RUN = ("*.lock", "*.log", "private", "restore-*", "backup-*", _REPLACED)
+_FILES_CHANGED = 1  # tar's status, and to be expected of a home that is in use
+_TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"}
+
+
+async def write(state_dir: Path, into: BinaryIO, leave_out: Collection[str]) -> list[str]:
+    """Returns tar's remarks on files that changed while it read them."""
+    names = [
+        entry.name
+        for entry in sorted(state_dir.iterdir())
+        if entry.name not in (*leave_out, _REINSTALLABLE, *_DATABASE_FILES)
+        and not _is_of_this_run(entry)
+    ]
+    with _workroom(state_dir / "backup-work") as work:
+        await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work)
+        options = ("--create", "--sparse", "--warning=no-file-ignored")
+        members = ("-C", str(work), database.FILE_NAME, "-C", str(state_dir), "--", *names)
+        status, remarks = await _tar(*options, *members, stdout=into)
+    if status not in (0, _FILES_CHANGED):
+        cause = f"the backup could not be written: {'; '.join(remarks[:3])}"
+        raise Unavailable("backup_failed", cause, "free some space, or name another place")
+    return remarks
+
+
+async def stage(state_dir: Path, archive: BinaryIO) -> None:
+    """Unpack and check an archive, for `swap_in`. The state itself is not touched."""
+    with _workroom(state_dir / _WORK) as work:
+        status, remarks = await _tar("--extract", "-p", "-C", str(work), stdin=archive)
+        if status != 0:
+            raise _unusable(f"it cannot be unpacked: {'; '.join(remarks[:3])}")
+        unpacked = work / database.FILE_NAME
+        if unpacked.is_symlink() or not unpacked.is_file() or not unpacked.stat().st_size:
+            raise _unusable(f"it has no {database.FILE_NAME}, so it is no backup of agentd's")
+        await anyio.to_thread.run_sync(_check, unpacked)
+        await anyio.to_thread.run_sync(os.sync)
+        work.rename(state_dir / _STAGED)
+
+
+def is_staged(state_dir: Path) -> bool:
+    return (state_dir / _STAGED).exists()
+
+
+def swap_in(state_dir: Path) -> Path:
+    """Put what was staged in place. Returns the folder that now has what it replaced."""
+    staged = state_dir / _STAGED
+    replaced = converge(state_dir / _REPLACED, 0o700)
+    aside = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=replaced))
+    if (staged / database.FILE_NAME).exists():
+        _carry_uids_over(state_dir / database.FILE_NAME, staged / database.FILE_NAME)
+        # The old database's log must never meet the new database.
+        for name in _DATABASE_FILES:
+            if (state_dir / name).exists():
+                (state_dir / name).rename(aside / name)
+    for entry in sorted(staged.iterdir()):
+        if _is_of_this_run(entry):
+            entry.rename(aside / f"unused-{entry.name}")
+            continue
+        if os.path.lexists(state_dir / entry.name):
+            (state_dir / entry.name).rename(aside / entry.name)
+        entry.rename(state_dir / entry.name)
+    staged.rmdir()
+    return aside
+
+
+def _snapshot(live: Path, folder: Path) -> None:
+    with (
+        closing(sqlite3.connect(live)) as source,
+        closing(sqlite3.connect(folder / live.name)) as copy,
+    ):
+        source.backup(copy)
+        # These go on here. A daemon that is given the backup must not take them for its own.
+        with copy:
+            copy.execute(
+                "UPDATE sessions SET record = json_set(record, '$.born', '',"
+                " '$.cgroups', json('[]'), '$.ended_by', 'restore') WHERE ended_at IS NULL"
+            )
+
+
+def _check(path: Path) -> None:
+    try:
+        with closing(database.open_database(path)) as restored:
+            (verdict,) = restored.execute("PRAGMA integrity_check(1)").fetchone()
+    except Conflict:
+        cause = "the backup was made by a newer agentd"
+        raise Conflict("newer_state", cause, "install that version, and restore it then") from None
+    except (AgentdError, sqlite3.DatabaseError) as error:
+        verdict = str(error.__cause__ or error)
+    if verdict != "ok":
+        raise _unusable(f"its database is damaged: {verdict}")
+
+
+def _carry_uids_over(current: Path, restored: Path) -> None:
+    """Those who joined after the backup are gone with the restore, but their uids stay spent."""
+    try:
+        with closing(sqlite3.connect(f"{current.as_uri()}?mode=ro", uri=True)) as old:
+            people = old.execute("SELECT uid, gid, name FROM people").fetchall()
+    except sqlite3.DatabaseError:  # which may be the very reason for the restore
+        return
+    with closing(sqlite3.connect(restored)) as new, new:
+        new.executemany(
+            "INSERT OR IGNORE INTO people (uid, gid, name, admin, git_name, git_email, removed_at)"
+            " VALUES (?, ?, ?, 0, '', '', ?)",
+            [(*person, time.time()) for person in people],
+        )
+
+
+async def _tar(
+    *arguments: str, stdin: BinaryIO | None = None, stdout: BinaryIO | None = None
+) -> tuple[int, list[str]]:
+    result = await anyio.run_process(
+        ["tar", "--file=-", "--gzip", "--numeric-owner", *arguments],
+        stdin=stdin or subprocess.DEVNULL,
+        stdout=stdout or subprocess.DEVNULL,
+        env=_TAR_ENVIRONMENT,
+        check=False,
+    )
+    lines = result.stderr.decode(errors="replace").splitlines()
+    return result.returncode, [one_line(line) for line in lines if line]
+
+
+@contextmanager
+def _workroom(path: Path) -> Iterator[Path]:
+    remove_tree(path)  # a crash may have left it
+    try:
+        yield converge(path, 0o700)
+    finally:
+        remove_tree(path)
+
+
+def _is_of_this_run(entry: Path) -> bool:
+    return any(map(entry.match, _OF_THIS_RUN))
+
+
+def _unusable(fault: str) -> Invalid:
+    remedy = "name a whole file from `agentctl backup`, with room to unpack it; nothing was changed"
+    return Invalid("bad_backup", f"the backup cannot be restored: {fault}", remedy)
