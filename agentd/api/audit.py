@@ -19,6 +19,7 @@ from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.protocol.daemon import ACT_AS_HEADER
 from agentd.protocol.projects import Role
 from agentd.sessions.auditing import Auditing
+from agentd.sessions.secrets import Secrets
 from agentd.sessions.table import Sessions
 
 router = APIRouter(prefix="/audit", tags=["audit"])
@@ -33,7 +34,7 @@ RECORDED = frozenset(
         *("host_ports", "hosts", "keys", "kind", "list", "listen", "login", "name", "network"),
         *("number", "owner", "path", "paths", "plan", "port", "project", "protect", "read", "role"),
         *("save", "stop_sessions", "text", "toolchains", "unprotect", "version", "watch"),
-        *("worktree", "write"),
+        *("host", "worktree", "write"),
     )
 )
 _CHANGE_NOTHING = frozenset({"get_policy"})
@@ -45,7 +46,7 @@ async def audited(request: Request) -> AsyncIterator[None]:
     parts, action = request.app.state.parts, request.scope["route"].name
     auditing: Auditing = parts[Auditing]
     real = identify(parts[People], request.state.peer.uid)
-    who = real.actor, request.headers.get(ACT_AS_HEADER)
+    who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
     only_reads = request.method == "GET" or action in _CHANGE_NOTHING
     number = None
     if who[1] or not only_reads:
@@ -65,22 +66,33 @@ async def audited(request: Request) -> AsyncIterator[None]:
 
 
 async def _details(request: Request, real: Caller) -> dict[str, Any]:
-    query = {name: request.query_params.getlist(name) for name in request.query_params}
+    given = request.query_params
+    query = {name: given.getlist(name) for name in given if name in RECORDED}
     body = json.loads((await request.body()).decode("utf-8-sig") or "{}")
     fields = body.items() if isinstance(body, dict) else ()
-    kept = {name[:64]: value if name in RECORDED else "..." for name, value in fields}
-    # The subject comes last, so that no field can pass itself off as it.
-    return query | kept | _subject(request, real)
+    kept = {name: value for name, value in fields if name in RECORDED}
+    if others := [name for name, _ in fields if name not in RECORDED]:
+        kept["unrecorded"] = others
+    if isinstance(text := kept.get("text"), str):
+        [kept["text"]] = request.app.state.parts[Secrets].masked_for(_acting(request, real), [text])
+    # The subject comes first, so that it always fits, and last, so that no field can replace it.
+    subject = _subject(request, real)
+    return subject | kept | query | subject
+
+
+def _acting(request: Request, real: Caller) -> Caller:
+    with suppress(AgentdError):
+        act_as = request.headers.get(ACT_AS_HEADER)
+        return identify(request.app.state.parts[People], request.state.peer.uid, act_as)
+    return real
 
 
 def _subject(request: Request, real: Caller) -> dict[str, Any]:
     """The route's path parameters, with a session by its id: its name will be used again."""
-    subject, parts = dict(request.path_params), request.app.state.parts
+    subject, sessions = dict(request.path_params), request.app.state.parts[Sessions]
     if "session" in subject:
         with suppress(AgentdError):
-            act_as = request.headers.get(ACT_AS_HEADER)
-            caller = identify(parts[People], request.state.peer.uid, act_as) if act_as else real
-            subject["session"] = parts[Sessions].find(caller, subject["session"]).id
+            subject["session"] = sessions.find(_acting(request, real), subject["session"]).id
     return subject
 
 

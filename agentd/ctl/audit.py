@@ -13,7 +13,7 @@ from agentd.errors import Conflict, NotFound
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.protocol.text import one_line
 
-_ONLY_IN_JSON = ("view", "variables", "terms", "uid", "cwd", "search_path", "columns", "rows")
+_ONLY_IN_JSON = ("view", "variables", "terms", "uid", "cwd", "unrecorded")
 
 
 @click.command()

@@ -5,10 +5,8 @@ gateway dies, connections wait in the listeners' backlogs for the next one, and 
 """
 
 import os
-import signal
 import socket
-import struct
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
@@ -18,8 +16,8 @@ import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
 from agentd.errors import AgentdError
-from agentd.gateway import messages
-from agentd.gateway.line import SOCKET_NAME, Line
+from agentd.gateway import messages, survivor
+from agentd.gateway.line import Line
 from agentd.gateway.messages import Admit, Door, Purpose, Report, Tally
 from agentd.kernel import beneath, channel
 
@@ -51,6 +49,7 @@ class Owner(Protocol):
 @dataclass
 class _Entry:
     policy: Admit
+    is_held: bool
     pidfd: int | None = None
     doors: dict[Door, socket.socket] = field(default_factory=dict)
 
@@ -100,6 +99,8 @@ class Link:
         """Every session that still lives has been admitted again. Forget the others."""
         while self._inherited:
             self._inherited.popitem()[1].close()
+        for session in self._entries:
+            self.release(session)
         self._post(messages.Prune())
         self._recovered.set()
 
@@ -108,25 +109,35 @@ class Link:
             self._settings = settings
             self._post(settings)
 
-    def admit(self, policy: Admit) -> None:
-        self._entries.setdefault(policy.session, _Entry(policy)).policy = policy
+    def admit(self, policy: Admit, *, hold: bool = False) -> None:
+        """With `hold`, the gateway hears nothing of a new session until `release`.
+
+        That is for a policy which is still being put together. The gateway would act on half of
+        one, and refuse or cut what the other half allows.
+        """
+        self._entries.setdefault(policy.session, _Entry(policy, hold)).policy = policy
         self.renew(policy.session)
         self._wanted.set()
+
+    def release(self, session: str) -> None:
+        if (entry := self._entries.get(session)) and entry.is_held:
+            entry.is_held = False
+            self._tell(session, entry)
 
     def renew(self, session: str) -> None:
         """Tell the gateway a session's policy, with its token ceiling as it now stands."""
         if self._gateway and (entry := self._entries.get(session)):
             ceiling = self._owner.ceiling(self._gateway.run, session)
-            self._post(entry.policy.model_copy(update={"token_ceiling": ceiling}))
+            self._post_for(session, entry.policy.model_copy(update={"token_ceiling": ceiling}))
 
     def watch(self, session: str, pidfd: int) -> None:
         self._entries[session].pidfd = os.dup(pidfd)
-        self._post(messages.Watch(session=session), pidfd)
+        self._post_for(session, messages.Watch(session=session), pidfd)
 
     def open_door(self, session: str, door: Door, listener: socket.socket) -> None:
         """The listener is now the link's to close."""
         self._entries[session].doors[door] = listener
-        self._post(messages.OpenDoor(session=session, door=door), listener.fileno())
+        self._post_for(session, messages.OpenDoor(session=session, door=door), listener.fileno())
 
     def close_door(self, session: str, door: Door) -> None:
         self._entries[session].doors.pop(door).close()
@@ -165,15 +176,19 @@ class Link:
         self._may_start = False
         if self._pidfd is not None:
             with beneath.closing(os.dup(self._pidfd)) as pidfd:
-                await _kill(pidfd)
+                await survivor.kill(pidfd)
 
     def _post(self, order: messages.Order, descriptor: int | None = None) -> None:
         if self._gateway:
             self._gateway.line.post(order, descriptor)
 
+    def _post_for(self, session: str, order: messages.Order, descriptor: int | None = None) -> None:
+        if not self._entries[session].is_held:
+            self._post(order, descriptor)
+
     async def _keep_one_running(self) -> None:
-        if survivor := _find_survivor(self._runtime):
-            await self._keep(*survivor)
+        if found := survivor.find(self._runtime):
+            await self._keep(*found)
         self._handed_over.set()
         while True:
             while not (self._entries and self._may_start):
@@ -203,7 +218,7 @@ class Link:
                     log.warning("gateway lost", cause=type(failures.exceptions[0]).__name__)
             finally:
                 gateway, self._gateway, self._pidfd = self._gateway, None, None
-            await _kill(pidfd)
+            await survivor.kill(pidfd)
             for question in gateway.questions.values() if gateway else ():
                 question.answered.set()
 
@@ -214,21 +229,22 @@ class Link:
             raise ValueError("no greeting")
         async with anyio.create_task_group() as tasks:
             gateway = self._gateway = _Gateway(line, hello.run, tasks.cancel_scope)
-            self._tell_everything()
+            self._post(self._settings)
+            for session, entry in self._entries.items():
+                self._tell(session, entry)
             tasks.start_soon(line.deliver)
             if not self._handed_over.is_set():
                 tasks.start_soon(self._take_over, gateway, hello.version)
             while True:
                 self._hear(gateway, tasks, *await line.receive())
 
-    def _tell_everything(self) -> None:
-        self._post(self._settings)
-        for session, entry in self._entries.items():
-            self.renew(session)
-            for door, listener in entry.doors.items():
-                self._post(messages.OpenDoor(session=session, door=door), listener.fileno())
-            if entry.pidfd is not None:
-                self._post(messages.Watch(session=session), entry.pidfd)
+    def _tell(self, session: str, entry: _Entry) -> None:
+        self.renew(session)
+        for door, listener in entry.doors.items():
+            order = messages.OpenDoor(session=session, door=door)
+            self._post_for(session, order, listener.fileno())
+        if entry.pidfd is not None:
+            self._post_for(session, messages.Watch(session=session), entry.pidfd)
 
     async def _take_over(self, gateway: _Gateway, version: str) -> None:
         with anyio.move_on_after(PATIENCE - 1):
@@ -269,23 +285,3 @@ class Link:
         except (AgentdError, OSError):
             gateway.line.post(answer)
         gateway.dials -= 1
-
-
-async def _kill(pidfd: int) -> None:
-    with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-    await anyio.wait_readable(pidfd)
-
-
-def _find_survivor(runtime: int) -> tuple[socket.socket, int] | None:
-    """A connection to the gateway that is already running, and its pidfd."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-        connection.setblocking(False)
-        try:
-            # Through the descriptor, because a socket's path may be only 108 bytes long.
-            connection.connect(f"/proc/self/fd/{runtime}/{SOCKET_NAME}")
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            pidfd = os.pidfd_open(struct.unpack("iII", credentials)[0])
-        except OSError:
-            return None
-        return connection.dup(), pidfd

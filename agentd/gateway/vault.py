@@ -19,7 +19,7 @@ from agentd.protocol.text import check_name
 
 MOST_SECRETS = 200
 # A part of a secret that is shorter than this, such as a lone brace, is no secret on its own.
-SHORTEST_MASKED_LINE = 8
+SHORTEST_MASKED = 8
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,6 @@ class Vault:
     def find(self, holders: Iterable[Holder], name: str) -> str | None:
         """The value from the first of these holders that has one."""
         return next((self.of(h)[name].value for h in holders if name in self.of(h)), None)
-
-    def values(self) -> Iterator[str]:
-        return (secret.value for held in self._held.values() for secret in held.values())
 
     def set(self, holder: Holder, name: str, value: str) -> Secret:
         value = _checked(check_name(name, "secret"), value)
@@ -121,4 +118,4 @@ def _parts(values: Iterable[str]) -> Iterator[str]:
     for value in values:
         lines = value.strip().splitlines()
         yield "".join(lines)
-        yield from (line.strip() for line in lines if len(line.strip()) >= SHORTEST_MASKED_LINE)
+        yield from (line.strip() for line in lines if len(line.strip()) >= SHORTEST_MASKED)

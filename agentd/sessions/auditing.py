@@ -1,5 +1,6 @@
 """Sessions in the audit log: each start with its plan, each end, and what happens between."""
 
+import json
 from collections.abc import Mapping
 from datetime import timedelta
 from itertools import islice
@@ -9,9 +10,9 @@ import structlog
 
 from agentd.confine.plan import Bind, Guard, Mask, Plan
 from agentd.errors import Invalid
-from agentd.gateway.vault import Vault, masked
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.sessions.records import Record
+from agentd.sessions.secrets import Secrets
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.settings import Config
@@ -19,29 +20,33 @@ from agentd.store.audit import AuditLog, Mark
 
 log = structlog.get_logger()
 
-LONGEST_TEXT = 2000
-MOST_ITEMS = 100
+# Of a record, in characters. However it is spent, each detail still gets the least.
+ROOM = 16_000
+LEAST_ROOM = 200
+MOST_DETAILS = 50
+MOST_NESTING = 100
+MOST_PROBLEMS = 100
 
 
 class Auditing(Participant):
-    def __init__(self, config: Config, vault: Vault) -> None:
+    def __init__(self, config: Config, secrets: Secrets) -> None:
         settings = config.settings
         keep = timedelta(seconds=settings.audit.keep)
         self._log = AuditLog(settings.state_dir / "audit", settings.audit.size, keep)
-        self._vault = vault
+        self._secrets = secrets
 
     def require(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int:
         """Record what is about to be done, or raise so that it is not. Returns its number."""
-        self._log.append(action, actor, acting_as, self._fit_all(details))
+        self._log.append(action, actor, acting_as, _fitted(details))
         return self._log.head.number
 
     def attempt(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int | None:
         """Record what happens whether or not it can be recorded."""
-        if self._log.try_append(action, actor, acting_as, self._fit_all(details)):
+        if self._log.try_append(action, actor, acting_as, _fitted(details)):
             return self._log.head.number
         log.error("not audited", action=action, actor=actor, session=details.get("session"))
         return None
@@ -65,7 +70,7 @@ class Auditing(Participant):
         details = {
             "agent": start.request.agent,
             "uid": plan.user.uid,
-            "argv": plan.argv,
+            "argv": self._secrets.masked_for(start.caller, plan.argv),
             "cwd": plan.cwd,
             "variables": sorted(plan.environment),
             "view": view,
@@ -104,25 +109,21 @@ class Auditing(Participant):
             remedy = "give the head that an earlier `agentctl audit --verify` printed"
             raise Invalid("bad_head", f"{expect!r} is not NUMBER:HASH", remedy) from None
         found = await anyio.to_thread.run_sync(self._log.verify, self._log.head, expected)
-        problems = tuple(found.problems[:MOST_ITEMS])
+        problems = tuple(found.problems[:MOST_PROBLEMS])
         return AuditVerdict(not problems, found.records, str(found.head), problems)
 
-    def _fit_all(self, details: Mapping[str, object]) -> dict[str, object]:
-        return {name: self._fit(value) for name, value in islice(details.items(), MOST_ITEMS)}
 
-    def _fit(self, value: object) -> object:
-        """A value as it may be recorded: of bounded size, and with no secret in it."""
-        match value:
-            case str():
-                text = masked(value, self._vault.values())
-                rest = len(text) - LONGEST_TEXT
-                return text if rest <= 0 else f"{text[:LONGEST_TEXT]}[{rest} more]"
-            case list() | tuple():
-                rest = len(value) - MOST_ITEMS
-                return [*map(self._fit, value[:MOST_ITEMS]), *([f"[{rest} more]"] * (rest > 0))]
-            case dict():
-                return self._fit_all(value)
-        return value
+def _fitted(details: Mapping[str, object]) -> dict[str, object]:
+    """Each detail whole if there is room, or else the start of its JSON."""
+    fitted: dict[str, object] = {}
+    room = ROOM
+    for name, value in islice(details.items(), MOST_DETAILS):
+        text = json.dumps(value, default=str)
+        most = max(min(room, ROOM // 2), LEAST_ROOM)
+        is_whole = len(text) <= most and text.count("[") + text.count("{") <= MOST_NESTING
+        fitted[name[:64]] = value if is_whole else f"{text[:most]}... ({len(text)} in all)"
+        room -= min(len(text), most)
+    return fitted
 
 
 def _about(record: Record) -> dict[str, object]:

@@ -63,8 +63,7 @@ class Gate(Participant):
         is_new = session.id not in self._policies
         before = self._policies.get(session.id, Admit(session=session.id))
         self._policies[session.id] = before.model_copy(update=policy)
-        self.link.configure(self._configuration())
-        self.link.admit(self._policies[session.id])
+        self.link.admit(self._policies[session.id], hold=not session.launched.is_set())
         if is_new and session.pidfd is not None:
             self.link.watch(session.id, session.pidfd)
 
@@ -84,6 +83,12 @@ class Gate(Participant):
         family = socket.AF_INET6 if ipv6 else socket.AF_INET
         with closing(os.dup(session.require_live())) as init:
             return await self._launcher.socket_inside(init, family)
+
+    async def accompany(self, session: Session) -> None:
+        self.link.release(session.id)
+
+    async def reloaded(self) -> None:
+        self.link.configure(self._configuration())
 
     async def recovered(self, live: list[Session]) -> None:
         self.link.recovered()

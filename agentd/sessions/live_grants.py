@@ -12,7 +12,7 @@ from agentd.confine.plan import GRANTS, Access, Unmount
 from agentd.errors import AgentdError, Conflict, Invalid, NotFound, TooMany
 from agentd.kernel import beneath
 from agentd.people.callers import Caller
-from agentd.projects.folders import Opened, within
+from agentd.projects.folders import Opened
 from agentd.projects.registry import Projects
 from agentd.protocol import wire
 from agentd.protocol.grants import AddGrant, Grant
@@ -44,7 +44,7 @@ class LiveGrants:
                 access = Access.WRITE if request.write else Access.READ
                 folder, bind = self.grants.check(caller, request.path, access, "a grant", opened)
                 name = check_name(request.name or as_name(os.path.basename(folder.path)), "grant")
-                self._check(session, folder, name)
+                self._check(session, folder, name, write=request.write)
                 grant = Grant(name, folder.path, f"{GRANTS}/{name}", request.write)
                 bind = replace(bind, target=grant.target)
                 steps = [bind, *self.grants.covers([bind], session.record.uid)]
@@ -75,16 +75,19 @@ class LiveGrants:
         session.publish("grant.revoked", path=grant.path, target=grant.target)
         return grant
 
-    def _check(self, session: Session, folder: Opened, name: str) -> None:
+    def _check(self, session: Session, folder: Opened, name: str, *, write: bool) -> None:
         if not folder.is_folder:
             raise Invalid(
                 "bad_grant", f"{folder.path} is not a folder", "grant the one that holds it"
             )
-        # A second view of the project would have none of its guards, and hide nothing.
-        project = self.projects.by_id(session.record.project_id or 0)
-        if project and (within(folder.path, project.path) or within(project.path, folder.path)):
-            cause = f"{folder.path} is, holds or lies in the session's own project"
-            raise Invalid("bad_grant", cause, "grant a folder outside it")
+        # Seen through a grant, a project has none of its guards and hides nothing.
+        for project in (*self.projects.holding(folder.path), *self.projects.beneath(folder.path)):
+            if project.id == session.record.project_id:
+                cause = f"{folder.path} is, holds or lies in the session's own project"
+                raise Invalid("bad_grant", cause, "grant a folder outside it")
+            if write:
+                cause = f"{folder.path} is, holds or lies in a project, whose guards it would lift"
+                raise Invalid("bad_grant", cause, "leave out --write, or start a session there")
         granted = self.of(session)
         if any(grant.name == name for grant in granted):
             cause = f"{session.record.name} already has a grant called {name}"

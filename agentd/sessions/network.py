@@ -26,6 +26,7 @@ from agentd.settings import Config
 
 PROXY = Door(purpose=messages.Purpose.PROXY, port=clients.PORT)
 MOST_RULES = 300
+MOST_SAVED = 150  # which leaves each session room for those of the settings, and for its own
 
 
 @dataclass
@@ -71,9 +72,10 @@ class Network(Participant):
             File("/etc/ssh/ssh_config", clients.SSH_CONFIG, "sends ssh through the proxy"),
         ]
         if start.session and start.cell:
+            # No await since the project's hosts were read: a later revocation finds this session.
+            self._apply(start.session, reach)
             listener = listening(await start.cell.socket(), clients.PORT)
             self.gate.open_door(start.session, PROXY, listener)
-            self._apply(start.session, reach)
 
     async def adopted(self, session: Session) -> None:
         reach = _reach_of(session)
@@ -103,7 +105,7 @@ class Network(Participant):
     async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
         """Allow hosts in all of a project's sessions, those that are running too."""
         self._check_hosts(caller, project, hosts, already=())
-        _check_count(len({*self.hostbook.saved(project.id), *hosts}) + MOST_RULES // 3)
+        _check_count(len({*self.hostbook.saved(project.id), *hosts}), MOST_SAVED)
         changed = self._live_in(project)
         for reach in changed.values():
             reach.add(hosts, "project")
@@ -140,6 +142,9 @@ class Network(Participant):
         reach = _Reach(Mode.ALLOWLIST if is_errand else self._mode(start))
         if reach.mode is Mode.NONE:
             return reach
+        by_default = self.config.private if settings.packages is None else settings.packages
+        if start.packages or (by_default and not is_errand):
+            await self._add_packages(start, reach)
         project = start.workplace.project if start.workplace else None
         reach.add(settings.allow, "settings")
         reach.add(start.profile.hosts, "profile")
@@ -147,9 +152,6 @@ class Network(Participant):
         reach.add(self.hostbook.saved(project.id) if project else (), "project")
         self._check_hosts(start.caller, project, request.allow_hosts, reach.sources)
         reach.add(request.allow_hosts, "request")
-        by_default = self.config.private if settings.packages is None else settings.packages
-        if start.packages or (by_default and not is_errand):
-            await self._add_packages(start, reach)
         return reach
 
     def _mode(self, start: Start) -> Mode:
@@ -244,9 +246,10 @@ def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:
             raise NotFound("no_such_rule", f"{rule} is not on that list", remedy)
 
 
-def _check_count(count: int) -> None:
-    if count > MOST_RULES:
-        raise TooMany("too_many_hosts", "that allowlist would be too long", "use '*.example.org'")
+def _check_count(count: int, most: int = MOST_RULES) -> None:
+    if count > most:
+        cause = f"that allowlist would have more than {most} entries"
+        raise TooMany("too_many_hosts", cause, "use a wildcard, as in '*.example.org'")
 
 
 def _describe(reach: _Reach) -> str:

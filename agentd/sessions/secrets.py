@@ -7,7 +7,8 @@ over if it is asked for, and is masked in whatever we show of that session's ter
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from secrets import token_hex
 
 import anyio.abc
@@ -17,7 +18,7 @@ from agentd.errors import Forbidden, Invalid, NotFound
 from agentd.gateway import clients
 from agentd.gateway.messages import Key
 from agentd.gateway.providers import Api
-from agentd.gateway.vault import Holder, Secret, Vault, is_key, masked
+from agentd.gateway.vault import SHORTEST_MASKED, Holder, Secret, Vault, is_key, masked
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.protocol import wire
@@ -59,12 +60,7 @@ class Secrets(Participant):
     holders: dict[Scope, Holders] = field(default_factory=dict)
 
     def visible_to(self, caller: Caller) -> list[SecretInfo]:
-        return [
-            _info(name, scope, whose, secret)
-            for scope, holders in self.holders.items()
-            for number, whose in holders.visible(caller).items()
-            for name, secret in sorted(self.vault.of(Holder(scope, number)).items())
-        ]
+        return [_info(*found) for found in self._listed(caller)]
 
     async def set(
         self, caller: Caller, scope: Scope, whose: str, name: str, value: str
@@ -84,6 +80,15 @@ class Secrets(Participant):
         given = self.records.folder(session.id) / _GIVEN
         return masked(text, json.loads(given.read_text())) if given.exists() else text
 
+    def masked_for(self, caller: Caller, texts: Sequence[str]) -> list[str]:
+        """Text that a caller typed. Only their own secrets count, and only long ones.
+
+        With everybody's, a secret such as "rm -rf" would blot that out of other people's records.
+        """
+        values = [secret.value for *_, secret in self._listed(replace(caller, admin=False))]
+        long = [value for value in values if len(value) >= SHORTEST_MASKED]
+        return [masked(text, long) for text in texts]
+
     async def open(self) -> None:
         self.tasks.start_soon(self._follow_removals)
 
@@ -101,6 +106,13 @@ class Secrets(Participant):
 
     async def ended(self, session: Session) -> None:
         (self.records.folder(session.id) / _GIVEN).unlink(missing_ok=True)
+
+    def _listed(self, caller: Caller) -> Iterator[tuple[str, Scope, str, Secret]]:
+        in_use = {holder.scope for holder in self.vault.holders()}
+        for scope in (scope for scope in self.holders if scope in in_use):
+            for number, whose in self.holders[scope].visible(caller).items():
+                for name, secret in sorted(self.vault.of(Holder(scope, number)).items()):
+                    yield name, scope, whose, secret
 
     def _broker(self, start: Start, holders: list[Holder]) -> None:
         wanted = [api for api in Api if api in start.profile.providers and start.online]

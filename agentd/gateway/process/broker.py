@@ -42,7 +42,7 @@ async def call(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request)
     url = replace(base, path=f"{base.path.rstrip('/')}/{path}?{kept}".removesuffix("?"))
     _check_limits(guest, request, cost)
 
-    exchange = _Call(client, dialer.settings.patience, key)
+    exchange = _Call(client, dialer.settings.patience, guest, key, cost)
     guest.calls_in_flight += 1
     try:
         with guest.for_as_long_as(lambda: key in guest.policy.keys):
@@ -54,48 +54,54 @@ async def call(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request)
     finally:
         guest.calls_in_flight -= 1
         guest.stir()
-        if cost is Cost.METERED and exchange.is_billable:
-            guest.spend(key.provider, *exchange.meter.finish())
+        exchange.charge()
 
 
 class _Call(Exchange):
-    def __init__(self, client: Peer, patience: float, key: Key) -> None:
+    def __init__(self, client: Peer, patience: float, guest: Guest, key: Key, cost: Cost) -> None:
         super().__init__(client, patience)
-        self.meter = Meter(key.api)
+        self._guest = guest
+        self._provider = key.provider
+        self._is_owed = cost is Cost.METERED
+        self._meter = Meter(key.api)
         self._secret = key.secret.encode()
         self._uploaded = 0
-        self._has_failed = False
+        self._status: int | None = None
 
-    @property
-    def is_billable(self) -> bool:
+    def charge(self) -> None:
+        if self._is_owed and self._is_billable():
+            self._is_owed = False
+            self._guest.spend(self._provider, *self._meter.finish())
+
+    def _is_billable(self) -> bool:
         """A provider charges for a call that it got whole, even if nobody waited for the reply."""
-        was_sent = self._uploaded > 0 and self.client.state.their_state not in (
-            h11.SEND_BODY,
-            h11.ERROR,
-        )
-        return was_sent and not self._has_failed
+        if self._status is not None:
+            return self._status < 300
+        is_sending = self.client.state.their_state in (h11.SEND_BODY, h11.ERROR)
+        return self._uploaded > 0 and not is_sending
 
     def on_upload(self, data: bytes) -> None:
         self._uploaded += len(data)
         if self._uploaded > MAX_BODY:
             raise _too_large()
-        self.meter.sent(len(data))
+        self._meter.sent(len(data))
 
     def on_download(self, data: bytes) -> None:
-        self.meter.feed(data)
+        self._meter.feed(data)
 
     async def pass_reply(self, head: h11.Response, server: Peer) -> None:
+        self._status = head.status_code
         given = end_to_end(head.headers.raw_items(), without=[b"set-cookie"])
         headers = [(name, self._masked(value)) for name, value in given]
         masked = h11.Response(
             status_code=head.status_code, reason=self._masked(head.reason), headers=headers
         )
         if head.status_code < 300:
-            self.meter.begin(dict(head.headers).get(b"content-type", b""))
+            self._meter.begin(dict(head.headers).get(b"content-type", b""))
             await super().pass_reply(masked, server)
+            self.charge()  # At once: the session's next call may be here before this one unwinds.
             return
         # An error may quote the key. It is read whole, since the key could straddle two pieces.
-        self._has_failed = True
         body = b""
         while isinstance(event := await server.receive(), h11.Data):
             body += event.data

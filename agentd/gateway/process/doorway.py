@@ -4,6 +4,7 @@ import socket
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from anyio import (
     BrokenResourceError,
@@ -24,26 +25,39 @@ Service = Callable[[Wire], Awaitable[None]]
 TOLD_WHY = 16
 
 
+@dataclass
+class Crowd:
+    """How many are inside. Doorways that share one share a bound."""
+
+    size: int = 0
+
+
 class Doorway:
-    def __init__(self, listener: socket.socket, serve: Service, turn_away: Service | None) -> None:
+    def __init__(
+        self,
+        listener: socket.socket,
+        serve: Service,
+        turn_away: Service | None,
+        crowd: Crowd | None = None,
+    ) -> None:
         listener.setblocking(False)
         self.listener = listener
         self.emptied = Event()
         self._serve = serve
         self._turn_away = turn_away
         self._scope = CancelScope()
-        self._inside = 0
+        self._crowd = crowd or Crowd()
 
     async def run(self, most: int) -> None:
         with self.listener, self._scope:
             async with create_task_group() as visits:
                 while True:
                     connection = await accept(self.listener)
-                    service = self._serve if self._inside < most else self._turn_away
-                    if service is None or self._inside >= most + TOLD_WHY:
+                    service = self._serve if self._crowd.size < most else self._turn_away
+                    if service is None or self._crowd.size >= most + TOLD_WHY:
                         connection.close()
                         continue
-                    self._inside += 1
+                    self._crowd.size += 1
                     visits.start_soon(self._attend, service, connection)
         self.emptied.set()
 
@@ -62,7 +76,7 @@ class Doorway:
             with suppress(OSError):
                 traceback.print_exc()
         finally:
-            self._inside -= 1
+            self._crowd.size -= 1
 
 
 async def accept(listener: socket.socket) -> socket.socket:

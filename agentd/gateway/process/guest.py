@@ -9,6 +9,7 @@ from anyio import CancelScope, CapacityLimiter
 
 from agentd.gateway.messages import Admit, OverBudget, Spent, Tally, Tried, Verdict
 from agentd.gateway.metering import Tokens
+from agentd.gateway.process.doorway import Crowd
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 
 # How many destinations are remembered for a session. Each becomes an audit record.
@@ -24,6 +25,8 @@ class Guest:
         self.calls_in_flight = 0
         # Its own, so that a session that looks up slow names delays only itself.
         self.lookups = CapacityLimiter(LOOKUPS_AT_ONCE)
+        # Apart, so that whoever floods a published port can't cut the session off.
+        self.outbound, self.inbound = Crowd(), Crowd()
         self._changed = changed
         self._last_active = time.monotonic()
         self._spent: dict[tuple[str, str], Spent] = {}

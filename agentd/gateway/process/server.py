@@ -141,7 +141,8 @@ class Server:
             Purpose.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
         }
         turn_away = proxy.turn_away if door.purpose is Purpose.PROXY else None
-        doorways[door] = Doorway(listener, services[door.purpose], turn_away)
+        crowd = guest.inbound if door.purpose is Purpose.PUBLISHED else guest.outbound
+        doorways[door] = Doorway(listener, services[door.purpose], turn_away, crowd)
         self._tasks.start_soon(doorways[door].run, self._dialer.settings.connections)
 
     async def _close(self, session: str, doors: Iterable[Door]) -> None:

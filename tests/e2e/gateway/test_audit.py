@@ -5,9 +5,11 @@ import pytest
 from agentd.client.audit import AuditCalls
 from agentd.client.grants import GrantCalls
 from agentd.client.network import NetworkCalls
-from agentd.errors import Unavailable
+from agentd.client.secrets import SecretCalls
+from agentd.errors import AgentdError, Unavailable
 from agentd.protocol.grants import AddGrant
 from agentd.protocol.projects import Role
+from agentd.protocol.secrets import Scope
 from tests.rig.daemon import LOGINS, eventually
 from tests.rig.gated import CURL, Shell, sh
 
@@ -17,7 +19,7 @@ ESCAPE = "\x1b]0;owned\x07\x9b2J\u202e"
 def test_a_sessions_story_is_recorded_with_who_really_acted(team, project):
     folder = team.folder("alice")
     script = f"{CURL} http://example.org/; cat"
-    arguments = ("run", "-d", "-p", project.name, "-n", "story", "--env", "A=unrecorded")
+    arguments = ("run", "-d", "-p", project.name, "-n", "story", "--env", "A=of-a-variable")
     team.ctl(*arguments, "--", "sh", "-c", script, uid=LOGINS["alice"])
     team.screen_with("story", "allowlist")
     team.ctl("denials")
@@ -43,7 +45,7 @@ def test_a_sessions_story_is_recorded_with_who_really_acted(team, project):
     assert (message["text"], grant["path"], exited["ended_by"]) == ("hello", str(folder), "stop")
     assert (allow["hosts"], refused["code"]) == (["example.net"], "over_ceiling")
     assert refused["request"] == records[4]["number"]
-    assert "unrecorded" not in team.ctl("audit", "--json").stdout
+    assert "of-a-variable" not in team.ctl("audit", "--json").stdout
 
 
 def test_only_an_administrator_reads_it_and_posing_as_another_is_recorded(team, project):
@@ -113,3 +115,16 @@ def test_with_no_room_for_a_record_nothing_is_done_but_stopping_and_revoking(mak
     subprocess.run(["rm", filler], check=True)
     assert sh(daemon, "alice", project, "echo ran").stdout == "ran\n"
     assert AuditCalls(root.connection).verify().intact
+
+
+def test_nobody_can_blot_out_or_swell_the_records(team, project):
+    SecretCalls(team.client("bob").connection).set(Scope.PERSON, "bob", "BLOT", "echo plainly")
+    audit = AuditCalls(team.client().connection)
+    session = sh(team, "alice", project, "echo plainly").session.id
+    assert audit.records(session=session)[0].details["argv"][-1] == "echo plainly"
+    with pytest.raises(AgentdError):
+        NetworkCalls(team.client("bob").connection).allow_in_project(
+            project.name, ["x" * 99] * 9000
+        )
+    [record] = audit.records(action="allow_project_hosts", limit=1)
+    assert record.details["name"] == project.name and len(str(record)) < 20_000

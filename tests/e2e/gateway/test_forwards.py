@@ -105,6 +105,9 @@ def test_a_grant_is_no_way_round_ownership_or_the_projects_guards(team):
     project = team.add_project("alice", {"inner/file": ""})
     own = team.folder("alice", {"file": ""})
     (own / "link").symlink_to(team.folder("bob"))
+    (own / "bobs").mkdir()
+    (own / "bobs/private").touch()
+    team.add_project("bob", path=own / "bobs")
     grants = GrantCalls(team.client("alice").connection)
     with Shell(team, "alice", project, plan=True) as shell:
         for request, code in (
@@ -112,6 +115,7 @@ def test_a_grant_is_no_way_round_ownership_or_the_projects_guards(team):
             (AddGrant(str(team.state)), "not_your_folder"),
             (AddGrant(str(project.path), write=True), "bad_grant"),
             (AddGrant(str(project.path / "inner")), "bad_grant"),
+            (AddGrant(str(own), write=True), "bad_grant"),
             (AddGrant(str(own / "file")), "bad_grant"),
             (AddGrant(str(own), name="../home"), "bad_name"),
             (AddGrant(str(own / "missing")), "no_such_path"),
@@ -121,4 +125,5 @@ def test_a_grant_is_no_way_round_ownership_or_the_projects_guards(team):
             assert refusal.value.code == code
         assert grants.all(shell.id) == [] and shell.run("ls /agent/grants") == ""
         grants.add(shell.id, AddGrant(str(own)))
-        assert shell.run("ls /agent/grants") == own.name
+        seen = shell.run(f"cd /agent/grants/{own.name} && find . | sort; cd /").split()
+        assert seen == [".", "./bobs", "./file", "./link"]

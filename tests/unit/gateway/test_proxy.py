@@ -156,14 +156,19 @@ def test_a_slow_request_is_refused_but_a_slow_reply_is_awaited(supervisor, serve
             seen.clear()
 
     place, silent = (f"127.0.0.1:{serve(how).port}" for how in (trickle, web.read_all))
-    with supervisor(patience=1.5).running() as gateway:
+    with supervisor(patience=3).running() as gateway:
         session = gateway.session(place, silent)
-        with session.connect() as patient, session.tunnel(place) as tunnel:
+        with (
+            session.tunnel(place) as tunnel,
+            session.connect() as patient,
+            session.connect() as slow,
+        ):
             patient.sendall(f"GET http://{place}/ HTTP/1.1\r\nHost: x\r\n\r\n".encode())
-            assert " 408 " in session.send("GET http://exam")
+            slow.sendall(b"GET http://exam")
             assert " 408 " in session.send(
                 f"PUT http://{silent}/ HTTP/1.0\r\nContent-Length: 9\r\n\r\nhalf"
             )
+            assert b" 408 " in web.read_all(slow)
             go_on.set()
             web.read_until(patient)
             for byte in (b"a", b"b", b"c"):  # each is sent only once the last has come

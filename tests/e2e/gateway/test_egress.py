@@ -1,0 +1,190 @@
+import os
+import shlex
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from agentd.client.audit import AuditCalls
+from agentd.client.network import NetworkCalls
+from agentd.errors import AgentdError, Forbidden, NotFound
+from agentd.protocol.sessions import StartSession
+from tests.rig import gated, web
+from tests.rig.daemon import PATIENCE, eventually
+from tests.rig.gated import CURL, Shell, sh
+
+
+def test_a_host_is_refused_until_the_printed_command_allows_it(team, project, site):
+    refused = team.sh("alice", project, f"{CURL} http://{site}/")
+    assert f"{site} is not on this session's allowlist" in refused.stdout
+    assert f"it was refused {site}" in refused.stderr
+    assert (
+        team.sh("alice", project, f"{CURL} http://{site}/", "--allow-host", site).stdout == "hello"
+    )
+
+    _, *command = shlex.split(refused.stderr.partition("from now on: ")[2])
+    team.ctl(*command, person="alice")
+    assert sh(team, "bob", project, f"{CURL} http://{site}/").stdout == "hello"
+    assert "allowlist" in sh(team, "alice", team.add_project(), f"{CURL} http://{site}/").stdout
+
+
+def test_allowing_and_revoking_take_effect_in_a_running_session(team, project, site):
+    fetch = f"{CURL} -p http://{site}/"
+    with Shell(team, "alice", project) as shell, Shell(team, "bob", project) as colleague:
+        assert "403" in shell.run(fetch)
+        [denial] = team.json("denials", shell.id, person="alice")
+        assert (denial["host"], denial["count"], denial["reason"]) == (site, 1, "unlisted")
+        assert site in team.ctl("denials", person="alice").stdout
+        assert shell.id not in team.ctl("denials", person="bob").stdout
+
+        team.ctl("allow", shell.id, site, person="alice")
+        assert shell.run(fetch) == "hello" and "403" in colleague.run(fetch)
+        team.ctl("allow", shell.id, "--revoke", site, person="alice")
+        assert "403" in shell.run(fetch)
+
+        team.ctl("allow", shell.id, "--save", site, person="alice")
+        assert shell.run(fetch) == colleague.run(fetch) == "hello"
+        saved = team.json("allow", "-p", project.name, person="carol")
+        assert saved == [{"host": site, "source": "project"}]
+        team.ctl("allow", "-p", project.name, "--revoke", site, person="alice")
+        assert "403" in colleague.run(fetch)
+
+
+@pytest.mark.parametrize(
+    ("person", "options", "code"),
+    [
+        ("alice", {"allow_hosts": ("www.example.org:22",)}, None),
+        ("bob", {"allow_hosts": ("www.example.org",)}, "not_owner"),
+        ("bob", {"allow_hosts": ("127.0.0.1:443",)}, None),
+        ("carol", {"network": "none"}, None),
+        ("alice", {"allow_hosts": ("example.net",)}, "over_ceiling"),
+        ("alice", {"network": "public"}, "over_ceiling"),
+        ("alice", {"allow_hosts": ("*",)}, "bad_host"),
+        ("alice", {"allow_hosts": ("https://example.org/",)}, "bad_host"),
+        ("alice", {"network": "wide"}, "bad_network"),
+        ("alice", {"network": "none", "allow_hosts": ("example.org",)}, "bad_network"),
+        ("bob", {"host_ports": (5432,)}, None),
+        ("carol", {"host_ports": (5432,)}, "read_only"),
+        ("alice", {"host_ports": (5433,)}, "over_ceiling"),
+    ],
+)
+def test_widening_takes_the_owner_within_the_ceiling(team, project, person, options, code):
+    refusal = None
+    try:
+        assert sh(team, person, project, "echo ran", **options).stdout == "ran\n"
+    except AgentdError as error:
+        refusal = error.code
+    assert refusal == code
+
+
+def test_only_an_administrator_widens_past_the_ceiling_or_in_anothers_session(team, project):
+    alice, bob, root = (NetworkCalls(team.client(who).connection) for who in ("alice", "bob", None))
+    with Shell(team, "bob", project) as shell:
+        with pytest.raises(Forbidden):
+            bob.allow(shell.id, ["example.org"])
+        with pytest.raises(Forbidden):
+            bob.allow(shell.id, ["example.org"], save=True)
+        with pytest.raises(NotFound):
+            alice.allow(shell.id, ["example.org"])
+        assert "example.net" in [entry.host for entry in root.allow(shell.id, ["example.net"])]
+
+
+def test_a_session_with_no_network_has_no_proxy_and_policy_says_which_hosts(team, project):
+    probe = "echo ${https_proxy-unset}; (: </dev/tcp/127.0.0.1/31280) 2>/dev/null; echo $?"
+    assert sh(team, "bob", project, probe, network="none").stdout == "unset\n1\n"
+    assert sh(team, "bob", project, probe).stdout == "http://127.0.0.1:31280\n0\n"
+    request = StartSession(project.name, allow_hosts=("*.example.org",))
+    assert (
+        "*.example.org (request)" in team.client("alice").sessions.policy(request).terms["network"]
+    )
+
+
+def test_the_public_network_is_logged_and_is_no_way_into_the_server(make_daemon, site, serve):
+    settings = f'[network]\npublic = true\nallow = ["{site}"]\n{gated.pinned_hosts()}'
+    daemon = make_daemon(settings).start().add_people()
+    other = serve(web.mirror)
+    named = site.replace("127.0.0.1", "example.org")
+    script = f"{CURL} http://{named}/; {CURL} http://example.org:{other.port}/"
+    result = sh(daemon, "alice", daemon.add_project(), script, network="public")
+    assert result.stdout.startswith("hello") and "(loopback address)" in result.stdout
+    assert other.connections == 0
+    [reached] = AuditCalls(daemon.client().connection).records(action="network.reached")
+    assert (reached.details["host"], reached.acting_as) == (named, "alice")
+
+
+@pytest.mark.parametrize("backend", ["trio", "asyncio"])
+def test_egress_survives_the_death_of_either_process_and_of_both(
+    make_daemon, site, provider, backend
+):
+    settings = f'backend = "{backend}"\n{gated.providers_at(provider.url)}'
+    daemon = make_daemon(settings).start().add_people()
+    project = daemon.add_project()
+    gated.set_key(daemon, project)
+    with Shell(daemon, "alice", project) as shell:
+        NetworkCalls(daemon.client().connection).allow(shell.id, [site])
+
+        def works():
+            return shell.run(f"{CURL} http://{site}/; {gated.CALL}").startswith('hello{"id"')
+
+        def kill_gateway():
+            pid = gated.gateway_pid(daemon)
+            os.kill(pid, signal.SIGKILL)
+            status = Path(f"/proc/{pid}/fd")
+            eventually(lambda: not status.exists() or not os.listdir(status))
+
+        def calls():
+            return sum(row["calls"] for row in daemon.json("usage"))
+
+        assert works()
+        first = gated.gateway_pid(daemon)
+        assert Path(f"/proc/{first}/status").read_text().count("\t70000") >= 8
+        daemon.kill()
+        assert works() and "allowlist" in shell.run(f"{CURL} http://example.org/")
+        daemon.start()
+        assert works() and gated.gateway_pid(daemon) == first
+        assert [denial["host"] for denial in daemon.json("denials")] == ["example.org:80"]
+        assert calls() == 3
+
+        kill_gateway()
+        assert works() and calls() == 4
+        daemon.kill()
+        kill_gateway()
+        daemon.start()
+        assert works() and calls() == 5
+
+
+def test_a_model_call_that_is_under_way_outlasts_a_restart_of_the_daemon(make_daemon, serve):
+    asked, restarted = threading.Event(), threading.Event()
+
+    def think(connection):
+        web.read_request(connection)
+        asked.set()
+        restarted.wait(PATIENCE)
+        connection.sendall(web.reply(b'{"usage": {"output_tokens": 7}}'))
+
+    daemon = make_daemon(gated.providers_at(f"http://127.0.0.1:{serve(think).port}"))
+    project = daemon.start().add_people().add_project()
+    gated.set_key(daemon, project)
+    with Shell(daemon, "alice", project) as shell:
+        shell.run(f"{gated.CALL} >/tmp/reply &")
+        assert asked.wait(PATIENCE)
+        daemon.restart().ctl("denials")
+        restarted.set()
+        assert "output_tokens" in shell.run("wait; cat /tmp/reply")
+        eventually(lambda: daemon.json("usage")[-1]["tokens"] == 7)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_reply_that_is_silent_for_minutes_arrives(team, project, serve):
+    def ponder(connection):
+        web.read_request(connection)
+        time.sleep(150)
+        connection.sendall(web.reply(b"hello", headers="Connection: close\r\n"))
+
+    place = f"127.0.0.1:{serve(ponder).port}"
+    curl = f"curl -sS --noproxy '' http://{place}/"
+    result = sh(team, "alice", project, f"{curl} & {curl} -p; wait", allow_hosts=(place,))
+    assert result.stdout == "hellohello"

@@ -1,0 +1,191 @@
+import time
+
+import pytest
+
+from agentd.client.usage import UsageCalls
+from agentd.errors import AgentdError, TooMany
+from agentd.protocol.sessions import StartSession, State
+from agentd.protocol.usage import Grouping
+from tests.rig import gated
+from tests.rig.daemon import LOGINS, PATIENCE, eventually
+from tests.rig.gated import CALL, Shell, set_key, sh
+from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS
+
+PER_CALL = INPUT_TOKENS + OUTPUT_TOKENS
+RUNAWAY = f"while :; do {CALL}; sleep 0.05; done"
+HOG = "x = []\nwhile True: x.append(b'x' * 2**20)"
+# Each process forks until it is refused, and stays. Bounded, in case the limit does not hold.
+BOMB = """
+import os, time
+for _ in range(9):
+    try:
+        os.fork()
+    except BlockingIOError:
+        print("refused", flush=True)
+        break
+time.sleep(600)
+"""
+
+
+@pytest.fixture
+def one_day():
+    """Budgets start afresh at midnight, so a test of one begins well before it, or after."""
+    if (left := -time.time() % 86400) < 90:
+        time.sleep(left)
+
+
+def start(daemon, person, project, *argv, **options):
+    return daemon.client(person).sessions.start(StartSession(project.name, argv=argv, **options)).id
+
+
+def ending(daemon, session):
+    return daemon.client().sessions.wait(session, timeout=PATIENCE)
+
+
+def test_a_runaway_a_fork_bomb_and_a_hog_are_stopped_while_a_neighbour_works(
+    team, project, provider
+):
+    set_key(team, project)
+    sessions = team.client().sessions
+    with Shell(team, "bob", project) as neighbour:
+        runaway = start(team, "alice", project, "bash", "-c", RUNAWAY, max_tokens=5 * PER_CALL)
+        bomb = start(team, "alice", project, "python3", "-c", BOMB, tasks=20)
+        hog = start(team, "alice", project, "python3", "-c", HOG, memory=64 * 2**20)
+        neighbours_calls = 0
+
+        def all_are_stopped():
+            nonlocal neighbours_calls
+            neighbours_calls += 1
+            assert "assistant" in neighbour.run(CALL)
+            ended = all(sessions.get(each).state is State.EXITED for each in (runaway, hog))
+            return ended and "refused" in team.client().terminal.logs(bomb)
+
+        eventually(all_are_stopped)
+    assert sessions.get(runaway).ended_by == "max_tokens"
+    assert "the token budget is spent" in team.client().terminal.logs(runaway)
+    assert len(provider.requests) == 5 + neighbours_calls
+    assert (sessions.get(hog).ended_by, sessions.get(hog).limits_hit) == ("memory", ("memory",))
+    assert sessions.stop(bomb, grace=0).limits_hit == ("tasks",)
+
+
+def test_a_session_that_finishes_within_its_last_call_is_not_cut_short(team, project, provider):
+    set_key(team, project)
+    result = team.sh("alice", project, CALL, "--max-tokens", "1")
+    assert "assistant" in result.stdout and result.stderr == ""
+    stopped = team.sh("alice", project, RUNAWAY, "--max-tokens", "1", check=False)
+    assert stopped.returncode != 0 and "token budget" in stopped.stderr
+
+
+def test_a_token_budget_with_no_key_to_count_on_refuses_the_start(team, project):
+    arguments = ("exec", "-p", project.name, "--max-tokens", "9", "--", "touch", "ran")
+    assert "cannot be enforced" in team.refused(*arguments, person="alice", status=125)
+    assert not (project.path / "ran").exists()
+
+
+def test_an_idle_session_is_stopped_and_one_that_prints_or_calls_is_not(team, project, provider):
+    set_key(team, project)
+    scripts = (
+        "while sleep 0.3; do echo $RANDOM; done",
+        f"while sleep 0.5; do {CALL} -o /tmp/x; done",
+    )
+    busy = [start(team, "alice", project, "bash", "-c", script, idle=4) for script in scripts]
+    idle = team.run("alice", project, "cat", options=("--idle", "5s"))
+    assert ending(team, idle).ended_by == "idle"
+    assert [team.client().sessions.get(session).ended_by for session in busy] == [None, None]
+
+
+def test_tmp_holds_no_more_than_was_asked_for(team, project):
+    script = "head -c 1M /dev/zero >/tmp/a && echo fits; head -c 3M /dev/zero >/tmp/b; true"
+    result = team.sh("bob", project, script, "--tmp-size", "2M")
+    assert result.stdout == "fits\n" and "No space left" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("person", "asked", "outcome"),
+    [
+        ("carol", {}, 4 * 2**30),
+        ("carol", {"memory": 2**30}, 2**30),
+        ("bob", {"memory": 5 * 2**30}, "not_owner"),
+        ("alice", {"memory": 8 * 2**30}, 8 * 2**30),
+        ("alice", {"memory": 9 * 2**30}, "over_ceiling"),
+        ("alice", {"tmp_size": 5 * 2**30}, "over_ceiling"),
+        ("alice", {"idle": 0}, "out_of_range"),
+        ("alice", {"max_tokens": -1}, "out_of_range"),
+    ],
+)
+def test_anyone_lowers_a_limit_and_the_owner_raises_it_to_the_ceiling(
+    team, project, person, asked, outcome
+):
+    try:
+        got = (
+            team.client(person)
+            .sessions.policy(StartSession(project.name, **asked))
+            .limits["memory"]
+        )
+    except AgentdError as error:
+        got = error.code
+    assert got == outcome
+
+
+def test_usage_sums_by_person_project_and_day(team, provider):
+    first, second = (team.add_project("alice", editors=["bob"]) for _ in range(2))
+    for person, project, calls in (("alice", first, 2), ("bob", first, 1), ("alice", second, 1)):
+        set_key(team, project)
+        sh(team, person, project, f"{CALL};" * calls)
+
+    def tokens(rows, *keys):
+        ours = [row for row in rows if row["project"] in (first.name, second.name)]
+        return {tuple(row[key] for key in keys): row["tokens"] // PER_CALL for row in ours}
+
+    by_both = ("usage", "--by", "person", "--by", "project")
+    assert tokens(team.json(*by_both), "person", "project") == {
+        ("alice", first.name): 2,
+        ("bob", first.name): 1,
+        ("alice", second.name): 1,
+    }
+    by_project = tokens(team.json("usage", "--by", "project"), "project")
+    assert by_project == {(first.name,): 3, (second.name,): 1}
+    assert tokens(team.json(*by_both, person="bob"), "person") == {("bob",): 1}
+    assert team.ctl("usage").stdout.split()[:4] == ["DAY", "PERSON", "PROJECT", "SESSIONS"]
+
+
+def test_a_persons_day_has_a_budget_of_tokens_and_a_number_of_sessions(
+    make_daemon, provider, one_day
+):
+    limits = f"[limits]\ndaily_tokens = {3 * PER_CALL}\nsessions_per_person = 2\nsessions = 3\n"
+    daemon = make_daemon(limits + gated.providers_at(provider.url)).start().add_people()
+    project = daemon.add_project("alice", editors=["bob"])
+    set_key(daemon, project)
+    usage = UsageCalls(daemon.client("alice").connection)
+    with Shell(daemon, "alice", project) as first, Shell(daemon, "alice", project) as second:
+        with pytest.raises(TooMany, match="sessions_per_person"):
+            sh(daemon, "alice", project, "true")
+        with Shell(daemon, "bob", project), pytest.raises(TooMany, match="this daemon"):
+            sh(daemon, "bob", project, "true")
+        for shell in (first, first, second):
+            assert "assistant" in shell.run(CALL)
+        first.run(RUNAWAY)
+        assert ending(daemon, first.id).ended_by == "daily_tokens"
+        assert second.run("echo alive") == "alive"
+    assert usage.sums([Grouping.DAY])[-1].tokens in (3 * PER_CALL, 4 * PER_CALL)
+    assert "assistant" in sh(daemon, "bob", project, CALL).stdout
+
+
+def test_a_persons_day_has_a_budget_of_time(make_daemon, one_day):
+    daemon = make_daemon('[limits]\ndaily_time = "5s"').start().add_people()
+    project = daemon.add_project("alice", editors=["bob"])
+    with Shell(daemon, "alice", project) as shell:
+        assert ending(daemon, shell.id).ended_by == "daily_time"
+    with pytest.raises(TooMany, match="today's time"):
+        sh(daemon, "alice", project, "true")
+    assert sh(daemon, "bob", project, "echo ran").stdout == "ran\n"
+    assert daemon.json("usage", "--by", "person", person="alice")[0]["seconds"] >= 5
+
+
+def test_a_limit_that_cannot_be_enforced_refuses_the_start(make_daemon):
+    daemon = make_daemon(uid=LOGINS["alice"]).start()
+    folder = daemon.folder("alice")
+    arguments = ("--network", "none", "--", "echo", "ran")
+    assert daemon.ctl("exec", *arguments, cwd=folder).stdout == "ran\n"
+    refusal = daemon.refused("exec", "--memory", "64M", *arguments, cwd=folder, status=125)
+    assert "cannot be enforced" in refusal
