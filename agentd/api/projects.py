@@ -15,7 +15,7 @@ TheSharing = Annotated[Sharing, provided(Sharing)]
 
 @router.get("")
 async def list_projects(caller: TheCaller, sharing: TheSharing) -> list[ProjectInfo]:
-    return [sharing.describe(project) for project in sharing.visible_to(caller)]
+    return [sharing.describe_for(caller, project) for project in sharing.visible_to(caller)]
 
 
 @router.post("", status_code=201)
@@ -25,7 +25,7 @@ async def add_project(caller: TheCaller, sharing: TheSharing, request: AddProjec
 
 @router.get("/{name}")
 async def get_project(caller: TheCaller, sharing: TheSharing, name: str) -> ProjectInfo:
-    return sharing.describe(sharing.find(caller, name))
+    return sharing.describe_for(caller, sharing.find(caller, name))
 
 
 @router.patch("/{name}")

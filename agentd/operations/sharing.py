@@ -76,6 +76,13 @@ class Sharing:
             hide=customs.hide,
         )
 
+    def describe_for(self, caller: Caller, project: Project) -> ProjectInfo:
+        """A reader is told of no prompt or skills but those that their own sessions get."""
+        info = self.describe(project)
+        if caller.admin or project.role_of(caller.uid) is not Role.READER:
+            return info
+        return replace(info, prompts=_for_run(info.prompts), skills=_for_run(info.skills))
+
     def add(self, caller: Caller, request: AddProject) -> ProjectInfo:
         if request.owner is None and caller.person is None:
             raise Invalid("no_owner", "a project needs an owner", "name one with --owner PERSON")
@@ -201,6 +208,11 @@ def _updated(kind: Kind, old: Mapping[str, T], new: Mapping[str, T | None]) -> d
         if mode not in tuple(Mode):
             raise Invalid("bad_mode", f"there is no mode {mode[:40]!r}", "use builder or run")
     return {str(mode): value for mode, value in {**old, **new}.items() if value}
+
+
+def _for_run(by_mode: Mapping[str, str]) -> dict[str, str]:
+    mode = Mode.RUN.value if Mode.RUN in by_mode else ""
+    return {mode: by_mode[mode]} if mode in by_mode else {}
 
 
 def _ownership_notice(folder: Opened) -> str:

@@ -1,9 +1,6 @@
 """Leases, guards, repository trust and Crew."""
 
-import itertools
-
-from agentd.agents import installs
-from agentd.agents.profile import Profile
+from agentd.agents.managed import Copies
 from agentd.api import folder
 from agentd.operations.oversight import Oversight
 from agentd.projects.leases import Journal
@@ -16,19 +13,17 @@ from agentd.sessions.folder.guarding import Guarding
 from agentd.sessions.folder.leasing import Leasing
 from agentd.sessions.folder.prompts import Prompts
 from agentd.sessions.folder.upkeep import Upkeep
-from agentd.sessions.start import Start
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
     config, database, projects, sessions = core.config, core.database, core.projects, core.sessions
-    runtime_dir = config.settings.runtime_dir
     journal = assembly.add(Journal(database))
     watcher = Watcher()
     core.tasks.start_soon(watcher.run)
-    errands = GitErrands(core.starter, core.people, projects, runtime_dir / "empty")
-    gits = Gits(runtime_dir, journal, projects, sessions)
+    errands = GitErrands(core.starter, core.people, projects, config.settings.runtime_dir / "empty")
+    gits = Gits(config, journal, projects, sessions)
     alarms = Alarms(core.catalog, core.people, projects, core.events)
 
     leasing = assembly.add(Leasing(journal, projects, sessions, errands, core.tasks))
@@ -46,14 +41,10 @@ def assemble(core: Core, assembly: Assembly) -> None:
         alarms=alarms,
         id_mapped=not config.rootless,
     )
+
+    copies = Copies(config.settings.state_dir)
     assembly.add_last(
-        Guarding(database, projects, core.catalog, _is_installed, leasing, gits, alarms, upkeep)
+        Guarding(database, projects, core.catalog, copies, leasing, gits, alarms, upkeep)
     )
     assembly.add(Oversight(database, journal, core.catalog, core.starter.admission, core.sharing))
     assembly.routers.append(folder.router)
-
-
-def _is_installed(start: Start, profile: Profile) -> bool:
-    own = installs.usual_places(profile, start.home)
-    folders = itertools.chain(start.request.search_path, installs.SYSTEM_FOLDERS, own)
-    return any(installs.find(profile, folders))

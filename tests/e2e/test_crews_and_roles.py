@@ -34,6 +34,7 @@ def test_each_mode_has_its_own_prompt_and_skills_and_nothing_lands_in_the_folder
         with staying(team, person, crew, *options) as run:
             assert run(look) == (0, f"/agent/crew\nPROMPT-{mode}\n{mode}1")
             assert run("echo x >> AGENTS.md")[0] and snapshot(crew.path) == before
+    assert team.client("carol").projects.get(crew.name).prompts == {"run": "PROMPT-run"}
     hold(team, "alice", crew)
     assert snapshot(crew.path) == before and counts(team, crew) == {}
 

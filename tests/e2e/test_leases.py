@@ -11,7 +11,7 @@ import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.projects import ChangeProject
-from tests.rig.daemon import eventually
+from tests.rig.daemon import LOGINS, Project, eventually
 from tests.rig.folders import PROMPT, counts, end, hold, outside, shared, snapshot, staying
 
 PROMPTED = {"prompts": {"": PROMPT}}
@@ -185,3 +185,20 @@ def test_killing_the_daemon_at_random_moments_loses_no_byte(make_daemon, kills):
         for session in daemon.start().client().sessions.all():
             end(daemon, session)
         assert snapshot(project.path) == expected, number
+
+
+def test_without_namespaces_git_still_never_sees_the_block(make_daemon):
+    daemon = make_daemon('isolation = "landlock"\n', uid=LOGINS["alice"]).start()
+    project = Project("app", daemon.folder("alice", {"AGENTS.md": "mine\n"}))
+    outside(project, "git init -q; git add -A; git commit -qm first")
+    (daemon.base / "prompt").write_text(PROMPT)
+    options = ("--prompt-file", daemon.base / "prompt", "--instructions", "block")
+    daemon.ctl("project", "add", "app", project.path, *options)
+    daemon.run(None, project, "sleep", "600")
+    script = "grep -c CODEWORD AGENTS.md; git status --short; git add -A; git diff --cached"
+    assert daemon.sh(None, project, script).stdout == "1\n"
+    daemon.ctl("project", "set", "app", "--hide", "secrets/")
+    assert "landlock" in daemon.sh(None, project, "true", check=False).stderr
+    daemon.ctl("shutdown", "--stop-sessions")
+    daemon.process.wait()
+    daemon.process = None

@@ -18,6 +18,8 @@ from pathlib import Path
 FOLDER = "/agent/git"
 NOW = f"{FOLDER}/now"
 
+_EXCLUDES = f"\texcludesFile = {NOW}/exclude"
+
 
 @dataclass(frozen=True)
 class Outlook:
@@ -33,8 +35,27 @@ class Outlook:
 
 
 def system_config(git_dir: str) -> str:
-    """For /etc/gitconfig. Other repositories in the session are none of our business."""
-    return f"[includeIf {_quoted('gitdir:' + _literal(git_dir))}]\n\tpath = {NOW}/config\n"
+    """Other repositories in the session are none of our business."""
+    return f"[includeIf {_quoted('gitdir:' + _literal(git_dir))}]\n\tpath = {FOLDER}/config\n"
+
+
+def config(*, has_etc: bool) -> str:
+    """For FOLDER/config. Given /etc/gitattributes, git's own setting is left to the person."""
+    lines = [
+        '[filter "agentd-block"]',
+        f"\tclean = /bin/sh {FOLDER}/clean",
+        "\tsmudge = cat",
+        "\trequired = true",
+        '[filter "agentd-covered"]',
+        "\tclean = git cat-file blob :0:%f",
+        "\tsmudge = cat",
+        "\trequired = true",
+    ]
+    if has_etc:
+        lines += ["[include]", f"\tpath = {NOW}/config"]
+    else:
+        lines += ["[core]", f"\tattributesFile = {NOW}/attributes", _EXCLUDES]
+    return "\n".join([*lines, ""])
 
 
 def script(name: str) -> bytes:
@@ -55,29 +76,13 @@ def write(directory: Path, outlook: Outlook) -> None:
     ignored = [*outlook.covered, *outlook.made]
     files = {
         "attributes": _attributes(outlook),
-        "config": _config(ignoring=bool(ignored)),
+        "config": f"[core]\n{_EXCLUDES}\n" if ignored else "",
         "project": f"{outlook.project}\n",
         "guarded": "".join(f":(literal){path}\0" for path in outlook.guarded),
     }
     _put(directory / "exclude", outlook.own_ignores + b"\n" + os.fsencode(_exclude(ignored)))
     for name, text in files.items():
         _put(directory / name, os.fsencode(text))
-
-
-def _config(*, ignoring: bool) -> str:
-    lines = [
-        '[filter "agentd-block"]',
-        f"\tclean = /bin/sh {FOLDER}/clean",
-        "\tsmudge = cat",
-        "\trequired = true",
-        '[filter "agentd-covered"]',
-        "\tclean = git cat-file blob :0:%f",
-        "\tsmudge = cat",
-        "\trequired = true",
-    ]
-    if ignoring:
-        lines += ["[core]", f"\texcludesFile = {NOW}/exclude"]
-    return "\n".join([*lines, ""])
 
 
 def _attributes(outlook: Outlook) -> str:

@@ -71,5 +71,7 @@ class GitErrands:
         mapped_from = None if self.starter.config.rootless else folder.owner
         access = Access.WRITE if writes else Access.READ
         start.steps.append(Bind(found.common.path, found.common.source, access, "git", mapped_from))
+        if not start.namespaces:
+            return
         for path in (*guards.of_git_dir(found.common.path), f"{found.git_dir}/config.worktree"):
             start.steps.append(Guard(path.rstrip("/"), "git's hooks and config"))

@@ -20,6 +20,7 @@ from agentd.sessions.folder.places import Place
 from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 from agentd.sessions.table import Sessions
+from agentd.settings import Config
 
 _WHY = "keeps what agentd adds out of git's sight"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -34,8 +35,8 @@ class _Note:
 
 
 class Gits:
-    def __init__(self, runtime_dir: Path, journal: Journal, projects: Projects, sessions: Sessions):
-        self._folders = converge(runtime_dir / "git", 0o700)
+    def __init__(self, config: Config, journal: Journal, projects: Projects, sessions: Sessions):
+        self._folders = converge(config.settings.runtime_dir / "git", config.corridor)
         self._journal = journal
         self._projects = projects
         self._sessions = sessions
@@ -47,21 +48,23 @@ class Gits:
         found = layout.find(folder, start.resources)
         linked = found and found.git_dir != found.common.path
         git_dir = found.git_dir if found and linked else f"{target}/.git"
-        start.steps += [
-            File("/etc/gitconfig", os.fsencode(git.system_config(git_dir)), _WHY),
-            Link("/etc/gitattributes", f"{git.NOW}/attributes", _WHY),
-            *(File(f"{git.FOLDER}/{n}", git.script(n), _WHY) for n in ("clean", "clean.awk")),
-        ]
-        if (
-            found
-            and not start.read_only
-            and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git"
-        ):
+        system = os.fsencode(git.system_config(git_dir))
+        files = {name: git.script(name) for name in ("clean", "clean.awk")}
+        files["config"] = git.config(has_etc=start.namespaces).encode()
+        if start.namespaces:
+            attributes = Link("/etc/gitattributes", f"{git.NOW}/attributes", _WHY)
+            start.steps += [File("/etc/gitconfig", system, _WHY), attributes]
+        else:
+            files["system"] = system
+            start.environment["GIT_CONFIG_SYSTEM"] = f"{git.FOLDER}/system"
+        start.steps += [File(f"{git.FOLDER}/{name}", data, _WHY) for name, data in files.items()]
+        guarded = tuple(guarded)
+        if guarded and found and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
             why = "explains a guard that git runs into"
             start.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
             start.path.append(f"{git.FOLDER}/bin")
         if start.session:
-            note = _Note(target, _own_ignores(start.home), tuple(guarded), tuple(covered))
+            note = _Note(target, _own_ignores(start.home), guarded, tuple(covered))
             start.session.record.notes["git"] = wire.encode(note)
             directory = converge(self._folders / start.session.id, 0o755)
             self.refresh_one(start.session, folder.descriptor)

@@ -1,14 +1,14 @@
 """Guards, hiding, trust and private views: laid at the start, and kept up while a session runs."""
 
 import sqlite3
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from agentd.agents.catalog import Catalog
+from agentd.agents.managed import Copies
 from agentd.agents.profile import Profile
 from agentd.confine.plan import Access, Bind, Guard
-from agentd.errors import AgentdError, Conflict, Forbidden
+from agentd.errors import AgentdError, Conflict, Forbidden, Unavailable
 from agentd.projects import covers, tree, trust
 from agentd.projects.covers import How, Rules
 from agentd.projects.customs import Customs
@@ -21,13 +21,12 @@ from agentd.sessions.folder.gits import Gits
 from agentd.sessions.folder.leasing import Leasing
 from agentd.sessions.folder.places import Place
 from agentd.sessions.folder.upkeep import Duty, Upkeep
+from agentd.sessions.programs import own_installs
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 
 COMMON_SKILLS = ".agents/skills/"
-
-IsInstalled = Callable[[Start, Profile], bool]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Guarding(Participant):
     database: sqlite3.Connection
     projects: Projects
     catalog: Catalog
-    is_installed: IsInstalled
+    copies: Copies
     leasing: Leasing
     gits: Gits
     alarms: Alarms
@@ -46,6 +45,10 @@ class Guarding(Participant):
             return
         folder, project = start.workplace.folder, start.workplace.project
         customs = self.projects.customs.of(project.id)
+        if not start.namespaces:
+            _do_without_mounts(start, customs)
+            self.gits.introduce(start, (), ())
+            return
         accepted = trust.Acceptances(self.database, project.id, start.person.uid)
         wanted = rules.for_start(start, self.catalog.all(), customs)
         _refuse_ways_round(start, wanted)
@@ -67,7 +70,8 @@ class Guarding(Participant):
         duty = Duty(start.workplace.target, lasting, _repository_guards(start))
         # First, so that a grant which narrows the same path is mounted over ours.
         start.steps[:0] = await self.upkeep.lay(start, duty, survey.covers)
-        guarded = [cover.path for cover in survey.covers if cover.how is not How.PIN]
+        fixed = (cover.path for cover in survey.covers if cover.how not in (How.PIN, How.OPEN))
+        guarded = () if start.read_only else fixed
         covered = [cover.path for cover in survey.covers if cover.alters_content]
         self.gits.introduce(start, guarded, covered)
 
@@ -90,8 +94,12 @@ class Guarding(Participant):
             self.alarms.dismiss(place, session)
 
     def _installed(self, start: Start) -> list[Profile]:
+        def is_installed(profile: Profile) -> bool:
+            own = own_installs(profile, start.caller, start.request.search_path, start.home)
+            return bool(self.copies.current(profile.name) or any(own))
+
         others = (profile for profile in self.catalog.all() if profile.command)
-        return [start.profile, *(one for one in others if self.is_installed(start, one))]
+        return [start.profile, *(one for one in others if is_installed(one))]
 
     def _hold_placeholders(self, start: Start, wanted: Rules) -> None:
         """A guard needs a folder to stand on. One that is there may be another session's lease."""
@@ -147,6 +155,19 @@ class Guarding(Participant):
             return list(filter(None, [start.profile.project.skills]))
         folders = (profile.project.skills for profile in self._installed(start))
         return list(dict.fromkeys([COMMON_SKILLS, *filter(None, folders)]))
+
+
+def _do_without_mounts(start: Start, customs: Customs) -> None:
+    """What the owner asked for is not dropped silently."""
+    if customs.protect or customs.hide:
+        cause = (
+            'the project has --protect or --hide saved, and this daemon has isolation = "landlock"'
+        )
+        raise Unavailable(
+            "needs_namespaces", cause, "have its owner clear them, or use another host"
+        )
+    if left_out := [*start.project_files, *(["the project's skills"] if customs.skills else [])]:
+        start.notices.append(f"left out, as they need a mount: {', '.join(left_out)}")
 
 
 def _refuse_ways_round(start: Start, wanted: Rules) -> None:

@@ -3,7 +3,7 @@
 from agentd.agents.catalog import Catalog
 from agentd.projects import guards, tree
 from agentd.projects.git import index
-from agentd.projects.leases import Leases
+from agentd.projects.leases import Leases, blocks
 from agentd.projects.registry import Projects
 from agentd.protocol.sharing import Mode, Route
 from agentd.sessions.folder import crews
@@ -57,20 +57,22 @@ class Prompts(Participant):
         elif start.session is None:
             start.terms["prompt"] = "a leased block in AGENTS.md"
         else:
-            hidden = (*customs.hide, *guards.checked(start.request.hide))
-            if obstacle := await self._lease(start, start.session.id, hidden):
+            # Guarding AGENTS.md itself is meant against agents, not against the owner's prompt.
+            protected = (path for path in customs.protect if path != blocks.NAME)
+            closed = (*protected, *customs.hide, *guards.checked(start.request.hide))
+            if obstacle := await self._lease(start, start.session.id, closed):
                 start.notices.append(
                     f"the prompt goes the private way, not in AGENTS.md: {obstacle}"
                 )
             start.prompt_in_file = not obstacle
 
-    async def _lease(self, start: Start, session: str, hidden: tuple[str, ...]) -> str | None:
+    async def _lease(self, start: Start, session: str, closed: tuple[str, ...]) -> str | None:
         """Take the block lease, or say what is in the way."""
         assert start.workplace
         place, root = Place.of(start.workplace), start.workplace.folder.descriptor
         leases = self._leasing.of(start)
         declared = (path for profile in self._catalog.all() for path in profile.project.guard)
-        off_limits = [tree.resolve(root, path).path for path in (".git", *declared, *hidden)]
+        off_limits = [tree.resolve(root, path).path for path in (".git", *declared, *closed)]
 
         def may_write(path: str) -> bool:
             return not any(tree.under(path, other) for other in off_limits if other)

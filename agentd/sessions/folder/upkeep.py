@@ -133,7 +133,7 @@ class Upkeep:
         wanted = covers.survey(root, duty.rules, accepted.covers).covers
         due = _due(wanted, laid, _mount_points(record.pid, duty.target))
         unwatched = [cover for cover in wanted if cover.path not in laid]
-        self.gits.cover(session, root, (cover.path for cover in due if cover.alters_content))
+        self.gits.cover(session, root, (cover.path for cover in wanted if cover.alters_content))
         if due:
             with ExitStack() as opened:
                 steps = await self._steps(place, folder, duty, due, wanted, opened)
