@@ -134,8 +134,9 @@ def test_what_claude_is_told_not_to_ask_again_is_kept_for_that_person(bench):
     session = bench.run("claude", project, "--", "--permission-mode", "manual")
     bench.daemon.ctl("send", session, model.run("python3 -V"))
     bench.daemon.screen_with(bench.wait(session, "waiting"), "ask again")
-    bench.daemon.client().terminal.press(session, "2")
-    bench.daemon.screen_with(session, "ran:")
+    terminal = bench.daemon.client().terminal
+    # The dialog ignores keys at first.
+    eventually(lambda: terminal.press(session, "2") or "ran:" in terminal.screen(session).text)
     bench.stop_all()
     assert snapshot(project.path) == {}
     kept = bench.ask("claude", project, model.run("cat .claude/settings.local.json")).stdout
