@@ -194,9 +194,10 @@ def test_without_namespaces_git_still_never_sees_the_block(make_daemon):
     (daemon.base / "prompt").write_text(PROMPT)
     options = ("--prompt-file", daemon.base / "prompt", "--instructions", "block")
     daemon.ctl("project", "add", "app", project.path, *options)
-    daemon.run(None, project, "sleep", "600")
     script = "grep -c CODEWORD AGENTS.md; git status --short; git add -A; git diff --cached"
-    assert daemon.sh(None, project, script).stdout == "1\n"
+    session = daemon.run(None, project, "sh", "-c", f'echo "[$({script})]"; sleep 600')
+    daemon.screen_with(session, "[1]")
+    daemon.ctl("stop", session)
     daemon.ctl("project", "set", "app", "--hide", "secrets/")
     assert "landlock" in daemon.sh(None, project, "true", check=False).stderr
     daemon.ctl("shutdown", "--stop-sessions")
