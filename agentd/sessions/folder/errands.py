@@ -44,6 +44,7 @@ class GitErrands:
             start.workplace.folder = place.open(self.projects, start.resources)
             start.cwd = start.workplace.target = start.workplace.folder.path
             start.home = converge(self.empty_home, 0o555)
+            start.environment["GIT_CONFIG_NOSYSTEM"] = "1"
             self._show_repository(start, writes)
 
         try:
