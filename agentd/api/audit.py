@@ -30,14 +30,14 @@ TheAuditing = Annotated[Auditing, provided(Auditing)]
 # field which carries a credential is safe without anyone having thought of this list.
 RECORDED = frozenset(
     (
-        *("account", "admin", "agent", "allow_hosts", "channel", "direction", "grace", "hide"),
-        *("host_ports", "hosts", "keys", "kind", "list", "listen", "login", "name", "network"),
-        *("number", "owner", "path", "paths", "plan", "port", "project", "protect", "read", "role"),
-        *("save", "stop_sessions", "text", "toolchains", "unprotect", "version", "watch"),
-        *("host", "worktree", "write"),
+        *("accept", "account", "admin", "agent", "allow_hosts", "channel", "checkpoint"),
+        *("conversation", "direction", "grace", "hide", "home", "homes", "host", "host_ports"),
+        *("hosts", "id", "keys", "kind", "last_turn", "list", "listen", "login", "name"),
+        *("network", "number", "owner", "path", "paths", "plan", "port", "project", "protect"),
+        *("read", "replace", "revoke", "role", "save", "stop_sessions", "submit", "text"),
+        *("toolchains", "unprotect", "version", "watch", "worktree", "write"),
     )
 )
-_CHANGE_NOTHING = frozenset({"get_policy"})
 _STOPPING = ("stop_", "signal_", "shut_down", "deny")
 
 
@@ -47,7 +47,7 @@ async def audited(request: Request) -> AsyncIterator[None]:
     auditing: Auditing = parts[Auditing]
     real = identify(parts[People], request.state.peer.uid)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
-    only_reads = request.method == "GET" or action in _CHANGE_NOTHING
+    only_reads = request.method == "GET" or action.startswith("get_")
     number = None
     if who[1] or not only_reads:
         details = await _details(request, real)
@@ -102,6 +102,8 @@ def _takes_away(request: Request, action: str, details: dict[str, Any]) -> bool:
         return True
     if action == "change_person":
         return details.keys() == {"admin", *request.path_params} and details["admin"] is False
+    if action == "review_trust":
+        return not details.get("accept")
     if action == "share_project" and details.get("role") == Role.READER:
         parts = request.app.state.parts
         with suppress(AgentdError):

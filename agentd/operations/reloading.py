@@ -18,8 +18,6 @@ from agentd.settings import Config, Settings
 NEED_A_RESTART = (
     *("state_dir", "runtime_dir", "cgroup", "userdb_dir", "backend", "isolation"),
     *("audit", "slots.gateway_uid"),
-    *("network.hosts", "network.upstream", "network.upstream_bypass"),
-    *("network.connections", "network.patience"),
 )
 """Settings, and whole sections, that are read only as the daemon starts."""
 

@@ -2,13 +2,14 @@
 
 import shlex
 
-from agentd.gateway.hostbook import Hostbook
 from agentd.gateway.messages import Tally, Tried, Verdict
+from agentd.gateway.rules import is_within
 from agentd.people.callers import Caller
+from agentd.protocol.hosts import Rule
 from agentd.protocol.network import Denial
 from agentd.sessions.auditing import Auditing
 from agentd.sessions.events import Events
-from agentd.sessions.gate import Gate
+from agentd.sessions.network import Network
 from agentd.sessions.records import Record
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant
@@ -17,12 +18,13 @@ _MOST_TOLD = 10
 
 
 class Denials(Participant):
-    def __init__(self, gate: Gate, hostbook: Hostbook, auditing: Auditing, events: Events) -> None:
-        self._gate = gate
-        self._hostbook = hostbook
+    def __init__(self, network: Network, auditing: Auditing, events: Events) -> None:
+        self._network = network
+        self._gate = network.gate
+        self._hostbook = network.hostbook
         self._auditing = auditing
         self._events = events
-        gate.listeners.append(self._heard)
+        self._gate.listeners.append(self._heard)
 
     async def listed(self, caller: Caller, session: Session | None) -> list[Denial]:
         await self._gate.link.settle()
@@ -32,8 +34,12 @@ class Denials(Participant):
 
     async def ended(self, session: Session) -> None:
         record = session.record
-        allowed = record.notes.get("network", {}).get("sources", {})
-        denials = [d for d in self._hostbook.denials(session=session.id) if d.allow not in allowed]
+        allowed = [Rule.parse(entry.host) for entry in self._network.hosts_of(session)]
+        denials = [
+            denial
+            for denial in self._hostbook.denials(session=session.id)
+            if not is_within(Rule.parse(denial.allow), allowed)
+        ]
         if not denials:
             return
         hosts = ", ".join(dict.fromkeys(denial.host for denial in denials[:_MOST_TOLD]))

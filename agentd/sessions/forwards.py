@@ -15,7 +15,7 @@ from agentd.protocol.hosts import ALL_PORTS
 from agentd.protocol.network import AddForward, Direction, Forward
 from agentd.protocol.projects import Role
 from agentd.sessions import records
-from agentd.sessions.gate import Gate, listening
+from agentd.sessions.gate import Gate, listening, require_namespaces
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
@@ -45,6 +45,7 @@ class Forwards(Participant):
             self._check_host_port(start.caller, project, _checked(port))
         ports = sorted({*start.host_ports, *start.request.host_ports})
         if ports:
+            require_namespaces(start.namespaces, "a forward")
             start.terms["host ports"] = ", ".join(map(str, ports))
         if start.session:
             for port in ports:
@@ -68,6 +69,7 @@ class Forwards(Participant):
         return wire.decode(list[Forward], session.record.notes.get("forwards", []))
 
     async def add(self, caller: Caller, session: Session, request: AddForward) -> Forward:
+        require_namespaces(session.record.namespaces, "a forward")
         port = _checked(request.port)
         listen = None if request.listen is None else _checked(request.listen)
         await session.launched.wait()
@@ -82,6 +84,8 @@ class Forwards(Participant):
 
     async def publish(self, session: Session, port: int, listen: int | None = None) -> Forward:
         """Without `listen`, on the same port of the host if that is to be had, or else on any."""
+        if not session.record.namespaces:  # Its ports are the host's already.
+            return Forward(Direction.TO_SESSION, port, port)
         for forward in self.of(session):
             is_published = (forward.direction, forward.port) == (Direction.TO_SESSION, port)
             if is_published and listen in (None, forward.listen):

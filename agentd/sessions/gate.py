@@ -11,7 +11,7 @@ import anyio.abc
 import structlog
 
 from agentd.confine.launcher import Launcher
-from agentd.errors import AgentdError
+from agentd.errors import AgentdError, Unavailable
 from agentd.gateway import messages
 from agentd.gateway.line import SOCKET_NAME
 from agentd.gateway.link import Link
@@ -161,3 +161,10 @@ def listening(unbound: socket.socket, port: int) -> socket.socket:
         unbound.close()
         raise
     return unbound
+
+
+def require_namespaces(has_them: bool, what: str) -> None:
+    """Without them a session's loopback is the host's, and it has no view of its own."""
+    if not has_them:
+        cause = f'{what} needs namespaces, and this daemon has isolation = "landlock"'
+        raise Unavailable("needs_namespaces", cause, "use a host that allows namespaces")

@@ -17,6 +17,7 @@ from agentd.projects.registry import Projects
 from agentd.protocol import wire
 from agentd.protocol.grants import AddGrant, Grant
 from agentd.protocol.text import as_name, check_name
+from agentd.sessions.gate import require_namespaces
 from agentd.sessions.grants import Grants
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
@@ -37,6 +38,7 @@ class LiveGrants:
         return wire.decode(list[Grant], noted)
 
     async def add(self, caller: Caller, session: Session, request: AddGrant) -> Grant:
+        require_namespaces(session.record.namespaces, "a grant to a running session")
         await session.launched.wait()
         async with self.turn:
             with ExitStack() as opened:

@@ -16,7 +16,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol import wire
 from agentd.protocol.hosts import ANY, Rule
 from agentd.protocol.network import AllowedHost, Mode
-from agentd.sessions.gate import Gate, listening
+from agentd.sessions.gate import Gate, listening, require_namespaces
 from agentd.sessions.records import Purpose, Records
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
@@ -61,6 +61,9 @@ class Network(Participant):
     records: Records
 
     async def prepare(self, start: Start) -> None:
+        if not start.namespaces:
+            await self._use_the_hosts(start)
+            return
         reach = await self._decide(start)
         start.terms["network"] = _describe(reach)
         start.online = reach.mode is not Mode.NONE
@@ -93,6 +96,7 @@ class Network(Participant):
 
     async def allow(self, caller: Caller, session: Session, hosts: Sequence[str]) -> None:
         session.require_live()
+        require_namespaces(session.record.namespaces, "an allowlist")
         await session.launched.wait()
         reach = _reach_of(session)
         if reach.mode is Mode.NONE:
@@ -133,6 +137,13 @@ class Network(Participant):
             cause = f"the project of {session.record.name} has been removed"
             raise NotFound("no_such_project", cause, "see `agentctl project list`")
         return project
+
+    async def _use_the_hosts(self, start: Start) -> None:
+        if self.config.settings.network.default == "none":
+            require_namespaces(start.namespaces, 'network.default = "none"')
+        start.terms["network"] = "the host's own, with no allowlist and no key broker"
+        if start.packages:
+            start.environment |= (await self.packages.indexes()).environment
 
     async def _decide(self, start: Start) -> _Reach:
         settings, request = self.config.settings.network, start.request

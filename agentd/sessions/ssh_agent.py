@@ -16,7 +16,7 @@ from agentd.errors import Forbidden
 from agentd.gateway.messages import Door, Purpose
 from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_MAGICLINKS, closing, openat2
 from agentd.kernel.folders import converge
-from agentd.sessions.gate import Gate
+from agentd.sessions.gate import Gate, require_namespaces
 from agentd.sessions.keeper import Keeper
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
@@ -37,6 +37,7 @@ class SshAgent(Participant):
         path = start.request.ssh_agent
         if path is None:
             return
+        require_namespaces(start.namespaces, "--ssh-agent")
         _connect(path, start.caller.login_uid).close()
         start.environment["SSH_AUTH_SOCK"] = f"{RUN}/{NAME}"
         start.terms["ssh-agent"] = f"may list the keys in {path}, and sign with them"

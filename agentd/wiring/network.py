@@ -31,12 +31,13 @@ def assemble(core: Core, assembly: Assembly) -> None:
     vault, hostbook = Vault(config.settings.state_dir), Hostbook(core.database)
     packages = Packages(os.environ, partial(ask_host_tool, core.launcher))
     gate = Gate(config, core.launcher, sessions, records, core.tasks)
+    egress = Network(config, gate, hostbook, packages, core.projects, sessions, records)
     keys = Secrets(config, vault, gate, sessions, records, core.events, core.tasks)
 
     # They prepare a start in this order, and hear of its end in reverse.
     auditing = assembly.add(Auditing(config, keys))
-    assembly.add(Denials(gate, hostbook, auditing, core.events))
-    assembly.add(Network(config, gate, hostbook, packages, core.projects, sessions, records))
+    assembly.add(Denials(egress, auditing, core.events))
+    assembly.add(egress)
     assembly.add(Forwards(config, gate, core.projects, records))
     assembly.add(SshAgent(gate, core.keeper))
     assembly.add(keys)

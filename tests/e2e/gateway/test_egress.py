@@ -12,7 +12,7 @@ from agentd.client.network import NetworkCalls
 from agentd.errors import AgentdError, Forbidden, NotFound
 from agentd.protocol.sessions import StartSession
 from tests.rig import gated, web
-from tests.rig.daemon import PATIENCE, eventually
+from tests.rig.daemon import LOGINS, PATIENCE, eventually
 from tests.rig.gated import CURL, Shell, sh
 
 
@@ -188,3 +188,15 @@ def test_a_reply_that_is_silent_for_minutes_arrives(team, project, serve):
     curl = f"curl -sS --noproxy '' http://{place}/"
     result = sh(team, "alice", project, f"{curl} & {curl} -p; wait", allow_hosts=(place,))
     assert result.stdout == "hellohello"
+
+
+def test_without_namespaces_there_is_no_gateway_and_asking_for_it_is_refused(make_daemon, provider):
+    settings = f'isolation = "landlock"\n{gated.providers_at(provider.url)}'
+    daemon = make_daemon(settings, uid=LOGINS["alice"]).start()
+    folder = daemon.folder("alice")
+    daemon.ctl("secret", "set", "anthropic", input="dummy-real-key")
+    variables = daemon.ctl("exec", "--", "env", cwd=folder).stdout
+    assert "PATH=" in variables and "proxy" not in variables and "ANTHROPIC" not in variables
+    daemon.ctl("run", "-d", "-n", "plain", "--", "cat", cwd=folder)
+    for command, what in (("allow", "example.org"), ("forward", 3000), ("grant", folder)):
+        assert "needs namespaces" in daemon.refused(command, "plain", what)

@@ -1,8 +1,12 @@
 import json
+import socket
 import threading
+from contextlib import suppress
 
 import httpx
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from agentd.gateway.messages import Key, OverBudget, Spent
 from tests.rig import web
@@ -153,3 +157,32 @@ def test_calls_are_refused_once_the_ceiling_is_reached(gateway, provider):
 def test_an_oversized_call_is_refused_before_it_is_read(gateway, provider):
     answer = brokered(gateway, provider.url).send(raw_call(length=2**30))
     assert answer.startswith("HTTP/1.1 413") and provider.requests == []
+
+
+def test_a_mangled_request_ends_cleanly_and_never_shows_the_key(gateway, serve):
+    def answer(connection):
+        web.read_until(connection)
+        connection.sendall(web.reply(b"{}"))
+
+    session = brokered(gateway, f"http://127.0.0.1:{serve(answer).port}")
+    chunked = raw_call("2\r\n{}\r\n0\r\n\r\n", length=1)
+    samples = [
+        raw_call(path="/v1/messages?beta=true"),
+        chunked.replace(b"Content-Length: 1", b"Transfer-Encoding: chunked"),
+        b"CONNECT example.org:443 HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\n\r\n",
+        b"GET http://example.org/a HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\n\r\n",
+    ]
+
+    # The session's allowlist is empty, so whatever host a mutation spells is refused unresolved.
+    @settings(derandomize=True, max_examples=300, deadline=None, database=None)
+    @given(st.sampled_from(samples), st.integers(0, 130), st.integers(0, 8), st.binary(max_size=4))
+    def mangle(sample, start, removed, inserted):
+        with session.connect() as connection:
+            connection.sendall(sample[:start] + inserted + sample[start + removed :])
+            connection.shutdown(socket.SHUT_WR)
+            with suppress(ConnectionResetError):
+                assert SECRET.encode() not in web.read_all(connection)
+
+    mangle()
+    assert (gateway.folder / "log").read_text() == ""
+    assert session.send(raw_call()).startswith("HTTP/1.1 200")

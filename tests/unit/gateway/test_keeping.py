@@ -1,0 +1,52 @@
+"""The vault, the ledger and the settings that they go by."""
+
+import pytest
+
+from agentd.errors import Invalid
+from agentd.gateway.ledger import DAY, by_day
+from agentd.gateway.vault import Holder, Vault, masked
+from agentd.protocol.secrets import Scope
+from agentd.settings import Config
+
+
+def test_a_secret_is_read_back_byte_for_byte_and_a_key_without_its_line_end(tmp_path):
+    holder = Holder(Scope.PERSON, 7)
+    for name in ("openai", "TOKEN"):
+        Vault(tmp_path).set(holder, name, "dummy\r\n")
+    again = Vault(tmp_path)
+    assert [again.find([holder], name) for name in ("openai", "TOKEN")] == ["dummy", "dummy\r\n"]
+    assert "dummy" not in repr(again.of(holder))
+
+
+@pytest.mark.parametrize(
+    ("text", "secret", "shown"),
+    [
+        ("a sesame b", "sesame", "a ****** b"),
+        ("a ses\name b\n", "sesame\n", "a ***\n*** b\n"),
+        ("{\nopen sesame\n}", "{\r\n  open sesame\r\n}", "{\n***********\n}"),
+    ],
+)
+def test_a_secret_is_masked_across_the_edge_of_a_screen_and_line_by_line(text, secret, shown):
+    assert masked(text, [secret]) == shown
+
+
+def test_time_that_spans_midnight_counts_towards_both_days():
+    assert list(by_day(DAY - 10, DAY + 5)) == [("1970-01-01", 10), ("1970-01-02", 5)]
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ('network.allow = ["https://example.org"]', "network.allow"),
+        ('network.upstream = "socks5://me:hunter2@example.org"', "network.upstream"),
+        ('network.hosts."example.org" = "nowhere"', "network.hosts"),
+        ('providers.openai = "example.org"', "providers.openai"),
+        ("limits.ceiling.memory = 0", "limits.ceiling.memory"),
+        ("slots.gateway_uid = 70001", "gateway_uid"),
+    ],
+)
+def test_a_setting_that_the_gateway_could_not_use_is_named_at_the_start(tmp_path, line, named):
+    (tmp_path / "agentd.toml").write_text(line)
+    with pytest.raises(Invalid, match=named) as refusal:
+        Config(tmp_path / "agentd.toml")
+    assert "hunter2" not in refusal.value.cause
