@@ -11,7 +11,7 @@ TEST_PACKAGES := $(RUN_PACKAGES) chromium curl gcc gdb iproute2 libc6-dev libnss
 VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 PREFIX := /opt/agentd
 
-.PHONY: run test test-slow test-vm lint reference install uninstall clean run-setup test-setup
+.PHONY: run test test-slow test-vm bench lint reference install uninstall clean run-setup test-setup
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
 run: export AGENTD_DEMO_DIR := $(value DIR)
@@ -44,6 +44,11 @@ install:
 uninstall:
 	$(PREFIX)/bin/agentctl uninstall
 	rm -rf $(PREFIX)
+
+bench: .venv/dev
+	@scripts/need-packages $(TEST_PACKAGES) bubblewrap ripgrep
+	-npm install --silent --ignore-scripts --no-package-lock --prefix .cache/peers $$(cat tests/bench/peers.txt)
+	$(AS_ROOT) $(BIN)/python -m tests.bench $(BENCH)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

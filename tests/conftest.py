@@ -1,15 +1,12 @@
 """Fixtures for every test. Those that start a daemon need root."""
 
 import os
-import subprocess
-import tempfile
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
 from tests.rig import network
-from tests.rig.daemon import Daemon, unique
+from tests.rig.daemon import Daemon, scratch_folder, unique
 
 
 def pytest_configure():
@@ -27,17 +24,10 @@ def pytest_runtest_makereport():
     return report
 
 
-@contextmanager
 def _scratch():
     if os.geteuid() != 0:
         pytest.skip("it takes root to run sessions as several uids")
-    # Not beneath /tmp, where a session's own /tmp would let Landlock allow everything.
-    path = Path(tempfile.mkdtemp(prefix="agentd-test-", dir="/var/tmp"))
-    path.chmod(0o755)
-    try:
-        yield path
-    finally:
-        subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
+    return scratch_folder()
 
 
 @pytest.fixture

@@ -7,7 +7,9 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +37,17 @@ def eventually(condition, patience=PATIENCE):
         assert time.monotonic() < deadline, f"still {value!r} after {patience} s"
         time.sleep(0.05)
     return value
+
+
+@contextmanager
+def scratch_folder():
+    # Not beneath /tmp, where a session's own /tmp would let Landlock allow everything.
+    path = Path(tempfile.mkdtemp(prefix="agentd-test-", dir="/var/tmp"))
+    path.chmod(0o755)
+    try:
+        yield path
+    finally:
+        subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
 
 
 def as_user(uid, argv):

@@ -1,0 +1,63 @@
+"""Timing rivals in turn, so that whatever else the machine does falls on all of them alike."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    ours: str
+    theirs: str
+    figure: str
+    target: str
+    holds: bool | None
+    """None where a peer is missing."""
+
+    def row(self):
+        verdict = {True: "yes", False: "**no**", None: "not measured"}[self.holds]
+        return f"| {self.work} | {self.ours} | {self.theirs} | {self.figure} | {self.target} | {verdict} |"
+
+
+HEADING = "| work | agentd | beside | result | target | holds |\n|---|---|---|---|---|---|"
+
+
+def medians(rounds, *rivals, pause=0.0):
+    """Each rival's median time. One that returns a float has timed itself."""
+    samples = [[] for _ in rivals]
+    for _ in range(rounds + 1):
+        for rival, times in zip(rivals, samples, strict=True):
+            time.sleep(pause)
+            began = time.perf_counter()
+            own = rival()
+            times.append(own if isinstance(own, float) else time.perf_counter() - began)
+    return [statistics.median(times[1:]) for times in samples]  # the first round warms up
+
+
+def ms(seconds):
+    return f"{seconds * 1000:.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.2f} ms"
+
+
+def ratio(work, ours, peer, theirs, most):
+    times = ours / theirs
+    return Result(
+        work, ms(ours), f"{peer} {ms(theirs)}", f"{times:.2f}x", f"at most {most}x", times <= most
+    )
+
+
+def missing(work, peer):
+    return Result(work, "", f"{peer} is missing", "", "", None)
+
+
+def pss_mib(pids):
+    lines = (
+        line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    )
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+def cpu_seconds(pids):
+    files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9

@@ -1,0 +1,61 @@
+"""How a terminal session feels."""
+
+import subprocess
+
+from tests.bench import peers
+from tests.bench.measure import Result, medians, ms, ratio
+from tests.rig.viewer import Viewer
+
+ECHO = ("sh", "-c", "stty raw -echo; echo ready; exec cat")
+
+
+def keystroke_echo(daemon, project):
+    session = daemon.run("alice", project, *ECHO)
+    with peers.plain_tmux(daemon) as tmux:
+        subprocess.run([*tmux, "new-session", "-d", "-s", "echo", *ECHO], check=True)
+        with (
+            Viewer(daemon.command("attach", session), daemon.env) as ours,
+            Viewer([*tmux, "attach", "-t", "echo"], daemon.env) as plain,
+        ):
+            for viewer in (ours, plain):
+                viewer.expect("ready")
+            yield _echo("keystroke echo through `attach`", ours, plain)
+            daemon.run("bob", project, "yes")
+            yield _echo("the same, while a neighbour floods its terminal", ours, plain)
+
+
+def _echo(work, *viewers):
+    def press(viewer):
+        viewer.seen = b""
+        viewer.type("§")
+        viewer.expect("§")
+
+    ours, plain = medians(
+        300, *(lambda viewer=viewer: press(viewer) for viewer in viewers), pause=0.005
+    )
+    over = ours - plain
+    return Result(
+        work,
+        ms(ours),
+        f"tmux {ms(plain)}",
+        f"{over * 1000:+.2f} ms",
+        "at most +1 ms",
+        over <= 0.001,
+    )
+
+
+def screen(daemon, project):
+    program = ("sh", "-c", "seq 100; exec sleep 600")
+    session, terminal = daemon.run("alice", project, *program), daemon.client("alice").terminal
+    with peers.plain_tmux(daemon) as tmux:
+        subprocess.run([*tmux, "new-session", "-d", "-s", "s", "-x", "120", "-y", "40", *program])
+        capture = [*tmux, "capture-pane", "-p", "-t", "s"]
+        ours, theirs = medians(
+            300,
+            lambda: terminal.screen(session),
+            lambda: subprocess.run(capture, capture_output=True),
+        )
+    yield ratio("`screen` through the API", ours, "a tmux subprocess", theirs, 0.5)
+
+
+BENCHMARKS = (keystroke_echo, screen)
