@@ -93,6 +93,8 @@ class SessionInfo:
     ended_at: float | None
     notices: tuple[str, ...] = ()
     """What the person should know about this session."""
+    resumable: bool = False
+    """It has ended, and left a conversation for `resume` to go on with."""
 
 
 @dataclass(frozen=True)

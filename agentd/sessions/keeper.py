@@ -127,6 +127,10 @@ class Keeper:
 
         ended_at, record.ended_at = record.ended_at, None  # until all is done, a crash redoes it
         with _logged(session):
+            # The hang-up can end a program before `_watch_terminal` has seen why.
+            if record.ended_by is None and await self._terminals.is_lost(session):
+                record.ended_by = "terminal_lost"
+        with _logged(session):
             await self._terminals.close(session)
         for participant in reversed(self.concerned_with(record.purpose)):
             with _logged(session):

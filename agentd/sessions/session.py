@@ -12,6 +12,7 @@ from agentd.errors import Conflict, Invalid
 from agentd.kernel import processes
 from agentd.protocol.sessions import SessionInfo, State
 from agentd.sessions import lifecycle
+from agentd.sessions.agent_notes import AgentNotes
 from agentd.sessions.events import Events
 from agentd.sessions.lifecycle import Happening
 from agentd.sessions.records import Purpose, Record
@@ -62,6 +63,7 @@ class Session:
             started_at=record.started_at,
             ended_at=record.ended_at,
             notices=tuple(record.notices),
+            resumable=self.state is State.EXITED and _left_a_conversation(record),
         )
 
     def publish(self, type: str, **data: object) -> None:
@@ -132,3 +134,9 @@ class Session:
             processes.send_signal(
                 self.pidfd, signal.SIGKILL if self.record.namespaces else init.KILL
             )
+
+
+def _left_a_conversation(record: Record) -> bool:
+    """One of the person's own: a channel's or a guest's cannot become a terminal session."""
+    is_own = record.notes.get("turn") not in ("channel", "guest")
+    return is_own and AgentNotes.of(record).conversation is not None

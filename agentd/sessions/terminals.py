@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from agentd.errors import Conflict
+from agentd.errors import Conflict, Unavailable
 from agentd.people.homes import Homes
 from agentd.protocol.terminal import Screen
 from agentd.sessions.records import Records
@@ -56,6 +56,16 @@ class Terminals:
             await session.ended()
             return self._records.output(session.id)
         return self.masked(session, await (await self.pane(session)).history())
+
+    async def is_lost(self, session: Session) -> bool:
+        """Whether a pane that this daemon knew has gone from under its session."""
+        if session.pane is None:
+            return False
+        server, name = self._server(session), _tmux_name(session)
+        try:
+            return await Pane.find(server, name) is None
+        except Unavailable:  # that was the dead server's connection; the next is a new one's
+            return await Pane.find(server, name) is None
 
     async def close(self, session: Session) -> None:
         if session.record.request.terminal and (pane := await self.find(session)):
