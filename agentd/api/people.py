@@ -41,7 +41,7 @@ async def get_person(caller: TheCaller, staffing: TheStaffing, name: str) -> Per
 async def change_person(
     caller: TheCaller, staffing: TheStaffing, name: str, request: ChangePerson
 ) -> PersonInfo:
-    return staffing.describe(staffing.change(caller, staffing.people.get(name), request))
+    return staffing.describe(await staffing.change(caller, staffing.people.get(name), request))
 
 
 @router.delete("/{name}")

@@ -1,10 +1,12 @@
 """Adding, changing and removing people, with all that hangs on a person."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
+import structlog
+
 from agentd.confine.plan import Access
-from agentd.errors import Conflict, Forbidden
+from agentd.errors import AgentdError, Conflict, Forbidden, TooMany
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.people.slots import People, Person
@@ -15,6 +17,10 @@ from agentd.sessions.grants import Grants
 from agentd.sessions.table import Sessions
 from agentd.settings import Config
 from agentd.terminal.servers import Servers
+
+log = structlog.get_logger()
+
+MOST_TOOLCHAINS = 32
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,12 @@ class Staffing:
         if self.config.private:
             self.people.enrol_starter()
         for person in self.people.all():
-            self.homes.prepare(person)
-            folder = self.homes.socket_folder(person.user)
+            try:
+                self.homes.prepare(person)
+                folder = self.homes.socket_folder(person.user)
+            except OSError as error:  # their next start will say so; the others need the daemon
+                log.error("cannot prepare a home", person=person.name, cause=str(error))
+                continue
             if any(folder.iterdir()):
                 self.servers.of(person.user, folder)  # an earlier daemon's, and ours to end
 
@@ -58,7 +68,7 @@ class Staffing:
         self.events.publish("person.added", person=person.name, uid=person.uid)
         return person
 
-    def change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
+    async def change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
         changes_rights = request.login is not None or request.admin is not None
         if changes_rights or caller.uid != person.uid:
             caller.require_admin("change a login, rights, or another person")
@@ -72,9 +82,20 @@ class Staffing:
         if (changed.git_name, changed.git_email) != (person.git_name, person.git_email):
             self.homes.write_git_identity(changed)
         self.events.publish("person.changed", person=person.name)
-        if changes_rights:
-            self.events.hang_up_on(person.name)
+        lost_login = person.login_uid not in (None, changed.login_uid)
+        if lost_login or (person.admin and not changed.admin):
+            await self._end_access(person, "access_revoked")
         return changed
+
+    async def _end_access(self, person: Person, reason: str) -> None:
+        """End all that was opened with rights that the person no longer has."""
+        self.events.hang_up_on(person.name)
+        await self.sessions.stop_all(reason, uid=person.uid)
+        # An administrator may be watching anybody. The others have only to attach again.
+        for session in self.sessions.listed() if person.admin else ():
+            if session.pane:
+                with suppress(AgentdError):
+                    await session.pane.detach_viewers()
 
     async def remove(self, caller: Caller, person: Person) -> RemovedPerson:
         caller.require_admin("remove a person")
@@ -90,8 +111,7 @@ class Staffing:
         try:
             self.people.remove(person)
         finally:  # on a full disk too
-            self.events.hang_up_on(person.name)
-            await self.sessions.stop_all("person_removed", uid=person.uid)
+            await self._end_access(person, "person_removed")
         await self.servers.end(person.uid)
         archive = self.homes.archive(person)
         self.events.publish("person.removed", person=person.name, uid=person.uid)
@@ -103,6 +123,9 @@ class Staffing:
             raise Forbidden("needs_root", cause, "install agentd as a service to share it")
 
     def _check_toolchains(self, person: Person, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if len(paths) > MOST_TOOLCHAINS:
+            cause = f"a person may have {MOST_TOOLCHAINS} toolchains"
+            raise TooMany("too_many_grants", cause, "name one common folder instead of many")
         with ExitStack() as opened:
             for path in paths:
                 self.grants.check(Caller.of(person), path, Access.READ, "a toolchain", opened)

@@ -36,7 +36,8 @@ class Homes:
         with closing(os.open(converge(path, 0o700, owner), FOLDER)) as folder:
             for name in (*_SKELETON, ".gitconfig", ".local"):
                 if not os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):
-                    with suppress(FileExistsError):
+                    # Whatever a session has left in the way, or a full disk, only costs a dotfile.
+                    with suppress(OSError):
                         _seed(folder, name, person)
         return path
 

@@ -32,6 +32,8 @@ _SYSTEM_TOPS = (
     *("/", "/usr", "/usr/local", "/usr/src", "/var", "/var/lib", "/var/tmp"),
     *("/home", "/root", "/opt", "/srv", "/mnt", "/media", "/tmp"),
 )
+_FIRST_ORDINARY_GID = 1000
+_PATH_MAX = 4096
 
 
 class Asker(Protocol):
@@ -67,7 +69,14 @@ class Opened:
 
     @property
     def owner(self) -> Owner:
-        return Owner(self.info.st_uid, self.info.st_gid)
+        """Whom a session stands in for here. It gets no group that the owner is not in."""
+        uid, gid = self.info.st_uid, self.info.st_gid
+        try:
+            account = pwd.getpwuid(uid)
+        except KeyError:
+            return Owner(uid, gid if gid >= _FIRST_ORDINARY_GID else uid)
+        is_member = uid == 0 or gid in os.getgrouplist(account.pw_name, account.pw_gid)
+        return Owner(uid, gid if is_member else account.pw_gid)
 
     @property
     def is_folder(self) -> bool:
@@ -99,13 +108,20 @@ class FolderRules:
 
     def open(self, path: str, asker: Asker, *, write: bool, until: ExitStack) -> Opened:
         """Open what the asker has named, or say why they may not have it."""
-        opened = _open(path, until)
-        if not (asker.admin or self._is_theirs(opened, asker) or self._is_grantable(opened, write)):
-            raise Forbidden(
-                "not_your_folder",
-                f"{path} does not belong to your login",
-                "name a folder that you own, or ask an administrator to list it as grantable",
-            )
+        not_theirs = Forbidden(
+            "not_your_folder",
+            f"{path} does not belong to your login",
+            "name a folder that you own, or ask an administrator to list it as grantable",
+        )
+        try:
+            opened = _open(path, until)
+        except NotFound:
+            if asker.admin or _could_look(os.path.realpath(path[:_PATH_MAX]), asker):
+                raise
+            raise not_theirs from None  # whether it is there is none of their business
+        is_open = self._is_grantable(opened, write) and _could_look(opened.path, asker)
+        if not (asker.admin or self._is_theirs(opened, asker) or is_open):
+            raise not_theirs
         self._check_place(opened.path, write=write)
         if not (opened.is_folder or stat.S_ISREG(opened.info.st_mode)):
             cause = f"{path} is neither a folder nor a regular file"
@@ -160,6 +176,18 @@ class FolderRules:
         return [
             path for folder in folders if (path := os.path.realpath(folder)) not in _SYSTEM_TOPS
         ]
+
+
+def _could_look(path: str, asker: Asker) -> bool:
+    """Whether the asker's login could get through the folders that lead there."""
+    for folder in reversed(Path(path).parents):
+        try:
+            info = folder.stat()
+        except OSError:
+            break
+        if info.st_uid != asker.login_uid and not info.st_mode & stat.S_IXOTH:
+            return False
+    return True
 
 
 def _off_limits(cause: str) -> Forbidden:

@@ -6,13 +6,14 @@ from dataclasses import asdict
 
 from agentd.confine import plan as steps
 from agentd.confine.plan import Access, Plan, Step
+from agentd.errors import Invalid
 from agentd.kernel import landlock
 from agentd.kernel.beneath import closing, openat2
 from agentd.projects.folders import within
 from agentd.protocol.policy import Policy, StepInfo, Verdict
 from agentd.sessions.start import Start
 
-_MOST_LINKS = 40
+_MOST_HOPS = 128
 
 
 def policy(start: Start, plan: Plan, path: str | None) -> Policy:
@@ -23,6 +24,8 @@ def policy(start: Start, plan: Plan, path: str | None) -> Policy:
         "landlock": f"ABI {landlock.abi()}, repeating the view",
         "seccomp": f"an allowlist; no {modes} modes, user namespaces, bpf, io_uring or keyrings",
     }
+    if plan.namespaces and not landlock.governs(landlock.RESOLVE_UNIX):
+        terms["landlock"] += "; a socket in a folder that is only read can still be connected to"
     if not plan.namespaces:
         terms |= {
             "namespaces": "none",
@@ -121,19 +124,22 @@ def _governing(plan: Plan, path: str) -> Step | None:
 
 def _resolve(plan: Plan, path: str) -> str:
     """Follow links as the session would: within its own view."""
-    resolved, pending, links = "/", path.split("/")[::-1], 0
-    while pending:
+    resolved, pending = "/", path.split("/")[::-1]
+    for _ in range(_MOST_HOPS):
+        if not pending:
+            return resolved
         candidate = os.path.normpath(os.path.join(resolved, pending.pop()))
         step = _governing(plan, candidate)
         link = _inspect(step, candidate)[1] if isinstance(step, steps.Bind) else None
         if isinstance(step, steps.Link):
             link = step.to
-        if link is None or (links := links + 1) > _MOST_LINKS:
+        if link is None:
             resolved = candidate
         else:
             resolved = "/" if link.startswith("/") else resolved
             pending += link.split("/")[::-1]
-    return resolved
+    cause = f"the path has over {_MOST_HOPS} parts, or links that go round in a circle"
+    raise Invalid("bad_path", cause, "name a shorter one")
 
 
 def _inspect(bind: steps.Bind, path: str) -> tuple[os.stat_result | None, str | None]:

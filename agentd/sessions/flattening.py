@@ -142,9 +142,9 @@ def _rules(start: Start, plan: Plan) -> Iterator[Step]:
             source = start.open(path)
             yield Bind(source.path, source, Access.READ, "the host's")
     needs = f"{start.profile.name} needs it"
-    if start.profile.name == "cursor":
+    if start.profile.needs_shared_tmp:
         yield Bind("/tmp", start.open("/tmp"), Access.WRITE, f"the host's, as {needs}")
-    if start.profile.name == "muse":
+    if start.profile.lists_ancestors:
         yield Bind("/", start.open("/"), Access.LIST, f"names across the host, as {needs}")
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from pathlib import PurePath
 
 from agentd.confine.plan import Access, Bind, Guard, Mask, Step
-from agentd.errors import AgentdError, Forbidden, Invalid
+from agentd.errors import AgentdError, Forbidden, Invalid, TooMany
 from agentd.people import toolchains
 from agentd.people.callers import Caller
 from agentd.projects.folders import FolderRules, Opened, within
-from agentd.projects.registry import Projects
-from agentd.protocol.projects import Role
+from agentd.projects.registry import Project, Projects
 from agentd.sessions.start import Participant, Start
+
+MOST_GRANTS = 100
 
 
 class Grants(Participant):
@@ -25,6 +27,9 @@ class Grants(Participant):
             except AgentdError as error:
                 start.notices.append(f"a toolchain is left out: {error.cause}")
         request = start.request
+        if len(request.list + request.read + request.write) > MOST_GRANTS:
+            cause = f"a session may start with {MOST_GRANTS} grants"
+            raise TooMany("too_many_grants", cause, "grant one common folder instead of many paths")
         for access, paths in (
             (Access.LIST, request.list),
             (Access.READ, request.read),
@@ -35,7 +40,8 @@ class Grants(Participant):
 
     def add(self, start: Start, path: str, access: Access, why: str) -> Opened:
         """Check a path against the caller, and show it in the session where the host has it."""
-        opened, bind = self.check(start.caller, path, access, why, start.resources)
+        own = start.workplace.project if start.workplace else None
+        opened, bind = self.check(start.caller, path, access, why, start.resources, own)
         if start.workplace and within(opened.path, start.workplace.folder.path):
             if opened.path == start.workplace.target:
                 cause = f"{path} is the project's own folder"
@@ -43,12 +49,19 @@ class Grants(Participant):
             if access is Access.WRITE and start.read_only:
                 cause = f"{path} lies in the project, which is read-only in this session"
                 raise Forbidden("read_only", cause, "leave out --write, or --plan")
-        if bind not in start.steps:
+        binds = (step for step in start.steps if isinstance(step, Bind))
+        if (bind.target, access) not in {(other.target, other.access) for other in binds}:
             start.steps.append(bind)
         return opened
 
     def check(
-        self, caller: Caller, path: str, access: Access, why: str, until: ExitStack
+        self,
+        caller: Caller,
+        path: str,
+        access: Access,
+        why: str,
+        until: ExitStack,
+        own: Project | None = None,
     ) -> tuple[Opened, Bind]:
         write = access is Access.WRITE
         if (path, access) == ("/", Access.LIST) and self._rules.may_list_the_host(caller):
@@ -57,14 +70,13 @@ class Grants(Participant):
         opened = self._rules.open(path, caller, write=write, until=until)
         if access is Access.LIST and not opened.is_folder:
             raise Invalid("bad_grant", f"{path} is not a folder", "use --read for a file")
-        # A grant is no way round a project's roles, even in a folder that anyone may grant.
+        # Through a grant a project has no roles, guards or hidden files, and cannot be unshared.
         for project in [] if caller.admin else self._projects.holding(opened.path)[:1]:
-            role = project.role_of(caller.uid)
-            if role is None or (write and role is Role.READER):
+            if project.owner != caller.uid and project != own:
                 raise Forbidden(
                     "not_your_folder",
-                    f"{path} lies in a project that you may not {access}",
-                    "ask the project's owner to share it with you",
+                    f"{path} lies in a project that is not yours",
+                    "ask its owner to share it with you, and start a session there",
                 )
         mapped_from = self._rules.mapping(opened, caller, write=write)
         return opened, Bind(opened.path, opened.source, access, why, mapped_from)
@@ -80,13 +92,18 @@ class Grants(Participant):
         private = (*self._rules.daemon_folders(), self._rules.daemon_home())
         for bind in (step for step in steps if isinstance(step, Bind)):
             top = bind.source.path
-            for folder in private:
-                if folder != top and within(folder, top):
-                    yield Mask(bind.target + folder.removeprefix(top), "the daemon's own")
+            hidden = {path: "the daemon's own" for path in private if within(path, top)}
             for project in self._projects.beneath(top):
-                target = bind.target + project.path.removeprefix(top)
-                role = project.role_of(uid)
-                if role is None or top == "/usr":
-                    yield Mask(target, "another project")
-                elif role is Role.READER and bind.access is Access.WRITE:
-                    yield Guard(target, "a project that you only read")
+                if project.owner != uid or top == "/usr":
+                    hidden[project.path] = "another project"
+            hidden.pop(top, None)
+            # Or a folder above could be renamed, and the next session would find no mask on it.
+            above = {str(parent) for path in hidden for parent in PurePath(path).parents}
+            for path in sorted(above) if bind.access is Access.WRITE else ():
+                if path != top and within(path, top):
+                    yield Guard(_inside(bind, path), "it leads to another project", Access.WRITE)
+            yield from (Mask(_inside(bind, path), why) for path, why in hidden.items())
+
+
+def _inside(bind: Bind, host_path: str) -> str:
+    return bind.target + host_path.removeprefix(bind.source.path)

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -138,6 +139,8 @@ class Keeper:
         with _logged(session):
             await anyio.to_thread.run_sync(self._clear_away, session)
         record.ended_at = ended_at
+        if record.purpose is Purpose.EXEC:  # never resumed, and there may be very many
+            record.request = replace(record.request, argv=(), env={}, search_path=())
         with _logged(session):
             if session.failed_to_start or record.purpose is Purpose.ERRAND:
                 self._records.forget(session.id)

@@ -43,6 +43,7 @@ class Record:
     started_at: float
     cgroups: list[str]
     namespaces: bool = True
+    may_set_gid: bool = False
     deadline: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None

@@ -131,9 +131,10 @@ class Session:
     def kill(self) -> None:
         """The kernel takes a whole pid namespace down with its init."""
         if self.pidfd is not None:
-            processes.send_signal(
-                self.pidfd, signal.SIGKILL if self.record.namespaces else init.KILL
-            )
+            # Without one, init has to do it, and on older kernels the program can have paused it.
+            signals = (signal.SIGKILL,) if self.record.namespaces else (init.KILL, signal.SIGCONT)
+            for number in signals:
+                processes.send_signal(self.pidfd, number)
 
 
 def _left_a_conversation(record: Record) -> bool:

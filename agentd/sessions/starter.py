@@ -168,6 +168,7 @@ class Starter:
         to_join = cell.limit(plan)
         record.cgroups = [str(group) for group in cell.groups]
         record.cwd, record.read_only = plan.cwd, start.read_only
+        record.may_set_gid = plan.may_set_gid
         record.deadline = time.time() + start.timeout if start.timeout else None
         self.records.save(record)
         status = start.resources.enter_context(closing(self.records.open_status(session.id)))

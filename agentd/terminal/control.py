@@ -11,6 +11,9 @@ import secrets
 from collections import deque
 from dataclasses import dataclass
 
+MOST_REPLY = 8 * 2**20
+"""Of a longer one, the last lines are kept."""
+
 _SPECIAL = re.compile(rb"[^A-Za-z0-9 ,./:=@_+-]")
 _OUR_BLOCK = re.compile(rb"%begin (\d+ \d+ 1)")
 
@@ -37,7 +40,8 @@ class Protocol:
     def __init__(self) -> None:
         self._unfinished = b""
         self._fences: deque[bytes] = deque()
-        self._block: list[bytes] = []
+        self._block: deque[bytes] = deque()
+        self._block_size = 0
         self._block_id: bytes | None = None
 
     def command(self, *words: str) -> bytes:
@@ -58,10 +62,14 @@ class Protocol:
                 messages += self._close_block(self._block_id)
             else:
                 self._block.append(line)
+                self._block_size += len(line)
+                while self._block_size > MOST_REPLY:
+                    self._block_size -= len(self._block.popleft())
         return messages
 
     def _close_block(self, block_id: bytes) -> list[Reply | Output]:
-        lines, self._block, self._block_id = self._block, [], None
+        lines = list(self._block)
+        self._block, self._block_size, self._block_id = deque(), 0, None
         self._fences.popleft()
         ends = {b"%end " + block_id: True, b"%error " + block_id: False}
         for position in reversed(range(len(lines))):

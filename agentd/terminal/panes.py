@@ -16,12 +16,14 @@ from contextlib import suppress
 
 import anyio
 
-from agentd.errors import AgentdError, Conflict, Invalid, TimedOut
+from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, TooMany
 from agentd.kernel import waiting
 from agentd.kernel.beneath import closing
 from agentd.protocol.terminal import Attach, Screen
 from agentd.terminal.connection import PATIENCE, Refused
 from agentd.terminal.server import HUB, Server
+
+MOST_VIEWERS = 16
 
 _IDENTITY = "#{pane_id} #{window_id} #{pane_tty}"
 _GEOMETRY = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}"
@@ -136,7 +138,10 @@ class Pane:
         """Start a viewer on a pty of its own, and return that pty's master."""
         if not re.fullmatch(r"[\w.+-]{1,64}", request.term, re.ASCII):
             raise Invalid("bad_term", f"{request.term!r} is no terminal's name", "check TERM")
-        await self.screen()  # with a paused server, fail here rather than hang over there
+        (viewers,) = await self._run(("list-clients", "-t", self._target, "-F", "."))
+        if len(viewers) >= MOST_VIEWERS:
+            cause = f"the session already has {MOST_VIEWERS} viewers"
+            raise TooMany("too_many_viewers", cause, "detach one of them")
         flags = ("-f", "read-only,ignore-size") if request.watch else ()
         master, slave = pty.openpty()
         try:
@@ -148,6 +153,9 @@ class Pane:
             os.close(master)
             raise
         return master
+
+    async def detach_viewers(self) -> None:
+        await self._run(("detach-client", "-s", self._target))
 
     async def lost(self) -> None:
         """Returns when a tmux server says that it has no such pane, and not on mere silence."""

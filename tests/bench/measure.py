@@ -18,7 +18,8 @@ class Result:
 
     def row(self):
         verdict = {True: "yes", False: "**no**", None: "not measured"}[self.holds]
-        return f"| {self.work} | {self.ours} | {self.theirs} | {self.figure} | {self.target} | {verdict} |"
+        cells = (self.work, self.ours, self.theirs, self.figure, self.target, verdict)
+        return f"| {' | '.join(cells)} |"
 
 
 HEADING = "| work | agentd | beside | result | target | holds |\n|---|---|---|---|---|---|"

@@ -1,6 +1,7 @@
 """How long it takes to start something confined."""
 
 import os
+import select
 import subprocess
 import time
 
@@ -52,6 +53,8 @@ def detached(daemon, project):
     fifo = project.path / "running"
     os.mkfifo(fifo)
     os.chown(fifo, project.path.stat().st_uid, -1)
+    fifo.chmod(0o666)
+    project.path.chmod(0o755)
     signal = os.open(fifo, os.O_RDWR)
     program = ("sh", "-c", f"echo >{fifo}; exec sleep 600")
     sessions = daemon.client("alice").sessions
@@ -59,6 +62,7 @@ def detached(daemon, project):
     def timed(start, stop):
         began = time.perf_counter()
         started = start()
+        assert select.select([signal], [], [], 10)[0], "the program did not run"
         os.read(signal, 1)
         took = time.perf_counter() - began
         stop(started)

@@ -87,7 +87,8 @@ def download(daemon, project):
 
     def fetch(*argv):
         said = subprocess.run(argv, env=daemon.env, cwd="/", capture_output=True, text=True)
-        assert (took := re.search(rf"took (\S+) for {GIB}", said.stdout)), said
+        took = re.search(rf"took (\S+) for {GIB}", said.stdout)
+        assert took, said
         return float(took[1])
 
     def speed(ours, peer, theirs, least):

@@ -126,3 +126,17 @@ def test_a_daemon_with_bad_settings_says_so_and_makes_nothing(make_daemon):
 def test_with_no_daemon_the_socket_is_named(make_daemon):
     daemon = make_daemon()
     assert f"no daemon answers at {daemon.socket}" in daemon.refused("ps")
+
+
+def test_a_request_that_would_take_the_daemon_long_is_refused(team, project):
+    policy = ("policy", "-p", project.name)
+    assert "over 128 parts" in team.refused(*policy, "a/" * 20_000, person="alice")
+    assert "100 grants" in team.refused(*policy, *["--read=/usr"] * 3000, person="alice")
+
+
+def test_what_a_session_leaves_in_its_home_cannot_stop_the_daemon(make_daemon):
+    daemon = make_daemon().start().add_people()
+    project = daemon.add_project()
+    spoil = "cd; rm -r .gitconfig .gitidentity .local .bashrc; mkdir .gitidentity; mkfifo .local"
+    daemon.sh("alice", project, spoil)
+    assert daemon.restart().sh("alice", project, "echo fine").stdout == "fine\n"

@@ -13,6 +13,8 @@ from agentd.kernel.syscall import libc
 from agentd.protocol.projects import AddProject
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import LOGINS, STRANGER, give, unique
+from tests.rig.probes import outcomes
+from tests.rig.viewer import Viewer
 
 ALICE, BOB = LOGINS["alice"], LOGINS["bob"]
 SETRESUID = {"x86_64": 117, "aarch64": 147}[os.uname().machine]
@@ -187,7 +189,7 @@ def test_a_grantable_folder_keeps_its_modes_and_its_projects_roles(make_daemon, 
     (shared / "public").write_text("public")
     (shared / "secret").touch(0o600)
     daemon = make_daemon(f'[folders]\ngrantable = ["{shared}"]').start().add_people()
-    daemon.add_project("alice", path=shared / "project")
+    daemon.add_project("alice", path=shared / "project", editors=["bob"])
     bobs = daemon.add_project("bob")
 
     result = daemon.sh(
@@ -197,6 +199,11 @@ def test_a_grantable_folder_keeps_its_modes_and_its_projects_roles(make_daemon, 
     assert (result.stdout, "secret: Permission denied" in result.stderr) == ("public", True)
     asked = ("policy", "-p", bobs.name)
     assert "does not belong" in daemon.refused(*asked, "--write", shared, person="bob")
+    (shared / "closed").mkdir(0o700)
+    (shared / "closed/file").touch(0o644)
+    assert "does not belong" in daemon.refused(
+        *asked, "--read", shared / "closed/file", person="bob"
+    )
     assert "in a project" in daemon.refused(*asked, "--read", shared / "project", person="bob")
 
 
@@ -207,3 +214,50 @@ def test_curl_can_drive_the_api(team, project):
     answer = json.loads(subprocess.run(curl, capture_output=True, user=BOB, check=True).stdout)
 
     assert (answer["stdout"], answer["session"]["person"]) == ("hello", "bob")
+
+
+def test_a_project_within_another_stays_hidden_from_the_outers_editors(team):
+    outer = team.add_project(files={"sub/inner/secret": "alice's"}, editors=["bob"])
+    team.add_project(path=outer.path / "sub/inner")
+    probes = {"write": "touch('sub/new')", "read": "read('sub/inner/secret')"}
+    probes["rename"] = "os.rename('sub', 'elsewhere')"
+
+    assert outcomes(team, "bob", outer, probes) == {
+        "write": "ok",
+        "read": "ENOENT",
+        "rename": "EBUSY",
+    }
+    assert team.sh("alice", outer, "cat sub/inner/secret").stdout == "alice's"
+
+
+def test_a_folders_group_is_not_lent_to_an_owner_who_is_not_in_it(team):
+    project = team.add_project()
+    os.chown(project.path, ALICE, 0)
+    (project.path / "roots").touch(0o640)
+    probes = {"write": "touch('new')", "read": "read('roots')"}
+
+    assert outcomes(team, "alice", project, probes) == {"write": "ok", "read": "EACCES"}
+    assert (project.path / "new").stat().st_gid != 0
+
+
+def test_a_refusal_does_not_tell_what_is_in_a_closed_folder(team, project):
+    closed = team.folder("alice", {"there": ""})
+
+    def code(path):
+        request = StartSession(project.name, read=(str(path),))
+        return code_of(BOB, lambda: team.client().sessions.policy(request))
+
+    assert code(closed / "there") == code(closed / "not-there") == "not_your_folder"
+    assert code(team.folder("bob") / "not-there") == "no_such_path"
+
+
+def test_taking_an_administrators_rights_ends_what_they_opened_with_them(team, project):
+    team.ctl("person", "add", "deputy", "--admin", "--login", 42030)
+    own = team.run("deputy", team.add_project(editors=["deputy"]), "sleep", "600")
+    alices = team.run("alice", project, "sh", "-c", "echo secret; sleep 600")
+    with Viewer(team.command("attach", alices, uid=42030), team.env) as viewer:
+        viewer.expect("secret")
+        team.ctl("person", "set", "deputy", "--no-admin")
+        assert viewer.finish() == 1
+    assert team.json("show", own)["ended_by"] == "access_revoked"
+    assert team.json("show", alices)["state"] == "running"

@@ -58,7 +58,7 @@ def test_without_root_the_walls_and_the_terminal_are_the_same(make_daemon):
         "trace init": "call('ptrace', 0x4206, 1, 0, 0)",
         "change etc": "os.chmod('/etc/passwd', 0o666)",
         "capabilities": "assert b'CapPrm:\\t' + b'0' * 16 in read('/proc/self/status')",
-        "loopback": "socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())",
+        "loopback": "s = socket.create_server(('', 8080)); socket.create_connection(('0', 8080))",
     }
     assert outcomes(daemon, person.name, project, probes) == {
         "write": "ok",
