@@ -9,6 +9,8 @@ from typing import Any, ClassVar, TypeVar
 
 T = TypeVar("T")
 
+_SCALARS = (str, int, float)
+
 
 class Request:
     """The base of what a client sends. The daemon refuses a field that it does not know."""
@@ -18,17 +20,18 @@ class Request:
 
 def encode(value: Any) -> Any:
     """Plain data. A request leaves its defaults out, so that an older daemon understands it."""
-    if dataclasses.is_dataclass(value):
-        return {
-            field.name: encode(getattr(value, field.name))
-            for field in dataclasses.fields(value)
-            if not (isinstance(value, Request) and getattr(value, field.name) == field.default)
-        }
-    if isinstance(value, list | tuple):
+    if value is None or isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
-    return value
+    if (fields := getattr(value, "__dataclass_fields__", None)) is None:
+        return value
+    items = ((name, getattr(value, name)) for name in fields)
+    if isinstance(value, Request):
+        items = (item for item in items if item[1] != fields[item[0]].default)
+    return {name: encode(item) for name, item in items}
 
 
 def decode(kind: type[T], data: Any) -> T:
@@ -37,9 +40,9 @@ def decode(kind: type[T], data: Any) -> T:
 
 
 def _decode(kind: Any, data: Any) -> Any:
+    if data is None or kind in _SCALARS or kind is bool:
+        return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if data is None:
-        return None
     if origin in (types.UnionType, typing.Union):
         return _decode(arguments[0], data)
     if origin in (list, tuple):

@@ -49,7 +49,8 @@ class Keeper:
         self._terminals = terminals
         self._events = events
         self._tasks = tasks
-        self._socket_folders = converge(config.settings.runtime_dir / "sessions", config.corridor)
+        # Not in the runtime folder: a session could fill the host's /run, and stop its services.
+        self._socket_folders = converge(config.settings.state_dir / "sockets", config.corridor)
 
     def socket_folder(self, session_id: str) -> Path:
         return self._socket_folders / session_id

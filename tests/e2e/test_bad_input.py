@@ -23,7 +23,7 @@ def traces(daemon):
         daemon.client().people.all(),
         daemon.client().projects.all(),
         sorted((daemon.state / "sessions").iterdir()),
-        sorted((daemon.runtime / "sessions").iterdir()),
+        sorted((daemon.state / "sockets").iterdir()),
     )
 
 

@@ -173,7 +173,7 @@ def test_nothing_is_left_of_a_session_whose_child_will_not_die(team, project, en
         assert sessions.stop(session, grace=0.2).exit_code == 137
 
     assert not os.path.exists(group)
-    assert not (team.runtime / "sessions" / session).exists()
+    assert not (team.state / "sockets" / session).exists()
     eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids))
     with open("/proc/self/mountinfo") as mounts:
         assert str(project.path) not in mounts.read()
@@ -182,4 +182,4 @@ def test_nothing_is_left_of_a_session_whose_child_will_not_die(team, project, en
 def test_a_socket_folder_of_any_depth_is_cleared_away(team, project):
     deep = "import os\nos.chdir('/agent/run')\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')"
     team.ctl("exec", "-p", project.name, "--", "python3", "-c", deep, person="alice")
-    assert list((team.runtime / "sessions").iterdir()) == []
+    assert list((team.state / "sockets").iterdir()) == []
