@@ -222,7 +222,7 @@ class LimitSettings(SessionLimits):
     """How far a project's owner may raise each limit. Where none is set, not at all."""
     sessions: Count | None = None
     """How many sessions may run at once."""
-    sessions_per_person: Count | None = None
+    sessions_per_person: Count | None = 250
     """How many of them may be one person's."""
     daily_tokens: Count | None = None
     """The tokens that one person may use with brokered keys in a day (UTC)."""
