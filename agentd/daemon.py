@@ -33,7 +33,7 @@ log = structlog.get_logger()
 _LAST_ANSWERS = 0.05
 
 
-def _arguments() -> argparse.Namespace:
+def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="agentd", description="Supervise confined coding-agent sessions, in the foreground."
     )
@@ -50,12 +50,12 @@ def _arguments() -> argparse.Namespace:
     add("--runtime-dir", type=Path, metavar="DIR", help="for the sockets")
     add("--private", action="store_true", help="serve the user who starts it, as without root")
     add("--ready-fd", type=int, metavar="N", help="write a newline there when ready to serve")
-    add("--version", action="version", version=f"agentd {__version__}")
-    return parser.parse_args()
+    add("--version", action="version", version=f"agentd {__version__}", help="print the version")
+    return parser
 
 
 def main() -> int:
-    arguments = _arguments()
+    arguments = argument_parser().parse_args()
     folders = {"state_dir": arguments.state_dir, "runtime_dir": arguments.runtime_dir}
     flags = {name: folder.resolve() for name, folder in folders.items() if folder}
     failure = None
@@ -117,9 +117,11 @@ def _claimed(config: Config) -> Iterator[None]:
     os.umask(0o022)
     runtime_mode = 0o700 if config.rootless else 0o755
     with (
-        claim(config.settings.state_dir, 0o700, "agentd-state.lock"),
+        claim(config.settings.state_dir, config.corridor, "agentd-state.lock"),
         claim(config.settings.runtime_dir, runtime_mode, "agentd-runtime.lock"),
     ):
+        if not config.namespaces:
+            os.umask(0o077)  # slots walk through the state folder: each thing there guards itself
         yield
 
 

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from agentd import __version__
 from agentd.confine import groups
+from agentd.gateway.ledger import Ledger
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.daemon import Event
@@ -22,12 +23,13 @@ Labels = tuple[str, ...]
 
 class Metrics(Collector):
     def __init__(
-        self, config: Config, people: People, projects: Projects, sessions: Sessions
+        self, config: Config, people: People, projects: Projects, sessions: Sessions, ledger: Ledger
     ) -> None:
         self._config = config
         self._people = people
         self._projects = projects
         self._sessions = sessions
+        self._ledger = ledger
         self._events = Counter[Labels]()
         self._endings = Counter[Labels]()
         self._registry = CollectorRegistry()
@@ -51,11 +53,14 @@ class Metrics(Collector):
             self._endings[event.data["ended_by"] or by_itself,] += 1
 
     def collect(self) -> Iterator[Metric]:
+        people = self._people.all()
         free = shutil.disk_usage(self._config.settings.state_dir).free
         yield _gauge("build_info", "Always 1.", ("version",), {(__version__,): 1})
-        yield _gauge("people", "People with a slot.", (), {(): len(self._people.all())})
+        yield _gauge("people", "People with a slot.", (), {(): len(people)})
         yield _gauge("projects", "Registered projects.", (), {(): len(self._projects.all())})
         yield _gauge("state_free_bytes", "Free space for the state folder.", (), {(): free})
+        tokens: dict[Labels, float] = {(p.name,): self._ledger.tokens_today(p.uid) for p in people}
+        yield _gauge("tokens_today", "Brokered tokens since midnight UTC.", ("person",), tokens)
         yield from self._live_sessions()
         yield _counter("events", "Events, by type.", ("type",), self._events)
         yield _counter("sessions_ended", "Sessions that have ended.", ("cause",), self._endings)

@@ -13,7 +13,9 @@ from agentd.protocol.userdb import SERVICE, our_drop_ins
 
 def publish(folder: Path, people: Iterable[Person]) -> None:
     """Make our drop-ins say exactly this. The folder is shared, and others' stay as they are."""
-    folder.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        folder.mkdir()
+        folder.chmod(0o755)
     wanted = {name: record for person in people for name, record in _records(person)}
     for path in our_drop_ins(folder):
         if path.resolve().name not in wanted:
@@ -24,6 +26,7 @@ def publish(folder: Path, people: Iterable[Person]) -> None:
         if not by_name.exists():
             draft = folder / f".{SERVICE}"
             draft.write_text(json.dumps(record))
+            draft.chmod(0o644)
             draft.rename(by_name)
         with suppress(FileExistsError):
             by_number.symlink_to(name)

@@ -9,30 +9,25 @@ from pathlib import Path
 from agentd.errors import Conflict, Forbidden
 from agentd.kernel.beneath import closing
 
+# What agentctl, systemd or our other claim may have put into a new folder before us.
+_FORERUNNERS = ("agentd-*.lock", "daemon.log", "control.sock")
+_OURS = b"This folder was empty when agentd first took it.\n"
+
 
 @contextmanager
 def claim(folder: Path, mode: int, lock_name: str) -> Iterator[None]:
     """Make the folder if need be, and hold its lock. The kernel lets go when we die."""
     folder.mkdir(mode, parents=True, exist_ok=True)
     if folder.stat().st_uid != os.geteuid():
-        raise Forbidden(
-            "foreign_folder",
-            f"{folder} belongs to uid {folder.stat().st_uid}, not to the daemon's user",
-            "name a folder that does not exist yet, and the daemon will make it",
-        )
-    # A folder such as /tmp or a home was named by mistake: its mode is not ours to change.
-    names = {entry.name for entry in folder.iterdir()}
-    if not names or any(name.endswith(".lock") and name.startswith("agentd") for name in names):
+        raise _foreign(f"{folder} belongs to uid {folder.stat().st_uid}, not to the daemon's user")
+    # /tmp or a home may have been named by mistake: its mode is not ours to change.
+    is_new = all(any(map(entry.match, _FORERUNNERS)) for entry in folder.iterdir())
+    if is_new or _was_new(folder / lock_name):
         folder.chmod(mode)
     elif folder.stat().st_mode & 0o022:
-        raise Forbidden(
-            "foreign_folder",
-            f"{folder} has other things in it, and other users can write it",
-            "name a folder that does not exist yet, and the daemon will make it",
-        )
-    with closing(
-        os.open(folder / lock_name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    ) as lock:
+        raise _foreign(f"{folder} has other things in it, and other users can write it")
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    with closing(os.open(folder / lock_name, flags, 0o600)) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -41,4 +36,19 @@ def claim(folder: Path, mode: int, lock_name: str) -> Iterator[None]:
                 f"another agentd is already using {folder}",
                 "stop it with `agentctl shutdown`, or set AGENTD_STATE_DIR and AGENTD_RUNTIME_DIR",
             ) from None
+        if is_new:
+            os.write(lock, _OURS)
         yield
+
+
+def _was_new(lock: Path) -> bool:
+    try:
+        info = lock.lstat()
+    except FileNotFoundError:
+        return False
+    return (info.st_uid, info.st_size, info.st_nlink) == (os.geteuid(), len(_OURS), 1)
+
+
+def _foreign(cause: str) -> Forbidden:
+    remedy = "name a folder that does not exist yet, and the daemon will make it"
+    return Forbidden("foreign_folder", cause, remedy)

@@ -43,6 +43,7 @@ def open_database(path: Path) -> sqlite3.Connection:
     with _opening(path):
         database = sqlite3.connect(path)
         try:
+            path.chmod(0o600)  # which SQLite's files beside it take over
             _migrate(database)
         except BaseException:
             database.close()

@@ -2,20 +2,24 @@
 
 from agentd import logs
 from agentd.api import service
+from agentd.gateway.ledger import Ledger
 from agentd.operations.backups import Backups
 from agentd.operations.doctor import Doctor
 from agentd.operations.metrics import Metrics
 from agentd.operations.naming import SlotNames
 from agentd.operations.reloading import Reloader
+from agentd.sessions.programs import Programs
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
     config = core.config
-    assembly.add(Doctor(config, core.people, core.projects, core.launcher, core.starter))
+    programs = assembly.get(Programs)
+    assembly.add(Doctor(config, core.people, core.projects, core.launcher, core.starter, programs))
     assembly.add(Backups(config, core.sessions, core.events))
-    metrics = assembly.add(Metrics(config, core.people, core.projects, core.sessions))
+    ledger = Ledger(core.database)
+    metrics = assembly.add(Metrics(config, core.people, core.projects, core.sessions, ledger))
     core.tasks.start_soon(metrics.follow, core.events)
     reloader = Reloader(config, core.catalog, core.keeper, core.events, logs.configure)
     core.tasks.start_soon(assembly.add(reloader).obey_hangups)

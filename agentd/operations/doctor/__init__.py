@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Access, Bind
 from agentd.errors import AgentdError
-from agentd.operations.doctor import escape, files, host
+from agentd.operations.doctor import agents, escape, files, host
 from agentd.operations.doctor.findings import fail, ok
 from agentd.people.callers import Caller
 from agentd.people.slots import People
@@ -16,6 +16,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol.service import Finding, Report, Verdict
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
+from agentd.sessions.programs import Programs
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
@@ -29,12 +30,14 @@ class Doctor:
     projects: Projects
     launcher: Launcher
     starter: Starter
+    programs: Programs
 
     async def examine(self, caller: Caller) -> Report:
         config = self.config
         findings = [
             *host.kernel(),
-            host.apparmor(needs_user_namespaces=config.rootless),
+            *host.isolation(config),
+            host.apparmor(needs_user_namespaces=config.rootless and config.namespaces),
             *host.control_groups(config, self.launcher.groups),
             await host.program("programs.tmux", config.settings.terminal.tmux, "-V", "3.2"),
             await host.program("programs.git", "git", "--version", "2.31"),
@@ -44,6 +47,7 @@ class Doctor:
         ]
         for project in self.projects.all():
             findings += await _tried(f"projects.{project.name}", self._mount(caller, project))
+        findings += await _tried("agents", self._agents(caller))
         findings += await _tried("walls", self._escape(caller))
         healthy = all(finding.verdict is not Verdict.FAIL for finding in findings)
         return Report(healthy, host.describe(config), tuple(findings))
@@ -55,11 +59,16 @@ class Doctor:
     async def _escape(self, caller: Caller) -> list[Finding]:
         return await escape.try_to_get_out(self.starter, self.launcher, self._slot(caller))
 
+    async def _agents(self, caller: Caller) -> list[Finding]:
+        return await agents.versions(self.starter, self.programs, self._slot(caller))
+
     async def _mount(self, caller: Caller, project: Project) -> list[Finding]:
         """Mount the folder as a session would get it. Nothing in it is read or run."""
         check = f"projects.{project.name}"
         with ExitStack() as opened:
             folder = project.open(opened)
+            if not self.config.namespaces:
+                return [ok(check, f"{project.path} is the folder that was registered")]
             owner = None if self.config.rootless else folder.owner
 
             async def adjust(start: Start) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Access, Bind, Owner
-from agentd.kernel import processes
+from agentd.kernel import landlock, processes
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge, remove_tree
 from agentd.operations.doctor.findings import fail, ok
@@ -29,6 +29,7 @@ from agentd.sessions.capture import Captured, capture
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
+from agentd.settings import Config
 
 PATIENCE = 120.0
 
@@ -114,12 +115,23 @@ PROBES = (
         'chmod u+x "$PROPS/write/file"',
         _KERNEL,
     ),
-    Probe("namespaces", "make a user namespace", "unshare --user true", "unshare true", _KERNEL),
+    Probe("namespaces", "make a user namespace", "unshare --user true", "unshare --help", _KERNEL),
 )
+
+
+def _promised(config: Config) -> list[Probe]:
+    """Without namespaces some walls are not there, as doctor says elsewhere."""
+    if config.namespaces:
+        return list(PROBES)
+    lost = {"processes", "socket", "network"}
+    if landlock.abi() < landlock.SCOPES_SINCE:
+        lost.add("signals")
+    return [probe for probe in PROBES if probe.name not in lost]
 
 
 async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> list[Finding]:
     settings = starter.config.settings
+    probes = _promised(starter.config)
     user = slot.require_person().user
     with ExitStack() as laid_out:
         props = _lay_out_folders(settings.runtime_dir, user, laid_out)
@@ -131,10 +143,10 @@ async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> 
             for access in Access:
                 source = start.open(props / access)
                 start.steps.append(Bind(source.path, source, access, "the doctor's"))
-            assert start.cell
-            inner = laid_out.enter_context(await start.cell.socket())
-            inner.bind(("127.0.0.1", _INNER_PORT))
-            inner.listen()
+            if start.cell and start.namespaces:
+                inner = laid_out.enter_context(await start.cell.socket())
+                inner.bind(("127.0.0.1", _INNER_PORT))
+                inner.listen()
 
         async with _bystander(launcher, user) as (pid, mark):
             targets = {
@@ -146,16 +158,16 @@ async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> 
                 "BYSTANDER": str(pid),
                 "MARK": mark,
             }
-            argv = ("/bin/bash", "-c", _script())
+            argv = ("/bin/bash", "-c", _script(probes))
             request = StartSession(argv=argv, env=targets, terminal=False, timeout=PATIENCE)
             result = await capture(await starter.start(slot, request, Purpose.ERRAND, after=adjust))
-    return [_judge(probe, result) for probe in PROBES]
+    return [_judge(probe, result) for probe in probes]
 
 
-def _script() -> str:
+def _script(probes: list[Probe]) -> str:
     return "\n".join(
         f"{{ {command}; }} >/dev/null 2>&1; echo {probe.name} {part} $?"
-        for probe in PROBES
+        for probe in probes
         for part, command in (("attempt", probe.attempt), ("control", probe.control))
     )
 

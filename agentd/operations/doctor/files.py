@@ -21,8 +21,12 @@ _LOW_SPACE = 256 * 2**20
 
 def folders(config: Config) -> Iterator[Finding]:
     state, runtime = config.settings.state_dir, config.settings.runtime_dir
-    yield _closed("folders.state", state)
-    yield _closed("folders.sockets", runtime / "people", runtime / "sessions")
+    # Where slots may walk through the state folder, each thing in it has to be closed as well.
+    inside = (
+        [path for path in state.iterdir() if path != runtime] if config.corridor & 0o077 else []
+    )
+    yield _closed("folders.state", config.corridor, [state, *inside])
+    yield _closed("folders.sockets", config.corridor, [runtime / "people", runtime / "sessions"])
     profiles = config.file.parent / "profiles"
     if place := _first_changeable(config.file, profiles, *profiles.glob("*.toml")):
         detail = f"others can change the settings or the profiles, through {place}"
@@ -34,14 +38,14 @@ def folders(config: Config) -> Iterator[Finding]:
         yield warn("folders.program", detail, "install it with `sudo make install`")
 
 
-def _closed(check: str, *paths: Path) -> Finding:
+def _closed(check: str, corridor: int, paths: list[Path]) -> Finding:
     for path in filter(Path.exists, paths):
-        if mode := stat.S_IMODE(path.stat().st_mode) & 0o077:
-            detail = f"{path} is open to other users (mode bits {mode:03o})"
-            return fail(check, detail, f"run `chmod 700 {path}`")
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & ~corridor & 0o077:
+            detail = f"{path} is open to other users, with mode {mode:o}"
+            return fail(check, detail, f"run `chmod {mode & corridor:o} {path}`")
         if place := changeable_by_others(path):
             return fail(check, f"others can replace {path}, through {place}", _take_back(place))
-    return ok(check, f"closed to other users: {', '.join(map(str, paths))}")
+    return ok(check, f"what agentd keeps in {os.path.commonpath(paths)} is closed to other users")
 
 
 def _first_changeable(*paths: Path) -> Path | None:

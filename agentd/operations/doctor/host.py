@@ -15,6 +15,7 @@ from agentd.confine.groups import Groups
 from agentd.kernel import cgroups, landlock
 from agentd.operations.doctor.findings import fail, ok, warn
 from agentd.protocol.service import Finding
+from agentd.sessions import flattening
 from agentd.settings import Config
 
 _USERNS_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -33,6 +34,7 @@ def describe(config: Config) -> dict[str, str]:
         "agentd": __version__,
         "daemon": "private" if config.private else "shared",
         "user": "without root" if config.rootless else "root",
+        "isolation": config.settings.isolation,
         "backend": config.settings.backend,
         "system": system,
         "kernel": f"{platform.release()} {platform.machine()}",
@@ -52,6 +54,15 @@ def kernel() -> Iterator[Finding]:
         detail = "Landlock ABI 1 is too old" if abi else "there is no Landlock"
         remedy = "boot Linux 5.19 or later with `landlock` in lsm=, and allow its calls in seccomp"
         yield fail("kernel.landlock", detail, remedy)
+
+
+def isolation(config: Config) -> Iterator[Finding]:
+    if config.namespaces:
+        yield ok("isolation", "namespaces, Landlock and seccomp")
+        return
+    remedy = 'on a host that allows namespaces, drop isolation = "landlock"'
+    for loss in flattening.losses(rootless=config.rootless):
+        yield warn("isolation", loss, remedy)
 
 
 def apparmor(*, needs_user_namespaces: bool) -> Finding:

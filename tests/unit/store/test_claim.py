@@ -1,0 +1,31 @@
+import stat
+
+import pytest
+
+from agentd.errors import Forbidden
+from agentd.store.claim import claim
+
+
+def mode_after_a_claim(folder):
+    with claim(folder, 0o700, "agentd-state.lock"):
+        return stat.S_IMODE(folder.stat().st_mode)
+
+
+def test_the_mode_of_a_folder_that_began_as_ours_is_healed(tmp_path):
+    (tmp_path / "agentd-start.lock").touch()
+    mode_after_a_claim(tmp_path)
+    (tmp_path / "agentd.db").touch()
+    tmp_path.chmod(0o777)
+
+    assert mode_after_a_claim(tmp_path) == 0o700
+
+
+def test_somebodys_folder_keeps_its_mode_however_often_it_is_named(tmp_path):
+    (tmp_path / "notes").touch()
+    (tmp_path / "agentd-start.lock").touch()
+    tmp_path.chmod(0o755)
+    assert [mode_after_a_claim(tmp_path) for _ in range(2)] == [0o755, 0o755]
+
+    tmp_path.chmod(0o1777)
+    with pytest.raises(Forbidden, match="other users can write"):
+        mode_after_a_claim(tmp_path)
