@@ -11,7 +11,7 @@ TEST_PACKAGES := $(RUN_PACKAGES) chromium curl gcc gdb iproute2 libc6-dev libnss
 VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 PREFIX := /opt/agentd
 
-.PHONY: run test test-slow test-vm bench lint reference install uninstall clean run-setup test-setup
+.PHONY: run test test-slow test-vm soak bench lint reference install uninstall clean run-setup test-setup
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
 run: export AGENTD_DEMO_DIR := $(value DIR)
@@ -25,7 +25,10 @@ test: test-setup
 	$(AS_ROOT) $(BIN)/pytest -n 3 --dist loadfile $(TESTS)
 
 test-slow: test-setup
-	$(AS_ROOT) $(BIN)/pytest -m slow --ignore tests/vm $(TESTS)
+	$(AS_ROOT) $(BIN)/pytest -m slow --ignore tests/vm --ignore tests/soak $(TESTS)
+
+soak: test-setup
+	$(AS_ROOT) $(BIN)/pytest -m slow -s tests/soak $(TESTS)
 
 test-vm: test-setup
 	@scripts/need-packages $(VM_PACKAGES)
