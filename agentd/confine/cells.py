@@ -23,6 +23,9 @@ from agentd.kernel.beneath import closing
 
 log = structlog.get_logger()
 
+_RESTOCK_AFTER = 0.03
+"""Long enough for a short command to end first, and not share the processor with this."""
+
 _LOOPBACK_INDEX = 1
 _SCOPE_HOST = 254
 # The mount and cgroup namespaces come later, with the plan: both are snapshots of the moment.
@@ -117,6 +120,7 @@ class Cells:
                     log.warning("cannot prepare a session", cause=str(error))
                 await self._wanted.wait()
                 self._wanted = anyio.Event()
+                await anyio.sleep(_RESTOCK_AFTER)
         finally:
             while self._spares:
                 await self._spares.pop().discard()

@@ -57,7 +57,9 @@ class Opened:
     @classmethod
     def trusted(cls, path: Path | str, until: ExitStack) -> "Opened":
         """Open a path that nobody but the daemon's user can have tampered with."""
-        return cls.of(until.enter_context(closing(os.open(path, os.O_PATH))))
+        descriptor = os.open(path, os.O_PATH)
+        until.callback(os.close, descriptor)
+        return cls.of(descriptor)
 
     @property
     def path(self) -> str:

@@ -1,6 +1,5 @@
 """The part of every view that comes from the host: /usr, some devices, and a little of /etc."""
 
-import glob
 import os
 from contextlib import ExitStack
 
@@ -18,21 +17,22 @@ _ETC = (
     *("ssl/certs", "ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates/extracted"),
     *("pki/tls/certs", "pki/tls/openssl.cnf", "pki/ca-trust", "crypto-policies"),
     *("services", "protocols", "mime.types", "inputrc", "terminfo", "vim", "nanorc"),
-    *("fonts", "chromium", "chromium.d", "opt/chrome", "java-*", "maven/m2.conf", "R", "php"),
+    *("fonts", "chromium", "chromium.d", "opt/chrome", "maven/m2.conf", "R", "php"),
 )
 
 
 def survey(settings: Folders, until: ExitStack) -> list[Step]:
     """Steps for whichever of these the host has now."""
     steps: list[Step] = []
-    etc = [path for name in _ETC for path in glob.glob(f"/etc/{name}")]
+    java = (name for name in os.listdir("/etc") if name.startswith("java-"))
+    etc = [f"/etc/{name}" for name in (*_ETC, *java)]
     for why, paths in (
         ("the system's programs", _PROGRAMS),
         ("the system's browser", _BROWSERS),
         ("public settings of the host", etc),
         ("listed in folders.etc", map(str, settings.etc)),
     ):
-        steps += [_show(path, why, until) for path in paths if os.path.exists(path)]
+        steps += [_show(path, why, until) for path in paths if os.access(path, os.F_OK)]
     for name in _DEVICES:
         steps.append(Device(f"/dev/{name}", Opened.trusted(f"/dev/{name}", until).source))
     return steps

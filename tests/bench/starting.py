@@ -11,7 +11,7 @@ from tests.bench.measure import medians, missing, ratio
 from tests.rig.probes import outcomes
 
 # Time for what each rival does afterwards, so that it is not charged to the next.
-PAUSE = 0.05
+PAUSE = 0.15
 
 
 def _run(argv, daemon):
