@@ -7,10 +7,13 @@ from fastapi import APIRouter
 from agentd.api.peers import TheCaller, provided
 from agentd.operations.sharing import Sharing
 from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Share
+from agentd.sessions.folder.leasing import Leasing
+from agentd.sessions.folder.places import Place
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
 TheSharing = Annotated[Sharing, provided(Sharing)]
+TheLeasing = Annotated[Leasing, provided(Leasing)]
 
 
 @router.get("")
@@ -30,9 +33,12 @@ async def get_project(caller: TheCaller, sharing: TheSharing, name: str) -> Proj
 
 @router.patch("/{name}")
 async def change_project(
-    caller: TheCaller, sharing: TheSharing, name: str, request: ChangeProject
+    caller: TheCaller, sharing: TheSharing, leasing: TheLeasing, name: str, request: ChangeProject
 ) -> ProjectInfo:
-    return await sharing.change(caller, name, request)
+    changed = await sharing.change(caller, name, request)
+    if request.path:  # what we could not clear away while the folder was missing
+        await leasing.settle(Place(name))
+    return changed
 
 
 @router.delete("/{name}")

@@ -29,6 +29,7 @@ class Oversight:
     def leases(self, caller: Caller, name: str | None) -> list[LeaseInfo]:
         projects = [self.sharing.find(caller, name)] if name else self.sharing.visible_to(caller)
         visible = {project.name for project in projects}
+        live = self.sharing.sessions.live
         return [
             LeaseInfo(
                 project=place.project,
@@ -39,7 +40,7 @@ class Oversight:
             )
             for place in map(Place.called, self.journal.projects())
             if place.project in visible
-            for lease in ledger.listing(self.journal, place.key)
+            for lease in ledger.listing(self.journal, place.key, live.__contains__)
         ]
 
     def review(self, caller: Caller, request: ReviewTrust) -> TrustReview:
@@ -75,9 +76,7 @@ class Oversight:
         return covers.needing_trust(root, wanted)
 
     def _holder(self, caller: Caller, session_id: str) -> str:
-        if (session := self.sharing.sessions.live.get(session_id)) is None:
-            return "(ended)"
-        record = session.record
+        record = self.sharing.sessions.live[session_id].record
         may_see = caller.admin or record.uid == caller.uid
         return f"{record.person}/{record.name}" if may_see else record.person
 

@@ -127,6 +127,15 @@ def test_a_guard_that_the_host_knocks_off_is_put_back_after_a_restart_too(make_d
     assert counts(daemon, project)["keys"] == 1
 
 
+def test_nothing_is_mounted_again_while_nothing_changes(team):
+    project = shared(team, {".mcp.json": HOOKS, ".claude/hooks/a": "", "key": ""}, repository=True)
+    events = team.client("bob").daemon.events()
+    with closing(events), staying(team, "bob", project, "--protect", "key"):
+        outside(project, "touch new; mv new key")
+        event = next(event for event in events if event.type == "session.guarded")
+    assert event.data == {"paths": ["key"]}
+
+
 def test_push_works_with_the_config_guarded_and_the_guard_is_explained(team):
     project = shared(team, repository=True)
     outside(project, "git init -q --bare remote.git; git remote add origin ./remote.git")

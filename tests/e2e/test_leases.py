@@ -143,6 +143,16 @@ def test_skills_are_projected_updated_for_the_next_session_and_never_take_over(t
     assert "does not belong to your login" in refusal
 
 
+def test_a_folder_that_was_moved_away_is_cleared_once_it_is_found_again(team):
+    project = shared(team, {"AGENTS.md": "mine\n"}, **PROMPTED)
+    session = hold(team, "bob", project)
+    moved = project.path.rename(f"{project.path}-moved")
+    end(team, session)
+    assert counts(team, project) == {} and "CODEWORD" in (moved / "AGENTS.md").read_text()
+    team.ctl("project", "set", project.name, "--path", moved, person="alice")
+    assert (moved / "AGENTS.md").read_text() == "mine\n"
+
+
 def test_recovery_keeps_the_leases_of_the_living_and_an_edit_made_meanwhile(make_daemon):
     daemon = make_daemon().start().add_people()
     project = shared(daemon, {"AGENTS.md": "mine\n"}, **PROMPTED)

@@ -8,6 +8,7 @@ is added to the repository, and no variable is needed, which agents tend to drop
     a file that we made       it is ignored
 """
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,7 +32,7 @@ class Outlook:
     made: Sequence[str] = ()
     guarded: Sequence[str] = ()
     # Git takes one ignore file from its settings, so ours has to repeat the person's.
-    own_ignores: bytes = b""
+    own_ignores: str = ""
 
 
 def system_config(git_dir: str) -> str:
@@ -55,9 +56,10 @@ def config(*, has_etc: bool) -> str:
         lines += ["[include]", f"\tpath = {NOW}/config"]
     else:
         lines += ["[core]", f"\tattributesFile = {NOW}/attributes", _EXCLUDES]
-    return "\n".join([*lines, ""])
+    return _lines(lines)
 
 
+@functools.cache
 def script(name: str) -> bytes:
     """`clean`, `clean.awk` or `git`, for FOLDER. They read what `write` puts in NOW."""
     return resources.files(__package__).joinpath(name).read_bytes()
@@ -68,21 +70,20 @@ def write(directory: Path, outlook: Outlook) -> None:
     blocks = [block for held in outlook.blocks.values() for block in held]
     # Named by label, so that the name of a block never comes to mean another.
     wanted = {f"block-{block.split()[2]}": block for block in blocks}
-    for name, block in wanted.items():
-        _put(directory / name, block.encode())
-    for stale in directory.glob("block-*"):
-        if stale.name not in wanted:
-            stale.unlink()
     ignored = [*outlook.covered, *outlook.made]
-    files = {
+    wanted |= {
         "attributes": _attributes(outlook),
-        "config": f"[core]\n{_EXCLUDES}\n" if ignored else "",
-        "project": f"{outlook.project}\n",
+        "exclude": _lines(filter(None, [outlook.own_ignores, *_patterns(ignored)])),
+        "config": _lines(["[core]", _EXCLUDES] if ignored else []),
+        "project": _lines([outlook.project] if outlook.guarded else []),
         "guarded": "".join(f":(literal){path}\0" for path in outlook.guarded),
     }
-    _put(directory / "exclude", outlook.own_ignores + b"\n" + os.fsencode(_exclude(ignored)))
-    for name, text in files.items():
-        _put(directory / name, os.fsencode(text))
+    # Git takes a missing file for an empty one, and in most folders all of these are empty.
+    wanted = {name: text for name, text in wanted.items() if text}
+    for name, text in wanted.items():
+        _put(directory / name, text.encode(errors="surrogateescape"))
+    for name in set(os.listdir(directory)) - wanted.keys():
+        (directory / name).unlink()
 
 
 def _attributes(outlook: Outlook) -> str:
@@ -90,11 +91,15 @@ def _attributes(outlook: Outlook) -> str:
     for path in outlook.covered:
         for pattern in (f"/{_literal(path)}", f"/{_literal(path)}/**"):
             lines.append(f"{_quoted(pattern)} filter=agentd-covered")
-    return "\n".join([*lines, ""])
+    return _lines(lines)
 
 
-def _exclude(paths: Iterable[str]) -> str:
-    return "".join(f"/{_literal(path)}\n" for path in paths if "\n" not in path)
+def _patterns(paths: Iterable[str]) -> list[str]:
+    return [f"/{_literal(path)}" for path in paths if "\n" not in path]
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _literal(path: str) -> str:

@@ -30,10 +30,11 @@ class Lease:
     sessions: tuple[str, ...]
 
 
-def listing(journal: Journal, project: str) -> list[Lease]:
+def listing(journal: Journal, project: str, is_live: Callable[[str], bool]) -> list[Lease]:
     holders: dict[tuple[str, Kind], dict[str, None]] = {}
     for hold in journal.holds(project):
-        holders.setdefault((hold.path, hold.kind), {})[hold.session] = None
+        if is_live(hold.session):
+            holders.setdefault((hold.path, hold.kind), {})[hold.session] = None
     return [Lease(path, kind, tuple(held)) for (path, kind), held in sorted(holders.items())]
 
 

@@ -105,7 +105,7 @@ class Gits:
             project=note.target,
             covered=note.covered,
             guarded=note.guarded,
-            own_ignores=os.fsencode(note.own_ignores),
+            own_ignores=note.own_ignores,
         )
         git.write(self._folders / session.id, outlook)
 

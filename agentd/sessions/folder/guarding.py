@@ -15,13 +15,12 @@ from agentd.projects.customs import Customs
 from agentd.projects.folders import within
 from agentd.projects.leases import Kind
 from agentd.projects.registry import Projects
-from agentd.sessions.folder import crews, furnishing, own_files, rules
+from agentd.sessions.folder import crews, furnishing, installed, own_files, rules
 from agentd.sessions.folder.alarms import Alarms
 from agentd.sessions.folder.gits import Gits
 from agentd.sessions.folder.leasing import Leasing
 from agentd.sessions.folder.places import Place
 from agentd.sessions.folder.upkeep import Duty, Upkeep
-from agentd.sessions.programs import own_installs
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
@@ -94,12 +93,7 @@ class Guarding(Participant):
             self.alarms.dismiss(place, session)
 
     def _installed(self, start: Start) -> list[Profile]:
-        def is_installed(profile: Profile) -> bool:
-            own = own_installs(profile, start.caller, start.request.search_path, start.home)
-            return bool(self.copies.current(profile.name) or any(own))
-
-        others = (profile for profile in self.catalog.all() if profile.command)
-        return [start.profile, *(one for one in others if is_installed(one))]
+        return installed.agents(start, self.catalog.all(), self.copies)
 
     def _hold_placeholders(self, start: Start, wanted: Rules) -> None:
         """A guard needs a folder to stand on. One that is there may be another session's lease."""

@@ -39,6 +39,8 @@ from agentd.sessions.start import Start
 from agentd.sessions.table import Sessions
 
 ATTEMPTS = 8
+# The first look finds whatever changed since the start, and a brief command is spared it.
+FIRST_PAUSE = 0.02
 LONGEST_PAUSE = 0.5
 
 
@@ -99,6 +101,7 @@ class Upkeep:
         """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
         if "folder" not in session.record.notes:
             return
+        await anyio.sleep(FIRST_PAUSE)
         duty = wire.decode(Duty, session.record.notes["folder"])
         place, bell = Place.called(session.record.notes["place"]), _Bell()
         far_bell = partial(bell)  # a listener of its own, as it watches another folder

@@ -36,7 +36,9 @@ class Folder:
         self.leases = Leases(self.journal, "app", self.root)
 
     def counts(self):
-        return {lease.path: len(lease.sessions) for lease in ledger.listing(self.journal, "app")}
+        return {
+            lease.path: len(lease.sessions) for lease in ledger.listing(self.journal, "app", bool)
+        }
 
     def names(self):
         return sorted(str(path.relative_to(self.path)) for path in self.path.rglob("*"))
@@ -252,7 +254,7 @@ class Sharing(RuleBasedStateMachine):
     """Sessions come and go while a person edits, and any one step may be the daemon's last."""
 
     sessions = st.sampled_from("abc")
-    mishaps = st.none() | st.tuples(st.integers(0, 14), st.sampled_from(["kill", "full", "edit"]))
+    mishaps = st.none() | st.tuples(st.integers(0, 40), st.sampled_from(["kill", "full", "edit"]))
 
     def __init__(self):
         super().__init__()
@@ -260,7 +262,7 @@ class Sharing(RuleBasedStateMachine):
         self.folder = Folder(Path(self.scratch.name))
         self.live = set()
         self.theirs = None
-        self.edits = 0
+        self.edits = self.mishaps_met = 0
 
     @initialize(content=st.none() | st.sampled_from([c for c in SAVED.values() if len(c) < 999]))
     def begin(self, content):
@@ -313,6 +315,7 @@ class Sharing(RuleBasedStateMachine):
             def call(*arguments, **options):
                 nonlocal dead
                 if mishap and next(steps) == mishap[0]:
+                    self.mishaps_met += 1
                     if mishap[1] == "full":
                         raise OSError(errno.ENOSPC, "No space left on device")
                     if mishap[1] == "edit":
@@ -354,6 +357,23 @@ class Sharing(RuleBasedStateMachine):
         assert self.theirs is None or self.folder.file.read_bytes() == self.theirs
         os.close(self.folder.root)
         self.scratch.cleanup()
+
+
+@pytest.mark.parametrize("content", [None, b"mine\n"])
+@pytest.mark.parametrize("kind", ["kill", "full", "edit"])
+def test_a_mishap_at_each_step_in_turn_loses_no_byte(kind, content):
+    for step in itertools.count():
+        machine = Sharing()
+        machine.begin(content)
+        machine.acquire("a", PROMPT, (step, kind))
+        machine.every_byte_of_the_persons_is_there()
+        machine.acquire("a", "CODEWORD too", None)
+        machine.release("a", (step, kind))
+        machine.every_byte_of_the_persons_is_there()
+        machine.teardown()
+        if not machine.mishaps_met:
+            break
+    assert step > 20
 
 
 TestNoCrashOrEditLosesAByte = Sharing.TestCase
