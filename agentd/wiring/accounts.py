@@ -1,8 +1,56 @@
 """Logins, shared accounts and the bridge."""
 
+from functools import partial
+
+from agentd.agents.accounts import Accounts
+from agentd.api import logins, suggestions
+from agentd.operations.account_usage import UsageViews
+from agentd.operations.accounts import AccountHolders, SharedAccounts
+from agentd.operations.asking import Asking
+from agentd.operations.bridging import Bridging
+from agentd.operations.guests import Guests
+from agentd.operations.lending import Lending
+from agentd.operations.login_errands import LoginErrands
+from agentd.operations.logins import Logins
+from agentd.operations.suggestions import Suggestions
+from agentd.projects.guests import GuestList
+from agentd.projects.suggestions import SuggestionBox
+from agentd.protocol.secrets import Scope
+from agentd.sessions.auditing import Auditing
+from agentd.sessions.forwards import Forwards
+from agentd.sessions.launching import Launching
+from agentd.sessions.live_grants import LiveGrants
+from agentd.sessions.network import Network
+from agentd.sessions.programs import Programs
+from agentd.sessions.secrets import Secrets
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
-    pass
+    _assemble_logins(core, assembly)
+    _assemble_bridge(core, assembly)
+
+
+def _assemble_logins(core: Core, assembly: Assembly) -> None:
+    settings, add = core.config.settings, assembly.add
+    accounts = Accounts(core.database, settings.state_dir)
+    shared = add(SharedAccounts(accounts, core.catalog, core.people, core.sessions, core.events))
+    assembly.get(Secrets).holders[Scope.ACCOUNT] = AccountHolders(shared)
+    # The agents' parts are made after ours, since they prepare a start after ours.
+    programs, launching = partial(assembly.get, Programs), partial(assembly.get, Launching)
+    spare_homes = settings.state_dir / "spare-homes"
+    errands = add(LoginErrands(spare_homes, core.starter, core.records, programs, launching))
+    lending = add(Lending(settings.runtime_dir / "logins", shared, core.homes, errands, core.tasks))
+    add(Logins(shared, core.homes, errands, lending, assembly.get(Forwards), core.tasks))
+    add(UsageViews(shared, errands, lending, core.tasks))
+    assembly.routers.append(logins.router)
+
+
+def _assemble_bridge(core: Core, assembly: Assembly) -> None:
+    config, sharing, add, get = core.config, core.sharing, assembly.add, assembly.get
+    box = SuggestionBox(core.database)
+    proposals = add(Suggestions(box, sharing, core.starter, get(Network), get(LiveGrants)))
+    guests = add(Guests(config, GuestList(core.database), sharing, partial(get, Asking)))
+    add(Bridging(config, core.launcher, sharing, proposals, guests, get(Auditing), core.tasks))
+    assembly.routers.append(suggestions.router)

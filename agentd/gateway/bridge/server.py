@@ -1,0 +1,137 @@
+"""MCP towards the sessions, typed calls towards the supervisor."""
+
+import json
+import socket
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from pydantic import ValidationError
+
+from agentd import __version__
+from agentd.gateway.bridge import asgi, messages
+from agentd.gateway.bridge.tools import FOR_WRITERS, TOOLS, Tool
+from agentd.gateway.line import Line
+from agentd.gateway.process.doorway import Doorway
+from agentd.kernel import channel
+from agentd.protocol.suggestions import READ_ONLY_HINT
+
+MOST_CONNECTIONS = 16
+
+# A page in the session's own browser must not be able to call tools.
+_OWN_ADDRESS = TransportSecuritySettings(allowed_hosts=["127.0.0.1:*", "localhost:*"])
+
+Context = ServerRequestContext[Any]
+
+
+@dataclass
+class _Pending:
+    pieces: list[str] = field(default_factory=list)
+    failed: bool = False
+    answered: anyio.Event = field(default_factory=anyio.Event)
+
+
+class Bridge:
+    """It keeps no MCP session, so a CLI does not notice when another bridge takes its place."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._line = Line(connection, messages.ORDERS)
+        self._doorways: dict[str, Doorway] = {}
+        self._pending: dict[int, _Pending] = {}
+        self._numbers = count()
+        server: Server[Any] = Server(
+            "agentd", version=__version__, on_list_tools=_list_tools, on_call_tool=self._call_tool
+        )
+        self._sdk = StreamableHTTPSessionManager(
+            server, json_response=True, stateless=True, security_settings=_OWN_ADDRESS
+        )
+
+    async def run(self) -> None:
+        """Until the supervisor is gone, without which no tool could do anything."""
+        with closing(self._line):
+            async with self._sdk.run(), anyio.create_task_group() as tasks:
+                tasks.start_soon(self._line.deliver)
+                with suppress(EOFError, ConnectionError):
+                    while True:
+                        self._carry_out(tasks, *await self._line.receive())
+                tasks.cancel_scope.cancel()
+
+    def _carry_out(self, tasks: TaskGroup, order: messages.Order, descriptor: int | None) -> None:
+        match order:
+            case messages.Open() if descriptor is not None:
+                serve = partial(asgi.serve, self._sdk.handle_request, {"door": order})
+                doorway = Doorway(socket.socket(fileno=descriptor), serve, None)
+                self._doorways[order.session] = doorway
+                tasks.start_soon(doorway.run, MOST_CONNECTIONS)
+            case messages.Close() if order.session in self._doorways:
+                self._doorways.pop(order.session).close()
+            case messages.Reply() if pending := self._pending.get(order.number):
+                pending.pieces.append(order.text)
+                pending.failed = order.failed
+                if order.last:
+                    pending.answered.set()
+
+    async def _call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        door, kind = _door(context), TOOLS.get(params.name)
+        if kind is None:
+            return _result(f"agentd has no such tool; it has {', '.join(_offered(door))}")
+        if params.name not in _offered(door):
+            return _result(READ_ONLY_HINT)
+        given = (params.arguments or {}).items()
+        try:
+            # Models write null for an argument that they mean to leave out.
+            tool = kind.model_validate({name: item for name, item in given if item is not None})
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            return _result("; ".join(faults))
+        return await self._pass_up(door.session, tool)
+
+    async def _pass_up(self, session: str, tool: Tool) -> types.CallToolResult:
+        call = messages.Call(number=next(self._numbers), session=session, tool=tool)
+        if len(json.dumps(call.model_dump(mode="json"))) > channel.MAX_BYTES:
+            return _result(f"that is over {channel.MAX_BYTES} bytes as JSON; send it in parts")
+        pending = self._pending[call.number] = _Pending()
+        self._line.post(call)
+        try:
+            await pending.answered.wait()
+        finally:
+            del self._pending[call.number]
+            if not pending.answered.is_set():
+                self._line.post(messages.Abandon(number=call.number))
+        return _result("".join(pending.pieces), failed=pending.failed)
+
+
+async def _list_tools(context: Context, _: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=[_describe(name) for name in _offered(_door(context))])
+
+
+def _door(context: Context) -> messages.Open:
+    """Who is calling: the listener that was knocked on says so, and nothing in the request."""
+    assert context.request
+    door: messages.Open = context.request.state.door
+    return door
+
+
+def _offered(door: messages.Open) -> list[str]:
+    return [name for name, kind in TOOLS.items() if not (door.read_only and kind in FOR_WRITERS)]
+
+
+def _describe(name: str) -> types.Tool:
+    schema = TOOLS[name].model_json_schema()
+    del schema["properties"]["tool"]
+    return types.Tool(name=name, description=schema.pop("description"), input_schema=schema)
+
+
+def _result(text: str, *, failed: bool = True) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)

@@ -1,0 +1,74 @@
+"""The tools that a session is offered. Their docstrings are what the model reads."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agentd.gateway.messages import Message
+from agentd.protocol.suggestions import MAX_PATCH, MAX_TEXT
+
+Name = Annotated[str, Field(min_length=1, max_length=64)]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
+
+
+class SubmitSuggestion(Message):
+    """Propose a change to the project's owner. Use it when you may not make the change yourself."""
+
+    tool: Literal["submit_suggestion"] = "submit_suggestion"
+    text: Text = Field(description="What should change, and why.")
+    patch: str = Field(
+        "",
+        max_length=MAX_PATCH,
+        description="A unified diff as git writes it (a/FILE, b/FILE), from the project's top.",
+    )
+
+
+class ListCrews(Message):
+    """List the other Crews that you may ask with ask_crew."""
+
+    tool: Literal["list_crews"] = "list_crews"
+
+
+class AskCrew(Message):
+    """Ask another Crew a question, and wait for its answer. It sees nothing but your question."""
+
+    tool: Literal["ask_crew"] = "ask_crew"
+    crew: Name
+    question: str = Field(min_length=1, max_length=MAX_PATCH)
+    agent: str = Field("", max_length=64, description="The CLI that answers. By default, your own.")
+
+
+class RequestHost(Message):
+    """Ask a person to let this session reach a host that the network refused."""
+
+    tool: Literal["request_host"] = "request_host"
+    host: str = Field(min_length=1, max_length=260, description="HOST or HOST:PORT.")
+    reason: Text
+
+
+class RequestPath(Message):
+    """Ask a person to show this session a folder of the host's."""
+
+    tool: Literal["request_path"] = "request_path"
+    path: str = Field(min_length=1, max_length=4096, description="Its absolute path on the host.")
+    write: bool = False
+    reason: Text
+
+
+class UpdatePrompt(Message):
+    """Replace the project's whole prompt. Sessions that start from now on get the new one."""
+
+    tool: Literal["update_prompt"] = "update_prompt"
+    text: str = Field(max_length=MAX_PATCH)
+    mode: Literal["all", "builder", "run"] = Field(
+        "all", description="In a Crew, the mode whose prompt this is."
+    )
+
+
+Tool = SubmitSuggestion | ListCrews | AskCrew | RequestHost | RequestPath | UpdatePrompt
+
+TOOLS: dict[str, type[Tool]] = {
+    kind.model_fields["tool"].default: kind
+    for kind in (SubmitSuggestion, ListCrews, AskCrew, RequestHost, RequestPath, UpdatePrompt)
+}
+FOR_WRITERS = frozenset({UpdatePrompt})

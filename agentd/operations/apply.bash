@@ -1,0 +1,24 @@
+# Apply the patch on standard input to the working folder: all of it, or none.
+set -euo pipefail
+patch=$(mktemp)
+cat >"$patch"
+# Beneath a repository's top, git would silently skip the paths that it takes to lie outside.
+export GIT_CEILING_DIRECTORIES=${PWD%/*}
+options=(--whitespace=nowarn)
+apply() { git apply "${options[@]}" "$@" "$patch"; }
+
+# Models often miscount a hunk's lines. But recounting misreads some patches that are right.
+apply --numstat &>/dev/null || options+=(--recount)
+apply --check
+# git removes every old file before it writes any new one, and stops at the first refusal.
+# In reverse, it also lists the old names of files that are renamed.
+{ apply --numstat -z; apply --numstat -z --reverse; } | while IFS= read -rd '' entry; do
+    file=./${entry#*$'\t'*$'\t'}
+    folder=${file%/*}
+    while [[ ! -e $folder ]]; do folder=${folder%/*}; done
+    if [[ ! -w $folder ]] || mountpoint -q "$file"; then
+        echo "${file#./} is guarded or read-only" >&2
+        exit 1
+    fi
+done
+apply

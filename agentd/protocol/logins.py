@@ -1,0 +1,112 @@
+"""Subscription logins and shared accounts, on the wire."""
+
+from dataclasses import dataclass, field
+
+from agentd.protocol.wire import Request
+
+MAX_FILE = 256 * 1024
+
+
+@dataclass(frozen=True)
+class LoginFiles:
+    """Where a CLI keeps a login and its settings, relative to a home."""
+
+    credential: str
+    settings: tuple[str, ...]
+    config_variable: str
+    config_folder: str
+    """What that variable moves, if it is set."""
+
+
+@dataclass(frozen=True)
+class LoginInfo:
+    agent: str
+    account: str | None
+    """Null for a person's own login."""
+    signed_in: bool
+    expires_at: float | None
+    """When it next has to be refreshed."""
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SignIn(Request):
+    """The answer comes with the master of a pty that shows the CLI, unless that has ended."""
+
+    account: str | None = None
+    args: tuple[str, ...] = ()
+    """For the CLI, after those of its profile."""
+    search_path: tuple[str, ...] = ()
+    term: str = "xterm-256color"
+    columns: int = 80
+    rows: int = 24
+
+
+@dataclass(frozen=True)
+class SigningIn:
+    callback_port: int | None
+    """The port of the host's loopback on which the CLI awaits the browser."""
+
+
+@dataclass(frozen=True)
+class ImportLogin(Request):
+    credential: str = field(repr=False)
+    settings: dict[str, str] = field(default_factory=dict, repr=False)
+    """Contents, by the paths of LoginFiles. An account takes none."""
+    account: str | None = None
+    search_path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AddAccount(Request):
+    name: str
+    agent: str | None = None
+    """The CLI whose subscription it is. Without one, it holds only providers' keys."""
+    managers: tuple[str, ...] = ()
+    """By default, the caller."""
+    users: tuple[str, ...] = ()
+    """Who may use it beside its managers. By default, everyone."""
+
+
+@dataclass(frozen=True)
+class ChangeAccount(Request):
+    """Null leaves a field as it is. Naming users closes the account to everyone else."""
+
+    managers: tuple[str, ...] | None = None
+    users: tuple[str, ...] | None = None
+    everyone: bool | None = None
+
+
+@dataclass(frozen=True)
+class AccountInfo:
+    name: str
+    agent: str | None
+    managers: tuple[str, ...]
+    users: tuple[str, ...]
+    everyone: bool
+    signed_in: bool
+    sessions: int
+    """How many live sessions use it."""
+    managed: bool
+    """Whether the caller may manage it."""
+
+
+@dataclass(frozen=True)
+class AccountUsage:
+    account: str
+    text: str
+    collected_at: float
+
+
+@dataclass(frozen=True)
+class OpenUsage(Request):
+    """The answer comes with the master of a pty. Closing it ends the CLI."""
+
+    columns: int = 80
+    rows: int = 24
+
+
+@dataclass(frozen=True)
+class UsageTerminal:
+    commands: tuple[str, ...]
+    """All that gets through."""
