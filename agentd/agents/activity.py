@@ -42,7 +42,7 @@ def has_draft(profile: Profile, sight: Sight) -> bool:
 
 
 def _holds(rule: Rule, sight: Sight) -> bool:
-    if rule.hook and rule.hook is not sight.hook:
+    if rule.hook and (sight.hook is None or rule.hook not in ("any", sight.hook)):
         return False
     if rule.title and not rule.title.search(sight.title):
         return False

@@ -103,7 +103,8 @@ class Rule(Table):
     state: Activity
     title: re.Pattern[str] | None = None
     screen: re.Pattern[str] | None = None
-    hook: Hook | None = None
+    # The last one that ran.
+    hook: Hook | Literal["any"] | None = None
 
 
 class Reports(Table):
@@ -126,6 +127,8 @@ class Dialog(Table):
 class Typing(Table):
     # Matches the start of a message that the CLI would obey itself, and not pass to the model.
     commands: re.Pattern[str] = re.compile("[/!]")
+    # Seconds for which a new input box must have been there before it counts.
+    warm_up: float = 0
     # Matches while the input box holds text that nobody has sent yet.
     draft: re.Pattern[str] | None = None
     # The tmux keys that put such text aside without losing it.

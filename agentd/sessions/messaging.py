@@ -22,6 +22,7 @@ from agentd.terminal.panes import Pane
 _FOR_A_HUMAN = 2.0
 _FOR_A_START = 90.0
 _FOR_PROOF = 30.0
+_FOR_A_LATE_HOOK = 3.0
 _BETWEEN_ENTERS = 3.0
 _MOST_ENTERS = 3
 
@@ -85,9 +86,15 @@ class _Message:
 
     async def reply(self) -> str:
         watch = self._watch
-        await watch.until(lambda: watch.activity is Activity.IDLE or self._is_overtaken())
+        while True:
+            await watch.until(lambda: watch.activity is Activity.IDLE or self._is_overtaken())
+            # On a busy host, a pause in the turn can look like its end for a while.
+            with anyio.move_on_after(_FOR_A_LATE_HOOK):
+                await watch.until(lambda: self._has_finished() or watch.activity is not Activity.IDLE)
+            if self._has_finished() or watch.over or watch.activity is Activity.IDLE:
+                break
         finished, names = watch.latest(Hook.FINISHED), watch.profile.reports
-        if names and finished and finished is not self._finished_before:
+        if names and finished and self._has_finished():
             return finished.text(names.reply)
         name = watch.session.record.name
         cause = "the session ended" if watch.over else "the turn was interrupted, denied or failed"
@@ -95,9 +102,10 @@ class _Message:
 
     def _is_overtaken(self) -> bool:
         """Whether our turn has finished and another has begun before we saw the gap."""
-        watch = self._watch
-        finished = watch.latest(Hook.FINISHED) is not self._finished_before
-        return finished and watch.sight.hook is Hook.PROMPTED
+        return self._has_finished() and self._watch.sight.hook is Hook.PROMPTED
+
+    def _has_finished(self) -> bool:
+        return self._watch.latest(Hook.FINISHED) is not self._finished_before
 
     async def _await_input_box(self) -> None:
         watch = self._watch

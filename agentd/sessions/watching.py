@@ -115,20 +115,31 @@ class Watch:
         last = self.reports[-1] if self.reports else None
         self.sight = Sight.of(screen.title, screen.text, last.hook if last else None)
         seen = activity(self.profile, self.sight)
-        # Esc and some errors end a turn with no hook. So does a look between two frames.
-        mid_turn = self.sight.hook in _MID_TURN and last is not self._settled_after
-        unsure = seen is Activity.UNKNOWN and self.activity is not Activity.UNKNOWN
-        if unsure or (seen is Activity.IDLE and mid_turn):
+        if doubt := self._doubt(seen, last):
+            seconds, meanwhile = doubt
             if self._doubt_ends is None:
-                self._doubt_ends = anyio.current_time() + _DOUBT
+                self._doubt_ends = anyio.current_time() + seconds
                 self._doubting.set()
             if anyio.current_time() < self._doubt_ends:
-                self._settle(self.activity if unsure else Activity.WORKING)
+                self._settle(meanwhile)
                 return
         self._doubt_ends = None
         if seen is Activity.IDLE:
             self._settled_after = last
         self._settle(seen)
+
+    def _doubt(self, seen: Activity, last: Report | None) -> tuple[float, Activity] | None:
+        """For how long a sight must last before it is believed, and what holds until then."""
+        if seen is Activity.UNKNOWN and self.activity is not Activity.UNKNOWN:
+            return _DOUBT, self.activity
+        if seen is not Activity.IDLE:
+            return None
+        # Esc and some errors end a turn with no hook.
+        if last and last.hook in _MID_TURN and last is not self._settled_after:
+            return _DOUBT, Activity.WORKING
+        if self.activity is Activity.UNKNOWN:
+            return self.profile.typing.warm_up, Activity.UNKNOWN
+        return None
 
     def _settle(self, state: Activity) -> None:
         self.activity = state

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import signal
+import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -52,6 +53,16 @@ class Bench:
 
     def reply(self, session, text, *options):
         return self.daemon.ctl("send", session, text, "--wait", *options).stdout
+
+    @contextmanager
+    def in_background(self, *arguments):
+        argv = self.daemon.command(*arguments)
+        process = subprocess.Popen(argv, env=self.daemon.env, stdout=subprocess.PIPE, text=True)
+        with process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def set_prompt(self, project, text):
         file = self.daemon.base / "prompt.md"

@@ -17,6 +17,7 @@ from pathlib import Path
 from tests.rig.network import host_network
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentd-tests"
+STAND_INS = Path(__file__).with_name("stand_ins")
 NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
 MS_AGENT = "ms-agent==1.6.0"
 MS_AGENT_NEEDS = (

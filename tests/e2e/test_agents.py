@@ -1,0 +1,273 @@
+"""What does not depend on the CLI, tried with Claude Code, which starts quickest."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.rig import clis, web
+from tests.rig.agents import REAL, new_bench
+from tests.rig.daemon import LOGINS, eventually, give
+from tests.rig.provider import call, fail, hold, run, say
+
+MANUAL = ("--", "--permission-mode", "manual")
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with new_bench() as made:
+        yield made
+
+
+@pytest.fixture
+def bench(shared):
+    yield shared
+    shared.stop_all()
+
+
+@pytest.fixture
+def project(bench):
+    return bench.daemon.add_project("alice", editors=["bob"], readers=["carol"])
+
+
+def resume(bench, *arguments, person="alice"):
+    resumed = bench.ctl("claude", "resume", "-d", "--json", *arguments, person=person)
+    return bench.wait(json.loads(resumed.stdout)["id"], "idle")
+
+
+def refusal(bench, *arguments, person="alice"):
+    result = bench.ctl("claude", *arguments, person=person, check=False)
+    assert result.returncode == 1, result
+    return result.stderr
+
+
+def test_an_install_is_checked_as_a_grant(bench, project):
+    bobs = bench.daemon.folder("bob", {"claude": "#!/bin/sh\n"}, mode=0o755)
+    (bobs / "claude").chmod(0o755)
+    alices = bench.daemon.folder("alice")
+    (alices / "claude").symlink_to(bobs / "claude")
+    arguments = ("run", "-d", "-p", project.name, "-a", "claude")
+    for folder in (bobs, alices):
+        refused = bench.daemon.refused(*arguments, uid=LOGINS["alice"], env={"PATH": str(folder)})
+        assert "does not belong to your login" in refused
+    bench.daemon.ctl(*arguments, uid=LOGINS["bob"], env={"PATH": str(bobs)})
+
+
+def test_a_cli_installed_from_inside_a_session_is_found(bench, project):
+    arguments = ("ask", project.name, "hello", "-a", "cursor")
+    assert "no `cursor-agent` was found" in bench.daemon.refused(*arguments, person="bob")
+    install = "cd ~/.local/bin; printf '#!/bin/sh\\necho inside' >cursor-agent; chmod +x cursor-*"
+    bench.daemon.sh("bob", project, install)
+    assert bench.daemon.ctl(*arguments, person="bob").stdout == "inside\n"
+
+
+def test_policy_names_the_install_the_hosts_and_the_inner_sandbox(bench, project):
+    policy = bench.ctl("claude", "policy", "-p", project.name, "-a", "claude").stdout
+    for expected in ("your install of claude", "api.anthropic.com", "own sandbox is turned off"):
+        assert expected in policy
+
+
+def test_a_claude_too_old_for_agents_md_gets_the_prompt_privately(bench, project):
+    script = '#!/bin/sh\n[ "$1" = --version ] && echo VERSION || cat /etc/claude-code/CLAUDE.md'
+    bench.set_prompt(project, "The codeword is PLUM.")
+    for version, is_private in (("2.1.233", True), ("unknown", True), ("2.1.284", False)):
+        folder = bench.daemon.folder("alice", {"claude": script.replace("VERSION", version)})
+        (folder / "claude").chmod(0o755)
+        asked = ("ask", project.name, "hello")
+        told = bench.daemon.ctl(*asked, uid=LOGINS["alice"], env={"PATH": str(folder)}).stdout
+        assert "Limits of this session" in told
+        assert ("PLUM" in told) is is_private
+
+
+@pytest.mark.parametrize(
+    ("agent", "files"),
+    [
+        ("codex", {"AGENTS.md": "Theirs.\n" * 5200}),
+        ("codex", {"AGENTS.override.md": "Theirs.\n"}),
+        ("pi", {"AGENTS.override.md": "Theirs.\n"}),
+    ],
+)
+def test_the_prompt_arrives_beside_a_large_or_overriding_file(bench, agent, files):
+    project = bench.daemon.add_project("alice", files)
+    bench.set_prompt(project, f"The codeword is FOR-{project.name}.")
+    bench.ask(agent, project, "hello")
+    assert bench.provider.saw(f"FOR-{project.name}")
+
+
+def test_ask_continues_a_conversation_of_the_same_person_and_mode_only(bench, project):
+    first = json.loads(bench.ask("claude", project, f"KEPT-A {say('one')}", "--json").stdout)
+    assert first["reply"] == "one"
+    assert bench.ask("claude", project, "-", "--continue", input=say("two")).stdout == "two\n"
+    assert "KEPT-A" in bench.provider.saw(say("two"))[-1].body
+    by_id = ("ask", project.name, "again", "--conversation", first["conversation"])
+    assert "no saved conversation" in refusal(bench, *by_id, person="bob")
+    assert "no saved conversation" in refusal(bench, *by_id, "--channel")
+    assert "no earlier" in refusal(bench, "ask", project.name, "again", "--continue", "--plan")
+
+
+def test_a_failed_ask_says_why(bench, project):
+    assert "the mock refuses" in refusal(bench, "ask", project.name, fail())
+    assert "timeout" in refusal(bench, "ask", project.name, hold("never"), "--timeout", "2s")
+    assert "choose one with -a" in refusal(bench, "ask", project.name, "hello", "-a", "shell")
+
+
+def test_a_command_is_obeyed_only_when_a_writer_asks_for_that(bench, project):
+    writer = bench.run("claude", project)
+    bench.daemon.ctl("send", writer, "--command", "!touch by-command")
+    eventually((project.path / "by-command").exists)
+    reader = bench.run("claude", project, person="carol")
+    assert "read-only" in refusal(bench, "send", reader, "--command", "!id", person="carol")
+    answer = bench.ctl("claude", "send", reader, "--wait", say("read"), person="carol")
+    assert answer.stdout == "read\n"
+    assert "This turn is read-only" in bench.provider.saw(say("read"))[-1].body
+
+
+def test_two_sends_at_once_and_a_long_one_arrive_whole_and_leave_a_draft_alone(bench, project):
+    session = bench.run("claude", project)
+    bench.daemon.ctl("send", session, "--no-enter", "UNSENT draft")
+    long = "a; -n #{pid} 漢字\n" * 1500 + say("long")
+    with (
+        bench.in_background("send", session, "--wait", long) as one,
+        bench.in_background("send", session, "--wait", say("short")) as other,
+    ):
+        assert (one.communicate()[0], other.communicate()[0]) == ("long\n", "short\n")
+    assert json.dumps(long, ensure_ascii=False)[1:-1] in bench.provider.saw(say("long"))[0].body
+    assert not bench.provider.saw("UNSENT")
+
+
+def test_nothing_is_typed_into_a_trust_dialog(bench, project):
+    distrust = json.dumps({"projects": {str(project.path): {"hasTrustDialogAccepted": False}}})
+    (bench.daemon.home("bob") / ".claude.json").write_text(distrust)
+    started = bench.ctl("claude", "run", "-d", "-p", project.name, "-a", "claude", person="bob")
+    session = bench.wait(started.stdout.strip(), "waiting")
+    assert "nothing was typed" in bench.daemon.refused("send", session, "yes")
+    assert "not a request for approval" in bench.daemon.refused("approve", session)
+    bench.daemon.screen_with(session, "No, exit")
+
+
+def test_resume_says_why_not_and_never_crosses_person_or_mode(bench, project):
+    unused = bench.run("claude", project)
+    assert "still running" in refusal(bench, "resume", "-d", unused)
+    bench.crash(unused)
+    assert "no saved conversation" in refusal(bench, "resume", "-d", unused)
+
+    session = bench.run("claude", project, person="bob")
+    bench.reply(session, say("hello"))
+    bench.daemon.ctl("stop", session)
+    assert "not found" in refusal(bench, "resume", "-d", session)
+    assert "never passes" in bench.daemon.refused("resume", "-d", session)
+    bench.daemon.ctl("project", "share", project.name, "bob", "--role", "reader")
+    assert "another mode" in refusal(bench, "resume", "-d", session, person="bob")
+
+
+def test_resume_keeps_the_options_and_does_not_send_the_first_message_again(bench, project):
+    session = bench.run("claude", project, "--plan", *MANUAL, say("opening"))
+    bench.daemon.screen_with(session, "● opening")
+    bench.wait(session, "idle")
+    bench.daemon.ctl("stop", session)
+    resumed = resume(bench, session)
+    assert "manual mode" in bench.daemon.screen_with(resumed, "● opening")
+    assert bench.daemon.json("show", resumed)["read_only"]
+    bench.reply(resumed, say("later"))
+    assert bench.provider.saw(say("later"))[-1].body.count(say("opening")) == 1
+
+
+def test_one_conversation_is_adopted_from_an_unconfined_home(bench, project):
+    earlier = bench.daemon.folder("alice", {".claude/.credentials.json": "private"})
+    environment = {
+        "HOME": earlier,
+        "ANTHROPIC_BASE_URL": bench.provider.url,
+        "ANTHROPIC_AUTH_TOKEN": "dummy",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    argv = [clis.command("claude"), "--print", "--output-format=json", "KEPT-OUTSIDE"]
+    done = subprocess.run(argv, env=environment, cwd=earlier, input=b"", capture_output=True)
+    conversation = json.loads(done.stdout)["session_id"]
+    give(earlier, LOGINS["alice"])
+    adopt = ("--adopt", "-p", project.name, "-a", "claude", "--from", earlier, conversation)
+    assert "not a folder of your login" in refusal(bench, "resume", "-d", *adopt, person="bob")
+    bench.reply(resume(bench, *adopt), say("adopted"))
+    assert "KEPT-OUTSIDE" in bench.provider.saw(say("adopted"))[-1].body
+    assert not (bench.daemon.home("alice") / ".claude/.credentials.json").exists()
+
+
+def test_waiting_is_notified_and_outlasts_the_daemon(scratch):
+    posted = []
+
+    def webhook(connection):
+        posted.append(json.loads(web.read_request(connection)[1]))
+        connection.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    with web.Server(webhook) as server:
+        command = json.dumps(["sh", "-c", f"cat >> {scratch}/notified"])
+        settings = f'[notify]\ncommand = {command}\nwebhook = "http://127.0.0.1:{server.port}/"\n'
+        with new_bench(settings) as bench:
+            project = bench.daemon.add_project()
+            session = bench.run("claude", project, *MANUAL)
+            bench.daemon.ctl("send", session, run("touch approved"))
+            [event] = eventually(lambda: posted)
+            assert (event["session"], event["person"]) == (session, "alice")
+            assert json.loads((scratch / "notified").read_text()) == event
+            bench.daemon.restart()
+            bench.wait(session, "waiting")
+            assert "touch approved" in bench.daemon.json("approve", session)["request"]
+            eventually((project.path / "approved").exists)
+
+
+def stand_in(bench, command):
+    folder = bench.daemon.folder("alice")
+    shutil.copy(clis.STAND_INS / command, folder)
+    return {"uid": LOGINS["alice"], "env": {"PATH": str(give(folder, LOGINS["alice"]))}}
+
+
+def test_muse_can_open_every_ancestor_and_learns_no_name_of_the_host(bench, project):
+    answer = bench.daemon.ctl("ask", project.name, "hi", "-a", "muse", **stand_in(bench, "muse"))
+    assert "not verified against the real CLI" in answer.stderr
+    seen = json.loads(answer.stdout)
+    assert set(seen["ancestors"]) == set(map(str, project.path.parents))
+    beside = set(seen["ancestors"][str(project.path.parent)])
+    assert project.path.name in beside and len(beside) == 2  # the other is its own install
+    assert seen["ancestors"]["/var"] == ["tmp"]
+    assert "Limits of this session" in seen["argv"][-1]
+
+
+def test_two_cursor_sessions_use_the_same_socket_name_and_get_the_prompt(bench, project):
+    bench.set_prompt(project, "The codeword is QUINCE.")
+    arguments = ("run", "-d", "-p", project.name, "-a", "cursor")
+    caller = stand_in(bench, "cursor-agent")
+    sessions = [bench.daemon.ctl(*arguments, **caller).stdout.strip() for _ in range(2)]
+    for session in sessions:
+        bench.daemon.ctl("send", session, "QUINCE")
+        bench.daemon.screen_with(session, "QUINCE is in my rules")
+    bench.stop_all()
+    assert not list(project.path.iterdir())
+
+
+def test_agent_list_labels_the_profiles_that_are_not_verified(bench):
+    lines = bench.daemon.ctl("agent", "list").stdout.splitlines()
+    labelled = [line.split()[0] for line in lines if "not verified against the real CLI" in line]
+    assert labelled == ["cursor", "muse"]
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [*REAL[:2], *(pytest.param(name, marks=pytest.mark.slow) for name in (*REAL[2:], "ms-agent"))],
+)
+def test_a_real_cli_passes_its_check(bench, agent):
+    checked = json.loads(bench.ctl(agent, "agent", "check", agent, "--json").stdout)
+    passed = {finding["check"] for finding in checked["findings"] if finding["passed"]}
+    assert passed >= {"starts", "instructions", "tool"}
+    assert "resume" in passed or agent == "ms-agent"
+
+
+@pytest.mark.slow
+def test_ms_agent_runs_a_tool_headless_and_in_a_terminal(bench, project):
+    bench.set_prompt(project, "The codeword is ${FIG}.")
+    answer = bench.ask("ms-agent", project, call("write_file", path="asked", content="."))
+    assert answer.stdout.startswith("ran: ")
+    assert bench.provider.saw("${FIG}")
+    session = bench.run("ms-agent", project)
+    bench.daemon.ctl("send", session, call("write_file", path="typed", content="."))
+    bench.wait(session, "exited")
+    assert {"asked", "typed"} <= {path.name for path in project.path.iterdir()}

@@ -1,0 +1,119 @@
+"""`agent install`, with the real npm and a mock registry."""
+
+import io
+import json
+import tarfile
+
+import pytest
+
+from tests.rig import clis, web
+from tests.rig.daemon import LOGINS, eventually
+
+VERSIONS = ("1.0.0", "2.0.0", "3.0.0-broken")
+PROFILE = """
+command = "toy"
+install.package = "toy"
+headless = {}
+instructions.private.files."/etc/agentd/instructions.md" = "{{instructions}}"
+providers.anthropic.env.TOY_URL = "{{url}}"
+"""
+
+
+def manifest(version):
+    scripts = {"postinstall": "touch script-ran"}
+    return {"name": "toy", "version": version, "bin": {"toy": "toy.js"}, "scripts": scripts}
+
+
+def tarball(version):
+    files = {
+        "package.json": json.dumps(manifest(version)).encode(),
+        "toy.js": (clis.STAND_INS / "toy.js").read_bytes(),
+    }
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(f"package/{name}")
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def registry(connection):
+    path = web.read_until(connection).split()[1].decode()
+    base = f"http://127.0.0.1:{connection.getsockname()[1]}"
+    versions = {v: manifest(v) | {"dist": {"tarball": f"{base}/{v}.tgz"}} for v in VERSIONS}
+    listing = {"name": "toy", "versions": versions, "dist-tags": {"latest": "2.0.0"}}
+    body = tarball(path[1:-4]) if path.endswith(".tgz") else json.dumps(listing).encode()
+    head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    connection.sendall(head.encode() + body)
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    with web.Server(registry) as server:
+        made = make_daemon(env={"NPM_CONFIG_REGISTRY": f"http://127.0.0.1:{server.port}/"})
+        (made.config.parent / "profiles").mkdir()
+        (made.config.parent / "profiles/toy.toml").write_text(PROFILE)
+        yield made.start().add_people()
+
+
+def version_run(daemon, project, path="/usr/bin"):
+    arguments = ("run", "-d", "-p", project.name, "-a", "toy", "--", "--version")
+    session = daemon.ctl(*arguments, uid=LOGINS["alice"], env={"PATH": path}).stdout.strip()
+    daemon.ctl("wait", session)
+    return daemon.client().terminal.logs(session)
+
+
+def copies(daemon):
+    return [path for path in (daemon.state / "agents").iterdir() if path.is_dir()]
+
+
+def test_a_managed_copy_always_wins_and_is_never_fallen_back_from(daemon):
+    project = daemon.add_project()
+    own = daemon.folder("alice", {"toy": "#!/bin/sh\necho my own\n"})
+    (own / "toy").chmod(0o755)
+    assert "my own" in version_run(daemon, project, str(own))
+
+    assert "administrator" in daemon.refused("agent", "install", "toy", person="alice")
+    assert daemon.json("agent", "install", "toy")["version"] == "2.0.0"
+    assert "2.0.0 /agent/program/" in version_run(daemon, project, str(own))
+    listed = daemon.json("agent", "list", uid=LOGINS["alice"], env={"PATH": str(own)})
+    [toy] = [agent for agent in listed if agent["name"] == "toy"]
+    assert f"{own}/toy is another copy; agentd runs the managed copy" in toy["warnings"]
+    [copy] = copies(daemon)
+    assert not list(copy.rglob("script-ran"))
+    policy = ("policy", "-p", project.name, "-a", "toy")
+    assert "read" in next(
+        line for line in daemon.ctl(*policy, person="alice").stdout.splitlines()
+        if "/agent/program " in line
+    )
+
+    copy.rename(daemon.base / "moved")
+    arguments = ("run", "-d", "-p", project.name, "-a", "toy")
+    assert "has gone" in daemon.refused(*arguments, uid=LOGINS["alice"], env={"PATH": str(own)})
+    daemon.ctl("agent", "remove", "toy")
+    assert "my own" in version_run(daemon, project, str(own))
+
+
+def test_only_an_upgrade_that_passes_its_check_is_switched_to(daemon):
+    project = daemon.add_project()
+    daemon.ctl("agent", "install", "toy@1.0.0")
+    running = daemon.run("alice", project, "--stay", options=("-a", "toy"))
+    refusal = daemon.refused("agent", "install", "toy@3.0.0-broken")
+    assert "failed its check, so 1.0.0 stays in use: tool" in refusal
+    assert "npm could not install" in daemon.refused("agent", "install", "toy@9.9.9")
+    assert "1.0.0" in version_run(daemon, project)
+    assert len(copies(daemon)) == 1
+
+    daemon.ctl("agent", "install", "toy@2.0.0")
+    assert "2.0.0" in version_run(daemon, project)
+    daemon.ctl("send", running, "which?")
+    daemon.screen_with(running, '"version":"1.0.0"')
+    daemon.ctl("stop", running)
+    eventually(lambda: len(copies(daemon)) == 1)
+
+
+@pytest.mark.parametrize("wanted", ["claude@../x", "claude@npm:x", "claude@x.tgz", "claude@", "muse"])
+def test_only_a_profiles_own_package_can_be_installed(team, wanted):
+    assert "npm could not" not in team.refused("agent", "install", wanted)
+    assert not copies(team)

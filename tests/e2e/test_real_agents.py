@@ -1,0 +1,156 @@
+"""Each real CLI through one long session, since starting them is what takes the time."""
+
+import json
+
+import pytest
+
+from tests.rig.agents import REAL, new_bench
+from tests.rig.daemon import LOGINS
+from tests.rig.provider import fail, hold, run, say
+
+# What makes each CLI ask before it runs a command. Pi never does.
+ASKS_FIRST = {
+    "claude": ("--", "--permission-mode", "manual"),
+    "opencode": ("--env", 'OPENCODE_PERMISSION={"bash": "ask"}'),
+}
+INTERRUPT = {"opencode": ("Escape", "Escape")}
+
+
+def risky(name):
+    return run(f"touch {name}; rm -rf ./nothing")
+
+
+@pytest.fixture(scope="module")
+def bench():
+    with new_bench() as made:
+        yield made
+
+
+def test_claude_completes_a_tool_call_for_each_of_two_people_in_one_project(bench):
+    project = bench.daemon.add_project("alice", editors=["bob"])
+    options = ("--", "--dangerously-skip-permissions")
+    sessions = {who: bench.run("claude", project, *options, person=who) for who in ("alice", "bob")}
+    for who, session in sessions.items():
+        assert f"ran: {who}" in bench.reply(session, run(f"id -un | tee by-{who}"))
+    bench.stop_all()
+    made = {path.name: (path.read_text(), path.stat().st_uid) for path in project.path.iterdir()}
+    owner = LOGINS["alice"]
+    assert made == {"by-alice": ("alice\n", owner), "by-bob": ("bob\n", owner)}
+
+
+def test_a_claude_and_a_codex_session_overlap_in_one_folder(bench):
+    project = bench.daemon.add_project("alice", {"AGENTS.md": "ours\n"}, editors=["bob"])
+    bench.set_prompt(project, "The codeword is OVERLAP.")
+    claude = bench.run("claude", project, "--", "--dangerously-skip-permissions")
+    codex = bench.run("codex", project, person="bob")
+    bench.reply(claude, run("echo from-claude > note"))
+    bench.daemon.ctl("stop", claude)
+    assert "from-claude" in bench.reply(codex, run("cat note"))
+    paths = {request.path.partition("?")[0] for request in bench.provider.saw("OVERLAP")}
+    assert paths == {"/v1/messages", "/v1/responses"}
+    bench.stop_all()
+    assert sorted(path.name for path in project.path.iterdir()) == ["AGENTS.md", "note"]
+    assert (project.path / "AGENTS.md").read_text() == "ours\n"
+
+
+@pytest.fixture(scope="class", params=REAL)
+def agent(request):
+    return request.param
+
+
+@pytest.fixture(scope="class")
+def project(bench, agent):
+    made = bench.daemon.add_project("alice")
+    bench.set_prompt(made, f"The codeword is FIRST-{agent}.")
+    return made
+
+
+@pytest.fixture(scope="class")
+def session(bench, agent, project):
+    yield bench.run(agent, project, *ASKS_FIRST.get(agent, ()))
+    bench.stop_all()
+
+
+class TestEachRealAgent:
+    def test_it_gets_the_prompt_once_and_its_limits(self, bench, agent, project, session):
+        assert bench.reply(session, f"Remember KEPT-{agent}.\n{say('hello')}") == "hello\n"
+        request = bench.provider.saw(f"FIRST-{agent}")[-1]
+        assert request.body.count(f"FIRST-{agent}") == 1
+        assert f"You may write only in: {project.path}," in request.body
+
+    def test_it_is_working_then_idle_and_a_message_queues_meanwhile(self, bench, agent, session):
+        bench.daemon.ctl("send", session, hold(f"slow-{agent}"))
+        bench.provider.wait_for(hold(f"slow-{agent}"))
+        assert bench.daemon.json("show", session)["state"] == "working"
+        with bench.in_background("send", session, "--wait", say(f"queued-{agent}")) as queued:
+            refusal = bench.daemon.refused("send", session, "--timeout", "1s", say("too late"))
+            assert "nothing was typed" in refusal
+            assert not bench.provider.saw(say(f"queued-{agent}"))
+            bench.provider.release(f"slow-{agent}")
+            assert queued.communicate()[0] == f"queued-{agent}\n"
+        assert bench.daemon.json("show", session)["state"] == "idle"
+        assert not bench.provider.saw(say("too late"))
+
+    def test_a_message_never_answers_a_dialog_and_approve_does(
+        self, bench, agent, project, session
+    ):
+        bench.daemon.ctl("send", session, risky("approved"))
+        if agent != "pi":
+            bench.wait(session, "waiting")
+            assert "waiting" in bench.daemon.ctl("ps").stdout
+            assert "dialog" in bench.daemon.refused("send", session, f"1 y {say('intruder')}")
+            assert bench.daemon.json("show", session)["state"] == "waiting"
+            assert not (project.path / "approved").exists()
+            shown = bench.daemon.json("approve", session)
+            assert "touch approved; rm -rf ./nothing" in shown["request"]
+        bench.wait(session, "idle")
+        assert (project.path / "approved").stat().st_uid == LOGINS["alice"]
+        assert not bench.provider.saw(say("intruder"))
+
+    def test_deny_refuses_the_tool_call(self, bench, agent, project, session):
+        if agent == "pi":
+            assert "asks for no approval" in bench.daemon.refused("deny", session)
+            return
+        bench.daemon.ctl("send", session, risky("denied"))
+        bench.wait(session, "waiting")
+        assert "something else" in bench.daemon.refused("approve", session, "--id", "stale")
+        assert "touch denied" in bench.daemon.ctl("deny", session).stdout
+        bench.wait(session, "idle")
+        assert not (project.path / "denied").exists()
+
+    def test_it_is_idle_after_esc_and_after_an_api_error(self, bench, agent, session):
+        bench.daemon.ctl("send", session, hold(f"never-{agent}"))
+        bench.provider.wait_for(hold(f"never-{agent}"))
+        for key in INTERRUPT.get(agent, ("Escape",)):
+            bench.daemon.ctl("keys", session, key)
+        bench.wait(session, "idle")
+        failing = f"{agent} {fail()}"
+        bench.daemon.ctl("send", session, failing)
+        bench.provider.wait_for(failing)
+        bench.wait(session, "idle")
+        # Claude puts an interrupted message back into its input box.
+        assert not bench.provider.saw(hold(f"never-{agent}") + failing)
+
+    def test_a_leading_bang_or_slash_is_only_text(self, bench, project, session):
+        assert bench.reply(session, f"!touch bang # {say('bang')}") == "bang\n"
+        assert bench.reply(session, f" /clear {say('slash')}") == "slash\n"
+        assert not (project.path / "bang").exists()
+
+    def test_it_resumes_after_sigkill_with_its_conversation_and_the_new_prompt(
+        self, bench, agent, project, session
+    ):
+        bench.crash(session)
+        bench.set_prompt(project, f"The codeword is SECOND-{agent}.")
+        resumed = json.loads(bench.ctl(agent, "resume", "-d", "--json", session).stdout)["id"]
+        bench.wait(resumed, "idle")
+        assert bench.reply(resumed, say(f"back-{agent}")) == f"back-{agent}\n"
+        requests = bench.provider.saw(say(f"back-{agent}"))
+        assert any(f"KEPT-{agent}" in r.body and f"SECOND-{agent}" in r.body for r in requests)
+
+    def test_ask_runs_a_tool_and_gets_the_prompt_beside_a_claude_md(self, bench, agent):
+        files = {"CLAUDE.md": "Theirs.\n", "AGENTS.md": "Theirs too.\n"}
+        project = bench.daemon.add_project("alice", files)
+        bench.set_prompt(project, f"The codeword is THIRD-{agent}.")
+        assert "answer-42" in bench.ask(agent, project, run("echo answer-$((6*7)) | tee f")).stdout
+        assert (project.path / "f").read_text() == "answer-42\n"
+        assert bench.provider.saw(f"THIRD-{agent}")
