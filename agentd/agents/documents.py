@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
 from pydantic import JsonValue
@@ -39,16 +39,22 @@ def filled(template: Value, values: Mapping[str, str]) -> Value:
             )
         return values[match[1]]
 
-    def fill(value: JsonValue) -> JsonValue:
-        if isinstance(value, str):
-            return PLACEHOLDER.sub(look_up, value)
-        if isinstance(value, list):
-            return [fill(item) for item in value]
-        if isinstance(value, dict):
-            return {PLACEHOLDER.sub(look_up, key): fill(item) for key, item in value.items()}
-        return value
+    return rewritten(template, lambda text: PLACEHOLDER.sub(look_up, text))
 
-    return cast(Value, fill(template))
+
+def rewritten(value: Value, change: Callable[[str], str]) -> Value:
+    """With `change` made to every string and key."""
+
+    def rewrite(item: JsonValue) -> JsonValue:
+        if isinstance(item, str):
+            return change(item)
+        if isinstance(item, list):
+            return [rewrite(inner) for inner in item]
+        if isinstance(item, dict):
+            return {change(key): rewrite(inner) for key, inner in item.items()}
+        return item
+
+    return cast(Value, rewrite(value))
 
 
 def encoded(path: str, content: str | Document) -> bytes:

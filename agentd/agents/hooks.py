@@ -21,7 +21,7 @@ BELL = ".hook-bell"
 CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 
 
-def script(folder: str) -> bytes:
+def script(folder: str) -> str:
     """It prints nothing and never fails: a CLI would show either to the model."""
     return f"""#!/bin/sh
 exec >/dev/null 2>&1
@@ -29,7 +29,7 @@ PATH=/usr/bin:/bin
 cd {folder} && cat >".hook-$$" && mv -f ".hook-$$" ".hook-$1"
 [ -p {BELL} ] && echo | dd of={BELL} oflag=nonblock conv=nocreat
 exit 0
-""".encode()
+"""
 
 
 @dataclass(frozen=True)

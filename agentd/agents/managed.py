@@ -27,8 +27,8 @@ class Copy:
 
 
 class Copies:
-    def __init__(self, state_dir: Path) -> None:
-        self._root = converge(state_dir / "agents", 0o700)
+    def __init__(self, state_dir: Path, mode: int = 0o700) -> None:
+        self._root = converge(state_dir / "agents", mode)
 
     def path(self, folder: str) -> Path:
         return self._root / folder

@@ -74,6 +74,12 @@ class Headless(Mode):
     preamble: re.Pattern[str] | None = None
 
 
+class WithoutMounts(Fragment):
+    """Points the CLI at its `files`, where they cannot be put into /etc."""
+
+    hooks_run: bool = True
+
+
 class Install(Table):
     package: str | None = None
     # The program beneath node_modules, where the package's own `bin` needs its install script.
@@ -201,6 +207,7 @@ class Profile(Table):
     launch: Fragment = Fragment()
     terminal: Mode = Mode()
     headless: Headless | None = None
+    without_mounts: WithoutMounts = WithoutMounts()
     instructions: Instructions = Instructions()
     states: tuple[Rule, ...] = ()
     reports: Reports | None = None

@@ -1,8 +1,9 @@
 """Gathers a profile's fragments into the argv, environment and files of one launch."""
 
+import re
 from collections.abc import Iterable, Mapping
 
-from agentd.agents.documents import encoded, filled, merged
+from agentd.agents.documents import encoded, filled, merged, rewritten
 from agentd.agents.profile import Document, Fragment
 
 
@@ -29,6 +30,21 @@ class Setup:
 
     def files(self) -> dict[str, bytes]:
         return {path: encoded(path, content) for path, content in self._files.items()}
+
+    def move_files(self, to: str) -> None:
+        """Put the files beneath `to` and not /etc, and have all that names them follow."""
+        folders = "|".join({re.escape(path.split("/")[2]) for path in self._files})
+        mention = re.compile(rf"(?<![\w.-])/etc(?=/(?:{folders})\b)")
+
+        def moved(text: str) -> str:
+            return mention.sub(to, text)
+
+        if self._files:
+            self.args = [*map(moved, self.args)]
+            self.env = {name: moved(value) for name, value in self.env.items()}
+            self._files = {
+                moved(path): rewritten(text, moved) for path, text in self._files.items()
+            }
 
     def fill(self, arguments: Iterable[str]) -> list[str]:
         return [filled(argument, self.values) for argument in arguments]

@@ -5,7 +5,6 @@ import os
 import click
 
 from agentd.client import Client
-from agentd.client.agents import AgentCalls
 from agentd.ctl import output
 from agentd.ctl.private import with_daemon
 from agentd.errors import Conflict
@@ -34,7 +33,7 @@ def list_agents(client: Client, as_json: bool) -> None:
     Example:
       agentctl agent list --json
     """
-    agents = with_daemon(client, lambda: AgentCalls(client.connection).all(_search_path()))
+    agents = with_daemon(client, lambda: client.agents.all(_search_path()))
     if as_json:
         return output.print_json(agents)
     output.table(
@@ -56,7 +55,8 @@ def check(client: Client, name: str, as_json: bool) -> None:
     Example:
       agentctl agent check claude
     """
-    checked = with_daemon(client, lambda: AgentCalls(client.connection).check(name, _search_path()))
+    with output.progress(f"checking {name}"):
+        checked = with_daemon(client, lambda: client.agents.check(name, _search_path()))
     _report(checked, as_json=as_json)
     if not checked.passed:
         cause = f"{name} failed its check"
@@ -76,7 +76,8 @@ def install(client: Client, wanted: str, as_json: bool) -> None:
     """
     name, at, version = wanted.partition("@")
     request = InstallAgent(version if at else "latest", _search_path())
-    checked = with_daemon(client, lambda: AgentCalls(client.connection).install(name, request))
+    with output.progress(f"installing and checking {name}"):
+        checked = with_daemon(client, lambda: client.agents.install(name, request))
     _report(checked, as_json=as_json)
 
 
@@ -90,7 +91,7 @@ def remove(client: Client, name: str) -> None:
     Example:
       agentctl agent remove claude
     """
-    AgentCalls(client.connection).remove(name)
+    client.agents.remove(name)
 
 
 def _search_path() -> tuple[str, ...]:

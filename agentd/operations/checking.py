@@ -14,7 +14,7 @@ from agentd.agents.profile import Profile
 from agentd.agents.versions import version_in
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import HOME
-from agentd.errors import Conflict, Invalid, NotFound, TimedOut
+from agentd.errors import Conflict, Invalid, NotFound, TimedOut, Unavailable
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.kernel.folders import converge, remove_tree
 from agentd.operations.asking import reply_of, take_turn
@@ -46,8 +46,11 @@ class Checking:
     launcher: Launcher
     launching: Launching
 
-    def with_a_slot(self, caller: Caller) -> Caller:
-        return caller if caller.person else replace(caller, person=self.people.own_slot())
+    def require_namespaces(self) -> None:
+        if not self.starter.config.namespaces:
+            cause = 'a check needs a network of its own, and this daemon has isolation = "landlock"'
+            remedy = "use each person's own install, or a host that allows namespaces"
+            raise Unavailable("needs_namespaces", cause, remedy)
 
     @contextmanager
     def scratch_home(self, caller: Caller) -> Iterator[Path]:
@@ -66,7 +69,8 @@ class Checking:
         if not (profile.command and profile.headless and profile.providers):
             cause = f"the profile {profile.name} has no way to run a turn against a mock"
             raise Invalid("cannot_check", cause, "give it [headless] and [providers] tables")
-        caller = self.with_a_slot(caller)
+        self.require_namespaces()
+        caller = replace(caller, person=caller.person or self.people.own_slot())
         request = StartSession(
             agent=profile.name, terminal=False, timeout=_LONGEST_TURN, search_path=search_path
         )

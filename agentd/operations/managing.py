@@ -54,6 +54,7 @@ class Managing(Participant):
         if not _VERSION.fullmatch(request.version):
             cause = f"{request.version[:80]!r} is neither a version nor a tag"
             raise Invalid("bad_version", cause, f"write {name}@1.2.3, or {name} for the latest")
+        self.checking.require_namespaces()
         # Not in the caller's slot: what everybody will run should be no person's to have touched.
         caller = replace(caller, person=self.checking.people.own_slot())
         async with self._changing:

@@ -17,6 +17,9 @@ from agentd.sessions.records import Purpose
 from agentd.sessions.start import Participant, Start
 from agentd.sessions.table import Sessions
 
+# With no mounts, what is beneath /agent is made in the session's own folder.
+_INSTEAD_OF_ETC = "/agent/etc"
+
 
 class Launching(Participant):
     def __init__(self, programs: Programs, sessions: Sessions) -> None:
@@ -40,13 +43,13 @@ class Launching(Participant):
             start.message = f"{told}\n{start.message}"
         setup.values["message"] = start.message or ""
         without_args = mode.model_copy(update={"args": ()})
-        _render(start, profile.launch, profile.instructions.private, without_args)
+        flat = None if start.namespaces else profile.without_mounts
+        if profile.reports:
+            setup.add(Fragment(files={hooks.SCRIPT_PATH: hooks.script(RUN)}))
+        _render(start, profile.launch, profile.instructions.private, without_args, flat)
         # The mode's own arguments come last, since they may end in `-- MESSAGE`.
         last = setup.fill(mode.args)
         start.argv = [*program, *setup.fill(opening), *setup.args, *start.argv, *last]
-        if profile.reports:
-            script = hooks.script(RUN)
-            start.steps.append(File(hooks.SCRIPT_PATH, script, "reports the agent's state", 0o755))
         if profile.inner_sandbox:
             start.terms["inner sandbox"] = profile.inner_sandbox
         if not profile.verified:
@@ -130,10 +133,13 @@ def _render(start: Start, *fragments: Fragment | None) -> None:
     setup.values |= {"cwd": start.cwd, "hook": hooks.SCRIPT_PATH, "conversation": conversation}
     for fragment in filter(None, fragments):
         setup.add(fragment)
+    if not start.namespaces:
+        setup.move_files(_INSTEAD_OF_ETC)
     start.environment |= setup.env
     start.project_files |= setup.project_files
     for path, content in setup.files().items():
-        start.steps.append(File(path, content, f"settings for {name}"))
+        mode = 0o755 if content.startswith(b"#!") else 0o644
+        start.steps.append(File(path, content, f"set-up for {name}", mode))
     if start.dry or not setup.seeds:
         return
     with closing(os.open(start.home, FOLDER)) as home:

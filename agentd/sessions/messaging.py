@@ -86,12 +86,16 @@ class _Message:
 
     async def reply(self) -> str:
         watch = self._watch
+
+        def is_idle() -> bool:
+            return watch.activity is Activity.IDLE
+
         while True:
-            await watch.until(lambda: watch.activity is Activity.IDLE or self._is_overtaken())
+            await watch.until(lambda: is_idle() or self._is_overtaken())
             # On a busy host, a pause in the turn can look like its end for a while.
             with anyio.move_on_after(_FOR_A_LATE_HOOK):
-                await watch.until(lambda: self._has_finished() or watch.activity is not Activity.IDLE)
-            if self._has_finished() or watch.over or watch.activity is Activity.IDLE:
+                await watch.until(lambda: self._has_finished() or not is_idle())
+            if self._has_finished() or watch.over or is_idle():
                 break
         finished, names = watch.latest(Hook.FINISHED), watch.profile.reports
         if names and finished and self._has_finished():
@@ -157,7 +161,7 @@ class _Message:
         elif watch.profile.reports and _is_turn(self._request):
             await self._submit_until_reported()
         elif await self._press_enter():
-            self.confirmed = await keyboard.changes(pane, pasted, _FOR_PROOF) is not None
+            self.confirmed = await keyboard.reacts(pane, pasted, _FOR_PROOF)
 
     async def _submit_until_reported(self) -> None:
         watch = self._watch

@@ -205,6 +205,9 @@ class Watching(Participant):
 
     def _profile(self, session: Session) -> Profile | None:
         try:
-            return self._catalog.get(session.record.request.agent)
+            profile = self._catalog.get(session.record.request.agent)
         except NotFound:  # it was removed while the session ran
             return None
+        if session.record.namespaces or profile.without_mounts.hooks_run:
+            return profile
+        return profile.model_copy(update={"reports": None})

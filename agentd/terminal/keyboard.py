@@ -4,8 +4,9 @@ import re
 
 import anyio
 
-from agentd.errors import Invalid, TooLarge
+from agentd.errors import Conflict, Invalid, TooLarge
 from agentd.protocol.terminal import Screen
+from agentd.terminal.connection import Refused
 from agentd.terminal.panes import Pane
 
 _LONGEST_COOKED_LINE = 4095
@@ -46,7 +47,14 @@ async def type_text(pane: Pane, text: str, *, submit: bool = True) -> bool:
         if submit:
             before = await settle(pane)
             await pane.press("Enter")
-        return await changes(pane, before, _LONGEST_REACTION) is not None
+        return await reacts(pane, before, _LONGEST_REACTION)
+
+
+async def reacts(pane: Pane, before: Screen, within: float) -> bool:
+    try:
+        return await changes(pane, before, within) is not None
+    except (Conflict, Refused):  # the pane is gone: to end is a reaction too
+        return True
 
 
 async def settle(pane: Pane) -> Screen:

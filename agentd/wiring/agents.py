@@ -18,7 +18,7 @@ from agentd.wiring.core import Core
 
 
 def assemble(core: Core, assembly: Assembly) -> None:
-    copies = Copies(core.config.settings.state_dir)
+    copies = Copies(core.config.settings.state_dir, core.config.corridor)
     programs = assembly.add(Programs(copies, core.grants, core.starter))
     launching = assembly.add(Launching(programs, core.sessions))
     watching = assembly.add(Watching(core.catalog, core.keeper, core.terminals, core.records))

@@ -84,7 +84,8 @@ def test_a_managed_copy_always_wins_and_is_never_fallen_back_from(daemon):
     assert not list(copy.rglob("script-ran"))
     policy = ("policy", "-p", project.name, "-a", "toy")
     assert "read" in next(
-        line for line in daemon.ctl(*policy, person="alice").stdout.splitlines()
+        line
+        for line in daemon.ctl(*policy, person="alice").stdout.splitlines()
         if "/agent/program " in line
     )
 
@@ -108,12 +109,14 @@ def test_only_an_upgrade_that_passes_its_check_is_switched_to(daemon):
     daemon.ctl("agent", "install", "toy@2.0.0")
     assert "2.0.0" in version_run(daemon, project)
     daemon.ctl("send", running, "which?")
-    daemon.screen_with(running, '"version":"1.0.0"')
+    daemon.screen_with(running, '"version": "1.0.0"')
     daemon.ctl("stop", running)
     eventually(lambda: len(copies(daemon)) == 1)
 
 
-@pytest.mark.parametrize("wanted", ["claude@../x", "claude@npm:x", "claude@x.tgz", "claude@", "muse"])
+@pytest.mark.parametrize(
+    "wanted", ["claude@../x", "claude@npm:x", "claude@x.tgz", "claude@", "muse"]
+)
 def test_only_a_profiles_own_package_can_be_installed(team, wanted):
     assert "npm could not" not in team.refused("agent", "install", wanted)
     assert not copies(team)

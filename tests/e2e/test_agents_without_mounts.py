@@ -1,0 +1,54 @@
+"""Under isolation = "landlock" nothing can be put into /etc, and the prompt must still arrive."""
+
+import shutil
+
+import pytest
+
+from tests.rig import clis
+from tests.rig.agents import REAL, Bench
+from tests.rig.daemon import LOGINS
+from tests.rig.provider import Provider, say
+
+OWN_KEYS = {
+    "claude": "ANTHROPIC_BASE_URL={url} ANTHROPIC_AUTH_TOKEN=dummy",
+    "codex": "CODEX_API_KEY=dummy",
+    "gemini": "GOOGLE_GEMINI_BASE_URL={url} GEMINI_API_KEY=dummy",
+    "pi": "ANTHROPIC_API_KEY=dummy",
+    "opencode": "ANTHROPIC_BASE_URL={url}/v1 ANTHROPIC_API_KEY=dummy",
+}
+OWN_SETTINGS = {
+    "codex": (".codex/config.toml", 'openai_base_url = "URL/v1"'),
+    "pi": (".pi/agent/models.json", '{"providers": {"anthropic": {"baseUrl": "URL"}}}'),
+    "gemini": (
+        ".gemini/settings.json",
+        '{"security": {"auth": {"selectedType": "gemini-api-key"}}}',
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "agent", [REAL[0], *(pytest.param(name, marks=pytest.mark.slow) for name in REAL[1:])]
+)
+def test_the_prompt_and_the_limits_arrive(make_daemon, scratch, agent):
+    # With no mounts, the slot has to be able to walk to the install.
+    programs = [clis.command(agent), *([clis.node()] if agent in ("pi", "gemini", "codex") else [])]
+    for program in programs:
+        shutil.copytree(program.parent.parent, scratch / program.name, symlinks=True)
+    path = ":".join(f"{scratch}/{program.name}/bin" for program in programs)
+    daemon = make_daemon(f'isolation = "landlock"\n[folders]\ngrantable = ["{scratch}"]')
+    daemon.start().add_people()
+    project = daemon.add_project(path=daemon.folder("alice", {"CLAUDE.md": "Ours."}, mode=0o777))
+    with Provider() as provider:
+        Bench(daemon, provider).set_prompt(project, "The codeword is DAMSON.")
+        daemon.ctl("project", "set", project.name, "--instructions", "private")
+        if agent in OWN_SETTINGS:
+            file, content = OWN_SETTINGS[agent]
+            script = f"cd; mkdir -p $(dirname {file}); cat > {file}"
+            daemon.sh("alice", project, script, input=content.replace("URL", provider.url))
+        keys = [f"--env={pair}" for pair in OWN_KEYS[agent].format(url=provider.url).split()]
+        keys.append("--env=OPENSSL_CONF=/dev/null")  # the copy of Node looks where it came from
+        arguments = ("ask", project.name, say("hello"), "-a", agent, *keys)
+        answer = daemon.json(*arguments, uid=LOGINS["alice"], env={"PATH": path})
+    assert answer["reply"] == "hello"
+    assert bool(answer["conversation"]) is (agent != "codex")
+    assert "Limits of this session" in provider.saw("DAMSON")[-1].body
