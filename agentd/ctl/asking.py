@@ -50,7 +50,8 @@ def ask(
         raise click.UsageError("name the project once, as PROJECT")
     session = start_request(**options | {"project": None if where == "." else where})
     request = Ask(session, text_from(text), channel, conversation, continue_last)
-    answer = with_daemon(client, lambda: client.messages.ask(request))
+    with output.progress(f"asking {session.agent}"):
+        answer = with_daemon(client, lambda: client.messages.ask(request))
     output.tell(*answer.session.notices)
     if as_json:
         output.print_json(answer)

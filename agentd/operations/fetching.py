@@ -29,6 +29,7 @@ _ARCH = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.m
 _NODE_PACKAGE = f"node-linux-{_ARCH}"
 _NODE_VERSION = "24.16.0"
 _NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--loglevel=error")
+_AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _LONGEST_FETCH = 1800.0
 
 
@@ -66,6 +67,9 @@ class Fetching:
             source = start.open(self.copies.path(folder))
             start.steps.append(Bind(PLACE, source, Access.WRITE, "the copy being installed"))
             start.packages = True
+            # Node ignores the system's authorities, which a mirror or a proxy may depend on.
+            if authorities := next(filter(os.path.exists, _AUTHORITIES), None):
+                start.environment["NODE_EXTRA_CA_CERTS"] = authorities
             program = self.programs.provide_install(start, npm)
             start.argv = [*program, "install", *_NPM_FLAGS, f"--prefix={PLACE}", "--", spec]
 

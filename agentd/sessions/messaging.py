@@ -24,7 +24,6 @@ _FOR_A_START = 90.0
 _FOR_PROOF = 30.0
 _FOR_A_LATE_HOOK = 3.0
 _BETWEEN_ENTERS = 3.0
-_MOST_ENTERS = 3
 
 
 class Messaging:
@@ -165,17 +164,17 @@ class _Message:
 
     async def _submit_until_reported(self) -> None:
         watch = self._watch
-        for _ in range(_MOST_ENTERS):
-            if not await self._press_enter():
-                break
-            with anyio.move_on_after(_BETWEEN_ENTERS):
-                await watch.until(self._is_reported)
-            # A CLI can take an Enter for part of the paste. A draft that was set aside comes back
-            # into the box after a message, and that one is not ours to send.
-            if self._is_reported() or self._set_aside or not has_draft(watch.profile, watch.sight):
-                break
+        pressed, still_in_box = False, True
         with anyio.move_on_after(_FOR_PROOF):
-            await watch.until(self._is_reported)
+            while not (self._is_reported() or watch.over):
+                if still_in_box:
+                    pressed |= await self._press_enter()
+                with anyio.move_on_after(_BETWEEN_ENTERS):
+                    await watch.until(self._is_reported)
+                # A CLI can ignore Enter while it starts, or take it for part of the paste. But once
+                # the box has been empty, or a draft is due back in it, its text is not ours.
+                if pressed and (self._set_aside or not has_draft(watch.profile, watch.sight)):
+                    still_in_box = False
         self.confirmed = self._is_reported()
 
     def _is_reported(self) -> bool:

@@ -1,7 +1,5 @@
 """Under isolation = "landlock" nothing can be put into /etc, and the prompt must still arrive."""
 
-import shutil
-
 import pytest
 
 from tests.rig import clis
@@ -29,13 +27,8 @@ OWN_SETTINGS = {
 @pytest.mark.parametrize(
     "agent", [REAL[0], *(pytest.param(name, marks=pytest.mark.slow) for name in REAL[1:])]
 )
-def test_the_prompt_and_the_limits_arrive(make_daemon, scratch, agent):
-    # With no mounts, the slot has to be able to walk to the install.
-    programs = [clis.command(agent), *([clis.node()] if agent in ("pi", "gemini", "codex") else [])]
-    for program in programs:
-        shutil.copytree(program.parent.parent, scratch / program.name, symlinks=True)
-    path = ":".join(f"{scratch}/{program.name}/bin" for program in programs)
-    daemon = make_daemon(f'isolation = "landlock"\n[folders]\ngrantable = ["{scratch}"]')
+def test_the_prompt_and_the_limits_arrive(make_daemon, agent):
+    daemon = make_daemon(f'isolation = "landlock"\n[folders]\ngrantable = ["{clis.CACHE}"]')
     daemon.start().add_people()
     project = daemon.add_project(path=daemon.folder("alice", {"CLAUDE.md": "Ours."}, mode=0o777))
     with Provider() as provider:
@@ -43,12 +36,12 @@ def test_the_prompt_and_the_limits_arrive(make_daemon, scratch, agent):
         daemon.ctl("project", "set", project.name, "--instructions", "private")
         if agent in OWN_SETTINGS:
             file, content = OWN_SETTINGS[agent]
-            script = f"cd; mkdir -p $(dirname {file}); cat > {file}"
+            script = f"cd && mkdir -p $(dirname {file}) && cat > {file}"
             daemon.sh("alice", project, script, input=content.replace("URL", provider.url))
         keys = [f"--env={pair}" for pair in OWN_KEYS[agent].format(url=provider.url).split()]
-        keys.append("--env=OPENSSL_CONF=/dev/null")  # the copy of Node looks where it came from
+        keys.append("--env=OPENSSL_CONF=/dev/null")  # conda's Node has one of its own, out of reach
         arguments = ("ask", project.name, say("hello"), "-a", agent, *keys)
-        answer = daemon.json(*arguments, uid=LOGINS["alice"], env={"PATH": path})
+        answer = daemon.json(*arguments, uid=LOGINS["alice"], env={"PATH": clis.search_path(agent)})
     assert answer["reply"] == "hello"
     assert bool(answer["conversation"]) is (agent != "codex")
     assert "Limits of this session" in provider.saw("DAMSON")[-1].body

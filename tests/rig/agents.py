@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 
 from agentd.client.secrets import SecretCalls
@@ -83,7 +82,7 @@ class Bench:
 @contextmanager
 def new_bench(settings=""):
     with scratch_folder() as folder, Provider() as provider:
-        installs = json.dumps([str(clis.CACHE), sys.base_prefix])
+        installs = json.dumps([str(clis.CACHE)])
         common = f"[folders]\ngrantable = {installs}\n{providers_at(provider.url)}{pinned_hosts()}"
         daemon = Daemon(folder, common + settings).start()
         try:

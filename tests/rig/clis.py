@@ -16,7 +16,8 @@ from pathlib import Path
 
 from tests.rig.network import host_network
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentd-tests"
+# Not in root's home: a login can be granted only what it could walk to.
+CACHE = Path(os.environ.get("AGENTS_CACHE") or "/var/cache/agentd-tests")
 STAND_INS = Path(__file__).with_name("stand_ins")
 NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
 MS_AGENT = "ms-agent==1.6.0"
@@ -105,7 +106,7 @@ def _install_node(prefix):
 
 
 def _install_ms_agent(prefix):
-    _run(sys.executable, "-m", "venv", prefix)
+    _run("/usr/bin/python3", "-m", "venv", prefix)
     _run(prefix / "bin/pip", "install", "--quiet", *MS_AGENT_NEEDS.split())
     _run(prefix / "bin/pip", "install", "--quiet", "--no-deps", MS_AGENT)
 
