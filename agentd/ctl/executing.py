@@ -14,6 +14,7 @@ from agentd.client import Client, NoDaemon
 from agentd.client.sessions import Piped
 from agentd.ctl import output, relay
 from agentd.ctl.endings import report_limits
+from agentd.ctl.hints import ReadOnlyHint
 from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError
@@ -74,11 +75,18 @@ def _see_through(client: Client, piped: Piped) -> SessionInfo:
     # In the background of a terminal, let reading it fail rather than stop us.
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     threading.Thread(target=_pump, args=(0, piped.stdin, piped.stdin), daemon=True).start()
-    errors = threading.Thread(target=_pump, args=(piped.stderr, 2, piped.stderr))
+    hint = ReadOnlyHint()
+    if piped.session.read_only:
+        errors = threading.Thread(target=hint.relay_errors, args=(piped.stderr,))
+    else:
+        errors = threading.Thread(target=_pump, args=(piped.stderr, 2, piped.stderr))
     errors.start()
     _pump(piped.stdout, 1, piped.stdout)
     errors.join()
-    return _wait(client, piped.session.id)
+    ended = _wait(client, piped.session.id)
+    if ended.exit_code and piped.session.read_only:
+        hint.offer()
+    return ended
 
 
 def _pump(source: int, sink: int, ours: int) -> None:

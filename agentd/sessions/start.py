@@ -86,8 +86,6 @@ class Start:
     """Without, there are no mounts and no loopback of its own. See `flattening`."""
     session: Session | None = None
     cell: Cell | None = None
-    login: bool = False
-    """The CLI is to use a shared account's subscription, and so no provider's key."""
 
     @property
     def dry(self) -> bool:
