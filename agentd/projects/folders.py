@@ -118,10 +118,10 @@ class FolderRules:
         try:
             opened = _open(path, until)
         except NotFound:
-            if asker.admin or _could_look(os.path.realpath(path[:_PATH_MAX]), asker):
+            if asker.admin or could_look(os.path.realpath(path[:_PATH_MAX]), asker):
                 raise
             raise not_theirs from None  # whether it is there is none of their business
-        is_open = self._is_grantable(opened, write) and _could_look(opened.path, asker)
+        is_open = self._is_grantable(opened, write) and could_look(opened.path, asker)
         if not (asker.admin or self._is_theirs(opened, asker) or is_open):
             raise not_theirs
         self._check_place(opened.path, write=write)
@@ -180,7 +180,7 @@ class FolderRules:
         ]
 
 
-def _could_look(path: str, asker: Asker) -> bool:
+def could_look(path: str, asker: Asker) -> bool:
     """Whether the asker's login could get through the folders that lead there."""
     for folder in reversed(Path(path).parents):
         try:
