@@ -1,0 +1,28 @@
+"""Only allowed commands get through a usage terminal, and no key can act on the screen."""
+
+from agentd.terminal.sieve import LONGEST_LINE, Erased, Passed, Sieve
+
+ALLOWED = ("/usage", "/status")
+
+SEEDS = [b"\x09/usage\r", b"\x02/logout\x15 /status \n", b"\xff\x1b[200~/usage\n!id\x1b[201~\x03"]
+WORDS = [b"/usage", b"/status", b"\r", b"\x7f", b"\x1b[", b"\x1bO", b"\x1b]52;", b"\xc2\x9b"]
+
+
+def check(data):
+    sieve, piece, keys = Sieve(ALLOWED), 1 + data[0] if data else 1, data[1:]
+    passed = 0
+    for start in range(0, len(keys), piece):
+        for verdict in sieve.feed(keys[start : start + piece]):
+            if isinstance(verdict, Passed):
+                assert verdict.command in ALLOWED
+                passed += 1
+            elif isinstance(verdict, Erased):
+                assert _is_harmless(verdict.line) and verdict.line not in ALLOWED
+        assert _is_harmless(sieve.line)
+    assert passed <= min(keys.count(b"/"), keys.count(b"\r") + keys.count(b"\n"))
+    # No keys leave it in a state from which Ctrl-U does not recover.
+    assert list(sieve.feed(b"\x15/usage\r")) == [Passed("/usage")]
+
+
+def _is_harmless(line):
+    return line.isprintable() and len(line) <= LONGEST_LINE
