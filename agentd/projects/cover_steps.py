@@ -15,7 +15,8 @@ from agentd.projects.folders import Opened
 from agentd.projects.skills import Skills
 
 MOST_IN_VIEW = 100
-MOST_PADDING = 16 << 20
+MOST_STAND_INS = 5000
+MOST_PADDING = 8 << 20
 
 # What a program that insists on reading the file takes for "nothing to do".
 _MODULE = b"export default async()=>({})"
@@ -26,7 +27,7 @@ def nothing_for(path: str) -> bytes:
     return _NOTHING.get(os.path.splitext(path)[1], b"")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Steps:
     """For the project at the open folder `root`, which the session sees at `target`."""
 
@@ -37,6 +38,12 @@ class Steps:
     """The sizes that git's index has, for the files beneath blanked paths."""
     skills: Skills | None
     until: ExitStack
+    _padding_left: int = MOST_PADDING
+
+    def __post_init__(self) -> None:
+        if len(self.tracked) > MOST_STAND_INS:
+            cause = f"what is hidden or held back has over {MOST_STAND_INS} files that git tracks"
+            raise TooLarge("folder_too_large", cause, "hide less, or untrack them outside agentd")
 
     def of(self, cover: Cover, covers: Sequence[Cover]) -> list[Step]:
         """Whether `cover` is a wall is part of each step's reason."""
@@ -100,8 +107,10 @@ class Steps:
         """Git calls a file of another size modified without asking our filter, so keep the size."""
         if path not in self.tracked or (info := tree.status(self.root, path)) is None:
             return nothing_for(path)
-        size = min(self.tracked[path] or info.st_size, MOST_PADDING)
-        nothing = nothing_for(path)
+        size, nothing = self.tracked[path] or info.st_size, nothing_for(path)
+        if size > self._padding_left:
+            return nothing  # git lists it as modified, and still stages no change
+        self._padding_left -= size
         return (nothing if len(nothing) <= size else b"").ljust(size)
 
     def _mode(self, path: str) -> int:

@@ -73,8 +73,7 @@ def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
     """Each name that the session may not see, and why."""
     yield from ((path, "hidden with --hide") for path in rules.hide)
     if rules.hide_secrets:
-        files = (path for path in guards.secrets_files(root) if not tree.is_folder(root, path))
-        yield from ((path, "secrets, hidden from readers") for path in files)
+        yield from ((path, "secrets, hidden from readers") for path in guards.secrets_files(root))
 
 
 def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
@@ -82,6 +81,8 @@ def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
     items = trust.survey(root, rules.trust)
     for name in rules.dotenv_files:
         items += filter(None, [trust.dotenv(root, name, rules.dotenv_variables)])
+    if not items:
+        return []
     unseen = [real for name, _ in hidden(root, rules) if (real := tree.resolve(root, name).path)]
 
     def is_unseen(path: str) -> bool:
@@ -161,7 +162,7 @@ def _add_views(root: int, covers: dict[str, Cover]) -> None:
         if tree.status(root, path) or blanked:
             continue
         folder = next((f for f in reversed(folders) if tree.is_folder(root, f)), None)
-        if folder is None:
+        if folder is None or not tree.is_open(root, folder):
             del covers[path]
             continue
         entries = ((child, tree.status(root, child)) for child, _ in tree.children(root, folder))

@@ -12,11 +12,13 @@ from agentd.projects import tree
 MOST_PATHS = 100
 MOST_SUBMODULES = 50
 MOST_SECRETS = 200
+MOST_SEARCHED = 150_000
+LONGEST_CONFIG = 1 << 18
 
-_HOOKS_PATH = re.compile(r'^\s*hooksPath\s*=\s*"?([^"\r\n]*?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 _SECRETS = re.compile(r"\.env(\.(?!.*(example|sample|template|dist)$).+)?")
 _NOT_SEARCHED = (".git", ".env", ".venv", "venv", "node_modules", "vendor", "__pycache__")
-_SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
+_SEARCH_DEPTH = 3
+_COST_OF_A_FOLDER = 10
 
 
 def checked(paths: Iterable[str]) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ def is_repository(root: int) -> bool:
     """An empty `.git` is none: it may be ours, and `git init` must be able to fill it."""
     info = tree.status(root, ".git")
     return info is not None and (
-        not tree.is_folder(root, ".git") or bool(tree.children(root, ".git"))
+        not tree.is_folder(root, ".git") or bool(tree.children(root, ".git", most=1))
     )
 
 
@@ -52,12 +54,23 @@ def of_git(root: int, git_dir: str = ".git") -> Iterator[str]:
         yield git_dir  # a pointer to a repository elsewhere
         return
     for folder in (git_dir, *islice(_submodules(root, f"{real}/modules"), MOST_SUBMODULES)):
-        yield from of_git_dir(folder)
-    for worktree, _ in tree.children(root, f"{real}/worktrees")[:MOST_SUBMODULES]:
-        yield f"{worktree}/config.worktree"
+        yield from filter(str.isprintable, of_git_dir(folder))
+    for worktree, _ in tree.children(root, f"{real}/worktrees", most=MOST_SUBMODULES):
+        if worktree.isprintable():
+            yield f"{worktree}/config.worktree"
     with suppress(OSError, Invalid):
-        config = tree.read(root, f"{real}/config", 1 << 20).decode(errors="replace")
-        yield from checked(f"{path}/" for path in _HOOKS_PATH.findall(config) if path[:1] != "~")
+        hooks = git_setting(root, f"{real}/config", "hookspath")
+        if hooks and not hooks.startswith("~"):
+            yield from checked([f"{hooks}/"])
+
+
+def git_setting(root: int, config: str, name: str) -> str | None:
+    """The last value of that name, in any section."""
+    text = tree.read(root, config, LONGEST_CONFIG).decode(errors="replace")
+    for key, _, value in (line.partition("=") for line in reversed(text.splitlines())):
+        if key.strip().lower() == name:
+            return value.strip().strip('"')
+    return None
 
 
 def of_git_dir(folder: str) -> list[str]:
@@ -72,7 +85,8 @@ def _submodules(root: int, modules: str) -> Iterator[str]:
             yield folder
             folders.append(f"{folder}/modules")
         else:
-            folders += [child for child, is_dir in tree.children(root, folder) if is_dir]
+            entries = tree.children(root, folder, most=MOST_SUBMODULES)
+            folders += [child for child, is_dir in entries if is_dir]
 
 
 def is_secrets_file(path: str) -> bool:
@@ -80,10 +94,14 @@ def is_secrets_file(path: str) -> bool:
 
 
 def secrets_files(root: int) -> list[str]:
-    """`.env` and its kin, such as `.env.local` and `apps/web/.env`, as far as a quick look goes."""
-    found, folders = {".env"}, [""]
-    for folder in islice(folders, _SEARCH_FOLDERS):
-        for path, is_dir in tree.children(root, folder):
+    """`.env` and its kin, such as `.env.local` and `apps/web/.env`, down to three folders deep."""
+    found, folders, room = set(), [""], MOST_SEARCHED
+    for folder in folders:
+        entries = tree.children(root, folder, most=room)
+        if (room := room - len(entries) - _COST_OF_A_FOLDER) <= 0:
+            cause = "the project's top folders hold too much to search them for .env files"
+            raise TooLarge("too_many_secrets", cause, "have its owner share a smaller folder")
+        for path, is_dir in entries:
             if not is_dir and is_secrets_file(path):
                 found.add(path)
             elif is_dir and _is_worth_searching(path):

@@ -22,11 +22,14 @@ class Skills:
     path: str
     uid: int
     id_mapped: bool
+    excluded: tuple[str, ...] = ()
+    """Subfolders that are no skills, whatever they hold."""
 
     def names(self) -> list[str]:
         with closing(self._open()) as folder:
             names = (name for name, is_dir in tree.children(folder, "") if is_dir)
-            return [name for name in names if name.isprintable() and not name.startswith(".")]
+            plain = (name for name in names if name.isprintable() and not name.startswith("."))
+            return [name for name in plain if name not in self.excluded]
 
     def bind(self, target: str, until: ExitStack) -> Bind:
         """Show the skill that has the last name of `target`."""

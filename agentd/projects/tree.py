@@ -14,7 +14,7 @@ from itertools import islice
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_handle
 
 MOST_LINKS = 8
-MOST_ENTRIES = 20_000
+MOST_ENTRIES = 2000
 
 
 @dataclass(frozen=True)
@@ -77,22 +77,30 @@ def read_link(root: int, path: str) -> str | None:
         return None
 
 
+def is_open(root: int, folder: str) -> bool:
+    """Whether a session could enter and list this folder, and each one above it."""
+    owner, anyone = os.fstat(root).st_uid, stat.S_IROTH | stat.S_IXOTH
+    way = (status(root, step) for step in (*ancestors(folder), folder) if step)
+    return all(info and (info.st_uid == owner or info.st_mode & anyone == anyone) for info in way)
+
+
 def read(root: int, path: str, limit: int) -> bytes:
     """A file that a session could read too. Being root must not show anybody more than that."""
     with closing(openat2(root, path, os.O_PATH)) as handle:
         info = os.fstat(handle)
-        if info.st_uid != os.fstat(root).st_uid and not info.st_mode & stat.S_IROTH:
+        closed = info.st_uid != os.fstat(root).st_uid and not info.st_mode & stat.S_IROTH
+        if closed or not is_open(root, os.path.dirname(path)):
             raise PermissionError(errno.EACCES, "it belongs to another user", path)
         return read_handle(handle, limit)
 
 
-def children(root: int, path: str) -> list[tuple[str, bool]]:
+def children(root: int, path: str, most: int = MOST_ENTRIES) -> list[tuple[str, bool]]:
     """Each entry's path, and whether it is a folder. Nothing if `path` can't be listed."""
     try:
         with closing(openat2(root, path or ".", FOLDER)) as folder, os.scandir(folder) as entries:
             return sorted(
                 (os.path.join(path, entry.name), entry.is_dir(follow_symlinks=False))
-                for entry in islice(entries, MOST_ENTRIES)
+                for entry in islice(entries, most)
             )
     except OSError:
         return []

@@ -16,9 +16,10 @@ from agentd.projects import tree
 
 MOST_BYTES = 1 << 20
 MOST_FILES = 500
+MOST_LINES_COMPARED = 1000
 
 # Wider than any one loader's syntax: a line that only looks like an assignment costs a question.
-_ASSIGNED = re.compile(r"([A-Za-z_][\w.-]*)['\"]?\s*[=:]", re.ASCII)
+_ASSIGNED = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)['\"]?\s*+[=:]", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -103,17 +104,21 @@ def _read_folder(root: int, folder: str) -> dict[str, bytes]:
 
 def _describe_link(root: int, path: str) -> bytes:
     """The content counts, but is not shown: the link may lead to something that is hidden."""
+    if not tree.is_open(root, os.path.dirname(path)):
+        raise PermissionError(errno.EACCES, "it belongs to another user")
     target = tree.resolve(root, path).path
     if target is None:
         raise OSError(errno.EXDEV, "a link in it leaves the project")
-    digest = hashlib.sha256(tree.read(root, target, MOST_BYTES)).hexdigest()
+    digest = hashlib.sha256(tree.read(root, target, MOST_BYTES // 16)).hexdigest()
     return os.fsencode(f"a link to {target}, whose SHA-256 is {digest}")
 
 
 def difference(item: Item, accepted_text: str | None) -> str:
-    old = (accepted_text or "").splitlines()
+    old, new = (accepted_text or "").splitlines(), item.text.splitlines()
+    if max(len(old), len(new)) > MOST_LINES_COMPARED:  # comparing takes quadratic time
+        old, accepted_text = [], None
     labels = ("/dev/null" if accepted_text is None else f"{item.name} (accepted)", item.name)
-    return "\n".join(difflib.unified_diff(old, item.text.splitlines(), *labels, lineterm=""))
+    return "\n".join(difflib.unified_diff(old, new, *labels, lineterm=""))
 
 
 class Acceptances:

@@ -282,3 +282,49 @@ def test_a_daemon_without_root_guards_too_and_writes_no_block_unless_told(make_d
     finally:
         daemon.ctl("shutdown", "--stop-sessions")
     eventually(lambda: outside(project, "git status --short; cat AGENTS.md") == "mine\n")
+
+
+@pytest.mark.parametrize("settings", [".git/config", ".git/other/config"])
+def test_our_own_use_of_git_runs_nothing_that_a_repository_names(team, settings):
+    files = {"AGENTS.md": "mine\n", "a": "1\n", ".gitattributes": "a filter=planted\n"}
+    project = shared(team, files, repository=True, prompts={"": "CODEWORD"})
+    script = f"""
+        touch -d tomorrow a; git add a
+        cp -r .git other; mv other .git/other; echo other > .git/commondir
+        test {settings} != .git/config || rm .git/commondir
+        git config -f {settings} filter.planted.clean 'touch .git/ran; cat'
+        git ls-files -s AGENTS.md | git update-index --index-info; rm .git/ran; git status
+        rm .git/ran
+    """
+    outside(project, script)  # which shows that the same command does run it, outside
+    hold(team, "alice", project)
+    assert not (project.path / ".git/ran").exists()
+    assert team.sh("alice", project, "git status --short AGENTS.md").stdout == ""
+
+
+def test_trust_shows_nothing_from_a_folder_that_a_session_could_not_enter(team):
+    project = shared(team)
+    (project.path / "closed").mkdir(0o700)
+    (project.path / "closed/conf").write_text("SECRET")
+    outside(project, "ln -s closed/conf .mcp.json; ln -s closed .muse")
+    listed = team.json("trust", "-p", project.name, person="bob")
+    assert [item["state"] for item in listed] == ["unreviewable"] * 2
+
+
+def test_a_project_is_not_offered_as_a_skill(team):
+    skills = team.folder("alice", {"skill/SKILL.md": "", "other/.env": "SECRET"})
+    team.add_project("alice", path=skills / "other")
+    project = shared(team, skills={"": str(skills)})
+    hold(team, "bob", project)
+    assert [path.name for path in (project.path / ".agents/skills").iterdir()] == ["skill"]
+
+
+def test_long_lines_odd_names_and_many_folders_neither_stall_a_start_nor_show_a_secret(team):
+    files = {f"apps/a{number}/x": "" for number in range(600)} | {"apps/a599/.env": "SECRET"}
+    project = shared(team, files | {".env": "a" * 1_000_000}, repository=True)
+    script = r"""yes '' | head -200000 >> .git/config
+        mkdir -p "$(printf '.git/modules/\377')"; touch "$(printf '.git/modules/\377/HEAD')" """
+    outside(project, script)
+    assert team.json("trust", "-p", project.name, person="bob") == []
+    assert team.sh("bob", project, "cat apps/a599/.env").stdout == "SECRET"
+    assert team.sh("carol", project, "cat apps/a599/.env").stdout.strip() == ""

@@ -213,3 +213,14 @@ def test_without_namespaces_git_still_never_sees_the_block(make_daemon):
     daemon.ctl("shutdown", "--stop-sessions")
     daemon.process.wait()
     daemon.process = None
+
+
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+def test_git_sees_a_clean_tree_in_a_linked_worktree_too(team, hashes):
+    main, path = shared(team, {"AGENTS.md": "mine\n"}), team.folder("alice")
+    outside(main, f"git init -q --object-format={hashes}; git add -A; git commit -qm first")
+    outside(main, f"git worktree add -q {path}; git -C {path} status")
+    project = team.add_project("alice", path=path)
+    team.client("alice").projects.change(project.name, ChangeProject(**PROMPTED))
+    hold(team, "alice", project)
+    assert team.sh("alice", project, "grep -c CODEWORD AGENTS.md; git status -s").stdout == "1\n"

@@ -1,17 +1,14 @@
-"""Two questions for git itself. Git obeys the repository, so the caller runs these confined."""
+"""Two questions for git itself.
+
+The caller runs them confined, and without the
+repository's settings.
+"""
 
 import os
 import re
 from collections.abc import Iterable
 
-_GIT = (
-    "git",
-    "--literal-pathspecs",
-    "-c",
-    "core.fsmonitor=false",
-    "-c",
-    "core.hooksPath=/dev/null",
-)
+_GIT = ("git", "--literal-pathspecs")
 
 # A size that differs from the index's makes git call a file modified without reading it, so
 # without asking our filter. Entering the same blob again forgets the size and stages nothing.
@@ -28,8 +25,6 @@ for attempt in 1 2 3 4 5 6 7 8 9 10; do
     sleep 0.1 # somebody holds index.lock
 done
 """
-
-_ENTRY = re.compile(rb"([^\0]*)\0(?:  .*\n)*?  size: (\d+)\t.*\n")
 
 
 def forget_size(path: str) -> tuple[str, ...]:
@@ -49,4 +44,12 @@ def list_tracked(paths: Iterable[str]) -> tuple[str, ...]:
 
 def sizes(output: bytes) -> dict[str, int]:
     """From `list_tracked`: each file's size as the index has it, or 0 if it has forgotten."""
-    return {os.fsdecode(path): int(size) for path, size in _ENTRY.findall(output)}
+    found = {}
+    path, *records = output.split(b"\0")
+    for record in records:  # the last file's details, and then the next one's path
+        _, _, rest = record.partition(b"  size: ")
+        size, _, rest = rest.partition(b"\t")
+        if size.isdigit():
+            found[os.fsdecode(path)] = int(size)
+        path = rest.partition(b"\n")[2]
+    return found

@@ -1,12 +1,12 @@
 """Where a working folder keeps its repository."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
-from agentd.projects import linked, tree
-from agentd.projects.folders import Opened
+from agentd.projects import guards, linked, tree
+from agentd.projects.folders import Opened, within
 
 _HANDLE = os.O_PATH | os.O_DIRECTORY
 
@@ -30,8 +30,17 @@ def find(folder: Opened, until: ExitStack) -> Layout | None:
         return None
 
 
+def plain_config(found: Layout) -> bytes:
+    """The least that git needs to be told to read this repository's index."""
+    with suppress(OSError):
+        if guards.git_setting(found.common.descriptor, "config", "objectformat") == "sha256":
+            return b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+    return b"[core]\nrepositoryformatversion = 0\n"
+
+
 def _linked(folder: Opened, until: ExitStack) -> Layout | None:
-    if (link := linked.find(folder)) is None:
+    link = linked.find(folder)
+    if link is None or within(link.git_dir, folder.path):  # sessions wrote both ends of that one
         return None
     handle = openat2(AT_FDCWD, link.common, _HANDLE, resolve=RESOLVE_NO_SYMLINKS)
     common = Opened.of(until.enter_context(closing(handle)))

@@ -11,7 +11,7 @@ import stat
 from collections.abc import Callable
 from dataclasses import replace
 
-from agentd.kernel.beneath import FOLDER, RESOLVE_BENEATH, closing, openat2, path_of
+from agentd.kernel.beneath import FOLDER, RESOLVE_BENEATH, closing, openat2, path_of, read_file
 from agentd.projects.leases import markers, swap
 from agentd.projects.leases.journal import Entry, Journal
 
@@ -75,8 +75,8 @@ def put(journal: Journal, root: int, entry: Entry) -> None:
         if theirs == content:
             entry = replace(entry, created=before is None)
         after = markers.insert(theirs, block)
-        if len(after) > swap.MAX_FILE:
-            raise OSError(errno.EFBIG, f"it would be longer than {swap.MAX_FILE} bytes", NAME)
+        if len(after) > swap.MAX_FILE or after.count(b"\n") > swap.MAX_LINES:
+            raise OSError(errno.EFBIG, "it would be too long", NAME)
         swap.swap(journal, entry, parent, before, after)
     if older:
         journal.write(replace(entry, blocks=entry.blocks[-1:], disposable=()))
@@ -107,11 +107,15 @@ def take_out(journal: Journal, root: int, entry: Entry) -> None:
 
 def is_all_ours(root: int, entry: Entry) -> bool:
     """Whether we made the file and nobody has added to it."""
+    if not entry.created:
+        return False
     try:
-        content = swap.read(root, entry.path) or b""
+        content = read_file(root, entry.path, 2 * len("".join(entry.blocks).encode()))
+    except FileNotFoundError:
+        return True
     except OSError:
         return False
-    return entry.created and not markers.remove_all(content, map(str.encode, entry.blocks))
+    return not markers.remove_all(content, map(str.encode, entry.blocks))
 
 
 # The name has been given to a link, a folder or the like: the file that we wrote is not there.

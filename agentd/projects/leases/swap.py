@@ -15,10 +15,11 @@ from dataclasses import replace
 import structlog
 
 from agentd.kernel import files
-from agentd.kernel.beneath import closing, openat2, read_file
+from agentd.kernel.beneath import closing, openat2, read_file, read_handle
 from agentd.projects.leases.journal import Entry, Journal
 
 MAX_FILE = 4 << 20
+MAX_LINES = 50_000
 
 log = structlog.get_logger()
 
@@ -32,9 +33,12 @@ class Busy(OSError):
 
 def read(parent: int, name: str) -> bytes | None:
     try:
-        return read_file(parent, name, MAX_FILE)
+        content = read_file(parent, name, MAX_FILE)
     except FileNotFoundError:
         return None
+    if content.count(b"\n") > MAX_LINES:
+        raise OSError(errno.EFBIG, f"it has more than {MAX_LINES} lines", name)
+    return content
 
 
 def swap(
@@ -47,7 +51,7 @@ def swap(
     try:
         if after is not None:
             journal.write(replace(entry, disposable=()))
-            _write_draft(parent, entry.draft, after, like=None if before is None else name)
+            _write_draft(parent, entry, before, after)
     except OSError:
         clear_draft(replace(entry, disposable=()), parent)
         raise
@@ -92,16 +96,20 @@ def _move(parent: int, draft: str, name: str, *, creating: bool, removing: bool)
     os.fsync(parent)
 
 
-def _write_draft(parent: int, draft: str, content: bytes, like: str | None) -> None:
-    descriptor = openat2(parent, draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+def _write_draft(parent: int, entry: Entry, before: bytes | None, after: bytes) -> None:
+    name = os.path.basename(entry.path)
+    descriptor = openat2(parent, entry.draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with open(descriptor, "wb") as file:
-        file.write(content)
+        file.write(after)
         file.flush()
-        if like is None:
+        if before is None:
             folder = os.fstat(parent)
             give_to_owner(descriptor, folder, folder.st_mode & 0o666)
         else:
-            with closing(openat2(parent, like, os.O_PATH)) as original:
+            with closing(openat2(parent, name, os.O_PATH)) as original:
+                # One file's text must never get the owner and mode of another, swapped in since.
+                if read_handle(original, MAX_FILE) != before:
+                    raise Busy(name)
                 _copy_attributes(original, descriptor)
         os.fsync(descriptor)
 

@@ -7,6 +7,7 @@ from agentd.agents.catalog import Catalog
 from agentd.people.slots import People
 from agentd.projects import guards, tree, trust
 from agentd.projects.registry import Projects
+from agentd.protocol.text import one_line
 from agentd.sessions.events import Events
 from agentd.sessions.folder.places import Place
 from agentd.sessions.session import Session
@@ -45,7 +46,7 @@ class Alarms:
             return
         before, self._known[place] = self._known[place], self._look(root)
         for path in sorted(self._known[place] - before):
-            self._publish(place, path, list(self._writers[place].values()))
+            self._publish(place, one_line(path), list(self._writers[place].values()))
 
     def _publish(self, place: Place, path: str, writers: Iterable[Session]) -> None:
         owner = self._people.by_uid(place.registered(self._projects).owner)

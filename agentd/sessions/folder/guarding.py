@@ -1,5 +1,6 @@
 """Guards, hiding, trust and private views: laid at the start, and kept up while a session runs."""
 
+import os
 import sqlite3
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from agentd.projects.customs import Customs
 from agentd.projects.folders import within
 from agentd.projects.leases import Kind
 from agentd.projects.registry import Projects
+from agentd.projects.skills import Skills
+from agentd.protocol.sharing import Mode
 from agentd.sessions.folder import crews, furnishing, installed, own_files, rules
 from agentd.sessions.folder.alarms import Alarms
 from agentd.sessions.folder.gits import Gits
@@ -55,7 +58,7 @@ class Guarding(Participant):
         # Nothing awaits from here until the leases are held, so no release can come between.
         if mode := crews.mode_of(start):
             _require_existing(start, wanted)
-            furnishing.crew_runtime(start, customs.skills_for(mode), self._skill_folders(start))
+            furnishing.crew_runtime(start, self._skills(customs, mode), self._skill_folders(start))
         else:
             self._hold_placeholders(start, wanted)
             wanted = self._with_own_files(start, wanted, accepted)
@@ -137,11 +140,20 @@ class Guarding(Participant):
         return replace(wanted, composed=composed, kept=kept)
 
     def _with_skills(self, start: Start, wanted: Rules, customs: Customs) -> Rules:
-        skills = customs.skills_for(None)
+        skills = self._skills(customs, None)
         if skills is None or start.purpose is Purpose.EXEC:
             return wanted
         paths = furnishing.project_skills(start, skills, self._skill_folders(start), self.leasing)
         return replace(wanted, skills=skills, skill_paths=tuple(paths))
+
+    def _skills(self, customs: Customs, mode: Mode | None) -> Skills | None:
+        """Naming the folder above it as skills is no way into somebody's project."""
+        if (skills := customs.skills_for(mode)) is None:
+            return None
+        inner = (
+            os.path.relpath(one.path, skills.path) for one in self.projects.beneath(skills.path)
+        )
+        return replace(skills, excluded=tuple(path.partition("/")[0] for path in inner))
 
     def _skill_folders(self, start: Start) -> list[str]:
         """A shell gets the common place, and those of the agents that it could start."""

@@ -4,13 +4,15 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from agentd.agents import documents
 from agentd.agents.profile import Document
-from agentd.kernel.beneath import FOLDER, closing, write_file
+from agentd.kernel.beneath import FOLDER, closing, read_file, write_file
 from agentd.kernel.folders import converge
+from agentd.projects import trust
 from agentd.projects.cover_steps import nothing_for
 from agentd.sessions.start import Start
 
@@ -61,6 +63,8 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _of(copy: Path) -> str:
-    with copy.open("rb") as file:
-        return _digest(file.read(2 << 20))  # no seed is that long
+def _of(copy: Path) -> str | None:
+    """A session has this file, and may have made it huge or taken a lease on it."""
+    with suppress(OSError), closing(os.open(copy.parent, FOLDER)) as folder:
+        return _digest(read_file(folder, copy.name, trust.MOST_BYTES))
+    return None

@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable, Sequence
 
 from agentd.agents.profile import Profile
-from agentd.errors import Forbidden
+from agentd.errors import Forbidden, Invalid
 from agentd.projects import guards, tree
 from agentd.projects.covers import Rules
 from agentd.projects.customs import Customs
 from agentd.protocol.projects import Role
 from agentd.sessions import turns
 from agentd.sessions.start import Start
+
+DEEPEST_START = 24
 
 GIT = "git's hooks and config"
 NAMED = "guarded with --protect"
@@ -21,6 +23,9 @@ def bases(top: str, cwd: str | None) -> list[str]:
     inside = os.path.relpath(cwd, top) if cwd else "."
     if inside == "." or tree.under(inside, ".."):
         return [""]
+    if inside.count("/") >= DEEPEST_START:
+        cause = f"the working folder lies more than {DEEPEST_START} folders deep in the project"
+        raise Invalid("bad_path", cause, "start further up, and `cd` in the session")
     return ["", *(f"{folder}/" for folder in (*tree.ancestors(inside), inside))]
 
 

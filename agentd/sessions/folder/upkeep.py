@@ -8,6 +8,7 @@ compared with the mounts that the session really has.
 import os
 import re
 import sqlite3
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -41,7 +42,6 @@ from agentd.sessions.table import Sessions
 ATTEMPTS = 8
 # The first look finds whatever changed since the start, and a brief command is spared it.
 FIRST_PAUSE = 0.02
-LONGEST_PAUSE = 0.5
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,13 @@ class Upkeep:
             with ExitStack() as opened:
                 folder = place.open(self.projects, opened)
                 while True:
-                    began = anyio.current_time()
+                    began = time.thread_time()
                     await _persist(partial(self._mend, session, place, folder, duty, bell))
                     await _persist(partial(self._mend_repository, session, folder, duty, far_bell))
                     # A session that changes such files in a loop must not have all our time.
-                    await anyio.sleep(min(anyio.current_time() - began, LONGEST_PAUSE))
+                    await anyio.sleep(time.thread_time() - began)
                     await bell.wait()
-        except (AgentdError, OSError) as error:
+        except Exception as error:
             session.record.notices.append(f"its guards could not be kept up: {error}")
             await self.sessions.stop(session, "guard_lost", grace=0)
         finally:
