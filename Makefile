@@ -11,7 +11,7 @@ TEST_PACKAGES := $(RUN_PACKAGES) chromium curl gcc gdb iproute2 libc6-dev libnss
 VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 PREFIX := /opt/agentd
 
-.PHONY: run test test-slow test-vm soak bench lint reference install uninstall clean run-setup test-setup
+.PHONY: run test test-slow test-vm soak fuzz bench lint reference install uninstall clean run-setup test-setup
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
 run: export AGENTD_DEMO_DIR := $(value DIR)
@@ -29,6 +29,11 @@ test-slow: test-setup
 
 soak: test-setup
 	$(AS_ROOT) $(BIN)/pytest -m slow -s tests/soak $(TESTS)
+
+fuzz: .venv/dev
+	@scripts/need-packages $(RUN_PACKAGES) iproute2
+	$(BIN)/pip install -q -c constraints.txt -e '.[fuzz]'
+	$(AS_ROOT) $(BIN)/pytest -m slow -s tests/fuzz $(TESTS)
 
 test-vm: test-setup
 	@scripts/need-packages $(VM_PACKAGES)

@@ -1,6 +1,7 @@
 """The application: all routes under /v1."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -17,6 +18,18 @@ _ROUTERS = (
     sessions.router,
     terminal.router,
 )
+_PROBLEM = {"$ref": "#/components/schemas/Problem"}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI gives a route's problems the media type of its results, which they don't have."""
+        document = super().openapi()
+        for path in document["paths"].values():
+            for operation in path.values():
+                refusal = operation["responses"]["default"]
+                refusal["content"] = {problems.MEDIA_TYPE: {"schema": _PROBLEM}}
+        return document
 
 
 def create_app(
@@ -25,7 +38,7 @@ def create_app(
     around: Iterable[Callable[..., object]] = (),
 ) -> FastAPI:
     """Routes ask for `parts` by type. Each of `around` is a dependency of every route."""
-    app = FastAPI(
+    app = _App(
         title="agentd",
         version=__version__,
         openapi_url="/v1/openapi.json",
