@@ -9,18 +9,24 @@ from typing import TYPE_CHECKING
 from agentd.client.connection import Connection, NoDaemon
 
 if TYPE_CHECKING:
+    from agentd.client.accounts import AccountCalls
     from agentd.client.agents import AgentCalls
     from agentd.client.audit import AuditCalls
     from agentd.client.daemon import DaemonCalls
     from agentd.client.folder import FolderCalls
     from agentd.client.grants import GrantCalls
+    from agentd.client.guests import GuestCalls
     from agentd.client.history import HistoryCalls
+    from agentd.client.load import LoadCalls
+    from agentd.client.logins import LoginCalls
     from agentd.client.messages import MessageCalls
     from agentd.client.network import NetworkCalls
     from agentd.client.people import PeopleCalls
     from agentd.client.projects import ProjectCalls
     from agentd.client.secrets import SecretCalls
+    from agentd.client.service import ServiceCalls
     from agentd.client.sessions import SessionCalls
+    from agentd.client.suggestions import SuggestionCalls
     from agentd.client.terminal import TerminalCalls
     from agentd.client.usage import UsageCalls
 
@@ -32,6 +38,12 @@ class Client:
 
     def __init__(self, socket_path: str | None = None, *, act_as: str | None = None) -> None:
         self.connection = Connection(socket_path, act_as)
+
+    @cached_property
+    def accounts(self) -> "AccountCalls":
+        from agentd.client.accounts import AccountCalls
+
+        return AccountCalls(self.connection)
 
     @cached_property
     def agents(self) -> "AgentCalls":
@@ -64,10 +76,28 @@ class Client:
         return GrantCalls(self.connection)
 
     @cached_property
+    def guests(self) -> "GuestCalls":
+        from agentd.client.guests import GuestCalls
+
+        return GuestCalls(self.connection)
+
+    @cached_property
     def history(self) -> "HistoryCalls":
         from agentd.client.history import HistoryCalls
 
         return HistoryCalls(self.connection)
+
+    @cached_property
+    def load(self) -> "LoadCalls":
+        from agentd.client.load import LoadCalls
+
+        return LoadCalls(self.connection)
+
+    @cached_property
+    def logins(self) -> "LoginCalls":
+        from agentd.client.logins import LoginCalls
+
+        return LoginCalls(self.connection)
 
     @cached_property
     def messages(self) -> "MessageCalls":
@@ -100,10 +130,22 @@ class Client:
         return SecretCalls(self.connection)
 
     @cached_property
+    def service(self) -> "ServiceCalls":
+        from agentd.client.service import ServiceCalls
+
+        return ServiceCalls(self.connection)
+
+    @cached_property
     def sessions(self) -> "SessionCalls":
         from agentd.client.sessions import SessionCalls
 
         return SessionCalls(self.connection)
+
+    @cached_property
+    def suggestions(self) -> "SuggestionCalls":
+        from agentd.client.suggestions import SuggestionCalls
+
+        return SuggestionCalls(self.connection)
 
     @cached_property
     def terminal(self) -> "TerminalCalls":

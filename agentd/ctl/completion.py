@@ -17,6 +17,7 @@ _KINDS = {
     **dict.fromkeys(("branch", "worktree"), "branch"),
     "project": "project",
     "agent": "agent",
+    "account": "account",
 }
 _TAKE_ENDED_SESSIONS = ("show", "logs", "resume", "diff", "undo", "checkpoints", "audit", "denials")
 

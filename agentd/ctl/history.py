@@ -25,7 +25,7 @@ _OBSTACLES = {
     Obstacle.GUARDED: "guarded, so not the session's doing",
     Obstacle.NOT_COMPARED: "now ignored, unreadable or too large",
     Obstacle.IN_THE_WAY: "something that stays is in its way",
-    Obstacle.FAILED: "could not be put back",
+    Obstacle.FAILED: "it is not ours to change, or changed meanwhile",
 }
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -1,10 +1,15 @@
 """The `agentctl` command, and where each of its subcommands lives."""
 
+# ruff: noqa: E402
+import gc
+
+# Imports make no garbage, yet set off collection after collection. See the end of this file.
+gc.disable()
+
 import importlib
 import os
 import signal
 import sys
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -69,7 +74,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS or not find_spec(f"{__package__}.{COMMANDS[cmd_name]}"):
+        if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"{__package__}.{COMMANDS[cmd_name]}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
@@ -147,3 +152,7 @@ def main() -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+gc.freeze()  # which also spares the collection at exit
+gc.enable()

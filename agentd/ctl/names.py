@@ -20,6 +20,8 @@ _SOURCES: dict[str, Callable[[Client], list[str]]] = {
     "live_session": _live_sessions,
     "project": lambda client: [project.name for project in client.projects.all()],
     "person": lambda client: [person.name for person in client.people.all()],
+    "agent": lambda client: [agent.name for agent in client.agents.all()],
+    "account": lambda client: [account.name for account in client.accounts.all()],
     "branch": lambda client: [worktree.branch for worktree in client.history.worktrees()],
 }
 _KINDS_BY_CODE = {
@@ -27,6 +29,7 @@ _KINDS_BY_CODE = {
     "no_such_project": "project",
     "no_such_person": "person",
     "no_such_agent": "agent",
+    "no_such_account": "account",
     "no_such_worktree": "branch",
 }
 

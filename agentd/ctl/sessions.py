@@ -37,6 +37,7 @@ def ps(client: Client, ended_too: bool, as_json: bool) -> None:
 
 def _state(session: SessionInfo) -> str:
     details = [str(item) for item in (session.exit_code, session.ended_by) if item is not None]
+    details += ["resumable"] if session.resumable else []
     return f"{session.state} ({', '.join(details)})" if details else session.state
 
 

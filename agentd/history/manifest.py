@@ -59,8 +59,7 @@ def lineage(path: bytes) -> Iterator[bytes]:
 
 def differing(one: Manifest, other: Manifest) -> list[bytes]:
     """In order, so that a folder comes before what it holds."""
-    paths = [path for path, entry in one.entries.items() if other.entries.get(path) != entry]
-    return sorted([*paths, *(other.entries.keys() - one.entries.keys())])
+    return sorted({path for path, _ in one.entries.items() ^ other.entries.items()})
 
 
 def shown(path: bytes) -> str:

@@ -158,9 +158,9 @@ def _quoted(path: bytes) -> bytes:
 
 
 def _facts(manifest: Manifest) -> Iterator[bytes]:
-    for path, entry in manifest.entries.items():
-        if entry.mode not in _SAID_BY_GIT:
-            yield b"%o %s\0" % (entry.mode, path)
+    for path, (mode, _) in manifest.entries.items():
+        if mode not in _SAID_BY_GIT:
+            yield b"%o %s\0" % (mode, path)
     for path, why in manifest.omitted.items():
         yield b"%s %s\0" % (why.encode(), path)
 

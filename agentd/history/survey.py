@@ -8,13 +8,14 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import anyio
 
 from agentd.errors import TooLarge, Unavailable
+from agentd.history import worktrees
 from agentd.history.manifest import Entry, Manifest, lineage
 from agentd.history.shell import Overflow, Shell, records
 from agentd.history.store import Store
@@ -29,6 +30,7 @@ _ROOM_PER_LINE = 400
 _MOST_PRUNED = 200
 # A file as young as this could change again within the same tick of its file system's clock.
 _SETTLED_AFTER = 1.0
+_OUR_WORKTREES = f"{worktrees.FOLDER}/".encode()
 _OUR_DRAFT = re.compile(rb"\.agentd-[0-9a-f]{12}")
 
 
@@ -36,7 +38,7 @@ class Seen(NamedTuple):
     """What one line of the listing came to."""
 
     path: bytes
-    entry: Entry
+    mode: int
     size: int
     omission: Omission | None
     changed_at: float
@@ -45,12 +47,28 @@ class Seen(NamedTuple):
 @dataclass(frozen=True)
 class Survey:
     manifest: Manifest = field(default_factory=Manifest)
-    ignored: frozenset[bytes] = frozenset()
-    repositories: frozenset[bytes] = frozenset()
-    """The folders beneath the top that have a .git of their own."""
     known: Mapping[bytes, Seen] = field(default_factory=dict)
-    """By line. The next survey need not read these files again."""
+    """By line. While a line stays the same, the next survey need not look at that file."""
+    doubtful: Sequence[Seen] = ()
+    """The rest of what the manifest was made of."""
+    ignored: Collection[bytes] = ()
+    """A folder's path ends in a slash here."""
+    size: int = 0
     bytes_read: int = 0
+
+    def doubting_all(self) -> "Survey":
+        return replace(self, known={}, doubtful=[*self.known.values(), *self.doubtful])
+
+
+@dataclass(frozen=True)
+class _News:
+    """How a listing differs from an earlier survey. Only this costs any more work."""
+
+    stale: set[bytes]
+    fresh: dict[bytes, Seen]
+    omitted: dict[bytes, Omission]
+    ignored: list[bytes]
+    size: int
 
 
 @dataclass(frozen=True)
@@ -60,67 +78,76 @@ class Surveyor:
     bounds: CheckpointSettings
 
     async def survey(self, earlier: Survey, *, hold_on: bool) -> Survey:
-        """With `hold_on`, what was recorded earlier still is, even if it has since been ignored."""
+        """With `hold_on`, a change to the ignore rules applies only to paths that are new.
+
+        Otherwise a session could put its changes out of sight by adding to .gitignore, or make the
+        project too large to undo by deleting it.
+        """
         began = time.time()
-        repositories = earlier.repositories
+        repositories = _repositories(earlier.manifest.omitted)
+        news = await self._look(earlier, repositories, hold_on)
+        if (found := _repositories(news.omitted)) != repositories:
+            news = await self._look(earlier, found, hold_on)
+        if len(earlier.known) - len(news.stale) + len(news.fresh) > self.bounds.max_files:
+            raise self._too_many()
+        if news.size > self.bounds.max_project_size:
+            cause = f"the project's files take {news.size / 2**20:.0f} MiB"
+            raise _too_large(cause, "max_project_size")
+        unread = (item for item in news.fresh.values() if not item.omission)
+        blobs = await self.store.add([item.path for item in unread if not stat.S_ISDIR(item.mode)])
+        return await anyio.to_thread.run_sync(_conclude, earlier, news, blobs, began)
+
+    async def _look(self, earlier: Survey, repositories: Collection[bytes], hold_on: bool) -> _News:
+        most = self.bounds.max_files * _ROOM_PER_LINE
         try:
-            ignored = await self._ignored(repositories, earlier, hold_on)
-            seen = await self._list(ignored, earlier)
-            if (found := _repositories(seen)) != repositories:
-                repositories = found
-                ignored = await self._ignored(repositories, earlier, hold_on)
-                seen = await self._list(ignored, earlier)
+            ignored = {_OUR_WORKTREES, *await self.store.ignored(repositories, most)}
+            if hold_on:
+                recorded = earlier.manifest.entries
+                ignored = {path for path in ignored if path.rstrip(b"/") not in recorded}
+                ignored.update(earlier.ignored)
+            listing = await self._list([path for path in ignored if path.endswith(b"/")], most)
         except Overflow:
             raise self._too_many() from None
-        self._check_bounds(seen.values())
-        unread = [
-            item
-            for item in seen.values()
-            if not (item.entry.blob or item.omission or item.entry.is_folder)
-        ]
-        blobs = await self.store.add([item.path for item in unread])
-        manifest, known = await anyio.to_thread.run_sync(_conclude, seen, blobs, ignored, began)
-        return Survey(manifest, ignored, repositories, known, sum(item.size for item in unread))
+        return await anyio.to_thread.run_sync(self._compare, earlier, listing, ignored)
 
-    async def _ignored(
-        self, repositories: Collection[bytes], earlier: Survey, hold_on: bool
-    ) -> frozenset[bytes]:
-        paths = await self.store.ignored(repositories, self.bounds.max_files * _ROOM_PER_LINE)
-        held = earlier.manifest.entries if hold_on else {}
-        return frozenset(path for path in paths if path.rstrip(b"/") not in held)
-
-    async def _list(self, ignored: frozenset[bytes], earlier: Survey) -> dict[bytes, Seen]:
-        folders = sorted((path for path in ignored if path.endswith(b"/")), key=_depth)
-        pruned = [word for path in folders[:_MOST_PRUNED] for word in ("-o", "-path", _glob(path))]
+    async def _list(self, ignored_folders: list[bytes], most: int) -> bytes:
+        outermost = sorted(ignored_folders, key=lambda path: path.count(b"/"))[:_MOST_PRUNED]
+        pruned = [word for path in outermost for word in ("-o", "-path", _glob(path))]
         outcome = await self.shell.run(
-            *("find", ".", "-type", "d", "(", "-false", *pruned, ")", "-prune", "-o"),
-            *("-printf", _FORMAT, "-iname", ".git", "-prune"),
-            most=self.bounds.max_files * _ROOM_PER_LINE,
+            *("find", ".", "-printf", _FORMAT, "-type", "d"),
+            *("(", "-iname", ".git", *pruned, ")", "-prune"),
+            most=most,
         )
         # Status 1 only says that some folder was closed to us, which its own line shows too.
         if outcome.status > 1 or not outcome.output:
             cause = f"cannot list the project: {outcome.complaint}"
             raise Unavailable("cannot_list", cause, "check that GNU find is installed")
-        return await anyio.to_thread.run_sync(self._read, outcome.output, ignored, earlier)
+        return outcome.output
 
-    def _read(
-        self, listing: bytes, ignored: frozenset[bytes], earlier: Survey
-    ) -> dict[bytes, Seen]:
-        top, *lines = records(listing)
-        owner = top.split()[2]
-        known = earlier.known
-        bare = {path.rstrip(b"/") for path in ignored}
-        still_wanted = ignored <= earlier.ignored
-        seen = {}
-        for line in lines:
-            item = known.get(line)
-            if item and still_wanted:
-                seen[line] = item
-                continue
-            item = item or self._parse(line, owner)
-            if bare.isdisjoint(lineage(item.path)):
-                seen[line] = item
-        return seen
+    def _compare(self, earlier: Survey, listing: bytes, to_skip: set[bytes]) -> _News:
+        top, *rest = records(listing)
+        ignored = {path.rstrip(b"/") for path in to_skip}
+        lines, known = set(rest), earlier.known
+        stale = known.keys() - lines
+        if any(_was_looked_at(path, earlier.manifest) for path in ignored):
+            stale |= {line for line in known if not ignored.isdisjoint(lineage(known[line].path))}
+        new = lines.difference(known) | (stale & lines)
+        parsed = {line: self._parse(line, top.split()[2]) for line in new}
+        ignored &= {item.path for item in parsed.values()}  # those that exist
+        fresh = {
+            line: item for line, item in parsed.items() if ignored.isdisjoint(lineage(item.path))
+        }
+
+        gone = [*(known[line] for line in stale), *earlier.doubtful]
+        replaced = {item.path for item in gone}
+        omitted = dict.fromkeys(ignored, Omission.IGNORED)
+        for path, why in earlier.manifest.omitted.items():
+            if why is not Omission.IGNORED and path not in replaced:
+                omitted.setdefault(path, why)
+        omitted |= {item.path: item.omission for item in fresh.values() if item.omission}
+        growth = sum(item.size for item in fresh.values()) - sum(item.size for item in gone)
+        present = [path for path in to_skip if path.rstrip(b"/") in ignored]
+        return _News(stale, fresh, omitted, present, earlier.size + growth)
 
     def _parse(self, line: bytes, owner: bytes) -> Seen:
         letter, permissions, uid, size, _, changed_at, path = line.split(b" ", 6)
@@ -137,15 +164,8 @@ class Surveyor:
         elif kind == stat.S_IFREG and int(size) > self.bounds.max_file_size:
             omission = Omission.TOO_LARGE
         counted = int(size) if kind == stat.S_IFREG and not omission else 0
-        entry = Entry(kind if kind == stat.S_IFLNK else kind | mode)
-        return Seen(path, entry, counted, omission, float(changed_at))
-
-    def _check_bounds(self, seen: Collection[Seen]) -> None:
-        if len(seen) > self.bounds.max_files:
-            raise self._too_many()
-        if (size := sum(item.size for item in seen)) > self.bounds.max_project_size:
-            cause = f"the project's files take {size / 2**20:.0f} MiB"
-            raise _too_large(cause, "max_project_size")
+        mode = kind if kind == stat.S_IFLNK else kind | mode
+        return Seen(path, mode, counted, omission, float(changed_at))
 
     def _too_many(self) -> TooLarge:
         return _too_large(f"the project has over {self.bounds.max_files} files", "max_files")
@@ -156,40 +176,30 @@ def _too_large(cause: str, setting: str) -> TooLarge:
     return TooLarge("project_too_large", cause, remedy)
 
 
-def _conclude(
-    seen: Mapping[bytes, Seen],
-    blobs: Mapping[bytes, bytes],
-    ignored: Collection[bytes],
-    began: float,
-) -> tuple[Manifest, dict[bytes, Seen]]:
-    omitted = {path.rstrip(b"/"): Omission.IGNORED for path in sorted(ignored)}
-    entries, known = {}, {}
-    settled = began - _SETTLED_AFTER
-    for line, listed in seen.items():
-        item = listed
-        if item.path in blobs:
-            item = item._replace(entry=Entry(item.entry.mode, blobs[item.path]))
-        if item.omission:
-            omitted[item.path] = item.omission
-            continue
-        if item.entry.blob or item.entry.is_folder:  # or else it vanished before it was read
-            entries[item.path] = item.entry
-            if item.changed_at < settled:
-                known[line] = item
-    return Manifest(entries, omitted), known
+def _conclude(earlier: Survey, news: _News, blobs: Mapping[bytes, bytes], began: float) -> Survey:
+    entries, known, doubtful = dict(earlier.manifest.entries), dict(earlier.known), []
+    for item in (*map(known.pop, news.stale), *earlier.doubtful):
+        entries.pop(item.path, None)
+    for line, item in news.fresh.items():
+        vanished = not (item.omission or stat.S_ISDIR(item.mode) or item.path in blobs)
+        if not (item.omission or vanished):
+            entries[item.path] = Entry(item.mode, blobs.get(item.path, b""))
+        if vanished or item.changed_at > began - _SETTLED_AFTER:
+            doubtful.append(item)
+        else:
+            known[line] = item
+    bytes_read = sum(item.size for item in news.fresh.values())
+    manifest = Manifest(entries, news.omitted)
+    return Survey(manifest, known, doubtful, news.ignored, news.size, bytes_read)
 
 
-def _repositories(seen: Mapping[bytes, Seen]) -> frozenset[bytes]:
-    def inner() -> Iterator[bytes]:
-        for item in seen.values():
-            if item.omission and item.path.endswith(b"/.git"):
-                yield item.path.removesuffix(b"/.git")
-
-    return frozenset(inner())
+def _was_looked_at(path: bytes, manifest: Manifest) -> bool:
+    return path in manifest.entries or manifest.omitted.get(path) not in (None, Omission.IGNORED)
 
 
-def _depth(path: bytes) -> tuple[int, bytes]:
-    return path.count(b"/"), path
+def _repositories(omitted: Collection[bytes]) -> set[bytes]:
+    """The folders beneath the top that have a .git of their own."""
+    return {path.removesuffix(b"/.git") for path in omitted if path.endswith(b"/.git")}
 
 
 def _glob(folder: bytes) -> str:

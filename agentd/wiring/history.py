@@ -1,6 +1,7 @@
-"""Worktrees, checkpoints and undo."""
+"""Worktrees, checkpoints and undo, and the gauges that `top` reads."""
 
-from agentd.api import history
+from agentd.api import history, load
+from agentd.gateway.ledger import Ledger as UsageLedger
 from agentd.history.ledger import Ledger
 from agentd.history.worktrees import Worktrees
 from agentd.operations.history.checkpoints import Checkpoints
@@ -14,6 +15,7 @@ from agentd.operations.history.worktrees import OwnWorktrees
 from agentd.operations.history.writers import Writers
 from agentd.projects.leases import Journal
 from agentd.sessions.linked import LinkedWorktrees
+from agentd.sessions.load import Gauges
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 
@@ -33,4 +35,5 @@ def assemble(core: Core, assembly: Assembly) -> None:
     assembly.add(links)
     assembly.add(Checkpoints(snapshots, ledger, people, core.tasks))
     assembly.add(Undoing(Questions(ledger, people, projects, writers), snapshots, ledger))
-    assembly.routers.append(history.router)
+    assembly.add(Gauges(sessions, UsageLedger(database)))
+    assembly.routers += [history.router, load.router]

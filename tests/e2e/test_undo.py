@@ -95,7 +95,7 @@ def test_rm_rf_of_the_working_files_is_fully_undone(team):
     assert changes(team, session) == {}
 
 
-def test_diff_names_each_change_and_its_patch_applies(team, scratch):
+def test_diff_names_each_change_and_its_patch_applies(team):
     files = {"same": "s\n", "edited": "one\r\n", "gone": "g\n", "secret": "s\n"}
     project, copy = team.add_project("alice", files), team.folder("alice", files)
     script = r"printf 'two\r\n' >> edited; rm gone; chmod 600 secret; mkdir new; echo n > new/file"
@@ -185,7 +185,7 @@ def test_ignored_files_are_neither_stored_nor_removed_even_once_the_list_is_gone
     git(project.path / "sub", "init", "--quiet")
     before = state_of(project.path)
     session = work(team, "alice", project, "rm .gitignore sub/.gitignore")
-    assert team.json("checkpoints", session)[0]["files"] == 2
+    assert [each["files"] for each in team.json("checkpoints", session)] == [2, 0]
     assert changes(team, session) == {".gitignore": "deleted", "sub/.gitignore": "deleted"}
     assert "left .env out (ignored)" in team.refused("undo", session, ".env")
     team.ctl("undo", session)
@@ -325,3 +325,18 @@ def test_checkpoints_outlive_the_daemon_and_an_unrecorded_end_needs_named_paths(
     assert "end was not recorded" in daemon.refused("undo", missed)
     daemon.ctl("undo", missed, "a")
     assert (one.path / "a").read_text() == (two.path / "a").read_text() == "a"
+
+
+@pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
+def test_undo_and_worktrees_need_no_root(make_daemon, isolation):
+    daemon = make_daemon(f"isolation = '{isolation}'", uid=LOGINS["alice"]).start()
+    folder = commit_all(daemon.folder("alice", {"locked/a.txt": "a"}))
+    (folder / "locked").chmod(0o555)
+    before = state_of(folder)
+    script = "chmod u+w locked; rm locked/a.txt; touch locked/new; chmod 500 locked"
+    daemon.ctl("exec", "-n", "it", "--checkpoint", "sh", "-ec", script, cwd=folder)
+    daemon.ctl("undo", "it")
+    assert state_of(folder) == before
+    branch = daemon.ctl("exec", "--worktree", "w", "git", "branch", "--show-current", cwd=folder)
+    assert branch.stdout == "w\n"
+    assert state_of(folder) == before

@@ -94,8 +94,7 @@ class Checkpoints(Participant):
 
     async def _take(self, session: Session, subject: Subject, occasion: Occasion) -> Snapshot:
         asked_at, patience = time.time(), self._snapshots.config.settings.checkpoints.timeout
-        # A session must not put its changes out of sight by adding to .gitignore.
-        hold_on = subject in self._followed.values() or occasion is not Occasion.START
+        hold_on = occasion is not Occasion.START
         with anyio.move_on_after(patience):
             async with self._snapshots.shelf(subject).lock:
                 if (snapshot := self._snapshots.since(subject, asked_at)) is None:

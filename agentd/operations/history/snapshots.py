@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from agentd.confine.plan import Access
 from agentd.history.ledger import Checkpoint
@@ -57,7 +57,7 @@ class Snapshot:
             occasion=occasion,
             began_at=self.began_at,
             taken_at=self.taken_at,
-            files=sum(1 for entry in self.manifest.entries.values() if entry.blob),
+            files=sum(1 for _, blob in self.manifest.entries.values() if blob),
             tree=self.tree,
         )
 
@@ -96,7 +96,7 @@ class Snapshots:
         latest = self._latest.get(subject)
         earlier = latest.survey if latest else Survey()
         if latest and latest.generation != shelf.generation:
-            latest, earlier = None, replace(earlier, known={})
+            latest, earlier = None, earlier.doubting_all()
 
         # Asked on both sides, as a lease may come or go while the files are read.
         ours = self.leased_text.now(subject.place)

@@ -1,0 +1,17 @@
+"""What live sessions are using."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+
+from agentd.api.peers import TheCaller, provided
+from agentd.protocol.load import Load
+from agentd.sessions.load import Gauges
+
+router = APIRouter(tags=["sessions"])
+
+
+@router.get("/load")
+async def get_load(caller: TheCaller, gauges: Annotated[Gauges, provided(Gauges)]) -> list[Load]:
+    """CPU time, memory and tokens of each live session that the caller may see."""
+    return await gauges.read(caller)

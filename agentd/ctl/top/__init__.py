@@ -1,0 +1,43 @@
+"""`agentctl top`: every session at a glance.
+
+board   what is known, and its order     feed     keeping that up to date
+views   the table and the preview        dialogs  asking before acting        app  the keys
+"""
+
+import os
+import time
+
+import click
+
+from agentd.client import Client
+from agentd.ctl import output
+from agentd.ctl.top.board import COLUMNS, Board
+
+_SAMPLE = 0.5
+
+
+@click.command()
+@output.json_option
+@click.pass_obj
+def top(client: Client, as_json: bool) -> None:
+    """Watch every session that you may see, and act on them.
+
+    Those that wait for a human come first. In a pipe, it prints the table once.
+
+    \b
+    Example:
+      agentctl top
+    """
+    board = Board()
+    board.reset(client.sessions.all())
+    if not as_json and os.isatty(0) and os.isatty(1):
+        from agentd.ctl.top.app import Top
+
+        return Top(client, board).run()
+    board.measure(client.load.all(), time.monotonic())
+    time.sleep(_SAMPLE)
+    board.measure(client.load.all(), time.monotonic())
+    if as_json:
+        return output.print_json([row.as_data() for row in board.rows()])
+    now = time.time()
+    output.table(COLUMNS, ([*row.cells(now).values()] for row in board.rows()))

@@ -1,0 +1,14 @@
+"""What live sessions are using, on the wire."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Load:
+    session: str
+    cpu_seconds: float | None
+    """Since its start. Null, like `memory`, where the session has no cgroup."""
+    memory: int | None
+    """Bytes."""
+    tokens: int
+    """As far as its model calls went through the key broker."""

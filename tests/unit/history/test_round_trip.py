@@ -1,0 +1,93 @@
+"""Snapshots of random trees, and the way back from one to another, with the real find and git."""
+
+import os
+import random
+import shutil
+import stat
+import subprocess
+
+import pytest
+
+from agentd.history import changes, restore, store, survey
+from agentd.history.changes import Span, Wishes
+from agentd.history.shell import Outcome
+from agentd.history.survey import Survey, Surveyor
+from agentd.settings import CheckpointSettings
+
+NAMES = ("a", "b", "a b", "-c", "a.log")
+
+
+class PlainShell:
+    def __init__(self, base):
+        self.scratch, self.folder, self._store = str(base), base / "folder", base / "store"
+        for path in (self.folder, *(self._store / name for name in store.FOLDERS)):
+            path.mkdir(parents=True)
+        for name, content in store.SKELETON.items():
+            (self._store / name).write_text(content)
+
+    async def run(self, *argv, stdin=b"", env={}, most=None):  # noqa: B006
+        base = {"PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1", **store.ENVIRONMENT}
+        whole = base | {"GIT_DIR": str(self._store)} | env
+        done = subprocess.run(argv, input=stdin, env=whole, cwd=self.folder, capture_output=True)
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def scramble(folder, chance):
+    for _ in range(12):
+        folders = [folder, *(p for p in folder.rglob("*") if p.is_dir() and not p.is_symlink())]
+        path = chance.choice(sorted(folders)) / chance.choice(NAMES)
+        if path.is_symlink() or path.is_file():
+            path.unlink()
+        elif path.is_dir():
+            shutil.rmtree(path)
+        kind = chance.choice(("file", "file", "folder", "folder", "link", "nothing"))
+        if kind == "file":
+            path.write_text(chance.choice(("", "one", "two\r\n")))
+            path.chmod(chance.choice((0o644, 0o600, 0o755, 0o444)))
+        elif kind == "folder":
+            path.mkdir(chance.choice((0o755, 0o700)))
+        elif kind == "link":
+            path.symlink_to(chance.choice(("nowhere", "/nowhere")))
+
+
+def on_disk(folder):
+    def content(path, mode):
+        if stat.S_ISLNK(mode):
+            return os.readlink(path)
+        return path.read_bytes() if stat.S_ISREG(mode) else None
+
+    return {p: (mode := p.lstat().st_mode, content(p, mode)) for p in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_any_tree_comes_back_from_any_other(tmp_path, seed):
+    chance, shell = random.Random(seed), PlainShell(tmp_path)
+    objects = store.Store(shell)
+    surveyor = Surveyor(shell, objects, CheckpointSettings())
+    scramble(shell.folder, chance)
+    original, then = on_disk(shell.folder), await surveyor.survey(Survey(), hold_on=False)
+    tree = await objects.save(then.manifest, None)
+
+    scramble(shell.folder, chance)
+    now = (await surveyor.survey(then, hold_on=True)).manifest
+    assert await objects.load(await objects.save(now, (tree, then.manifest))) == now
+    span = Span(await objects.load(tree), now, now)
+    verdicts = changes.plan(span, Wishes())
+    assert not any(verdicts.values())
+    await restore.restore(shell, objects, now, changes.picked(span.then, verdicts))
+    assert on_disk(shell.folder) == original
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_building_on_earlier_surveys_gives_what_a_first_one_would(
+    tmp_path, monkeypatch, seed
+):
+    monkeypatch.setattr(survey, "_SETTLED_AFTER", -60 if seed % 3 else 60)
+    chance, shell = random.Random(seed), PlainShell(tmp_path)
+    surveyor, latest = Surveyor(shell, store.Store(shell), CheckpointSettings()), Survey()
+    for rules in ("", "*.log", "*.log\nb/", "a", ""):
+        scramble(shell.folder, chance)
+        (shell.folder / ".gitignore").write_text(rules)
+        latest = await surveyor.survey(latest, hold_on=False)
+        first = await surveyor.survey(Survey(), hold_on=False)
+        assert (latest.manifest, latest.size) == (first.manifest, first.size)
