@@ -47,7 +47,9 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
         columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
         request = replace(request, columns=columns, rows=rows)
     folder.offer(client, request)
-    follow(client, client.sessions.start(request), detach=detach, as_json=as_json)
+    with output.progress("starting"):
+        session = client.sessions.start(request)
+    follow(client, session, detach=detach, as_json=as_json)
 
 
 def follow(client: Client, session: SessionInfo, *, detach: bool, as_json: bool = False) -> None:
