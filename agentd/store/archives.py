@@ -35,7 +35,9 @@ _REPLACED = "replaced"
 _DATABASE_FILES = tuple(database.FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))
 _OF_THIS_RUN = ("*.lock", "*.log", "private", "restore-*", "backup-*", _REPLACED)
 _FILES_CHANGED = 1  # tar's status, and to be expected of a home that is in use
-_TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"}
+_TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
+# tar can pack a path beyond PATH_MAX but not unpack it, so one in a home would spoil the backup.
+_TOO_LONG = "?" * 4000 + "*"
 
 
 async def write(state_dir: Path, into: BinaryIO, leave_out: Collection[str]) -> list[str]:
@@ -49,8 +51,9 @@ async def write(state_dir: Path, into: BinaryIO, leave_out: Collection[str]) -> 
     with _workroom(state_dir / "backup-work") as work:
         await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work)
         options = ("--create", "--sparse", "--warning=no-file-ignored")
+        exclusions = ("--anchored", f"--exclude={_TOO_LONG}")
         members = ("-C", str(work), database.FILE_NAME, "-C", str(state_dir), "--", *names)
-        status, remarks = await _tar(*options, *members, stdout=into)
+        status, remarks = await _tar(*options, *exclusions, *members, stdout=into)
     if status not in (0, _FILES_CHANGED):
         cause = f"the backup could not be written: {'; '.join(remarks[:3])}"
         raise Unavailable("backup_failed", cause, "free some space, or name another place")

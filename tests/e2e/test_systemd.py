@@ -1,0 +1,212 @@
+"""The installed service, under a real systemd in a container. The tests follow one host's life."""
+
+import json
+
+import pytest
+
+from tests.conftest import _scratch
+from tests.rig import service_promises as promises
+from tests.rig.machine import PREFIX, SITE, Container
+
+UNITS = "/etc/systemd/system/agentd*.s*"
+SETTINGS = "/etc/agentd/agentd.toml"
+FINGERPRINT = f"stat -c '%n %i %a %U %z' /etc/agentd /etc/agentd/* {UNITS} /usr/local/bin/*"
+
+
+@pytest.fixture(scope="module")
+def bare():
+    with _scratch() as base:
+        container = Container(base)
+        try:
+            yield container.boot()
+        finally:
+            container.cut_power()
+
+
+@pytest.fixture(scope="module")
+def installed(bare):
+    promises.set_up_team(bare)
+    return bare
+
+
+@pytest.fixture
+def host(installed):
+    yield installed
+    for session in installed.json("ps"):
+        installed.run("agentctl", "stop", "--grace", "0", session["id"])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "mend", "cause"),
+    [
+        (f"chown alice {PREFIX}", f"chown root {PREFIX}", "others can change"),
+        (f"chmod 700 {PREFIX}", f"chmod 755 {PREFIX}", "closed to them"),
+        ("touch /usr/local/bin/agentd", "rm /usr/local/bin/agentd", "was not written by"),
+        (f"mkdir /etc/agentd; echo 'typo = 1' >{SETTINGS}", "rm -r /etc/agentd", "setting typo"),
+    ],
+)
+def test_an_install_that_is_refused_changes_nothing(bare, spoil, mend, cause):
+    bare.sh(spoil)
+    result = bare.run(PREFIX / "bin/agentctl", "install", check=False)
+    bare.sh(mend)
+
+    assert result.returncode == 1 and cause in result.stderr
+    assert bare.sh("find /etc /usr/local/bin -name 'agent*'") == ""
+
+
+def test_installing_again_changes_nothing(host):
+    host.sh(f"chmod 750 /etc/agentd; chmod 640 {SETTINGS}; echo '# mine' >>{SETTINGS}")
+    before = host.sh(FINGERPRINT), host.unit("MainPID")
+
+    assert "nothing to change" in host.install()
+    assert (host.sh(FINGERPRINT), host.unit("MainPID")) == before
+
+
+def test_systemd_finds_no_fault_in_the_units(host):
+    result = host.run("sh", "-c", f"systemd-analyze verify {UNITS}")
+    assert (result.stdout, result.stderr) == ("", "")
+    assert len(host.sh(f"ls {UNITS}").split()) == 3
+
+
+def test_a_session_outlives_a_restart_and_a_sigkill_with_its_lease_counted(host):
+    session = promises.session_outlives_restart_and_sigkill(host)
+
+    host.run("agentctl", "stop", session["id"], user="alice")
+    promises.assert_folder_is_as_it_was(host)
+
+
+def test_a_session_outlives_an_upgrade_that_migrates_the_database(host):
+    session = promises.start_shell(host)
+    host.sh(f"""
+        sed -i 's/^__version__ = .*/__version__ = "99.0"/' {SITE}/agentd/__init__.py
+        echo 'CREATE TABLE later (id);' >{SITE}/agentd/store/migrations/9000_later.sql
+    """)
+
+    assert "restarted agentd.service" in host.install()
+
+    assert host.json("status")["version"] == "99.0"
+    promises.assert_answers(host, session)
+    assert promises.lease_count(host) == 1
+
+
+def test_the_watchdog_replaces_a_daemon_that_hangs_and_only_such_a_one(host):
+    session = promises.start_shell(host)
+    drop_in = "/run/systemd/system/agentd.service.d"
+    host.sh(f"""
+        mkdir {drop_in}; printf '[Service]\\nWatchdogSec=6\\n' >{drop_in}/quick.conf
+        systemctl daemon-reload; systemctl restart agentd
+    """)
+    pid, first = host.unit("MainPID"), host.unit("WatchdogTimestampMonotonic")
+    host.eventually(lambda: host.unit("WatchdogTimestampMonotonic") != first)
+    assert host.unit("MainPID") == pid
+
+    host.sh(f"kill -STOP {pid}; rm -r {drop_in}; systemctl daemon-reload")
+    host.eventually(lambda: host.unit("MainPID") not in (pid, "0"))
+
+    promises.assert_answers(host, session)
+    assert "Watchdog timeout" in host.sh("journalctl -u agentd")
+
+
+def test_a_call_starts_a_stopped_service_and_the_sessions_cannot_be_stopped_in_passing(host):
+    session = promises.start_shell(host)
+    host.run("systemctl", "stop", "agentd.service")
+
+    assert host.run("systemctl", "restart", "agentd-sessions", check=False).returncode != 0
+    promises.assert_answers(host, session)
+
+
+def test_a_reload_with_bad_settings_fails_and_the_old_ones_stay(host):
+    shell = ("agentctl", "exec", "-p", "shop", "--", "printenv", "SHELL")
+    host.write(SETTINGS, '[sessions]\nshell = "/bin/dash"\n')
+    host.run("systemctl", "reload", "agentd")
+    pid = host.unit("MainPID")
+
+    host.write(SETTINGS, '[sessions]\nshell = "/bin/sh"\nshel = 1\n')
+    refused = host.run("systemctl", "reload", "agentd", check=False)
+    host.write(SETTINGS, "")
+
+    assert refused.returncode != 0
+    host.eventually(lambda: "unknown setting sessions.shel" in host.journal())
+    assert (host.run(*shell, user="alice").stdout, host.unit("MainPID")) == ("/bin/dash\n", pid)
+
+
+def test_slots_have_names_in_ps_and_ls_until_they_are_removed(host):
+    session = promises.start_shell(host)
+    host.write("/run/userdb/other.user", '{"userName": "other", "uid": 5000}')
+    uid = host.json("person", "add", "bob")["uid"]
+    host.eventually(lambda: host.run("getent", "group", uid, check=False).stdout)
+
+    assert host.sh(f"ps -o user:20= -p {session['pid']}").strip() == "alice-agent"
+    assert "bob-agent bob-agent" in host.sh("ls -l /var/lib/agentd/homes/bob-*")
+    assert host.sh("getent passwd bob-agent").endswith("/usr/sbin/nologin\n")
+
+    host.run("agentctl", "person", "remove", "bob")
+    host.eventually(lambda: "bob" not in host.sh("ls -l /run/userdb"))
+    assert host.sh("id -u other; id -un 70001") == "5000\nalice-agent\n"
+
+
+def test_the_journal_can_be_searched_by_session(host):
+    session = promises.start_shell(host)
+    search = f"journalctl -o json AGENTD_SESSION={session['id']} AGENTD_EVENT=session.started"
+
+    entry = json.loads(host.eventually(lambda: host.sh(search)))
+
+    assert (entry["AGENTD_PERSON"], entry["AGENTD_PROJECT"]) == ("alice", "shop")
+    assert (entry["PRIORITY"], entry["_SYSTEMD_UNIT"]) == ("6", "agentd.service")
+
+
+def test_the_hardened_service_keeps_every_promise(host):
+    findings = promises.doctor_finds_every_wall_standing(host)
+    assert [check for check in findings if findings[check]["verdict"] != "ok"] in (
+        [],
+        ["cgroups.limits"],  # the container has only the controllers that this host can give it
+    )
+    fetch = "curl -sp --noproxy '' -o /dev/null -w '%{http_connect}' http://denied.invalid; true"
+    assert (
+        host.run("agentctl", "exec", "-p", "shop", "--", "sh", "-c", fetch, user="alice").stdout
+        == "403"
+    )
+
+
+def test_the_hardened_service_restores_a_backup_without_a_restart(host):
+    pid = host.unit("MainPID")
+    host.sh("agentctl backup /srv/backup.tar.gz; agentctl person add carol")
+
+    host.run("agentctl", "restore", "/srv/backup.tar.gz")
+
+    assert [person["name"] for person in host.json("person", "list")] == ["alice"]
+    assert host.unit("MainPID") == pid
+
+
+def test_doctor_fails_when_an_account_takes_a_slots_uid(host):
+    host.sh("echo 'mallory:*:70001:70001::/:/bin/sh' >>/etc/passwd")
+    result = host.run("agentctl", "doctor", check=False)
+    host.sh("sed -i /^mallory/d /etc/passwd")
+
+    assert result.returncode == 1 and "mallory (70001)" in result.stdout
+
+
+def test_a_reboot_releases_leases(host):
+    promises.reboot_releases_leases(host, host.reboot)
+
+
+def test_a_power_cut_releases_leases(host):
+    promises.reboot_releases_leases(host, lambda: (host.cut_power(), host.boot()))
+
+
+def test_uninstalling_keeps_the_data_for_the_next_install(host):
+    promises.start_shell(host)
+    host.run("agentctl", "exec", "-p", "shop", "--", "touch", "/agent/home/kept", user="alice")
+    refused = host.run("agentctl", "uninstall", check=False)
+    assert refused.returncode == 1 and "--stop-sessions" in refused.stderr
+
+    host.run("agentctl", "uninstall", "--stop-sessions")
+
+    assert host.sh("find /etc/systemd /usr/local/bin /run/userdb -name '*agent*'") == ""
+    assert host.sh("systemctl list-units --all --no-legend 'agentd*'") == ""
+    assert [uid for uid in host.sh("ps -e -o uid=").split() if int(uid) >= 70000] == []
+    assert host.sh("cat /srv/shop/AGENTS.md") == promises.OWN_TEXT
+    assert "nothing to change" in host.run(PREFIX / "bin/agentctl", "uninstall").stdout
+
+    host.install()
+    host.run("agentctl", "exec", "-p", "shop", "--", "ls", "/agent/home/kept", user="alice")
