@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -173,6 +174,7 @@ async def _serve(
 
 def _announce(config: Config, ready_fd: int | None) -> None:
     log.info("ready", socket=str(config.settings.runtime_dir / CONTROL_SOCKET), version=__version__)
+    gc.freeze()  # what start-up made is here to stay, and no request should pay for looking at it
     systemd.notify("READY=1")
     if ready_fd is not None:
         with open(ready_fd, "w") as ready:

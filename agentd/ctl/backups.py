@@ -11,7 +11,7 @@ from agentd.protocol.service import MakeBackup, Restore
 
 @click.command()
 @click.argument("file", type=PATH)
-@click.option("--no-homes", is_flag=True, help="Leave people's homes out.")
+@click.option("--no-homes", is_flag=True, help="Leave people's homes and checkpoints out.")
 @click.option("--replace", is_flag=True, help="Replace FILE, once the new one is complete.")
 @output.json_option
 @click.pass_obj

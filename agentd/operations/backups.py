@@ -32,12 +32,11 @@ class Backups:
 
     async def make(self, caller: Caller, request: MakeBackup) -> BackupInfo:
         _require_owner(caller, "make a backup")
-        leave_out = [] if request.homes else [*archives.HOMES]
-        if self._runtime_dir.parent == self._state_dir:  # as a private daemon has it
-            leave_out.append(self._runtime_dir.name)
         async with self._turn:
             with self._whole_file(_absolute(request.path), replace=request.replace) as file:
-                remarks = await archives.write(self._state_dir, file, leave_out)
+                remarks = await archives.write(
+                    self._state_dir, file, self._runtime_dir, homes=request.homes
+                )
                 await anyio.to_thread.run_sync(os.fsync, file.fileno())
                 size = os.fstat(file.fileno()).st_size
         self._events.publish("daemon.backed_up", path=request.path, actor=caller.actor)
@@ -81,6 +80,12 @@ def open_backup(path: Path) -> BinaryIO:
     with _explained(path), closing(os.open(path, os.O_PATH)) as handle:
         if not os.path.isfile(reopened := f"/proc/self/fd/{handle}"):
             raise Invalid("bad_path", f"{path} is not a regular file", "name the backup's file")
+        # Whoever could write it would choose the administrators, and what root unpacks.
+        info = os.fstat(handle)
+        if info.st_uid != os.geteuid() or info.st_mode & 0o022:
+            cause = f"somebody other than the daemon's user could have changed {path}"
+            remedy = f"if you trust it, give it to uid {os.geteuid()} with mode 600"
+            raise Forbidden("untrusted_backup", cause, remedy)
         return open(reopened, "rb")
 
 

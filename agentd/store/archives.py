@@ -13,7 +13,7 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -25,31 +25,32 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol.text import one_line
 from agentd.store import database
 
-HOMES = ("homes", "archive")
-"""The folders that hold people's own files."""
-
+_PEOPLES_FILES = ("homes", "archive", "checkpoints")
 _REINSTALLABLE = "agents"
 _WORK = "restore-work"
 _STAGED = "restore-staged"
 _REPLACED = "replaced"
 _DATABASE_FILES = tuple(database.FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))
-_OF_THIS_RUN = ("*.lock", "*.log", "private", "restore-*", "backup-*", _REPLACED)
+_OF_THIS_RUN = (
+    *("*.lock", "*.log", "*.log.1", "private", "sockets", "spare-homes"),
+    *("restore-*", "backup-*", _REPLACED),
+)
 _FILES_CHANGED = 1  # tar's status, and to be expected of a home that is in use
 _TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
 # tar can pack a path beyond PATH_MAX but not unpack it, so one in a home would spoil the backup.
 _TOO_LONG = "?" * 4000 + "*"
 
 
-async def write(state_dir: Path, into: BinaryIO, leave_out: Collection[str]) -> list[str]:
+async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bool) -> list[str]:
     """Returns tar's remarks on files that changed while it read them."""
+    leave_out = (_REINSTALLABLE, *_DATABASE_FILES, *(() if homes else _PEOPLES_FILES))
     names = [
         entry.name
         for entry in sorted(state_dir.iterdir())
-        if entry.name not in (*leave_out, _REINSTALLABLE, *_DATABASE_FILES)
-        and not _is_of_this_run(entry)
+        if not (entry.name in leave_out or entry == runtime_dir or _is_of_this_run(entry))
     ]
     with _workroom(state_dir / "backup-work") as work:
-        await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work)
+        await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work, homes)
         options = ("--create", "--sparse", "--warning=no-file-ignored")
         exclusions = ("--anchored", f"--exclude={_TOO_LONG}")
         members = ("-C", str(work), database.FILE_NAME, "-C", str(state_dir), "--", *names)
@@ -100,7 +101,7 @@ def swap_in(state_dir: Path) -> Path:
     return aside
 
 
-def _snapshot(live: Path, folder: Path) -> None:
+def _snapshot(live: Path, folder: Path, homes: bool) -> None:
     with (
         closing(sqlite3.connect(live)) as source,
         closing(sqlite3.connect(folder / live.name)) as copy,
@@ -112,6 +113,8 @@ def _snapshot(live: Path, folder: Path) -> None:
                 "UPDATE sessions SET record = json_set(record, '$.born', '',"
                 " '$.cgroups', json('[]'), '$.ended_by', 'restore') WHERE ended_at IS NULL"
             )
+            if not homes:
+                copy.execute("DELETE FROM checkpoints")
 
 
 def _check(path: Path) -> None:

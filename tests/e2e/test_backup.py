@@ -74,7 +74,8 @@ def test_a_backup_without_homes_leaves_them_as_they_are(own):
     own.ctl("restore", path)
 
     with tarfile.open(path) as archive:
-        assert not [name for name in archive.getnames() if "diary" in name]
+        tops = {name.partition("/")[0] for name in archive.getnames()}
+    assert "secrets" in tops and not tops & {"homes", "checkpoints", "sockets", "spare-homes"}
     assert own.sh("alice", own.project, "cat ~/since").stdout == "newer\n"
 
 
@@ -132,6 +133,8 @@ def a_fifo(path):
         (cut_short, "cannot be unpacked"),
         (not_ours, "no backup of agentd's"),
         (from_the_future, "newer agentd"),
+        (lambda path: os.chown(path, LOGINS["alice"], 0), "could have changed"),
+        (lambda path: path.chmod(0o606), "could have changed"),
         (a_fifo, "not a regular file"),
         (os.unlink, "No such file"),
     ],

@@ -26,7 +26,7 @@ def folders(config: Config) -> Iterator[Finding]:
         [path for path in state.iterdir() if path != runtime] if config.corridor & 0o077 else []
     )
     yield _closed("folders.state", config.corridor, [state, *inside])
-    yield _closed("folders.sockets", config.corridor, [runtime / "people", runtime / "sessions"])
+    yield _closed("folders.sockets", config.corridor, [runtime / "people"])
     profiles = config.file.parent / "profiles"
     if place := _first_changeable(config.file, profiles, *profiles.glob("*.toml")):
         detail = f"others can change the settings or the profiles, through {place}"
