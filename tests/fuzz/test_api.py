@@ -13,6 +13,7 @@ from importlib.resources import files
 
 import pytest
 
+from agentd.client.accounts import AccountCalls
 from agentd.protocol.logins import AddAccount
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import give, unique
@@ -45,7 +46,8 @@ class Stage:
         self._person = self._client.people.all()[0].name
         self._project = self._session = None
         self._outside = self._folder()
-        self._client.accounts.add(AddAccount(ACCOUNT))
+        account = AddAccount(ACCOUNT, managers=(self._person,))
+        AccountCalls(self._client.connection).add(account)
 
     def _folder(self):
         return give(self._daemon.folder(files={"file": "text\n"}), NOBODY)
