@@ -72,7 +72,7 @@ class Suggestions:
             else:
                 self.sharing.owned(caller, project.name)
                 if proposal.patch:
-                    await self._patch(caller, project, proposal.patch)
+                    await self._patch(caller, project, number, proposal.patch)
         finally:
             self._applying.remove(number)
         return self._decide(caller, project, suggestion, Standing.APPLIED)
@@ -94,15 +94,17 @@ class Suggestions:
             grant = AddGrant(proposal.subject, write=proposal.kind is Wish.WRITE)
             await self.grants.add(caller, session, grant)
 
-    async def _patch(self, caller: Caller, project: Project, patch: str) -> None:
+    async def _patch(self, caller: Caller, project: Project, number: int, patch: str) -> None:
         """In an ordinary session of the decider's, so guards hold and `undo` can take it back."""
         if project.role_of(caller.uid) is None:
             cause = f"a patch is applied by a session, and you have no role in {project.name}"
             raise Forbidden("no_role", cause, "act as its owner, with `agentctl --as PERSON`")
         request = StartSession(
             project=project.name,
+            name=f"suggestion-{number}",
             argv=("/bin/bash", "-c", _APPLY, "apply"),
             terminal=False,
+            checkpoint=self.sharing.config.settings.checkpoints.enabled,
         )
 
         async def at_the_top(start: Start) -> None:
@@ -113,7 +115,7 @@ class Suggestions:
         result = await capture(started, _as_git_wrote_it(patch).encode(), most=1000)
         if result.exit_code != 0:
             words = "; ".join(result.stderr.decode(errors="replace").strip().splitlines())
-            remedy = "get it with `agentctl suggestions show ID --patch`, and merge it by hand"
+            remedy = f"merge it by hand, from `agentctl suggestions show {number} --patch`"
             raise Conflict("patch_failed", f"the patch does not apply: {words}", remedy)
 
     def _decide(
