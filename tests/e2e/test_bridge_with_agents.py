@@ -15,6 +15,8 @@ from tests.rig.daemon import eventually, unique
 from tests.rig.gated import Shell
 from tests.rig.provider import call, hold, run, say
 
+SLOW = {"gemini": pytest.mark.slow, "opencode": pytest.mark.slow}
+EACH = [pytest.param(agent, marks=SLOW.get(agent, ())) for agent in REAL]
 PATCH = "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-old\n+new\n"
 
 
@@ -63,7 +65,7 @@ def test_claude_and_codex_overlap_and_a_readers_write_becomes_a_suggestion(bench
     assert daemon.json("project", "show", project.name)["sessions"] == 2
 
 
-@pytest.mark.parametrize("agent", REAL)
+@pytest.mark.parametrize("agent", EACH)
 def test_each_cli_reaches_the_bridge_and_is_told_why_its_write_failed(bench, agent):
     project = bench.daemon.add_project("alice", readers=["carol"])
     marker = unique("MARK")

@@ -7,6 +7,8 @@ import re
 import select
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 
 import pytest
@@ -66,7 +68,9 @@ def use_browser(viewer, agent):
         viewer.expect("state=")
         state = eventually(lambda: re.match(rb"([\w-]+)[^\w-]", drained(viewer)))[1].decode()
         callback = f"http://127.0.0.1:1455/auth/callback?code={oauth.CODE}&state={state}"
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(callback, timeout=60)
+        browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError, HTTPException):  # the CLI may end before its last page has come
+            browser.open(callback, timeout=60).close()
 
 
 def give_login(bench, person, agent, account=None, lifetime=8 * 3600):
@@ -112,7 +116,11 @@ def test_a_sign_in_that_fails_says_what_the_cli_said(bench):
 
 def test_import_takes_the_login_and_settings_and_overwrites_no_setting(bench):
     daemon, credential = bench.daemon, bench.provider.credential("claude")
-    files = {"credentials.json": "", "settings.json": '{"theme": "light"}', "CLAUDE.md": "outside"}
+    files = {
+        "history.jsonl": "my history",
+        "settings.json": '{"theme": "light"}',
+        "CLAUDE.md": "outside",
+    }
     moved = daemon.folder("bob", files | {".credentials.json": f"\ufeff{credential}\r\n"})
     project = daemon.add_project("bob")
     daemon.sh("bob", project, "mkdir -p ~/.claude; echo inside > ~/.claude/CLAUDE.md")
@@ -121,8 +129,10 @@ def test_import_takes_the_login_and_settings_and_overwrites_no_setting(bench):
     result = daemon.ctl("login", "claude", "--import", uid=LOGINS["bob"], env=env)
 
     assert "CLAUDE.md is left" in result.stderr
-    shown = daemon.sh("bob", project, "cd ~/.claude; cat CLAUDE.md settings.json; ls").stdout
-    assert shown.startswith('inside\n{"theme": "light"}') and "credentials" not in shown
+    shown = daemon.sh(
+        "bob", project, "cd ~/.claude; cat CLAUDE.md settings.json history.jsonl; true"
+    ).stdout
+    assert shown.startswith('inside\n{"theme": "light"}') and "history" not in shown
     assert bench.ask("claude", project, say("imported"), person="bob").stdout == "imported\n"
     assert not daemon.ctl("audit", "--json").stdout.count(token_in(credential))
 
