@@ -115,6 +115,21 @@ def test_a_call_starts_a_stopped_service_and_the_sessions_cannot_be_stopped_in_p
     promises.assert_answers(host, session)
 
 
+def test_a_caller_waits_through_a_restart_but_not_for_a_daemon_that_cannot_start(host):
+    before = host.unit("MainPID")
+    host.run("systemctl", "restart", "--no-block", "agentd")
+    host.eventually(lambda: host.unit("MainPID") != before)
+    assert host.json("status")["pid"] != int(before)
+
+    host.write(SETTINGS, "typo = 1")
+    host.run("systemctl", "restart", "agentd", check=False)
+    result = host.run("agentctl", "doctor", check=False)
+    host.write(SETTINGS, "")
+    host.run("systemctl", "restart", "agentd")
+
+    assert result.returncode == 1 and "journalctl -u agentd" in result.stdout
+
+
 def test_a_reload_with_bad_settings_fails_and_the_old_ones_stay(host):
     shell = ("agentctl", "exec", "-p", "shop", "--", "printenv", "SHELL")
     host.write(SETTINGS, '[sessions]\nshell = "/bin/dash"\n')
