@@ -3,10 +3,12 @@
 import os
 import secrets
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import anyio
 
 from agentd.agents.instructions import is_read_by
 from agentd.agents.mock import examiner
@@ -35,6 +37,7 @@ Provide = Callable[[Start], Awaitable[tuple[str, ...]]]
 
 _LONGEST_TURN = 120.0
 _PORT = 18080
+_SCRATCH = "trial-"
 _WORK = "work"
 
 
@@ -52,16 +55,21 @@ class Checking:
             remedy = "use each person's own install, or a host that allows namespaces"
             raise Unavailable("needs_namespaces", cause, remedy)
 
-    @contextmanager
-    def scratch_home(self, caller: Caller) -> Iterator[Path]:
+    def left_over_homes(self) -> list[Path]:
+        """Scratch homes of a daemon that was killed. Ask before any check has begun."""
+        return list(self.starter.config.settings.state_dir.glob(f"homes/*/{_SCRATCH}*"))
+
+    @asynccontextmanager
+    async def scratch_home(self, caller: Caller) -> AsyncIterator[Path]:
         """An empty home: no login, and no setting of anybody's."""
         person = caller.require_person()
         self.homes.prepare(person)
-        home = self.homes.path(person, f"scratch-{secrets.token_hex(4)}")
+        home = self.homes.path(person, f"{_SCRATCH}{secrets.token_hex(4)}")
         try:
             yield converge(home, 0o700, (person.uid, person.gid))
         finally:
-            remove_tree(home)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(remove_tree, home)
 
     async def check(
         self, caller: Caller, profile: Profile, search_path: tuple[str, ...], provide: Provide
@@ -74,7 +82,7 @@ class Checking:
         request = StartSession(
             agent=profile.name, terminal=False, timeout=_LONGEST_TURN, search_path=search_path
         )
-        with self.scratch_home(caller) as home:
+        async with self.scratch_home(caller) as home:
             trial = _Trial(self, caller, profile, request, provide, home)
             version = await trial.version()
             findings = await trial.findings(version)

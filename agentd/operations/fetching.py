@@ -98,7 +98,7 @@ class Fetching:
             await adjust(start)
 
         request = StartSession(terminal=False, timeout=_LONGEST_FETCH)
-        with self.checking.scratch_home(caller) as home:
+        async with self.checking.scratch_home(caller) as home:
             started = await self.starter.start(caller, request, Purpose.ERRAND, before=before)
             return await capture(started, most=1 << 16)
 

@@ -2,13 +2,17 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import anyio
+import anyio.abc
+import structlog
 
 from agentd.agents.catalog import Catalog
 from agentd.agents.managed import Copies, Copy
 from agentd.agents.profile import Profile
 from agentd.errors import Conflict, Invalid, NotFound
+from agentd.kernel.folders import remove_tree
 from agentd.operations.checking import Checking
 from agentd.operations.fetching import Fetching
 from agentd.people.callers import Caller
@@ -20,6 +24,8 @@ from agentd.sessions.programs import Programs, own_installs
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.sessions.table import Sessions
+
+log = structlog.get_logger()
 
 # A version or a tag. npm would also take a path, an address or another package's name.
 _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9.+-]{0,63}(?<!\.tgz)(?<!\.tar)(?<!\.gz)")
@@ -35,6 +41,7 @@ class Managing(Participant):
     homes: Homes
     sessions: Sessions
     events: Events
+    tasks: anyio.abc.TaskGroup
     _changing: anyio.Lock = field(default_factory=anyio.Lock)
 
     def describe(self, caller: Caller, search_path: tuple[str, ...]) -> list[AgentInfo]:
@@ -79,16 +86,28 @@ class Managing(Participant):
         self.events.publish("agent.removed", actor=caller.actor, agent=name)
 
     async def recovered(self, live: list[Session]) -> None:
-        await self._sweep()
+        self.tasks.start_soon(self._tidy, self.checking.left_over_homes())
 
     async def ended(self, session: Session) -> None:
-        # Whoever holds the lock sweeps when done.
-        if AgentNotes.of(session.record).copy and not self._changing.locked():
-            async with self._changing:
-                await self._sweep(but=session)
+        folder = AgentNotes.of(session.record).copy
+        current = self.copies.current(session.record.request.agent)
+        if folder and not (current and current.folder == folder):
+            self.tasks.start_soon(self._tidy, [], session)
 
-    async def _sweep(self, but: Session | None = None) -> None:
-        live = [session for session in self.sessions.live.values() if session is not but]
+    async def _tidy(self, homes: list[Path], after: Session | None = None) -> None:
+        """In the background: a copy has thousands of files, and nobody should wait for them."""
+        if after:
+            await after.ended()
+        try:
+            for home in homes:
+                await anyio.to_thread.run_sync(remove_tree, home)
+            async with self._changing:
+                await self._sweep()
+        except (OSError, ValueError) as error:
+            log.warning("an unused copy could not be removed", cause=str(error))
+
+    async def _sweep(self) -> None:
+        live = self.sessions.live.values()
         in_use = {AgentNotes.of(session.record).copy or "" for session in live}
         for folder in self.copies.unused(in_use):
             await anyio.to_thread.run_sync(self.copies.remove, folder)

@@ -16,6 +16,7 @@ from agentd.errors import AgentdError, NotFound
 from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.people import accounts, toolchains
 from agentd.people.callers import Caller
+from agentd.projects.folders import could_look
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.agent_notes import AgentNotes
 from agentd.sessions.capture import capture
@@ -25,6 +26,7 @@ from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
 
 _LONGEST_PROBE = 30.0
+_MOST_FOLDERS = 256
 _MOST_VERSIONS = 1000
 
 
@@ -111,13 +113,17 @@ def own_installs(
     profile: Profile, caller: Caller, search_path: Sequence[str], home: Path | None
 ) -> Iterator[Install]:
     """The copies that agentd does not manage, in the order in which they would be chosen."""
-    folders = list(search_path)
     login = accounts.by_uid(caller.login_uid) if caller.login_uid is not None else None
-    if login and login.home:
-        folders += installs.usual_places(profile, Path(login.home))
-    if caller.acting:
-        # The PATH is the administrator's, who may have copies of their own on it.
-        folders = folders[len(search_path) :] + folders[: len(search_path)]
+    usual = installs.usual_places(profile, Path(login.home)) if login and login.home else []
+    # The daemon can look anywhere, and must not tell a caller what lies where they cannot.
+    given = [
+        folder
+        for folder in search_path[:_MOST_FOLDERS]
+        if folder.isprintable()
+        and (caller.admin or could_look(os.path.realpath(f"{folder}/{profile.command}"), caller))
+    ]
+    # With --as, the PATH is the administrator's.
+    folders = [*usual, *given] if caller.acting else [*given, *usual]
     on_the_host = list(installs.find(profile, [*folders, *installs.SYSTEM_FOLDERS]))
     yield from (found for found in on_the_host if not found.command.startswith("/usr/"))
     if home:

@@ -39,6 +39,7 @@ def assemble(core: Core, assembly: Assembly) -> None:
             core.homes,
             core.sessions,
             core.events,
+            core.tasks,
         )
     )
     assembly.routers += [messages.router, agents.router]

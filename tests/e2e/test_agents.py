@@ -52,6 +52,9 @@ def test_an_install_is_checked_as_a_grant(bench, project):
         refused = bench.daemon.refused(*arguments, uid=LOGINS["alice"], env={"PATH": str(folder)})
         assert "does not belong to your login" in refused
     bench.daemon.ctl(*arguments, uid=LOGINS["bob"], env={"PATH": str(bobs)})
+    bobs.chmod(0o700)
+    listed = bench.daemon.ctl("agent", "list", uid=LOGINS["alice"], env={"PATH": str(bobs)})
+    assert str(bobs) not in listed.stdout
 
 
 def test_a_cli_installed_from_inside_a_session_is_found(bench, project):

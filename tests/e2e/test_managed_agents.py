@@ -9,7 +9,7 @@ import pytest
 from tests.rig import clis, web
 from tests.rig.daemon import LOGINS, eventually
 
-VERSIONS = ("1.0.0", "2.0.0", "3.0.0-broken")
+VERSIONS = ("1.0.0", "2.0.0", "3.0.0-broken", "24.16.0")  # the last is asked of the Node package
 PROFILE = """
 command = "toy"
 install.package = "toy"
@@ -20,12 +20,15 @@ providers.anthropic.env.TOY_URL = "{{url}}"
 
 
 def manifest(version):
+    if version == VERSIONS[-1]:
+        return {"name": f"node-linux-{clis.ARCH}", "version": version}
     scripts = {"postinstall": "touch script-ran"}
     return {"name": "toy", "version": version, "bin": {"toy": "toy.js"}, "scripts": scripts}
 
 
 def tarball(version):
     files = {
+        "bin/node": b'#!/bin/sh\necho "a Node of its own" >&2; exec node "$@"',
         "package.json": json.dumps(manifest(version)).encode(),
         "toy.js": (clis.STAND_INS / "toy.js").read_bytes(),
     }
@@ -33,7 +36,7 @@ def tarball(version):
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(f"package/{name}")
-            entry.size = len(content)
+            entry.size, entry.mode = len(content), 0o755
             archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
 
@@ -112,6 +115,12 @@ def test_only_an_upgrade_that_passes_its_check_is_switched_to(daemon):
     daemon.screen_with(running, '"version": "1.0.0"')
     daemon.ctl("stop", running)
     eventually(lambda: len(copies(daemon)) == 1)
+
+
+def test_a_cli_gets_a_node_of_its_own_if_the_systems_is_too_old(daemon):
+    (daemon.config.parent / "profiles/toy.toml").write_text(PROFILE + 'install.node = "999"')
+    daemon.restart().ctl("agent", "install", "toy")
+    assert "a Node of its own" in version_run(daemon, daemon.add_project())
 
 
 @pytest.mark.parametrize(
