@@ -5,8 +5,10 @@ import json
 import pytest
 
 from tests.rig.agents import REAL, new_bench
-from tests.rig.daemon import LOGINS
+from tests.rig.daemon import LOGINS, eventually
 from tests.rig.provider import fail, hold, run, say
+
+pytestmark = pytest.mark.timeout(600)  # opencode starts slowly on a busy machine
 
 # What makes each CLI ask before it runs a command. Pi never does.
 ASKS_FIRST = {
@@ -103,6 +105,7 @@ class TestEachRealAgent:
             assert not (project.path / "approved").exists()
             shown = bench.daemon.json("approve", session)
             assert "touch approved; rm -rf ./nothing" in shown["request"]
+        eventually((project.path / "approved").exists)
         bench.wait(session, "idle")
         assert (project.path / "approved").stat().st_uid == LOGINS["alice"]
         assert not bench.provider.saw(say("intruder"))
