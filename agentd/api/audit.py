@@ -66,18 +66,22 @@ async def audited(request: Request) -> AsyncIterator[None]:
 
 
 async def _details(request: Request, real: Caller) -> dict[str, Any]:
-    given = request.query_params
-    query = {name: given.getlist(name) for name in given if name in RECORDED}
     body = json.loads((await request.body()).decode("utf-8-sig") or "{}")
     fields = body.items() if isinstance(body, dict) else ()
     kept = {name: value for name, value in fields if name in RECORDED}
     if others := [name for name, _ in fields if name not in RECORDED]:
         kept["unrecorded"] = others
+    # Apart, or a parameter that the route ignores could stand in for the field that it obeys.
+    given = request.query_params
+    if query := {name: given.getlist(name) for name in given if name in RECORDED}:
+        kept["query"] = query
+    subject, parts = _subject(request, real), request.app.state.parts
     if isinstance(text := kept.get("text"), str):
-        [kept["text"]] = request.app.state.parts[Secrets].masked_for(_acting(request, real), [text])
+        caller = _acting(request, real)
+        session = parts[Sessions].live.get(subject.get("session"))
+        [kept["text"]] = parts[Secrets].unquoted(caller, session, [text])
     # The subject comes first, so that it always fits, and last, so that no field can replace it.
-    subject = _subject(request, real)
-    return subject | kept | query | subject
+    return subject | kept | subject
 
 
 def _acting(request: Request, real: Caller) -> Caller:

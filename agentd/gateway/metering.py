@@ -10,6 +10,8 @@ from agentd.gateway.providers import Api
 # The longest event, or reply that is not a stream, in which we look for the usage.
 MAX_DOCUMENT = 8 * 1024 * 1024
 BYTES_PER_TOKEN = 4
+# A response that OpenAI makes in the background is never counted to us. This is the longest.
+BACKGROUND_TOKENS = 128_000
 _TEXT_FIELDS = frozenset({"text", "content", "delta", "arguments", "partial_json", "thinking"})
 
 
@@ -92,6 +94,8 @@ class Meter:
         holder = event.get("message") or event.get("response") or event
         if not isinstance(holder, dict):
             return
+        if holder.get("background") is True:
+            self._reply_bytes = BACKGROUND_TOKENS * BYTES_PER_TOKEN
         usage = holder.get("usage") or holder.get("usageMetadata")
         if not isinstance(usage, dict):
             return

@@ -89,22 +89,22 @@ def reaches(rules: Iterable[Rule], address: Address, port: int, zone: Zone) -> b
     return any(_names(network, zone) for network in naming if not isinstance(network, str))
 
 
-def is_within(rule: Rule, ceiling: Iterable[Rule]) -> bool:
+def is_within(rule: Rule, ceiling: Iterable[Rule], own: Collection[Address] = ()) -> bool:
     """Whether all that `rule` would allow is allowed by the rules of `ceiling`."""
     ports: set[int] = set()
     for wider in ceiling:
-        if _covers(wider, rule.host):
+        if _covers(wider, rule.host, own):
             if wider.ports == ALL_PORTS:
                 return True
             ports.update(wider.ports)
     return ports.issuperset(rule.ports)
 
 
-def _covers(wider: Rule, host: str | Network) -> bool:
+def _covers(wider: Rule, host: str | Network, own: Collection[Address]) -> bool:
     if isinstance(host, str):
         return wider.covers_name(host)
     if host.num_addresses == 1:
-        zone = zone_of(host.network_address)
+        zone = zone_of(host.network_address, own)
         if wider.host == ANY:
             # Not even a public address: it might be the server's own, which this would name.
             return False

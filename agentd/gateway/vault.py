@@ -6,8 +6,9 @@ removing one would need room on the disk.
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from agentd.errors import Invalid, NotFound, TooLarge, TooMany
@@ -18,6 +19,8 @@ from agentd.protocol.secrets import MAX_BYTES, Scope
 from agentd.protocol.text import check_name
 
 MOST_SECRETS = 200
+# Each part is a pass over the whole text, in the daemon's one thread.
+MOST_MASKED = 256
 # A part of a secret that is shorter than this, such as a lone brace, is no secret on its own.
 SHORTEST_MASKED = 8
 
@@ -101,11 +104,11 @@ def _checked(name: str, value: str) -> str:
     return value.strip()
 
 
-def masked(text: str, values: Iterable[str]) -> str:
+def masked(text: str, values: Collection[str]) -> str:
     """The text with stars for each secret in it, even where a screen's edge has broken one."""
     lines = text.split("\n")
     flat = "".join(lines)
-    for part in sorted(_parts(values), key=len, reverse=True):
+    for part in sorted(islice(_parts(values), MOST_MASKED), key=len, reverse=True):
         flat = flat.replace(part, "*" * len(part))
     start = 0
     for index, line in enumerate(lines):
@@ -114,8 +117,9 @@ def masked(text: str, values: Iterable[str]) -> str:
     return "\n".join(lines)
 
 
-def _parts(values: Iterable[str]) -> Iterator[str]:
+def _parts(values: Collection[str]) -> Iterator[str]:
+    """Each whole, and then each line, for a secret of which only a part is on the screen."""
+    yield from ("".join(value.strip().splitlines()) for value in values)
     for value in values:
-        lines = value.strip().splitlines()
-        yield "".join(lines)
-        yield from (line.strip() for line in lines if len(line.strip()) >= SHORTEST_MASKED)
+        lines = map(str.strip, value.splitlines())
+        yield from (line for line in lines if len(line) >= SHORTEST_MASKED)

@@ -95,6 +95,8 @@ def _pattern(text: str) -> str | Network:
         return ANY
     if text.startswith("*."):
         return "*." + _name(text.removeprefix("*."))
+    if "%" in text:
+        raise _malformed(text, "names a network interface")
     if "/" in text:
         try:
             return ipaddress.ip_network(text)

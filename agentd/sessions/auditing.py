@@ -70,7 +70,7 @@ class Auditing(Participant):
         details = {
             "agent": start.request.agent,
             "uid": plan.user.uid,
-            "argv": self._secrets.masked_for(start.caller, plan.argv),
+            "argv": self._secrets.unquoted(start.caller, start.session, plan.argv),
             "cwd": plan.cwd,
             "variables": sorted(plan.environment),
             "view": view,

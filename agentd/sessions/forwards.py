@@ -5,6 +5,7 @@ import socket
 import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
 from agentd.gateway.messages import Door, Purpose
@@ -133,7 +134,11 @@ class Forwards(Participant):
         try:
             if is_inside:
                 return await self.gate.listen_inside(session, forward.listen)
-            return listening(socket.socket(), forward.listen)
+            listener = listening(socket.socket(), forward.listen)
+            if listener.getsockname()[1] in self._ports_relied_on():
+                listener.close()
+                raise OSError(errno.EADDRINUSE, "the settings name it for another service")
+            return listener
         except OSError as error:
             if error.errno not in (errno.EADDRINUSE, errno.EACCES):
                 raise
@@ -142,6 +147,12 @@ class Forwards(Participant):
             raise Conflict(
                 "port_taken", cause, "choose another with `forward --listen PORT`"
             ) from None
+
+    def _ports_relied_on(self) -> set[int | None]:
+        """While such a service is down, a session in its place would get everybody's keys."""
+        network, providers = self.config.settings.network, self.config.settings.providers
+        urls = [*dict(providers).values(), network.upstream or ""]
+        return {*network.host_ports, *(urlsplit(url).port for url in urls)}
 
     async def _commit(self, session: Session) -> None:
         with suppress(sqlite3.OperationalError):

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 import anyio
 
@@ -31,7 +32,7 @@ class LiveGrants:
     launcher: Launcher
     projects: Projects
     records: Records
-    turn: anyio.Lock = field(default_factory=anyio.Lock)
+    turns: WeakKeyDictionary[Session, anyio.Lock] = field(default_factory=WeakKeyDictionary)
 
     def of(self, session: Session) -> list[Grant]:
         noted = session.record.notes.get("grants", []) if session.pidfd is not None else []
@@ -40,7 +41,7 @@ class LiveGrants:
     async def add(self, caller: Caller, session: Session, request: AddGrant) -> Grant:
         require_namespaces(session.record.namespaces, "a grant to a running session")
         await session.launched.wait()
-        async with self.turn:
+        async with self.turns.setdefault(session, anyio.Lock()):
             with ExitStack() as opened:
                 init = opened.enter_context(beneath.closing(os.dup(session.require_live())))
                 access = Access.WRITE if request.write else Access.READ
@@ -49,12 +50,15 @@ class LiveGrants:
                 self._check(session, folder, name, write=request.write)
                 grant = Grant(name, folder.path, f"{GRANTS}/{name}", request.write)
                 bind = replace(bind, target=grant.target)
-                steps = [bind, *self.grants.covers([bind], session.record.uid)]
+                # The session would see the folder for a moment before the masks within it.
+                if any(self.grants.covers([bind], session.record.uid)):
+                    cause = f"{folder.path} holds something that this session may not see"
+                    raise Invalid("bad_grant", cause, "grant a narrower folder, or use --read")
                 # Noted first: a grant that a restarted daemon knew nothing of could not be revoked.
                 self._note(session, [*self.of(session), grant])
                 try:
                     self.records.save(session.record)
-                    await self.launcher.amend(init, session.user, steps)
+                    await self.launcher.amend(init, session.user, [bind])
                 except BaseException:
                     with anyio.CancelScope(shield=True), suppress(AgentdError):
                         await self._take_back(session, grant)
@@ -64,7 +68,7 @@ class LiveGrants:
         return grant
 
     async def revoke(self, session: Session, name: str) -> Grant:
-        async with self.turn:
+        async with self.turns.setdefault(session, anyio.Lock()):
             session.require_live()
             grant = next((grant for grant in self.of(session) if grant.name == name), None)
             if grant is None:
@@ -82,6 +86,9 @@ class LiveGrants:
             raise Invalid(
                 "bad_grant", f"{folder.path} is not a folder", "grant the one that holds it"
             )
+        if write and session.record.may_set_gid:
+            cause = "a session in a group-shared project could leave setgid files in that folder"
+            raise Invalid("bad_grant", cause, "leave out --write, or start a session with it")
         # Seen through a grant, a project has none of its guards and hides nothing.
         for project in (*self.projects.holding(folder.path), *self.projects.beneath(folder.path)):
             if project.id == session.record.project_id:

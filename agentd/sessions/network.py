@@ -9,6 +9,7 @@ from agentd.confine.plan import File
 from agentd.errors import Conflict, Invalid, NotFound, TooMany
 from agentd.gateway import clients, messages, rules
 from agentd.gateway.hostbook import Hostbook
+from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Door
 from agentd.gateway.packages import Packages
 from agentd.people.callers import Caller
@@ -39,9 +40,9 @@ class _Reach:
     mirrors: list[str] = field(default_factory=list)
 
     def add(self, hosts: Iterable[str], source: str) -> None:
-        for host in hosts:
-            self.sources.setdefault(str(Rule.parse(host)), source)
-        _check_count(len(self.sources))
+        new = [rule for rule in _spelled(hosts) if rule not in self.sources]
+        _check_count(len({*self.sources, *new}))
+        self.sources |= dict.fromkeys(new, source)
 
     def listing(self) -> list[AllowedHost]:
         mirrors = [AllowedHost(host, "packages") for host in self.mirrors]
@@ -69,7 +70,7 @@ class Network(Participant):
         start.online = reach.mode is not Mode.NONE
         if not start.online:
             return
-        start.environment |= clients.ENVIRONMENT
+        start.environment |= clients.environment()
         start.steps += [
             File(clients.CONNECT, clients.CONNECT_SCRIPT, "a way through the proxy", 0o755),
             File("/etc/ssh/ssh_config", clients.SSH_CONFIG, "sends ssh through the proxy"),
@@ -102,17 +103,18 @@ class Network(Participant):
         if reach.mode is Mode.NONE:
             cause = f"{session.record.name} was started with no network"
             raise Conflict("no_network", cause, "start one with --network allowlist")
-        self._check_hosts(caller, self.project_of(session), hosts, reach.sources)
-        reach.add(hosts, "request")
+        new = self._widening(caller, self.project_of(session), hosts, reach.sources)
+        reach.add(new, "request")
         await self._change({session: reach})
 
     async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
         """Allow hosts in all of a project's sessions, those that are running too."""
-        self._check_hosts(caller, project, hosts, already=())
+        self._widening(caller, project, hosts, already=())
         _check_count(len({*self.hostbook.saved(project.id), *hosts}), MOST_SAVED)
         changed = self._live_in(project)
         for reach in changed.values():
-            reach.add(hosts, "project")
+            with suppress(TooMany):  # One session's full list must not stop the owner.
+                reach.add(hosts, "project")
         self.hostbook.save(project.id, _spelled(hosts))
         await self._change(changed)
 
@@ -161,8 +163,8 @@ class Network(Participant):
         reach.add(start.profile.hosts, "profile")
         reach.add(start.hosts, "agentd")
         reach.add(self.hostbook.saved(project.id) if project else (), "project")
-        self._check_hosts(start.caller, project, request.allow_hosts, reach.sources)
-        reach.add(request.allow_hosts, "request")
+        new = self._widening(start.caller, project, request.allow_hosts, reach.sources)
+        reach.add(new, "request")
         return reach
 
     def _mode(self, start: Start) -> Mode:
@@ -194,23 +196,27 @@ class Network(Participant):
         reach.mirrors = sorted(map(str, indexes.destinations))
         start.host_ports |= indexes.loopback_ports
 
-    def _check_hosts(
+    def _widening(
         self, caller: Caller, project: Project | None, hosts: Sequence[str], already: Iterable[str]
-    ) -> None:
+    ) -> list[str]:
+        """Those of the hosts that are not yet allowed, provided that the caller may allow them.
+
+        The others are not kept, or they would outlive the revoking of the rule that covers them.
+        """
         _check_count(len(hosts))
+        wanted = [Rule.parse(host) for host in hosts]
+        if any(rule.host == ANY for rule in wanted):
+            raise Invalid("bad_host", "* would allow every host", "use --network public")
         allowed = [Rule.parse(host) for host in already]
         ceiling = [Rule.parse(host) for host in self.config.settings.network.ceiling]
-        for rule in map(Rule.parse, hosts):
-            if rule.host == ANY:
-                raise Invalid("bad_host", "* would allow every host", "use --network public")
-            if not rules.is_within(rule, allowed):
-                require_right_to(
-                    f"allow {rule}",
-                    caller,
-                    project,
-                    within_ceiling=rules.is_within(rule, ceiling),
-                    setting="network.ceiling",
-                )
+        own = own_addresses() if wanted else ()
+        new = [rule for rule in wanted if not rules.is_within(rule, allowed, own)]
+        for rule in new:
+            within = rules.is_within(rule, ceiling, own)
+            require_right_to(
+                f"allow {rule}", caller, project, within_ceiling=within, setting="network.ceiling"
+            )
+        return [str(rule) for rule in new]
 
     def _live_in(self, project: Project) -> dict[Session, _Reach]:
         live = [s for s in self.sessions.live.values() if s.record.project_id == project.id]

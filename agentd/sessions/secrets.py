@@ -7,14 +7,14 @@ over if it is asked for, and is masked in whatever we show of that session's ter
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from secrets import token_hex
 
 import anyio.abc
 
 from agentd.confine.plan import File
-from agentd.errors import Forbidden, Invalid, NotFound
+from agentd.errors import Forbidden, Invalid, NotFound, TooMany
 from agentd.gateway import clients
 from agentd.gateway.messages import Key
 from agentd.gateway.providers import Api
@@ -23,7 +23,7 @@ from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.protocol import wire
 from agentd.protocol.projects import Role
-from agentd.protocol.secrets import Scope, SecretInfo
+from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
 from agentd.sessions.events import Events
 from agentd.sessions.gate import Gate
 from agentd.sessions.holders import Holders
@@ -36,6 +36,9 @@ from agentd.settings import Config
 FILES = "/agent/secrets"
 # A secret may be replaced or removed while a session still has the old value on its screen.
 _GIVEN = "secrets"
+MOST_GIVEN = 64
+# Well past what an audit record holds, so that the cut leaves no half of a secret in one.
+_LONGEST_QUOTED = 2 * MAX_BYTES
 _PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
 
 
@@ -60,7 +63,12 @@ class Secrets(Participant):
     holders: dict[Scope, Holders] = field(default_factory=dict)
 
     def visible_to(self, caller: Caller) -> list[SecretInfo]:
-        return [_info(*found) for found in self._listed(caller)]
+        return [
+            _info(name, scope, whose, secret)
+            for scope, holders in self.holders.items()
+            for number, whose in holders.visible(caller).items()
+            for name, secret in sorted(self.vault.of(Holder(scope, number)).items())
+        ]
 
     async def set(
         self, caller: Caller, scope: Scope, whose: str, name: str, value: str
@@ -77,17 +85,22 @@ class Secrets(Participant):
         return _info(name, scope, whose, secret)
 
     def masked(self, session: Session, text: str) -> str:
-        given = self.records.folder(session.id) / _GIVEN
-        return masked(text, json.loads(given.read_text())) if given.exists() else text
+        given = self._given_to(session)
+        return masked(text, given.values()) if given else text
 
-    def masked_for(self, caller: Caller, texts: Sequence[str]) -> list[str]:
-        """Text that a caller typed. Only their own secrets count, and only long ones.
+    def unquoted(self, caller: Caller, session: Session | None, texts: Sequence[str]) -> list[str]:
+        """What a caller typed, for the record: with names for their secrets and the session's.
 
-        With everybody's, a secret such as "rm -rf" would blot that out of other people's records.
+        Not for anyone else's, or a secret such as "rm -rf" would blot out other people's records.
         """
-        values = [secret.value for *_, secret in self._listed(replace(caller, admin=False))]
-        long = [value for value in values if len(value) >= SHORTEST_MASKED]
-        return [masked(text, long) for text in texts]
+        own = self.vault.of(Holder(Scope.PERSON, caller.uid or 0))
+        values = [(name, secret.value) for name, secret in own.items()]
+        values += self._given_to(session).items() if session else ()
+        joined = "\0".join(texts)[:_LONGEST_QUOTED]
+        for name, value in values:
+            if len(value.strip()) >= SHORTEST_MASKED:
+                joined = joined.replace(value.strip(), f"[secret {name}]")[:_LONGEST_QUOTED]
+        return joined.split("\0")
 
     async def open(self) -> None:
         self.tasks.start_soon(self._follow_removals)
@@ -107,12 +120,9 @@ class Secrets(Participant):
     async def ended(self, session: Session) -> None:
         (self.records.folder(session.id) / _GIVEN).unlink(missing_ok=True)
 
-    def _listed(self, caller: Caller) -> Iterator[tuple[str, Scope, str, Secret]]:
-        in_use = {holder.scope for holder in self.vault.holders()}
-        for scope in (scope for scope in self.holders if scope in in_use):
-            for number, whose in self.holders[scope].visible(caller).items():
-                for name, secret in sorted(self.vault.of(Holder(scope, number)).items()):
-                    yield name, scope, whose, secret
+    def _given_to(self, session: Session) -> dict[str, str]:
+        path = self.records.folder(session.id) / _GIVEN
+        return dict(json.loads(path.read_text())) if path.exists() else {}
 
     def _broker(self, start: Start, holders: list[Holder]) -> None:
         wanted = [api for api in Api if api in start.profile.providers and start.online]
@@ -137,7 +147,10 @@ class Secrets(Participant):
             holders = []
         elif start.workplace and start.workplace.role is Role.READER:
             holders = [holder for holder in holders if holder.scope is Scope.PERSON]
-        given = []
+        if len(start.request.secrets) + len(start.request.secret_files) > MOST_GIVEN:
+            cause = f"a session may be given {MOST_GIVEN} secrets"
+            raise TooMany("too_many_secrets", cause, "put several into one --secret-file")
+        given = {}
         for asked in start.request.secrets:
             variable, _, name = asked.rpartition("=")
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable or name):
@@ -145,11 +158,11 @@ class Secrets(Participant):
                     "--secret takes a secret's name that is fit for a variable, or VARIABLE=NAME"
                 )
                 raise Invalid("bad_variable", cause, "use letters, digits and '_' for the variable")
-            given.append(self._value(holders, name).rstrip("\r\n"))
-            start.environment[variable or name] = f"(the secret {name})" if start.dry else given[-1]
+            given[name] = value = self._value(holders, name).rstrip("\r\n")
+            start.environment[variable or name] = f"(the secret {name})" if start.dry else value
         for name in dict.fromkeys(start.request.secret_files):
-            given.append(self._value(holders, name))
-            start.steps.append(File(f"{FILES}/{name}", given[-1].encode(), "--secret-file", 0o400))
+            given[name] = value = self._value(holders, name)
+            start.steps.append(File(f"{FILES}/{name}", value.encode(), "--secret-file", 0o400))
         if given and start.session:
             path = converge(self.records.folder(start.session.id), 0o700) / _GIVEN
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:

@@ -1,9 +1,8 @@
-"""The gateway's speed beside socat's, and what its death costs: `python -m tests.bench.gateway`."""
+"""What the gateway's death costs a running session: `python -m tests.bench.gateway`, as root."""
 
 import os
 import signal
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -12,57 +11,36 @@ from tests.rig import gated, network, web
 from tests.rig.daemon import Daemon, eventually
 
 ROUNDS = 7
-MEBIBYTES = 1024
-RELAY_PORT = 18080
+# A gateway that has only just started is not restarted at once.
+REST = 1.0
 
 
-def download(connection):
-    size = MEBIBYTES if b"/large" in web.read_request(connection)[0] else 0
-    connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
-    for _ in range(size):
-        connection.sendall(bytes(2**20))
+def outage(daemon, shell, place):
+    def answers():
+        return "GET /" in shell.run(f"{gated.CURL} http://{place}/")
 
-
-def speed(run, options):
-    return float(run(f"curl -fsS -o /dev/null -w '%{{speed_download}}' {options}")) / 2**20
-
-
-def on_the_host(script):
-    return subprocess.run(["sh", "-c", script], capture_output=True, text=True, env={}).stdout
-
-
-def measure(daemon, shell, place):
-    through, relayed, outages = [], [], []
-    for _ in range(ROUNDS):
-        through.append(speed(shell.run, f"--noproxy '' -p http://{place}/large"))
-        relayed.append(speed(on_the_host, f"http://127.0.0.1:{RELAY_PORT}/large"))
-        pid = gated.gateway_pid(daemon)
-        killed = time.monotonic()
-        os.kill(pid, signal.SIGKILL)
-        while shell.run(f"{gated.CURL} -f http://{place}/; echo $?") != "0":
-            pass
-        outages.append(time.monotonic() - killed)
-    ours, theirs = statistics.median(through), statistics.median(relayed)
-    print(f"tunnel: {ours:.0f} MiB/s, {ours / theirs:.2f} times socat's {theirs:.0f} MiB/s")
-    print(f"from SIGKILL to the next reply: {statistics.median(outages):.2f} s", end="")
-    print(f" (at worst {max(outages):.2f} s)")
+    eventually(answers)
+    time.sleep(REST)
+    pid = gated.gateway_pid(daemon)
+    killed = time.monotonic()
+    os.kill(pid, signal.SIGKILL)
+    eventually(answers)
+    return time.monotonic() - killed
 
 
 def main():
     network.leave_the_host()
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as base, web.Server(download) as server:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as base, web.Server(web.mirror) as server:
         os.chmod(base, 0o755)
         place = f"127.0.0.1:{server.port}"
-        listen = f"TCP-LISTEN:{RELAY_PORT},bind=127.0.0.1,fork,reuseaddr"
         daemon = Daemon(Path(base), f'[network]\nallow = ["{place}"]').start().add_people()
-        with subprocess.Popen(["socat", "-b262144", listen, f"TCP:{place}"]) as relay:
-            try:
-                eventually(lambda: on_the_host(f"curl -fs 127.0.0.1:{RELAY_PORT} && echo up"))
-                with gated.Shell(daemon, "alice", daemon.add_project()) as shell:
-                    measure(daemon, shell, place)
-            finally:
-                relay.terminate()
-                daemon.close()
+        try:
+            with gated.Shell(daemon, "alice", daemon.add_project()) as shell:
+                outages = [outage(daemon, shell, place) for _ in range(ROUNDS)]
+        finally:
+            daemon.close()
+    median, worst = statistics.median(outages), max(outages)
+    print(f"from SIGKILL to the next reply: {median:.2f} s, at worst {worst:.2f} s")
 
 
 if __name__ == "__main__":

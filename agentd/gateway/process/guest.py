@@ -1,12 +1,13 @@
 """What the gateway knows of one session: what it may do, and what it has done."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from anyio import CancelScope, CapacityLimiter
 
+from agentd.errors import Invalid
 from agentd.gateway.messages import Admit, OverBudget, Spent, Tally, Tried, Verdict
 from agentd.gateway.metering import Tokens
 from agentd.gateway.process.doorway import Crowd
@@ -38,8 +39,8 @@ class Guest:
 
     def admit(self, policy: Admit) -> None:
         self.policy = policy
-        self.mirrors = tuple(map(Rule.parse, policy.mirrors))
-        self.rules = tuple(map(Rule.parse, policy.allowed)) + self.mirrors
+        self.mirrors = tuple(_readable(policy.mirrors))
+        self.rules = tuple(_readable(policy.allowed)) + self.mirrors
         if policy.public:
             self.rules += (Rule(ANY, ALL_PORTS),)
         for scope, still_holds in self._permits.items():
@@ -117,3 +118,10 @@ class Guest:
     def _report(self, subject: Hashable, tally: Tally) -> None:
         self._unreported[subject] = tally
         self._changed(self)
+
+
+def _readable(rules: Iterable[str]) -> Iterator[Rule]:
+    """A rule that makes no sense allows nothing. Raising would end every session's gateway."""
+    for text in rules:
+        with suppress(Invalid):
+            yield Rule.parse(text)

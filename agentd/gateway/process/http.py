@@ -120,10 +120,12 @@ class Exchange:
         server = Peer(stream, h11.CLIENT)
         if self.client.state.they_are_waiting_for_100_continue:
             await self.client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        # h11 must know of the request before it reads from a server that speaks first.
+        head = server.state.send(request) or b""
         # Both at once: a server may answer before it has read the request, and a client that
         # hangs up must stop a model that is still thinking.
         async with create_task_group() as tasks:
-            tasks.start_soon(self._upload, request, server, tasks.cancel_scope)
+            tasks.start_soon(self._upload, head, server, tasks.cancel_scope)
             try:
                 await self._download(server)
             except (OSError, BrokenResourceError, h11.ProtocolError):
@@ -156,9 +158,9 @@ class Exchange:
             raise ConnectionResetError
         await self.pass_reply(head, server)
 
-    async def _upload(self, request: h11.Request, server: Peer, exchange: CancelScope) -> None:
+    async def _upload(self, head: bytes, server: Peer, exchange: CancelScope) -> None:
         try:
-            await server.send(request)
+            await server.stream.send(head)
             while data := await self._next_piece():
                 self.on_upload(data)
                 await server.send(h11.Data(data))

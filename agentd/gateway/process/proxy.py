@@ -8,12 +8,12 @@ from anyio import move_on_after
 
 from agentd.errors import AgentdError, Forbidden, Invalid, TooMany
 from agentd.gateway import rules
+from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Verdict
 from agentd.gateway.process import broker
 from agentd.gateway.process.dialer import Dialer, Route
 from agentd.gateway.process.guest import MAX_REACHED, Guest
 from agentd.gateway.process.http import Exchange, Peer, Refusal, Url, end_to_end, too_slow
-from agentd.gateway.process.interfaces import own_addresses
 from agentd.gateway.process.streams import Wire, relay
 from agentd.gateway.rules import Zone
 from agentd.protocol.hosts import Address, Destination
@@ -88,9 +88,12 @@ class _Fetch(Exchange):
 
 async def _fetch(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request) -> None:
     url = Url.parse(request.target.decode())
+    if request.method.upper() in (b"TRACE", b"TRACK"):
+        # Its reply is the request, with the password that we add for an upstream proxy.
+        raise Refusal(405, "bad_request", "TRACE is not passed on", "use another method")
     # Host comes from the URL that was judged, or one server's other sites would be in reach.
     headers = [(b"Host", url.authority.encode()), (b"Connection", b"close")]
-    headers += end_to_end(request.headers.raw_items(), without=[b"host"])
+    headers += end_to_end(request.headers.raw_items(), without=[b"host", b"max-forwards"])
     async with (
         _permitted(guest, dialer, url.destination) as route,
         dialer.request(route, url, request.method, headers) as (onward, stream),

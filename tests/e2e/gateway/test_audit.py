@@ -8,6 +8,7 @@ from agentd.client.network import NetworkCalls
 from agentd.client.secrets import SecretCalls
 from agentd.errors import AgentdError, Unavailable
 from agentd.protocol.grants import AddGrant
+from agentd.protocol.network import AllowedHost, Hosts
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import Scope
 from tests.rig.daemon import LOGINS, eventually
@@ -128,3 +129,11 @@ def test_nobody_can_blot_out_or_swell_the_records(team, project):
         )
     [record] = audit.records(action="allow_project_hosts", limit=1)
     assert record.details["name"] == project.name and len(str(record)) < 20_000
+
+
+def test_a_query_cannot_stand_in_for_what_a_request_did(team, project):
+    connection = team.client("alice").connection
+    body, path = Hosts(("example.org",)), f"/projects/{project.name}/hosts"
+    connection.call(list[AllowedHost], "POST", path, body, hosts="harmless")
+    [record] = AuditCalls(team.client().connection).records(limit=1)
+    assert record.details["hosts"] == ["example.org"]

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import signal
 import socket
 import subprocess
 import tarfile
@@ -168,3 +170,14 @@ def test_a_lent_agent_cannot_be_changed_and_anothers_cannot_be_borrowed(team, pr
     assert "no ssh-agent of your login" in team.refused(
         *arguments, person="bob", env=env, status=125
     )
+
+
+def test_a_lent_agent_is_still_there_after_the_daemon_and_the_gateway_die(make_daemon, ssh_agent):
+    daemon = make_daemon().start().add_people()
+    with gated.Shell(daemon, "alice", daemon.add_project(), ssh_agent=str(ssh_agent)) as shell:
+        assert "ED25519" in shell.run("ssh-add -l")
+        gateway = gated.gateway_pid(daemon)
+        daemon.kill()
+        os.kill(gateway, signal.SIGKILL)
+        daemon.start()
+        assert "ED25519" in shell.run("ssh-add -l")

@@ -200,3 +200,11 @@ def test_without_namespaces_there_is_no_gateway_and_asking_for_it_is_refused(mak
     daemon.ctl("run", "-d", "-n", "plain", "--", "cat", cwd=folder)
     for command, what in (("allow", "example.org"), ("forward", 3000), ("grant", folder)):
         assert "needs namespaces" in daemon.refused(command, "plain", what)
+
+
+def test_a_host_asked_for_beneath_a_saved_wildcard_goes_when_that_is_revoked(team, project):
+    calls = NetworkCalls(team.client("alice").connection)
+    calls.allow_in_project(project.name, ["*.example.org"])
+    with Shell(team, "bob", project, allow_hosts=("www.example.org",)) as shell:
+        calls.revoke_in_project(project.name, ["*.example.org"])
+        assert "allowlist" in shell.run(f"{CURL} http://www.example.org/")

@@ -21,9 +21,9 @@ def start_dev_server(shell, address="127.0.0.1"):
     eventually(lambda: shell.run(f"(: </dev/tcp/{address}/3000) 2>/dev/null; echo $?") == "0")
 
 
-def fetch(port):
+def fetch(port, path="/page"):
     with connect(port) as connection:
-        connection.sendall(b"GET /page HTTP/1.0\r\n\r\n")
+        connection.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
         return web.read_all(connection).partition(b"\r\n\r\n")[2]
 
 
@@ -37,7 +37,11 @@ def test_a_dev_server_is_unreachable_until_it_is_published(team):
         assert "127.0.0.1:3000" in team.ctl("forward", one.id, 3000, person="alice").stdout
         elsewhere = team.json("forward", two.id, 3000, person="alice")["listen"]
         assert (fetch(3000), fetch(elsewhere)) == (b"one", b"two")
-        for port, cause in ((3000, "already in use"), (80, "only an administrator")):
+        for port, cause in (
+            (3000, "already in use"),
+            (80, "only an administrator"),
+            (5432, "settings"),
+        ):
             assert cause in team.refused("forward", two.id, 3000, "--listen", port, person="alice")
         assert "not found" in team.refused("forward", one.id, 3000, person="bob")
 
@@ -106,7 +110,7 @@ def test_a_grant_is_no_way_round_ownership_or_the_projects_guards(team):
     own = team.folder("alice", {"file": ""})
     (own / "link").symlink_to(team.folder("bob"))
     (own / "bobs").mkdir()
-    (own / "bobs/private").touch()
+    sibling = team.add_project("alice")
     team.add_project("bob", path=own / "bobs")
     grants = GrantCalls(team.client("alice").connection)
     with Shell(team, "alice", project, plan=True) as shell:
@@ -115,7 +119,8 @@ def test_a_grant_is_no_way_round_ownership_or_the_projects_guards(team):
             (AddGrant(str(team.state)), "not_your_folder"),
             (AddGrant(str(project.path), write=True), "bad_grant"),
             (AddGrant(str(project.path / "inner")), "bad_grant"),
-            (AddGrant(str(own), write=True), "bad_grant"),
+            (AddGrant(str(own)), "bad_grant"),
+            (AddGrant(str(sibling.path), write=True), "bad_grant"),
             (AddGrant(str(own / "file")), "bad_grant"),
             (AddGrant(str(own), name="../home"), "bad_name"),
             (AddGrant(str(own / "missing")), "no_such_path"),
@@ -124,6 +129,26 @@ def test_a_grant_is_no_way_round_ownership_or_the_projects_guards(team):
                 grants.add(shell.id, request)
             assert refusal.value.code == code
         assert grants.all(shell.id) == [] and shell.run("ls /agent/grants") == ""
-        grants.add(shell.id, AddGrant(str(own)))
-        seen = shell.run(f"cd /agent/grants/{own.name} && find . | sort; cd /").split()
-        assert seen == [".", "./bobs", "./file", "./link"]
+        grants.add(shell.id, AddGrant(str(sibling.path)))
+        assert shell.run("ls /agent/grants") == sibling.path.name
+
+
+def test_a_session_that_may_set_gid_is_granted_nothing_to_write(team):
+    project = team.add_project("alice")
+    project.path.chmod(0o2770)
+    with Shell(team, "alice", project) as shell:
+        assert shell.run("touch file && chmod g+s file && echo may") == "may"
+        assert "setgid" in team.refused("grant", shell.id, team.folder(), "--write", person="alice")
+
+
+def test_without_root_keys_forwards_and_grants_work_all_the_same(make_daemon, provider):
+    settings = f"[network]\npackages = false\n{gated.providers_at(provider.url)}"
+    daemon = make_daemon(settings, uid=LOGINS["alice"]).start()
+    folder, notes = daemon.folder("alice"), daemon.folder("alice", {"page": "granted"})
+    daemon.ctl("secret", "set", "anthropic", input="dummy-real-key")
+    script = f"{gated.CALL}; cd /agent/grants; python3 -u -m http.server -b 127.0.0.1 3000"
+    daemon.ctl("run", "-d", "-n", "web", "--", "sh", "-c", script, cwd=folder)
+    daemon.screen_with("web", "Serving HTTP")
+    assert provider.requests[0].headers["x-api-key"] == "dummy-real-key"
+    daemon.ctl("grant", "web", notes, "--name", "notes")
+    assert fetch(daemon.json("forward", "web", 3000)["listen"], "/notes/page") == b"granted"

@@ -106,3 +106,8 @@ def test_a_reply_that_makes_no_sense_is_estimated(reply):
 def test_an_endless_event_does_not_hide_the_usage_after_it():
     reply = b"data: " + b"x" * (MAX_DOCUMENT * 2) + b"\n\n" + stream(CHAT)
     assert count(Api.OPENAI, reply) == (Tokens(10, 90, 20), False)
+
+
+def test_a_call_that_goes_on_in_the_background_is_charged_as_the_longest():
+    reply = json.dumps({"status": "queued", "background": True, "usage": None}).encode()
+    assert count(Api.OPENAI, reply, kind=b"application/json") == (Tokens(1000, 0, 128_000), True)

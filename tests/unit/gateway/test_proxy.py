@@ -6,9 +6,9 @@ from ipaddress import ip_address
 
 import pytest
 
+from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Tried, Verdict
 from agentd.gateway.process.guest import MAX_REFUSED
-from agentd.gateway.process.interfaces import own_addresses
 from tests.rig import web
 
 
@@ -219,3 +219,10 @@ def test_an_upstream_proxy_carries_what_is_allowed_and_not_bypassed(supervisor, 
         ["CONNECT", f"www.example.org:{port}"],
     ]
     assert all("Proxy-Authorization: Basic bWU6cEBzcw==" in head for head in heads)
+
+
+def test_a_rule_that_cannot_be_read_costs_only_itself_and_trace_is_refused(gateway, serve):
+    place = f"127.0.0.1:{serve(web.mirror).port}"
+    session = gateway.session("not a rule", place)
+    assert " 200 " in session.get(f"http://{place}/")
+    assert " 405 " in session.send(f"TRACE http://{place}/ HTTP/1.0\r\n\r\n")

@@ -114,6 +114,7 @@ def test_a_rule_is_within_a_ceiling_only_if_all_of_it_is(rule, ceiling, expected
         *("example.org:65536", "a b", "a..b", "*example.org", "a.*.org", "user@example.org"),
         *("2130706433", "0x7f.1", "127.1", "0177.0.0.1", "[fe80::1%lo]", "b\u00fccher.example"),
         *("\u212aey.example.org", "example.org:\u0664\u0664\u0663", "a\x1b[2J", "a" * 64 + ".org"),
+        *("[2:d::%lo/36]:9", "[fe80::%\x1b[2J/64]"),
     ],
 )
 def test_what_is_not_plainly_a_host_is_refused_in_printable_words(text):
@@ -129,3 +130,9 @@ def test_a_rule_that_is_printed_reads_back_the_same(text):
     with suppress(Invalid):
         rule = Rule.parse(text)
     assert rule is None or Rule.parse(str(rule)) == rule
+
+
+def test_the_servers_own_address_is_not_within_the_network_that_it_lies_in():
+    exact, network = Rule.parse("10.0.0.5:22"), rules("10.0.0.0/8:*")
+    assert is_within(exact, network)
+    assert not is_within(exact, network, own={ip_address("10.0.0.5")})
