@@ -74,6 +74,8 @@ class Stage:
             return known | {"account": ACCOUNT}
         if "guest" in route:
             return known | {"guest": self._project}
+        if "secret" in route:
+            return known | {"name": "TOKEN"}
         if route == "make_backup":
             return {"path": f"{self._outside}/{unique('backup')}"}
         if route.startswith("add_"):
