@@ -47,8 +47,14 @@ class Report:
         # JSON can spell half of a surrogate pair, which cannot be encoded again.
         return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
-    def request(self, names: Reports) -> Document:
-        return {name: self.fields[name] for name in names.request if name in self.fields}
+    def request(self, names: Reports) -> str:
+        """A line for each field. Indented, deep nesting would be a thousand times longer."""
+        present = [name for name in names.request if name in self.fields]
+        try:
+            lines = [f"{n}: {json.dumps(self.fields[n], ensure_ascii=False)}" for n in present]
+        except RecursionError:
+            return ""
+        return "\n".join(lines).encode(errors="backslashreplace").decode()
 
 
 def read_reports(folder: int, known: list[Report]) -> list[Report]:

@@ -4,11 +4,11 @@ import json
 import os
 import stat
 
-from agentd.agents.documents import encoded, merged
+from agentd.agents.documents import merged
 from agentd.agents.profile import Document
 from agentd.kernel.beneath import closing, make_folders, openat2, read_handle, write_file
 
-MAX_SETTINGS = 16 << 20
+MAX_SETTINGS = 4 << 20
 
 
 def seed(home: int, owner: tuple[int, int], path: str, defaults: Document) -> str | None:
@@ -18,7 +18,8 @@ def seed(home: int, owner: tuple[int, int], path: str, defaults: Document) -> st
         wanted = merged(present, merged(defaults, present))  # their values, in their order
         if wanted != present:
             os.close(make_folders(home, os.path.dirname(path), owner))
-            write_file(home, path, encoded(path, wanted), owner, mode)
+            # Not indented: a session can nest so deeply that this would be a thousand times longer.
+            write_file(home, path, f"{json.dumps(wanted)}\n".encode(), owner, mode)
     except OSError as error:
         return error.strerror
     except (ValueError, RecursionError):

@@ -5,7 +5,7 @@ import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
@@ -48,6 +48,8 @@ class Checking:
     starter: Starter
     launcher: Launcher
     launching: Launching
+    # A check runs the caller's own program, and counts against no cap on sessions.
+    _turns: dict[int | None, anyio.Lock] = field(default_factory=dict)
 
     def require_namespaces(self) -> None:
         if not self.starter.config.namespaces:
@@ -82,7 +84,10 @@ class Checking:
         request = StartSession(
             agent=profile.name, terminal=False, timeout=_LONGEST_TURN, search_path=search_path
         )
-        async with self.scratch_home(caller) as home:
+        async with (
+            self._turns.setdefault(caller.uid, anyio.Lock()),
+            self.scratch_home(caller) as home,
+        ):
             trial = _Trial(self, caller, profile, request, provide, home)
             version = await trial.version()
             findings = await trial.findings(version)

@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
+import anyio
+
 from agentd.agents import conversations
 from agentd.agents.catalog import Catalog
 from agentd.errors import Conflict, Forbidden, NotFound
@@ -61,7 +63,8 @@ class Resuming:
         async def copy(start: Start) -> None:
             owner = start.person.uid, start.person.gid
             with closing(os.open(start.home, FOLDER)) as home:
-                conversations.adopt(start.profile, request.conversation, source, home, owner)
+                arguments = start.profile, request.conversation, source, home, owner
+                await anyio.to_thread.run_sync(conversations.adopt, *arguments)
 
         with closing(_own_home(caller, request)) as source:
             session = replace(request.session, terminal=True)

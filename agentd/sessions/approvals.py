@@ -85,10 +85,7 @@ def _has_moved_on(watch: Watch, seen: str) -> bool:
 def _describe(watch: Watch) -> Approval:
     names, screen = watch.profile.reports, watch.sight.screen
     report = watch.reports[-1] if watch.sight.hook is Hook.ASKING else None
-    request = ""
-    if names and report:
-        request = json.dumps(report.request(names), indent=2, ensure_ascii=False)
-        request = request.encode(errors="backslashreplace").decode()
+    request = report.request(names) if names and report else ""
     # Of the screen only the letters count, since spinners and clocks go on behind a dialog.
     marks = [report and report.written_ns, request, "".join(filter(str.isalpha, screen))]
     identity = hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:12]

@@ -48,3 +48,10 @@ def test_nothing_is_written_through_a_link_or_into_a_fifo(tmp_path, folder):
     assert (tmp_path / "target").read_text() == "{}"
     assert (tmp_path / "link.json").is_symlink()
     assert (tmp_path / "fifo.json").is_fifo()
+
+
+def test_deep_nesting_does_not_make_the_file_grow(tmp_path, folder):
+    nested = '{"a":' + "[" * 500 + "0," * 5000 + "0" + "]" * 500 + "}"
+    (tmp_path / "s.json").write_text(nested)
+    assert seed(folder, ME, "s.json", DEFAULTS) is None
+    assert len(nested) < (tmp_path / "s.json").stat().st_size < 2 * len(nested)
