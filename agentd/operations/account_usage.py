@@ -21,7 +21,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import login_of
 from agentd.agents.profile import Activity
-from agentd.errors import Conflict, TooMany
+from agentd.errors import Conflict, TimedOut, TooMany
 from agentd.kernel.beneath import closing
 from agentd.operations.accounts import SharedAccounts
 from agentd.operations.lending import Lending
@@ -47,7 +47,7 @@ class UsageViews:
     errands: LoginErrands
     lending: Lending
     tasks: TaskGroup
-    _collected: dict[int, AccountUsage] = field(default_factory=dict)
+    _outcomes: dict[int, tuple[float, AccountUsage | TimedOut]] = field(default_factory=dict)
     _turns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     _terminals: list[int] = field(default_factory=list)
 
@@ -60,22 +60,29 @@ class UsageViews:
         return commands
 
     async def collect(self, account: Account) -> AccountUsage:
-        """However many ask, the CLI is started once in `FRESH_FOR`."""
-        command = self.commands(account)[0]
+        """However many ask, the CLI is started once in `FRESH_FOR`, even if it hangs."""
         async with self._turns[account.id]:
-            known = self._collected.get(account.id)
-            if known and time.time() - known.collected_at < FRESH_FOR:
-                return known
-            async with self._cli(account, 100, 60) as cli:
-                await cli.enter(command)
-                screen = await cli.pane.screen()
-                with anyio.move_on_after(_LONGEST_LOADING):
-                    while changed := await keyboard.changes(cli.pane, screen, _QUIET):
-                        screen = changed
-            text = re.sub(r"\n{3,}", "\n\n", screen.text.strip("\n"))
-            usage = AccountUsage(account.name, text, time.time())
-            self._collected[account.id] = usage
-            return usage
+            when, outcome = self._outcomes.get(account.id, (0.0, None))
+            if outcome is None or time.time() - when >= FRESH_FOR:
+                try:
+                    outcome = await self._ask_cli(account)
+                except TimedOut as error:  # any other failure is quick, and may be mended at once
+                    outcome = error
+                self._outcomes[account.id] = time.time(), outcome
+        if isinstance(outcome, TimedOut):
+            raise TimedOut(outcome.code, outcome.cause, outcome.remedy)
+        return outcome
+
+    async def _ask_cli(self, account: Account) -> AccountUsage:
+        command = self.commands(account)[0]
+        async with self._cli(account, 100, 60) as cli:
+            await cli.enter(command)
+            screen = await cli.pane.screen()
+            with anyio.move_on_after(_LONGEST_LOADING):
+                while changed := await keyboard.changes(cli.pane, screen, _QUIET):
+                    screen = changed
+        text = re.sub(r"\n{3,}", "\n\n", screen.text.strip("\n"))
+        return AccountUsage(account.name, text, time.time())
 
     async def open_terminal(self, account: Account, request: OpenUsage) -> int:
         """Returns the master of a pty, whose closing ends the CLI."""
@@ -110,7 +117,7 @@ class UsageViews:
             agent=source.profile.name,
             account=account.name,
             env=login_of(source.profile).env,
-            search_path=account.search_path,
+            search_path=self.shared.search_path_of(account),
             columns=columns,
             rows=rows,
         )

@@ -60,6 +60,10 @@ class SharedAccounts:
         remedy = f"an administrator names one with `agentctl account set {account.name} --manager`"
         raise Conflict("no_manager", f"{account.name} has no manager left", remedy)
 
+    def search_path_of(self, account: Account) -> tuple[str, ...]:
+        """It names folders that its giver can write, so it counts only while they manage."""
+        return account.search_path if self.keeper_of(account).uid == account.keeper else ()
+
     def describe(self, caller: Caller, account: Account) -> AccountInfo:
         return AccountInfo(
             name=account.name,

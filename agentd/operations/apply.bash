@@ -14,6 +14,11 @@ apply --check
 # In reverse, it also lists the old names of files that are renamed.
 { apply --numstat -z; apply --numstat -z --reverse; } | while IFS= read -rd '' entry; do
     file=./${entry#*$'\t'*$'\t'}
+    # A bare "copy from .env" would publish what the author may not see, with no hunk to notice.
+    if [[ ${file##*/} =~ ^\.env($|\.) && ! $file =~ \.(example|sample|template)$ ]]; then
+        echo "${file#./} may hold secrets, and no suggestion may touch it" >&2
+        exit 1
+    fi
     folder=${file%/*}
     while [[ ! -e $folder ]]; do folder=${folder%/*}; done
     if [[ ! -w $folder ]] || mountpoint -q "$file"; then

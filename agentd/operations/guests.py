@@ -1,7 +1,7 @@
 """One Crew asking another.
 
 The answer is a turn of the calling person's, let into the other Crew as a guest. So the caller's
-key, login and budget pay for it, and nothing of the other owner's is in reach to be left out.
+key and budget pay for it, and nothing of the other owner's is in reach to be left out.
 """
 
 from collections import Counter
@@ -12,14 +12,15 @@ import anyio
 
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooMany
 from agentd.gateway.bridge.tools import AskCrew
+from agentd.gateway.ledger import Ledger
 from agentd.operations.asking import Asking
 from agentd.operations.sharing import Sharing
 from agentd.people.callers import Caller
 from agentd.projects.guests import GuestList
 from agentd.projects.registry import Project
-from agentd.protocol import wire
 from agentd.protocol.guests import Guest
 from agentd.protocol.messages import Ask
+from agentd.protocol.network import Mode
 from agentd.protocol.projects import Kind
 from agentd.protocol.sessions import StartSession
 from agentd.sessions import turns
@@ -30,25 +31,13 @@ from agentd.settings import Config
 MOST_AT_ONCE = 3
 """Of one session's calls."""
 LONGEST_ANSWER = 200_000
-_NOTE = "guest"
+_CALLERS = "guest of"
+_TURNS = "guest turns"
 
 
-@dataclass(frozen=True)
-class _Origin:
-    """Kept in the record of a guest's turn."""
-
-    callers: tuple[str, ...] = ()
-    """The projects that the question came through, the latest last."""
-    channel: bool = False
-
-
-def serves_channel(session: Session | None) -> bool:
-    """Whether this is a guest's turn whose answer goes, in the end, to a channel."""
-    return session is not None and _origin(session).channel
-
-
-def _origin(session: Session) -> _Origin:
-    return wire.decode(_Origin, session.record.notes.get(_NOTE, {}))
+def _callers(session: Session) -> list[str]:
+    """For a guest's turn, the projects that its question came through, the latest last."""
+    return list(session.record.notes.get(_CALLERS, ()))
 
 
 @dataclass(frozen=True)
@@ -56,6 +45,7 @@ class Guests:
     config: Config
     guest_list: GuestList
     sharing: Sharing
+    ledger: Ledger
     asking: Callable[[], Asking]
     _waiting: Counter[str] = field(default_factory=Counter)
 
@@ -80,7 +70,7 @@ class Guests:
             self.guest_list.remove(crew.id, guest.id)
         finally:  # on a full disk too
             for session in sessions.listed():
-                is_theirs = _origin(session).callers[-1:] == (guest.name,)
+                is_theirs = _callers(session)[-1:] == [guest.name]
                 if is_theirs and session.record.project_id == crew.id:
                     await sessions.stop(session, "access_revoked", grace=0)
         return self.listed(caller, name)
@@ -89,15 +79,16 @@ class Guests:
         return self.guest_list.crews_open_to(session.record.project_id or 0)
 
     async def ask(self, caller: Caller, session: Session, call: AskCrew) -> str:
-        record, before = session.record, _origin(session)
-        is_channel = before.channel or turns.of(session) is turns.Turn.CHANNEL
-        origin = _Origin((*before.callers, record.project), is_channel)
-        self._check(session, origin, call.crew)
+        record = session.record
+        callers = [*_callers(session), record.project]
+        self._check(session, callers, call.crew)
         request = StartSession(
             project=call.crew,
             agent=call.agent or record.request.agent,
             account=record.request.account,
-            max_tokens=record.request.max_tokens,
+            max_tokens=self._tokens_left(session),
+            # What the caller has given up, it does not get back by asking another.
+            network=None if record.request.network == Mode.PUBLIC else record.request.network,
             search_path=record.request.search_path,
         )
 
@@ -105,7 +96,8 @@ class Guests:
             assert start.session
             self._require_listed(session, call.crew)  # again, now that turning out would find it
             turns.lower(start, turns.Turn.GUEST, guest=record.project)
-            start.session.record.notes[_NOTE] = wire.encode(origin)
+            start.session.record.notes[_CALLERS] = callers
+            record.notes.setdefault(_TURNS, []).append(start.session.id)
 
         patience = self.config.settings.bridge.guest_timeout
         guest, question = replace(caller, guest_in=call.crew), Ask(request, call.question)
@@ -123,12 +115,21 @@ class Guests:
             "guest_timed_out", cause, "ask for less, or have bridge.guest_timeout raised"
         )
 
-    def _check(self, session: Session, origin: _Origin, crew: str) -> None:
+    def _tokens_left(self, session: Session) -> int | None:
+        if (budget := session.record.request.max_tokens) is None:
+            return None
+        spenders = session.id, *session.record.notes.get(_TURNS, ())
+        if (left := budget - sum(map(self.ledger.session_tokens, spenders))) <= 0:
+            cause = f"this session and its guest calls have used their {budget} tokens"
+            raise TooMany("over_budget", cause, "answer with what you have")
+        return left
+
+    def _check(self, session: Session, callers: list[str], crew: str) -> None:
         self._require_listed(session, crew)
         remedy = "answer with what you have"
-        if crew in origin.callers:
+        if crew in callers:
             raise Conflict("guest_loop", f"{crew} is itself waiting for your answer", remedy)
-        if len(origin.callers) > (most := self.config.settings.bridge.guest_depth):
+        if len(callers) > (most := self.config.settings.bridge.guest_depth):
             cause = f"a chain of calls between Crews may be only {most} long"
             raise Forbidden("guest_too_deep", cause, remedy)
         if self._waiting[session.id] >= MOST_AT_ONCE:

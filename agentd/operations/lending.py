@@ -17,16 +17,14 @@ from agentd.agents.accounts import Account
 from agentd.agents.annex import Annex
 from agentd.agents.credentials import Credential, login_of
 from agentd.confine.plan import HOME, Access, Bind
-from agentd.errors import AgentdError, Conflict, Invalid
+from agentd.errors import AgentdError, Conflict, Forbidden, Invalid
 from agentd.kernel import inotify, waiting
 from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.kernel.folders import converge
-from agentd.operations import guests
 from agentd.operations.accounts import SharedAccounts
 from agentd.operations.login_errands import LoginErrands
 from agentd.operations.login_sources import AccountLogin, OwnLogin, Source
 from agentd.people.homes import Homes
-from agentd.sessions import turns
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
@@ -38,6 +36,9 @@ MARGIN = 240.0
 _SOONEST_RETRY = 10.0
 _LATEST_RETRY = 900.0
 _NOTE = "login"
+_NOT_FOR_AUDIENCES = (
+    "no login is lent to a channel's or a guest's turn, since others could have it read out"
+)
 _CHANGES = inotify.Change.CLOSE_WRITE | inotify.Change.MOVED_TO | inotify.Change.DELETE
 
 
@@ -145,14 +146,17 @@ class Lending(Participant):
                 f"the account {name} has neither a login nor a provider's key for {profile.name}"
             )
             raise Invalid("wrong_account", cause, "see `agentctl account list` and `secret list`")
+        if start.audience:
+            remedy = f"give the account a key: `agentctl secret set PROVIDER --account {name}`"
+            raise Forbidden("needs_key", _NOT_FOR_AUDIENCES, remedy)
         return self.login_of(account)
 
     def _own_login_for(self, start: Start) -> Source | None:
         home = self._homes.path(start.person)
         if start.profile.login is None or start.home == home or _has_key(start):
             return None
-        # Whoever writes to a channel could have the agent read the login out.
-        if turns.of_start(start) is turns.Turn.CHANNEL or guests.serves_channel(start.session):
+        if start.audience:
+            start.terms["login"] = f"none: {_NOT_FOR_AUDIENCES}"
             return None
         own = OwnLogin(start.profile, start.person, home, start.request.search_path)
         return own if own.read() else None

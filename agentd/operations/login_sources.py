@@ -115,7 +115,8 @@ class AccountLogin(Source):
         async with errands.spare_home(keeper) as home:
             put_in_home(home, (keeper.uid, keeper.gid), login.credential, old.content)
             try:
-                await self._have_cli_refresh(errands, keeper, home, account.search_path)
+                search_path = self.shared.search_path_of(account)
+                await self._have_cli_refresh(errands, keeper, home, search_path)
             finally:  # the old refresh token may be spent, however the errand ended
                 new = Credential.in_home(login, home)
                 is_later = new and (new.expires_at or 0) > (old.expires_at or 0)

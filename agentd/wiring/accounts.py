@@ -4,6 +4,7 @@ from functools import partial
 
 from agentd.agents.accounts import Accounts
 from agentd.api import logins, suggestions
+from agentd.gateway.ledger import Ledger
 from agentd.operations.account_usage import UsageViews
 from agentd.operations.accounts import AccountHolders, SharedAccounts
 from agentd.operations.asking import Asking
@@ -51,6 +52,7 @@ def _assemble_bridge(core: Core, assembly: Assembly) -> None:
     config, sharing, add, get = core.config, core.sharing, assembly.add, assembly.get
     box = SuggestionBox(core.database)
     proposals = add(Suggestions(box, sharing, core.starter, get(Network), get(LiveGrants)))
-    guests = add(Guests(config, GuestList(core.database), sharing, partial(get, Asking)))
+    guest_list, ledger = GuestList(core.database), Ledger(core.database)
+    guests = add(Guests(config, guest_list, sharing, ledger, partial(get, Asking)))
     add(Bridging(config, core.launcher, sharing, proposals, guests, get(Auditing), core.tasks))
     assembly.routers.append(suggestions.router)

@@ -90,11 +90,13 @@ def test_only_the_owner_applies_and_only_owner_and_author_see(team, shop):
         (creation("../outside", "x"), "invalid path"),
         (creation(".git/hooks/pre-commit", "x"), "invalid path"),
         (creation(".claude/commands/x.md", "x"), "guarded"),
+        ("diff --git a/.env b/x\ncopy from .env\ncopy to x\n", "may hold secrets"),
     ],
-    ids=["stale", "outside", "git", "guarded"],
+    ids=["stale", "outside", "git", "guarded", "secret"],
 )
 def test_a_patch_that_cannot_be_applied_whole_changes_nothing(team, second, cause):
-    project = team.add_project("alice", {"a.txt": "old\n", "sub/b.txt": "old\n", ".claude/k": ""})
+    files = {"a.txt": "old\n", "sub/b.txt": "old\n", ".claude/k": "", ".env": "A=1"}
+    project = team.add_project("alice", files)
     calls = suggestions(team, "alice")
     number = calls.add(Suggest(project.name, "why", change("a.txt", "old", "new") + second)).id
     with pytest.raises(Conflict, match=cause):

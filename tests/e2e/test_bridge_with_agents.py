@@ -10,7 +10,7 @@ from agentd.protocol.secrets import Scope
 from agentd.protocol.suggestions import READ_ONLY_HINT
 from tests.rig import clis
 from tests.rig.agents import REAL, new_bench
-from tests.rig.bridge import add_crew, call_from, refusal, use
+from tests.rig.bridge import add_crew, call_from, refusal, request, use
 from tests.rig.daemon import eventually, unique
 from tests.rig.gated import Shell
 from tests.rig.provider import call, hold, run, say
@@ -36,8 +36,9 @@ def invite(daemon, crew, guest):
     GuestCalls(daemon.client().connection).add(crew.name, guest.name)
 
 
-def shell_with_claude(daemon, person, project):
-    return Shell(daemon, person, project, search_path=tuple(clis.search_path("claude").split(":")))
+def shell_with_claude(daemon, person, project, **options):
+    path = tuple(clis.search_path("claude").split(":"))
+    return Shell(daemon, person, project, search_path=path, **options)
 
 
 def test_claude_and_codex_overlap_and_a_readers_write_becomes_a_suggestion(bench):
@@ -133,6 +134,15 @@ def test_a_chain_of_calls_is_bounded_and_cannot_loop(bench):
 
         assert "is itself waiting" in ask(via(first, say("again")))
         assert "only 2 long" in ask(via(third, via(fourth, say("too deep"))))
+
+
+def test_guest_calls_draw_on_one_token_budget(bench):
+    crew, caller = add_crew(bench.daemon, "alice"), add_crew(bench.daemon, "bob")
+    invite(bench.daemon, crew, caller)
+    asking = {"crew": crew.name, "question": say("hello"), "agent": "claude"}
+    with shell_with_claude(bench.daemon, "bob", caller, max_tokens=1) as shell:
+        request(shell, "tools/call", {"name": "ask_crew", "arguments": asking})
+        assert "have used their 1 tokens" in refusal(shell, "ask_crew", **asking)
 
 
 def test_turning_a_guest_out_or_hanging_up_ends_its_turn(bench):

@@ -19,7 +19,7 @@ from agentd.errors import Forbidden, Invalid
 from agentd.operations.lending import MARGIN
 from agentd.protocol.logins import AddAccount, ImportLogin, OpenUsage
 from tests.rig import clis, oauth
-from tests.rig.bridge import add_crew
+from tests.rig.bridge import add_crew, refusal
 from tests.rig.daemon import LOGINS, eventually, give, unique
 from tests.rig.gated import Shell
 from tests.rig.provider import run, say
@@ -152,7 +152,7 @@ def test_import_refuses_what_is_not_that_persons_login(bench):
     assert not calls.get("claude").signed_in
 
 
-def test_a_crew_follows_the_persons_login_and_a_channel_never_gets_it(bench):
+def test_a_crew_follows_the_persons_login_and_no_channel_or_guest_gets_one(bench):
     crew, own = add_crew(bench.daemon, "alice"), give_login(bench, "alice", "claude", lifetime=200)
     session = bench.run("claude", crew)
     assert bench.provider.grants == ["refresh_token"]
@@ -166,6 +166,14 @@ def test_a_crew_follows_the_persons_login_and_a_channel_never_gets_it(bench):
 
     refused = bench.ask("claude", crew, say("leak"), "--channel", check=False)
     assert refused.returncode == 1 and "Not logged in" in refused.stderr
+    shared = ("--channel", "--account", add_account(bench, "claude"))
+    assert "no login is lent" in bench.ask("claude", crew, say("leak"), *shared, check=False).stderr
+    caller = bench.daemon.add_project("alice")
+    bench.daemon.ctl("guests", crew.name, "--add", caller.name)
+    path = tuple(clis.search_path("claude").split(":"))
+    with Shell(bench.daemon, "alice", caller, search_path=path) as shell:
+        said = refusal(shell, "ask_crew", crew=crew.name, question=say("leak"), agent="claude")
+    assert "Not logged in" in said
 
 
 @both
@@ -269,6 +277,12 @@ def test_only_managers_manage_and_losing_an_account_ends_its_sessions(bench):
     daemon.ctl("account", "remove", name, person="alice")
     for session in (bobs, carols):
         assert daemon.client().sessions.get(session).ended_by == "access_revoked"
+
+
+def test_a_former_managers_install_is_never_given_the_credential(bench):
+    daemon, name = bench.daemon, add_account(bench, "claude")
+    daemon.ctl("account", "set", name, "--manager", "bob", person="alice")
+    assert "no `claude` was found" in daemon.refused("account", "usage", name, person="bob")
 
 
 def test_an_account_may_hold_a_key_instead(bench):
