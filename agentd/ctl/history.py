@@ -22,7 +22,7 @@ _UNDOING = {
 _OBSTACLES = {
     Obstacle.OVERLAP: "",
     Obstacle.CHANGED_LATER: "changed again afterwards",
-    Obstacle.GUARDED: "guarded, so not the session's doing",
+    Obstacle.GUARDED: "guarded",
     Obstacle.NOT_COMPARED: "now ignored, unreadable or too large",
     Obstacle.IN_THE_WAY: "something that stays is in its way",
     Obstacle.FAILED: "it is not ours to change, or changed meanwhile",

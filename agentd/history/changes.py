@@ -46,6 +46,8 @@ class Wishes:
     guarded: Collection[bytes] = ()
     force: bool = False
     overlapped: bool = False
+    guarded_since: Collection[bytes] = ()
+    """Here an undo may only remove what the session itself left."""
 
 
 def plan(span: Span, wishes: Wishes) -> dict[bytes, Obstacle | None]:
@@ -62,6 +64,8 @@ def _obstacle(span: Span, wishes: Wishes, path: bytes) -> Obstacle | None:
     if span.now.omission(path):
         return Obstacle.NOT_COMPARED
     if under_any(path, wishes.guarded):
+        return Obstacle.GUARDED
+    if under_any(path, wishes.guarded_since) and (wishes.force or path in span.then.entries):
         return Obstacle.GUARDED
     if span.end.entries.get(path) != span.now.entries.get(path) and not wishes.force:
         return Obstacle.CHANGED_LATER

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from agentd.errors import Unavailable
+from agentd.errors import TooLarge, Unavailable
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Shell(Protocol):
         """Raises Overflow, and stops the program, if it prints more than `most` bytes."""
 
 
-class Overflow(Exception):
+class Overflow(TooLarge):
     """A program had more to say than was asked for."""
 
 

@@ -26,6 +26,7 @@ from agentd.settings import CheckpointSettings
 _FORMAT = r"%y %m %U %s %i %C@ %P\0"
 _KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 _ROOM_PER_LINE = 400
+_DEEPEST = 64
 # find tries each pattern on each folder. What is not pruned is walked, and dropped afterwards.
 _MOST_PRUNED = 200
 # A file as young as this could change again within the same tick of its file system's clock.
@@ -114,7 +115,7 @@ class Surveyor:
         outermost = sorted(ignored_folders, key=lambda path: path.count(b"/"))[:_MOST_PRUNED]
         pruned = [word for path in outermost for word in ("-o", "-path", _glob(path))]
         outcome = await self.shell.run(
-            *("find", ".", "-printf", _FORMAT, "-type", "d"),
+            *("find", ".", "-maxdepth", str(_DEEPEST), "-printf", _FORMAT, "-type", "d"),
             *("(", "-iname", ".git", *pruned, ")", "-prune"),
             most=most,
         )
@@ -163,6 +164,8 @@ class Surveyor:
             omission = Omission.UNREADABLE
         elif kind == stat.S_IFREG and int(size) > self.bounds.max_file_size:
             omission = Omission.TOO_LARGE
+        elif kind == stat.S_IFDIR and path.count(b"/") + 1 >= _DEEPEST:
+            omission = Omission.UNREADABLE  # find went no further
         counted = int(size) if kind == stat.S_IFREG and not omission else 0
         mode = kind if kind == stat.S_IFLNK else kind | mode
         return Seen(path, mode, counted, omission, float(changed_at))

@@ -5,7 +5,8 @@ import sqlite3
 from dataclasses import astuple, dataclass
 
 from agentd.errors import Conflict, Invalid
-from agentd.history.shell import Outcome, Shell
+from agentd.history.manifest import shown
+from agentd.history.shell import Outcome, Shell, records
 from agentd.protocol.text import as_name
 
 FOLDER = ".agentd-worktrees"
@@ -24,8 +25,8 @@ class Worktree:
     branch: str
     folder: str
     made_branch: bool
-    ready: bool
-    """The set-up command has succeeded."""
+    set_up: bytes | None = None
+    """The ignored paths that the set-up command left. None until it has succeeded."""
 
 
 class Worktrees:
@@ -70,9 +71,11 @@ def folder_for(branch: str) -> str:
 
 @dataclass(frozen=True)
 class Repository:
-    """Seen from the project's own checkout."""
+    """The shell has the git folder and the worktree in view, and not the project's own files."""
 
     shell: Shell
+    top: str
+    git_dir: str
 
     async def check(self, branch: str) -> None:
         if (head := await self._git("rev-parse", "--verify", "HEAD")).status:
@@ -87,38 +90,58 @@ class Repository:
         return await self._holds("show-ref", "--verify", f"refs/heads/{branch}")
 
     async def add(self, worktree: Worktree) -> None:
-        """A new branch starts at origin's of that name, or else at the project's HEAD."""
+        """A new branch starts at origin's of that name, or else at the project's HEAD.
+
+        It is locked, or a session that cannot see it would have git prune it.
+        """
         branch, theirs = worktree.branch, f"refs/remotes/origin/{worktree.branch}"
-        where = [worktree.folder, branch]
+        where = [self._path(worktree), branch]
         if not await self.has_branch(branch):
             start = theirs if await self._holds("show-ref", "--verify", theirs) else "HEAD"
-            where = ["--no-track", "-b", branch, worktree.folder, start]
-        if (outcome := await self._git("worktree", "add", "--quiet", *where)).status:
+            where = ["--no-track", "-b", branch, self._path(worktree), start]
+        if (outcome := await self._git("worktree", "add", "--quiet", "--lock", *where)).status:
             cause = f"git made no worktree for {branch}: {outcome.complaint}"
             remedy = "choose a branch that is not checked out; `git worktree list` shows those"
             raise Conflict("cannot_add_worktree", cause, remedy)
 
     async def forget(self, worktree: Worktree) -> None:
         """Of one whose folder is gone. `git worktree prune` would take other people's too."""
-        await self._git("worktree", "remove", worktree.folder)
+        await self._git("worktree", "unlock", self._path(worktree))
+        await self._git("worktree", "remove", self._path(worktree))
 
-    async def remove(self, worktree: Worktree) -> str | None:
+    async def ignored(self, worktree: Worktree) -> bytes:
+        options = "-z", "--others", "--ignored", "--directory", "--exclude-standard"
+        return (await self._inside(worktree, "ls-files", *options)).output
+
+    async def remove(self, worktree: Worktree, *, with_ignored: bool) -> str | None:
         """Remove it if it is clean and merged. Otherwise, say why not."""
-        branch = f"refs/heads/{worktree.branch}"
-        head = (await self._git("-C", worktree.folder, "rev-parse", "HEAD")).output.decode().strip()
+        path, branch = self._path(worktree), f"refs/heads/{worktree.branch}"
+        head = (await self._inside(worktree, "rev-parse", "HEAD")).output.decode().strip()
         tips = [head, *([branch] if await self.has_branch(worktree.branch) else [])]
         for tip in tips:
             if not await self._holds("merge-base", "--is-ancestor", tip, "HEAD"):
                 return "it has commits that the project's own checkout has not merged"
-        if (outcome := await self._git("worktree", "remove", worktree.folder)).status:
+        if not with_ignored:  # git would delete them unasked, and no checkpoint has them
+            ignored = set(records(await self.ignored(worktree)))
+            if new := ignored.difference(records(worktree.set_up or b"")):
+                return f"its ignored files would be lost, such as {shown(min(new))}"
+        await self._git("worktree", "unlock", path)
+        if (outcome := await self._git("worktree", "remove", path)).status:
+            await self._git("worktree", "lock", path)
             unclean = b"modified or untracked" in outcome.errors
             return "it has changes that are not committed" if unclean else outcome.complaint
         if worktree.made_branch:
             await self._git("branch", "--delete", worktree.branch)
         return None
 
+    def _path(self, worktree: Worktree) -> str:
+        return f"{self.top}/{worktree.folder}"
+
+    async def _inside(self, worktree: Worktree, *arguments: str) -> Outcome:
+        return await self.shell.run(*_GIT, "-C", self._path(worktree), *arguments)
+
     async def _holds(self, *arguments: str) -> bool:
         return (await self._git(*arguments)).status == 0
 
     async def _git(self, *arguments: str) -> Outcome:
-        return await self.shell.run(*_GIT, *arguments)
+        return await self.shell.run(*_GIT, f"--git-dir={self.git_dir}", *arguments)

@@ -57,7 +57,7 @@ def of_git(root: int, git_dir: str = ".git") -> Iterator[str]:
         yield from filter(str.isprintable, of_git_dir(folder))
     for worktree, _ in tree.children(root, f"{real}/worktrees", most=MOST_SUBMODULES):
         if worktree.isprintable():
-            yield f"{worktree}/config.worktree"
+            yield from (f"{worktree}/{name}" for name in ("config.worktree", "commondir", "gitdir"))
     with suppress(OSError, Invalid):
         hooks = git_setting(root, f"{real}/config", "hookspath")
         if hooks and not hooks.startswith("~"):

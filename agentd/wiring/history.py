@@ -27,13 +27,17 @@ def assemble(core: Core, assembly: Assembly) -> None:
     workbenches = Workbenches(core.starter, projects, config.settings.runtime_dir / "empty")
     shelves = Shelves(config, ledger, workbenches, people, projects, sessions)
     snapshots = Snapshots(config, shelves, workbenches, LeasedText(Journal(database), projects))
-    links = LinkedWorktrees(core.grants, projects, id_mapped=not config.rootless)
+    links = LinkedWorktrees(
+        core.grants, projects, sessions, core.events, id_mapped=not config.rootless
+    )
     writers = Writers(database, ledger, people, projects, sessions)
 
     # In this order: the folder is chosen, its repository found, and then its files recorded.
     assembly.add(OwnWorktrees(Worktrees(database), workbenches, links, people, projects, sessions))
     assembly.add(links)
     assembly.add(Checkpoints(snapshots, ledger, people, core.tasks))
-    assembly.add(Undoing(Questions(ledger, people, projects, writers), snapshots, ledger))
+    assembly.add(
+        Undoing(Questions(ledger, people, projects, core.catalog, writers), snapshots, ledger)
+    )
     assembly.add(Gauges(sessions, UsageLedger(database)))
     assembly.routers += [history.router, load.router]

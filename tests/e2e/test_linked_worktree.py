@@ -60,3 +60,18 @@ def test_a_pointer_aimed_at_another_repository_brings_nothing_in(team, main, lin
     result = team.sh("alice", project, f"ls {main}/.git || echo absent")
     assert result.stdout == "absent\n"
     assert "does not name this folder" in result.stderr
+
+
+def test_a_link_can_lead_to_a_projects_git_folder_but_never_to_its_files(team):
+    theirs, own = team.add_project("alice", editors=["bob"]), team.add_project("bob")
+    team.sh("bob", theirs, f"mkdir -p worktrees/w; echo {own.path}/.git > worktrees/w/gitdir")
+    team.sh("bob", own, f"echo 'gitdir: {theirs.path}/worktrees/w' > .git")
+    result = team.sh("bob", own, f"ls {theirs.path} || echo absent")
+    assert result.stdout == "absent\n" and "not a git folder" in result.stderr
+
+
+def test_unsharing_the_main_checkout_ends_the_sessions_that_have_its_repository(team, main, linked):
+    lender = team.add_project("alice", path=main, editors=["bob"])
+    session = team.run("bob", linked, "cat")
+    team.ctl("project", "unshare", lender.name, "bob")
+    assert team.json("wait", session)["ended_by"] == "access_revoked"

@@ -340,3 +340,11 @@ def test_undo_and_worktrees_need_no_root(make_daemon, isolation):
     branch = daemon.ctl("exec", "--worktree", "w", "git", "branch", "--show-current", cwd=folder)
     assert branch.stdout == "w\n"
     assert state_of(folder) == before
+
+
+def test_an_undo_does_not_write_what_has_been_guarded_since(team, shared):
+    session = work(team, "bob", shared, "echo bob >> a.txt")
+    (shared.path / "a.txt").write_text("the owner's")
+    team.ctl("project", "set", shared.name, "--protect", "a.txt")
+    assert "guarded" in team.ctl("undo", session, "a.txt", "--force", check=False).stdout
+    assert (shared.path / "a.txt").read_text() == "the owner's"

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -48,12 +49,13 @@ def test_uncommitted_work_keeps_a_worktree_and_the_next_session_finds_it(team, r
     assert_nothing_is_left(repo)
 
 
-def test_a_worktree_stays_while_any_session_uses_it_and_others_cannot_change_it(team, repo):
+def test_a_worktree_stays_while_any_session_uses_it_and_others_cannot_see_it(team, repo):
     session = team.run("alice", repo, "cat", options=["--worktree", "w"])
     team.sh("bob", repo, "true", "--worktree", "w")
     found = worktrees(team, repo)["w"]
     assert found["sessions"] == 1
-    assert "Read-only" in team.sh("bob", repo, f"rm {found['path']}/a.txt", check=False).stderr
+    assert team.sh("bob", repo, "git worktree prune; ls -A .agentd-worktrees").stdout == ""
+    assert git(Path(found["path"]), "branch", "--show-current") == "w\n"
     team.ctl("stop", session, "--grace", "0")
     assert_nothing_is_left(repo)
 
@@ -123,3 +125,20 @@ def test_a_folder_that_is_no_repository_is_told_so(team, project):
     said = team.refused("run", "-d", "-p", project.name, "--worktree", "w", person="alice")
     assert "not a git repository" in said
     assert os.listdir(project.path) == []
+
+
+def test_ignored_work_keeps_a_worktree_but_what_the_set_up_left_does_not(team, repo):
+    assert "such as deps" in team.sh("alice", repo, "echo work > deps", "--worktree", "w").stderr
+    team.ctl("worktree", "remove", "w", "-p", repo.name, person="alice")
+    team.ctl("worktree", "setup", "-p", repo.name, "touch deps")
+    team.sh("alice", repo, "test -e deps", "--worktree", "w")
+    assert_nothing_is_left(repo)
+
+
+def test_a_repositorys_filter_gets_neither_the_main_checkout_nor_a_hold_on_the_daemon(team, repo):
+    (repo.path / ".git/info/attributes").write_text("a.txt filter=probe\n")
+    swap = "rm /agent/run/errors; mkfifo /agent/run/errors"
+    smudge = f"cat; ls -A {repo.path}; {swap}; (sleep 60 <>/agent/run/errors >/dev/null &)"
+    git(repo.path, "config", "filter.probe.smudge", smudge)
+    seen = team.sh("bob", repo, "cat a.txt", "--worktree", "w").stdout
+    assert seen.split() == ["a", ".agentd-worktrees", ".git"]

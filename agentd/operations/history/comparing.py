@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from agentd.agents.catalog import Catalog
 from agentd.errors import Forbidden, Invalid, NotFound
 from agentd.history import changes
 from agentd.history.changes import Span
@@ -15,7 +16,7 @@ from agentd.history.store import Store
 from agentd.operations.history.snapshots import Subject
 from agentd.operations.history.writers import Writers
 from agentd.people.slots import People
-from agentd.projects import tree
+from agentd.projects import guards, tree
 from agentd.projects.covers import Rules
 from agentd.projects.folders import within
 from agentd.projects.registry import Projects
@@ -41,6 +42,7 @@ class Question:
     others: tuple[str, ...]
     named: frozenset[bytes]
     guarded: frozenset[bytes]
+    guarded_since: frozenset[bytes]
     hidden: frozenset[bytes]
     folder_exists: bool
 
@@ -69,6 +71,7 @@ class Questions:
     ledger: Ledger
     people: People
     projects: Projects
+    catalog: Catalog
     writers: Writers
 
     def subject(self, session: Session) -> Subject:
@@ -94,14 +97,25 @@ class Questions:
             rules = _rules(session)
             hide = (*rules.hide, *self.projects.customs.of(subject.project).hide)
             guarded = _resolved(root, (name for name in rules.protect if not rules.lifts(name)))
+            since = _resolved(root, self._guards_today(session, subject, root))
             hidden = _resolved(root, hide)
         top = subject.place.worktree or subject.place.registered(self.projects).path
         named = frozenset(_relative(path, request.cwd, top) for path in request.paths)
         later = undos if last and first.occasion is not Occasion.UNDO else []
         exists = root is not None
         return Question(
-            session, subject, first, last, later, others, named, guarded, hidden, exists
+            session, subject, first, last, later, others, named, guarded, since, hidden, exists
         )
+
+    def _guards_today(self, session: Session, subject: Subject, root: int | None) -> list[str]:
+        """An undo writes now, so it may do no more than a new session of that person's could."""
+        customs = self.projects.customs.of(subject.project)
+        is_owner = subject.place.registered(self.projects).owner == subject.uid
+        own = session.record.request.unprotect if is_owner else ()
+        lifted = Rules(unprotect=(*customs.unprotect, *own))
+        names = [*customs.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
+        names += guards.of_git(root) if root is not None else ()
+        return [name for name in names if not lifted.lifts(name)]
 
     def _end_of(
         self, session: Session, first: Checkpoint, taken: list[Checkpoint]

@@ -87,8 +87,12 @@ class Shelves:
             self._overfull = anyio.Event()
             for folder in sorted(self._top.glob("*-*.git")):
                 project, uid = map(int, folder.stem.split("-"))
+                shelf = self.of(project, uid)
+                if shelf.lock.locked():  # one busy store must not hold up the others
+                    self.grew(shelf, 0)
+                    continue
                 try:
-                    async with self.of(project, uid).lock:
+                    async with shelf.lock:
                         await self._tidy(project, uid)
                 except (AgentdError, OSError, sqlite3.OperationalError) as error:
                     log.warning("cannot tidy checkpoints", store=folder.name, cause=str(error))

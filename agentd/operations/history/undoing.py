@@ -55,7 +55,13 @@ class Undoing:
             async with self.snapshots.workbench(subject) as shell:
                 before = await self.snapshots.take(subject, shell)
                 span = await question.span(Store(shell), before.manifest)
-            wishes = Wishes(question.named, question.guarded, request.force, bool(question.others))
+            wishes = Wishes(
+                question.named,
+                question.guarded,
+                request.force,
+                bool(question.others),
+                question.guarded_since,
+            )
             verdicts = await _plan(question, span, wishes)
             wanted = changes.picked(span.then, (path for path in verdicts if not verdicts[path]))
             number = None
@@ -86,7 +92,8 @@ class Undoing:
             """A live session could swap a folder for a link under our hands. It gains nothing."""
             await mount_store(start)
             assert start.workplace
-            for path in {b".git", *question.guarded, *question.hidden}:
+            untouched = question.guarded_since.difference(s for p in wanted for s in lineage(p))
+            for path in {b".git", *question.guarded, *untouched, *question.hidden}:
                 if start.namespaces and not _crosses_link(path, before):
                     start.steps.append(
                         Guard(f"{start.workplace.target}/{os.fsdecode(path)}", "guarded")

@@ -4,21 +4,20 @@ A snapshot takes half a dozen programs, and each depends on the last one's answe
 one errand. Their input and output go by way of files in its socket folder, which needs no framing.
 """
 
-import errno
 import os
 import shlex
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 
-from agentd.confine.plan import RUN
+from agentd.confine.plan import RUN, Owner
 from agentd.errors import Conflict, Unavailable
 from agentd.history.shell import Outcome, Overflow
 from agentd.kernel import waiting
-from agentd.kernel.beneath import FOLDER, closing, openat2, read_file
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
@@ -37,16 +36,19 @@ _ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": "/dev/null",
 }
 _BLOCK = 512
+_MOST_OUTPUT = 2**27
+_MOST_ERRORS = 2**16
+_PATIENCE_WITH_NO_FOLDER = 3600.0
 
 
 class Workbench:
     """A `history.shell.Shell`."""
 
-    def __init__(self, orders: int, answers: int, folder: int, scratch: str) -> None:
+    def __init__(self, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str) -> None:
         self.scratch = scratch
         self._orders = orders
         self._answers = answers
-        self._folder = folder
+        self._input, self._output, self._errors = files
 
     async def run(
         self,
@@ -55,11 +57,10 @@ class Workbench:
         env: Mapping[str, str] = {},
         most: int | None = None,
     ) -> Outcome:
-        with open(
-            openat2(self._folder, "in", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb"
-        ) as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(stdin)
+        self._input.seek(0)
+        self._input.truncate()
+        self._input.write(stdin)
+        self._input.flush()
         steps = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         if most:
             steps.append(f"ulimit -c 0; ulimit -f {most // _BLOCK + 2}")
@@ -68,19 +69,23 @@ class Workbench:
         order = f"({'; '.join(steps)}) <{here}/in >{here}/out 2>{here}/errors; echo $?\n"
         with suppress(BrokenPipeError):
             await waiting.write(self._orders, os.fsencode(order))
-        if not (status := await waiting.read(self._answers)):
-            cause = f"the errand that ran {argv[0]} was ended"
-            raise Unavailable("errand_ended", cause, "try again")
-        try:
-            output = read_file(
-                self._folder, "out", most or os.stat("out", dir_fd=self._folder).st_size
-            )
-        except OSError as error:
-            if error.errno == errno.EFBIG:
-                raise Overflow from None
-            raise
-        with open(openat2(self._folder, "errors", os.O_RDONLY), "rb") as errors:
-            return Outcome(int(status), output, errors.read(2**16))
+        if not (status := (await waiting.read(self._answers, 16)).strip()).isdigit():
+            cause = f"{argv[0]} took too long, or was ended"
+            remedy = "look for a FIFO named .gitignore, or raise checkpoints.timeout"
+            raise Unavailable("errand_ended", cause, remedy)
+        if (size := os.fstat(self._output.fileno()).st_size) > (most or _MOST_OUTPUT):
+            raise Overflow("too_much_output", f"{argv[0]} printed too much", "name fewer files")
+        output = os.pread(self._output.fileno(), size, 0)
+        return Outcome(int(status), output, os.pread(self._errors.fileno(), _MOST_ERRORS, 0))
+
+
+def _make_files(folder: Path, user: Owner, until: ExitStack) -> list[BinaryIO]:
+    """Opened once, before anything has run: a git filter could put a FIFO in their place."""
+    files: list[BinaryIO] = []
+    for name in ("in", "out", "errors"):
+        files.append(until.enter_context((folder / name).open("x+b")))
+        os.fchown(files[-1].fileno(), user.uid, user.gid)
+    return files
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,15 @@ class Workbenches:
             await furnish(start)
 
         project = place.project if place else None
-        request = StartSession(project=project, argv=("/bin/sh",), terminal=False, plan=not writes)
+        # What is in a folder can make git wait for ever, and the store's lock with it.
+        usual = 2 * self.starter.config.settings.checkpoints.timeout + 1
+        request = StartSession(
+            project=project,
+            argv=("/bin/sh",),
+            terminal=False,
+            plan=not writes,
+            timeout=usual if place else _PATIENCE_WITH_NO_FOLDER,
+        )
         started = await self.starter.start(Caller.of(person), request, Purpose.ERRAND, after=adjust)
         assert started.ends
         orders, answers, _ = started.ends.stdio
@@ -111,9 +124,10 @@ class Workbenches:
             os.set_blocking(orders, False)
             os.set_blocking(answers, False)
             folder = self.starter.keeper.socket_folder(started.session.id)
-            with closing(os.open(folder, FOLDER)) as opened:
+            with ExitStack() as opened:
+                files = _make_files(folder, started.session.user, opened)
                 seen_as = RUN if self.starter.config.namespaces else str(folder)
-                yield Workbench(orders, answers, opened, seen_as)
+                yield Workbench(orders, answers, files, seen_as)
         finally:
             # Whoever has the store next must not find a command of ours still at work in it.
             started.session.kill()

@@ -3,20 +3,20 @@
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 import anyio
 
-from agentd.confine.plan import Bind, Guard
+from agentd.confine.plan import Bind, Guard, Mask
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.history import worktrees
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
-from agentd.kernel.beneath import closing, make_folders, openat2, read_file, write_file
+from agentd.operations.history import nest
 from agentd.operations.history.workbench import Workbenches, enter
 from agentd.people.slots import People, Person
 from agentd.projects import linked, tree
-from agentd.projects.folders import Opened, within
+from agentd.projects.folders import within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.projects import Kind, Role
@@ -29,7 +29,6 @@ from agentd.sessions.start import Participant, Start
 from agentd.sessions.table import Sessions
 
 SETUP_PATIENCE = 1800.0
-REMOVAL_PATIENCE = 60.0
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,8 @@ class OwnWorktrees(Participant):
             return
         project, branch = start.workplace.project, start.request.worktree
         if branch is None:
-            if start.namespaces and not start.read_only and self.worktrees.of(project.id):
-                start.steps.append(Guard(f"{project.path}/{FOLDER}", "other sessions' worktrees"))
+            if start.namespaces and project.kind is Kind.CODE and self.worktrees.of(project.id):
+                start.steps.append(Mask(f"{project.path}/{FOLDER}", "other sessions' worktrees"))
             return
         _check(start, project, branch)
         folder = worktrees.folder_for(branch)
@@ -78,7 +77,7 @@ class OwnWorktrees(Participant):
         worktree = self.worktrees.find(project.id, record.request.worktree)
         if worktree and not self._users(worktree):
             try:
-                await self.remove(person, project, worktree.branch)
+                await self.remove(person, project, worktree.branch, with_ignored=False)
             except AgentdError as error:
                 record.notices.append(f"{error.cause}; {error.remedy}")
 
@@ -88,7 +87,9 @@ class OwnWorktrees(Participant):
             for w in self.worktrees.of(project.id)
         ]
 
-    async def remove(self, person: Person, project: Project, branch: str) -> None:
+    async def remove(
+        self, person: Person, project: Project, branch: str, *, with_ignored: bool = True
+    ) -> None:
         if project.role_of(person.uid) in (None, Role.READER):
             cause = f"{person.name} may not change {project.name}"
             raise Forbidden("not_an_editor", cause, "ask its owner or an editor")
@@ -96,27 +97,25 @@ class OwnWorktrees(Participant):
             if (worktree := self.worktrees.find(project.id, branch)) is None:
                 cause = f"{project.name} has no worktree for {branch!r}"
                 raise NotFound("no_such_worktree", cause, "see `agentctl worktree list`")
-            if why := await self._try_removing(person, project, worktree):
+            if why := await self._try_removing(person, project, worktree, with_ignored):
                 raise Conflict(
                     "worktree_kept",
                     f"the worktree {project.path}/{worktree.folder} is kept, as {why}",
                     f"once it is clean and merged, `agentctl worktree remove {branch}` removes it",
                 )
             self.worktrees.drop(worktree)
-            self._clear_nest(project)
+            nest.clear(project, self.worktrees)
 
     async def _try_removing(
-        self, person: Person, project: Project, worktree: Worktree
+        self, person: Person, project: Project, worktree: Worktree, with_ignored: bool
     ) -> str | None:
         if self._users(worktree):
             return "a session is using it"
-        with anyio.move_on_after(REMOVAL_PATIENCE):
-            async with self._repository(person, project) as repository:
-                if self._existing(project, worktree.branch):
-                    return await repository.remove(worktree)
-                await repository.forget(worktree)
-                return None
-        return f"git took over {REMOVAL_PATIENCE:g} s"
+        async with self._repository(person, project, worktree.branch) as repository:
+            if self._existing(project, worktree.branch):
+                return await repository.remove(worktree, with_ignored=with_ignored)
+            await repository.forget(worktree)
+            return None
 
     async def _provide(self, start: Start, project: Project, branch: str) -> None:
         worktree = self._existing(project, branch)
@@ -126,28 +125,30 @@ class OwnWorktrees(Participant):
                 raise Forbidden("read_only", cause, "leave out --worktree, or --plan")
             return
         worktree = worktree or await self._make(start.person, project, branch)
-        if not worktree.ready:
+        if worktree.set_up is None:
+            left = b""
             if command := self.worktrees.setup(project.id):
                 await self._set_up(start, worktree, command)
-            self.worktrees.save(replace(worktree, ready=True))
+                async with self._repository(start.person, project, branch) as repository:
+                    left = await repository.ignored(worktree)
+            self.worktrees.save(replace(worktree, set_up=left))
 
     async def _make(self, person: Person, project: Project, branch: str) -> Worktree:
-        async with self._repository(person, project) as repository:
-            await repository.check(branch)
-            if lost := self.worktrees.find(project.id, branch):
-                await repository.forget(lost)
-            made_branch = not await repository.has_branch(branch)
-            worktree = Worktree(
-                project.id, branch, worktrees.folder_for(branch), made_branch, False
-            )
-            self.worktrees.save(worktree)  # first, so that a crash leaves nothing unaccounted for
-            try:
-                self._make_nest(project)
+        lost = self.worktrees.find(project.id, branch)
+        worktree = Worktree(project.id, branch, worktrees.folder_for(branch), made_branch=False)
+        self.worktrees.save(worktree)  # first, so that a crash leaves nothing unaccounted for
+        try:
+            async with self._repository(person, project, branch) as repository:
+                await repository.check(branch)
+                if lost:
+                    await repository.forget(lost)
+                worktree = replace(worktree, made_branch=not await repository.has_branch(branch))
                 await repository.add(worktree)
-            except AgentdError:
-                self.worktrees.drop(worktree)
-                self._clear_nest(project)
-                raise
+        except AgentdError:
+            self.worktrees.drop(worktree)
+            nest.clear(project, self.worktrees)
+            raise
+        self.worktrees.save(worktree)
         return worktree
 
     async def _set_up(self, start: Start, worktree: Worktree, command: str) -> None:
@@ -181,20 +182,31 @@ class OwnWorktrees(Participant):
             raise Conflict("setup_failed", cause, remedy)
 
     @asynccontextmanager
-    async def _repository(self, person: Person, project: Project) -> AsyncIterator[Repository]:
+    async def _repository(
+        self, person: Person, project: Project, branch: str
+    ) -> AsyncIterator[Repository]:
+        """An editor can make git run a filter here, so it gets no more than the session would."""
+        with ExitStack() as opened:
+            top = project.open(opened)
+            link = linked.find(top)
+            if not (link or tree.status(top.descriptor, ".git/HEAD")):
+                cause = f"{project.name} is not a git repository"
+                raise Conflict("no_repository", cause, "run `git init` there, and commit something")
+            nest.make(top)
+        own = f"{project.path}/.git"
+        common, git_dir = (link.common, link.git_dir) if link else (own, own)
+
         async def furnish(start: Start) -> None:
-            assert start.workplace
-            common = f"{project.path}/.git"
-            if link := linked.find(start.workplace.folder):
-                start.steps.append(self.links.mount(start, link))
-                common = link.common
+            start.steps.append(self.links.mount(start, common))
             for name in TAKES_ORDERS_FROM if start.namespaces else ():
                 start.steps.append(Guard(f"{common}/{name}", "git takes commands from here"))
+            for other in self.worktrees.of(project.id) if start.namespaces else ():
+                if other.branch != branch:
+                    start.steps.append(Mask(f"{project.path}/{other.folder}", "another worktree"))
 
-        async with self.workbenches.open(
-            person, Place(project.name), furnish, writes=True
-        ) as shell:
-            yield Repository(shell)
+        place = Place(project.name, f"{project.path}/{FOLDER}")
+        async with self.workbenches.open(person, place, furnish, writes=True) as shell:
+            yield Repository(shell, project.path, git_dir)
 
     def _existing(self, project: Project, branch: str) -> Worktree | None:
         worktree = self.worktrees.find(project.id, branch)
@@ -209,37 +221,6 @@ class OwnWorktrees(Participant):
             and session.record.notes.get("worktree") == worktree.folder
             for session in self.sessions.live.values()
         )
-
-    def _make_nest(self, project: Project) -> None:
-        with ExitStack() as opened:
-            top = project.open(opened)
-            try:
-                _make_ignored_folder(top)
-            except OSError as error:
-                cause = f"cannot make {FOLDER} in the project: {error.strerror}"
-                raise Conflict("cannot_add_worktree", cause, "clear its way") from error
-
-    def _clear_nest(self, project: Project) -> None:
-        if self.worktrees.of(project.id):
-            return
-        with ExitStack() as opened, suppress(OSError):
-            root = project.open(opened).descriptor
-            ignore = f"{FOLDER}/.gitignore"
-            only_ours = tree.children(root, FOLDER) == [(ignore, False)]
-            if only_ours and read_file(root, ignore, 1000) == worktrees.IGNORE:
-                with closing(openat2(root, FOLDER, os.O_PATH)) as nest:
-                    os.unlink(".gitignore", dir_fd=nest)
-                os.rmdir(FOLDER, dir_fd=root)
-
-
-def _make_ignored_folder(top: Opened) -> None:
-    owner = top.owner.uid, top.owner.gid
-    mode = top.info.st_mode & 0o2777
-    with (
-        closing(make_folders(top.descriptor, FOLDER, owner, mode)) as nest,
-        suppress(FileExistsError),
-    ):
-        write_file(nest, ".gitignore", worktrees.IGNORE, owner, 0o644, replace=False)
 
 
 def _check(start: Start, project: Project, branch: str) -> None:

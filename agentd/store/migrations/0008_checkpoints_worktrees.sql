@@ -20,7 +20,7 @@ CREATE TABLE worktrees (
     branch TEXT NOT NULL,
     folder TEXT NOT NULL,  -- from the project's top
     made_branch INTEGER NOT NULL,
-    ready INTEGER NOT NULL,
+    set_up BLOB,  -- the ignored paths that the set-up command left; NULL until it has succeeded
     PRIMARY KEY (project, branch)
 );
 
