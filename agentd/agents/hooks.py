@@ -26,7 +26,9 @@ def script(folder: str) -> str:
     return f"""#!/bin/sh
 exec >/dev/null 2>&1
 PATH=/usr/bin:/bin
-cd {folder} && cat >".hook-$$" && mv -f ".hook-$$" ".hook-$1"
+cd {folder} && cat >".hook-$$" || exit 0
+[ -n "$2" ] && grep -q -e "$2" ".hook-$$" && rm -f ".hook-$$" && exit 0
+mv -f ".hook-$$" ".hook-$1"
 [ -p {BELL} ] && echo | dd of={BELL} oflag=nonblock conv=nocreat
 exit 0
 """

@@ -7,8 +7,8 @@ from agentd.agents import hooks
 from agentd.agents.profile import Hook, Reports
 
 
-def fire(tmp_path, hook, payload):
-    argv = ["sh", "-c", hooks.script(str(tmp_path)), "hook", hook]
+def fire(tmp_path, hook, payload, *more):
+    argv = ["sh", "-c", hooks.script(str(tmp_path)), "hook", hook, *more]
     done = subprocess.run(argv, input=payload, capture_output=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
@@ -46,3 +46,12 @@ def test_links_and_fifos_in_place_of_reports_are_not_read(tmp_path, folder):
     os.mkfifo(tmp_path / ".hook-finished")
     assert not any(report.fields for report in hooks.read_reports(folder, []))
     assert hooks.open_bell(folder) is None
+
+
+def test_a_report_of_a_side_conversation_can_be_dropped(tmp_path, folder):
+    pattern = "[{,].transcript_path.:null"
+    quoting = rb'{"session_id":"main","prompt":"{\"transcript_path\":null}"}'
+    fire(tmp_path, "finished", quoting, pattern)
+    fire(tmp_path, "finished", b'{"session_id":"side","transcript_path":null}', pattern)
+    [report] = hooks.read_reports(folder, [])
+    assert report.conversation(Reports()) == "main"
