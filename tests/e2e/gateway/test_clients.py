@@ -16,7 +16,7 @@ import httpx
 import pip
 import pytest
 
-from tests.rig import clis, gated, network, web
+from tests.rig import clis, debs, gated, network, web
 from tests.rig.daemon import LOGINS, as_user, eventually, give
 from tests.rig.gated import sh
 
@@ -135,7 +135,7 @@ def sshd(serve, website, ssh_agent, tmp_path):
     (tmp_path / "passwd").write_text(f"git:*:0:0::{tmp_path}:/bin/sh\nsshd:*:65534:65534::/:\n")
     script = f"""mount -t tmpfs run /run; mkdir /run/sshd
         mount --bind {tmp_path}/passwd /etc/passwd
-        exec /usr/sbin/sshd -i -f {tmp_path}/config -E {tmp_path}/log"""
+        exec {debs.unpacked("openssh-server")}/usr/sbin/sshd -i -f {tmp_path}/config -E {tmp_path}/log"""
 
     def attend(connection):
         subprocess.run(["unshare", "-m", "sh", "-ec", script], stdin=connection, stdout=connection)
