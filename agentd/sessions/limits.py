@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agentd.confine.plan import Limits
 from agentd.errors import Conflict, Invalid, TooMany
-from agentd.sessions.records import Record
+from agentd.sessions.records import Purpose, Record
 from agentd.sessions.start import Participant, Start
 from agentd.sessions.table import Sessions
 from agentd.sessions.widening import require_right_to
@@ -31,7 +31,14 @@ class Limiting(Participant):
     config: Config
     sessions: Sessions
 
+    purposes = frozenset(Purpose)
+
     async def prepare(self, start: Start) -> None:
+        if start.purpose is Purpose.ERRAND:
+            # A sign-in or a version probe runs a program of the caller's choosing.
+            memory, tasks = (int(self._default(name) or 0) or None for name in ("memory", "tasks"))
+            start.limits = Limits(memory, tasks, self._default("cpu"))
+            return
         self._check_room(start)
         memory, tasks, tokens, tmp_size = (
             int(chosen) if (chosen := self._choose(start, name)) else None
@@ -56,12 +63,16 @@ class Limiting(Participant):
         if start.session:
             start.session.record.notes["budget"] = vars(budget)
 
-    def _choose(self, start: Start, name: str) -> float | None:
+    def _default(self, name: str) -> float | None:
         settings = self.config.settings
-        asked: float | None = getattr(start.request, name)
-        ceiling: float | None = getattr(settings.limits.ceiling, name)
         section = settings.sessions if name == "tmp_size" else settings.limits
-        default = min(filter(None, (getattr(section, name), ceiling)), default=None)
+        given = (getattr(section, name), getattr(settings.limits.ceiling, name))
+        return min(filter(None, given), default=None)
+
+    def _choose(self, start: Start, name: str) -> float | None:
+        asked: float | None = getattr(start.request, name)
+        ceiling: float | None = getattr(self.config.settings.limits.ceiling, name)
+        default = self._default(name)
         if asked is None:
             return default
         least, most = _RANGES.get(name, (0, math.inf))

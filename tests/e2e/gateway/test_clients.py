@@ -133,9 +133,10 @@ def sshd(serve, website, ssh_agent, tmp_path):
     )
     # With a /run and a passwd of its own, it asks nothing of the host's.
     (tmp_path / "passwd").write_text(f"git:*:0:0::{tmp_path}:/bin/sh\nsshd:*:65534:65534::/:\n")
+    program = debs.unpacked("openssh-server") / "usr/sbin/sshd"
     script = f"""mount -t tmpfs run /run; mkdir /run/sshd
         mount --bind {tmp_path}/passwd /etc/passwd
-        exec {debs.unpacked("openssh-server")}/usr/sbin/sshd -i -f {tmp_path}/config -E {tmp_path}/log"""
+        exec {program} -i -f {tmp_path}/config -E {tmp_path}/log"""
 
     def attend(connection):
         subprocess.run(["unshare", "-m", "sh", "-ec", script], stdin=connection, stdout=connection)

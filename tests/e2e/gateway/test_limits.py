@@ -189,3 +189,18 @@ def test_a_limit_that_cannot_be_enforced_refuses_the_start(make_daemon):
     assert daemon.ctl("exec", *arguments, cwd=folder).stdout == "ran\n"
     refusal = daemon.refused("exec", "--memory", "64M", *arguments, cwd=folder, status=125)
     assert "cannot be enforced" in refusal
+
+
+def test_a_program_that_the_daemon_runs_for_a_person_gets_the_default_limits(make_daemon):
+    daemon = make_daemon('[limits]\nmemory = "64M"').start().add_people()
+
+    def check_a_cli_that_takes(mebibytes):
+        hog = f"python3 -c \"b'x' * {mebibytes} * 2**20\""
+        script = f"#!/bin/sh\n{hog}\necho status $? >&2\nexit 1\n"
+        folder = daemon.folder("alice", {"claude": script})
+        (folder / "claude").chmod(0o755)
+        options = {"person": "alice", "env": {"PATH": str(folder)}, "check": False}
+        return daemon.ctl("agent", "check", "claude", **options).stdout
+
+    assert "status 0" in check_a_cli_that_takes(8)
+    assert "status 137" in check_a_cli_that_takes(200)
