@@ -27,9 +27,12 @@ def fork(flags: int = 0, cgroup: int | None = None) -> tuple[int, int]:
 
     For a process with one thread only: this runs none of libc's fork handlers.
     """
-    if not flags and cgroup is None:  # containers refuse clone3, and this much needs none
-        pid = os.fork()
-        return pid, os.pidfd_open(pid) if pid else -1
+    if not flags:  # containers refuse clone3, and this much needs none
+        if (pid := os.fork()) == 0:
+            return 0, -1
+        if cgroup is not None:
+            _write(f"/proc/self/fd/{cgroup}/cgroup.procs", str(pid))
+        return pid, os.pidfd_open(pid)
     pidfd = ctypes.c_int(-1)
     flags |= CLONE_PIDFD | (0 if cgroup is None else CLONE_INTO_CGROUP)
     fields = (flags, ctypes.addressof(pidfd), 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup or 0)

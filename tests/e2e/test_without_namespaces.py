@@ -102,7 +102,7 @@ def test_stop_ends_a_detached_child_of_a_terminal_session(alone):
 
 
 def test_with_root_people_are_kept_apart_as_their_slots(make_daemon):
-    daemon = make_daemon(LANDLOCK).start().add_people()
+    daemon = in_container(make_daemon(LANDLOCK)).add_people()
     project = daemon.add_project(path=daemon.folder(mode=0o777), editors=["bob"])
     daemon.sh("bob", project, "echo private >~/diary; touch made")
     probes = {
