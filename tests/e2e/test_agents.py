@@ -102,7 +102,7 @@ def test_ask_continues_a_conversation_of_the_same_person_and_mode_only(bench, pr
     first = json.loads(bench.ask("claude", project, f"KEPT-A {say('one')}", "--json").stdout)
     assert first["reply"] == "one"
     assert bench.ask("claude", project, "-", "--continue", input=say("two")).stdout == "two\n"
-    assert "KEPT-A" in bench.provider.saw(say("two"))[-1].body
+    assert "KEPT-A" in bench.provider.last_turn_with(say("two"))
     by_id = ("ask", project.name, "again", "--conversation", first["conversation"])
     assert "no saved conversation" in refusal(bench, *by_id, person="bob")
     assert "no saved conversation" in refusal(bench, *by_id, "--channel")
@@ -123,7 +123,7 @@ def test_a_command_is_obeyed_only_when_a_writer_asks_for_that(bench, project):
     assert "read-only" in refusal(bench, "send", reader, "--command", "!id", person="carol")
     answer = bench.ctl("claude", "send", reader, "--wait", say("read"), person="carol")
     assert answer.stdout == "read\n"
-    assert "This turn is read-only" in bench.provider.saw(say("read"))[-1].body
+    assert "This turn is read-only" in bench.provider.last_turn_with(say("read"))
 
 
 def test_two_sends_at_once_and_a_long_one_arrive_whole_and_leave_a_draft_alone(bench, project):
@@ -135,7 +135,7 @@ def test_two_sends_at_once_and_a_long_one_arrive_whole_and_leave_a_draft_alone(b
         bench.in_background("send", session, "--wait", say("short")) as other,
     ):
         assert (one.communicate()[0], other.communicate()[0]) == ("long\n", "short\n")
-    assert json.dumps(long, ensure_ascii=False)[1:-1] in bench.provider.saw(say("long"))[0].body
+    assert json.dumps(long, ensure_ascii=False)[1:-1] in bench.provider.last_turn_with(say("long"))
     assert not bench.provider.saw("UNSENT")
 
 
@@ -173,7 +173,7 @@ def test_resume_keeps_the_options_and_does_not_send_the_first_message_again(benc
     assert "manual mode" in bench.daemon.screen_with(resumed, "● opening")
     assert bench.daemon.json("show", resumed)["read_only"]
     bench.reply(resumed, say("later"))
-    assert bench.provider.saw(say("later"))[-1].body.count(say("opening")) == 1
+    assert bench.provider.last_turn_with(say("later")).count(say("opening")) == 1
 
 
 def test_one_conversation_is_adopted_from_an_unconfined_home(bench, project):
@@ -191,7 +191,7 @@ def test_one_conversation_is_adopted_from_an_unconfined_home(bench, project):
     adopt = ("--adopt", "-p", project.name, "-a", "claude", "--from", earlier, conversation)
     assert "not a folder of your login" in refusal(bench, "resume", "-d", *adopt, person="bob")
     bench.reply(resume(bench, *adopt), say("adopted"))
-    assert "KEPT-OUTSIDE" in bench.provider.saw(say("adopted"))[-1].body
+    assert "KEPT-OUTSIDE" in bench.provider.last_turn_with(say("adopted"))
     assert not (bench.daemon.home("alice") / ".claude/.credentials.json").exists()
 
 

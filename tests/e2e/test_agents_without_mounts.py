@@ -43,5 +43,5 @@ def test_the_prompt_and_the_limits_arrive(make_daemon, agent):
         arguments = ("ask", project.name, say("hello"), "-a", agent, *keys)
         answer = daemon.json(*arguments, uid=LOGINS["alice"], env={"PATH": clis.search_path(agent)})
     assert answer["reply"] == "hello"
-    assert bool(answer["conversation"]) is (agent != "codex")
-    assert "Limits of this session" in provider.saw("DAMSON")[-1].body
+    assert bool(answer["conversation"]) is (agent not in ("codex", "gemini"))
+    assert "Limits of this session" in provider.last_turn_with("DAMSON")

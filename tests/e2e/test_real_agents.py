@@ -76,9 +76,9 @@ def session(bench, agent, project):
 class TestEachRealAgent:
     def test_it_gets_the_prompt_once_and_its_limits(self, bench, agent, project, session):
         assert bench.reply(session, f"Remember KEPT-{agent}.\n{say('hello')}") == "hello\n"
-        request = bench.provider.saw(f"FIRST-{agent}")[-1]
-        assert request.body.count(f"FIRST-{agent}") == 1
-        assert f"You may write only in: {project.path}," in request.body
+        body = bench.provider.last_turn_with(f"FIRST-{agent}")
+        assert body.count(f"FIRST-{agent}") == 1
+        assert f"You may write only in: {project.path}," in body
 
     def test_it_is_working_then_idle_and_a_message_queues_meanwhile(self, bench, agent, session):
         bench.daemon.ctl("send", session, hold(f"slow-{agent}"))

@@ -31,6 +31,8 @@ __all__ = [
 ]
 
 DIRECTIVE = re.compile(r"MOCK-([0-9a-f]+)-END")
+HAS_TOOLS = re.compile(r'"tools": ?\[\{')
+TITLE = re.compile(r'"type": ?"json_schema"')
 
 
 def _directive(verb, *arguments):
@@ -94,6 +96,11 @@ class Provider:
     def saw(self, text):
         """The requests whose body holds `text`."""
         return [request for request in self.requests if text in request.body]
+
+    def last_turn_with(self, text):
+        """The body of the last such request that is not a side one, as for a title."""
+        bodies = [request.body for request in self.saw(text)]
+        return [body for body in bodies if HAS_TOOLS.search(body) and not TITLE.search(body)][-1]
 
     def wait_for(self, text, timeout=90):
         with self._changed:
