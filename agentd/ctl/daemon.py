@@ -59,11 +59,16 @@ def shutdown(client: Client, stop_sessions: bool) -> None:
     Example:
       agentctl shutdown --stop-sessions
     """
-    pidfd = None
+    before, pidfd = client.daemon.status(), None
     with suppress(ProcessLookupError):  # it is in another pid namespace
-        pidfd = os.pidfd_open(client.daemon.status().pid)
+        pidfd = os.pidfd_open(before.pid)
     client.daemon.shutdown(stop_sessions=stop_sessions)
     if pidfd is not None and not select.select([pidfd], [], [], _PATIENCE)[0]:
         raise TimedOut(
             "still_running", f"the daemon is still there after {_PATIENCE} s", "see its log"
+        )
+    if before.sessions and not stop_sessions:
+        starter = "your next `agentctl run` or `exec`" if before.private else "its next start"
+        output.tell(
+            f"sessions that go on: {before.sessions}; {starter} brings the daemon back to them"
         )

@@ -32,7 +32,7 @@ class Caller:
         if self.person is None:
             raise Forbidden(
                 "no_slot",
-                "root has no slot, and a session never runs as root or as somebody else",
+                "root has no slot, and this can only be done as a person",
                 "use `agentctl --as PERSON`, or `agentctl person add NAME --login root`",
             )
         return self.person

@@ -113,7 +113,7 @@ class FolderRules:
         not_theirs = Forbidden(
             "not_your_folder",
             f"{path} does not belong to your login",
-            "name a folder that you own, or ask an administrator to list it as grantable",
+            "name one that you own; an administrator can register it for you, or make it grantable",
         )
         try:
             opened = _open(path, until)
@@ -153,6 +153,9 @@ class FolderRules:
         return any(within(opened.path, str(folder)) for folder in grantable)
 
     def _check_place(self, path: str, *, write: bool) -> None:
+        if path == self.daemon_home() and self._config.private:
+            cause = f"{path} is your whole home, which no session may have"
+            raise Forbidden("folder_off_limits", cause, "change to a project's folder, or name one")
         for ours in self.daemon_folders():
             if within(path, ours) or within(ours, path):
                 raise _off_limits(f"{path} is, holds or lies in the daemon's own {ours}")

@@ -54,6 +54,10 @@ def lower(start: Start, turn: Turn, guest: str = "") -> None:
 
 
 def remember(start: Start) -> None:
+    if start.request.terminal and of_start(start) is Turn.READER:
+        start.notices.append(
+            "a reader cannot see this terminal; `send --wait` reaches an agent in it"
+        )
     if start.session:
         start.session.record.notes["turn"] = of_start(start).value
 

@@ -7,6 +7,7 @@ from agentd.settings import TerminalSettings
 
 TERM = "tmux-256color"
 
+_DETACH_QUIETLY = ("detach-client", "-E", "true")  # or it would print its own name for the session
 _KEY_TABLES = ("root", "prefix", "copy-mode", "copy-mode-vi")
 _IN_SCROLLBACK = {
     "Up": "scroll-up",
@@ -59,5 +60,5 @@ def commands(settings: TerminalSettings) -> list[tuple[str, ...]]:
         ("bind-key", "-n", key, "if-shell", "-F", *choice) for key, *choice in _INTO_SCROLLBACK
     ]
     for table in ("root", "copy-mode"):
-        setup.append(("bind-key", "-T", table, settings.detach_key, "detach-client"))
+        setup.append(("bind-key", "-T", table, settings.detach_key, *_DETACH_QUIETLY))
     return setup
