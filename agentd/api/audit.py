@@ -18,8 +18,8 @@ from agentd.projects.registry import Projects
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.protocol.daemon import ACT_AS_HEADER
 from agentd.protocol.projects import Role
-from agentd.sessions.auditing import Auditing
-from agentd.sessions.secrets import Secrets
+from agentd.sessions.governing.auditing import Auditing
+from agentd.sessions.governing.secrets import Secrets
 from agentd.sessions.table import Sessions
 
 router = APIRouter(prefix="/audit", tags=["audit"])

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, TheSession, provided
 from agentd.protocol.grants import AddGrant, Grant
-from agentd.sessions.live_grants import LiveGrants
+from agentd.sessions.governing.live_grants import LiveGrants
 
 router = APIRouter(prefix="/sessions/{session}/grants", tags=["grants"])
 

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query
 from agentd.api.peers import TheCaller, TheSession, provided
 from agentd.operations.sharing import Sharing
 from agentd.protocol.network import AddForward, AllowedHost, Denial, Direction, Forward, Hosts
-from agentd.sessions.denials import Denials
-from agentd.sessions.forwards import Forwards
-from agentd.sessions.network import Network
+from agentd.sessions.governing.denials import Denials
+from agentd.sessions.governing.forwards import Forwards
+from agentd.sessions.governing.network import Network
 
 router = APIRouter(tags=["network"])
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
 from agentd.protocol.secrets import Scope, SecretInfo, SetSecret
-from agentd.sessions.secrets import Secrets
+from agentd.sessions.governing.secrets import Secrets
 
 router = APIRouter(prefix="/secrets", tags=["secrets"])
 

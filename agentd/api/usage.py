@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from agentd.api.peers import TheCaller, provided
 from agentd.gateway.ledger import DAYS_KEPT
 from agentd.protocol.usage import Grouping, Usage
-from agentd.sessions.budgets import Budgets
+from agentd.sessions.governing.budgets import Budgets
 
 router = APIRouter(tags=["usage"])
 

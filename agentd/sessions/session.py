@@ -12,7 +12,7 @@ from agentd.errors import Conflict, Invalid
 from agentd.kernel import processes
 from agentd.protocol.sessions import SessionInfo, State
 from agentd.sessions import lifecycle
-from agentd.sessions.agent_notes import AgentNotes
+from agentd.sessions.driving.agent_notes import AgentNotes
 from agentd.sessions.events import Events
 from agentd.sessions.lifecycle import Happening
 from agentd.sessions.records import Purpose, Record

@@ -5,25 +5,25 @@ from functools import partial
 from agentd.agents.accounts import Accounts
 from agentd.api import logins, suggestions
 from agentd.gateway.ledger import Ledger
-from agentd.operations.account_usage import UsageViews
-from agentd.operations.accounts import AccountHolders, SharedAccounts
-from agentd.operations.asking import Asking
-from agentd.operations.bridging import Bridging
-from agentd.operations.guests import Guests
-from agentd.operations.lending import Lending
-from agentd.operations.login_errands import LoginErrands
-from agentd.operations.logins import Logins
-from agentd.operations.suggestions import Suggestions
+from agentd.operations.agents.asking import Asking
+from agentd.operations.bridge.bridging import Bridging
+from agentd.operations.bridge.guests import Guests
+from agentd.operations.bridge.suggestions import Suggestions
+from agentd.operations.logins.account_usage import UsageViews
+from agentd.operations.logins.accounts import AccountHolders, SharedAccounts
+from agentd.operations.logins.errands import LoginErrands
+from agentd.operations.logins.lending import Lending
+from agentd.operations.logins.signing_in import Logins
 from agentd.projects.guests import GuestList
 from agentd.projects.suggestions import SuggestionBox
 from agentd.protocol.secrets import Scope
-from agentd.sessions.auditing import Auditing
-from agentd.sessions.forwards import Forwards
-from agentd.sessions.launching import Launching
-from agentd.sessions.live_grants import LiveGrants
-from agentd.sessions.network import Network
-from agentd.sessions.programs import Programs
-from agentd.sessions.secrets import Secrets
+from agentd.sessions.driving.launching import Launching
+from agentd.sessions.driving.programs import Programs
+from agentd.sessions.governing.auditing import Auditing
+from agentd.sessions.governing.forwards import Forwards
+from agentd.sessions.governing.live_grants import LiveGrants
+from agentd.sessions.governing.network import Network
+from agentd.sessions.governing.secrets import Secrets
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

@@ -2,17 +2,17 @@
 
 from agentd.agents.managed import Copies
 from agentd.api import agents, messages
-from agentd.operations.asking import Asking
-from agentd.operations.checking import Checking
-from agentd.operations.fetching import Fetching
-from agentd.operations.managing import Managing
-from agentd.operations.resuming import Resuming
-from agentd.sessions.approvals import Approvals
-from agentd.sessions.launching import Launching
-from agentd.sessions.messaging import Messaging
-from agentd.sessions.notifying import Notifying
-from agentd.sessions.programs import Programs
-from agentd.sessions.watching import Watching
+from agentd.operations.agents.asking import Asking
+from agentd.operations.agents.checking import Checking
+from agentd.operations.agents.fetching import Fetching
+from agentd.operations.agents.managing import Managing
+from agentd.operations.agents.resuming import Resuming
+from agentd.sessions.driving.approvals import Approvals
+from agentd.sessions.driving.launching import Launching
+from agentd.sessions.driving.messaging import Messaging
+from agentd.sessions.driving.notifying import Notifying
+from agentd.sessions.driving.programs import Programs
+from agentd.sessions.driving.watching import Watching
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

@@ -9,19 +9,19 @@ from agentd.gateway.ledger import Ledger
 from agentd.gateway.packages import Packages
 from agentd.gateway.vault import Vault
 from agentd.protocol.secrets import Scope
-from agentd.sessions.auditing import Auditing
-from agentd.sessions.budgets import Budgets
-from agentd.sessions.denials import Denials
-from agentd.sessions.forwards import Forwards
-from agentd.sessions.gate import Gate
-from agentd.sessions.holders import PersonHolders, ProjectHolders
-from agentd.sessions.host_tools import ask_host_tool
-from agentd.sessions.idleness import Idleness
-from agentd.sessions.limits import Limiting
-from agentd.sessions.live_grants import LiveGrants
-from agentd.sessions.network import Network
-from agentd.sessions.secrets import Secrets
-from agentd.sessions.ssh_agent import SshAgent
+from agentd.sessions.governing.auditing import Auditing
+from agentd.sessions.governing.budgets import Budgets
+from agentd.sessions.governing.denials import Denials
+from agentd.sessions.governing.forwards import Forwards
+from agentd.sessions.governing.gate import Gate
+from agentd.sessions.governing.holders import PersonHolders, ProjectHolders
+from agentd.sessions.governing.host_tools import ask_host_tool
+from agentd.sessions.governing.idleness import Idleness
+from agentd.sessions.governing.limits import Limiting
+from agentd.sessions.governing.live_grants import LiveGrants
+from agentd.sessions.governing.network import Network
+from agentd.sessions.governing.secrets import Secrets
+from agentd.sessions.governing.ssh_agent import SshAgent
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

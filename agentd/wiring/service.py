@@ -8,7 +8,7 @@ from agentd.operations.doctor import Doctor
 from agentd.operations.metrics import Metrics
 from agentd.operations.naming import SlotNames
 from agentd.operations.reloading import Reloader
-from agentd.sessions.programs import Programs
+from agentd.sessions.driving.programs import Programs
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

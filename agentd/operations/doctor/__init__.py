@@ -16,7 +16,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol.service import Finding, Report, Verdict
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
-from agentd.sessions.programs import Programs
+from agentd.sessions.driving.programs import Programs
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter

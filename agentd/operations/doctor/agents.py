@@ -11,7 +11,7 @@ from agentd.people.callers import Caller
 from agentd.protocol.service import Finding
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
-from agentd.sessions.programs import Programs
+from agentd.sessions.driving.programs import Programs
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter

@@ -1,0 +1,1 @@
+"""Jobs with an agent CLI: asking, resuming, installing and checking."""

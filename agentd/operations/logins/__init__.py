@@ -1,0 +1,1 @@
+"""Subscription logins, and the provider accounts that people share."""
