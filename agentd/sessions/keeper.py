@@ -90,15 +90,19 @@ class Keeper:
         if (pidfd := session.pidfd) is not None:
             async with anyio.create_task_group() as companions:
                 if not session.failed_to_start:
-                    concerned = self.concerned_with(session.record.purpose)
-                    own = (self._enforce_deadline, self._watch_terminal)
-                    for companion in (*own, *(participant.accompany for participant in concerned)):
+                    for companion in self._companions(session):
                         companions.start_soon(_accompany, companion, session)
                 await anyio.wait_readable(pidfd)
                 companions.cancel_scope.cancel()
             session.pidfd = None
             os.close(pidfd)
         await self._finish(session)
+
+    def _companions(self, session: Session) -> Iterator[Callable[[Session], Awaitable[None]]]:
+        yield from (self._enforce_deadline, self._watch_terminal)
+        for participant in self.concerned_with(session.record.purpose):
+            if type(participant).accompany is not Participant.accompany:  # a task is not free
+                yield participant.accompany
 
     async def _enforce_deadline(self, session: Session) -> None:
         if session.record.deadline:
