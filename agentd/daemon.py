@@ -1,8 +1,12 @@
 """`agentd`: arguments, the claim on its folders, readiness and signals."""
 
+# ruff: noqa: E402
+import gc
+
+gc.disable()  # importing makes no garbage, and looking for some would be a third of its time
+
 import argparse
 import faulthandler
-import gc
 import os
 import resource
 import signal
@@ -28,6 +32,9 @@ from agentd.protocol.locations import CONTROL_SOCKET
 from agentd.settings import Config
 from agentd.store import archives, database
 from agentd.store.claim import claim
+
+gc.freeze()
+gc.enable()
 
 log = structlog.get_logger()
 

@@ -9,9 +9,11 @@ from tests.rig import network
 from tests.rig.daemon import Daemon, scratch_folder, unique
 
 
-def pytest_configure():
+def pytest_configure(config):
     os.umask(0o022)
-    if os.geteuid() == 0:
+    # Not the process that only starts xdist's workers: they need a way back, to install packages.
+    starts_workers = config.getoption("numprocesses") and not hasattr(config, "workerinput")
+    if os.geteuid() == 0 and not starts_workers:
         network.leave_the_host()
 
 

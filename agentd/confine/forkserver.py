@@ -22,6 +22,9 @@ _CONVERSATION_FLOOR = 32
 def serve() -> None:
     """Answer each request on standard input with a new child's pid and pidfd."""
     supervisor = socket.socket(fileno=0)
+    for number in signal.valid_signals() - {signal.SIGPIPE}:
+        if signal.getsignal(number) == signal.SIG_IGN:  # by whoever started the daemon
+            signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps; init records its own status
     # A collection would write to every page that an init shares with us, and triple its cost.
     gc.disable()

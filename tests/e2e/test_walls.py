@@ -221,7 +221,8 @@ def test_a_session_has_no_privilege_and_no_stray_descriptor(team, project):
     assert status["Groups"] == ""
     assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
-    assert int(status["SigIgn"], 16) == int(status["SigBlk"], 16) == 0
+    libcs_own = 0b11 << 31  # which it lets nobody reset, and which `make` leaves ignored
+    assert int(status["SigIgn"], 16) & ~libcs_own == int(status["SigBlk"], 16) == 0
     assert team.sh("alice", project, "ls /proc/$$/fd; true").stdout.split() == ["0", "1", "2"]
 
 
