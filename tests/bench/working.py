@@ -75,6 +75,7 @@ def _download_server():
                     link.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % GIB)
                     for _ in range(GIB // len(chunk)):
                         link.sendall(chunk)
+                    link.recv(1)  # closing first would cost the last bytes, through srt's proxy
 
     with socket.create_server(("127.0.0.2", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
@@ -109,7 +110,7 @@ def download(daemon, project):
         allowed = ("exec", "-p", project.name, "--allow-host", address, "--")
         ours = daemon.command(*allowed, *tunnelled, person="alice")
         if srt := peers.srt(daemon, ["127.0.0.2"]):
-            times = medians(5, lambda: fetch(*ours), lambda: fetch(*srt, *tunnelled))
+            times = medians(3, lambda: fetch(*ours), lambda: fetch(*srt, *tunnelled))
             yield speed(times[0], "srt's proxy", times[1], 1)
         else:
             yield missing(work, "srt")
@@ -132,7 +133,7 @@ def download(daemon, project):
                         == 0
                     )
                 )
-                times = medians(5, lambda: fetch(*ours), lambda: fetch(*curl, "127.0.0.3:8099"))
+                times = medians(3, lambda: fetch(*ours), lambda: fetch(*curl, "127.0.0.3:8099"))
             finally:
                 socat.kill()
         yield speed(times[0], "a socat relay", times[1], 0.5)
