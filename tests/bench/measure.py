@@ -1,5 +1,6 @@
 """Timing rivals in turn, so that whatever else the machine does falls on all of them alike."""
 
+import os
 import statistics
 import time
 from dataclasses import dataclass
@@ -60,5 +61,6 @@ def pss_mib(pids):
 
 
 def cpu_seconds(pids):
-    files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+    """Of whole processes, so that a thread which ends takes nothing away."""
+    stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
