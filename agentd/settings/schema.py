@@ -1,81 +1,24 @@
-"""The daemon's settings: a TOML file, then AGENTD_* variables, then flags."""
+"""Every setting. docs/settings.md is generated from the docstrings."""
 
-import os
-import re
-import tomllib
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    IPvAnyAddress,
-    ValidationError,
-    model_validator,
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from agentd.protocol import locations
+from agentd.settings.values import (
+    AbsolutePath,
+    Count,
+    Duration,
+    Host,
+    Hosts,
+    Period,
+    ProviderUrl,
+    ProxyUrl,
+    Size,
+    Uid,
 )
-from pydantic_settings import (
-    BaseSettings,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-    SettingsError,
-)
-
-from agentd.errors import Invalid
-from agentd.protocol import locations, units
-from agentd.protocol.hosts import Destination, Rule, parse_host
-
-
-def _absolute(path: Path) -> Path:
-    if not path.is_absolute():
-        raise ValueError("the path must be absolute")
-    return path.resolve()
-
-
-def _size(value: object) -> object:
-    return units.parse_size(value) if isinstance(value, str) else value
-
-
-def _duration(value: object) -> object:
-    return units.parse_duration(value) if isinstance(value, str) else value
-
-
-def _read_by(parse: Callable[[str], object]) -> AfterValidator:
-    def check(text: str) -> str:
-        try:
-            parse(text)
-        except Invalid as error:
-            raise ValueError(error.cause) from None
-        return text
-
-    return AfterValidator(check)
-
-
-def _url(pattern: str, example: str) -> AfterValidator:
-    def parse(text: str) -> Destination:
-        if match := re.fullmatch(pattern, text):
-            return Destination.parse(match["place"], 80)
-        raise ValueError(f"write a URL like {example}")  # not quoted: it may hold a password
-
-    return _read_by(parse)
-
-
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
-Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
-Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0, allow_inf_nan=False)]
-Uid = Annotated[int, Field(ge=1000, lt=2**31)]
-Count = Annotated[int, Field(gt=0)]
-Period = Annotated[Duration, Field(gt=0)]
-Hosts = Annotated[tuple[Annotated[str, _read_by(Rule.parse)], ...], Field(max_length=100)]
-ProxyUrl = Annotated[
-    str, _url(r"http://([^/@\s]+@)?(?P<place>[\w.:\[\]-]+)/?", "http://proxy.example.org:3128")
-]
-ProviderUrl = Annotated[
-    str, _url(r"https?://(?P<place>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org")
-]
 
 
 class Section(BaseModel):
@@ -129,7 +72,7 @@ class TerminalSettings(Section):
 class BridgeSettings(Section):
     guest_depth: Annotated[int, Field(ge=0, le=8)] = 2
     """How long a chain of calls from Crew to Crew may be. 0 turns them off."""
-    guest_timeout: Annotated[Duration, Field(gt=0)] = 300.0
+    guest_timeout: Period = 300.0
     """How long a Crew has to answer another."""
     linger: Duration = 300.0
     """How long the bridge's process is kept after the last session that used it."""
@@ -145,7 +88,7 @@ class Notify(Section):
 class CheckpointSettings(Section):
     enabled: bool = True
     """Whether `run` and `ask` take checkpoints without being asked to."""
-    max_files: Annotated[int, Field(gt=0)] = 100_000
+    max_files: Count = 100_000
     """A project with more files and folders than this, ignored ones apart, gets no checkpoint."""
     max_project_size: Size = 2**30
     """Nor does one whose files add up to more than this."""
@@ -174,9 +117,7 @@ class NetworkSettings(Section):
     """Ports on the host's loopback that a project's owner and editors may forward to."""
     publish: bool = True
     """Whether people may publish their sessions' ports on the host's loopback."""
-    hosts: Annotated[
-        dict[Annotated[str, _read_by(parse_host)], IPvAnyAddress], Field(max_length=100)
-    ] = {}
+    hosts: Annotated[dict[Host, IPvAnyAddress], Field(max_length=100)] = {}
     """Names, and the addresses that the gateway uses for them instead of looking them up."""
     upstream: ProxyUrl | None = Field(None, repr=False)
     """A proxy through which the gateway itself must go, as http://[USER:PASSWORD@]HOST:PORT."""
@@ -285,64 +226,3 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return env_settings, init_settings  # the file arrives as arguments, and yields to variables
-
-
-class Config:
-    """The settings in force, and where they came from. Read `settings` anew for each use."""
-
-    def __init__(
-        self, file: Path | None = None, *, private: bool = False, flags: Mapping[str, Any] = {}
-    ) -> None:
-        self.rootless = os.geteuid() != 0
-        self.private = private or self.rootless
-        self._defaults = locations.private() if self.private else locations.SYSTEM
-        self._file_is_optional = file is None
-        self._flags = flags
-        self.file = Path(file or self._defaults.config).absolute()
-        self.settings = self.load()
-
-    @property
-    def namespaces(self) -> bool:
-        return self.settings.isolation == "namespaces"
-
-    @property
-    def corridor(self) -> int:
-        """The mode of the folders above a home. With no mount to lead there, a slot has to walk."""
-        return 0o700 if self.namespaces or self.rootless else 0o711
-
-    def load(self) -> Settings:
-        values = self._read()
-        values.setdefault("state_dir", self._defaults.state_dir)
-        values.setdefault("runtime_dir", self._defaults.runtime_dir)
-        remedy = f"correct it in {self.file} or in its AGENTD_* variable"
-        try:
-            return Settings(**values).model_copy(update=self._flags)
-        except ValidationError as error:
-            cause = "; ".join(map(_describe, error.errors()))
-            raise Invalid("bad_settings", cause, remedy) from error
-        except SettingsError as error:
-            raise Invalid("bad_settings", str(error), f"{remedy}; a list is JSON there") from error
-
-    def _read(self) -> dict[str, Any]:
-        if self._file_is_optional and not self.file.exists():
-            return {}
-        try:
-            values = tomllib.loads(self.file.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            cause = f"cannot read {self.file}: {error.strerror}"
-            raise Invalid("bad_settings", cause, "check its path and its mode") from error
-        except ValueError as error:
-            cause = f"{self.file} is not valid TOML: {error}"
-            raise Invalid("bad_settings", cause, "correct it, and save it as UTF-8") from error
-        # Checked here, because BaseSettings takes keys such as `_env_file` as orders to itself.
-        if unknown := sorted(values.keys() - Settings.model_fields.keys()):
-            cause = "; ".join(f"unknown setting {key}" for key in unknown)
-            raise Invalid("bad_settings", cause, f"correct or remove it in {self.file}")
-        return values
-
-
-def _describe(error: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
-        return f"unknown setting {key}"
-    return f"{key}: {error['msg'].removeprefix('Value error, ')}"
