@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import NotFound
+from agentd.kernel import ids
 from agentd.kernel.beneath import closing, read_handle
 
-_ORDINARY_UIDS = range(1000, 60001)
 _SIXTEEN_BIT_MINUS_ONE = 65535
 _GIT_CONFIGS = (".gitconfig", ".config/git/config")
 
@@ -46,7 +46,7 @@ def choose(name: str, login: str | None) -> Account | None:
             return None
         cause = f"this host has no account called {login!r}"
         raise NotFound("no_such_login", cause, "give an existing account's name or uid") from None
-    return account if login or account.uid in _ORDINARY_UIDS else None
+    return account if login or account.uid in ids.ORDINARY else None
 
 
 def _account(entry: pwd.struct_passwd) -> Account:
