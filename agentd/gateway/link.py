@@ -25,6 +25,9 @@ from agentd.kernel import beneath, channel
 PATIENCE = 20
 # One that dies at once is not restarted any faster than this.
 RESTART_INTERVAL = 0.5
+# Most commands are over by then, and never connect. Any other session must be known to the gateway
+# even if it has not, so that it keeps its network should the supervisor die.
+SHORT_LIFE = 0.1
 MAX_DIALS = 1024
 
 log = structlog.get_logger()
@@ -117,6 +120,8 @@ class Link:
         """
         self._entries.setdefault(policy.session, _Entry(policy, hold)).policy = policy
         self.renew(policy.session)
+        if not hold:
+            self.release(policy.session)
         self._wanted.set()
 
     def release(self, session: str) -> None:
@@ -124,11 +129,19 @@ class Link:
             entry.is_held = False
             self._tell(session, entry)
 
+    async def release_when_needed(self, session: str) -> None:
+        """At the first knock on the proxy's door, or once the session proves not to be short."""
+        entry = self._entries.get(session)
+        if entry and entry.is_held and [door.purpose for door in entry.doors] == [Purpose.PROXY]:
+            with anyio.move_on_after(SHORT_LIFE):
+                await anyio.wait_readable(*entry.doors.values())
+        self.release(session)
+
     def renew(self, session: str) -> None:
         """Tell the gateway a session's policy, with its token ceiling as it now stands."""
-        if self._gateway and (entry := self._entries.get(session)):
+        if self._gateway and (entry := self._entries.get(session)) and not entry.is_held:
             ceiling = self._owner.ceiling(self._gateway.run, session)
-            self._post_for(session, entry.policy.model_copy(update={"token_ceiling": ceiling}))
+            self._post(entry.policy.model_copy(update={"token_ceiling": ceiling}))
 
     def watch(self, session: str, pidfd: int) -> None:
         self._entries[session].pidfd = os.dup(pidfd)
@@ -143,13 +156,17 @@ class Link:
         self._entries[session].doors.pop(door).close()
         self._post(messages.CloseDoor(session=session, door=door))
 
-    def dismiss(self, session: str) -> None:
-        if entry := self._entries.pop(session, None):
-            for listener in entry.doors.values():
-                listener.close()
-            if entry.pidfd is not None:
-                os.close(entry.pidfd)
-            self._post(messages.Dismiss(session=session))
+    def dismiss(self, session: str) -> bool:
+        """Returns whether the gateway may have heard of the session, and so have totals for it."""
+        entry = self._entries.pop(session)
+        for listener in entry.doors.values():
+            listener.close()
+        if entry.pidfd is not None:
+            os.close(entry.pidfd)
+        if entry.is_held and self._recovered.is_set():  # or else the last supervisor told it
+            return False
+        self._post(messages.Dismiss(session=session))
+        return True
 
     async def settle(self, session: str | None = None) -> float | None:
         """Wait until all that was said is in force, and all that was counted has been heard.

@@ -60,7 +60,6 @@ class Budgets(Participant):
         if start.brokered and self._tokens_left_today(person.uid) <= 0:
             start.notices.append("today's tokens are used up: a model call will end this session")
         if start.session:
-            self._gate.link.renew(start.session.id)
             self._another_started.set()
             self._another_started = anyio.Event()
 

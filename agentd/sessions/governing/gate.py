@@ -27,6 +27,7 @@ from agentd.settings import Config
 log = structlog.get_logger()
 
 _PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_LONGEST_FAREWELL = 1.0
 
 
 class Gate(Participant):
@@ -60,11 +61,11 @@ class Gate(Participant):
 
     def tell(self, session: Session, **policy: object) -> None:
         """Change part of what the gateway lets a session do."""
-        is_new = session.id not in self._policies
-        before = self._policies.get(session.id, Admit(session=session.id))
-        self._policies[session.id] = before.model_copy(update=policy)
-        self.link.admit(self._policies[session.id], hold=not session.launched.is_set())
-        if is_new and session.pidfd is not None:
+        before = self._policies.get(session.id)
+        now = before or Admit(session=session.id)
+        now = self._policies[session.id] = now.model_copy(update=policy) if policy else now
+        self.link.admit(now, hold=not session.launched.is_set())
+        if before is None and session.pidfd is not None:
             self.link.watch(session.id, session.pidfd)
 
     def open_door(self, session: Session, door: Door, listener: socket.socket) -> None:
@@ -85,7 +86,7 @@ class Gate(Participant):
             return await self._launcher.socket_inside(init, family)
 
     async def accompany(self, session: Session) -> None:
-        self.link.release(session.id)
+        await self.link.release_when_needed(session.id)
 
     async def reloaded(self) -> None:
         self.link.configure(self._configuration())
@@ -94,12 +95,13 @@ class Gate(Participant):
         self.link.recovered()
 
     async def ended(self, session: Session) -> None:
-        if self._policies.pop(session.id, None):
-            self.link.dismiss(session.id)
+        if self._policies.pop(session.id, None) and self.link.dismiss(session.id):
             await self.link.settle()
 
     async def close(self, *, sessions_remain: bool) -> None:
-        if not sessions_remain:
+        if sessions_remain:
+            await self._hand_over_the_newest()
+        else:
             await self.link.end_gateway()
             with suppress(FileNotFoundError):
                 os.unlink(SOCKET_NAME, dir_fd=self._runtime)
@@ -128,6 +130,13 @@ class Gate(Participant):
     async def dial(self, request: messages.Dial) -> socket.socket:
         session = self._sessions.live[request.session]
         return await self.dialers[request.door.purpose](session, request.ipv6)
+
+    async def _hand_over_the_newest(self) -> None:
+        for session in self._sessions.live.values():
+            if session.launched.is_set():
+                self.link.release(session.id)
+        with anyio.move_on_after(_LONGEST_FAREWELL):
+            await self.link.settle()
 
     def _configuration(self) -> messages.Configure:
         network = self._config.settings.network

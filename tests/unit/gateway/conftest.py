@@ -77,18 +77,18 @@ class Supervisor:
     async def dial(self, request):
         return socket.socket()
 
-    def session(self, *allowed, **policy):
-        return Session(self, Admit(session=f"s{next(_serial)}", allowed=allowed, **policy))
+    def session(self, *allowed, hold=False, **policy):
+        return Session(self, Admit(session=f"s{next(_serial)}", allowed=allowed, **policy), hold)
 
 
 class Session:
     PROXY = Door(purpose=Purpose.PROXY)
 
-    def __init__(self, supervisor, policy):
+    def __init__(self, supervisor, policy, hold):
         self.supervisor = supervisor
         self.policy = policy
         self.id = policy.session
-        supervisor.admit(policy)
+        supervisor.portal.call(partial(supervisor.link.admit, policy, hold=hold))
         self.port = self.open(self.PROXY)
 
     def open(self, door):

@@ -90,6 +90,24 @@ def test_a_gateway_with_no_supervisor_leaves_with_its_last_session(supervisor, s
     assert gateway.processes[0].wait(60) == 0
 
 
+def test_the_gateway_hears_of_a_held_session_at_its_first_knock_or_never(gateway, monkeypatch):
+    monkeypatch.setattr(link, "SHORT_LIFE", 3600)
+    silent, talking = (gateway.session(hold=True) for _ in range(2))
+    gateway.portal.start_task_soon(gateway.link.release_when_needed, talking.id)
+    assert " 403 " in talking.get("http://example.org/")
+    assert gateway.settle(silent.id) is None and gateway.settle(talking.id) is not None
+    assert not gateway.dismiss(silent.id) and gateway.dismiss(talking.id)
+
+
+def test_a_session_that_has_not_knocked_yet_keeps_its_way_out_without_a_supervisor(supervisor):
+    with supervisor().running() as gateway:
+        gateway.session().get("http://example.org/")  # so that there is a gateway
+        session = gateway.session(hold=True)
+        gateway.release_when_needed(session.id)
+        gateway.settle()
+    assert " 403 " in session.get("http://example.org/")
+
+
 @pytest.mark.parametrize("purpose", [Purpose.HOST_PORT, Purpose.PUBLISHED])
 def test_a_forward_carries_connections_until_it_is_closed(gateway, serve, purpose):
     session, door = gateway.session(), Door(purpose=purpose, leads_to=serve(web.echo).port)
