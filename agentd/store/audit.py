@@ -9,13 +9,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
 from agentd.errors import Unavailable
+from agentd.kernel.beneath import closing
 
 SYSTEM = "(agentd)"  # The actor of what nobody asked for. No person can have this name.
 PRUNED = "audit.pruned"
@@ -23,6 +23,9 @@ HEAD_LOST = "audit.head_lost"
 
 FILES = 16  # The log is cut into about so many, and retention removes the oldest whole.
 HEAD_SIZE = 128
+
+# ASCII, with control characters escaped: even `cat` can't be made to drive a terminal.
+as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,11 @@ class Record:
     previous: str
     hash: str = ""
 
-    def sealed(self) -> Self:
-        return replace(self, hash=hashlib.sha256(replace(self, hash="").line()).hexdigest())
-
-    def line(self) -> bytes:
-        # ASCII, with control characters escaped: even `cat` can't be made to drive a terminal.
-        return json.dumps(vars(self), separators=(",", ":"), default=str).encode() + b"\n"
+    def sealed(self) -> tuple[bytes, Mark]:
+        """Its line and its place. The hash is of the line as it is with an empty one."""
+        start, end = as_json(vars(self) | {"hash": ""}).removesuffix('"}'), '"}\n'
+        digest = hashlib.sha256(f"{start}{end}".encode()).hexdigest()
+        return f"{start}{digest}{end}".encode(), Mark(self.number, digest)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class AuditLog:
     def __init__(self, folder: Path, max_bytes: int, max_age: timedelta) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder = folder
+        self._head_file = folder / "head"
         self._max_bytes = max_bytes
         self._max_age = max_age
         self._today = datetime.now(UTC).date()
@@ -79,6 +82,7 @@ class AuditLog:
         # the noted head leaves that as a gap for good.
         self.head = noted if noted and noted.number >= found.number else found
         self._file: Path | None = None
+        self._file_size = 0
         if noted is None and found.number:
             self.try_append(HEAD_LOST, SYSTEM)
 
@@ -93,7 +97,7 @@ class AuditLog:
         try:
             if self._needs_new_file():
                 self._file = self._folder / f"{self.head.number + 1:012}.jsonl"
-                self._today = datetime.now(UTC).date()
+                self._today, self._file_size = datetime.now(UTC).date(), 0
                 self._prune()
             self._write(action, actor, acting_as, details or {})
         except OSError as error:
@@ -137,34 +141,30 @@ class AuditLog:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         number = self.head.number + 1
         record = Record(number, now, actor, acting_as, action, dict(details), self.head.hash)
-        record = record.sealed()
-        head = Mark(number, record.hash)
+        line, head = record.sealed()
         assert self._file
         # Opened for each record, so that nothing is written to a file that has been deleted.
         with open(self._file, "ab", buffering=0, opener=_private) as log:
             size = log.tell()
             try:
-                rest = record.line()
+                rest = line
                 while rest:
                     rest = rest[log.write(rest) :]
                 self._note_head(head)
             except OSError:
                 log.truncate(size)
                 raise
-        self.head = head
+        self.head, self._file_size = head, size + len(line)
 
     def _note_head(self, head: Mark) -> None:
         """In place and always as long, so that it needs no new block on a full disk."""
-        with open(_private(self._folder / "head", os.O_WRONLY | os.O_CREAT), "wb") as file:
-            file.write(f"{head!s:<{HEAD_SIZE - 1}}\n".encode())
+        with closing(_private(self._head_file, os.O_WRONLY | os.O_CREAT)) as file:
+            os.write(file, f"{head!s:<{HEAD_SIZE - 1}}\n".encode())
 
     def _needs_new_file(self) -> bool:
         """Each run and each day starts one too, so that age counts, and a torn line stays alone."""
-        if self._file is None or datetime.now(UTC).date() != self._today:
-            return True
-        with suppress(FileNotFoundError):
-            return self._file.stat().st_size >= self._max_bytes // FILES
-        return False
+        is_full = self._file_size >= self._max_bytes // FILES
+        return self._file is None or is_full or datetime.now(UTC).date() != self._today
 
     def _prune(self) -> None:
         kept = [(path, path.stat()) for path in self._files() if path != self._file]
@@ -187,7 +187,7 @@ class AuditLog:
 
     def _noted_head(self) -> Mark | None:
         try:
-            return Mark.parse((self._folder / "head").read_text())
+            return Mark.parse(self._head_file.read_text())
         except (FileNotFoundError, ValueError):
             return None
 
@@ -212,7 +212,7 @@ class _Chain:
             self._problems.append(f"{where} is not a record")
             return
         number, due = record.number, self.last.number + 1
-        if record.sealed().line() != line:
+        if record.sealed()[0] != line:
             self._problems.append(f"record {number} was edited")
         elif record.action == PRUNED:
             self._pruned_to = max(self._pruned_to, record.details["to"])

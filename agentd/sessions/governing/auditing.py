@@ -1,6 +1,5 @@
 """Sessions in the audit log: each start with its plan, each end, and what happens between."""
 
-import json
 from collections.abc import Mapping
 from datetime import timedelta
 from itertools import islice
@@ -16,7 +15,7 @@ from agentd.sessions.records import Record
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.settings import Config
-from agentd.store.audit import AuditLog, Mark
+from agentd.store.audit import AuditLog, Mark, as_json
 
 log = structlog.get_logger()
 
@@ -115,15 +114,20 @@ class Auditing(Participant):
 
 def _fitted(details: Mapping[str, object]) -> dict[str, object]:
     """Each detail whole if there is room, or else the start of its JSON."""
+    if len(details) <= MOST_DETAILS and _fits(as_json(details), ROOM // 2):
+        return dict(details)
     fitted: dict[str, object] = {}
     room = ROOM
     for name, value in islice(details.items(), MOST_DETAILS):
-        text = json.dumps(value, default=str)
+        text = as_json(value)
         most = max(min(room, ROOM // 2), LEAST_ROOM)
-        is_whole = len(text) <= most and text.count("[") + text.count("{") <= MOST_NESTING
-        fitted[name[:64]] = value if is_whole else f"{text[:most]}... ({len(text)} in all)"
+        fitted[name[:64]] = value if _fits(text, most) else f"{text[:most]}... ({len(text)} in all)"
         room -= min(len(text), most)
     return fitted
+
+
+def _fits(text: str, room: int) -> bool:
+    return len(text) <= room and text.count("[") + text.count("{") <= MOST_NESTING
 
 
 def _about(record: Record) -> dict[str, object]:

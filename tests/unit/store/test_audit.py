@@ -69,9 +69,9 @@ def test_cutting_the_end_and_deleting_the_head_is_found(tmp_path, log, file):
 
 def test_a_log_that_root_rewrote_whole_is_found_only_by_a_mark_kept_elsewhere(tmp_path, log, file):
     *kept, last = file.read_bytes().splitlines(keepends=True)
-    forged = replace(Record(**json.loads(last)), actor="eve").sealed()
-    file.write_bytes(b"".join([*kept, forged.line()]))
-    (tmp_path / "head").write_text(f"5:{forged.hash}")
+    forged, head = replace(Record(**json.loads(last)), actor="eve").sealed()
+    file.write_bytes(b"".join([*kept, forged]))
+    (tmp_path / "head").write_text(str(head))
     again = reopen(tmp_path)
     assert problems(again) == []
     assert "rewritten" in problems(again, expected=log.head)[0]
