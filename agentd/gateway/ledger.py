@@ -39,6 +39,7 @@ def by_day(start: float, end: float) -> Iterator[tuple[str, float]]:
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self._oldest_day = ""
 
     def enter_tokens(self, payer: Payer, run: str, spent: Spent) -> None:
         counts = spent.calls, spent.estimated, spent.input, spent.cached, spent.output
@@ -49,8 +50,9 @@ class Ledger:
         with self._database:
             for day, seconds in by_day(start, end):
                 self._enter(payer, (day, "", ""), seconds, (0,) * 5)
-            query = "DELETE FROM usage WHERE day < ?"
-            self._database.execute(query, (day_of(time.time() - DAYS_KEPT * DAY),))
+            if (oldest_day := day_of(time.time() - DAYS_KEPT * DAY)) != self._oldest_day:
+                self._database.execute("DELETE FROM usage WHERE day < ?", (oldest_day,))
+                self._oldest_day = oldest_day
 
     def session_tokens(self, session: str, run: str | None = None) -> int:
         """In all, or as one gateway counted them."""

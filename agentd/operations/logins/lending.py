@@ -126,8 +126,8 @@ class Lending(Participant):
                 await changed.wait()
 
     async def ended(self, session: Session) -> None:
-        self._borrowed.pop(session.id, None)
-        self._discard_unused()
+        if self._borrowed.pop(session.id, None):
+            self._discard_unused()
 
     async def recovered(self, live: list[Session]) -> None:
         self._discard_unused()

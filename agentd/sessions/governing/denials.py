@@ -34,12 +34,7 @@ class Denials(Participant):
 
     async def ended(self, session: Session) -> None:
         record = session.record
-        allowed = [Rule.parse(entry.host) for entry in self._network.hosts_of(session)]
-        denials = [
-            denial
-            for denial in self._hostbook.denials(session=session.id)
-            if not is_within(Rule.parse(denial.allow), allowed)
-        ]
+        denials = self._still_refused(session)
         if not denials:
             return
         hosts = ", ".join(dict.fromkeys(denial.host for denial in denials[:_MOST_TOLD]))
@@ -49,6 +44,13 @@ class Denials(Participant):
         command = shlex.join(["agentctl", "allow", "-p", record.project, *wanted])
         notices = [f"it was refused {hosts}", f"to allow that from now on: {command}"]
         record.notices += [notice for notice in notices if notice not in record.notices]
+
+    def _still_refused(self, session: Session) -> list[Denial]:
+        denials = self._hostbook.denials(session=session.id)
+        if not denials:
+            return []
+        allowed = [Rule.parse(entry.host) for entry in self._network.hosts_of(session)]
+        return [denial for denial in denials if not is_within(Rule.parse(denial.allow), allowed)]
 
     def _heard(self, record: Record, run: str, tally: Tally) -> None:
         if not isinstance(tally, Tried):

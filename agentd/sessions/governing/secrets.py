@@ -118,9 +118,12 @@ class Secrets(Participant):
         self._tell_keys(session)
 
     async def ended(self, session: Session) -> None:
-        (self.records.folder(session.id) / _GIVEN).unlink(missing_ok=True)
+        if _asks_for_secrets(session):
+            (self.records.folder(session.id) / _GIVEN).unlink(missing_ok=True)
 
     def _given_to(self, session: Session) -> dict[str, str]:
+        if not _asks_for_secrets(session):
+            return {}
         path = self.records.folder(session.id) / _GIVEN
         return dict(json.loads(path.read_text())) if path.exists() else {}
 
@@ -220,6 +223,10 @@ class Secrets(Participant):
             if holders and holder.number not in holders.visible(None):
                 self.vault.remove_all(holder)
                 await self._renew_keys(holder)
+
+
+def _asks_for_secrets(session: Session) -> bool:
+    return bool(session.record.request.secrets or session.record.request.secret_files)
 
 
 def _brokering_of(session: Session) -> _Brokering | None:
