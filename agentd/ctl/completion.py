@@ -3,7 +3,8 @@
 from functools import partial
 
 import click
-from click.shell_completion import CompletionItem, get_completion_class
+from click import shell_completion
+from click.shell_completion import CompletionItem
 
 from agentd.client import Client
 from agentd.ctl import names
@@ -15,15 +16,48 @@ _KINDS = {
     **dict.fromkeys(("session", "sessions", "words"), "session"),
     **dict.fromkeys(("person", "owner", "act_as"), "person"),
     **dict.fromkeys(("branch", "worktree"), "branch"),
-    "project": "project",
-    "agent": "agent",
+    **dict.fromkeys(("project", "crew"), "project"),
+    **dict.fromkeys(("agent", "name[@version]"), "agent"),
     "account": "account",
 }
 _TAKE_ENDED_SESSIONS = ("show", "logs", "resume", "diff", "undo", "checkpoints", "audit", "denials")
 
 
+class _Bash(shell_completion.BashComplete):
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        # Bash makes three words of --agent=cl, and click would take the = for the value.
+        return super().get_completions([word for word in args if word != "="], incomplete)
+
+
+class _WholeWords(shell_completion.ShellComplete):
+    """For shells that replace all of --agent=cl, of which click completes only the value."""
+
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        items = super().get_completions(args, incomplete)
+        option, equals, _ = incomplete.partition("=")
+        if not (equals and option.startswith("-")):
+            return items
+        return [CompletionItem(f"{option}={item.value}", item.type) for item in items]
+
+
+class _Zsh(_WholeWords, shell_completion.ZshComplete):
+    def source(self) -> str:
+        # zsh has no completion until compinit has run. The first line is for $fpath, and must stay.
+        tag, _, rest = super().source().partition("\n")
+        return f"{tag}\n(( $+functions[compdef] )) || {{ autoload -Uz compinit; compinit }}\n{rest}"
+
+
+class _Fish(_WholeWords, shell_completion.FishComplete):
+    pass
+
+
+_SHELLS = {
+    shell.name: shell_completion.add_completion_class(shell) for shell in (_Bash, _Zsh, _Fish)
+}
+
+
 @click.command()
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
     """Print the script that completes commands, options and live names.
@@ -34,9 +68,7 @@ def completion(context: click.Context, shell: str) -> None:
       eval "$(agentctl completion zsh)"       in ~/.zshrc
       agentctl completion fish | source       in ~/.config/fish/config.fish
     """
-    script = get_completion_class(shell)
-    assert script
-    print(script(context.find_root().command, {}, "agentctl", VARIABLE).source())
+    print(_SHELLS[shell](context.find_root().command, {}, "agentctl", VARIABLE).source())
 
 
 def teach(command: click.Command, group: str = "") -> None:
@@ -47,6 +79,8 @@ def teach(command: click.Command, group: str = "") -> None:
             kind = None if command.name == "add" else group
         if kind == "session" and command.name not in _TAKE_ENDED_SESSIONS:
             kind = "live_session"
+        if parameter.name == "argv":
+            kind = "file"
         if kind:
             parameter.shell_complete = partial(_complete, kind)  # type: ignore[method-assign]
     for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
@@ -54,6 +88,8 @@ def teach(command: click.Command, group: str = "") -> None:
 
 
 def _complete(kind: str, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+    if kind == "file":
+        return [CompletionItem(incomplete, "file")]
     given = ctx.find_root().params
     client = Client(given.get("socket_path"), act_as=given.get("act_as"))
     return [

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from agentd.client import Client
 from agentd.errors import AgentdError
 
+_ALIKE = 0.66  # one slip in a name of three letters leaves two thirds of it
+
 
 def _sessions(client: Client) -> list[str]:
     return [session.name for session in client.sessions.all(ended_too=True)]
@@ -46,7 +48,7 @@ def nearest(typed: str, names: list[str]) -> str | None:
     import difflib
 
     by_lower = {name.lower(): name for name in names if name != typed}
-    close = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.7)
+    close = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=_ALIKE)
     begun = [name for name in by_lower if typed and name.startswith(typed.lower())]
     return next((by_lower[name] for name in (*close, *begun)), None)
 

@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -54,20 +55,33 @@ def test_exec_starts_without_the_heavy_libraries(team, project):
     assert not re.search(r"\| +(rich|textual|pydantic|anyio)\b", imported)
 
 
-def test_bash_completes_commands_and_live_names(team, project):
+@pytest.mark.parametrize(
+    ("shell", "load"),
+    [
+        ("bash --norc", 'eval "$(agentctl completion bash)"'),
+        ("zsh --no-rcs", 'eval "$(agentctl completion zsh)"'),
+        ("fish --no-config", "agentctl completion fish | source"),
+    ],
+    ids=["bash", "zsh", "fish"],
+)
+def test_a_shell_completes_commands_live_names_and_files(team, project, scratch, shell, load):
+    if not shutil.which(shell.split()[0]):
+        pytest.skip(f"this host has no {shell.split()[0]}")
     start(team, project, "review-login")
-    with Display(team, ["bash", "--norc"], size=(120, 24), env={"PS1": "$ "}) as display:
-        display.type('eval "$(agentctl completion bash)"; echo LOADED $?\r')
-        display.shows("LOADED 0")
+    # Not the host's own functions, which compinit asks about if a group can write them.
+    zsh_functions = ":".join(map(str, Path("/usr/share/zsh/functions").glob("**/")))
+    env = {"HOME": str(scratch), "FPATH": zsh_functions}
+    with Display(team, shell.split(), size=(120, 24), env=env) as display:
+        display.type(f"{load}; printf 'LOADED%s\\n' !\r")
+        display.shows("LOADED!")
         for typed, completed in (
-            ("agentctl atta", "agentctl attach"),
-            ("agentctl attach revi", "attach review-login"),
-            (f"agentctl run -p {project.name[:-1]}\t", project.name),
-            ("agentctl project share x car", "share x carol"),
-            ("agentctl run -a clau", "-a claude"),
+            ("atta\trevi\t", "attach review-login"),
+            ("project share x car\t", "project share x carol"),
+            ("run --agent=clau\t", "run --agent=claude"),
+            ("exec -- ls /usr/shar\t", "exec -- ls /usr/share"),
         ):
-            display.type(f"{typed}\t")
-            display.shows(completed)
+            display.type(f"agentctl {typed}")
+            display.shows(f"agentctl {completed}")
             display.press("C-u")
 
 
@@ -78,10 +92,12 @@ def test_completion_is_silent_when_no_daemon_answers(team):
 
 
 def test_a_mistyped_name_gets_the_nearest_that_the_caller_may_know(team, project):
-    start(team, project, "review")
-    assert "did you mean review?" in team.refused("screen", "reveiw", person="alice")
-    assert "did you mean" not in team.refused("screen", "reveiw", person="bob")
+    start(team, project, "inspection")
+    assert "did you mean inspection?" in team.refused("screen", "inpsection", person="alice")
+    assert "did you mean" not in team.refused("screen", "inpsection", person="bob")
     assert "did you mean alice?" in team.refused("person", "show", "alcie")
+    sharing = ("project", "share", project.name, "bbo", "--role", "reader")
+    assert "did you mean bob?" in team.refused(*sharing, person="alice")
     typo = project.name.replace("o", "")
     said = team.refused("exec", "-p", typo, "true", person="alice", status=125)
     assert f"did you mean {project.name}?" in said
