@@ -2,8 +2,11 @@
 
 import os
 from contextlib import suppress
+from itertools import takewhile
 
-from agentd.ctl import output, relay
+import click
+
+from agentd.ctl import output, relay, remote
 
 _KEPT = 2**16
 
@@ -21,11 +24,26 @@ class ReadOnlyHint:
                 relay.write_all(2, data)
         os.close(source)
 
-    def offer(self) -> None:
+    def offer(self, *, plan: bool = False) -> None:
         """For a command that has failed."""
         from agentd.protocol.suggestions import READ_ONLY_HINT, WRITE_REFUSED
 
-        if WRITE_REFUSED.search(self._tail.decode(errors="replace")):
-            output.tell(
-                READ_ONLY_HINT, "from here, that is `agentctl suggestions add PROJECT TEXT`"
-            )
+        if not WRITE_REFUSED.search(self._tail.decode(errors="replace")):
+            return
+        if plan:
+            output.tell("--plan makes the project read-only; leave it out to write there")
+        else:
+            from_here = "from here, that is `agentctl suggestions add PROJECT TEXT`"
+            output.tell(READ_ONLY_HINT, from_here)
+
+
+def about_order(error: click.UsageError, arguments: list[str]) -> click.UsageError:
+    """The error of a command with these arguments, or a better one if some are agentctl's own."""
+    for word in takewhile("--".__ne__, arguments):
+        option = word.partition("=")[0]
+        is_the_cause = not isinstance(error, click.NoSuchOption) or error.option_name == option
+        if option in remote.OWN_OPTIONS and is_the_cause and error.ctx:
+            command = error.ctx.command_path.partition(" ")[2]
+            advice = f"{option} goes before the command: agentctl {option} ... {command} ..."
+            return click.UsageError(advice, error.ctx)
+    return error

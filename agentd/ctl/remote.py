@@ -13,7 +13,9 @@ from agentd.errors import Invalid
 ARRIVING = "--over-ssh"
 """Comes first in the remote command, followed by the folder to work in."""
 
-_WITH_VALUE = ("--host", "--socket", "--as")
+OWN_OPTIONS = ("--host", "--socket", "--as")
+"""agentctl's, which come before the command. Each takes a value."""
+
 _ALWAYS_HERE = ("completion", "--help", "-h", "--version")
 # All that some login shell (sh, fish, csh) reads specially even between single quotes.
 _UNQUOTABLE = re.compile(r"[%'\\!\x00-\x1f\x7f]")
@@ -54,7 +56,7 @@ def _split(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     """agentctl's own options, and the command with all that follows it."""
     options = {}
     rest = list(arguments)
-    while rest and (name := rest[0].partition("=")[0]) in _WITH_VALUE:
+    while rest and (name := rest[0].partition("=")[0]) in OWN_OPTIONS:
         _, equals, value = rest.pop(0).partition("=")
         options[name] = value if equals or not rest else rest.pop(0)
     return options, rest
