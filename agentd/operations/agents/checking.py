@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +13,6 @@ import anyio
 from agentd.agents.instructions import is_read_by
 from agentd.agents.mock import examiner
 from agentd.agents.profile import Profile
-from agentd.agents.versions import version_in
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import HOME
 from agentd.errors import Conflict, Invalid, NotFound, TimedOut, Unavailable
@@ -25,9 +24,9 @@ from agentd.people.homes import Homes
 from agentd.people.slots import People
 from agentd.protocol.agents import Checked, Finding
 from agentd.protocol.sessions import StartSession
-from agentd.sessions.capture import capture
 from agentd.sessions.driving.agent_notes import AgentNotes
 from agentd.sessions.driving.launching import Launching
+from agentd.sessions.driving.programs import version_told
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
@@ -70,7 +69,8 @@ class Checking:
         try:
             yield converge(home, 0o700, (person.uid, person.gid))
         finally:
-            with anyio.CancelScope(shield=True):
+            # A cancelled errand may still be writing. What stays goes at the daemon's next start.
+            with anyio.CancelScope(shield=True), suppress(OSError):
                 await anyio.to_thread.run_sync(remove_tree, home)
 
     async def check(
@@ -111,8 +111,7 @@ class _Trial:
 
         starter = self.checking.starter
         started = await starter.start(self.caller, self.request, Purpose.ERRAND, before=adjust)
-        result = await capture(started, most=4096)
-        return None if result.exit_code else version_in(result.stdout.decode(errors="replace"))
+        return await version_told(started)
 
     async def findings(self, version: str | None) -> list[Finding]:
         in_file, private, asked = (f"CODEWORD-{secrets.token_hex(8)}" for _ in range(3))

@@ -3,15 +3,14 @@
 from contextlib import ExitStack
 
 from agentd.agents.profile import Profile
-from agentd.agents.versions import at_least, version_in
+from agentd.agents.versions import at_least
 from agentd.errors import AgentdError, NotFound
 from agentd.operations.doctor.escape import PATIENCE
 from agentd.operations.doctor.findings import ok, warn
 from agentd.people.callers import Caller
 from agentd.protocol.service import Finding
 from agentd.protocol.sessions import StartSession
-from agentd.sessions.capture import capture
-from agentd.sessions.driving.programs import Programs
+from agentd.sessions.driving.programs import Programs, version_told
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
@@ -23,9 +22,8 @@ async def versions(starter: Starter, programs: Programs, slot: Caller) -> list[F
         check = f"agents.{profile.name}"
         try:
             if await _is_there(starter, programs, slot, profile):
-                findings.append(
-                    _judge(check, profile, await _ask(starter, programs, slot, profile))
-                )
+                version = await _ask(starter, programs, slot, profile)
+                findings.append(_judge(check, profile, version))
         except AgentdError as error:
             findings.append(warn(check, error.cause, error.remedy))
     return findings or [ok("agents", "none is installed for everybody; people may bring their own")]
@@ -50,8 +48,7 @@ async def _ask(starter: Starter, programs: Programs, slot: Caller, profile: Prof
         start.argv = [*await programs.provide(start), *profile.install.version_args]
 
     started = await starter.start(slot, _request(profile), Purpose.ERRAND, after=adjust)
-    result = await capture(started, most=4096)
-    return None if result.exit_code else version_in(result.stdout.decode(errors="replace"))
+    return await version_told(started)
 
 
 def _request(profile: Profile) -> StartSession:

@@ -1,10 +1,13 @@
 """Which copy of a CLI a session runs, and what version that is."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+import anyio
 
 from agentd.agents import installs, managed
 from agentd.agents.installs import Install
@@ -23,7 +26,7 @@ from agentd.sessions.driving.agent_notes import AgentNotes
 from agentd.sessions.grants import Grants
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
-from agentd.sessions.starter import Starter
+from agentd.sessions.starter import Started, Starter
 
 _LONGEST_PROBE = 30.0
 _MOST_FOLDERS = 256
@@ -35,7 +38,9 @@ class Programs:
         self._copies = copies
         self._grants = grants
         self._starter = starter
-        self._versions: dict[tuple[int, ...], str | None] = {}
+        self._versions: dict[tuple[int, ...], str] = {}
+        # A probe runs the person's own program, and counts against no cap on sessions.
+        self._turns: defaultdict[int, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def provide(self, start: Start) -> tuple[str, ...]:
         """Bring the profile's program into the session's view. Returns the start of its argv."""
@@ -67,11 +72,12 @@ class Programs:
         key = _identity(start, install)
         if key in self._versions or start.dry:
             return self._versions.get(key)
-        version = await self._probe(start, install)
-        if len(self._versions) >= _MOST_VERSIONS:
-            self._versions.clear()
-        if key and version:
-            self._versions[key] = version
+        async with self._turns[start.person.uid]:
+            version = self._versions.get(key) or await self._probe(start, install)
+            if len(self._versions) >= _MOST_VERSIONS:
+                self._versions.clear()
+            if key and version:
+                self._versions[key] = version
         return version
 
     async def _probe(self, asker: Start, install: Install) -> str | None:
@@ -82,8 +88,7 @@ class Programs:
 
         request = StartSession(agent=asker.profile.name, terminal=False, timeout=_LONGEST_PROBE)
         started = await self._starter.start(asker.caller, request, Purpose.ERRAND, after=adjust)
-        result = await capture(started, most=4096)
-        return version_in(result.stdout.decode(errors="replace")) if not result.exit_code else None
+        return await version_told(started)
 
     def _own_install(self, start: Start) -> Install:
         profile = start.profile
@@ -107,6 +112,12 @@ class Programs:
                 )
                 raise type(error)(error.code, cause, remedy) from error
         return install.argv
+
+
+async def version_told(started: Started) -> str | None:
+    """What a program that was asked for its version answers, unless it fails."""
+    result = await capture(started, most=4096)
+    return None if result.exit_code else version_in(result.stdout.decode(errors="replace"))
 
 
 def own_installs(
@@ -146,7 +157,8 @@ def _in_session_home(profile: Profile, home: Path) -> list[Install]:
 
 def _identity(start: Start, install: Install) -> tuple[int, ...]:
     """Changes when the program does. Empty for one that only a session can look at."""
-    if install.command.startswith(HOME):
-        return ()
-    info = os.stat(install.argv[-1])
-    return start.person.uid, info.st_dev, info.st_ino, info.st_ctime_ns
+    if not install.command.startswith(HOME):
+        with suppress(OSError):  # its installer may be replacing it just now
+            info = os.stat(install.argv[-1])
+            return start.person.uid, info.st_dev, info.st_ino, info.st_ctime_ns
+    return ()
