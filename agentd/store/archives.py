@@ -13,8 +13,8 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,7 +49,7 @@ async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bo
         for entry in sorted(state_dir.iterdir())
         if not (entry.name in leave_out or entry == runtime_dir or _is_of_this_run(entry))
     ]
-    with _workroom(state_dir / "backup-work") as work:
+    async with _workroom(state_dir / "backup-work") as work:
         await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work, homes)
         options = ("--create", "--sparse", "--warning=no-file-ignored")
         exclusions = ("--anchored", f"--exclude={_TOO_LONG}")
@@ -63,7 +63,7 @@ async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bo
 
 async def stage(state_dir: Path, archive: BinaryIO) -> None:
     """Unpack and check an archive, for `swap_in`. The state itself is not touched."""
-    with _workroom(state_dir / _WORK) as work:
+    async with _workroom(state_dir / _WORK) as work:
         status, remarks = await _tar("--extract", "-p", "-C", str(work), stdin=archive)
         if status != 0:
             raise _unusable(f"it cannot be unpacked: {'; '.join(remarks[:3])}")
@@ -159,13 +159,15 @@ async def _tar(
     return result.returncode, [one_line(line) for line in lines if line]
 
 
-@contextmanager
-def _workroom(path: Path) -> Iterator[Path]:
-    remove_tree(path)  # a crash may have left it
+@asynccontextmanager
+async def _workroom(path: Path) -> AsyncIterator[Path]:
+    """Emptied in a thread: a backup that is refused at its last byte has unpacked every home."""
+    await anyio.to_thread.run_sync(remove_tree, path)  # a crash may have left it
     try:
         yield converge(path, 0o700)
     finally:
-        remove_tree(path)
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(remove_tree, path)
 
 
 def _is_of_this_run(entry: Path) -> bool:
