@@ -16,7 +16,7 @@ from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.terminal import keyboard
 
-_FOR_THE_HOOK = 3.0
+_FOR_THE_HOOK = 10.0
 _FOR_A_REACTION = 30.0
 
 

@@ -22,7 +22,7 @@ from agentd.terminal.panes import Pane
 _FOR_A_HUMAN = 2.0
 _FOR_A_START = 90.0
 _FOR_PROOF = 30.0
-_FOR_A_LATE_HOOK = 3.0
+_FOR_A_LATE_HOOK = 10.0
 _BETWEEN_ENTERS = 3.0
 
 
