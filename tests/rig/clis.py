@@ -35,13 +35,17 @@ class Pin:
     native: str = ""
 
     @property
+    def package(self):
+        return self.spec.rpartition("@")[0]
+
+    @property
     def version(self):
         return self.spec.rpartition("@")[2]
 
 
 def _read_pins():
     lines = Path(__file__).with_name("clis.txt").read_text().splitlines()
-    pins = [Pin(*line.split()) for line in lines if line and not line.startswith("#")]
+    pins = [Pin(*line.format(arch=ARCH).split()) for line in lines if line and not line.startswith("#")]
     return {pin.name: pin for pin in pins}
 
 
@@ -91,7 +95,7 @@ def _run(*argv, path=os.environ["PATH"]):
 
 
 def _npm_install(spec, prefix, path=os.environ["PATH"]):
-    flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+    flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
     _run(shutil.which("npm") or "npm", "install", *flags, "--prefix", prefix, spec, path=path)
     (prefix / "bin").mkdir()
 
@@ -112,8 +116,12 @@ def _install_ms_agent(prefix):
 
 
 def _install(pin, prefix):
-    _npm_install(pin.spec, prefix, path=f"{node().parent}:{os.environ['PATH']}")
-    target = pin.native.format(arch=ARCH) or f".bin/{pin.name}"
+    if pin.native:
+        _npm_install(pin.spec, prefix)
+        target = f"{pin.package}/{pin.native}"
+    else:  # npm chooses optional dependencies by the Node that it runs on
+        _npm_install(pin.spec, prefix, path=f"{node().parent}:{os.environ['PATH']}")
+        target = f".bin/{pin.name}"
     (prefix / "bin" / pin.name).symlink_to(f"../node_modules/{target}")
 
 

@@ -11,9 +11,10 @@ def unpacked(name):
 
     def fetch(prefix):
         prefix.mkdir()
-        with host_network():
-            _run("apt-get", "update", "-qq")
-            _run("apt-get", "download", "-qq", name, cwd=prefix)
+        download = ("apt-get", "download", "-qq", name)
+        if subprocess.run(download, cwd=prefix, capture_output=True).returncode:
+            _run("apt-get", "update", "-qq")  # the lists were missing, or out of date
+            _run(*download, cwd=prefix)
         (package,) = prefix.glob("*.deb")
         _run("dpkg-deb", "--extract", package, prefix)
         package.unlink()
