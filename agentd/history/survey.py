@@ -4,34 +4,29 @@ Git's own index would do for contents, but it records no exact mode, no empty fo
 an inner repository, and it reads a file before anybody can say that it is too large.
 """
 
-import os
 import re
 import stat
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import anyio
 
-from agentd.errors import TooLarge, Unavailable
-from agentd.history import worktrees
+from agentd.errors import TooLarge
+from agentd.history import ignoring, listing
+from agentd.history.ignoring import OUR_WORKTREES, Ruling
+from agentd.history.listing import Line, Listing
 from agentd.history.manifest import Entry, Manifest, lineage
-from agentd.history.shell import Overflow, Shell, records
+from agentd.history.shell import Overflow, Shell
 from agentd.history.store import Store
 from agentd.protocol.history import Omission
 from agentd.settings import CheckpointSettings
 
-# With the inode and the ctime, which no program can set, an unchanged line is an unchanged file.
-_FORMAT = r"%y %m %U %s %i %C@ %P\0"
-_KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 _ROOM_PER_LINE = 400
-_DEEPEST = 64
-# find tries each pattern on each folder. What is not pruned is walked, and dropped afterwards.
-_MOST_PRUNED = 200
 # A file as young as this could change again within the same tick of its file system's clock.
 _SETTLED_AFTER = 1.0
-_OUR_WORKTREES = f"{worktrees.FOLDER}/".encode()
 _OUR_DRAFT = re.compile(rb"\.agentd-[0-9a-f]{12}")
 
 
@@ -44,31 +39,59 @@ class Seen(NamedTuple):
     omission: Omission | None
     changed_at: float
 
+    @property
+    def name(self) -> bytes:
+        return self.path + b"/" if stat.S_ISDIR(self.mode) else self.path
+
 
 @dataclass(frozen=True)
 class Survey:
     manifest: Manifest = field(default_factory=Manifest)
+    listing: Listing = field(default_factory=Listing)
     known: Mapping[bytes, Seen] = field(default_factory=dict)
     """By line. While a line stays the same, the next survey need not look at that file."""
+    unknown: frozenset[bytes] = frozenset()
+    """The other lines."""
     doubtful: Sequence[Seen] = ()
     """The rest of what the manifest was made of."""
-    ignored: Collection[bytes] = ()
-    """A folder's path ends in a slash here."""
+    ignored: frozenset[bytes] = frozenset()
+    """Those that exist. A folder's path ends in a slash here."""
+    ruling: Ruling | None = None
+    half: Sequence[bytes] = ()
+    """The folders to give to a second find."""
+    files: int = 0
     size: int = 0
     bytes_read: int = 0
 
     def doubting_all(self) -> "Survey":
-        return replace(self, known={}, doubtful=[*self.known.values(), *self.doubtful])
+        doubtful = [*self.known.values(), *self.doubtful]
+        return replace(self, known={}, unknown=self.unknown.union(self.known), doubtful=doubtful)
+
+
+@dataclass(frozen=True)
+class _Look:
+    """A listing, beside an earlier survey. Only the difference costs any more work."""
+
+    listing: Listing
+    gone: set[bytes]
+    new: dict[bytes, Line]
+    """The lines that the survey does not know."""
+
+    @classmethod
+    def of(cls, listed: Listing, earlier: Survey) -> "_Look":
+        come, gone = listed.since(earlier.listing)
+        new = come | (earlier.unknown - gone)
+        return cls(listed, gone, {line: Line.parse(line) for line in new})
 
 
 @dataclass(frozen=True)
 class _News:
-    """How a listing differs from an earlier survey. Only this costs any more work."""
-
+    listing: Listing
+    unknown: frozenset[bytes]
     stale: set[bytes]
     fresh: dict[bytes, Seen]
     omitted: dict[bytes, Omission]
-    ignored: list[bytes]
+    ignored: frozenset[bytes]
     size: int
 
 
@@ -84,11 +107,13 @@ class Surveyor:
         Otherwise a session could put its changes out of sight by adding to .gitignore, or make the
         project too large to undo by deleting it.
         """
-        began = time.time()
-        repositories = _repositories(earlier.manifest.omitted)
-        news = await self._look(earlier, repositories, hold_on)
-        if (found := _repositories(news.omitted)) != repositories:
-            news = await self._look(earlier, found, hold_on)
+        settled_before = time.time() - _SETTLED_AFTER
+        try:
+            look, ruling = await self._look(earlier, hold_on, settled_before)
+        except Overflow:
+            raise self._too_many() from None
+        to_skip = _to_skip(ruling.ignored, earlier, hold_on)
+        news = await anyio.to_thread.run_sync(self._compare, earlier, look, to_skip)
         if len(earlier.known) - len(news.stale) + len(news.fresh) > self.bounds.max_files:
             raise self._too_many()
         if news.size > self.bounds.max_project_size:
@@ -96,47 +121,46 @@ class Surveyor:
             raise _too_large(cause, "max_project_size")
         unread = (item for item in news.fresh.values() if not item.omission)
         blobs = await self.store.add([item.path for item in unread if not stat.S_ISDIR(item.mode)])
-        return await anyio.to_thread.run_sync(_conclude, earlier, news, blobs, began)
+        conclusion = earlier, news, blobs, ruling, settled_before
+        return await anyio.to_thread.run_sync(_conclude, *conclusion)
 
-    async def _look(self, earlier: Survey, repositories: Collection[bytes], hold_on: bool) -> _News:
+    async def _look(self, earlier: Survey, hold_on: bool, settled: float) -> tuple[_Look, Ruling]:
+        """Git is asked after find, so that its answer covers every name that find came to."""
         most = self.bounds.max_files * _ROOM_PER_LINE
-        try:
-            ignored = {_OUR_WORKTREES, *await self.store.ignored(repositories, most)}
-            if hold_on:
-                recorded = earlier.manifest.entries
-                ignored = {path for path in ignored if path.rstrip(b"/") not in recorded}
-                ignored.update(earlier.ignored)
-            listing = await self._list([path for path in ignored if path.endswith(b"/")], most)
-        except Overflow:
-            raise self._too_many() from None
-        return await anyio.to_thread.run_sync(self._compare, earlier, listing, ignored)
 
-    async def _list(self, ignored_folders: list[bytes], most: int) -> bytes:
-        outermost = sorted(ignored_folders, key=lambda path: path.count(b"/"))[:_MOST_PRUNED]
-        pruned = [word for path in outermost for word in ("-o", "-path", _glob(path))]
-        outcome = await self.shell.run(
-            *("find", ".", "-maxdepth", str(_DEEPEST), "-printf", _FORMAT, "-type", "d"),
-            *("(", "-iname", ".git", *pruned, ")", "-prune"),
-            most=most,
-        )
-        # Status 1 only says that some folder was closed to us, which its own line shows too.
-        if outcome.status > 1 or not outcome.output:
-            cause = f"cannot list the project: {outcome.complaint}"
-            raise Unavailable("cannot_list", cause, "check that GNU find is installed")
-        return outcome.output
+        async def look_without(ignored: frozenset[bytes]) -> _Look:
+            to_skip = _to_skip(ignored, earlier, hold_on)
+            listed = await listing.take(self.shell, to_skip, earlier.half, most)
+            return await anyio.to_thread.run_sync(_Look.of, listed, earlier)
 
-    def _compare(self, earlier: Survey, listing: bytes, to_skip: set[bytes]) -> _News:
-        top, *rest = records(listing)
+        look = None
+        if earlier.ruling:
+            with suppress(Overflow):  # what has grown so large may well be ignored
+                look = await look_without(earlier.ruling.ignored)
+            if look and _holds(earlier.ruling, earlier, look):
+                return look, earlier.ruling
+        look = look or await look_without(await ignoring.ask(self.store, Listing(), most))
+        ignored = await ignoring.ask(self.store, look.listing, most)
+        if look.listing.pruned <= _to_skip(ignored, earlier, hold_on):
+            return look, Ruling(ignored, ignoring.grounds(look.listing, settled))
+        # A folder that find passed by is no longer ignored, and may hold a repository.
+        look = await look_without(ignored)
+        ignored = await ignoring.ask(self.store, look.listing, most)
+        return look, Ruling(ignored | look.listing.pruned - {OUR_WORKTREES})
+
+    def _compare(self, earlier: Survey, look: _Look, to_skip: set[bytes]) -> _News:
         ignored = {path.rstrip(b"/") for path in to_skip}
-        lines, known = set(rest), earlier.known
-        stale = known.keys() - lines
+        known, new = earlier.known, look.new
+        stale = look.gone - earlier.unknown
         if any(_was_looked_at(path, earlier.manifest) for path in ignored):
-            stale |= {line for line in known if not ignored.isdisjoint(lineage(known[line].path))}
-        new = lines.difference(known) | (stale & lines)
-        parsed = {line: self._parse(line, top.split()[2]) for line in new}
-        ignored &= {item.path for item in parsed.values()}  # those that exist
+            hit = {line for line in known if not ignored.isdisjoint(lineage(known[line].path))}
+            stale, new = stale | hit, new | {line: Line.parse(line) for line in hit - stale}
+        present = [line for line in new.values() if line.path in ignored]
+        ignored = {line.path for line in present}
         fresh = {
-            line: item for line, item in parsed.items() if ignored.isdisjoint(lineage(item.path))
+            text: self._judge(line, look.listing.owner)
+            for text, line in new.items()
+            if ignored.isdisjoint(lineage(line.path)) and line.path != listing.EXCLUDE
         }
 
         gone = [*(known[line] for line in stale), *earlier.doubtful]
@@ -147,28 +171,29 @@ class Surveyor:
                 omitted.setdefault(path, why)
         omitted |= {item.path: item.omission for item in fresh.values() if item.omission}
         growth = sum(item.size for item in fresh.values()) - sum(item.size for item in gone)
-        present = [path for path in to_skip if path.rstrip(b"/") in ignored]
-        return _News(stale, fresh, omitted, present, earlier.size + growth)
+        names = frozenset(line.name for line in present)
+        return _News(
+            look.listing, frozenset(new), stale, fresh, omitted, names, earlier.size + growth
+        )
 
-    def _parse(self, line: bytes, owner: bytes) -> Seen:
-        letter, permissions, uid, size, _, changed_at, path = line.split(b" ", 6)
-        kind, mode = _KINDS.get(letter, 0), int(permissions, 8)
-        name = path.rpartition(b"/")[2].lower()
+    def _judge(self, line: Line, owner: int) -> Seen:
+        kind, permissions = line.kind, line.permissions
+        name = line.path.rpartition(b"/")[2].lower()
         needed = 0o5 if kind == stat.S_IFDIR else 0o4
         omission = None
         if name == b".git" or (name == b".gitmodules" and kind == stat.S_IFLNK):
             omission = Omission.GIT
         elif not kind or _OUR_DRAFT.fullmatch(name):
             omission = Omission.SPECIAL
-        elif (mode >> 6 if uid == owner else mode) & needed != needed:
+        elif (permissions >> 6 if line.owner == owner else permissions) & needed != needed:
             omission = Omission.UNREADABLE
-        elif kind == stat.S_IFREG and int(size) > self.bounds.max_file_size:
+        elif kind == stat.S_IFREG and line.size > self.bounds.max_file_size:
             omission = Omission.TOO_LARGE
-        elif kind == stat.S_IFDIR and path.count(b"/") + 1 >= _DEEPEST:
+        elif kind == stat.S_IFDIR and line.path.count(b"/") + 1 >= listing.DEEPEST:
             omission = Omission.UNREADABLE  # find went no further
-        counted = int(size) if kind == stat.S_IFREG and not omission else 0
-        mode = kind if kind == stat.S_IFLNK else kind | mode
-        return Seen(path, mode, counted, omission, float(changed_at))
+        counted = line.size if kind == stat.S_IFREG and not omission else 0
+        mode = kind if kind == stat.S_IFLNK else kind | permissions
+        return Seen(line.path, mode, counted, omission, line.changed_at)
 
     def _too_many(self) -> TooLarge:
         return _too_large(f"the project has over {self.bounds.max_files} files", "max_files")
@@ -179,31 +204,56 @@ def _too_large(cause: str, setting: str) -> TooLarge:
     return TooLarge("project_too_large", cause, remedy)
 
 
-def _conclude(earlier: Survey, news: _News, blobs: Mapping[bytes, bytes], began: float) -> Survey:
+def _to_skip(ignored: frozenset[bytes], earlier: Survey, hold_on: bool) -> set[bytes]:
+    if not hold_on:
+        return {OUR_WORKTREES, *ignored}
+    recorded = earlier.manifest.entries
+    new = (path for path in (OUR_WORKTREES, *ignored) if path.rstrip(b"/") not in recorded)
+    return {*new, *earlier.ignored}
+
+
+def _holds(ruling: Ruling, earlier: Survey, look: _Look) -> bool:
+    """Git would say the same, as the rules have not changed and no name is new to it."""
+    before = (*(earlier.known[line] for line in look.gone - earlier.unknown), *earlier.doubtful)
+    ruled_on = {*earlier.ignored, *(item.name for item in before)}
+    if ruling.grounds is None or not ruling.grounds.isdisjoint(look.gone):
+        return False
+    return all(
+        text in ruling.grounds if ignoring.holds_rules(line.path) else line.name in ruled_on
+        for text, line in look.new.items()
+    )
+
+
+def _conclude(
+    earlier: Survey, news: _News, blobs: Mapping[bytes, bytes], ruling: Ruling, settled: float
+) -> Survey:
     entries, known, doubtful = dict(earlier.manifest.entries), dict(earlier.known), []
+    files = earlier.files + len(blobs)
     for item in (*map(known.pop, news.stale), *earlier.doubtful):
-        entries.pop(item.path, None)
+        if (entry := entries.pop(item.path, None)) and entry.blob:
+            files -= 1
     for line, item in news.fresh.items():
         vanished = not (item.omission or stat.S_ISDIR(item.mode) or item.path in blobs)
         if not (item.omission or vanished):
             entries[item.path] = Entry(item.mode, blobs.get(item.path, b""))
-        if vanished or item.changed_at > began - _SETTLED_AFTER:
+        if vanished or item.changed_at > settled:
             doubtful.append(item)
         else:
             known[line] = item
-    bytes_read = sum(item.size for item in news.fresh.values())
-    manifest = Manifest(entries, news.omitted)
-    return Survey(manifest, known, doubtful, news.ignored, news.size, bytes_read)
+    return Survey(
+        manifest=Manifest(entries, news.omitted),
+        listing=news.listing,
+        known=known,
+        unknown=frozenset(line for line in news.unknown if line not in known),
+        doubtful=doubtful,
+        ignored=news.ignored,
+        ruling=ruling,
+        half=earlier.half if ruling is earlier.ruling else listing.half_of(entries),
+        files=files,
+        size=news.size,
+        bytes_read=sum(item.size for item in news.fresh.values()),
+    )
 
 
 def _was_looked_at(path: bytes, manifest: Manifest) -> bool:
     return path in manifest.entries or manifest.omitted.get(path) not in (None, Omission.IGNORED)
-
-
-def _repositories(omitted: Collection[bytes]) -> set[bytes]:
-    """The folders beneath the top that have a .git of their own."""
-    return {path.removesuffix(b"/.git") for path in omitted if path.endswith(b"/.git")}
-
-
-def _glob(folder: bytes) -> str:
-    return "./" + re.sub(r"([][*?\\])", r"\\\1", os.fsdecode(folder.rstrip(b"/")))

@@ -26,7 +26,8 @@ def assemble(core: Core, assembly: Assembly) -> None:
     ledger = Ledger(database)
     workbenches = Workbenches(core.starter, projects, config.settings.runtime_dir / "empty")
     shelves = Shelves(config, ledger, workbenches, people, projects, sessions)
-    snapshots = Snapshots(config, shelves, workbenches, LeasedText(Journal(database), projects))
+    leased_text = LeasedText(Journal(database), projects)
+    snapshots = Snapshots(config, projects, shelves, workbenches, leased_text)
     links = LinkedWorktrees(
         core.grants, projects, sessions, core.events, id_mapped=not config.rootless
     )

@@ -46,6 +46,8 @@ class Checkpoints(Participant):
         self._tasks = tasks
         self._followed: dict[str, Subject] = {}
         """Not those that ended while no daemon ran: it is too late to record their end."""
+        self._errands: dict[str, Session] = {}
+        """A start does not wait for its errand to be cleared away. The session's end does."""
 
     async def prepare(self, start: Start) -> None:
         if start.workplace is None or start.read_only or not self._is_wanted(start):
@@ -76,6 +78,8 @@ class Checkpoints(Participant):
                 await anyio.sleep(_LEAST_BETWEEN_TURNS)
 
     async def ended(self, session: Session) -> None:
+        if errand := self._errands.pop(session.id, None):
+            await errand.ended()
         subject = self._followed.pop(session.id, None)
         if session.failed_to_start:
             self._ledger.drop(self._ledger.of_session(session.id))
@@ -97,9 +101,11 @@ class Checkpoints(Participant):
         hold_on = occasion is not Occasion.START
         with anyio.move_on_after(patience):
             async with self._snapshots.shelf(subject).lock:
-                if (snapshot := self._snapshots.since(subject, asked_at)) is None:
+                if (snapshot := await self._snapshots.good_for(subject, asked_at)) is None:
                     async with self._snapshots.workbench(subject) as shell:
                         snapshot = await self._snapshots.take(subject, shell, hold_on=hold_on)
+                        if occasion is Occasion.START:
+                            self._errands[session.id] = shell.dismiss()
                 checkpoint = self._ledger.add(snapshot.as_checkpoint(session.id, occasion))
             session.publish("checkpoint.taken", number=checkpoint.number, occasion=occasion.value)
             return snapshot

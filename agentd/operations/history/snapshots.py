@@ -1,11 +1,15 @@
 """Taking a snapshot of a folder, as one person sees it, at the cost of what has changed."""
 
+import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+import anyio
 
 from agentd.confine.plan import Access
+from agentd.history import glance
 from agentd.history.ledger import Checkpoint
 from agentd.history.manifest import Manifest
 from agentd.history.store import Store
@@ -14,6 +18,8 @@ from agentd.operations.history import leased
 from agentd.operations.history.shelves import Shelf, Shelves
 from agentd.operations.history.workbench import Workbench, Workbenches
 from agentd.people.slots import Person
+from agentd.projects.leases.journal import Entry as Leased
+from agentd.projects.registry import Projects
 from agentd.protocol.history import Occasion
 from agentd.sessions.folder.places import Place
 from agentd.settings import Config
@@ -42,12 +48,15 @@ class Snapshot:
     survey: Survey
     manifest: Manifest
     """The survey's, less what is leased."""
+    leased: list[Leased]
     tree: str
     generation: int
     began_at: float
     taken_at: float
 
     def as_checkpoint(self, session: str, occasion: Occasion) -> Checkpoint:
+        leased_files = {os.fsencode(each.path) for each in self.leased if not each.is_folder}
+        listed = (path for path in leased_files if path in self.survey.manifest.entries)
         return Checkpoint(
             session=session,
             number=0,
@@ -57,7 +66,7 @@ class Snapshot:
             occasion=occasion,
             began_at=self.began_at,
             taken_at=self.taken_at,
-            files=sum(1 for _, blob in self.manifest.entries.values() if blob),
+            files=self.survey.files - sum(path not in self.manifest.entries for path in listed),
             tree=self.tree,
         )
 
@@ -65,6 +74,7 @@ class Snapshot:
 @dataclass(frozen=True)
 class Snapshots:
     config: Config
+    projects: Projects
     shelves: Shelves
     workbenches: Workbenches
     leased_text: leased.LeasedText
@@ -84,11 +94,24 @@ class Snapshots:
         async with self.workbenches.open(subject.person, place, mount) as shell:
             yield shell
 
-    def since(self, subject: Subject, moment: float) -> Snapshot | None:
-        """One that began after that moment. Sessions that start together can share it."""
+    async def good_for(self, subject: Subject, moment: float) -> Snapshot | None:
+        """The latest, if it shows the folder as it was at that moment or since."""
         latest = self._latest.get(subject)
-        if latest and latest.generation == self.shelf(subject).generation:
-            return latest if latest.began_at > moment else None
+        if latest is None or latest.generation != self.shelf(subject).generation:
+            return None
+        if latest.began_at > moment:  # sessions that start together share it
+            return latest
+        began_at = time.time()
+        with ExitStack() as opened:
+            folder = subject.place.open(self.projects, opened)
+            # An inner project is masked for some people, and a glance would see through that.
+            if self.projects.beneath(folder.path):
+                return None
+            is_same = await anyio.to_thread.run_sync(
+                glance.is_unchanged, folder.descriptor, latest.survey
+            )
+        if is_same and self.leased_text.now(subject.place) == latest.leased:
+            return replace(latest, began_at=began_at, taken_at=time.time())
         return None
 
     async def take(self, subject: Subject, shell: Workbench, *, hold_on: bool = True) -> Snapshot:
@@ -111,7 +134,7 @@ class Snapshots:
             tree = await store.save(manifest, (latest.tree, latest.manifest) if latest else None)
             self.shelves.grew(shelf, survey.bytes_read)
         snapshot = Snapshot(
-            subject, survey, manifest, tree, shelf.generation, began_at, time.time()
+            subject, survey, manifest, ours, tree, shelf.generation, began_at, time.time()
         )
         self._remember(snapshot)
         return snapshot

@@ -25,6 +25,7 @@ from agentd.projects.registry import Projects
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.folder.places import Place
 from agentd.sessions.records import Purpose
+from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Adjust, Starter
 
@@ -44,8 +45,12 @@ _PATIENCE_WITH_NO_FOLDER = 3600.0
 class Workbench:
     """A `history.shell.Shell`."""
 
-    def __init__(self, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str) -> None:
+    def __init__(
+        self, errand: Session, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str
+    ) -> None:
         self.scratch = scratch
+        self.is_dismissed = False
+        self._errand = errand
         self._orders = orders
         self._answers = answers
         self._input, self._output, self._errors = files
@@ -77,6 +82,11 @@ class Workbench:
             raise Overflow("too_much_output", f"{argv[0]} printed too much", "name fewer files")
         output = os.pread(self._output.fileno(), size, 0)
         return Outcome(int(status), output, os.pread(self._errors.fileno(), _MOST_ERRORS, 0))
+
+    def dismiss(self) -> Session:
+        """All its commands have ended, so it may be left without waiting for the errand to."""
+        self.is_dismissed = True
+        return self._errand
 
 
 def _make_files(folder: Path, user: Owner, until: ExitStack) -> list[BinaryIO]:
@@ -120,6 +130,7 @@ class Workbenches:
         started = await self.starter.start(Caller.of(person), request, Purpose.ERRAND, after=adjust)
         assert started.ends
         orders, answers, _ = started.ends.stdio
+        shell = None
         try:
             os.set_blocking(orders, False)
             os.set_blocking(answers, False)
@@ -127,13 +138,15 @@ class Workbenches:
             with ExitStack() as opened:
                 files = _make_files(folder, started.session.user, opened)
                 seen_as = RUN if self.starter.config.namespaces else str(folder)
-                yield Workbench(orders, answers, files, seen_as)
+                shell = Workbench(started.session, orders, answers, files, seen_as)
+                yield shell
         finally:
             # Whoever has the store next must not find a command of ours still at work in it.
             started.session.kill()
             started.ends.close()
-            with anyio.move_on_after(10, shield=True):
-                await started.session.ended()
+            if not (shell and shell.is_dismissed):
+                with anyio.move_on_after(10, shield=True):
+                    await started.session.ended()
 
 
 def enter(start: Start, place: Place, projects: Projects) -> None:

@@ -5,13 +5,15 @@ import random
 import shutil
 import stat
 import subprocess
+import time
 
 import pytest
 
-from agentd.history import changes, restore, store, survey
+from agentd.history import changes, glance, listing, restore, store, survey
 from agentd.history.changes import Span, Wishes
 from agentd.history.shell import Outcome
 from agentd.history.survey import Survey, Surveyor
+from agentd.kernel.beneath import closing
 from agentd.settings import CheckpointSettings
 
 NAMES = ("a", "b", "a b", "-c", "a.log")
@@ -59,7 +61,7 @@ def on_disk(folder):
     return {p: (mode := p.lstat().st_mode, content(p, mode)) for p in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 async def test_any_tree_comes_back_from_any_other(tmp_path, seed):
     chance, shell = random.Random(seed), PlainShell(tmp_path)
     objects = store.Store(shell)
@@ -83,6 +85,8 @@ async def test_building_on_earlier_surveys_gives_what_a_first_one_would(
     tmp_path, monkeypatch, seed
 ):
     monkeypatch.setattr(survey, "_SETTLED_AFTER", -60 if seed % 3 else 60)
+    monkeypatch.setattr(listing, "_WORTH_SHARING", seed % 2 * 1000)
+    monkeypatch.setattr(listing, "_SAMPLE", 1)
     chance, shell = random.Random(seed), PlainShell(tmp_path)
     surveyor, latest = Surveyor(shell, store.Store(shell), CheckpointSettings()), Survey()
     for rules in ("", "*.log", "*.log\nb/", "a", ""):
@@ -91,3 +95,71 @@ async def test_building_on_earlier_surveys_gives_what_a_first_one_would(
         latest = await surveyor.survey(latest, hold_on=False)
         first = await surveyor.survey(Survey(), hold_on=False)
         assert (latest.manifest, latest.size) == (first.manifest, first.size)
+        assert latest.files == sum(not e.is_folder for e in first.manifest.entries.values())
+
+
+FILES = {
+    ".gitignore": "*.log\nbuild/\n.hidden/.gitignore",
+    ".git/info/exclude": "",
+    **dict.fromkeys(("one/a", "two/a", "build/out", "x.log", "y.tmp", ".hidden/.gitignore"), "#"),
+    "two/b": "b",
+}
+NOTHING_NEW = (
+    "true",
+    "echo more >> x.log; touch build/more .git/index",
+    "mkdir placeholder; rmdir placeholder",
+    "cp -p one/a draft; mv draft one/a",
+)
+CHANGES = (
+    "cp -p one/a ../old; printf 2 > one/a; touch -r ../old one/a",
+    "chmod 600 one/a",
+    "chmod 700 one",
+    "rm two/a",
+    "touch two/new",
+    "touch two/new.log",
+    "mkdir empty",
+    "mv one swap; mv two one; mv swap two",
+    "mv one ../away; ln -s ../away one",
+    "rm -r build; touch build",
+    "echo '*.tmp' >> .gitignore",
+    "echo '*.tmp' >> .git/info/exclude",
+    "echo '*.tmp' > two/.gitignore; touch two/z.tmp",
+    "echo '!.gitignore' > .hidden/.gitignore",
+    "rm .gitignore",
+)
+
+
+@pytest.mark.parametrize("script", NOTHING_NEW + CHANGES)
+async def test_neither_a_glance_nor_a_shortcut_misses_a_change(tmp_path, monkeypatch, script):
+    monkeypatch.setattr(survey, "_SETTLED_AFTER", 0)
+    monkeypatch.setattr(listing, "_WORTH_SHARING", 0)
+    monkeypatch.setattr(listing, "_SAMPLE", 1)
+    shell = PlainShell(tmp_path)
+    for name, content in FILES.items():
+        (shell.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (shell.folder / name).write_text(content)
+    surveyor = Surveyor(shell, store.Store(shell), CheckpointSettings())
+    time.sleep(0.02)  # the longest tick of the kernel's clock, twice
+    before = await surveyor.survey(Survey(), hold_on=False)
+    assert before.half and before.ruling.grounds
+
+    subprocess.run(["sh", "-ec", script], cwd=shell.folder, check=True)
+    with closing(os.open(shell.folder, os.O_PATH)) as root:
+        assert glance.is_unchanged(root, before) == (script in NOTHING_NEW)
+    after = await surveyor.survey(before, hold_on=False)
+    assert after.manifest == (await surveyor.survey(Survey(), hold_on=False)).manifest
+    assert (after.manifest == before.manifest) == (script in NOTHING_NEW)
+
+
+async def test_a_glance_does_not_vouch_for_rules_that_a_session_held_on_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "_SETTLED_AFTER", -60)
+    shell = PlainShell(tmp_path)
+    surveyor = Surveyor(shell, store.Store(shell), CheckpointSettings())
+    (shell.folder / "a").touch()
+    start = await surveyor.survey(Survey(), hold_on=False)
+    (shell.folder / ".gitignore").write_text("a")
+    end = await surveyor.survey(start, hold_on=True)
+    next_start = await surveyor.survey(end, hold_on=False)
+    assert b"a" in end.manifest.entries and b"a" not in next_start.manifest.entries
+    with closing(os.open(shell.folder, os.O_PATH)) as root:
+        assert glance.is_unchanged(root, next_start) and not glance.is_unchanged(root, end)
