@@ -1,9 +1,11 @@
 """Saying so when a file that runs commands or steers an agent appears while sessions can write."""
 
+import os
 from collections.abc import Iterable
 from itertools import islice
 
 from agentd.agents.catalog import Catalog
+from agentd.kernel.beneath import closing, openat2
 from agentd.people.slots import People
 from agentd.projects import guards, tree, trust
 from agentd.projects.registry import Projects
@@ -13,6 +15,7 @@ from agentd.sessions.folder.places import Place
 from agentd.sessions.session import Session
 
 EVENT = "project.config_created"
+REDIRECT = ".git/commondir"
 
 
 class Alarms:
@@ -45,7 +48,10 @@ class Alarms:
         if place not in self._writers:
             return
         before, self._known[place] = self._known[place], self._look(root)
-        for path in sorted(self._known[place] - before):
+        new = self._known[place] - before
+        if REDIRECT in new and _set_aside(root):
+            self._known[place].remove(REDIRECT)
+        for path in sorted(new):
             self._publish(place, one_line(path), list(self._writers[place].values()))
 
     def _publish(self, place: Place, path: str, writers: Iterable[Session]) -> None:
@@ -67,3 +73,17 @@ class Alarms:
             elif tree.status(root, path):
                 found.add(path)
         return {path for path in found if not path.endswith(".sample")}
+
+
+def _set_aside(root: int) -> bool:
+    """No guard can stand on a missing file, so the most that we can do is to be quick.
+
+    Git never makes this one in a main repository, but takes hooks and config from where it points.
+    """
+    try:
+        with closing(openat2(root, ".git", os.O_PATH | os.O_DIRECTORY)) as folder:
+            aside = f"commondir.disarmed-{os.urandom(6).hex()}"
+            os.rename("commondir", aside, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        return False
+    return True
