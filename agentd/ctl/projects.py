@@ -198,3 +198,5 @@ def remove(client: Client, name: str, as_json: bool) -> None:
     removed = client.projects.remove(name)
     if as_json:
         output.print_json(removed)
+    else:
+        output.tell(*removed.notices)

@@ -151,7 +151,12 @@ class Sharing:
         self._require_idle(project)
         self.projects.remove(project)
         self.events.publish("project.removed", person=self._name(project.owner), project=name)
-        return self.describe(project)
+        if project.kind is not Kind.CREW:
+            return self.describe(project)
+        homes = self.config.settings.state_dir / "homes" / "*" / f"crew-{project.id}-*"
+        return self.describe(
+            project, f"its people's homes stay, until an administrator removes: {homes}"
+        )
 
     def _set_customs(self, caller: Caller, project: Project, request: SetCustoms) -> None:
         customs = self.projects.customs.of(project.id)

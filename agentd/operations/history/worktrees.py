@@ -12,7 +12,7 @@ from agentd.confine.plan import Bind, Guard, Mask
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.history import worktrees
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
-from agentd.operations.history import nest
+from agentd.operations.history import nest, setting_up
 from agentd.operations.history.workbench import Workbenches, enter
 from agentd.people.slots import People, Person
 from agentd.projects import linked, tree
@@ -20,15 +20,11 @@ from agentd.projects.folders import within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.projects import Kind, Role
-from agentd.sessions.capture import capture
 from agentd.sessions.folder.places import Place
 from agentd.sessions.linked import TAKES_ORDERS_FROM, LinkedWorktrees
-from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.sessions.table import Sessions
-
-SETUP_PATIENCE = 1800.0
 
 
 @dataclass(frozen=True)
@@ -70,9 +66,11 @@ class OwnWorktrees(Participant):
 
     async def ended(self, session: Session) -> None:
         record = session.record
+        if record.request.worktree is None or record.read_only:
+            return
         person = self.people.by_uid(record.uid)
         project = self.projects.by_id(record.project_id or 0)
-        if not (person and project and record.request.worktree) or record.read_only:
+        if not (person and project):
             return
         worktree = self.worktrees.find(project.id, record.request.worktree)
         if worktree and not self._users(worktree):
@@ -128,7 +126,7 @@ class OwnWorktrees(Participant):
         if worktree.set_up is None:
             left = b""
             if command := self.worktrees.setup(project.id):
-                await self._set_up(start, worktree, command)
+                await setting_up.run(self.workbenches.starter, start, worktree, command)
                 async with self._repository(start.person, project, branch) as repository:
                     left = await repository.ignored(worktree)
             self.worktrees.save(replace(worktree, set_up=left))
@@ -150,36 +148,6 @@ class OwnWorktrees(Participant):
             raise
         self.worktrees.save(worktree)
         return worktree
-
-    async def _set_up(self, start: Start, worktree: Worktree, command: str) -> None:
-        """As a session like the one that is starting, with its guards, network and limits."""
-
-        async def join(setup: Start) -> None:
-            assert setup.session
-            setup.session.record.notes["worktree"] = worktree.folder
-
-        assert start.workplace
-        request = replace(
-            start.request,
-            project=start.workplace.project.name,
-            cwd=None,
-            agent="shell",
-            name=None,
-            argv=("sh", "-c", f"exec 2>&1\n{command}"),
-            terminal=False,
-            timeout=SETUP_PATIENCE,
-            account=None,
-            checkpoint=False,
-        )
-        starter = self.workbenches.starter
-        result = await capture(
-            await starter.start(start.caller, request, Purpose.EXEC, before=join)
-        )
-        if result.exit_code:
-            last_words = " | ".join(result.stdout.decode(errors="replace").splitlines()[-5:])
-            cause = f"the set-up command exited with status {result.exit_code}: {last_words[-600:]}"
-            remedy = "mend it with `agentctl worktree setup`; it has this session's --allow-host"
-            raise Conflict("setup_failed", cause, remedy)
 
     @asynccontextmanager
     async def _repository(
