@@ -57,11 +57,10 @@ def status(root: int, path: str) -> os.stat_result | None:
 
 def possible(root: int, paths: Iterable[str]) -> list[str]:
     """Those whose first name exists. A project has few of all the paths that profiles name."""
-    return [
-        path
-        for path in paths
-        if os.access(path.partition("/")[0], os.F_OK, dir_fd=root, follow_symlinks=False)
-    ]
+    firsts = {path: path.partition("/")[0] for path in paths}
+    names = set(firsts.values())
+    there = {name for name in names if os.access(name, os.F_OK, dir_fd=root, follow_symlinks=False)}
+    return [path for path, first in firsts.items() if first in there]
 
 
 def is_folder(root: int, path: str) -> bool:

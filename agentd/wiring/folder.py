@@ -42,7 +42,7 @@ def assemble(core: Core, assembly: Assembly) -> None:
         id_mapped=not config.rootless,
     )
 
-    copies = Copies(config.settings.state_dir)
+    copies = Copies(config.settings.state_dir, config.corridor)
     assembly.add_last(
         Guarding(database, projects, core.catalog, copies, leasing, gits, alarms, upkeep)
     )

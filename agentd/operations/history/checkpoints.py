@@ -13,6 +13,7 @@ from agentd.errors import AgentdError, TimedOut
 from agentd.history.ledger import Ledger
 from agentd.history.manifest import shown
 from agentd.operations.history.snapshots import Snapshot, Snapshots, Subject
+from agentd.operations.history.workbench import LONGEST_CLEARING
 from agentd.people.slots import People
 from agentd.protocol.history import Occasion, Omission
 from agentd.protocol.sessions import State
@@ -79,7 +80,8 @@ class Checkpoints(Participant):
 
     async def ended(self, session: Session) -> None:
         if errand := self._errands.pop(session.id, None):
-            await errand.ended()
+            with anyio.move_on_after(LONGEST_CLEARING):
+                await errand.ended()
         subject = self._followed.pop(session.id, None)
         if session.failed_to_start:
             self._ledger.drop(self._ledger.of_session(session.id))

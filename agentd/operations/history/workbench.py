@@ -29,6 +29,8 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Adjust, Starter
 
+LONGEST_CLEARING = 10.0
+
 # Nothing that a session can write has a say: neither the home's programs nor its settings.
 _ENVIRONMENT = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -145,7 +147,7 @@ class Workbenches:
             started.session.kill()
             started.ends.close()
             if not (shell and shell.is_dismissed):
-                with anyio.move_on_after(10, shield=True):
+                with anyio.move_on_after(LONGEST_CLEARING, shield=True):
                     await started.session.ended()
 
 

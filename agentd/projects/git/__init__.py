@@ -40,6 +40,7 @@ def system_config(git_dir: str) -> str:
     return f"[includeIf {_quoted('gitdir:' + _literal(git_dir))}]\n\tpath = {FOLDER}/config\n"
 
 
+@functools.cache
 def config(*, has_etc: bool) -> str:
     """For FOLDER/config. Given /etc/gitattributes, git's own setting is left to the person."""
     lines = [

@@ -1,8 +1,4 @@
-"""Two questions for git itself.
-
-The caller runs them confined, and without the
-repository's settings.
-"""
+"""Two questions for git itself. They are run confined, and without the repository's settings."""
 
 import os
 import re

@@ -67,15 +67,17 @@ class Gits:
             note = _Note(target, _own_ignores(start.home), guarded, tuple(covered))
             start.session.record.notes["git"] = wire.encode(note)
             directory = converge(self._folders / start.session.id, 0o755)
-            self.refresh_one(start.session, folder.descriptor)
+            leased = self._leased(Place.of(start.workplace).key, folder.descriptor)
+            self._write(start.session, note, leased)
             start.steps.append(Bind(git.NOW, start.open(directory), Access.READ, _WHY))
 
     def cover(self, session: Session, root: int, paths: Iterable[str]) -> None:
         """Before a cover goes on, so that there is no moment in which git could stage it."""
-        note = wire.decode(_Note, session.record.notes["git"])
-        covered = tuple(dict.fromkeys((*note.covered, *paths)))
-        session.record.notes["git"] = wire.encode(replace(note, covered=covered))
-        self.refresh_one(session, root)
+        notes = session.record.notes
+        note = wire.decode(_Note, notes["git"])
+        note = replace(note, covered=tuple(dict.fromkeys((*note.covered, *paths))))
+        notes["git"] = wire.encode(note)
+        self._write(session, note, self._leased(notes["place"], root))
 
     def refresh(self, place: Place, coming: Entry | None = None) -> None:
         with ExitStack() as opened:
@@ -84,22 +86,22 @@ class Gits:
         for session in self._sessions.live.values():
             notes = session.record.notes
             if notes.get("place") == place.key and "git" in notes and session.pidfd is not None:
-                self._write(session, leased)
-
-    def refresh_one(self, session: Session, root: int) -> None:
-        self._write(session, self._leased(session.record.notes["place"], root, None))
+                self._write(session, wire.decode(_Note, notes["git"]), leased)
 
     def forget(self, session: Session) -> None:
-        remove_tree(self._folders / session.id)
+        folder = self._folders / session.id
+        try:
+            folder.rmdir()  # it is mostly empty
+        except OSError:
+            remove_tree(folder)
 
-    def _leased(self, key: str, root: int, coming: Entry | None) -> git.Outlook:
+    def _leased(self, key: str, root: int, coming: Entry | None = None) -> git.Outlook:
         entries = {entry.path: entry for entry in self._journal.entries(key) if not entry.is_folder}
         entries |= {coming.path: coming} if coming else {}
         made = [path for path, entry in entries.items() if blocks.is_all_ours(root, entry)]
         return git.Outlook("", {path: entry.blocks for path, entry in entries.items()}, made=made)
 
-    def _write(self, session: Session, leased: git.Outlook) -> None:
-        note = wire.decode(_Note, session.record.notes["git"])
+    def _write(self, session: Session, note: _Note, leased: git.Outlook) -> None:
         outlook = replace(
             leased,
             project=note.target,

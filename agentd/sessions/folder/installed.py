@@ -1,14 +1,20 @@
 """Which agents a session's person has. Every start asks, so it takes few system calls."""
 
+import functools
 import glob
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from agentd.agents import installs
 from agentd.agents.managed import Copies
 from agentd.agents.profile import Profile
 from agentd.people import accounts
 from agentd.sessions.start import Start
+
+# A younger folder could change again within the same tick of its file system's clock.
+_SETTLED_AFTER = 1.0
 
 
 def agents(start: Start, profiles: Sequence[Profile], copies: Copies) -> list[Profile]:
@@ -25,11 +31,25 @@ def agents(start: Start, profiles: Sequence[Profile], copies: Copies) -> list[Pr
         folders.update(f"{home}/{place}" for place in places)
         if os.access(f"{home}/.nvm", os.F_OK):
             folders.update(glob.glob(f"{glob.escape(home)}/.nvm/versions/node/v*/bin"))
-    existing = [folder for folder in folders if os.access(folder, os.F_OK)]
+    commands = _among(folders, frozenset(one.command for one in profiles if one.command))
+    installed = (p for p in profiles if p.command in commands or copies.current(p.name))
+    return [start.profile, *installed]
 
-    def is_installed(profile: Profile) -> bool:
-        if any(os.access(f"{folder}/{profile.command}", os.X_OK) for folder in existing):
-            return True
-        return copies.current(profile.name) is not None
 
-    return [start.profile, *(one for one in profiles if one.command and is_installed(one))]
+def _among(folders: Iterable[str], names: frozenset[str]) -> set[str]:
+    """Which of these names any of the folders has."""
+    found: set[str] = set()
+    for folder in folders:
+        with suppress(OSError):
+            info = os.stat(folder)
+            is_settled = info.st_ctime < time.time() - _SETTLED_AFTER
+            look = _look_once if is_settled else _look
+            found.update(look(folder, names, (info.st_ino, info.st_ctime_ns)))
+    return found
+
+
+def _look(folder: str, names: frozenset[str], version: object) -> tuple[str, ...]:
+    return tuple(name for name in names if os.path.lexists(f"{folder}/{name}"))
+
+
+_look_once = functools.lru_cache(maxsize=1024)(_look)

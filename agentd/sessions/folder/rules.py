@@ -63,7 +63,8 @@ def for_start(start: Start, profiles: Sequence[Profile], customs: Customs) -> Ru
     if guards.is_repository(root):
         protect |= dict.fromkeys(guards.of_git(root), GIT)
     protect |= dict.fromkeys(customs.protect, NAMED)
-    protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}
+    if lifted.unprotect:
+        protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}
 
     trust = for_trust(profiles, [start.profile], folders)
     return Rules(
