@@ -1,3 +1,4 @@
+import glob
 import os
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from agentd.errors import AgentdError
 from agentd.protocol.terminal import Attach
 from tests.rig.daemon import Project, unique
-from tests.rig.folders import counts, hold, outside, shared, snapshot, staying
+from tests.rig.folders import counts, hold, outside, sh, shared, snapshot, staying
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_each_mode_has_its_own_prompt_and_skills_and_nothing_lands_in_the_folder
 def test_builder_writes_and_run_cannot_by_any_path(team, crew):
     elsewhere = team.folder("alice", {"secret": "SECRET"})
     outside(crew, f"ln -s {elsewhere} away")
-    team.sh("bob", crew, "echo 2 > project/data && ! touch project/.claude/a.md")
+    sh(team, "bob", crew, "echo 2 > project/data && ! touch project/.claude/a.md")
     before = snapshot(crew.path)
     for person, options in (("carol", ()), ("alice", ("--plan",))):
         with staying(team, person, crew, *options) as run:
@@ -68,12 +69,18 @@ def test_builder_writes_and_run_cannot_by_any_path(team, crew):
 
 
 def test_a_crews_home_and_runtime_are_kept_for_that_person_and_mode_alone(team, crew, project):
-    team.sh("bob", crew, "touch ~/note note")
-    team.sh("bob", crew, "test -e ~/note -a -e note")
+    sh(team, "bob", crew, "touch ~/note note")
+    sh(team, "bob", crew, "test -e ~/note -a -e note")
     absent = "test -d ~ -a ! -e ~/note -a ! -e note"
-    team.sh("bob", crew, absent, "--plan")
-    team.sh("alice", crew, absent)
-    team.sh("bob", project, absent)
+    sh(team, "bob", crew, absent, plan=True)
+    sh(team, "alice", crew, absent)
+    sh(team, "bob", project, absent)
+
+
+def test_removing_a_crew_says_where_its_homes_stay(team, crew):
+    sh(team, "bob", crew, "touch ~/note")
+    homes = team.ctl("project", "remove", crew.name, person="alice").stderr.split()[-1]
+    assert len(glob.glob(f"{homes}/note")) == 1
 
 
 @pytest.mark.parametrize(

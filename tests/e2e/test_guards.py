@@ -7,7 +7,7 @@ from agentd.client.folder import FolderCalls
 from agentd.errors import Conflict
 from agentd.protocol.sharing import ReviewTrust
 from tests.rig.daemon import LOGINS, Project, eventually
-from tests.rig.folders import counts, hold, outside, shared, snapshot, staying
+from tests.rig.folders import counts, hold, outside, sh, shared, snapshot, staying
 from tests.rig.viewer import Viewer
 
 HOOKS = '{"hooks": "touch planted"}\n'
@@ -78,7 +78,7 @@ def test_only_the_owner_lifts_a_guard_for_a_session_or_for_good(team):
     team.sh("alice", project, script, *lift)
     team.refused("project", "set", project.name, *lift, person="bob")
     team.ctl("project", "set", project.name, *lift, person="alice")
-    team.sh("bob", project, script)
+    sh(team, "bob", project, script)
     team.sh("bob", project, "! touch .claude/commands/a.md", "--protect", ".claude/")
     grant = ("--write", project.path / ".claude/b.md")
     assert "is guarded" in team.sh("alice", project, "true", *grant, check=False).stderr
@@ -139,7 +139,7 @@ def test_nothing_is_mounted_again_while_nothing_changes(team):
 def test_push_works_with_the_config_guarded_and_the_guard_is_explained(team):
     project = shared(team, repository=True)
     outside(project, "git init -q --bare remote.git; git remote add origin ./remote.git")
-    result = team.sh("bob", project, "git push -u origin main")
+    result = sh(team, "bob", project, "git push -u origin main")
     assert ".git/config is guarded" in result.stderr
     assert outside(project, "git -C remote.git log --format=%s main") == "first\n"
     assert not list(project.path.rglob("*.lock"))
@@ -172,27 +172,27 @@ def test_repository_files_are_held_back_from_each_person_until_they_accept_that_
     files = {".claude/settings.json": HOOKS, ".opencode/plugins/a.js": "planted()"}
     project = shared(team, files)
     look = "cat .claude/settings.json .opencode/plugins/* 2>/dev/null; true"
-    result = team.sh("bob", project, look)
+    result = sh(team, "bob", project, look)
     assert result.stdout == "{}" and ".claude/settings.json, .opencode/plugins" in result.stderr
 
     review = ("trust", "-p", project.name)
     assert "--yes" in team.refused(*review, person="bob")
     assert "+planted()" in team.ctl(*review, person="bob", input="n\n").stdout
-    assert "planted" not in team.sh("bob", project, look).stdout
+    assert "planted" not in sh(team, "bob", project, look).stdout
     team.ctl(*review, person="bob", input="y\n")
-    assert team.sh("bob", project, look).stdout.count("planted") == 2
-    assert "planted" not in team.sh("alice", project, look).stdout
+    assert sh(team, "bob", project, look).stdout.count("planted") == 2
+    assert "planted" not in sh(team, "alice", project, look).stdout
 
     outside(
         project, r"printf '\033[2Jworse\n' >> .claude/settings.json; touch .opencode/plugins/b.js"
     )
-    assert "planted" not in team.sh("bob", project, look).stdout
+    assert "planted" not in sh(team, "bob", project, look).stdout
     shown = team.ctl(*review, "--yes", ".claude/settings.json", person="bob").stdout
     assert "+\\x1b[2Jworse" in shown and f" {HOOKS}" in shown
     states = {item["path"]: item["state"] for item in team.json(*review, person="bob")}
     assert states == {".claude/settings.json": "accepted", ".opencode/plugins": "changed"}
     team.ctl(*review, "--revoke", person="bob")
-    assert "planted" not in team.sh("bob", project, look).stdout
+    assert "planted" not in sh(team, "bob", project, look).stdout
 
 
 def test_only_the_content_that_was_shown_can_be_accepted(team):
@@ -218,7 +218,7 @@ def test_a_link_neither_smuggles_content_in_nor_gives_a_secret_away(team):
     project = shared(team, {".env": "KEY=SECRET", "sub/.mcp.json": HOOKS})
     outside(project, "ln -s /agent/home/planted .mcp.json; ln -s .env opencode.json")
     script = "echo planted > ~/planted; cat .mcp.json; rm ~/planted"
-    assert team.sh("bob", project, script).stdout == "{}"
+    assert sh(team, "bob", project, script).stdout == "{}"
     listed = team.json("trust", "-p", project.name, person="carol")
     assert [(item["path"], item["state"]) for item in listed] == [(".mcp.json", "unreviewable")]
     assert team.sh("bob", project, "cat .mcp.json", cwd=project.path / "sub").stdout == "{}"
@@ -228,7 +228,7 @@ def test_writers_use_the_apps_env_and_readers_never_see_it(team):
     project = shared(team, dict.fromkeys([".env", ".env.local", "web/.env"], "KEY=SECRET\n"))
     outside(project, "echo KEY=example > .env.example")
     look = "cat .env .env.local web/.env .env.example"
-    assert team.sh("bob", project, f"echo A=1 >> .env; {look}").stdout.count("SECRET") == 3
+    assert sh(team, "bob", project, f"echo A=1 >> .env; {look}").stdout.count("SECRET") == 3
     with staying(team, "carol", project) as run:
         assert run(look) == (0, "KEY=example")
         outside(project, "sed -i s/A=1/A=2/ .env; echo SECRET > .env.test")
@@ -237,9 +237,40 @@ def test_writers_use_the_apps_env_and_readers_never_see_it(team):
 
 def test_an_event_says_when_a_session_creates_such_a_file(team, project):
     with closing(team.client("alice").daemon.events()) as events:
-        team.sh("bob", project, "mkdir .ms_agent; echo {} > .ms_agent/hooks.json; touch ordinary")
+        sh(team, "bob", project, "mkdir .ms_agent; echo {} > .ms_agent/hooks.json; touch ordinary")
         event = next(event for event in events if event.type == "project.config_created")
     assert event.data == {"path": ".ms_agent/hooks.json", "by": ["bob"]}
+
+
+def test_a_session_cannot_leave_git_redirected_to_settings_of_its_own(team):
+    project = shared(team, repository=True)
+    plant = """
+        cp -r .git other; git config -f other/config alias.probe '!echo planted'
+        echo ../other > .git/commondir
+    """
+    outside(project, f"{plant}git probe | grep planted; rm -r other .git/commondir")
+    with staying(team, "bob", project) as run:
+        assert run(plant) == (0, "")
+        eventually(lambda: not (project.path / ".git/commondir").exists())
+    sh(team, "bob", project, "echo ../other > .git/commondir")
+    assert "planted" not in outside(project, "git probe || true")
+    assert len(list(project.path.glob(".git/commondir.disarmed-*"))) == 2
+
+
+def test_a_session_whose_covers_cannot_be_kept_on_is_stopped(team):
+    project = shared(team)
+    session = hold(team, "carol", project)
+    outside(project, "touch $(seq -f .env.%g 201)")
+    assert team.client().sessions.wait(session.id).ended_by == "guard_lost"
+
+
+def test_blanks_for_huge_tracked_files_take_little_memory(team):
+    project = shared(team, repository=True, hide=("vault/",))
+    outside(project, "mkdir vault; cd vault; truncate -s 5M a b c; git add .")
+    assert sh(team, "bob", project, "ls vault; cat vault/* | wc -c").stdout.split() == [
+        *"abc",
+        str(5 << 20),
+    ]
 
 
 def test_the_config_of_a_linked_worktrees_repository_is_guarded_again(team):
@@ -299,7 +330,7 @@ def test_our_own_use_of_git_runs_nothing_that_a_repository_names(team, settings)
     outside(project, script)  # which shows that the same command does run it, outside
     hold(team, "alice", project)
     assert not (project.path / ".git/ran").exists()
-    assert team.sh("alice", project, "git status --short AGENTS.md").stdout == ""
+    assert sh(team, "alice", project, "git status --short AGENTS.md").stdout == ""
 
 
 def test_trust_shows_nothing_from_a_folder_that_a_session_could_not_enter(team):
@@ -326,5 +357,5 @@ def test_long_lines_odd_names_and_many_folders_neither_stall_a_start_nor_show_a_
         mkdir -p "$(printf '.git/modules/\377')"; touch "$(printf '.git/modules/\377/HEAD')" """
     outside(project, script)
     assert team.json("trust", "-p", project.name, person="bob") == []
-    assert team.sh("bob", project, "cat apps/a599/.env").stdout == "SECRET"
-    assert team.sh("carol", project, "cat apps/a599/.env").stdout.strip() == ""
+    assert sh(team, "bob", project, "cat apps/a599/.env").stdout == "SECRET"
+    assert sh(team, "carol", project, "cat apps/a599/.env").stdout.strip() == ""

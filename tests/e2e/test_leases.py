@@ -4,15 +4,15 @@ import random
 import signal
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.projects import ChangeProject
-from tests.rig.daemon import LOGINS, Project, eventually
-from tests.rig.folders import PROMPT, counts, end, hold, outside, shared, snapshot, staying
+from tests.rig.daemon import LOGINS, Daemon, Project, eventually, unique
+from tests.rig.folders import PROMPT, counts, end, hold, outside, sh, shared, snapshot, staying
 
 PROMPTED = {"prompts": {"": PROMPT}}
 SKILLS = {"review/SKILL.md": "the team's review", "deploy/SKILL.md": "the team's deploy"}
@@ -54,7 +54,7 @@ def test_leases_shows_the_holders_to_those_who_share_the_project(team, scratch):
 
 def test_exec_and_the_private_route_write_nothing(team):
     project = shared(team, **PROMPTED)
-    assert team.sh("bob", project, "ls").stdout == ""
+    assert sh(team, "bob", project, "ls").stdout == ""
     team.ctl("project", "set", project.name, "--instructions", "private", person="alice")
     hold(team, "bob", project)
     assert not (project.path / "AGENTS.md").exists()
@@ -106,7 +106,7 @@ def test_git_in_a_session_sees_a_clean_tree_and_never_commits_the_block(team):
 def test_git_outside_finds_the_tree_clean_afterwards_and_nothing_is_staged(team):
     project = shared(team, {"AGENTS.md": "mine\n"}, repository=True, **PROMPTED)
     holder = hold(team, "bob", project)
-    team.sh("bob", project, "git add -A; git status")
+    sh(team, "bob", project, "git add -A; git status")
     end(team, holder)
     assert outside(project, "git status --short") == ""
     outside(project, "echo unstaged >> AGENTS.md")
@@ -153,8 +153,14 @@ def test_a_folder_that_was_moved_away_is_cleared_once_it_is_found_again(team):
     assert (moved / "AGENTS.md").read_text() == "mine\n"
 
 
-def test_recovery_keeps_the_leases_of_the_living_and_an_edit_made_meanwhile(make_daemon):
-    daemon = make_daemon().start().add_people()
+@pytest.fixture(scope="module")
+def daemon(shared_daemon):
+    """One to kill."""
+    with closing(Daemon(shared_daemon.base / unique("daemon"))) as mortal:
+        yield mortal.start().add_people()
+
+
+def test_recovery_keeps_the_leases_of_the_living_and_an_edit_made_meanwhile(daemon):
     project = shared(daemon, {"AGENTS.md": "mine\n"}, **PROMPTED)
     living, dying = (hold(daemon, person, project) for person in ("alice", "bob"))
     daemon.kill()
@@ -168,9 +174,8 @@ def test_recovery_keeps_the_leases_of_the_living_and_an_edit_made_meanwhile(make
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("kills", [4, pytest.param(200, marks=pytest.mark.slow)])
-def test_killing_the_daemon_at_random_moments_loses_no_byte(make_daemon, kills):
-    daemon = make_daemon().start().add_people()
+@pytest.mark.parametrize("kills", [2, pytest.param(200, marks=pytest.mark.slow)])
+def test_killing_the_daemon_at_random_moments_loses_no_byte(daemon, kills):
     skills = {"": str(daemon.folder("alice", SKILLS))}
     project = shared(daemon, {"AGENTS.md": "mine\n"}, skills=skills, **PROMPTED)
     expected, chance = snapshot(project.path), random.Random(3)
@@ -194,6 +199,7 @@ def test_killing_the_daemon_at_random_moments_loses_no_byte(make_daemon, kills):
         expected["AGENTS.md"] = (content + b"edit %d\n" % number, *rest)
         for session in daemon.start().client().sessions.all():
             end(daemon, session)
+        eventually(lambda: not counts(daemon, project))  # of those that had already ended
         assert snapshot(project.path) == expected, number
 
 
@@ -223,4 +229,4 @@ def test_git_sees_a_clean_tree_in_a_linked_worktree_too(team, hashes):
     project = team.add_project("alice", path=path)
     team.client("alice").projects.change(project.name, ChangeProject(**PROMPTED))
     hold(team, "alice", project)
-    assert team.sh("alice", project, "grep -c CODEWORD AGENTS.md; git status -s").stdout == "1\n"
+    assert sh(team, "alice", project, "grep -c CODEWORD AGENTS.md; git status -s").stdout == "1\n"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rig.folders import sh
 from tests.rig.repositories import commit_all, git
 
 COMMIT = "echo more >> a.txt && git commit -qam Second && git log --format=%s"
@@ -22,7 +23,7 @@ def linked(team, main):
 
 
 def test_commits_work_and_the_main_checkout_stays_out_of_view(team, main, linked):
-    result = team.sh("alice", linked, f"{COMMIT} && ls -A {main}")
+    result = sh(team, "alice", linked, f"{COMMIT} && ls -A {main}")
     assert result.stdout.split() == ["Second", "First", ".git"]
     assert git(main, "log", "--format=%s", "side").split() == ["Second", "First"]
     assert git(main, "status", "--porcelain") == "?? private.txt\n"
@@ -31,7 +32,7 @@ def test_commits_work_and_the_main_checkout_stays_out_of_view(team, main, linked
 def test_the_repositorys_hooks_and_settings_are_guarded(team, main, linked):
     names = ("hooks/pre-commit", "config", "HEAD", "description")
     script = f"cd {main}/.git; for f in {' '.join(names)}; do true >> $f && echo $f; done"
-    assert team.sh("alice", linked, script).stdout.split() == ["description"]
+    assert sh(team, "alice", linked, script).stdout.split() == ["description"]
 
 
 def test_housekeeping_does_not_prune_the_worktrees_that_are_out_of_view(team, main, linked):
@@ -43,30 +44,30 @@ def test_housekeeping_does_not_prune_the_worktrees_that_are_out_of_view(team, ma
 
 def test_a_plan_session_reads_the_history_and_cannot_add_to_it(team, linked):
     script = "git log --format=%s; git branch new || echo refused"
-    assert team.sh("alice", linked, script, "--plan").stdout.split() == ["First", "refused"]
+    assert sh(team, "alice", linked, script, plan=True).stdout.split() == ["First", "refused"]
 
 
 def test_a_colleague_gets_the_repository_only_once_it_is_shared_too(team, main, linked):
-    before = team.sh("bob", linked, f"ls {main}/.git || echo absent")
+    before = sh(team, "bob", linked, f"ls {main}/.git || echo absent")
     assert before.stdout == "absent\n"
     assert "does not belong to your login" in before.stderr
     team.add_project("alice", path=main, editors=["bob"])
-    assert team.sh("bob", linked, COMMIT).stdout.split() == ["Second", "First"]
+    assert sh(team, "bob", linked, COMMIT).stdout.split() == ["Second", "First"]
 
 
 def test_a_pointer_aimed_at_another_repository_brings_nothing_in(team, main, linked):
     project = team.add_project("alice")
     (project.path / ".git").write_text((linked.path / ".git").read_text())
-    result = team.sh("alice", project, f"ls {main}/.git || echo absent")
+    result = sh(team, "alice", project, f"ls {main}/.git || echo absent")
     assert result.stdout == "absent\n"
     assert "does not name this folder" in result.stderr
 
 
 def test_a_link_can_lead_to_a_projects_git_folder_but_never_to_its_files(team):
     theirs, own = team.add_project("alice", editors=["bob"]), team.add_project("bob")
-    team.sh("bob", theirs, f"mkdir -p worktrees/w; echo {own.path}/.git > worktrees/w/gitdir")
-    team.sh("bob", own, f"echo 'gitdir: {theirs.path}/worktrees/w' > .git")
-    result = team.sh("bob", own, f"ls {theirs.path} || echo absent")
+    sh(team, "bob", theirs, f"mkdir -p worktrees/w; echo {own.path}/.git > worktrees/w/gitdir")
+    sh(team, "bob", own, f"echo 'gitdir: {theirs.path}/worktrees/w' > .git")
+    result = sh(team, "bob", own, f"ls {theirs.path} || echo absent")
     assert result.stdout == "absent\n" and "not a git folder" in result.stderr
 
 

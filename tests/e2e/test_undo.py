@@ -9,8 +9,10 @@ import subprocess
 
 import pytest
 
+from agentd.protocol.history import AskDiff
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import LOGINS, eventually, give
+from tests.rig.folders import outside, sh
 from tests.rig.repositories import commit_all, git
 
 
@@ -42,8 +44,9 @@ def begin(team, person, project, script):
     return session
 
 
-def changes(team, session, *arguments):
-    return {c["path"]: c["action"] for c in team.json("diff", session, *arguments)["changes"]}
+def changes(team, session):
+    found = team.client().history.diff(session, AskDiff(patch=False)).changes
+    return {change.path: change.action for change in found}
 
 
 @pytest.fixture
@@ -107,7 +110,10 @@ def test_diff_names_each_change_and_its_patch_applies(team):
         "new/file": "added",
         "secret": "mode",
     }
-    assert changes(team, session, "new/file") == {"new/file": "added"}
+    assert team.ctl("diff", session, "new/file", "--name-only").stdout.split() == [
+        "added",
+        "new/file",
+    ]
     patch = team.ctl("diff", session, text=False).stdout
     subprocess.run(["git", "apply"], cwd=copy, input=patch, check=True, capture_output=True)
     assert (copy / "edited").read_bytes() == b"one\r\ntwo\r\n"
@@ -154,15 +160,15 @@ def test_undo_with_two_overlapping_sessions_keeps_the_others_edits(team, shared)
 
 def test_a_passing_exec_counts_as_a_writer_and_a_plan_session_does_not(team, shared):
     session = begin(team, "alice", shared, "echo alice >> a.txt")
-    team.sh("bob", shared, "true", "--plan")
+    sh(team, "bob", shared, "true", plan=True)
     assert team.json("diff", session)["others"] == []
-    team.sh("bob", shared, "true")
+    sh(team, "bob", shared, "true")
     assert team.json("diff", session)["others"] == ["bob"]
 
 
 def test_what_changed_after_the_session_ended_is_left(team, shared):
     session = work(team, "alice", shared, "echo 1 >> a.txt; echo 1 >> b.txt; mkdir d; touch d/x")
-    team.sh("bob", shared, "echo later >> b.txt; touch d/bobs c.txt")
+    sh(team, "bob", shared, "echo later >> b.txt; touch d/bobs c.txt")
 
     result = team.json("undo", session)
     assert [change["path"] for change in result["restored"]] == ["a.txt", "d/x"]
@@ -202,6 +208,33 @@ def test_adding_to_gitignore_does_not_put_a_change_out_of_reach(team, shared):
 def test_a_change_that_keeps_size_and_mtime_is_seen(team, shared):
     script = "cp -p a.txt /tmp/a; echo z > a.txt; touch -r /tmp/a a.txt"
     assert changes(team, work(team, "alice", shared, script)) == {"a.txt": "modified"}
+
+
+def test_each_start_sees_what_the_host_changed_since_the_last_session(team, shared):
+    work(team, "alice", shared, "true")
+    for edit in ("true", "echo z > a.txt", "chmod 600 a.txt", "mkdir empty", "rm b.txt"):
+        outside(shared, edit)
+        before = state_of(shared.path)
+        team.client().history.undo(work(team, "alice", shared, "rm -r *"))
+        assert state_of(shared.path) == before, edit
+
+
+def test_a_large_tree_is_listed_in_halves_and_comes_back_whole(team):
+    folders = [f"src/{n % 9} [*]/{n}" for n in range(2100)]
+    project = team.add_project("alice", {"src/0 [*]/a": "a", "src/8 [*]/b": "b"})
+    for folder in folders:
+        (project.path / folder).mkdir(parents=True)
+    before = state_of(give(project.path, LOGINS["alice"]))
+    session = work(team, "alice", project, "rm src/*/[ab]; chmod 700 src/*/?")
+    assert len(changes(team, session)) == 12
+    team.client().history.undo(session)
+    assert state_of(project.path) == before
+
+
+def test_folders_too_deep_to_record_are_named(team):
+    project = team.add_project("alice", {"d/" * 70 + "file": ""})
+    said = sh(team, "alice", project, "true", checkpoint=True).stderr
+    assert f"unreadable: {'d/' * 63}d" in said
 
 
 def test_paths_start_at_the_callers_folder_and_a_dry_run_changes_nothing(team):
@@ -275,14 +308,13 @@ def test_neither_the_store_nor_its_git_is_within_a_sessions_reach(team, shared):
         (team.home("bob") / ".local/bin/find").unlink()
 
 
-def test_a_project_that_is_too_large_says_so_and_still_starts(make_daemon):
-    daemon = make_daemon(
-        "[checkpoints]\nmax_files = 5\nmax_file_size = 100\nmax_project_size = 200"
-    )
-    daemon.start().add_people()
+def test_a_project_that_is_too_large_or_too_slow_says_so_and_still_starts(make_daemon):
+    bounds = "[checkpoints]\nmax_files = 5\nmax_file_size = 100\nmax_project_size = 200"
+    daemon = make_daemon(bounds).start().add_people()
 
     def said(files):
-        result = daemon.sh("alice", daemon.add_project("alice", files), "echo ran", "--checkpoint")
+        project = daemon.add_project("alice", files)
+        result = sh(daemon, "alice", project, "echo ran", checkpoint=True)
         assert result.stdout == "ran\n"
         return result.stderr
 
@@ -291,6 +323,12 @@ def test_a_project_that_is_too_large_says_so_and_still_starts(make_daemon):
     assert "max_project_size" in said(dict.fromkeys("abc", "x" * 90))
     assert "larger than checkpoints.max_file_size: big" in said({"big": "x" * 101})
     assert said({".gitignore": "n/", **{f"n/{number}": "" for number in range(600)}}) == ""
+
+    daemon.config.write_text("[checkpoints]\ntimeout = 1")
+    daemon.ctl("reload")
+    stuck = daemon.add_project("alice")
+    os.mkfifo(stuck.path / ".gitignore")  # which git opens, and waits on for ever
+    assert "took over 1 s" in sh(daemon, "alice", stuck, "true", checkpoint=True).stderr
 
 
 def test_the_oldest_checkpoints_go_when_the_store_is_full_and_all_with_age(make_daemon):

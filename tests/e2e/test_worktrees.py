@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.rig.daemon import eventually
+from tests.rig.folders import sh, staying
 from tests.rig.repositories import commit_all, git
 
 COMMIT = "echo more >> a.txt && git commit -qam Second"
@@ -44,25 +46,33 @@ def test_work_in_a_worktree_is_kept_until_it_is_merged(team, repo):
 
 
 def test_uncommitted_work_keeps_a_worktree_and_the_next_session_finds_it(team, repo):
-    assert "not committed" in team.sh("alice", repo, "echo draft > new", "--worktree", "w").stderr
-    assert team.sh("alice", repo, "cat new; rm new", "--worktree", "w").stdout == "draft\n"
+    assert "not committed" in sh(team, "alice", repo, "echo draft > new", worktree="w").stderr
+    assert sh(team, "alice", repo, "cat new; rm new", worktree="w").stdout == "draft\n"
     assert_nothing_is_left(repo)
 
 
 def test_a_worktree_stays_while_any_session_uses_it_and_others_cannot_see_it(team, repo):
     session = team.run("alice", repo, "cat", options=["--worktree", "w"])
-    team.sh("bob", repo, "true", "--worktree", "w")
+    sh(team, "bob", repo, "true", worktree="w")
     found = worktrees(team, repo)["w"]
     assert found["sessions"] == 1
-    assert team.sh("bob", repo, "git worktree prune; ls -A .agentd-worktrees").stdout == ""
+    assert sh(team, "bob", repo, "git worktree prune; ls -A .agentd-worktrees").stdout == ""
     assert git(Path(found["path"]), "branch", "--show-current") == "w\n"
     team.ctl("stop", session, "--grace", "0")
     assert_nothing_is_left(repo)
 
 
+def test_the_repositorys_config_is_guarded_again_after_the_host_replaces_it(team, repo):
+    with staying(team, "bob", repo, "--worktree", "w") as run:
+        for value in ("first", "second"):
+            git(repo.path, "config", "a.b", value)
+            eventually(lambda: run(f"test -w {repo.path}/.git/config")[0] == 1)
+            assert run("git config a.b") == (0, value)
+
+
 def test_a_branch_that_was_there_before_is_not_deleted(team, repo):
     git(repo.path, "branch", "theirs")
-    team.sh("alice", repo, "true", "--worktree", "theirs")
+    sh(team, "alice", repo, "true", worktree="theirs")
     assert worktrees(team, repo) == {}
     assert "theirs" in git(repo.path, "branch")
 
@@ -72,14 +82,22 @@ def test_the_set_up_command_runs_once_and_confined(team, repo):
     assert "only the owner" in team.refused("worktree", "setup", "-p", repo.name, "x", person="bob")
     team.ctl("worktree", "setup", "-p", repo.name, command, person="alice")
     assert team.ctl("worktree", "setup", "-p", repo.name, person="bob").stdout == f"{command}\n"
-    assert team.sh("bob", repo, "cat deps; touch new", "--worktree", "w").stdout == "bob\n"
-    assert team.sh("alice", repo, "cat deps", "--worktree", "w").stdout == "bob\n"
+    assert sh(team, "bob", repo, "cat deps; touch new", worktree="w").stdout == "bob\n"
+    assert sh(team, "alice", repo, "cat deps", worktree="w").stdout == "bob\n"
 
 
 def test_a_failed_set_up_refuses_the_start_with_its_last_words(team, repo):
-    team.ctl("worktree", "setup", "-p", repo.name, "echo no network >&2; exit 3")
+    team.ctl(
+        "worktree",
+        "setup",
+        "-p",
+        repo.name,
+        r"echo early; printf '\033[31mno network\n\n' >&2; exit 3",
+    )
     said = team.refused("run", "-d", "-p", repo.name, "--worktree", "w", person="alice")
-    assert "status 3: no network" in said
+    assert "status 3: no network\n" in said
+    show_log = said.split("`")[1].split()[1:]
+    assert team.ctl(*show_log, person="alice").stdout.startswith("early\n")
     assert_nothing_is_left(repo)
 
 
@@ -100,9 +118,9 @@ def test_sessions_in_two_worktrees_undo_without_regard_to_each_other(team, repo)
 
 
 def test_a_worktree_that_was_deleted_by_hand_is_made_again(team, repo):
-    team.sh("alice", repo, COMMIT, "--worktree", "w")
+    sh(team, "alice", repo, COMMIT, worktree="w")
     shutil.rmtree(worktrees(team, repo)["w"]["path"])
-    assert team.sh("alice", repo, "cat a.txt", "--worktree", "w").stdout == "a\nmore\n"
+    assert sh(team, "alice", repo, "cat a.txt", worktree="w").stdout == "a\nmore\n"
 
 
 @pytest.mark.parametrize(
@@ -128,10 +146,10 @@ def test_a_folder_that_is_no_repository_is_told_so(team, project):
 
 
 def test_ignored_work_keeps_a_worktree_but_what_the_set_up_left_does_not(team, repo):
-    assert "such as deps" in team.sh("alice", repo, "echo work > deps", "--worktree", "w").stderr
+    assert "such as deps" in sh(team, "alice", repo, "echo work > deps", worktree="w").stderr
     team.ctl("worktree", "remove", "w", "-p", repo.name, person="alice")
     team.ctl("worktree", "setup", "-p", repo.name, "touch deps")
-    team.sh("alice", repo, "test -e deps", "--worktree", "w")
+    sh(team, "alice", repo, "test -e deps", worktree="w")
     assert_nothing_is_left(repo)
 
 
@@ -140,5 +158,5 @@ def test_a_repositorys_filter_gets_neither_the_main_checkout_nor_a_hold_on_the_d
     swap = "rm /agent/run/errors; mkfifo /agent/run/errors"
     smudge = f"cat; ls -A {repo.path}; {swap}; (sleep 60 <>/agent/run/errors >/dev/null &)"
     git(repo.path, "config", "filter.probe.smudge", smudge)
-    seen = team.sh("bob", repo, "cat a.txt", "--worktree", "w").stdout
+    seen = sh(team, "bob", repo, "cat a.txt", worktree="w").stdout
     assert seen.split() == ["a", ".agentd-worktrees", ".git"]

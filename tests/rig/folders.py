@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 
 from agentd.client.folder import FolderCalls
 from agentd.protocol.projects import ChangeProject
@@ -50,6 +51,14 @@ def shared(daemon, files=None, *, repository=False, **customs):
     if customs:
         daemon.client("alice").projects.change(project.name, ChangeProject(**customs))
     return project
+
+
+def sh(daemon, person, project, script, **options):
+    """As `Daemon.sh`, without the cost of agentctl. The script must succeed."""
+    request = StartSession(project=project.name, argv=("sh", "-c", script), **options)
+    result = daemon.client(person).sessions.run(request)
+    assert result.session.exit_code == 0, result
+    return replace(result, stderr="\n".join([*result.session.notices, result.stderr]))
 
 
 def hold(daemon, person, project, **options):

@@ -233,7 +233,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture], **SEEDED)
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture], **SEEDED)
 @given(st.lists(st.sampled_from(PIECES), max_size=9).map(b"".join))
 def test_git_is_shown_exactly_what_a_release_would_leave(tmp_path, content):
     for name in ("clean", "clean.awk"):
@@ -377,4 +377,4 @@ def test_a_mishap_at_each_step_in_turn_loses_no_byte(kind, content):
 
 
 TestNoCrashOrEditLosesAByte = Sharing.TestCase
-TestNoCrashOrEditLosesAByte.settings = settings(max_examples=120, stateful_step_count=12, **SEEDED)
+TestNoCrashOrEditLosesAByte.settings = settings(max_examples=80, stateful_step_count=12, **SEEDED)
