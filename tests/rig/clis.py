@@ -45,7 +45,9 @@ class Pin:
 
 def _read_pins():
     lines = Path(__file__).with_name("clis.txt").read_text().splitlines()
-    pins = [Pin(*line.format(arch=ARCH).split()) for line in lines if line and not line.startswith("#")]
+    pins = [
+        Pin(*line.format(arch=ARCH).split()) for line in lines if line and not line.startswith("#")
+    ]
     return {pin.name: pin for pin in pins}
 
 
@@ -95,7 +97,13 @@ def _run(*argv, path=os.environ["PATH"]):
 
 
 def _npm_install(spec, prefix, path=os.environ["PATH"]):
-    flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
+    flags = [
+        "--ignore-scripts",
+        "--no-audit",
+        "--no-fund",
+        "--no-update-notifier",
+        "--loglevel=error",
+    ]
     _run(shutil.which("npm") or "npm", "install", *flags, "--prefix", prefix, spec, path=path)
     (prefix / "bin").mkdir()
 

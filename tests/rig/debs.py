@@ -3,7 +3,6 @@
 import subprocess
 
 from tests.rig.clis import _cached
-from tests.rig.network import host_network
 
 
 def unpacked(name):
