@@ -166,7 +166,7 @@ async def _serve(
         await tasks.start(_obey_signals, core.curfew)
         tasks.start_soon(_feed_watchdog)
         async with anyio.create_task_group() as answering:
-            answering.start_soon(control.serve, listener.dup(), core.curfew.called)
+            answering.start_soon(control.serve, listener, core.curfew.called)
             _announce(config, ready_fd)
             await core.curfew.called.wait()
             await anyio.sleep(_LAST_ANSWERS)

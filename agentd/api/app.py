@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from agentd import __version__
 from agentd.api import daemon, people, problems, projects, sessions, terminal
-from agentd.protocol.daemon import Problem
+from agentd.protocol.daemon import ACT_AS_HEADER, Problem
 
 _ROUTERS = (
     daemon.router,
@@ -19,14 +19,24 @@ _ROUTERS = (
     terminal.router,
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
+_ACT_AS = {
+    "name": ACT_AS_HEADER,
+    "in": "header",
+    "required": False,
+    "description": "Administrators: act as this person.",
+    "schema": {"type": "string"},
+}
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """FastAPI gives a route's problems the media type of its results, which they don't have."""
+        """FastAPI's document, with what is true of every route and declared by none."""
+        if self.openapi_schema:
+            return self.openapi_schema
         document = super().openapi()
         for path in document["paths"].values():
             for operation in path.values():
+                operation.setdefault("parameters", []).append(_ACT_AS)
                 refusal = operation["responses"]["default"]
                 refusal["content"] = {problems.MEDIA_TYPE: {"schema": _PROBLEM}}
         return document

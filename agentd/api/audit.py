@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 
-from agentd.api.peers import TheCaller, provided
+from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
-from agentd.people.callers import Caller, identify
+from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.audit import AuditRecord, AuditVerdict
@@ -45,12 +45,12 @@ async def audited(request: Request) -> AsyncIterator[None]:
     """Record a request before it is carried out, and its refusal afterwards."""
     parts, action = request.app.state.parts, request.scope["route"].name
     auditing: Auditing = parts[Auditing]
-    real = identify(parts[People], request.state.peer.uid)
+    real = real_caller(request)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
     only_reads = request.method == "GET" or action.startswith("get_")
     number = None
     if who[1] or not only_reads:
-        details = await _details(request, real)
+        details = await _details(request)
         may_go_unrecorded = only_reads or _takes_away(request, action, details)
         number = (auditing.attempt if may_go_unrecorded else auditing.require)(
             action, *who, details
@@ -60,12 +60,12 @@ async def audited(request: Request) -> AsyncIterator[None]:
     except Exception as error:
         if not only_reads or isinstance(error, Forbidden):
             facts: dict[str, object] = {"request": number, "of": action}
-            facts |= _subject(request, real) | {"code": getattr(error, "code", "bad_request")}
+            facts |= await _subject(request) | {"code": getattr(error, "code", "bad_request")}
             auditing.attempt("refused", *who, facts)
         raise
 
 
-async def _details(request: Request, real: Caller) -> dict[str, Any]:
+async def _details(request: Request) -> dict[str, Any]:
     body = json.loads((await request.body()).decode("utf-8-sig") or "{}")
     fields = body.items() if isinstance(body, dict) else ()
     kept = {name: value for name, value in fields if name in RECORDED}
@@ -75,28 +75,27 @@ async def _details(request: Request, real: Caller) -> dict[str, Any]:
     given = request.query_params
     if query := {name: given.getlist(name) for name in given if name in RECORDED}:
         kept["query"] = query
-    subject, parts = _subject(request, real), request.app.state.parts
+    subject, parts = await _subject(request), request.app.state.parts
     if isinstance(text := kept.get("text"), str):
-        caller = _acting(request, real)
+        caller = await _acting(request)
         session = parts[Sessions].live.get(subject.get("session"))
         [kept["text"]] = parts[Secrets].unquoted(caller, session, [text])
     # The subject comes first, so that it always fits, and last, so that no field can replace it.
     return subject | kept | subject
 
 
-def _acting(request: Request, real: Caller) -> Caller:
+async def _acting(request: Request) -> Caller:
     with suppress(AgentdError):
-        act_as = request.headers.get(ACT_AS_HEADER)
-        return identify(request.app.state.parts[People], request.state.peer.uid, act_as)
-    return real
+        return await caller_of(request)
+    return real_caller(request)
 
 
-def _subject(request: Request, real: Caller) -> dict[str, Any]:
+async def _subject(request: Request) -> dict[str, Any]:
     """The route's path parameters, with a session by its id: its name will be used again."""
     subject, sessions = dict(request.path_params), request.app.state.parts[Sessions]
     if "session" in subject:
         with suppress(AgentdError):
-            subject["session"] = sessions.find(_acting(request, real), subject["session"]).id
+            subject["session"] = sessions.find(await _acting(request), subject["session"]).id
     return subject
 
 

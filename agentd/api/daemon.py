@@ -12,19 +12,16 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from agentd import __version__
-from agentd.api.peers import TheCaller, provided
+from agentd.api.peers import TheCaller, TheSessions, provided
 from agentd.confine.groups import Groups
 from agentd.kernel import landlock
 from agentd.people.callers import Caller
 from agentd.protocol import wire
 from agentd.protocol.daemon import Shutdown, Status
 from agentd.sessions.events import Events
-from agentd.sessions.table import Sessions
 from agentd.settings import Config
 
 router = APIRouter(tags=["daemon"])
-
-TheSessions = Annotated[Sessions, provided(Sessions)]
 
 
 class Curfew:

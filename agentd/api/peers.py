@@ -1,35 +1,62 @@
 """What a route knows of the other end, and how it gets at the daemon's parts."""
 
 import os
+import socket
+import struct
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
 import anyio
-from fastapi import Depends, Header, Request
+from fastapi import Depends, Request
 
+from agentd.kernel import waiting
 from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
 from agentd.protocol.daemon import ACT_AS_HEADER
 from agentd.sessions.session import Session
 from agentd.sessions.table import Sessions
 
+_UCRED = struct.Struct("iII")
+
 
 class Peer:
-    """One connection's other end."""
+    """One connection's other end. One that has left is silent, and what is sent to it is lost."""
 
-    def __init__(self, uid: int) -> None:
-        self.uid = uid
-        self.gone = anyio.Event()
-        self.enclosed: list[int] = []
+    def __init__(self, link: socket.socket) -> None:
+        link.setblocking(False)
+        credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+        self.uid: int = _UCRED.unpack(credentials)[1]
+        self._link = link
+        self._enclosed: list[int] = []
 
     def enclose(self, fds: Iterable[int]) -> None:
         """Send these descriptors with the answer, and close them."""
-        self.enclosed += fds
+        self._enclosed += fds
 
-    def close_enclosed(self) -> None:
-        while self.enclosed:
-            os.close(self.enclosed.pop())
+    async def receive(self) -> bytes:
+        with suppress(ConnectionError):
+            return await waiting.read(self._link.fileno())
+        return b""
+
+    async def send(self, data: bytes) -> None:
+        with suppress(ConnectionError):
+            if self._enclosed:  # with the first bytes, for which there is always room
+                data = data[socket.send_fds(self._link, [data], self._enclosed) :]
+                self._close_enclosed()
+            await waiting.write(self._link.fileno(), data)
+
+    async def left(self) -> None:
+        while await self.receive():
+            pass
+
+    def close(self) -> None:
+        self._close_enclosed()
+        self._link.close()
+
+    def _close_enclosed(self) -> None:
+        while self._enclosed:
+            os.close(self._enclosed.pop())
 
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:
@@ -37,7 +64,7 @@ class Peer:
         async with anyio.create_task_group() as tasks:
 
             async def watch() -> None:
-                await self.gone.wait()
+                await self.left()
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(watch)
@@ -61,23 +88,31 @@ async def _peer(request: Request) -> Peer:
     return peer
 
 
-async def _caller(
-    request: Request,
-    act_as: Annotated[
-        str | None, Header(alias=ACT_AS_HEADER, description="Administrators: act as this person.")
-    ] = None,
-) -> Caller:
+def real_caller(request: Request) -> Caller:
+    """Who is there, whomever they may ask to act as."""
+    state = request.scope["state"]
+    if "caller" not in state:
+        state["caller"] = identify(request.app.state.parts[People], state["peer"].uid)
+    caller: Caller = state["caller"]
+    return caller
+
+
+async def caller_of(request: Request) -> Caller:
+    """Whose rights apply."""
+    if (act_as := request.headers.get(ACT_AS_HEADER)) is None:
+        return real_caller(request)
     return identify(request.app.state.parts[People], request.state.peer.uid, act_as)
 
 
-ThePeer = Annotated[Peer, Depends(_peer)]
-TheCaller = Annotated[Caller, Depends(_caller)]
-
-
-async def _session(request: Request, caller: TheCaller, session: str) -> Session:
+async def session_of(request: Request, session: str) -> Session:
+    """The `{session}` of the route's path, if the caller may see it."""
     sessions: Sessions = request.app.state.parts[Sessions]
-    return sessions.find(caller, session)
+    return sessions.find(await caller_of(request), session)
 
 
-TheSession = Annotated[Session, Depends(_session)]
-"""The `{session}` of the route's path, if the caller may see it."""
+# These call one another instead of depending on one another: FastAPI takes longer to resolve one
+# dependency than most routes take to run.
+ThePeer = Annotated[Peer, Depends(_peer)]
+TheCaller = Annotated[Caller, Depends(caller_of)]
+TheSession = Annotated[Session, Depends(session_of)]
+TheSessions = Annotated[Sessions, provided(Sessions)]

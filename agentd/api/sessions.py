@@ -6,7 +6,7 @@ from typing import Annotated
 import anyio
 from fastapi import APIRouter, Query
 
-from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
+from agentd.api.peers import TheCaller, ThePeer, TheSession, TheSessions, provided
 from agentd.errors import Invalid, TimedOut
 from agentd.protocol.policy import AskPolicy, Policy
 from agentd.protocol.sessions import (
@@ -20,11 +20,9 @@ from agentd.protocol.sessions import (
 )
 from agentd.sessions.capture import capture
 from agentd.sessions.starter import Starter
-from agentd.sessions.table import Sessions
 
 router = APIRouter(tags=["sessions"])
 
-TheSessions = Annotated[Sessions, provided(Sessions)]
 TheStarter = Annotated[Starter, provided(Starter)]
 
 _LONGEST_GRACE = 600

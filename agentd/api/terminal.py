@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 
-from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
+from agentd.api.peers import ThePeer, caller_of, provided, session_of
 from agentd.errors import Invalid
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
 from agentd.sessions import turns
@@ -20,8 +20,9 @@ _SIZES = range(1, 10_001)
 _MOST_KEYS = 100
 
 
-async def _with_terminal(caller: TheCaller, found: TheSession) -> Session:
-    turns.require_terminal(caller, found)
+async def _with_terminal(request: Request, session: str) -> Session:
+    found = await session_of(request, session)
+    turns.require_terminal(await caller_of(request), found)
     return found
 
 

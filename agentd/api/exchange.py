@@ -1,0 +1,90 @@
+"""One request and its answer on the control socket, between h11 and the ASGI application.
+
+Not an ASGI server: none tells a route the peer's uid or sends descriptors with an answer, and the
+tasks, locks and queues of a general one took twice as long as most of our routes. Connecting to a
+Unix socket costs next to nothing, so a connection is never used again.
+"""
+
+from http import HTTPStatus
+from urllib.parse import unquote
+
+import anyio
+import h11
+from starlette.types import ASGIApp, Message, Scope
+
+from agentd.api import problems
+from agentd.api.peers import Peer
+from agentd.errors import AgentdError, Invalid
+
+HEAD_PATIENCE = 30.0
+
+
+class Exchange:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._http = h11.Connection(h11.SERVER)
+        self._unsent = b""
+        self._wants_body = True
+
+    async def serve(self, app: ASGIApp) -> None:
+        request = None
+        try:
+            with anyio.move_on_after(HEAD_PATIENCE):
+                request = await self._next_event()
+        except Invalid as error:
+            return await self.refuse(error)
+        if isinstance(request, h11.Request):
+            self._wants_body = request.method != b"HEAD"
+            await app(self._scope(request), self._receive, self._send)
+
+    async def refuse(self, error: AgentdError) -> None:
+        """Answer without a request having been read."""
+        await problems.answer(error)({"type": "http"}, self._receive, self._send)
+
+    def _scope(self, request: h11.Request) -> Scope:
+        path, _, query = request.target.partition(b"?")
+        return {
+            "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": request.http_version.decode(),
+            "method": request.method.decode(),
+            "path": unquote(path),
+            "raw_path": path,
+            "query_string": query,
+            "headers": list(request.headers),
+            "state": {"peer": self._peer},
+        }
+
+    async def _next_event(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                if self._http.they_are_waiting_for_100_continue:
+                    go_on = h11.InformationalResponse(status_code=100, headers=[])
+                    await self._peer.send(self._http.send(go_on))
+                self._http.receive_data(await self._peer.receive())
+        except h11.RemoteProtocolError as error:
+            cause = f"the request is not valid HTTP: {str(error)[:200]}"
+            raise Invalid("bad_http", cause, "speak HTTP/1.0 or HTTP/1.1") from None
+        return event
+
+    async def _receive(self) -> Message:
+        if self._http.their_state is not h11.SEND_BODY:
+            await self._peer.left()
+            return {"type": "http.disconnect"}
+        if isinstance(event := await self._next_event(), h11.Data):
+            return {"type": "http.request", "body": bytes(event.data), "more_body": True}
+        return {"type": "http.request"}
+
+    async def _send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            status = HTTPStatus(message["status"])
+            headers = [*message["headers"], (b"connection", b"close")]
+            head = h11.Response(status_code=status, reason=status.phrase, headers=headers)
+            self._unsent = self._http.send(head)  # it goes with the body, in one packet
+            return
+        data, self._unsent = self._unsent, b""
+        if self._wants_body and message.get("body"):
+            data += self._http.send(h11.Data(message["body"]))
+        if not message.get("more_body"):
+            data += self._http.send(h11.EndOfMessage())
+        await self._peer.send(data)
