@@ -6,7 +6,7 @@ import socket
 from typing import NoReturn
 
 from agentd.confine import jobs, view
-from agentd.confine.plan import GRANTS
+from agentd.confine.plan import GRANTS, Owner, Unmount
 from agentd.kernel import namespaces, privileges, processes
 from agentd.kernel.namespaces import CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWUSER, Extent
 
@@ -47,13 +47,29 @@ def _swapping(one: int, other: int) -> list[Extent]:
 
 
 def amend(job: jobs.Amend) -> None:
+    """Build in a copy of the view, and mount each finished tree in the real one at a stroke.
+
+    Built in place, a folder would be seen half made, and with nothing in it covered yet.
+    """
     _gain_authority(job.inside)
     namespaces.unshare(CLONE_NEWNS)
     os.umask(0)
     trees = view.detach_sources(job.steps, job.id_maps)
     namespaces.enter(job.inside, CLONE_NEWNS)
+    live = _view(job.user)
+    live.apply([step for step in job.steps if isinstance(step, Unmount)], {})
+    namespaces.unshare(CLONE_NEWNS)
+    draft = _view(job.user)
+    draft.apply([step for step in job.steps if not isinstance(step, Unmount)], trees)
+    draft.seal()
+    grafts = draft.cut()
+    namespaces.enter(job.inside, CLONE_NEWNS)
+    live.graft(grafts)
+
+
+def _view(user: Owner) -> view.View:
     root, grants = (os.open(path, os.O_PATH | os.O_NOFOLLOW) for path in ("/", GRANTS))
-    view.View(root, job.user, ours=grants).apply(job.steps, trees)
+    return view.View(root, user, ours=grants)
 
 
 def _gain_authority(init: int) -> None:

@@ -12,7 +12,6 @@ import warnings  # noqa: F401 - os.execvpe imports it late, when the host's file
 from typing import NoReturn
 
 from agentd.confine import errands, init, jobs
-from agentd.errors import AgentdError
 from agentd.kernel import channel, namespaces, processes
 
 # Clear of the numbers that a helper's own descriptors are about to take.
@@ -45,7 +44,7 @@ def _fork(
     try:
         pid, pidfd = namespaces.fork(flags, cgroup)
     except OSError as error:
-        channel.send(supervisor, {"failure": _describe(error)})
+        channel.send(supervisor, jobs.failure(error))
         return
     if pid == 0:
         _child(conversation, owner if flags & namespaces.CLONE_NEWUSER else None)
@@ -54,10 +53,10 @@ def _fork(
 
 
 def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
-    """Do jobs until the conversation ends. One that ends in exec closes it, which says "done"."""
+    """Do one job. One that ends in exec closes the conversation, which says "done"."""
     try:
         conversation = socket.socket(fileno=processes.move_above(_CONVERSATION_FLOOR, descriptor))
-        try:
+        with jobs.reporting(conversation):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             processes.close_all_but(conversation.fileno())
             for _ in range(3):
@@ -65,21 +64,15 @@ def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
             if unmapped:
                 uid, gid = unmapped
                 namespaces.map_ids("self", [(uid, uid, 1)], [(gid, gid, 1)])
-            while True:
-                made = _do(jobs.receive(conversation))
-                channel.send(conversation, {}, made)
-                for descriptor in made:
-                    os.close(descriptor)
-        except Exception as error:
-            channel.send(conversation, {"failure": _describe(error)})
+            channel.send(conversation, {}, _do(jobs.receive(conversation), conversation))
     finally:
         os._exit(125)
 
 
-def _do(job: jobs.Job) -> list[int]:
+def _do(job: jobs.Job, conversation: socket.socket) -> list[int]:
     match job:
-        case jobs.Run():
-            init.run(job)
+        case jobs.Furnish():
+            init.run(job, conversation)
         case jobs.Spawn():
             errands.spawn(job)
         case jobs.MakeSocket():
@@ -89,9 +82,4 @@ def _do(job: jobs.Job) -> list[int]:
         case jobs.Amend():
             errands.amend(job)
             return []
-
-
-def _describe(error: Exception) -> channel.Message:
-    if isinstance(error, AgentdError):
-        return {"status": error.status, "details": error.args}
-    return {"errno": getattr(error, "errno", None), "text": str(error)}
+    raise TypeError(f"{type(job).__name__} is a job for a cell")

@@ -8,29 +8,47 @@ import io
 import os
 import pickle
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from agentd.confine.plan import Descriptor, Owner, Plan, Step
-from agentd.errors import TooMany
+from agentd.errors import AgentdError, TooMany
 from agentd.kernel import channel
 from agentd.kernel.beneath import closing
 
 
 @dataclass(frozen=True)
+class Furnish:
+    """Become a session's init: lay the groundwork, and fork the program's process."""
+
+    groundwork: tuple[Step, ...]
+    namespaces: bool
+    for_program: Descriptor
+    """The conversation on which that process gets its `Run`."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """For init: give up root, and see the program through. It is not answered."""
+
+    user: Owner
+    status: Descriptor
+    lifeline: Descriptor | None
+    """A pipe. When its other end closes, the session ends."""
+
+
+@dataclass(frozen=True)
 class Run:
-    """Enforce a plan and run its program. With no `stdio`, that is the view's console."""
+    """Enforce the rest of a plan and run its program. With no `stdio`, on the view's console."""
 
     plan: Plan
     id_maps: Mapping[Owner, Descriptor]
     filters: tuple[bytes, ...]
     join: tuple[Descriptor, ...]
     """The `tasks` files of cgroups v1."""
-    status: Descriptor
     stdio: tuple[Descriptor, ...]
-    lifeline: Descriptor | None
-    """A pipe. When its other end closes, the session ends."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +90,12 @@ class Spawn:
     take_terminal: bool
 
 
-Job = Run | MakeSocket | MakeIdMap | Amend | Spawn
+Job = Furnish | Watch | Run | MakeSocket | MakeIdMap | Amend | Spawn
 
 
-class _Packer(pickle.Pickler):
-    def __init__(self, file: io.BufferedWriter) -> None:
-        super().__init__(file)
-        self.fds: list[int] = []
-
-    def persistent_id(self, obj: Any) -> int | None:
-        if type(obj) is not Descriptor:
-            return None
-        self.fds.append(obj)
-        return len(self.fds) - 1
+def _enclosed(index: int) -> Descriptor:
+    """A pickle names this for each descriptor. The receiver puts its own look-up in its place."""
+    raise NotImplementedError
 
 
 class _Unpacker(pickle.Unpickler):
@@ -92,23 +103,32 @@ class _Unpacker(pickle.Unpickler):
         super().__init__(file)
         self.fds = fds
 
-    def persistent_load(self, pid: int) -> Descriptor:
-        return Descriptor(self.fds[pid])
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, _enclosed.__name__):
+            return lambda index: Descriptor(self.fds[index])
+        return super().find_class(module, name)
 
 
 def send(conversation: socket.socket, job: Job) -> None:
+    fds: list[int] = []
+
+    def enclose(descriptor: Descriptor) -> tuple[Any, ...]:
+        fds.append(descriptor)
+        return _enclosed, (len(fds) - 1,)
+
     # In a memfd, because a plan with its argv can be larger than any packet.
     with closing(os.memfd_create("job")) as body:
         with open(body, "wb", closefd=False) as file:
-            packer = _Packer(file)
+            packer = pickle.Pickler(file)
+            packer.dispatch_table = {Descriptor: enclose}  # persistent_id would be asked of all
             packer.dump(job)
-        if len(packer.fds) >= channel.MAX_DESCRIPTORS:
+        if len(fds) >= channel.MAX_DESCRIPTORS:
             raise TooMany(
                 "too_many_mounts",
-                f"the session needs {len(packer.fds)} mounts, and the limit is 250",
+                f"the session needs {len(fds)} mounts, and the limit is 250",
                 "grant one common folder instead of many paths",
             )
-        channel.send(conversation, {}, [body, *packer.fds])
+        channel.send(conversation, {}, [body, *fds])
 
 
 def receive(conversation: socket.socket) -> Job:
@@ -117,3 +137,20 @@ def receive(conversation: socket.socket) -> Job:
         file.seek(0)
         job: Job = _Unpacker(file, fds).load()
     return job
+
+
+@contextmanager
+def reporting(conversation: socket.socket) -> Iterator[None]:
+    """Around the whole life of a child: however the block is left, the process ends."""
+    try:
+        yield
+    except AgentdError as error:
+        channel.send(conversation, {"failure": {"status": error.status, "details": error.args}})
+    except Exception as error:
+        channel.send(conversation, failure(error))
+    finally:
+        os._exit(125)
+
+
+def failure(error: Exception) -> channel.Message:
+    return {"failure": {"errno": getattr(error, "errno", None), "text": str(error)}}

@@ -39,21 +39,7 @@ class Child:
     conversation: socket.socket
 
     async def ask(self, job: jobs.Job) -> list[int]:
-        """Have it do a job, and return the descriptors that it made."""
-        with suppress(ConnectionError):  # it has already failed, and its last words say why
-            jobs.send(self.conversation, job)
-        with anyio.move_on_after(PATIENCE):
-            try:
-                return (await _answer(self.conversation))[1]
-            except EOFError:
-                if isinstance(job, jobs.Run | jobs.Spawn):
-                    return []
-                raise _died() from None
-        raise TimedOut(
-            "launcher_stuck",
-            f"the launcher did not finish within {PATIENCE:.0f} s",
-            "look for a hung network mount among the session's folders",
-        )
+        return await ask(self.conversation, job)
 
     def kill(self) -> None:
         processes.send_signal(self.pidfd, signal.SIGKILL)
@@ -175,6 +161,26 @@ class Launcher:
                 if self._id_maps.setdefault((owner, user), Descriptor(made)) != made:
                     os.close(made)
         return {owner: self._id_maps[owner, user] for owner in owners}
+
+
+async def ask(conversation: socket.socket, job: jobs.Job) -> list[int]:
+    """Have a child do a job, and return the descriptors that it made."""
+    with suppress(ConnectionError):  # it has already failed, and its last words say why
+        jobs.send(conversation, job)
+    with anyio.move_on_after(PATIENCE):
+        try:
+            return (await _answer(conversation))[1]
+        except EOFError:
+            if isinstance(job, jobs.Run | jobs.Spawn):
+                return []
+            raise _died() from None
+        except ConnectionResetError:  # with our job unread
+            raise _died() from None
+    raise TimedOut(
+        "launcher_stuck",
+        f"the launcher did not finish within {PATIENCE:.0f} s",
+        "look for a hung network mount among the session's folders",
+    )
 
 
 async def _answer(connection: socket.socket) -> tuple[channel.Message, list[int]]:

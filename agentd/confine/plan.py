@@ -4,7 +4,7 @@ The planner decides and the launcher applies. Steps are applied in order. A step
 path in the session's view, and its `why` is what `agentctl policy` shows beside it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -166,14 +166,14 @@ class Plan:
     namespaces: bool = True
     """Without, nothing is mounted: each step is only a rule for Landlock, about its source."""
 
-    def landlock_rules(self) -> list[tuple[str, Access]]:
-        """The same plan again, as the second wall takes it."""
-        rules = [("/", Access.LIST)]
-        for step in self.steps:
-            if isinstance(step, Bind | Device | Tmpfs):
-                rules.append((step.target, step.access))
-            elif isinstance(step, Special):
-                rules.append((step.target, Access.WRITE))
-            elif isinstance(step, File):
-                rules.append((step.target, Access.READ))
-        return rules
+
+def landlock_rules(steps: Sequence[Step]) -> Iterator[tuple[str, Access]]:
+    """The same steps again, as the second wall takes them."""
+    yield "/", Access.LIST
+    for step in steps:
+        if isinstance(step, Bind | Device | Tmpfs):
+            yield step.target, step.access
+        elif isinstance(step, Special):
+            yield step.target, Access.WRITE
+        elif isinstance(step, File):
+            yield step.target, Access.READ

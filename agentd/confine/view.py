@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from agentd.confine import plan
 from agentd.confine.plan import Access, Owner, Step
@@ -104,6 +105,13 @@ def _about(step: Step) -> Iterator[None]:
         ) from error
 
 
+class Graft(NamedTuple):
+    target: str
+    place: int
+    """What was at the target before."""
+    tree: int
+
+
 class View:
     """A session's root, under construction. Things are only ever made in our own tmpfs."""
 
@@ -112,13 +120,37 @@ class View:
         self._user = user
         self._our_devices = {os.fstat(ours).st_dev}
         self._to_seal: list[int] = []
+        self._attached: list[Graft] = []
+
+    def take_over(self, steps: Sequence[Step]) -> None:
+        """Go on from steps that another process has applied, and has not sealed."""
+        for step in steps:
+            if isinstance(step, plan.Tmpfs):
+                self._own(step, self._open(step.target))
 
     def apply(self, steps: Sequence[Step], trees: Mapping[Step, int]) -> None:
         for step in steps:
             with _about(step):
                 self._apply(step, trees)
+
+    def seal(self) -> None:
         for tree in self._to_seal:
             mounts.restrict(tree, MOUNT_ATTR_RDONLY, recursive=False)
+
+    def cut(self) -> list[Graft]:
+        """Detached copies of the outermost mounts that were made here, with all that is in them."""
+        outermost: dict[str, Graft] = {}
+        for made in self._attached:
+            if not any(made.target.startswith(f"{outer}/") for outer in outermost):
+                outermost[made.target] = outermost.get(made.target, made)._replace(tree=made.tree)
+        return [made._replace(tree=mounts.clone_tree(made.tree)) for made in outermost.values()]
+
+    def graft(self, grafts: Sequence[Graft]) -> None:
+        for target, before, tree in grafts:
+            place = self._open(target, os.O_NOFOLLOW)
+            if not os.path.sameopenfile(place, before):
+                raise Conflict("folder_changed", f"{target} was replaced meanwhile", "try again")
+            mounts.attach(tree, place)
 
     def _apply(self, step: Step, trees: Mapping[Step, int]) -> None:
         match step:
@@ -180,8 +212,11 @@ class View:
 
     def _attach(self, tree: int, target: str) -> None:
         folder = stat.S_ISDIR(os.fstat(tree).st_mode)
-        with closing(self._mount_point(target, folder=folder)) as place:
-            mounts.attach(tree, place)
+        self._attach_at(tree, target, self._mount_point(target, folder=folder))
+
+    def _attach_at(self, tree: int, target: str, place: int) -> None:
+        mounts.attach(tree, place)
+        self._attached.append(Graft(target, place, tree))
 
     def _tmpfs(self, step: plan.Tmpfs) -> None:
         options: dict[str, str | int] = {"mode": f"{step.mode:o}"}
@@ -191,6 +226,9 @@ class View:
             options |= {"uid": self._user.uid, "gid": self._user.gid}
         tree = mounts.create("tmpfs", INERT, **options)
         self._attach(tree, step.target)
+        self._own(step, tree)
+
+    def _own(self, step: plan.Tmpfs, tree: int) -> None:
         self._our_devices.add(os.fstat(tree).st_dev)
         if step.access is not Access.WRITE:
             self._to_seal.append(tree)
@@ -201,7 +239,7 @@ class View:
         if stat.S_ISDIR(os.fstat(place).st_mode):
             self._tmpfs(plan.Tmpfs(target, Access.LIST, "a mask"))
         else:
-            mounts.attach(file, place)
+            self._attach_at(file, target, place)
 
     def _guard(self, step: plan.Guard) -> None:
         if (place := self._find(step.target, os.O_NOFOLLOW)) is None:
@@ -209,7 +247,7 @@ class View:
         tree = mounts.clone_tree(place)
         if step.access is not Access.WRITE:
             mounts.restrict(tree, MOUNT_ATTR_RDONLY)
-        mounts.attach(tree, place)
+        self._attach_at(tree, step.target, place)
 
     def _names(self, step: plan.Names) -> None:
         self._tmpfs(plan.Tmpfs(step.target, Access.LIST, step.why))

@@ -19,14 +19,11 @@ from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, star
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError
 from agentd.protocol.sessions import SessionInfo
+from agentd.protocol.signals import FORWARDED
 
 TIMED_OUT = 124
 FAILED = 125
 
-_PASSED_ON = (
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
-    *(signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
-)
 _RESTART_PATIENCE = 30.0
 
 
@@ -69,7 +66,7 @@ def _see_through(client: Client, piped: Piped) -> SessionInfo:
         except AgentdError:
             os._exit(128 + number)  # which cuts the lifeline
 
-    for number in _PASSED_ON:
+    for number in FORWARDED:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, pass_on)
     # In the background of a terminal, let reading it fail rather than stop us.

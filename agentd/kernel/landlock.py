@@ -3,9 +3,7 @@
 import os
 import stat
 import struct
-from collections.abc import Iterable
 
-from agentd.kernel.beneath import closing
 from agentd.kernel.syscall import Call, syscall
 
 EXECUTE = 1 << 0
@@ -42,18 +40,24 @@ def governs(right: int) -> bool:
     return abi() >= _RIGHT_SINCE.get(right, 1)
 
 
-def restrict(rules: Iterable[tuple[int, int]]) -> None:
-    """Enforce (descriptor, rights) rules, handling every right that this kernel knows."""
-    version = abi()
-    handled = EVERYTHING - sum(right for right, since in _RIGHT_SINCE.items() if version < since)
-    scopes = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= SCOPES_SINCE else 0
-    attributes = struct.pack("QQQ", handled, 0, scopes)
-    with closing(syscall(Call.landlock_create_ruleset, attributes, len(attributes), 0)) as ruleset:
-        for descriptor, rights in rules:
-            applicable = handled
-            if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
-                applicable &= _FILE_RIGHTS
-            if rights & applicable:
-                rule = struct.pack("=Qi", rights & applicable, descriptor)
-                syscall(Call.landlock_add_rule, ruleset, _RULE_PATH_BENEATH, rule, 0)
-        syscall(Call.landlock_restrict_self, ruleset, 0)
+class Ruleset:
+    """Rules for every right that this kernel knows. After a fork, both add to the same set."""
+
+    def __init__(self) -> None:
+        version = abi()
+        unknown = sum(right for right, since in _RIGHT_SINCE.items() if version < since)
+        scopes = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= SCOPES_SINCE else 0
+        self._handled = EVERYTHING - unknown
+        attributes = struct.pack("QQQ", self._handled, 0, scopes)
+        self._descriptor = syscall(Call.landlock_create_ruleset, attributes, len(attributes), 0)
+
+    def allow(self, beneath: int, rights: int) -> None:
+        rights &= self._handled
+        if not stat.S_ISDIR(os.fstat(beneath).st_mode):
+            rights &= _FILE_RIGHTS
+        if rights:
+            rule = struct.pack("=Qi", rights, beneath)
+            syscall(Call.landlock_add_rule, self._descriptor, _RULE_PATH_BENEATH, rule, 0)
+
+    def enforce(self) -> None:
+        syscall(Call.landlock_restrict_self, self._descriptor, 0)

@@ -1,6 +1,7 @@
 """The descriptor-based mount API: a mount is made detached, adjusted, and only then attached."""
 
 import os
+import select
 import struct
 
 from agentd.kernel.beneath import closing
@@ -27,6 +28,20 @@ MS_REC = 0x4000
 MS_PRIVATE = 0x40000
 MNT_DETACH = 2
 UMOUNT_NOFOLLOW = 8
+
+
+class MountTable:
+    """Tells whether anything has been mounted, unmounted or remounted in our namespace."""
+
+    def __init__(self) -> None:
+        self._poller = select.poll()
+        self._poller.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
+        self._changes = 0
+
+    def changes(self) -> int:
+        """A number that has grown if there was a change since the last call."""
+        self._changes += len(self._poller.poll(0))
+        return self._changes
 
 
 def clone_tree(source: int) -> int:

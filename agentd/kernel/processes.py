@@ -57,6 +57,13 @@ def adopt_orphans() -> None:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
+def has_children() -> bool:
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return False
+
+
 def kill_descendants() -> None:
     """For one who adopts orphans: as each generation dies, the next becomes our children."""
     with suppress(ChildProcessError):

@@ -1,11 +1,10 @@
 """Seeing each session to its end: its deadline, its exit status, and the clearing up."""
 
-import os
 import signal
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,8 @@ import structlog
 
 from agentd.confine import groups
 from agentd.errors import AgentdError
-from agentd.kernel import cgroups, processes
+from agentd.kernel import cgroups, processes, waiting
+from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge, remove_tree
 from agentd.sessions.events import Events
 from agentd.sessions.lifecycle import Happening
@@ -29,6 +29,8 @@ from agentd.settings import Config
 log = structlog.get_logger()
 
 _LONGEST_RECOVERY = 10.0
+_BRIEF = 0.02
+_MAY_BE_BRIEF = (Purpose.EXEC, Purpose.ERRAND)
 
 
 class Keeper:
@@ -87,21 +89,28 @@ class Keeper:
 
     async def _see_through(self, session: Session) -> None:
         await session.launched.wait()
-        if (pidfd := session.pidfd) is not None:
-            async with anyio.create_task_group() as companions:
-                if not session.failed_to_start:
-                    for companion in self._companions(session):
+        if (pidfd := session.pidfd) is None:
+            return await self._finish(session, None)
+        with closing(pidfd):
+            # A task is not free, and a brief command needs none of them.
+            with anyio.move_on_after(
+                _BRIEF if session.record.purpose in _MAY_BE_BRIEF else 0
+            ) as wait:
+                await _emptied(session, pidfd)
+            if wait.cancelled_caught:
+                async with anyio.create_task_group() as companions:
+                    for companion in () if session.failed_to_start else self._companions(session):
                         companions.start_soon(_accompany, companion, session)
-                await anyio.wait_readable(pidfd)
-                companions.cancel_scope.cancel()
+                    await _emptied(session, pidfd)
+                    companions.cancel_scope.cancel()
             session.pidfd = None
-            os.close(pidfd)
-        await self._finish(session)
+            session.hang_up()
+            await self._finish(session, pidfd)
 
     def _companions(self, session: Session) -> Iterator[Callable[[Session], Awaitable[None]]]:
         yield from (self._enforce_deadline, self._watch_terminal)
         for participant in self.concerned_with(session.record.purpose):
-            if type(participant).accompany is not Participant.accompany:  # a task is not free
+            if type(participant).accompany is not Participant.accompany:
                 yield participant.accompany
 
     async def _enforce_deadline(self, session: Session) -> None:
@@ -115,7 +124,7 @@ class Keeper:
                 await pane.lost()
             await self._sessions.stop(session, "terminal_lost")
 
-    async def _finish(self, session: Session) -> None:
+    async def _finish(self, session: Session, init: int | None) -> None:
         record = session.record
         record.ended_at = time.time()
         if ending := self._records.exit_of(session.id):
@@ -142,7 +151,11 @@ class Keeper:
             with _logged(session):
                 await participant.ended(session)
         with _logged(session):
-            await anyio.to_thread.run_sync(self._clear_away, session)
+            await self._remove_socket_folder(session)
+        if init is not None:
+            await anyio.wait_readable(init)
+        for group in session.cgroups:
+            cgroups.remove(group)
         record.ended_at = ended_at
         if record.purpose is Purpose.EXEC:  # never resumed, and there may be very many
             record.request = replace(record.request, argv=(), env={}, search_path=())
@@ -155,13 +168,25 @@ class Keeper:
         del self._sessions.live[session.id]
         session.note(Happening.ENDED)
 
-    def _clear_away(self, session: Session) -> None:
-        for group in session.cgroups:
-            cgroups.remove(group)
-        remove_tree(self.socket_folder(session.id))
+    async def _remove_socket_folder(self, session: Session) -> None:
+        folder = self.socket_folder(session.id)
+        try:
+            (folder / "browser").rmdir()
+            folder.rmdir()
+        except OSError:  # the session has left things there, and there may be very many
+            await anyio.to_thread.run_sync(remove_tree, folder)
 
     def _forget_old(self) -> None:
         self._records.forget_ended_before(time.time() - self._config.settings.sessions.keep)
+
+
+async def _emptied(session: Session, init: int) -> None:
+    """Wait until only init is left. The kernel takes its time over that, and we can use it."""
+    if session.line:
+        with suppress(EOFError, ConnectionError):
+            if (await waiting.receive(session.line))[0].get("alone"):
+                return
+    await anyio.wait_readable(init)
 
 
 async def _accompany(companion: Callable[[Session], Awaitable[None]], session: Session) -> None:

@@ -17,7 +17,6 @@ from agentd.confine.plan import (
     Names,
     Plan,
     Source,
-    Special,
     Step,
     Tmpfs,
 )
@@ -27,7 +26,6 @@ from agentd.terminal.options import TERM
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _ORDINARY_GIDS = range(1000, 60001)
-_PROFILE = 'if [ -n "$BASH_VERSION" ] && [ -n "$PS1" ]; then PS1=\'\\u@\\h:\\w\\$ \'; fi\n'
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Surroundings:
 
     session_id: str
     shell: str
-    system: Sequence[Step]
+    groundwork: Sequence[Step]
     covers: Sequence[Step]
     project: Bind | None
     home: Source
@@ -63,7 +61,6 @@ def plan(start: Start, around: Surroundings) -> Plan:
     hostname = _hostname(start)
     steps = [
         *_private_folders(start, around),
-        *around.system,
         *_etc(start, around.shell, hostname),
         *around.covers,
         *([around.project] if around.project else []),
@@ -71,6 +68,7 @@ def plan(start: Start, around: Surroundings) -> Plan:
     ]
     # Outer before inner. Of two at one place the later wins, as the sort is stable.
     steps.sort(key=lambda step: step.target.count("/"))
+    steps[:0] = around.groundwork
     return Plan(
         user=start.person.user,
         hostname=hostname,
@@ -97,14 +95,6 @@ def _account(start: Start) -> str:
 def _private_folders(start: Start, around: Surroundings) -> list[Step]:
     own = "the session's own"
     steps: list[Step] = [
-        Special("/proc", "proc", f"{own} processes"),
-        Tmpfs("/dev", Access.READ, f"{own} devices"),
-        Special("/dev/pts", "devpts", f"{own} ptys"),
-        Link("/dev/ptmx", "pts/ptmx", own),
-        Link("/dev/fd", "/proc/self/fd", own),
-        Link("/dev/stdin", "/proc/self/fd/0", own),
-        Link("/dev/stdout", "/proc/self/fd/1", own),
-        Link("/dev/stderr", "/proc/self/fd/2", own),
         Tmpfs("/dev/shm", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
         Tmpfs("/tmp", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
         Bind(HOME, around.home, Access.WRITE, f"the home of {start.person.name}"),
@@ -133,17 +123,10 @@ def _etc(start: Start, shell: str, hostname: str) -> list[Step]:
         "group": f"root:x:0:\n{account}:x:{gid}:\nnogroup:x:65534:\n",
         "hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {hostname}\n",
         "hostname": f"{hostname}\n",
-        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-        "resolv.conf": "# The proxy resolves names.\n",
         "shells": f"/bin/sh\n{shell}\n",
-        "profile": _PROFILE,
     }
     built = "built for the session"
-    return [
-        Tmpfs("/etc", Access.READ, built),
-        Link("/etc/mtab", "/proc/self/mounts", built),
-        *(File(f"/etc/{file}", text.encode(), built) for file, text in files.items()),
-    ]
+    return [File(f"/etc/{file}", text.encode(), built) for file, text in files.items()]
 
 
 def _environment(start: Start, around: Surroundings) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """One session, live or ended."""
 
 import signal
+import socket
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from agentd.confine.plan import Owner
 from agentd.errors import Conflict, Invalid
 from agentd.kernel import processes
 from agentd.protocol.sessions import SessionInfo, State
+from agentd.protocol.signals import FORWARDED
 from agentd.sessions import lifecycle
 from agentd.sessions.driving.agent_notes import AgentNotes
 from agentd.sessions.events import Events
@@ -25,6 +27,8 @@ class Session:
         self.state = State.STARTING if record.ended_at is None else State.EXITED
         self.pidfd = pidfd
         """Of its init, until that has ended."""
+        self.line: socket.socket | None = None
+        """To its init, if this daemon started it."""
         self.pane: Pane | None = None
         self.launched = anyio.Event()
         """Set when the start is over, whether it worked or not."""
@@ -110,8 +114,8 @@ class Session:
 
     def signal(self, number: int) -> None:
         """Pass a signal to the program's process group."""
-        if number not in init.FORWARDED:
-            names = ", ".join(sorted(known.name for known in init.FORWARDED))
+        if number not in FORWARDED:
+            names = ", ".join(sorted(known.name for known in FORWARDED))
             raise Invalid("bad_signal", f"signal {number} is not passed on", f"use one of {names}")
         processes.send_signal(self.require_live(), number)
 
@@ -120,13 +124,19 @@ class Session:
         if self.pidfd is not None:
             self.record.ended_by = self.record.ended_by or reason
             try:
-                if self.launched.is_set():
+                if grace and self.launched.is_set():
                     processes.send_signal(self.pidfd, init.STOP)
                     with anyio.move_on_after(grace):
                         await self.ended()
             finally:
                 self.kill()
         await self.ended()
+
+    def hang_up(self) -> None:
+        """An init that is still waiting for the start takes this for its end."""
+        if self.line:
+            self.line.close()
+            self.line = None
 
     def kill(self) -> None:
         """The kernel takes a whole pid namespace down with its init."""

@@ -122,7 +122,10 @@ class Participant:
         """Runs after `started` or `adopted`, and is cancelled when the session's init ends."""
 
     async def ended(self, session: Session) -> None:
-        """Every process is gone. Also called after a failed start, and again after a crash."""
+        """The program and all that it started are gone.
+
+        It is also called after a failed start, and again after a crash.
+        """
 
     async def recovered(self, live: list[Session]) -> None:
         """These are all the sessions there are; whatever is held for others is stale."""

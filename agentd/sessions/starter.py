@@ -10,8 +10,7 @@ import anyio
 from agentd.confine.cells import Cell, Cells
 from agentd.confine.groups import Groups
 from agentd.confine.plan import Descriptor, Plan, Source
-from agentd.errors import Conflict
-from agentd.kernel import processes
+from agentd.errors import AgentdError, Conflict
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge
 from agentd.people import toolchains
@@ -20,7 +19,7 @@ from agentd.people.homes import Homes
 from agentd.projects.folders import Opened
 from agentd.protocol.policy import Policy
 from agentd.protocol.sessions import StartSession
-from agentd.sessions import explain, flattening, planner, system
+from agentd.sessions import explain, flattening, planner
 from agentd.sessions.admission import Admission
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
@@ -30,6 +29,7 @@ from agentd.sessions.pipes import Ends, open_pipes
 from agentd.sessions.records import Purpose, Record, Records
 from agentd.sessions.session import Session
 from agentd.sessions.start import Start
+from agentd.sessions.system import System
 from agentd.sessions.table import Sessions
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
@@ -51,6 +51,7 @@ class Starter:
     admission: Admission
     grants: Grants
     homes: Homes
+    system: System
     cells: Cells
     groups: Groups
     sessions: Sessions
@@ -79,15 +80,19 @@ class Starter:
                 self.records.save(session.record)
                 await self._prepare(start, before, after)
                 ends = await self._launch(start, session, cell)
-            except BaseException:
+            except BaseException as error:
                 session.failed_to_start = True
+                stopped_by = session.record.ended_by
                 session.kill()
+                session.hang_up()
                 session.launched.set()
                 with anyio.move_on_after(30, shield=True):
                     await session.ended()
+                if isinstance(error, AgentdError):  # whatever failed, failed because of that
+                    _require_not_ended(stopped_by)
                 raise
             finally:
-                cell.init.conversation.close()
+                cell.close()
                 self.cells.restock()
         session.note(Happening.EXECUTED)
         session.launched.set()
@@ -142,6 +147,7 @@ class Starter:
             notices=start.notices,
         )
         start.session = session = Session(record, self.events, cell.init.pidfd)
+        session.line = cell.init.conversation
         self.keeper.keep(session)
         return session, cell
 
@@ -173,6 +179,7 @@ class Starter:
         self.records.save(record)
         status = start.resources.enter_context(closing(self.records.open_status(session.id)))
 
+        _require_not_ended(record.ended_by)
         with ExitStack() as unless_started:
             if console:
                 outer = None
@@ -182,9 +189,7 @@ class Starter:
                 start.resources.callback(inner.close)
                 unless_started.callback(outer.close)
                 await cell.run(plan, to_join, status, inner.stdio, inner.lifeline)
-            if record.ended_by and processes.has_exited(cell.init.pidfd):
-                cause = f"the session was ended while it started ({record.ended_by})"
-                raise Conflict("session_ended", cause, "start it again")
+            _require_not_ended(record.ended_by)
             for participant in self.keeper.concerned_with(start.purpose):
                 await participant.started(session)
             unless_started.pop_all()
@@ -194,13 +199,13 @@ class Starter:
         self, start: Start, session_id: str, home: Source, sockets: Source, console: Source | None
     ) -> Plan:
         settings = self.config.settings
-        host = system.survey(settings.folders, start.resources)
+        groundwork = (start.cell and start.cell.groundwork) or self.system.steps(start.resources)
         project = planner.project_mount(start, id_mapped=not self.config.rootless)
-        shown = [*host, *([project] if project else []), *start.steps]
+        shown = [*groundwork, *([project] if project else []), *start.steps]
         around = planner.Surroundings(
             session_id=session_id,
             shell=settings.sessions.shell,
-            system=host,
+            groundwork=groundwork,
             covers=list(self.grants.covers(shown, start.person.uid)),
             project=project,
             home=home,
@@ -215,6 +220,12 @@ class Starter:
         if not start.dry:
             flattening.furnish(flattened, sockets)
         return flattened.plan
+
+
+def _require_not_ended(ended_by: str | None) -> None:
+    if ended_by:
+        cause = f"the session was ended while it started ({ended_by})"
+        raise Conflict("session_ended", cause, "start it again")
 
 
 def _purpose(request: StartSession) -> Purpose:

@@ -1,11 +1,13 @@
-"""The part of every view that comes from the host: /usr, some devices, and a little of /etc."""
+"""The groundwork of every view: /usr, /proc, some devices, and a little of /etc."""
 
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack
 
-from agentd.confine.plan import Access, Bind, Device, Link, Step
+from agentd.confine.plan import Access, Bind, Device, File, Link, Special, Step, Tmpfs
+from agentd.kernel.mounts import MountTable
 from agentd.projects.folders import Opened, within
-from agentd.settings import Folders
+from agentd.settings import Config
 
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _BROWSERS = ("/opt/google/chrome", "/opt/chromium.org/chromium")
@@ -19,23 +21,51 @@ _ETC = (
     *("services", "protocols", "mime.types", "inputrc", "terminfo", "vim", "nanorc"),
     *("fonts", "chromium", "chromium.d", "opt/chrome", "maven/m2.conf", "R", "php"),
 )
+_OWN, _BUILT = "the session's own", "built for the session"
+_PROMPT = b'if [ -n "$BASH_VERSION" ] && [ -n "$PS1" ]; then PS1=\'\\u@\\h:\\w\\$ \'; fi\n'
+_ALWAYS: tuple[Step, ...] = (
+    Special("/proc", "proc", f"{_OWN} processes"),
+    Tmpfs("/dev", Access.READ, f"{_OWN} devices"),
+    Special("/dev/pts", "devpts", f"{_OWN} ptys"),
+    Link("/dev/ptmx", "pts/ptmx", _OWN),
+    Link("/dev/fd", "/proc/self/fd", _OWN),
+    Link("/dev/stdin", "/proc/self/fd/0", _OWN),
+    Link("/dev/stdout", "/proc/self/fd/1", _OWN),
+    Link("/dev/stderr", "/proc/self/fd/2", _OWN),
+    Tmpfs("/etc", Access.READ, _BUILT),
+    Link("/etc/mtab", "/proc/self/mounts", _BUILT),
+    File("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files\n", _BUILT),
+    File("/etc/resolv.conf", b"# The proxy resolves names.\n", _BUILT),
+    File("/etc/profile", _PROMPT, _BUILT),
+)
 
 
-def survey(settings: Folders, until: ExitStack) -> list[Step]:
-    """Steps for whichever of these the host has now."""
-    steps: list[Step] = []
-    java = (name for name in os.listdir("/etc") if name.startswith("java-"))
-    etc = [f"/etc/{name}" for name in (*_ETC, *java)]
-    for why, paths in (
-        ("the system's programs", _PROGRAMS),
-        ("the system's browser", _BROWSERS),
-        ("public settings of the host", etc),
-        ("listed in folders.etc", map(str, settings.etc)),
-    ):
-        steps += [_show(path, why, until) for path in paths if os.access(path, os.F_OK)]
-    for name in _DEVICES:
-        steps.append(Device(f"/dev/{name}", Opened.trusted(f"/dev/{name}", until).source))
-    return steps
+class System:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._mounts = MountTable()
+
+    def steps(self, until: ExitStack) -> tuple[Step, ...]:
+        """For whichever of these things the host has now. Outer before inner."""
+        shown = [_show(path, why, until) for path, why in self._present()]
+        devices = [f"/dev/{name}" for name in _DEVICES]
+        shown += [Device(path, Opened.trusted(path, until).source) for path in devices]
+        return tuple(sorted((*_ALWAYS, *shown), key=lambda step: step.target.count("/")))
+
+    def version(self) -> object:
+        """`ldconfig`, for one, replaces its file, and a mount would go on showing the old."""
+        files = ((path, os.stat(path)) for path, _ in self._present())
+        return self._mounts.changes(), [(path, info.st_dev, info.st_ino) for path, info in files]
+
+    def _present(self) -> Iterator[tuple[str, str]]:
+        java = (name for name in os.listdir("/etc") if name.startswith("java-"))
+        for why, paths in (
+            ("the system's programs", _PROGRAMS),
+            ("the system's browser", _BROWSERS),
+            ("public settings of the host", [f"/etc/{name}" for name in (*_ETC, *java)]),
+            ("listed in folders.etc", map(str, self._config.settings.folders.etc)),
+        ):
+            yield from ((path, why) for path in paths if os.access(path, os.F_OK))
 
 
 def _show(path: str, why: str, until: ExitStack) -> Step:

@@ -25,6 +25,7 @@ from agentd.sessions.grants import Grants
 from agentd.sessions.keeper import Keeper
 from agentd.sessions.records import Records
 from agentd.sessions.starter import Starter
+from agentd.sessions.system import System
 from agentd.sessions.table import Sessions
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
@@ -65,7 +66,8 @@ def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.Ta
         hashlib.sha256(os.fsencode(settings.state_dir)).hexdigest()[:8], settings.cgroup
     )
     launcher = Launcher(groups)
-    cells = Cells(launcher, with_namespaces=config.namespaces)
+    system = System(config)
+    cells = Cells(launcher, system if config.namespaces else None)
     people = People(database, config)
     homes = Homes(settings.state_dir, settings.runtime_dir, config.corridor)
     projects = Projects(database)
@@ -82,6 +84,7 @@ def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.Ta
         admission,
         grants,
         homes,
+        system,
         cells,
         groups,
         sessions,

@@ -1,0 +1,100 @@
+"""The process that becomes a session's program: it finishes the view, and walls itself in.
+
+Init forks it ahead of the request. Until its plan comes it stays in the host's mount namespace,
+so that it finds the plan's folders as they are then.
+"""
+
+import errno
+import os
+import resource
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from agentd.confine import jobs, view
+from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
+from agentd.errors import Invalid
+from agentd.kernel import landlock, mounts, namespaces, privileges, processes, seccomp
+from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
+
+_USUAL_OPEN_FILES = 1024
+_RIGHTS = {
+    Access.LIST: landlock.READ_DIR,
+    Access.READ: landlock.READ_DIR | landlock.READ_FILE | landlock.EXECUTE,
+    Access.WRITE: landlock.EVERYTHING & ~(landlock.MAKE_CHAR | landlock.MAKE_BLOCK),
+}
+
+
+def stand_by(cell: jobs.Furnish, init: int, rules: landlock.Ruleset) -> NoReturn:
+    """Wait for the plan. Executing its program closes the conversation, which says "done"."""
+    conversation = socket.socket(fileno=cell.for_program)
+    with jobs.reporting(conversation):
+        job = jobs.receive(conversation)
+        assert isinstance(job, jobs.Run)
+        for tasks in job.join:
+            for member in (0, os.getppid()):
+                os.write(tasks, b"%d" % member)
+        if job.plan.namespaces:
+            _finish_view(job, cell.groundwork, init)
+            allow_in_view(rules, job.plan.steps)
+        else:
+            for step in job.plan.steps:
+                if isinstance(step, Bind | Device):
+                    rules.allow(step.source.descriptor, _RIGHTS[step.access])
+        _take_stdio(job)
+        _execute(job, rules)
+
+
+def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
+    for path, access in landlock_rules(steps):
+        with suppress(FileNotFoundError):  # a later step has covered it
+            handle = openat2(AT_FDCWD, path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)
+            rules.allow(handle, _RIGHTS[access])
+
+
+def _finish_view(job: jobs.Run, groundwork: Sequence[Step], init: int) -> None:
+    plan = job.plan
+    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
+    socket.sethostname(plan.hostname)
+    trees = view.detach_sources(plan.steps, job.id_maps)
+    namespaces.enter(init, namespaces.CLONE_NEWNS)
+    root = os.open("/", os.O_PATH)
+    building = view.View(root, plan.user, ours=root)
+    building.take_over(groundwork)
+    building.apply(plan.steps, trees)
+    building.seal()
+    mounts.restrict(root, mounts.MOUNT_ATTR_RDONLY, recursive=False)
+
+
+def _take_stdio(job: jobs.Run) -> None:
+    os.setsid()
+    if job.stdio:
+        processes.renumber(job.stdio)
+    else:
+        console = os.open(job.plan.console, os.O_RDWR | os.O_NOCTTY)
+        processes.take_terminal(console)
+        processes.renumber([console] * 3)
+
+
+def _execute(job: jobs.Run, rules: landlock.Ruleset) -> NoReturn:
+    plan = job.plan
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    privileges.become(plan.user.uid, plan.user.gid)
+    try:
+        os.chdir(plan.cwd)
+    except OSError as error:
+        cause = f"the session cannot enter {plan.cwd}: {error.strerror}"
+        raise Invalid("bad_cwd", cause, "start it from another folder of the project") from error
+    rules.enforce()
+    for program in job.filters:
+        seccomp.load(program)
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, most), most))
+    os.umask(0o022)
+    processes.reset_signals()
+    try:
+        os.execvpe(plan.argv[0], list(plan.argv), plan.environment)
+    except OSError as error:
+        os.write(2, os.fsencode(f"agentd: cannot run {plan.argv[0]}: {error.strerror}\n"))
+        os._exit(127 if error.errno == errno.ENOENT else 126)
