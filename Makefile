@@ -6,12 +6,13 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),sudo -E env "PATH=$$PATH:/usr/sbin:/sbin")
 
 RUN_PACKAGES := git libseccomp2 python3-venv tmux
-TEST_PACKAGES := $(RUN_PACKAGES) chromium curl gcc gdb iproute2 libc6-dev libnss-systemd \
-	libwrap0 nodejs npm openssh-client procps socat strace systemd systemd-container
+TEST_PACKAGES := $(RUN_PACKAGES) chromium curl fish gcc gdb iproute2 libc6-dev libnss-systemd \
+	libwrap0 nodejs npm openssh-client procps socat strace systemd systemd-container zsh
 VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 PREFIX := /opt/agentd
 
-.PHONY: run test test-slow test-vm soak fuzz bench lint reference install uninstall clean run-setup test-setup
+.PHONY: run test test-slow test-vm soak fuzz bench lint reference install uninstall clean run-setup test-setup \
+	test-packages test-clis
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
 run: export AGENTD_DEMO_DIR := $(value DIR)
@@ -70,10 +71,16 @@ clean:
 run-setup: .venv/installed
 	@scripts/need-packages $(RUN_PACKAGES)
 
-test-setup: .venv/dev
+# Three downloads side by side. First comes what the other two need of apt, which takes a lock.
+test-setup:
+	@scripts/need-packages $(RUN_PACKAGES) nodejs npm
+	@$(MAKE) --no-print-directory -j3 .venv/dev test-packages test-clis
+
+test-packages:
 	@scripts/need-packages $(TEST_PACKAGES)
-	@apt-cache show openssh-server >/dev/null 2>&1 || $(SUDO) apt-get update -qq
-	$(AS_ROOT) $(BIN)/python -m tests.rig.clis
+
+test-clis:
+	@$(AS_ROOT) $(PYTHON) -m tests.rig.clis
 
 .venv/installed: pyproject.toml constraints.txt
 	@scripts/need-packages $(RUN_PACKAGES)

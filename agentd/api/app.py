@@ -9,7 +9,8 @@ from starlette.exceptions import HTTPException
 
 from agentd import __version__
 from agentd.api import daemon, people, problems, projects, sessions, terminal
-from agentd.protocol.daemon import ACT_AS_HEADER, Problem
+from agentd.protocol.daemon import Problem
+from agentd.protocol.wire import ACT_AS_HEADER
 
 _ROUTERS = (
     daemon.router,

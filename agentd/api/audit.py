@@ -16,8 +16,8 @@ from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.audit import AuditRecord, AuditVerdict
-from agentd.protocol.daemon import ACT_AS_HEADER
 from agentd.protocol.projects import Role
+from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.governing.auditing import Auditing
 from agentd.sessions.governing.secrets import Secrets
 from agentd.sessions.table import Sessions

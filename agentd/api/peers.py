@@ -13,7 +13,7 @@ from fastapi import Depends, Request
 from agentd.kernel import waiting
 from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
-from agentd.protocol.daemon import ACT_AS_HEADER
+from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.session import Session
 from agentd.sessions.table import Sessions
 

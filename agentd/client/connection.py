@@ -15,8 +15,8 @@ from urllib.parse import quote, urlencode
 from agentd.errors import AgentdError, Unavailable, with_status
 from agentd.kernel.channel import receive_bytes
 from agentd.protocol import locations, wire
-from agentd.protocol.daemon import ACT_AS_HEADER
 from agentd.protocol.text import check_name
+from agentd.protocol.wire import ACT_AS_HEADER
 
 T = TypeVar("T")
 

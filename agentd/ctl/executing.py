@@ -48,7 +48,7 @@ def execute(client: Client, /, **options: Any) -> None:
     try:
         piped = with_daemon(client, lambda: client.sessions.start_piped(request))
         output.tell(*piped.session.notices)
-        ended = _see_through(client, piped)
+        ended = _see_through(client, piped, plan=request.plan)
     except AgentdError as error:
         output.complain(error)
         sys.exit(FAILED)
@@ -59,7 +59,7 @@ def execute(client: Client, /, **options: Any) -> None:
     sys.exit(FAILED if ended.exit_code is None else ended.exit_code)
 
 
-def _see_through(client: Client, piped: Piped) -> SessionInfo:
+def _see_through(client: Client, piped: Piped, *, plan: bool) -> SessionInfo:
     def pass_on(number: int, _: object) -> None:
         try:
             client.sessions.signal(piped.session.id, number)
@@ -82,7 +82,7 @@ def _see_through(client: Client, piped: Piped) -> SessionInfo:
     errors.join()
     ended = _wait(client, piped.session.id)
     if ended.exit_code and piped.session.read_only:
-        hint.offer()
+        hint.offer(plan=plan)
     return ended
 
 

@@ -104,8 +104,13 @@ class _Commands(click.Group):
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
+        arguments = list(ctx.args)
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            from agentd.ctl import hints
+
+            raise hints.about_order(error, arguments) from None
         except AgentdError as error:
             output.complain(error)  # here, where it can still ask the daemon what was meant
             sys.exit(1)

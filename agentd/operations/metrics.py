@@ -14,7 +14,6 @@ from agentd.gateway.ledger import Ledger
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.daemon import Event
-from agentd.sessions.events import Events
 from agentd.sessions.table import Sessions
 from agentd.settings import Config
 
@@ -40,13 +39,7 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    async def follow(self, events: Events) -> None:
-        while True:  # a listener that falls behind is cut off, and starts again
-            with events.listen() as stream:
-                async for event in stream:
-                    self._count(event)
-
-    def _count(self, event: Event) -> None:
+    def count(self, event: Event) -> None:
         self._events[event.type,] += 1
         if event.type == "session.exited":
             by_itself = "success" if event.data["exit_code"] == 0 else "failure"

@@ -16,6 +16,7 @@ from typing import Protocol
 import agentd
 from agentd.confine.plan import Descriptor, Owner, Source
 from agentd.errors import Forbidden, Invalid, NotFound
+from agentd.kernel import ids
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_MAGICLINKS, closing, openat2, path_of
 from agentd.settings import Config
 
@@ -32,7 +33,6 @@ _SYSTEM_TOPS = (
     *("/", "/usr", "/usr/local", "/usr/src", "/var", "/var/lib", "/var/tmp"),
     *("/home", "/root", "/opt", "/srv", "/mnt", "/media", "/tmp"),
 )
-_FIRST_ORDINARY_GID = 1000
 _PATH_MAX = 4096
 
 
@@ -76,7 +76,7 @@ class Opened:
         try:
             account = pwd.getpwuid(uid)
         except KeyError:
-            return Owner(uid, gid if gid >= _FIRST_ORDINARY_GID else uid)
+            return Owner(uid, gid if gid >= ids.ORDINARY.start else uid)
         is_member = uid == 0 or gid in os.getgrouplist(account.pw_name, account.pw_gid)
         return Owner(uid, gid if is_member else account.pw_gid)
 

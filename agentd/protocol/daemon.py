@@ -5,8 +5,6 @@ from typing import Any
 
 from agentd.protocol.wire import Request
 
-ACT_AS_HEADER = "Agentd-As"
-
 
 @dataclass(frozen=True)
 class Status:

@@ -1,13 +1,12 @@
 """Where a daemon keeps its things when nothing says otherwise."""
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 CONTROL_SOCKET = "control.sock"
 
 
-@dataclass(frozen=True)
-class Locations:
+class Locations(NamedTuple):
     config: str
     state_dir: str
     runtime_dir: str

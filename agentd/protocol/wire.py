@@ -9,6 +9,8 @@ from typing import Any, ClassVar, TypeVar
 
 T = TypeVar("T")
 
+ACT_AS_HEADER = "Agentd-As"
+
 _SCALARS = (str, int, float)
 
 

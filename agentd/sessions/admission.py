@@ -46,6 +46,8 @@ class Admission:
         self._projects = projects
         self._rules = rules
         self.catalog = catalog
+        self._unannounced: set[int] = set()
+        """Projects registered on first use, which may be by a call that carries no notices."""
 
     def admit(
         self, caller: Caller, request: StartSession, purpose: Purpose, resources: ExitStack
@@ -76,7 +78,15 @@ class Admission:
             timeout=request.timeout,
             tmp_size=self._config.settings.sessions.tmp_size,
             resources=resources,
+            notices=self._announce(workplace.project) if workplace else [],
         )
+
+    def _announce(self, project: Project) -> list[str]:
+        if project.id not in self._unannounced:
+            return []
+        self._unannounced.remove(project.id)
+        undo = f"`agentctl project remove {project.name}` forgets it"
+        return [f"{project.path} is now the project {project.name}; {undo}"]
 
     def _workplace(
         self, caller: Caller, person: Person, request: StartSession, resources: ExitStack
@@ -114,7 +124,9 @@ class Admission:
         if cwd and self._config.private:
             folder = self._rules.open(cwd, caller, write=True, until=resources)
             name = self._projects.unused_name(folder.path)
-            return self._projects.add(name, Kind.CODE, person.uid, folder)
+            project = self._projects.add(name, Kind.CODE, person.uid, folder)
+            self._unannounced.add(project.id)
+            return project
         raise NotFound(
             "no_such_project",
             f"no project of yours holds {cwd}" if cwd else "the request names no project",

@@ -1,7 +1,7 @@
 """What happens in the daemon, told to whoever is listening."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,8 @@ BACKLOG = 4096
 class Events:
     def __init__(self) -> None:
         self._listeners: dict[MemoryObjectSendStream[Event], Caller | None] = {}
+        self.observers: list[Callable[[Event], None]] = []
+        """Called at once with every event, which wakes no task. They neither wait nor raise."""
 
     def publish(
         self,
@@ -36,6 +38,8 @@ class Events:
         log.info(
             type, **{key: value for key, value in (subjects | data).items() if value is not None}
         )
+        for observer in self.observers:
+            observer(event)
         for listener, caller in list(self._listeners.items()):
             if caller is None or caller.admin or (caller.person and caller.person.name == person):
                 try:

@@ -20,12 +20,12 @@ from agentd.confine.plan import (
     Step,
     Tmpfs,
 )
+from agentd.kernel import ids
 from agentd.projects.folders import within
 from agentd.sessions.start import Start
 from agentd.terminal.options import TERM
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-_ORDINARY_GIDS = range(1000, 60001)
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,5 @@ def _is_group_shared(start: Start, steps: Sequence[Step]) -> bool:
     writable = [step for step in steps if isinstance(step, Bind) and step.access is Access.WRITE]
     groups = {step.mapped_from.gid for step in writable if step.mapped_from}
     return (
-        info.st_mode & shared == shared
-        and info.st_gid in _ORDINARY_GIDS
-        and groups <= {info.st_gid}
+        info.st_mode & shared == shared and info.st_gid in ids.ORDINARY and groups <= {info.st_gid}
     )

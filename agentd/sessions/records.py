@@ -48,6 +48,8 @@ class Record:
     ended_at: float | None = None
     exit_code: int | None = None
     ended_by: str | None = None
+    resumable: bool = False
+    """It has left a conversation that `resume` can go on with."""
     limits_hit: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)

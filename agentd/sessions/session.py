@@ -14,7 +14,6 @@ from agentd.kernel import processes
 from agentd.protocol.sessions import SessionInfo, State
 from agentd.protocol.signals import FORWARDED
 from agentd.sessions import lifecycle
-from agentd.sessions.driving.agent_notes import AgentNotes
 from agentd.sessions.events import Events
 from agentd.sessions.lifecycle import Happening
 from agentd.sessions.records import Purpose, Record
@@ -67,7 +66,7 @@ class Session:
             started_at=record.started_at,
             ended_at=record.ended_at,
             notices=tuple(record.notices),
-            resumable=self.state is State.EXITED and _left_a_conversation(record),
+            resumable=self.state is State.EXITED and record.resumable,
         )
 
     def publish(self, type: str, **data: object) -> None:
@@ -145,9 +144,3 @@ class Session:
             signals = (signal.SIGKILL,) if self.record.namespaces else (init.KILL, signal.SIGCONT)
             for number in signals:
                 processes.send_signal(self.pidfd, number)
-
-
-def _left_a_conversation(record: Record) -> bool:
-    """One of the person's own: a channel's or a guest's cannot become a terminal session."""
-    is_own = record.notes.get("turn") not in ("channel", "guest")
-    return is_own and AgentNotes.of(record).conversation is not None

@@ -20,7 +20,7 @@ def assemble(core: Core, assembly: Assembly) -> None:
     assembly.add(Backups(config, core.sessions, core.events))
     ledger = Ledger(core.database)
     metrics = assembly.add(Metrics(config, core.people, core.projects, core.sessions, ledger))
-    core.tasks.start_soon(metrics.follow, core.events)
+    core.events.observers.append(metrics.count)
     reloader = Reloader(config, core.catalog, core.keeper, core.events, logs.configure)
     core.tasks.start_soon(assembly.add(reloader).obey_hangups)
     if folder := config.settings.userdb_dir:

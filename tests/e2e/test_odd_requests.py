@@ -1,4 +1,7 @@
-"""The API keeps to its OpenAPI document, on odd requests too."""
+"""The API keeps to its OpenAPI document, on odd requests too, and speaks HTTP to any client."""
+
+import json
+import socket
 
 import httpx
 import pytest
@@ -16,3 +19,47 @@ def test_a_refusal_has_the_media_type_that_the_document_gives(api):
     route = api.get("/openapi.json").json()["paths"]["/v1/sessions/{session}"]["get"]
     assert refusal.status_code == 404
     assert list(route["responses"]["default"]["content"]) == [refusal.headers["content-type"]]
+
+
+def connect(team):
+    link = socket.socket(socket.AF_UNIX)
+    link.settimeout(60)
+    link.connect(str(team.socket))
+    return link
+
+
+def answer_to(team, request):
+    with connect(team) as link, link.makefile("rb") as answer:
+        link.sendall(request)
+        return answer.read().partition(b"\r\n\r\n")[::2]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"nonsense\r\n\r\n",
+        b"GET /v1/st\xffatus HTTP/1.1\r\nHost: a\r\n\r\n",
+        b"POST /v1/exec HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
+    ],
+)
+def test_what_is_not_http_is_refused_with_the_cause(team, sent):
+    head, body = answer_to(team, sent)
+    assert head.startswith(b"HTTP/1.1 4") and json.loads(body)["code"] == "bad_http"
+
+
+def test_an_answer_to_head_has_no_body(team):
+    head, body = answer_to(team, b"HEAD /v1/openapi.json HTTP/1.1\r\nHost: a\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200") and body == b""
+
+
+def test_a_client_that_asks_before_sending_its_body_is_told_to_go_on(team, project):
+    body = json.dumps({"session": {"project": project.name, "argv": ["echo", "ran"]}}).encode()
+    head = (
+        b"POST /v1/exec HTTP/1.1\r\nHost: a\r\nAgentd-As: alice\r\n"
+        b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+    )
+    with connect(team) as link, link.makefile("rb") as answer:
+        link.sendall(head)
+        assert answer.readline().startswith(b"HTTP/1.1 100")
+        link.sendall(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
+        assert json.loads(answer.read().rpartition(b"\r\n\r\n")[2])["stdout"] == "ran\n"

@@ -15,7 +15,7 @@ from schemathesis import GenerationMode
 from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi import checks
 
-from agentd.protocol.daemon import ACT_AS_HEADER
+from agentd.protocol.wire import ACT_AS_HEADER
 from tests.rig.daemon import PATIENCE
 
 URL = "http://localhost"

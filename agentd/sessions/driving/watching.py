@@ -18,6 +18,7 @@ from agentd.errors import AgentdError, NotFound
 from agentd.kernel import waiting
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.protocol.terminal import Screen
+from agentd.sessions import turns
 from agentd.sessions.driving import agent_notes
 from agentd.sessions.keeper import Keeper
 from agentd.sessions.lifecycle import Happening
@@ -187,6 +188,10 @@ class Watching(Participant):
             watch.end()
         else:
             self._learn(session, [])
+        conversation = agent_notes.AgentNotes.of(session.record).conversation
+        # A channel's or a guest's cannot become a terminal session.
+        is_own = turns.of(session) in (turns.Turn.WRITER, turns.Turn.READER)
+        session.record.resumable = is_own and conversation is not None
 
     def _learn(self, session: Session, known: list[Report]) -> list[Report]:
         """The hooks' reports as they are now. What `resume` will need of them is saved at once."""

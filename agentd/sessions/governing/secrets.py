@@ -22,6 +22,7 @@ from agentd.gateway.vault import SHORTEST_MASKED, Holder, Secret, Vault, is_key,
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.protocol import wire
+from agentd.protocol.daemon import Event
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
 from agentd.sessions.events import Events
@@ -40,6 +41,7 @@ MOST_GIVEN = 64
 # Well past what an audit record holds, so that the cut leaves no half of a secret in one.
 _LONGEST_QUOTED = 2 * MAX_BYTES
 _PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
+_REMOVALS = {f"{scope}.removed" for scope in Scope}
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ class Secrets(Participant):
         return joined.split("\0")
 
     async def open(self) -> None:
-        self.tasks.start_soon(self._follow_removals)
+        self.events.observers.append(self._notice_removal)
+        self.tasks.start_soon(self._sweep)
 
     async def prepare(self, start: Start) -> None:
         holders = [
@@ -207,15 +210,10 @@ class Secrets(Participant):
                 self._tell_keys(session)
         await self.gate.link.settle()
 
-    async def _follow_removals(self) -> None:
+    def _notice_removal(self, event: Event) -> None:
         """A person's, a project's or an account's secrets go with it."""
-        removals = {f"{scope}.removed" for scope in Scope}
-        while True:  # a listener that falls behind is cut off, and may have missed one
-            with self.events.listen() as events:
-                await self._sweep()
-                async for event in events:
-                    if event.type in removals:
-                        await self._sweep()
+        if event.type in _REMOVALS:
+            self.tasks.start_soon(self._sweep)
 
     async def _sweep(self) -> None:
         for holder in self.vault.holders():

@@ -1,0 +1,102 @@
+"""A view that was begun ahead shows the host as it is at the start, and changes at a stroke."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from agentd.protocol.sessions import StartSession
+from tests.conftest import _scratch
+from tests.rig.daemon import LOGINS, PATIENCE, Daemon, eventually, give
+from tests.rig.folders import outside, shared
+
+
+@pytest.fixture(scope="module")
+def host():
+    """A daemon with mounts of its own, that shows sessions a folder as if it were in /etc."""
+    with _scratch() as base:
+        for name in ("file", "folder/inner/old"):
+            (base / "shown" / name).parent.mkdir(parents=True, exist_ok=True)
+            (base / "shown" / name).write_text("old")
+        settings = f'[folders]\netc = ["{base}/shown/file", "{base}/shown/folder"]\n'
+        daemon = Daemon(base, settings).start("unshare", "--mount").add_people()
+        yield daemon
+        daemon.close()
+
+
+def children(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def spare_programs(daemon):
+    """The processes that wait to become a program, once no more are being made."""
+
+    def waiting():
+        launchers = children(daemon.process.pid)
+        inits = [pid for launcher in launchers for pid in children(launcher)]
+        laid = [pid for pid in inits if not os.path.exists(f"/proc/{pid}/root/etc/passwd")]
+        return len(laid) == 2 and [int(pid) for init in laid for pid in children(init)]
+
+    def steadily():
+        try:
+            return waiting()
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+
+    return eventually(steadily)
+
+
+def output(daemon, *argv):
+    request = StartSession(daemon.add_project().name, argv=argv)
+    result = daemon.client("alice").sessions.run(request)
+    assert result.session.exit_code == 0, result
+    return result.stdout
+
+
+def test_a_system_file_that_was_replaced_is_seen_by_the_next_session(host):
+    shown = host.base / "shown/file"
+    assert output(host, "cat", str(shown)) == "old"
+    spare_programs(host)
+    (host.base / "draft").write_text("new")
+    (host.base / "draft").rename(shown)
+    assert output(host, "cat", str(shown)) == "new"
+
+
+def test_a_mount_that_was_made_since_is_seen_by_the_next_session(host):
+    inner = host.base / "shown/folder/inner"
+    assert output(host, "ls", str(inner)) == "old\n"
+    spare_programs(host)
+    mount = ["mount", "-t", "tmpfs", "later", inner]
+    subprocess.run(["nsenter", "--mount", "-t", str(host.process.pid), *mount], check=True)
+    assert output(host, "ls", str(inner)) == ""
+
+
+def test_a_spare_that_was_killed_costs_no_start(host):
+    for pid in spare_programs(host):
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda pid=pid: ") Z " in Path(f"/proc/{pid}/stat").read_text())
+    assert output(host, "echo", "ran") == "ran\n"
+
+
+def test_a_folder_that_is_composed_anew_is_never_seen_half_made(team):
+    programs = team.folder("alice")
+    shutil.copy(Path(__file__).parents[1] / "rig/stand_ins/cursor-agent", programs)
+    give(programs, LOGINS["alice"])
+    project = shared(team, {".cursor/rules/own.mdc": "own"}, prompts={"": "COMPOSED"})
+    request = StartSession(project.name, agent="cursor", search_path=(str(programs),))
+    session = team.client("alice").sessions.start(request)
+    view = Path(f"/proc/{session.pid}/root{project.path}/.cursor")
+
+    deadline = time.monotonic() + PATIENCE
+    for number in range(10):
+        outside(project, f"touch .cursor/{number}")
+        while True:
+            has_come = (view / str(number)).exists()
+            assert "COMPOSED" in (view / "rules/agentd.mdc").read_text()
+            assert time.monotonic() < deadline
+            if has_come:
+                break
