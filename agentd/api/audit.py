@@ -3,7 +3,6 @@
 Requests are recorded here, around the routes, so that a new route can't forget to.
 """
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
@@ -48,25 +47,33 @@ async def audited(request: Request) -> AsyncIterator[None]:
     real = real_caller(request)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
     only_reads = request.method == "GET" or action.startswith("get_")
+
+    async def attempt(action: str, details: dict[str, Any]) -> int | None:
+        if not real.admin:
+            await auditing.rations.wait_turn(real.actor)
+        return auditing.attempt(action, *who, details)
+
     number = None
     if who[1] or not only_reads:
         details = await _details(request)
-        may_go_unrecorded = only_reads or _takes_away(request, action, details)
-        number = (auditing.attempt if may_go_unrecorded else auditing.require)(
-            action, *who, details
-        )
+        if only_reads or _takes_away(request, action, details):
+            number = await attempt(action, details)
+        else:
+            if not real.admin:
+                auditing.rations.require(real.actor)
+            number = auditing.require(action, *who, details)
     try:
         yield
     except Exception as error:
         if not only_reads or isinstance(error, Forbidden):
             facts: dict[str, object] = {"request": number, "of": action}
             facts |= await _subject(request) | {"code": getattr(error, "code", "bad_request")}
-            auditing.attempt("refused", *who, facts)
+            await attempt("refused", facts)
         raise
 
 
 async def _details(request: Request) -> dict[str, Any]:
-    body = json.loads((await request.body()).decode("utf-8-sig") or "{}")
+    body = await request.json() if await request.body() else {}
     fields = body.items() if isinstance(body, dict) else ()
     kept = {name: value for name, value in fields if name in RECORDED}
     if others := [name for name, _ in fields if name not in RECORDED]:

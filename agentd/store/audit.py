@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -84,7 +85,8 @@ class AuditLog:
         self._file: Path | None = None
         self._file_size = 0
         if noted is None and found.number:
-            self.try_append(HEAD_LOST, SYSTEM)
+            with suppress(Unavailable):
+                self.append(HEAD_LOST, SYSTEM)
 
     def append(
         self,
@@ -92,34 +94,20 @@ class AuditLog:
         actor: str,
         acting_as: str | None = None,
         details: Mapping[str, object] | None = None,
-    ) -> None:
-        """Write the record of an action that is about to happen, or raise so that it doesn't."""
+    ) -> int:
+        """Record an action that is about to happen, or raise so that it doesn't. Returns bytes."""
         try:
             if self._needs_new_file():
                 self._file = self._folder / f"{self.head.number + 1:012}.jsonl"
                 self._today, self._file_size = datetime.now(UTC).date(), 0
                 self._prune()
-            self._write(action, actor, acting_as, details or {})
+            return self._write(action, actor, acting_as, details or {})
         except OSError as error:
             raise Unavailable(
                 "audit_unwritable",
                 f"the audit log can't be written ({error.strerror}), so nothing was done",
                 f"make room in {self._folder}; stopping and revoking still work",
             ) from error
-
-    def try_append(
-        self,
-        action: str,
-        actor: str,
-        acting_as: str | None = None,
-        details: Mapping[str, object] | None = None,
-    ) -> bool:
-        """For what must happen even with no record: stopping, revoking, refusing."""
-        try:
-            self.append(action, actor, acting_as, details)
-        except Unavailable:
-            return False
-        return True
 
     def newest_first(self) -> Iterator[Record]:
         for path in reversed(self._files()):
@@ -137,7 +125,7 @@ class AuditLog:
 
     def _write(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
-    ) -> None:
+    ) -> int:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         number = self.head.number + 1
         record = Record(number, now, actor, acting_as, action, dict(details), self.head.hash)
@@ -155,6 +143,7 @@ class AuditLog:
                 log.truncate(size)
                 raise
         self.head, self._file_size = head, size + len(line)
+        return len(line)
 
     def _note_head(self, head: Mark) -> None:
         """In place and always as long, so that it needs no new block on a full disk."""

@@ -111,6 +111,8 @@ class Bridging(Participant):
         if self._calls[session.id] > MOST_CALLS:
             cause = f"this session has made {MOST_CALLS} calls to agentd's tools"
             raise TooMany("too_many_calls", cause, "ask the user to start another")
+        if not person.admin:
+            self._auditing.rations.require(person.name)
         facts = call.model_dump(include={"crew", "host", "path", "write", "mode"})
         self._auditing.note(f"bridge.{call.tool}", session.record, **facts)
         match call:

@@ -1,6 +1,7 @@
 """Sessions in the audit log: each start with its plan, each end, and what happens between."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from itertools import islice
 
@@ -8,8 +9,9 @@ import anyio
 import structlog
 
 from agentd.confine.plan import Bind, Guard, Mask, Plan
-from agentd.errors import Invalid
+from agentd.errors import Invalid, Unavailable
 from agentd.protocol.audit import AuditRecord, AuditVerdict
+from agentd.sessions.governing.rations import Rations
 from agentd.sessions.governing.secrets import Secrets
 from agentd.sessions.records import Record
 from agentd.sessions.session import Session
@@ -33,20 +35,21 @@ class Auditing(Participant):
         keep = timedelta(seconds=settings.audit.keep)
         self._log = AuditLog(settings.state_dir / "audit", settings.audit.size, keep)
         self._secrets = secrets
+        self.rations = Rations(settings.audit.size)
 
     def require(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int:
         """Record what is about to be done, or raise so that it is not. Returns its number."""
-        self._log.append(action, actor, acting_as, _fitted(details))
+        self.rations.charge(actor, self._log.append(action, actor, acting_as, _fitted(details)))
         return self._log.head.number
 
     def attempt(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int | None:
         """Record what happens whether or not it can be recorded."""
-        if self._log.try_append(action, actor, acting_as, _fitted(details)):
-            return self._log.head.number
+        with suppress(Unavailable):
+            return self.require(action, actor, acting_as, details)
         log.error("not audited", action=action, actor=actor, session=details.get("session"))
         return None
 

@@ -1,4 +1,6 @@
+import os
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,6 +15,7 @@ from agentd.protocol.projects import Role
 from agentd.protocol.secrets import Scope
 from tests.rig.daemon import LOGINS, eventually
 from tests.rig.gated import CURL, Shell, sh
+from tests.rig.hosting import own_daemon
 
 ESCAPE = "\x1b]0;owned\x07\x9b2J\u202e"
 
@@ -23,7 +26,7 @@ def test_a_sessions_story_is_recorded_with_who_really_acted(team, project):
     arguments = ("run", "-d", "-p", project.name, "-n", "story", "--env", "A=of-a-variable")
     team.ctl(*arguments, "--", "sh", "-c", script, uid=LOGINS["alice"])
     team.screen_with("story", "allowlist")
-    team.ctl("denials")
+    NetworkCalls(team.client().connection).denials(None)  # which waits for the gateway's reports
     team.ctl("send", "story", "hello", person="alice")
     team.ctl("grant", "story", folder, uid=LOGINS["alice"])
     team.refused("allow", "story", "example.net", uid=LOGINS["alice"])
@@ -68,15 +71,53 @@ def test_a_sessions_text_cannot_drive_an_administrators_terminal(team, project):
     assert "".join(printed).replace("\n", "").isprintable()
 
 
-def test_verify_finds_an_edit_and_a_cut(make_daemon):
-    daemon = make_daemon().start().add_people()
-    head = daemon.json("audit", "--verify")["head"]
-    daemon.restart().add_project()
-    assert "intact" in daemon.ctl("audit", "--expect", head).stdout
-    first, last = sorted((daemon.state / "audit").glob("*.jsonl"))
+@pytest.fixture(scope="module")
+def small():
+    """A daemon whose audit log has files of 64 KiB, and a share of as much for each person."""
+    with own_daemon('[audit]\nsize = "1M"') as daemon:
+        yield daemon
+
+
+def flood(connection):
+    """Twenty requests that are refused, with a long record each. Returns the codes."""
+    codes = []
+    for _ in range(20):
+        with pytest.raises(AgentdError) as refusal:
+            NetworkCalls(connection).allow_in_project("none", ["x" * 7000])
+        codes.append(refusal.value.code)
+    return codes
+
+
+@contextmanager
+def logged_in_as(person):
+    os.seteuid(LOGINS[person])
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def test_a_flood_is_refused_at_the_persons_share_but_their_stops_still_work(small):
+    project, client = small.add_project(editors=["bob"]), small.client()
+    with Shell(small, "bob", project) as shell, logged_in_as("bob"):
+        codes = flood(client.connection)
+        assert client.sessions.stop(shell.id, grace=0).ended_by == "stop"
+    assert codes[0] == "no_such_project" and set(codes[10:]) == {"audit_ration"}
+    records = AuditCalls(client.connection).records(person="bob")
+    assert sum(record.action == "allow_project_hosts" for record in records) <= 10
+    assert ("stop_session", "bob") in [(record.action, record.actor) for record in records]
+    with logged_in_as("alice"):
+        assert NetworkCalls(client.connection).allow_in_project(project.name, ["example.org"])
+
+
+def test_verify_finds_an_edit_and_a_cut(small):
+    head = small.json("audit", "--verify")["head"]
+    assert "audit_ration" not in flood(small.client().connection)
+    assert "intact" in small.ctl("audit", "--expect", head).stdout
+    first, *_, last = sorted((small.state / "audit").glob("*.jsonl"))
     first.write_text(first.read_text().replace("bob", "eve"))
     last.write_text("")
-    result = daemon.ctl("audit", "--verify", check=False)
+    result = small.ctl("audit", "--verify", check=False)
     assert result.returncode == 1
     assert "record 2 was edited" in result.stdout and "the end was cut off" in result.stdout
 

@@ -103,8 +103,7 @@ def test_a_record_that_does_not_fit_is_refused_whole(log, file):
     try:
         with pytest.raises(Unavailable, match="nothing was done"):
             log.append("session.start", "ann")
-        was_written = log.try_append("session.stop", "ann")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     log.append("session.start", "ann")
-    assert (was_written, log.head.number, problems(log)) == (False, 6, [])
+    assert (log.head.number, problems(log)) == (6, [])
