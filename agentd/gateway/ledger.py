@@ -54,9 +54,12 @@ class Ledger:
                 self._database.execute("DELETE FROM usage WHERE day < ?", (oldest_day,))
                 self._oldest_day = oldest_day
 
-    def session_tokens(self, session: str, run: str | None = None) -> int:
-        """In all, or as one gateway counted them."""
-        return int(self._sum(_TOKENS, "session = ? AND run = coalesce(?, run)", session, run))
+    def session_tokens(self, *sessions: str) -> int:
+        among = "session IN (SELECT value FROM json_each(?))"
+        return int(self._sum(_TOKENS, among, json.dumps(sessions)))
+
+    def tokens_counted_by(self, run: str, session: str) -> int:
+        return int(self._sum(_TOKENS, "session = ? AND run = ?", session, run))
 
     def tokens_today(self, uid: int) -> int:
         return int(self._sum(_TOKENS, "day = ? AND uid = ?", day_of(time.time()), uid))

@@ -4,7 +4,6 @@ from functools import partial
 
 from agentd.agents.accounts import Accounts
 from agentd.api import logins, suggestions
-from agentd.gateway.ledger import Ledger
 from agentd.operations.agents.asking import Asking
 from agentd.operations.bridge.bridging import Bridging
 from agentd.operations.bridge.guests import Guests
@@ -20,7 +19,9 @@ from agentd.protocol.secrets import Scope
 from agentd.sessions.driving.launching import Launching
 from agentd.sessions.driving.programs import Programs
 from agentd.sessions.governing.auditing import Auditing
+from agentd.sessions.governing.budgets import Budgets
 from agentd.sessions.governing.forwards import Forwards
+from agentd.sessions.governing.limits import Limiting
 from agentd.sessions.governing.live_grants import LiveGrants
 from agentd.sessions.governing.network import Network
 from agentd.sessions.governing.secrets import Secrets
@@ -52,7 +53,7 @@ def _assemble_bridge(core: Core, assembly: Assembly) -> None:
     config, sharing, add, get = core.config, core.sharing, assembly.add, assembly.get
     box = SuggestionBox(core.database)
     proposals = add(Suggestions(box, sharing, core.starter, get(Network), get(LiveGrants)))
-    guest_list, ledger = GuestList(core.database), Ledger(core.database)
-    guests = add(Guests(config, guest_list, sharing, ledger, partial(get, Asking)))
+    walls = get(Budgets), get(Limiting), get(Network)
+    guests = add(Guests(config, GuestList(core.database), sharing, *walls, partial(get, Asking)))
     add(Bridging(config, core.launcher, sharing, proposals, guests, get(Auditing), core.tasks))
     assembly.routers.append(suggestions.router)

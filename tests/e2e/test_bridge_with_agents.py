@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agentd.client.audit import AuditCalls
 from agentd.client.guests import GuestCalls
 from agentd.client.secrets import SecretCalls
 from agentd.protocol.secrets import Scope
@@ -12,7 +13,7 @@ from tests.rig import clis
 from tests.rig.agents import REAL, new_bench
 from tests.rig.bridge import add_crew, call_from, refusal, request, use
 from tests.rig.daemon import eventually, unique
-from tests.rig.gated import Shell
+from tests.rig.gated import CALL, Shell, reloaded
 from tests.rig.provider import call, hold, run, say
 
 SLOW = {"gemini": pytest.mark.slow, "opencode": pytest.mark.slow}
@@ -136,13 +137,28 @@ def test_a_chain_of_calls_is_bounded_and_cannot_loop(bench):
         assert "only 2 long" in ask(via(third, via(fourth, say("too deep"))))
 
 
-def test_guest_calls_draw_on_one_token_budget(bench):
+def test_a_session_and_its_guest_calls_draw_on_one_token_budget(bench):
     crew, caller = add_crew(bench.daemon, "alice"), add_crew(bench.daemon, "bob")
     invite(bench.daemon, crew, caller)
     asking = {"crew": crew.name, "question": say("hello"), "agent": "claude"}
     with shell_with_claude(bench.daemon, "bob", caller, max_tokens=1) as shell:
         request(shell, "tools/call", {"name": "ask_crew", "arguments": asking})
-        assert "have used their 1 tokens" in refusal(shell, "ask_crew", **asking)
+        assert "token budget" in refusal(shell, "ask_crew", **asking)
+        assert "assistant" not in shell.run(CALL)
+        assert bench.daemon.client().sessions.wait(shell.id).ended_by == "max_tokens"
+
+
+def test_a_guest_turn_keeps_the_limits_that_its_caller_lowered(bench):
+    crew, caller = add_crew(bench.daemon, "alice"), add_crew(bench.daemon, "bob")
+    invite(bench.daemon, crew, caller)
+    limits = {"memory": 2**31, "tasks": 500, "idle": 900, "network": "none"}
+    with shell_with_claude(bench.daemon, "bob", caller, **limits) as shell:
+        refusal(shell, "ask_crew", crew=crew.name, question="x", agent="claude")
+    [record] = AuditCalls(bench.daemon.client().connection).records(action="session.st", limit=1)
+    started = record.details
+    assert started["project"] == crew.name and started["terms"]["network"].startswith("none")
+    assert (started["limits"]["memory"], started["limits"]["tasks"]) == (2**31, 500)
+    assert "900" in started["terms"]["idle"]
 
 
 def test_turning_a_guest_out_or_hanging_up_ends_its_turn(bench):
@@ -172,8 +188,9 @@ def test_turning_a_guest_out_or_hanging_up_ends_its_turn(bench):
             assert end is hang_up or "access_revoked" in asked.result()
 
 
-def test_a_guest_turn_that_takes_too_long_is_ended():
-    with new_bench('[bridge]\nguest_timeout = "2s"\n') as bench:
+def test_a_guest_turn_that_takes_too_long_is_ended(bench):
+    settings = f'{bench.daemon.config.read_text()}\n[bridge]\nguest_timeout = "2s"\n'
+    with reloaded(bench.daemon, settings):
         crew, caller = add_crew(bench.daemon, "alice"), add_crew(bench.daemon, "bob")
         invite(bench.daemon, crew, caller)
         with shell_with_claude(bench.daemon, "bob", caller) as shell:

@@ -1,13 +1,19 @@
 """Helpers for tests of what goes through a daemon's gateway."""
 
 import os
+import select
+import signal
 import socket
+from contextlib import contextmanager
 from pathlib import Path
 
 from agentd.agents.catalog import Catalog
 from agentd.client.secrets import SecretCalls
+from agentd.client.service import ServiceCalls
+from agentd.client.usage import UsageCalls
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import StartSession
+from agentd.protocol.usage import Grouping
 from tests.rig.daemon import PATIENCE, eventually
 
 CALL = (
@@ -31,8 +37,26 @@ def providers_at(url):
     return f'[providers]\nanthropic = "{url}"\nopenai = "{url}"\ngemini = "{url}"\n'
 
 
+@contextmanager
+def reloaded(daemon, settings):
+    """For the block, the daemon has these settings instead. Cheaper than another daemon."""
+    before, service = daemon.config.read_text(), ServiceCalls(daemon.client().connection)
+    daemon.config.write_text(settings)
+    try:
+        service.reload()
+        yield
+    finally:
+        daemon.config.write_text(before)
+        service.reload()
+
+
 def set_key(daemon, project, value="dummy-real-key", name="anthropic"):
     SecretCalls(daemon.client().connection).set(Scope.PROJECT, project.name, name, value)
+
+
+def usage_of(daemon, project):
+    sums = UsageCalls(daemon.client().connection).sums([Grouping.PROJECT])
+    return next(row for row in sums if row.project == project.name)
 
 
 def sh(daemon, person, project, script, **options):
@@ -77,6 +101,14 @@ def gateway_pid(daemon):
             return probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
 
     return eventually(ask)
+
+
+def kill_gateway(daemon):
+    """Returns when it is dead."""
+    pidfd = os.pidfd_open(gateway_pid(daemon))
+    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    assert select.select([pidfd], [], [], PATIENCE)[0]
+    os.close(pidfd)
 
 
 def connect(port):

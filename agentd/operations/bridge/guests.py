@@ -12,7 +12,6 @@ import anyio
 
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooMany
 from agentd.gateway.bridge.tools import AskCrew
-from agentd.gateway.ledger import Ledger
 from agentd.operations.agents.asking import Asking
 from agentd.operations.sharing import Sharing
 from agentd.people.callers import Caller
@@ -20,10 +19,12 @@ from agentd.projects.guests import GuestList
 from agentd.projects.registry import Project
 from agentd.protocol.guests import Guest
 from agentd.protocol.messages import Ask
-from agentd.protocol.network import Mode
 from agentd.protocol.projects import Kind
 from agentd.protocol.sessions import StartSession
 from agentd.sessions import turns
+from agentd.sessions.governing.budgets import Budgets
+from agentd.sessions.governing.limits import Limiting
+from agentd.sessions.governing.network import Network
 from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 from agentd.settings import Config
@@ -32,7 +33,6 @@ MOST_AT_ONCE = 3
 """Of one session's calls."""
 LONGEST_ANSWER = 200_000
 _CALLERS = "guest of"
-_TURNS = "guest turns"
 
 
 def _callers(session: Session) -> list[str]:
@@ -45,7 +45,9 @@ class Guests:
     config: Config
     guest_list: GuestList
     sharing: Sharing
-    ledger: Ledger
+    budgets: Budgets
+    limiting: Limiting
+    network: Network
     asking: Callable[[], Asking]
     _waiting: Counter[str] = field(default_factory=Counter)
 
@@ -82,22 +84,23 @@ class Guests:
         record = session.record
         callers = [*_callers(session), record.project]
         self._check(session, callers, call.crew)
+        self.budgets.require_tokens(session)
+        # What the caller has given up, it does not get back by asking another.
         request = StartSession(
             project=call.crew,
             agent=call.agent or record.request.agent,
             account=record.request.account,
-            max_tokens=self._tokens_left(session),
-            # What the caller has given up, it does not get back by asking another.
-            network=None if record.request.network == Mode.PUBLIC else record.request.network,
+            network=self.network.narrowed(session),
             search_path=record.request.search_path,
         )
+        request = self.limiting.passed_on(record.request, request)
 
         async def as_guest(start: Start) -> None:
             assert start.session
             self._require_listed(session, call.crew)  # again, now that turning out would find it
             turns.lower(start, turns.Turn.GUEST, guest=record.project)
             start.session.record.notes[_CALLERS] = callers
-            record.notes.setdefault(_TURNS, []).append(start.session.id)
+            self.budgets.charge_to(session, start.session)
 
         patience = self.config.settings.bridge.guest_timeout
         guest, question = replace(caller, guest_in=call.crew), Ask(request, call.question)
@@ -114,15 +117,6 @@ class Guests:
         raise TimedOut(
             "guest_timed_out", cause, "ask for less, or have bridge.guest_timeout raised"
         )
-
-    def _tokens_left(self, session: Session) -> int | None:
-        if (budget := session.record.request.max_tokens) is None:
-            return None
-        spenders = session.id, *session.record.notes.get(_TURNS, ())
-        if (left := budget - sum(map(self.ledger.session_tokens, spenders))) <= 0:
-            cause = f"this session and its guest calls have used their {budget} tokens"
-            raise TooMany("over_budget", cause, "answer with what you have")
-        return left
 
     def _check(self, session: Session, callers: list[str], crew: str) -> None:
         self._require_listed(session, crew)

@@ -24,6 +24,8 @@ from agentd.settings import Config
 
 # Time for the agent to show why its call was refused.
 _LAST_WORDS = 0.5
+# In a record's notes: the sessions whose tokens count against its budget, and the reverse.
+_DEPENDANTS, _PAYERS = "dependants", "payers"
 _TOMORROW = "wait for midnight (UTC), or ask an administrator to raise limits.{}"
 
 
@@ -51,6 +53,19 @@ class Budgets(Participant):
         await self._gate.link.settle()
         live = [(_payer(s.record), s.record.started_at) for s in self._running()]
         return self._ledger.sums(by, days, None if caller.admin else caller.uid, live)
+
+    def require_tokens(self, session: Session) -> None:
+        if self._left_of_budgets(session.record) <= 0:
+            cause = "this session and its guest calls have used up their token budget"
+            raise TooMany("over_budget", cause, "see what was used with `agentctl usage`")
+
+    def charge_to(self, payer: Session, dependant: Session) -> None:
+        """From now on the one draws on the other's budget too, and on any that that draws on."""
+        payers = self._budget_holders(payer.record)
+        dependant.record.notes[_PAYERS] = [record.id for record in payers]
+        for record in payers:
+            record.notes.setdefault(_DEPENDANTS, []).append(dependant.id)
+            self._records.save(record)
 
     async def prepare(self, start: Start) -> None:
         person = start.person
@@ -84,7 +99,8 @@ class Budgets(Participant):
     def _heard(self, record: Record, run: str, tally: Tally) -> None:
         if isinstance(tally, Spent):
             self._ledger.enter_tokens(_payer(record), run, tally)
-            if self._config.settings.limits.daily_tokens:
+            is_shared = record.notes.get(_PAYERS) or record.notes.get(_DEPENDANTS)
+            if is_shared or self._config.settings.limits.daily_tokens:
                 for session in self._running(record.uid):
                     self._gate.link.renew(session.id)
         elif isinstance(tally, OverBudget):
@@ -105,18 +121,30 @@ class Budgets(Participant):
         record = self._sessions.live[session].record
         with suppress(sqlite3.Error):
             left = min(self._tokens_left(record).values())
-            return (
-                None if left == math.inf else self._ledger.session_tokens(session, run) + int(left)
-            )
+            if left == math.inf:
+                return None
+            return self._ledger.tokens_counted_by(run, session) + int(left)
         return 0
 
     def _tokens_left(self, record: Record) -> dict[str, float]:
         """By the name of each budget."""
-        most = Budget.of(record).max_tokens
         return {
-            "max_tokens": most - self._ledger.session_tokens(record.id) if most else math.inf,
+            "max_tokens": self._left_of_budgets(record),
             "daily_tokens": self._tokens_left_today(record.uid),
         }
+
+    def _left_of_budgets(self, record: Record) -> float:
+        left = math.inf
+        for holder in self._budget_holders(record):
+            spent = self._ledger.session_tokens(holder.id, *holder.notes.get(_DEPENDANTS, ()))
+            left = min(left, (Budget.of(holder).max_tokens or 0) - spent)
+        return left
+
+    def _budget_holders(self, record: Record) -> list[Record]:
+        """A payer that has ended is left out: its dependants are ending with it."""
+        live = self._sessions.live
+        payers = [live[payer].record for payer in record.notes.get(_PAYERS, ()) if payer in live]
+        return [holder for holder in (record, *payers) if Budget.of(holder).max_tokens]
 
     def _tokens_left_today(self, uid: int) -> float:
         most = self._config.settings.limits.daily_tokens

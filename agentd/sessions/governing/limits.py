@@ -1,10 +1,11 @@
 """Which limits a session gets: the settings' defaults, or what it asked for and may have."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentd.confine.plan import Limits
 from agentd.errors import Conflict, Invalid, TooMany
+from agentd.protocol.sessions import StartSession
 from agentd.sessions.governing.widening import require_right_to
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.start import Participant, Start
@@ -62,6 +63,15 @@ class Limiting(Participant):
             start.terms["tokens"] = f"stopped when it has used {budget.max_tokens}"
         if start.session:
             start.session.record.notes["budget"] = vars(budget)
+
+    def passed_on(self, caller: StartSession, guest: StartSession) -> StartSession:
+        """`guest`, with each limit that `caller` lowered. One that it raised is not passed on."""
+        lowered = {
+            name: asked
+            for name in ("memory", "tasks", "cpu", "tmp_size", "idle")
+            if (asked := getattr(caller, name)) and asked < (self._default(name) or math.inf)
+        }
+        return replace(guest, **lowered)
 
     def _default(self, name: str) -> float | None:
         settings = self.config.settings

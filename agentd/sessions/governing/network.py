@@ -133,6 +133,11 @@ class Network(Participant):
             live = self._live_in(project)
             await self._change({session: _without(live[session], hosts) for session in live})
 
+    def narrowed(self, session: Session) -> Mode | None:
+        """The session's kind of network, if that is less than the default."""
+        mode = _reach_of(session).mode
+        return mode if _is_wider(Mode(self.config.settings.network.default), mode) else None
+
     def project_of(self, session: Session) -> Project:
         project = self.projects.by_id(session.record.project_id or 0)
         if project is None:
@@ -173,7 +178,7 @@ class Network(Participant):
             cause = f"{asked[:40]!r} is not a kind of network"
             raise Invalid("bad_network", cause, f"choose one of {', '.join(modes)}")
         mode = Mode(asked or settings.default)
-        if modes.index(mode) > modes.index(Mode(settings.default)):
+        if _is_wider(mode, Mode(settings.default)):
             require_right_to(
                 f"ask for --network {mode}",
                 start.caller,
@@ -244,6 +249,10 @@ class Network(Participant):
 
 def _reach_of(session: Session) -> _Reach:
     return wire.decode(_Reach, session.record.notes.get("network", {"mode": Mode.NONE}))
+
+
+def _is_wider(mode: Mode, than: Mode) -> bool:
+    return list(Mode).index(mode) > list(Mode).index(than)
 
 
 def _spelled(hosts: Iterable[str]) -> list[str]:
