@@ -1,10 +1,13 @@
 """`agentctl denials`, `allow` and `forward`."""
 
+import shlex
+
 import click
 
 from agentd.client import Client
 from agentd.client.network import NetworkCalls
 from agentd.ctl import output
+from agentd.errors import NotFound
 from agentd.protocol.network import AddForward, AllowedHost, Direction, Forward
 
 PORT = click.IntRange(1, 65535)
@@ -56,6 +59,13 @@ def allow(
       agentctl allow -p shop --revoke example.org:22
     """
     session, hosts = ("", words) if project or not words else (words[0], words[1:])
+    if not project and _is_host_and_no_session(client, session):
+        meant = shlex.join(["--revoke"] * revoke + list(words))
+        raise NotFound(
+            "no_such_session",
+            f"{session!r} looks like a host, but the session has to come first",
+            f"use `agentctl allow SESSION {meant}`, or `agentctl allow -p PROJECT {meant}`",
+        )
     if not (project or session):
         raise click.UsageError("name a session, or a project with -p")
     if (save or revoke) and not hosts:
@@ -70,6 +80,13 @@ def allow(
     else:
         allowed = calls.revoke(session, hosts) if revoke else calls.allow(session, hosts, save=save)
     _show_hosts(allowed, as_json=as_json)
+
+
+def _is_host_and_no_session(client: Client, word: str) -> bool:
+    """A session's name may have dots too."""
+    if not {".", ":"} & set(word):
+        return False
+    return all(session.name != word for session in client.sessions.all(ended_too=True))
 
 
 def _show_hosts(allowed: list[AllowedHost], *, as_json: bool) -> None:
