@@ -36,7 +36,8 @@ from agentd.terminal import keyboard
 FRESH_FOR = 60.0
 LONGEST_VISIT = 30 * 60.0
 MOST_TERMINALS = 4
-# The figures come from the provider, some time after the page that they appear on.
+# The figures come from the provider, some time after the page that they appear on. Every
+# CLI gives percentages, so a quiet page without one is taken to be still loading.
 _QUIET = 2.0
 _LONGEST_LOADING = 15.0
 
@@ -79,8 +80,11 @@ class UsageViews:
             await cli.enter(command)
             screen = await cli.pane.screen()
             with anyio.move_on_after(_LONGEST_LOADING):
-                while changed := await keyboard.changes(cli.pane, screen, _QUIET):
-                    screen = changed
+                while True:
+                    changed = await keyboard.changes(cli.pane, screen, _QUIET)
+                    if not changed and "%" in screen.text:
+                        break
+                    screen = changed or screen
         text = re.sub(r"\n{3,}", "\n\n", screen.text.strip("\n"))
         return AccountUsage(account.name, text, time.time())
 
