@@ -1,47 +1,27 @@
-"""What the gateway's death costs a running session: `python -m tests.bench.gateway`, as root."""
+"""What the gateway's death costs a running session."""
 
-import os
-import signal
-import statistics
-import tempfile
-import time
-from pathlib import Path
-
-from tests.rig import gated, network, web
-from tests.rig.daemon import Daemon, eventually
+from agentd.client.network import NetworkCalls
+from tests.bench.measure import Result, medians, ms
+from tests.rig import gated, web
 
 ROUNDS = 7
 # A gateway that has only just started is not restarted at once.
 REST = 1.0
+MOST = 2.0
 
 
-def outage(daemon, shell, place):
-    def answers():
-        return "GET /" in shell.run(f"{gated.CURL} http://{place}/")
-
-    eventually(answers)
-    time.sleep(REST)
-    pid = gated.gateway_pid(daemon)
-    killed = time.monotonic()
-    os.kill(pid, signal.SIGKILL)
-    eventually(answers)
-    return time.monotonic() - killed
-
-
-def main():
-    network.leave_the_host()
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as base, web.Server(web.mirror) as server:
-        os.chmod(base, 0o755)
+def gateway_restart(daemon, project):
+    with web.Server(web.mirror) as server, gated.Shell(daemon, "alice", project) as shell:
         place = f"127.0.0.1:{server.port}"
-        daemon = Daemon(Path(base), f'[network]\nallow = ["{place}"]').start().add_people()
-        try:
-            with gated.Shell(daemon, "alice", daemon.add_project()) as shell:
-                outages = [outage(daemon, shell, place) for _ in range(ROUNDS)]
-        finally:
-            daemon.close()
-    median, worst = statistics.median(outages), max(outages)
-    print(f"from SIGKILL to the next reply: {median:.2f} s, at worst {worst:.2f} s")
+        NetworkCalls(daemon.client().connection).allow(shell.id, [place])
+
+        def outage():
+            gated.kill_gateway(daemon)
+            assert "GET /" in shell.run(f"{gated.CURL} http://{place}/")
+
+        [taken] = medians(ROUNDS, outage, pause=REST)
+    work = "from SIGKILL of the gateway to a session's next reply"
+    yield Result(work, ms(taken), "", "", f"under {MOST:g} s", taken < MOST)
 
 
-if __name__ == "__main__":
-    main()
+BENCHMARKS = [gateway_restart]
