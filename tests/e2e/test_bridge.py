@@ -14,7 +14,7 @@ from agentd.protocol.suggestions import READ_ONLY_HINT, Suggest
 from tests.rig import web
 from tests.rig.bridge import POST, add_crew, offered, refusal, request, use
 from tests.rig.daemon import LOGINS, eventually
-from tests.rig.gated import CURL, Shell
+from tests.rig.gated import CURL, Shell, reloaded
 
 
 def change(path, old, new):
@@ -144,24 +144,27 @@ def test_only_a_writer_is_offered_the_prompt_and_others_get_the_hint(team, shop)
     assert "CODEWORD" in (shop.path / "AGENTS.md").read_text()
 
 
-def test_a_requested_host_and_path_reach_the_session_once_applied(make_daemon):
-    daemon = make_daemon('[network]\nceiling = ["127.0.0.1:*"]\n').start().add_people()
-    project = daemon.add_project("alice", editors=["bob"])
-    data = daemon.folder("bob", {"table.csv": "1,2"})
-    with web.Server(web.mirror) as server, Shell(daemon, "bob", project) as shell:
+def test_a_requested_host_and_path_reach_the_session_once_applied(team):
+    project = team.add_project("alice", editors=["bob"])
+    data = team.folder("bob", {"table.csv": "1,2"})
+    with (
+        reloaded(team, '[network]\nceiling = ["127.0.0.1:*"]\n'),
+        web.Server(web.mirror) as server,
+        Shell(team, "bob", project) as shell,
+    ):
         fetch = f"{CURL} http://127.0.0.1:{server.port}/there"
         assert "GET /there" not in shell.run(fetch)
         use(shell, "request_host", host=f"127.0.0.1:{server.port}", reason="docs")
         use(shell, "request_path", path=str(data), reason="data")
-        use(shell, "request_path", path=str(daemon.folder("carol")), reason="curious")
-        host, path, others = (found.id for found in suggestions(daemon, "bob").all())
+        use(shell, "request_path", path=str(team.folder("carol")), reason="curious")
+        host, path, others = (found.id for found in suggestions(team, "bob").all(project.name))
         for person, number in (("bob", host), ("bob", others), ("alice", path)):
             with pytest.raises(Forbidden):
-                suggestions(daemon, person).apply(number)
+                suggestions(team, person).apply(number)
         assert "GET /there" not in shell.run(fetch)
 
-        suggestions(daemon, "alice").apply(host)
-        suggestions(daemon, "bob").apply(path)
+        suggestions(team, "alice").apply(host)
+        suggestions(team, "bob").apply(path)
 
         assert "GET /there" in shell.run(fetch)
         assert shell.run("cat /agent/grants/*/table.csv") == "1,2"

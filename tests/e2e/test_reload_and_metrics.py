@@ -5,30 +5,40 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentd.client.service import ServiceCalls
 from tests.rig.daemon import LOGINS, eventually
+from tests.rig.gated import sh
 from tests.rig.hosting import own_daemon
 
 DASH = '[sessions]\nshell = "/bin/dash"\n'
 
 
 @pytest.fixture(scope="module")
-def own():
-    with own_daemon() as daemon:
-        yield daemon
+def daemon():
+    with own_daemon() as running:
+        (running.config.parent / "profiles").mkdir()
+        yield running
+
+
+@pytest.fixture
+def own(daemon):
+    """With the default settings again, and no profile of its own."""
+    daemon.config.write_text("")
+    (daemon.config.parent / "profiles/plain.toml").unlink(missing_ok=True)
+    ServiceCalls(daemon.client().connection).reload()
+    return daemon
 
 
 def shell(daemon):
-    return daemon.sh("alice", daemon.add_project(), "echo $SHELL").stdout.strip()
+    return sh(daemon, "alice", daemon.add_project(), "echo $SHELL").stdout.strip()
 
 
 def test_a_reload_takes_new_settings_and_profiles_as_people_save_them(own):
     own.config.write_bytes(b"\xef\xbb\xbf" + DASH.strip().replace("\n", "\r\n").encode())
-    (own.config.parent / "profiles").mkdir()
     (own.config.parent / "profiles/plain.toml").write_text('description = "A plain shell"\n')
 
     assert own.json("reload") == {"changed": ["sessions.shell"]}
 
     assert shell(own) == "/bin/dash"
-    own.sh("alice", own.add_project(), "true", "-a", "plain")
+    assert sh(own, "alice", own.add_project(), "echo ran", agent="plain").stdout == "ran\n"
 
 
 @pytest.mark.parametrize(
@@ -41,21 +51,22 @@ def test_a_reload_takes_new_settings_and_profiles_as_people_save_them(own):
     ],
 )
 def test_a_refused_reload_changes_nothing(own, file, text, cause):
-    own.config.write_text('[sessions]\nshell = "/bin/sh"\n')
+    own.config.write_text(DASH)
     (own.config.parent / file).write_text(text)
 
     assert cause in own.refused("reload")
-    assert shell(own) == "/bin/dash"
+    assert shell(own) == "/bin/bash"
 
 
 def test_a_hangup_reloads_and_a_bad_file_does_not_end_the_daemon(own):
+    own.config.write_text("[sessions")
     refusals = own.log.read_text().count("reload_refused")
     own.process.send_signal(signal.SIGHUP)
     eventually(lambda: own.log.read_text().count("reload_refused") > refusals)
 
-    (own.config.parent / "profiles/plain.toml").unlink()
+    own.config.write_text(DASH)
     own.process.send_signal(signal.SIGHUP)
-    eventually(lambda: shell(own) == "/bin/sh")
+    eventually(lambda: shell(own) == "/bin/dash")
 
 
 @pytest.mark.parametrize("command", ["reload", "metrics"])

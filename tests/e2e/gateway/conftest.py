@@ -1,7 +1,4 @@
-import os
-import subprocess
 import sysconfig
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,7 +6,7 @@ import httpx
 import pytest
 
 from tests.rig import clis, gated, web
-from tests.rig.daemon import Daemon
+from tests.rig.hosting import own_daemon
 from tests.rig.provider import Provider
 
 GRANTABLE = (clis.CACHE, Path(httpx.__file__).parents[1], sysconfig.get_path("purelib"))
@@ -43,16 +40,22 @@ def provider(shared_provider):
 @pytest.fixture(scope="session")
 def shared_daemon(shared_provider):
     """Here `team` is a daemon whose settings know the mocks."""
-    if os.geteuid() != 0:
-        pytest.skip("it takes root to run sessions as several uids")
-    base = Path(tempfile.mkdtemp(prefix="agentd-test-", dir="/var/tmp"))
-    base.chmod(0o755)
     settings = SETTINGS + gated.pinned_hosts() + gated.providers_at(shared_provider.url)
-    daemon = Daemon(base, settings).start().add_people()
-    yield daemon
-    daemon.close()
-    assert "".join(log.read_text() for log in daemon.state.glob("gateway.log*")) == ""
-    subprocess.run(["rm", "-rf", "--one-file-system", base], check=True)
+    with own_daemon(settings) as daemon:
+        yield daemon
+        assert "".join(log.read_text() for log in daemon.state.glob("gateway.log*")) == ""
+
+
+@pytest.fixture
+def team_with(team):
+    """The shared daemon, with other settings until the test ends."""
+    with ExitStack() as stack:
+
+        def reload(settings):
+            stack.enter_context(gated.reloaded(team, settings))
+            return team
+
+        yield reload
 
 
 @pytest.fixture

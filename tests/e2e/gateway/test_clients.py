@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import signal
 import socket
 import subprocess
 import tarfile
@@ -90,15 +88,17 @@ def test_a_client_reaches_an_allowed_host(team, website, node, client):
     assert result.stdout.strip() == "hello", result.stderr
 
 
-@pytest.mark.parametrize("host", ["example.org", "127.0.0.1"])
-def test_a_private_daemon_installs_from_the_hosts_own_mirrors(make_daemon, serve, tmp_path, host):
-    url = f"http://{host}:{serve(files_of(tmp_path)).port}"
-    publish(tmp_path, url)
+def test_a_private_daemon_installs_from_the_hosts_own_mirrors(make_daemon, serve, tmp_path):
+    """One of them has a name, and the other only an address."""
+    port = serve(files_of(tmp_path)).port
+    for_pip, for_npm = f"http://example.org:{port}", f"http://127.0.0.1:{port}"
+    publish(tmp_path, for_npm)
     daemon = make_daemon(gated.pinned_hosts(), uid=LOGINS["alice"])
     home = daemon.base / "home"
     (home / ".pip").mkdir()
-    (home / ".pip/pip.conf").write_text(f"[global]\nindex-url={url}/simple\ntrusted-host={host}")
-    (home / ".npmrc").write_text(f"registry={url}")
+    pip_conf = f"[global]\nindex-url={for_pip}/simple\ntrusted-host=example.org"
+    (home / ".pip/pip.conf").write_text(pip_conf)
+    (home / ".npmrc").write_text(f"registry={for_npm}")
     options = [word for folder in LIBRARIES for word in ("--read", folder)]
     script = f"export PYTHONPATH={':'.join(LIBRARIES)}; {PIP} greeting; {NPM} greeting"
     script += "; cat lib/greeting.py node_modules/greeting/index.js"
@@ -173,12 +173,10 @@ def test_a_lent_agent_cannot_be_changed_and_anothers_cannot_be_borrowed(team, pr
     )
 
 
-def test_a_lent_agent_is_still_there_after_the_daemon_and_the_gateway_die(make_daemon, ssh_agent):
-    daemon = make_daemon().start().add_people()
-    with gated.Shell(daemon, "alice", daemon.add_project(), ssh_agent=str(ssh_agent)) as shell:
+def test_a_lent_agent_is_still_there_after_the_daemon_and_the_gateway_die(team, project, ssh_agent):
+    with gated.Shell(team, "alice", project, ssh_agent=str(ssh_agent)) as shell:
         assert "ED25519" in shell.run("ssh-add -l")
-        gateway = gated.gateway_pid(daemon)
-        daemon.kill()
-        os.kill(gateway, signal.SIGKILL)
-        daemon.start()
+        team.kill()
+        gated.kill_gateway(team)
+        team.start()
         assert "ED25519" in shell.run("ssh-add -l")

@@ -1,6 +1,4 @@
-import os
 import shlex
-import signal
 import threading
 import time
 from pathlib import Path
@@ -11,6 +9,7 @@ from agentd.client.audit import AuditCalls
 from agentd.client.network import NetworkCalls
 from agentd.errors import AgentdError, Forbidden, NotFound
 from agentd.protocol.sessions import StartSession
+from agentd.sessions.governing.network import MOST_RULES
 from tests.rig import gated, web
 from tests.rig.daemon import LOGINS, PATIENCE, eventually
 from tests.rig.gated import CURL, Shell, sh
@@ -20,9 +19,8 @@ def test_a_host_is_refused_until_the_printed_command_allows_it(team, project, si
     refused = team.sh("alice", project, f"{CURL} http://{site}/")
     assert f"{site} is not on this session's allowlist" in refused.stdout
     assert f"it was refused {site}" in refused.stderr
-    assert (
-        team.sh("alice", project, f"{CURL} http://{site}/", "--allow-host", site).stdout == "hello"
-    )
+    allowed = team.sh("alice", project, f"{CURL} http://{site}/", "--allow-host", site)
+    assert allowed.stdout == "hello"
 
     _, *command = shlex.split(refused.stderr.partition("from now on: ")[2])
     team.ctl(*command, person="alice")
@@ -50,6 +48,13 @@ def test_allowing_and_revoking_take_effect_in_a_running_session(team, project, s
         assert saved == [{"host": site, "source": "project"}]
         team.ctl("allow", "-p", project.name, "--revoke", site, person="alice")
         assert "403" in colleague.run(fetch)
+
+
+def test_a_host_in_the_place_of_the_session_gets_the_whole_command(team, project):
+    said = team.refused("allow", "--save", "*.example.org", person="alice")
+    assert "agentctl allow -p PROJECT '*.example.org'" in said
+    with Shell(team, "alice", project, name="v1.2"):
+        assert team.json("allow", "v1.2", person="alice")
 
 
 @pytest.mark.parametrize(
@@ -101,9 +106,9 @@ def test_a_session_with_no_network_has_no_proxy_and_policy_says_which_hosts(team
     )
 
 
-def test_the_public_network_is_logged_and_is_no_way_into_the_server(make_daemon, site, serve):
+def test_the_public_network_is_logged_and_is_no_way_into_the_server(team_with, site, serve):
     settings = f'[network]\npublic = true\nallow = ["{site}"]\n{gated.pinned_hosts()}'
-    daemon = make_daemon(settings).start().add_people()
+    daemon = team_with(settings)
     other = serve(web.mirror)
     named = site.replace("127.0.0.1", "example.org")
     script = f"{CURL} http://{named}/; {CURL} http://example.org:{other.port}/"
@@ -116,26 +121,20 @@ def test_the_public_network_is_logged_and_is_no_way_into_the_server(make_daemon,
 
 @pytest.mark.parametrize("backend", ["trio", "asyncio"])
 def test_egress_survives_the_death_of_either_process_and_of_both(
-    make_daemon, site, provider, backend
+    team, make_daemon, site, provider, backend
 ):
     settings = f'backend = "{backend}"\n{gated.providers_at(provider.url)}'
-    daemon = make_daemon(settings).start().add_people()
-    project = daemon.add_project()
+    daemon = team if backend == "trio" else make_daemon(settings).start().add_people()
+    project, root = daemon.add_project(), daemon.client().connection
     gated.set_key(daemon, project)
     with Shell(daemon, "alice", project) as shell:
-        NetworkCalls(daemon.client().connection).allow(shell.id, [site])
+        NetworkCalls(root).allow(shell.id, [site])
 
         def works():
             return shell.run(f"{CURL} http://{site}/; {gated.CALL}").startswith('hello{"id"')
 
-        def kill_gateway():
-            pid = gated.gateway_pid(daemon)
-            os.kill(pid, signal.SIGKILL)
-            status = Path(f"/proc/{pid}/fd")
-            eventually(lambda: not status.exists() or not os.listdir(status))
-
-        def calls():
-            return sum(row["calls"] for row in daemon.json("usage"))
+        def has_counted(calls):
+            return eventually(lambda: gated.usage_of(daemon, project).calls == calls)
 
         assert works()
         first = gated.gateway_pid(daemon)
@@ -144,18 +143,19 @@ def test_egress_survives_the_death_of_either_process_and_of_both(
         assert works() and "allowlist" in shell.run(f"{CURL} http://example.org/")
         daemon.start()
         assert works() and gated.gateway_pid(daemon) == first
-        assert [denial["host"] for denial in daemon.json("denials")] == ["example.org:80"]
-        assert calls() == 3
+        assert [tried.host for tried in NetworkCalls(root).denials(shell.id)] == ["example.org:80"]
+        assert has_counted(3)
 
-        kill_gateway()
-        assert works() and calls() == 4
-        daemon.kill()
-        kill_gateway()
-        daemon.start()
-        assert works() and calls() == 5
+        gated.kill_gateway(daemon)
+        assert works() and has_counted(4)
+        if backend == "trio":  # The rest takes another restart, and nothing new of the backend.
+            daemon.kill()
+            gated.kill_gateway(daemon)
+            daemon.start()
+            assert works() and has_counted(5)
 
 
-def test_a_model_call_that_is_under_way_outlasts_a_restart_of_the_daemon(make_daemon, serve):
+def test_a_model_call_that_is_under_way_outlasts_a_restart_of_the_daemon(team_with, serve):
     asked, restarted = threading.Event(), threading.Event()
 
     def think(connection):
@@ -164,16 +164,16 @@ def test_a_model_call_that_is_under_way_outlasts_a_restart_of_the_daemon(make_da
         restarted.wait(PATIENCE)
         connection.sendall(web.reply(b'{"usage": {"output_tokens": 7}}'))
 
-    daemon = make_daemon(gated.providers_at(f"http://127.0.0.1:{serve(think).port}"))
-    project = daemon.start().add_people().add_project()
+    daemon = team_with(gated.providers_at(f"http://127.0.0.1:{serve(think).port}"))
+    project = daemon.add_project()
     gated.set_key(daemon, project)
     with Shell(daemon, "alice", project) as shell:
         shell.run(f"{gated.CALL} >/tmp/reply &")
         assert asked.wait(PATIENCE)
-        daemon.restart().ctl("denials")
+        NetworkCalls(daemon.restart().client().connection).denials(shell.id)
         restarted.set()
         assert "output_tokens" in shell.run("wait; cat /tmp/reply")
-        eventually(lambda: daemon.json("usage")[-1]["tokens"] == 7)
+        eventually(lambda: gated.usage_of(daemon, project).tokens == 7)
 
 
 @pytest.mark.slow
@@ -208,3 +208,13 @@ def test_a_host_asked_for_beneath_a_saved_wildcard_goes_when_that_is_revoked(tea
     with Shell(team, "bob", project, allow_hosts=("www.example.org",)) as shell:
         calls.revoke_in_project(project.name, ["*.example.org"])
         assert "allowlist" in shell.run(f"{CURL} http://www.example.org/")
+
+
+def test_a_session_whose_list_is_full_does_not_stop_the_owner_saving_a_host(team, project):
+    calls = NetworkCalls(team.client().connection)
+    with Shell(team, "bob", project) as shell:
+        room = MOST_RULES - len(calls.hosts(shell.id))
+        calls.allow(shell.id, [f"n{number}.example.org" for number in range(room)])
+        saved = calls.allow_in_project(project.name, ["example.org"])
+        assert [entry.host for entry in saved] == ["example.org"]
+        assert len(calls.hosts(shell.id)) == MOST_RULES

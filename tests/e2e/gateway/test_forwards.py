@@ -1,5 +1,4 @@
 import os
-import signal
 import socket
 
 import pytest
@@ -64,23 +63,20 @@ def test_a_database_on_the_host_is_unreachable_until_it_is_forwarded(team, proje
     assert sh(team, "bob", project, ASK_DATABASE, host_ports=(5432,)).stdout == "hi\n"
 
 
-def test_forwards_and_grants_outlast_the_daemon_and_the_gateway(make_daemon, serve):
+def test_forwards_and_grants_outlast_the_daemon_and_the_gateway(team, serve):
     serve(web.echo, socket.create_server(("127.0.0.1", 5432)))
-    daemon = make_daemon().start().add_people()
-    calls, grants = NetworkCalls(daemon.client().connection), GrantCalls(daemon.client().connection)
-    with Shell(daemon, "alice", daemon.add_project("alice", {"page": "one"})) as shell:
+    calls, grants = NetworkCalls(team.client().connection), GrantCalls(team.client().connection)
+    with Shell(team, "alice", team.add_project("alice", {"page": "one"})) as shell:
         start_dev_server(shell)
         calls.add_forward(shell.id, AddForward(3000))
         calls.add_forward(shell.id, AddForward(5432, Direction.TO_HOST))
-        grants.add(shell.id, AddGrant(str(daemon.folder()), name="notes"))
+        grants.add(shell.id, AddGrant(str(team.folder()), name="notes"))
         for gateway_dies_too in (False, True):
             assert fetch(3000) == b"one"
-            gateway = os.pidfd_open(gated.gateway_pid(daemon))
-            daemon.kill()
+            team.kill()
             if gateway_dies_too:
-                signal.pidfd_send_signal(gateway, signal.SIGKILL)
-            os.close(gateway)
-            daemon.start()
+                gated.kill_gateway(team)
+            team.start()
             assert (fetch(3000), shell.run(f"({ASK_DATABASE})")) == (b"one", "hi")
         grants.revoke(shell.id, "notes")
         assert shell.run("ls /agent/grants") == ""
@@ -141,7 +137,9 @@ def test_a_session_that_may_set_gid_is_granted_nothing_to_write(team):
         assert "setgid" in team.refused("grant", shell.id, team.folder(), "--write", person="alice")
 
 
-def test_without_root_keys_forwards_and_grants_work_all_the_same(make_daemon, provider):
+def test_without_root_keys_forwards_and_grants_work_and_only_a_limit_is_refused(
+    make_daemon, provider
+):
     settings = f"[network]\npackages = false\n{gated.providers_at(provider.url)}"
     daemon = make_daemon(settings, uid=LOGINS["alice"]).start()
     folder, notes = daemon.folder("alice"), daemon.folder("alice", {"page": "granted"})
@@ -152,3 +150,5 @@ def test_without_root_keys_forwards_and_grants_work_all_the_same(make_daemon, pr
     assert provider.requests[0].headers["x-api-key"] == "dummy-real-key"
     daemon.ctl("grant", "web", notes, "--name", "notes")
     assert fetch(daemon.json("forward", "web", 3000)["listen"], "/notes/page") == b"granted"
+    limited = ("exec", "--memory", "64M", "--", "true")
+    assert "cannot be enforced" in daemon.refused(*limited, cwd=folder, status=125)

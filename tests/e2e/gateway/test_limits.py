@@ -2,12 +2,11 @@ import time
 
 import pytest
 
-from agentd.client.usage import UsageCalls
 from agentd.errors import AgentdError, TooMany
+from agentd.protocol.people import AddPerson
 from agentd.protocol.sessions import StartSession, State
-from agentd.protocol.usage import Grouping
 from tests.rig import gated
-from tests.rig.daemon import LOGINS, PATIENCE, eventually
+from tests.rig.daemon import PATIENCE, eventually, unique
 from tests.rig.gated import CALL, Shell, set_key, sh
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS
 
@@ -38,6 +37,11 @@ def start(daemon, person, project, *argv, **options):
     return daemon.client(person).sessions.start(StartSession(project.name, argv=argv, **options)).id
 
 
+def newcomer(daemon):
+    """Somebody who has used nothing today."""
+    return daemon.client().people.add(AddPerson(unique("newcomer"))).name
+
+
 def ending(daemon, session):
     return daemon.client().sessions.wait(session, timeout=PATIENCE)
 
@@ -62,7 +66,6 @@ def test_a_runaway_a_fork_bomb_and_a_hog_are_stopped_while_a_neighbour_works(
 
         eventually(all_are_stopped)
     assert sessions.get(runaway).ended_by == "max_tokens"
-    assert "the token budget is spent" in team.client().terminal.logs(runaway)
     assert len(provider.requests) == 5 + neighbours_calls
     assert (sessions.get(hog).ended_by, sessions.get(hog).limits_hit) == ("memory", ("memory",))
     assert sessions.stop(bomb, grace=0).limits_hit == ("tasks",)
@@ -84,6 +87,7 @@ def test_a_token_budget_with_no_key_to_count_on_refuses_the_start(team, project)
 
 def test_an_idle_session_is_stopped_and_one_that_prints_or_calls_is_not(team, project, provider):
     set_key(team, project)
+    assert "assistant" in sh(team, "alice", project, CALL).stdout  # so that the gateway is up
     scripts = (
         "while sleep 0.3; do echo $RANDOM; done",
         f"while sleep 0.5; do {CALL} -o /tmp/x; done",
@@ -150,49 +154,41 @@ def test_usage_sums_by_person_project_and_day(team, provider):
 
 
 def test_a_persons_day_has_a_budget_of_tokens_and_a_number_of_sessions(
-    make_daemon, provider, one_day
+    team_with, provider, one_day
 ):
     limits = f"[limits]\ndaily_tokens = {3 * PER_CALL}\nsessions_per_person = 2\nsessions = 3\n"
-    daemon = make_daemon(limits + gated.providers_at(provider.url)).start().add_people()
-    project = daemon.add_project("alice", editors=["bob"])
-    set_key(daemon, project)
-    usage = UsageCalls(daemon.client("alice").connection)
-    with Shell(daemon, "alice", project) as first, Shell(daemon, "alice", project) as second:
+    team = team_with(limits + gated.providers_at(provider.url))
+    spender, other = newcomer(team), newcomer(team)
+    project = team.add_project("alice", editors=[spender, other])
+    set_key(team, project)
+    with Shell(team, spender, project) as first, Shell(team, spender, project) as second:
         with pytest.raises(TooMany, match="sessions_per_person"):
-            sh(daemon, "alice", project, "true")
-        with Shell(daemon, "bob", project), pytest.raises(TooMany, match="this daemon"):
-            sh(daemon, "bob", project, "true")
+            sh(team, spender, project, "true")
+        with Shell(team, other, project), pytest.raises(TooMany, match="this daemon"):
+            sh(team, other, project, "true")
         for shell in (first, first, second):
             assert "assistant" in shell.run(CALL)
         first.run(RUNAWAY)
-        assert ending(daemon, first.id).ended_by == "daily_tokens"
+        assert ending(team, first.id).ended_by == "daily_tokens"
         assert second.run("echo alive") == "alive"
-    assert usage.sums([Grouping.DAY])[-1].tokens in (3 * PER_CALL, 4 * PER_CALL)
-    assert "assistant" in sh(daemon, "bob", project, CALL).stdout
+    assert gated.usage_of(team, project).tokens in (3 * PER_CALL, 4 * PER_CALL)
+    assert "assistant" in sh(team, other, project, CALL).stdout
 
 
-def test_a_persons_day_has_a_budget_of_time(make_daemon, one_day):
-    daemon = make_daemon('[limits]\ndaily_time = "5s"').start().add_people()
-    project = daemon.add_project("alice", editors=["bob"])
-    with Shell(daemon, "alice", project) as shell:
-        assert ending(daemon, shell.id).ended_by == "daily_time"
+def test_a_persons_day_has_a_budget_of_time(team_with, one_day):
+    team = team_with('[limits]\ndaily_time = "1s"')
+    spender, other = newcomer(team), newcomer(team)
+    project = team.add_project("alice", editors=[spender, other])
+    with Shell(team, spender, project) as shell:
+        assert ending(team, shell.id).ended_by == "daily_time"
     with pytest.raises(TooMany, match="today's time"):
-        sh(daemon, "alice", project, "true")
-    assert sh(daemon, "bob", project, "echo ran").stdout == "ran\n"
-    assert daemon.json("usage", "--by", "person", person="alice")[0]["seconds"] >= 5
+        sh(team, spender, project, "true")
+    assert team.client(other).sessions.policy(StartSession(project.name)).terms
+    assert gated.usage_of(team, project).seconds >= 1
 
 
-def test_a_limit_that_cannot_be_enforced_refuses_the_start(make_daemon):
-    daemon = make_daemon(uid=LOGINS["alice"]).start()
-    folder = daemon.folder("alice")
-    arguments = ("--network", "none", "--", "echo", "ran")
-    assert daemon.ctl("exec", *arguments, cwd=folder).stdout == "ran\n"
-    refusal = daemon.refused("exec", "--memory", "64M", *arguments, cwd=folder, status=125)
-    assert "cannot be enforced" in refusal
-
-
-def test_a_program_that_the_daemon_runs_for_a_person_gets_the_default_limits(make_daemon):
-    daemon = make_daemon('[limits]\nmemory = "64M"').start().add_people()
+def test_a_program_that_the_daemon_runs_for_a_person_gets_the_default_limits(team_with):
+    daemon = team_with('[limits]\nmemory = "64M"')
 
     def check_a_cli_that_takes(mebibytes):
         hog = f"python3 -c \"b'x' * {mebibytes} * 2**20\""

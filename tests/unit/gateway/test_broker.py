@@ -150,7 +150,9 @@ def test_calls_are_refused_once_the_ceiling_is_reached(gateway, provider):
     session = brokered(gateway, provider.url)
     gateway.ceilings[session.id] = INPUT_TOKENS + OUTPUT_TOKENS + 1
     session.change()
-    assert [call(session).status_code for _ in range(3)] == [200, 200, 402]
+    replies = [call(session) for _ in range(3)]
+    assert [reply.status_code for reply in replies] == [200, 200, 402]
+    assert "the token budget is spent" in replies[-1].text
     assert len(provider.requests) == 2 and session.tallies(OverBudget)
 
 

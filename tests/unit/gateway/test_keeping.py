@@ -4,7 +4,7 @@ import pytest
 
 from agentd.errors import Invalid
 from agentd.gateway.ledger import DAY, by_day
-from agentd.gateway.vault import Holder, Vault, masked
+from agentd.gateway.vault import MOST_MASKED, Holder, Vault, masked
 from agentd.protocol.secrets import Scope
 from agentd.settings import Config
 
@@ -50,3 +50,8 @@ def test_a_setting_that_the_gateway_could_not_use_is_named_at_the_start(tmp_path
     with pytest.raises(Invalid, match=named) as refusal:
         Config(tmp_path / "agentd.toml")
     assert "hunter2" not in refusal.value.cause
+
+
+def test_however_many_lines_secrets_have_the_text_is_passed_over_a_bounded_number_of_times():
+    lines = [f"line {number:05}" for number in range(MOST_MASKED + 1)]
+    assert masked(f"{lines[0]} {lines[-1]}", ["\n".join(lines)]) == f"********** {lines[-1]}"
