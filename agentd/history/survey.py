@@ -133,20 +133,23 @@ class Surveyor:
             listed = await listing.take(self.shell, to_skip, earlier.half, most)
             return await anyio.to_thread.run_sync(_Look.of, listed, earlier)
 
+        async def ask(listed: Listing) -> frozenset[bytes]:
+            return await ignoring.ask(self.store, listed, earlier.manifest, most)
+
         look = None
         if earlier.ruling:
             with suppress(Overflow):  # what has grown so large may well be ignored
                 look = await look_without(earlier.ruling.ignored)
             if look and _holds(earlier.ruling, earlier, look):
                 return look, earlier.ruling
-        look = look or await look_without(await ignoring.ask(self.store, Listing(), most))
-        ignored = await ignoring.ask(self.store, look.listing, most)
+        look = look or await look_without(await ask(Listing()))
+        ignored = await ask(look.listing)
         if look.listing.pruned <= _to_skip(ignored, earlier, hold_on):
             return look, Ruling(ignored, ignoring.grounds(look.listing, settled))
         # A folder that find passed by is no longer ignored, and may hold a repository.
         look = await look_without(ignored)
-        ignored = await ignoring.ask(self.store, look.listing, most)
-        return look, Ruling(ignored | look.listing.pruned - {OUR_WORKTREES})
+        passed_by = look.listing.pruned - {OUR_WORKTREES}
+        return look, Ruling(await ask(look.listing) | passed_by)
 
     def _compare(self, earlier: Survey, look: _Look, to_skip: set[bytes]) -> _News:
         ignored = {path.rstrip(b"/") for path in to_skip}

@@ -126,6 +126,8 @@ CHANGES = (
     "echo '*.tmp' > two/.gitignore; touch two/z.tmp",
     "echo '!.gitignore' > .hidden/.gitignore",
     "rm .gitignore",
+    "mkdir -p two/build/lib/.git; touch two/build/lib/code",
+    "git init -q two; git init -q two/build; git init -q two/in; touch two/in/a.log",
 )
 
 
