@@ -15,10 +15,10 @@ class Result:
     figure: str
     target: str
     holds: bool | None
-    """None where a peer is missing."""
+    """None where a peer is missing, or there is no target."""
 
     def row(self):
-        verdict = {True: "yes", False: "**no**", None: "not measured"}[self.holds]
+        verdict = {True: "yes", False: "**no**", None: ""}[self.holds]
         cells = (self.work, self.ours, self.theirs, self.figure, self.target, verdict)
         return f"| {' | '.join(cells)} |"
 
@@ -49,8 +49,13 @@ def ratio(work, ours, peer, theirs, most):
     )
 
 
+def beside(work, ours, peer, theirs):
+    """A ratio that has no target."""
+    return Result(work, ms(ours), f"{peer} {ms(theirs)}", f"{ours / theirs:.2f}x", "", None)
+
+
 def missing(work, peer):
-    return Result(work, "", f"{peer} is missing", "", "", None)
+    return Result(work, "", f"{peer} is missing", "not measured", "", None)
 
 
 def pss_mib(pids):

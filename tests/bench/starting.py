@@ -1,13 +1,17 @@
 """How long it takes to start something confined."""
 
+import json
 import os
 import select
 import subprocess
+import sys
 import time
+from functools import partial
 
 from agentd.protocol.sessions import StartSession
-from tests.bench import peers
-from tests.bench.measure import medians, missing, ratio
+from tests.bench import peers, phases
+from tests.bench.caller import alice
+from tests.bench.measure import Result, beside, medians, missing, ms, ratio
 from tests.rig.probes import outcomes
 
 # Time for what each rival does afterwards, so that it is not charged to the next.
@@ -24,13 +28,31 @@ def confined_true(daemon, project):
     if not (bwrap := peers.bwrap(daemon)):
         yield missing(work, "bwrap")
         return
-    sessions, request = daemon.client("alice").sessions, StartSession(project.name, argv=("true",))
+    sessions, request = alice(daemon).sessions, StartSession(project.name, argv=("true",))
 
     def ours():
         assert sessions.run(request).session.exit_code == 0
 
-    times = medians(100, ours, lambda: _run([*bwrap, "true"], daemon), pause=PAUSE)
+    status = alice(daemon).daemon.status
+    times = medians(100, ours, lambda: _run([*bwrap, "true"], daemon), status, pause=PAUSE)
     yield ratio(work, times[0], "bwrap", times[1], 2)
+    yield beside("floor: `GET /v1/status`, which starts nothing", times[2], "bwrap", times[1])
+
+
+def start_phases(daemon, project):
+    daemon.env["PHASES"] = str(clocks := daemon.base / "phases.json")
+    daemon.kill()
+    daemon.start(sys.executable, "-P", phases.__file__)
+    sessions, request = alice(daemon).sessions, StartSession(project.name, argv=("true",))
+    spans = []
+    for _ in range(50):
+        time.sleep(PAUSE)
+        began = time.monotonic()
+        sessions.run(request)
+        spans.append((began, time.monotonic()))
+    daemon.close()
+    for phase, seconds in phases.split(spans, json.loads(clocks.read_text())).items():
+        yield Result(f"phase: {phase}", ms(seconds), "", "", "", None)
 
 
 def whole_process(daemon, project):
@@ -39,10 +61,10 @@ def whole_process(daemon, project):
         yield missing(work, "srt")
         return
     ours = daemon.command("exec", "-p", project.name, "--", "true", person="alice")
-    times = medians(
-        30, lambda: _run(ours, daemon), lambda: _run([*srt, "true"], daemon), pause=PAUSE
-    )
+    commands = (ours, [*srt, "true"], [sys.executable, "-c", "import click, json, socket"])
+    times = medians(30, *(partial(_run, argv, daemon) for argv in commands), pause=PAUSE)
     yield ratio(work, times[0], "srt", times[1], 0.3)
+    yield beside("floor: Python importing click, json and socket", times[2], "srt", times[1])
 
 
 def detached(daemon, project):
@@ -57,7 +79,7 @@ def detached(daemon, project):
     project.path.chmod(0o755)
     signal = os.open(fifo, os.O_RDWR)
     program = ("sh", "-c", f"echo >{fifo}; exec sleep 600")
-    sessions = daemon.client("alice").sessions
+    sessions = alice(daemon).sessions
 
     def timed(start, stop):
         began = time.perf_counter()
@@ -86,4 +108,4 @@ def detached(daemon, project):
     yield ratio(work, times[0], "tmux with bwrap", times[1], 2)
 
 
-BENCHMARKS = (confined_true, whole_process, detached)
+BENCHMARKS = (confined_true, start_phases, whole_process, detached)

@@ -3,6 +3,7 @@
 import subprocess
 
 from tests.bench import peers
+from tests.bench.caller import alice
 from tests.bench.measure import Result, medians, ms, ratio
 from tests.rig.viewer import Viewer
 
@@ -46,7 +47,7 @@ def _echo(work, *viewers):
 
 def screen(daemon, project):
     program = ("sh", "-c", "seq 100; exec sleep 600")
-    session, terminal = daemon.run("alice", project, *program), daemon.client("alice").terminal
+    session, terminal = daemon.run("alice", project, *program), alice(daemon).terminal
     with peers.plain_tmux(daemon) as tmux:
         subprocess.run([*tmux, "new-session", "-d", "-s", "s", "-x", "120", "-y", "40", *program])
         capture = [*tmux, "capture-pane", "-p", "-t", "s"]

@@ -9,15 +9,15 @@ from contextlib import contextmanager, suppress
 
 from agentd.protocol.sessions import StartSession
 from tests.bench import peers
-from tests.bench.measure import Result, medians, missing, ratio
+from tests.bench.measure import Result, beside, medians, missing, ratio
 from tests.rig.daemon import LOGINS, eventually, give
 
 GIB = 2**30
 
 
-def _in_and_out(daemon, project, work, script, rounds):
+def _in_and_out(daemon, project, script, rounds, before=":"):
     """A script that times itself, so that starting it counts for neither."""
-    argv = ("bash", "-c", f"TIMEFORMAT=%3R; time {{ {script}; }} >/dev/null")
+    argv = ("bash", "-c", f"{before} >/dev/null; TIMEFORMAT=%3R; time {{ {script}; }} >/dev/null")
     sessions = daemon.client("alice").sessions
 
     def inside():
@@ -27,8 +27,7 @@ def _in_and_out(daemon, project, work, script, rounds):
         login = {"user": LOGINS["alice"], "group": LOGINS["alice"], "env": {"PATH": "/usr/bin"}}
         return float(subprocess.run(argv, cwd=project.path, capture_output=True, **login).stderr)
 
-    ours, plain = medians(rounds, inside, outside)
-    return ratio(work, ours, "unconfined", plain, 1.1)
+    return medians(rounds, inside, outside)
 
 
 def git_status(daemon, project):
@@ -38,7 +37,12 @@ def git_status(daemon, project):
         (folder / f"f{number}").write_text(f"{number % 100}\n")
     give(project.path, LOGINS["alice"])
     daemon.sh("alice", project, "sleep 1; git init -q && git add -A && git commit -qm all")
-    yield _in_and_out(daemon, project, "`git status`, 50,000 files", "git status --short", 30)
+    # The index records each file's uid, which is not the same inside and outside.
+    status = "git status --short"
+    ours, plain = _in_and_out(daemon, project, status, 25, before=status)
+    yield ratio("`git status`, 50,000 files", ours, "unconfined", plain, 1.1)
+    first, _ = _in_and_out(daemon, project, status, 5)
+    yield beside("the first one after somebody else's", first, "unconfined", plain)
 
 
 def c_build(daemon, project):
@@ -47,7 +51,8 @@ def c_build(daemon, project):
         (project.path / f"u{number}.c").write_text(source)
     give(project.path, LOGINS["alice"])
     script = "for c in *.c; do cc -O2 -fPIC -c $c; done; cc -shared *.o -o all.so"
-    yield _in_and_out(daemon, project, "a C build, 30 files", script, 10)
+    ours, plain = _in_and_out(daemon, project, script, 10)
+    yield ratio("a C build, 30 files", ours, "unconfined", plain, 1.1)
 
 
 def piping(daemon, project):

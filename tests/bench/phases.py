@@ -1,0 +1,75 @@
+"""Where a start's time goes: the daemon, run with a clock around each of its phases.
+
+As a program, this is that daemon. It writes its clocks to $PHASES when it stops.
+"""
+
+import inspect
+import json
+import os
+import statistics
+import sys
+import time
+
+PHASES = {
+    "admission, the record, and the participants": ("Starter.start", "Starter._launch"),
+    "the plan, the audit log and the record": ("Starter._launch", "Cell.run"),
+    "the program's process: the rest of the view, the walls, exec": ("Cell.run", "Cell.run ended"),
+    "the program runs and ends": ("Cell.run ended", "Keeper._finish"),
+    "clearing up": ("Keeper._finish", "Keeper._finish ended"),
+}
+
+
+def _clock(owner, name, marks):
+    method, label = getattr(owner, name), f"{owner.__name__}.{name}"
+    assert inspect.iscoroutinefunction(method), label
+
+    async def clocked(*arguments, **options):
+        marks.append((time.monotonic(), label))
+        try:
+            return await method(*arguments, **options)
+        finally:
+            marks.append((time.monotonic(), f"{label} ended"))
+
+    setattr(owner, name, clocked)
+
+
+def split(spans, marks):
+    """Each phase's median over the requests, which began and ended as `spans` say."""
+    phases = {
+        "HTTP, FastAPI and the audit log, on the way in": ("began", "Starter.start"),
+        **PHASES,
+        "the answer": ("Keeper._finish ended", "ended"),
+    }
+    requests = [
+        {"began": began, "ended": ended} | {name: at for at, name in marks if began < at < ended}
+        for began, ended in spans
+    ]
+    return {
+        phase: statistics.median(at[last] - at[first] for at in requests)
+        for phase, (first, last) in phases.items()
+    }
+
+
+def main():
+    from agentd import daemon
+    from agentd.confine.cells import Cell
+    from agentd.sessions.keeper import Keeper
+    from agentd.sessions.starter import Starter
+
+    marks = []
+    for owner, name in (
+        (Starter, "start"),
+        (Starter, "_launch"),
+        (Cell, "run"),
+        (Keeper, "_finish"),
+    ):
+        _clock(owner, name, marks)
+    del sys.argv[0]
+    status = daemon.main()
+    with open(os.environ["PHASES"], "w") as file:
+        json.dump(marks, file)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
