@@ -7,8 +7,6 @@ started it. Later supervisors find it at its socket in that folder.
 import argparse
 import encodings.idna  # noqa: F401  (getaddrinfo and ssl load it at their first use)
 import os
-import resource
-import signal
 import socket
 import sys
 from contextlib import suppress
@@ -17,11 +15,7 @@ import anyio
 
 from agentd.gateway.line import SOCKET_NAME
 from agentd.gateway.process.server import Server
-from agentd.kernel import privileges
-from agentd.kernel.syscall import prctl
-
-PR_SET_DUMPABLE = 4
-MAX_LOG = 4 * 2**20
+from agentd.gateway.shedding import shed_privileges
 
 
 def main() -> None:
@@ -32,10 +26,7 @@ def main() -> None:
 
 async def _serve(uid: int | None) -> None:
     server = Server(_listen(), supervisor_uid=os.geteuid())
-    # The interpreter may live where the new uid can't go, and an upgrade may replace our files
-    # while we run. With no finders, a late import fails on every host and not only on those.
-    sys.meta_path.clear()
-    _shed_privileges(uid)
+    shed_privileges(uid)
     await server.run(socket.socket(fileno=sys.stdin.fileno()))
 
 
@@ -47,18 +38,6 @@ def _listen() -> socket.socket:
     listener.bind(SOCKET_NAME)
     listener.listen()
     return listener
-
-
-def _shed_privileges(uid: int | None) -> None:
-    os.chdir("/")
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_LOG, MAX_LOG))
-    if uid is not None:
-        privileges.become(uid, uid)
-    # Keys are in this memory: no core dump, and no debugger of the same uid.
-    prctl(PR_SET_DUMPABLE, 0)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """Giving each session its door to the bridge, and carrying out the calls that come through it."""
 
-import os
 import shlex
 import socket
-import sys
 from collections import Counter
-from contextlib import suppress
+from functools import partial
 
 import anyio
 import anyio.abc
@@ -15,7 +13,6 @@ from agentd.confine.plan import File
 from agentd.errors import Conflict, Forbidden, TooMany
 from agentd.gateway.bridge import messages, tools
 from agentd.gateway.bridge.link import Link
-from agentd.kernel.beneath import closing
 from agentd.operations.bridge.guests import Guests
 from agentd.operations.bridge.suggestions import Suggestions
 from agentd.operations.sharing import Sharing
@@ -26,6 +23,7 @@ from agentd.protocol.sharing import Mode
 from agentd.protocol.suggestions import READ_ONLY_HINT, WRITE_REFUSED, Wish
 from agentd.sessions.governing.auditing import Auditing
 from agentd.sessions.governing.gate import listening
+from agentd.sessions.governing.helpers import spawn_helper
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.settings import Config
@@ -54,7 +52,6 @@ class Bridging(Participant):
         auditing: Auditing,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
-        self._config = config
         self._launcher = launcher
         self._sharing = sharing
         self._suggestions = suggestions
@@ -63,7 +60,8 @@ class Bridging(Participant):
         self._tasks = tasks
         self._listeners: dict[str, socket.socket] = {}
         self._calls: Counter[str] = Counter()
-        self._link = Link(self._spawn, self._answer, lambda: config.settings.bridge.linger)
+        spawn = partial(spawn_helper, config, launcher, "agentd.gateway.bridge", env={})
+        self._link = Link(spawn, self._answer, lambda: config.settings.bridge.linger)
 
     async def open(self) -> None:
         self._tasks.start_soon(self._link.run)
@@ -160,16 +158,3 @@ class Bridging(Participant):
             project, call.text, None if call.mode == "all" else Mode(call.mode)
         )
         return "The prompt is replaced, for the sessions that start from now on."
-
-    async def _spawn(self, line: socket.socket) -> int:
-        settings = self._config.settings
-        # -P and our own path: it must find what we found, and nothing else.
-        argv = [sys.executable, "-P", "-m", "agentd.gateway.bridge"]
-        argv += [] if self._config.rootless else ["--uid", str(settings.slots.gateway_uid)]
-        env = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        path = settings.state_dir / "bridge.log"
-        with suppress(FileNotFoundError):
-            path.replace(path.with_suffix(".log.1"))
-        with closing(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)) as output:
-            fds = [line.fileno(), output, output]
-            return await self._launcher.spawn(argv, user=None, env=env, fds=fds)

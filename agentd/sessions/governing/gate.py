@@ -3,9 +3,8 @@
 import os
 import socket
 import sqlite3
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import anyio.abc
 import structlog
@@ -18,6 +17,7 @@ from agentd.gateway.link import Link
 from agentd.gateway.messages import Admit, Door, Purpose, Tally
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.sessions import records
+from agentd.sessions.governing.helpers import spawn_helper
 from agentd.sessions.records import Record, Records
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant
@@ -107,16 +107,8 @@ class Gate(Participant):
                 os.unlink(SOCKET_NAME, dir_fd=self._runtime)
 
     async def spawn(self, line: socket.socket) -> int:
-        settings = self._config.settings
-        # -P and our own path: it starts in the runtime folder, and must find what we found.
-        argv = [sys.executable, "-P", "-m", "agentd.gateway"]
-        argv += [] if self._config.rootless else ["--uid", str(settings.slots.gateway_uid)]
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        with ExitStack() as opened:
-            output = opened.enter_context(closing(self._open_log()))
-            fds = [line.fileno(), output, output]
-            return await self._launcher.spawn(argv, user=None, env=env, fds=fds, cwd=self._runtime)
+        return await spawn_helper(self._config, self._launcher, "agentd.gateway", line, env)
 
     def heard(self, run: str, tally: Tally) -> None:
         live = self._sessions.live.get(tally.session)
@@ -147,16 +139,6 @@ class Gate(Participant):
             connections=network.connections,
             patience=network.patience,
         )
-
-    def _open_log(self) -> int:
-        """Not our own standard error, whose reader would wait for the gateway after we are gone."""
-        path = self._config.settings.state_dir / "gateway.log"
-        try:
-            with suppress(FileNotFoundError):
-                path.replace(path.with_suffix(".log.1"))
-            return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        except OSError:
-            return os.open(os.devnull, os.O_WRONLY)
 
 
 def listening(unbound: socket.socket, port: int) -> socket.socket:
