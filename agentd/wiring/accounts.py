@@ -10,6 +10,7 @@ from agentd.operations.bridge.guests import Guests
 from agentd.operations.bridge.suggestions import Suggestions
 from agentd.operations.logins.account_usage import UsageViews
 from agentd.operations.logins.accounts import AccountHolders, SharedAccounts
+from agentd.operations.logins.copies import Copies
 from agentd.operations.logins.errands import LoginErrands
 from agentd.operations.logins.lending import Lending
 from agentd.operations.logins.signing_in import Logins
@@ -43,8 +44,9 @@ def _assemble_logins(core: Core, assembly: Assembly) -> None:
     programs, launching = partial(assembly.get, Programs), partial(assembly.get, Launching)
     spare_homes = settings.state_dir / "spare-homes"
     errands = add(LoginErrands(spare_homes, core.starter, core.records, programs, launching))
-    lending = add(Lending(settings.runtime_dir / "logins", shared, core.homes, errands, core.tasks))
-    add(Logins(shared, core.homes, errands, lending, assembly.get(Forwards), core.tasks))
+    copies = Copies(settings.runtime_dir / "logins", errands, core.tasks)
+    lending = add(Lending(shared, core.homes, copies))
+    add(Logins(shared, core.homes, errands, copies, assembly.get(Forwards), core.tasks))
     add(UsageViews(shared, errands, lending, core.tasks))
     assembly.routers.append(logins.router)
 

@@ -1,69 +1,36 @@
-"""Lending a login to sessions whose home does not hold it: a Crew's, or any with --account.
-
-All borrowers of one login have the same file mounted, read-only. It is the credential without its
-refresh token, and is rewritten in place whenever the original changes.
-"""
+"""Lending a login to sessions whose home does not hold it: a Crew's, or any with --account."""
 
 import os
-import time
-from contextlib import suppress
-from pathlib import Path
-
-import anyio
-import anyio.abc
-import structlog
 
 from agentd.agents.accounts import Account
 from agentd.agents.annex import Annex
-from agentd.agents.credentials import Credential, login_of
+from agentd.agents.credentials import login_of
 from agentd.confine.plan import HOME, Access, Bind
-from agentd.errors import AgentdError, Conflict, Forbidden, Invalid
-from agentd.kernel import inotify, waiting
-from agentd.kernel.beneath import FOLDER, closing, openat2
-from agentd.kernel.folders import converge
+from agentd.errors import Conflict, Forbidden, Invalid
+from agentd.kernel.beneath import FOLDER, closing
 from agentd.operations.logins.accounts import SharedAccounts
-from agentd.operations.logins.errands import LoginErrands
+from agentd.operations.logins.copies import Copies
 from agentd.operations.logins.sources import AccountLogin, OwnLogin, Source
 from agentd.people.homes import Homes
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 
-log = structlog.get_logger()
-
-# The CLIs refresh a login in its last five minutes, and not before.
-MARGIN = 240.0
-_SOONEST_RETRY = 10.0
-_LATEST_RETRY = 900.0
 _NOTE = "login"
 _NOT_FOR_AUDIENCES = (
     "no login is lent to a channel's or a guest's turn, since others could have it read out"
 )
-_CHANGES = inotify.Change.CLOSE_WRITE | inotify.Change.MOVED_TO | inotify.Change.DELETE
 
 
 class Lending(Participant):
     purposes = frozenset(Purpose)
 
-    def __init__(
-        self,
-        folder: Path,
-        shared: SharedAccounts,
-        homes: Homes,
-        errands: LoginErrands,
-        tasks: anyio.abc.TaskGroup,
-    ) -> None:
-        self._folder = converge(folder, 0o700)
+    def __init__(self, shared: SharedAccounts, homes: Homes, copies: Copies) -> None:
         self._shared = shared
         self._homes = homes
-        self._errands = errands
-        self._tasks = tasks
+        self._copies = copies
         self._borrowed: dict[str, Source] = {}
         """By session id."""
-        self._refreshing: dict[str, anyio.Event] = {}
-        self._tried_at: dict[str, float] = {}
-        self._changed = anyio.Event()
-        self._inotify: int | None = None
 
     def login_of(self, account: Account) -> AccountLogin:
         return AccountLogin(self._shared.profile_of(account), self._shared, account)
@@ -94,16 +61,17 @@ class Lending(Participant):
             return
         start.session.record.notes[_NOTE] = source.key
         self._borrowed[start.session.id] = source
-        if _time_left(await self._freshen(source)) <= 0:
+        if await self._copies.freshen(source) <= 0:
             remedy = f"`{source.sign_in_command}` renews it"
             start.notices.append(f"{source.title} has expired and was not refreshed; {remedy}")
+        self._copies.follow(source)
         try:
             with closing(os.open(start.home, FOLDER)) as home:
                 annex.furnish(home, (start.person.uid, start.person.gid))
         except OSError as error:
             cause = f"cannot prepare ~/{annex.folder} for the login: {error.strerror}"
             raise Conflict("bad_home", cause, "move it aside, from a session") from error
-        copy = start.open(self._folder / source.key)
+        copy = start.open(self._copies.path_of(source))
         start.steps.append(Bind(f"{HOME}/{annex.credential}", copy, Access.READ, source.title))
 
     async def adopted(self, session: Session) -> None:
@@ -116,26 +84,14 @@ class Lending(Participant):
             profile, home = self._shared.catalog.get(request.agent), self._homes.path(person)
             self._borrowed[session.id] = OwnLogin(profile, person, home, request.search_path)
 
-    async def accompany(self, session: Session) -> None:
-        while source := self._borrowed.get(session.id):
-            changed = self._changed
-            left = _time_left(await self._freshen(source))
-            # After a failure: again at the expiry, which some CLIs wait for, then ever more rarely.
-            retry = min(max(abs(left), _SOONEST_RETRY), 60.0 if left > 0 else _LATEST_RETRY)
-            with anyio.move_on_after(left - MARGIN if left > MARGIN else retry):
-                await changed.wait()
-
     async def ended(self, session: Session) -> None:
         if self._borrowed.pop(session.id, None):
             self._discard_unused()
 
     async def recovered(self, live: list[Session]) -> None:
         self._discard_unused()
-
-    def announce_change(self) -> None:
-        """Some login has been replaced, so every borrower's copy is brought up to date."""
-        self._changed.set()
-        self._changed = anyio.Event()
+        for source in self._borrowed.values():
+            self._copies.follow(source)
 
     def _account_for(self, start: Start, name: str) -> Source | None:
         account, profile = self._shared.find(start.caller, name), start.profile
@@ -161,75 +117,9 @@ class Lending(Participant):
         own = OwnLogin(start.profile, start.person, home, start.request.search_path)
         return own if own.read() else None
 
-    async def _freshen(self, source: Source) -> Credential | None:
-        """Have the login refreshed if it is due, and copy it for its borrowers."""
-        key = source.key
-        if isinstance(source, OwnLogin):
-            self._watch(source)
-        credential = source.read()
-        is_rested = time.monotonic() >= self._tried_at.get(key, 0) + _SOONEST_RETRY - 1
-        if _time_left(credential) <= MARGIN and is_rested and key not in self._refreshing:
-            self._refreshing[key] = anyio.Event()
-            # Not in the borrower's task: cut short, it would spend the token and save no new one.
-            self._tasks.start_soon(self._refresh, source)
-        if key in self._refreshing:
-            await self._refreshing[key].wait()
-            credential = source.read()
-        _overwrite(self._folder / key, credential.lendable if credential else b"{}")
-        return credential
-
-    async def _refresh(self, source: Source) -> None:
-        try:
-            await source.refresh(self._errands)
-            if _time_left(source.read()) <= MARGIN:
-                log.warning("a login was not refreshed", login=source.key, cause="the CLI left it")
-        except (AgentdError, OSError) as error:
-            log.warning("a login was not refreshed", login=source.key, cause=str(error))
-        except Exception:
-            log.exception("a login was not refreshed", login=source.key)
-        finally:
-            self._tried_at[source.key] = time.monotonic()
-            self._refreshing.pop(source.key).set()
-
-    def _watch(self, source: OwnLogin) -> None:
-        """The person's Code sessions renew that login too, and do not tell us."""
-        folder = os.path.dirname(login_of(source.profile).credential) or "."
-        with suppress(OSError), closing(os.open(source.home, FOLDER)) as home:
-            if self._inotify is None:
-                self._inotify = inotify.create()
-                self._tasks.start_soon(self._hear_changes, self._inotify)
-            with closing(openat2(home, folder, FOLDER)) as watched:
-                inotify.watch(self._inotify, watched, _CHANGES)
-
-    async def _hear_changes(self, descriptor: int) -> None:
-        while True:
-            names = {event.name for event in inotify.parse(await waiting.read(descriptor))}
-            paths = {login_of(source.profile).credential for source in self._borrowed.values()}
-            if names & {"", *map(os.path.basename, paths)}:  # an overflow has no name
-                self.announce_change()
-            await anyio.sleep(0.2)
-
     def _discard_unused(self) -> None:
-        used = {source.key for source in self._borrowed.values()}
-        for copy in self._folder.iterdir():
-            if copy.name not in used:
-                copy.unlink()
+        self._copies.keep_only({source.key for source in self._borrowed.values()})
 
 
 def _has_key(start: Start) -> bool:
     return any(provider in start.brokered for provider in start.profile.providers)
-
-
-def _time_left(credential: Credential | None) -> float:
-    if credential is None or credential.expires_at is None:
-        return float("inf")
-    return credential.expires_at - time.time()
-
-
-def _overwrite(path: Path, content: bytes) -> None:
-    """A mount holds on to the file, so it can't be replaced. Padding saves a second step."""
-    with closing(os.open(path, os.O_RDWR | os.O_CREAT, 0o644)) as file:
-        os.fchmod(file, 0o644)  # for each borrower's uid; the folder above lets nobody else near
-        size = os.fstat(file).st_size
-        if os.pread(file, size, 0) != content.ljust(size):
-            os.pwrite(file, content.ljust(size), 0)

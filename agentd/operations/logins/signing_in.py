@@ -14,8 +14,8 @@ from agentd.agents.credentials import Credential, login_of, put_in_home
 from agentd.agents.profile import Profile
 from agentd.errors import AgentdError, Conflict, Invalid, NotFound, TooLarge, Unavailable
 from agentd.operations.logins.accounts import SharedAccounts
+from agentd.operations.logins.copies import Copies
 from agentd.operations.logins.errands import LoginErrands
-from agentd.operations.logins.lending import Lending
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.protocol.logins import MAX_FILE, ImportLogin, LoginFiles, LoginInfo, SignIn
@@ -49,7 +49,7 @@ class Logins:
     shared: SharedAccounts
     homes: Homes
     errands: LoginErrands
-    lending: Lending
+    copies: Copies
     forwards: Forwards
     tasks: TaskGroup
     _attempts: dict[int, _Attempt] = field(default_factory=dict)
@@ -210,7 +210,7 @@ class Logins:
         self.shared.accounts.save_credential(account, credential)
         keeper = caller.person or self.shared.keeper_of(account)
         self.shared.accounts.set_keeper(account, keeper.uid, search_path)
-        self.lending.announce_change()
+        self.copies.announce_change()
         self.shared.events.publish("account.signed_in", account=account.name)
         return LoginInfo(account.agent, account.name, True, credential.expires_at)
 
