@@ -5,6 +5,7 @@ import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.terminal import Attach
+from agentd.sessions import turns
 from tests.rig.daemon import Project, unique
 from tests.rig.folders import counts, hold, outside, sh, shared, snapshot, staying
 
@@ -129,6 +130,13 @@ def test_readers_get_no_terminal_and_writers_keep_theirs_with_plan(team, project
     assert statuses(team, "bob", editors) == {200}
     assert statuses(team, "alice", hold(team, "alice", project)) == {200}
     team.ctl("send", readers.id, "hello", person="carol")
+
+
+def test_the_notice_is_not_in_the_history_that_is_stored(team, project):
+    message = turns.with_notice(turns.Turn.READER, "hello")
+    session = team.run("carol", project, "echo", message)
+    team.client().sessions.wait(session)
+    assert "read-only" in message and team.client().terminal.logs(session) == "hello\n"
 
 
 @pytest.mark.parametrize("change", [("unshare",), ("share", "--role", "reader")])

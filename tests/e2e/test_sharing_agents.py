@@ -66,9 +66,10 @@ def test_a_read_only_turn_gets_its_notice_which_no_history_shows(bench):
     for word in ("FIRST", "LATER"):
         bench.daemon.ctl("send", session, f"{word} {model.say('done')}", "--wait", person="carol")
         assert bench.provider.saw(f"as a suggestion.]\\n\\n{word}")
+    logs = bench.daemon.client().terminal.logs
+    history = eventually(lambda: "LATER" in (text := logs(session)) and text)
+    assert "turn is read-only" not in history
     bench.stop_all()
-    history = bench.daemon.client().terminal.logs(session)
-    assert "LATER" in history and "turn is read-only" not in history
 
 
 @pytest.fixture

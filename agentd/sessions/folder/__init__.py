@@ -5,6 +5,10 @@ crews      chooses the home and working folder of a Crew's, a channel's or a gue
 prompts    leases the block in AGENTS.md, or leaves the prompt to the private route
     (here the other features have their say)
 guarding   guards, hiding, trust and private views, at the start and while the session runs
-furnishing skills, and a Crew's runtime
-gits       keeps all of that out of git's sight
+
+What they work with:
+
+rules      a session's guards         upkeep     keeping covers on       alarms     new config files
+furnishing skills, a Crew's runtime   own_files  a CLI's private files   installed  whose agents
+gits       what git is to overlook    errands    asking git              places     naming a folder
 """

@@ -7,12 +7,7 @@ from contextlib import suppress
 
 from agentd.confine.plan import CREW, Access, Bind, File, Mask, Step, Tmpfs
 from agentd.errors import Conflict
-from agentd.kernel.beneath import (
-    FOLDER,
-    closing,
-    make_folders,
-    write_file,
-)
+from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.projects import tree
 from agentd.projects.leases import Kind
 from agentd.projects.skills import Skills

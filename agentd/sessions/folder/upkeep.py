@@ -40,7 +40,7 @@ from agentd.sessions.start import Start
 from agentd.sessions.table import Sessions
 
 ATTEMPTS = 8
-# The first look finds whatever changed since the start, and a brief command is spared it.
+# The first look finds whatever changed since the start, and can let its caller be answered first.
 FIRST_PAUSE = 0.02
 
 
@@ -101,7 +101,8 @@ class Upkeep:
         """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
         if "folder" not in session.record.notes:
             return
-        await anyio.sleep(FIRST_PAUSE)
+        if session.record.request.terminal:  # the keeper has let the others wait already
+            await anyio.sleep(FIRST_PAUSE)
         duty = wire.decode(Duty, session.record.notes["folder"])
         place, bell = Place.called(session.record.notes["place"]), _Bell()
         far_bell = partial(bell)  # a listener of its own, as it watches another folder
