@@ -58,6 +58,7 @@ async def audited(request: Request) -> AsyncIterator[None]:
         details = await _details(request)
         if only_reads or _takes_away(request, action, details):
             number = await attempt(action, details)
+            real_caller(request, afresh=True)  # the slot may have gone while they queued
         else:
             if not real.admin:
                 auditing.rations.require(real.actor)

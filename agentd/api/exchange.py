@@ -9,6 +9,7 @@ from http import HTTPStatus
 from urllib.parse import unquote
 
 import anyio
+import anyio.lowlevel
 import h11
 from starlette.types import ASGIApp, Message, Scope
 
@@ -72,6 +73,7 @@ class Exchange:
             await self._peer.left()
             return {"type": "http.disconnect"}
         if isinstance(event := await self._next_event(), h11.Data):
+            await anyio.lowlevel.checkpoint()  # one read can hold ten thousand chunks
             return {"type": "http.request", "body": bytes(event.data), "more_body": True}
         return {"type": "http.request"}
 

@@ -88,10 +88,10 @@ async def _peer(request: Request) -> Peer:
     return peer
 
 
-def real_caller(request: Request) -> Caller:
-    """Who is there, whomever they may ask to act as."""
+def real_caller(request: Request, *, afresh: bool = False) -> Caller:
+    """Who is there, whomever they may ask to act as. After any wait, ask `afresh`."""
     state = request.scope["state"]
-    if "caller" not in state:
+    if afresh or "caller" not in state:
         state["caller"] = identify(request.app.state.parts[People], state["peer"].uid)
     caller: Caller = state["caller"]
     return caller

@@ -1,11 +1,10 @@
 """`agentctl agent`: the agent CLIs."""
 
-import os
-
 import click
 
 from agentd.client import Client
 from agentd.ctl import output
+from agentd.ctl.options import search_path
 from agentd.ctl.private import with_daemon
 from agentd.errors import Conflict
 from agentd.protocol.agents import Checked, InstallAgent
@@ -33,7 +32,7 @@ def list_agents(client: Client, as_json: bool) -> None:
     Example:
       agentctl agent list --json
     """
-    agents = with_daemon(client, lambda: client.agents.all(_search_path()))
+    agents = with_daemon(client, lambda: client.agents.all(search_path()))
     if as_json:
         return output.print_json(agents)
     output.table(
@@ -56,7 +55,7 @@ def check(client: Client, name: str, as_json: bool) -> None:
       agentctl agent check claude
     """
     with output.progress(f"checking {name}"):
-        checked = with_daemon(client, lambda: client.agents.check(name, _search_path()))
+        checked = with_daemon(client, lambda: client.agents.check(name, search_path()))
     _report(checked, as_json=as_json)
     if not checked.passed:
         cause = f"{name} failed its check"
@@ -75,7 +74,7 @@ def install(client: Client, wanted: str, as_json: bool) -> None:
       agentctl agent install claude@2.1.358
     """
     name, at, version = wanted.partition("@")
-    request = InstallAgent(version if at else "latest", _search_path())
+    request = InstallAgent(version if at else "latest", search_path())
     with output.progress(f"installing and checking {name}"):
         checked = with_daemon(client, lambda: client.agents.install(name, request))
     _report(checked, as_json=as_json)
@@ -92,10 +91,6 @@ def remove(client: Client, name: str) -> None:
       agentctl agent remove claude
     """
     client.agents.remove(name)
-
-
-def _search_path() -> tuple[str, ...]:
-    return tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
 
 
 def _report(checked: Checked, *, as_json: bool) -> None:

@@ -9,7 +9,7 @@ import click
 from agentd.client import Client
 from agentd.client.logins import LoginCalls
 from agentd.ctl import output, relay
-from agentd.ctl.options import PATH
+from agentd.ctl.options import PATH, search_path
 from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid, NotFound
 from agentd.kernel.beneath import closing, read_file, read_handle
@@ -62,7 +62,7 @@ def sign_in(client: Client, agent: str, account: str | None, args: tuple[str, ..
         raise Invalid("no_terminal", "signing in needs a terminal", "use one, or --import")
     columns, rows = os.get_terminal_size(0)
     term = os.environ.get("TERM") or "xterm"
-    request = SignIn(account, args, _search_path(), term, columns or 80, rows or 24)
+    request = SignIn(account, args, search_path(), term, columns or 80, rows or 24)
     calls = LoginCalls(client.connection)
     begun, master = calls.begin(agent, request)
     if port := begun.callback_port:
@@ -85,7 +85,7 @@ def bring_in(client: Client, agent: str, account: str | None, home: str | None) 
         raise NotFound("no_login", cause, "sign in instead, without --import")
     found = {path: _read(files, path, home) for path in (() if account else files.settings)}
     settings = {path: text for path, text in found.items() if text is not None}
-    done = calls.bring_in(agent, ImportLogin(credential, settings, account, _search_path()))
+    done = calls.bring_in(agent, ImportLogin(credential, settings, account, search_path()))
     warning = "a login can be refreshed from one place only: sign in anew for use outside agentd"
     return replace(done, notices=(*done.notices, warning))
 
@@ -97,10 +97,6 @@ def report(found: LoginInfo, *, as_json: bool) -> None:
     who = f"{found.account} is" if found.account else "you are"
     print(f"{who} {'signed' if found.signed_in else 'not signed'} in to {found.agent}")
     output.tell(*found.notices)
-
-
-def _search_path() -> tuple[str, ...]:
-    return tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
 
 
 def _place(files: LoginFiles, path: str, home: str | None) -> Path:

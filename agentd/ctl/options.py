@@ -117,7 +117,11 @@ def current_folder() -> str | None:
         return None
 
 
+def search_path() -> tuple[str, ...]:
+    """Where the daemon is to look for the caller's own agents."""
+    return tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
+
+
 def start_request(**options: Any) -> StartSession:
-    search_path = tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
     options["env"] = dict(options["env"])
-    return StartSession(**options, cwd=current_folder(), search_path=search_path)
+    return StartSession(**options, cwd=current_folder(), search_path=search_path())

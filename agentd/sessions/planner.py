@@ -42,6 +42,8 @@ class Surroundings:
     """The `bin` of nvm's default Node, relative to the home."""
     socket_folder: Source
     console: Source | None
+    again: Sequence[Step] = ()
+    """Steps of the groundwork that have to be repeated. See `buried`."""
 
 
 def project_mount(start: Start, *, id_mapped: bool) -> Bind | None:
@@ -61,6 +63,7 @@ def plan(start: Start, around: Surroundings) -> Plan:
     hostname = _hostname(start)
     steps = [
         *_private_folders(start, around),
+        *around.again,
         *_etc(start, around.shell, hostname),
         *around.covers,
         *([around.project] if around.project else []),
@@ -79,6 +82,17 @@ def plan(start: Start, around: Surroundings) -> Plan:
         limits=start.limits,
         may_set_gid=_is_group_shared(start, steps),
     )
+
+
+def buried(groundwork: Sequence[Step], plan: Plan) -> set[str]:
+    """The groundwork's mounts above which a later one lies, and which would lose their say."""
+    later = plan.steps[len(groundwork) :]
+    above = tuple(f"{step.target}/" for step in later if isinstance(step, Bind | Tmpfs | Names))
+    return {
+        step.target
+        for step in groundwork
+        if isinstance(step, Bind) and step.target.startswith(above)
+    }
 
 
 def _hostname(start: Start) -> str:

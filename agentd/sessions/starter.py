@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -85,6 +85,7 @@ class Starter:
                 stopped_by = session.record.ended_by
                 session.kill()
                 session.hang_up()
+                cell.close()
                 session.launched.set()
                 with anyio.move_on_after(30, shield=True):
                     await session.ended()
@@ -214,6 +215,9 @@ class Starter:
             console=console,
         )
         plan = planner.plan(start, around)
+        if start.namespaces and (buried := planner.buried(groundwork, plan)):
+            again = [step for step in self.system.steps(start.resources) if step.target in buried]
+            plan = planner.plan(start, replace(around, again=again))
         if start.namespaces:
             return plan
         flattened = flattening.flatten(start, plan, sockets)

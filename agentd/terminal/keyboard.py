@@ -13,7 +13,7 @@ _LONGEST_COOKED_LINE = 4095
 # Programs take an Enter that follows a paste closely for part of it.
 _QUIET = 0.35
 _LONGEST_SETTLING = 3.0
-_LONGEST_REACTION = 2.0
+_LONGEST_REACTION = 10.0
 
 
 def check_text(text: str) -> None:

@@ -25,7 +25,7 @@ from agentd.terminal.server import HUB, Server
 
 MOST_VIEWERS = 16
 
-_IDENTITY = "#{pane_id} #{window_id} #{pane_tty}"
+_IDENTITY = "#{pane_id} #{pane_tty}"
 _GEOMETRY = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}"
 _LOOK_AGAIN_AFTER = 0.03
 _RECONNECT_AFTER = 5.0
@@ -46,7 +46,7 @@ class Pane:
     def __init__(self, server: Server, name: str, identity: str) -> None:
         self._server = server
         self._name = name
-        self._id, self._window, self._tty = identity.split()
+        self._id, self._tty = identity.split()
         self._closed = False
         self.typing = anyio.Lock()
         """Held by whoever is in the middle of a message."""

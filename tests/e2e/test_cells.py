@@ -75,6 +75,14 @@ def test_a_mount_that_was_made_since_is_seen_by_the_next_session(host):
     assert output(host, "ls", str(inner)) == ""
 
 
+def test_a_writable_folder_above_a_system_file_leaves_that_read_only(host):
+    shown = give(host.base / "shown", LOGINS["alice"])
+    (shown / "file").chmod(0o666)
+    script = f"touch {shown}/other && echo wrote; echo x >> {shown}/file"
+    result = host.sh("alice", host.add_project(), script, "--write", shown, check=False)
+    assert result.stdout == "wrote\n" and "Read-only file system" in result.stderr
+
+
 def test_a_spare_that_was_killed_costs_no_start(host):
     for pid in spare_programs(host):
         os.kill(pid, signal.SIGKILL)

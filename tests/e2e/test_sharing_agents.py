@@ -72,6 +72,14 @@ def test_a_read_only_turn_gets_its_notice_which_no_history_shows(bench):
     bench.stop_all()
 
 
+def test_a_secret_is_masked_in_the_reply_to_ask(bench):
+    project = shared(bench.daemon)
+    secret = ("secret", "set", "TOKEN", "-p", project.name)
+    bench.daemon.ctl(*secret, input="dummy-token-value", person="alice")
+    said = bench.ask("claude", project, model.say("got dummy-token-value"), "--secret", "TOKEN")
+    assert said.stdout.startswith("got ") and "dummy-token-value" not in said.stdout
+
+
 @pytest.fixture
 def cursor(team):
     """Starts the stand-in in a project, and gives a function that reads that session's view."""

@@ -101,6 +101,15 @@ def test_a_failed_set_up_refuses_the_start_with_its_last_words(team, repo):
     assert_nothing_is_left(repo)
 
 
+def test_a_failed_set_up_gives_no_secret_away(team, repo):
+    team.ctl("secret", "set", "TOKEN", "-p", repo.name, input="dummy-token-value", person="alice")
+    team.ctl("worktree", "setup", "-p", repo.name, 'echo "tried $TOKEN"; exit 3')
+    start = ("run", "-d", "-p", repo.name, "--worktree", "w", "--secret", "TOKEN")
+    said = team.refused(*start, person="alice")
+    for text in (said, (team.home("alice") / ".agentd-setup.log").read_text()):
+        assert "tried ***" in text and "dummy-token-value" not in text
+
+
 def test_sessions_in_two_worktrees_undo_without_regard_to_each_other(team, repo):
     script = "sh", "-c", "rm a.txt; echo DONE; cat"
     one = team.run("alice", repo, *script, options=["--worktree", "fix/a"])

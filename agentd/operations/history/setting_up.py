@@ -45,25 +45,27 @@ async def run(starter: Starter, start: Start, worktree: Worktree, command: str) 
     result = await capture(await starter.start(start.caller, request, Purpose.EXEC, before=join))
     if result.exit_code:
         remedy = "mend it with `agentctl worktree setup`; it has this session's --allow-host"
-        if _log(start, result.stdout[-_MOST_LOGGED:]):
+        output = starter.terminals.masked(result.session, result.stdout.decode(errors="replace"))
+        output = output[-_MOST_LOGGED:]
+        if _log(start, output):
             remedy = f"read `agentctl exec -p {project} -- cat {HOME}/{LOG}`, and {remedy}"
-        raise Conflict("setup_failed", _cause(result), remedy)
+        raise Conflict("setup_failed", _cause(result, output), remedy)
 
 
-def _cause(result: Captured) -> str:
+def _cause(result: Captured, output: str) -> str:
     ended_by = result.session.record.ended_by
     how = f"was ended ({ended_by})" if ended_by else f"exited with status {result.exit_code}"
-    text = _COLOUR_OR_MOVE.sub("", result.stdout[-_MOST_LOGGED:].decode(errors="replace"))
+    text = _COLOUR_OR_MOVE.sub("", output)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     last_words = lines[-1][:_MOST_QUOTED] if lines else "it printed nothing"
     return f"the set-up command {how}: {last_words}"
 
 
-def _log(start: Start, output: bytes) -> bool:
+def _log(start: Start, output: str) -> bool:
     """In the person's home, as the worktree goes with the failed start."""
     try:
         with closing(os.open(start.home, FOLDER)) as home:
-            write_file(home, LOG, output, (start.person.uid, start.person.gid))
+            write_file(home, LOG, output.encode(), (start.person.uid, start.person.gid))
     except OSError:
         return False
     return True

@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
+from weakref import WeakKeyDictionary
 
 import anyio.abc
 
@@ -63,6 +64,8 @@ class Secrets(Participant):
     events: Events
     tasks: anyio.abc.TaskGroup
     holders: dict[Scope, Holders] = field(default_factory=dict)
+    _of_ended: WeakKeyDictionary[Session, dict[str, str]] = field(default_factory=WeakKeyDictionary)
+    """For as long as somebody holds a session, whose last output they may yet have to mask."""
 
     def visible_to(self, caller: Caller) -> list[SecretInfo]:
         return [
@@ -122,13 +125,16 @@ class Secrets(Participant):
 
     async def ended(self, session: Session) -> None:
         if _asks_for_secrets(session):
+            self._of_ended[session] = self._given_to(session)
             (self.records.folder(session.id) / _GIVEN).unlink(missing_ok=True)
 
     def _given_to(self, session: Session) -> dict[str, str]:
         if not _asks_for_secrets(session):
             return {}
         path = self.records.folder(session.id) / _GIVEN
-        return dict(json.loads(path.read_text())) if path.exists() else {}
+        return (
+            dict(json.loads(path.read_text())) if path.exists() else self._of_ended.get(session, {})
+        )
 
     def _broker(self, start: Start, holders: list[Holder]) -> None:
         wanted = [api for api in Api if api in start.profile.providers and start.online]

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from agentd.client.secrets import SecretCalls
 from agentd.errors import AgentdError, Unavailable
 from agentd.protocol.grants import AddGrant
 from agentd.protocol.network import AllowedHost, Hosts
+from agentd.protocol.people import ChangePerson
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import Scope
 from tests.rig.daemon import LOGINS, eventually
@@ -108,6 +110,27 @@ def test_a_flood_is_refused_at_the_persons_share_but_their_stops_still_work(smal
     assert ("stop_session", "bob") in [(record.action, record.actor) for record in records]
     with logged_in_as("alice"):
         assert NetworkCalls(client.connection).allow_in_project(project.name, ["example.org"])
+
+
+def test_a_request_that_queued_for_the_log_is_refused_if_its_login_has_lost_the_slot(small):
+    project, long = small.add_project("carol"), b'{"name": "%s"}' % (b"x" * 7000)
+    with socket.socket(socket.AF_UNIX) as ahead, socket.socket(socket.AF_UNIX) as link:
+        with logged_in_as("carol"):
+            flood(small.client().connection)
+            ahead.connect(str(small.socket))
+            link.connect(str(small.socket))
+        # Its long record makes the next one wait for some seconds.
+        ahead.sendall(
+            b"POST /v1/sessions/x/stop HTTP/1.0\r\nContent-Length: %d\r\n\r\n" % len(long)
+        )
+        ahead.sendall(long)
+        records = AuditCalls(small.client().connection).records
+        eventually(lambda: records(person="carol", action="stop_session"))
+        link.sendall(f"DELETE /v1/projects/{project.name} HTTP/1.0\r\n\r\n".encode())
+        small.client().daemon.status()
+        small.client().people.change("carol", ChangePerson(login="42007"))
+        assert link.recv(12) == b"HTTP/1.1 403"
+    assert project.name in [listed.name for listed in small.client().projects.all()]
 
 
 def test_verify_finds_an_edit_and_a_cut(small):
