@@ -1,11 +1,9 @@
 """Following what each agent is doing. A look is taken only when its pane or a hook has stirred."""
 
-import operator
 import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import partial
 
 import anyio
 
@@ -58,6 +56,8 @@ class Watch:
         """Messages take their turns in the order in which they came."""
         self.over = False
         self._learn = learn
+        self._screen: Screen | None = None
+        self._looks_under_way = 0
         self._looked = anyio.Event()
         self._doubting = anyio.Event()
         self._doubt_ends: float | None = None
@@ -67,7 +67,11 @@ class Watch:
         return next((report for report in self.reports if report.hook is hook), None)
 
     async def look(self, pane: Pane) -> Sight:
-        self._see(await pane.screen())
+        self._looks_under_way += 1
+        try:
+            self._see(await pane.screen())
+        finally:
+            self._looks_under_way -= 1
         return self.sight
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -85,17 +89,20 @@ class Watch:
             tasks.start_soon(self._follow_doubts, pane)
             if bell is not None:
                 tasks.start_soon(self._follow_hooks, pane, bell)
-            seen = None
             while True:
                 try:
-                    seen = await pane.until(partial(operator.ne, seen))
+                    screen = await pane.until(self._may_be_news)
                 except AgentdError:  # tmux does not answer
-                    seen = None
+                    self._screen = None
                     self._settle(Activity.UNKNOWN)
                     await anyio.sleep(_RETRY)
                 else:
-                    self._see(seen)
+                    self._see(screen)
                     await anyio.sleep(_REST)
+
+    def _may_be_news(self, screen: Screen) -> bool:
+        """Another look can catch a spinner that has gone again by now, and can bring it late."""
+        return screen != self._screen or self._looks_under_way > 0
 
     async def _follow_hooks(self, pane: Pane, bell: int) -> None:
         while await waiting.read(bell):
@@ -112,6 +119,7 @@ class Watch:
                 await self.look(pane)
 
     def _see(self, screen: Screen) -> None:
+        self._screen = screen
         self.reports = self._learn(self.session, self.reports)
         last = self.reports[-1] if self.reports else None
         self.sight = Sight.of(screen.title, screen.text, last.hook if last else None)
