@@ -3,7 +3,6 @@
 import click
 
 from agentd.client import Client, NoDaemon
-from agentd.client.service import ServiceCalls
 from agentd.ctl import output
 from agentd.ctl.options import PATH
 from agentd.protocol.service import MakeBackup, Restore
@@ -26,7 +25,7 @@ def backup(client: Client, file: str, no_homes: bool, replace: bool, as_json: bo
       sudo agentctl backup /var/backups/agentd.tar.gz --replace
     """
     request = MakeBackup(file, homes=not no_homes, replace=replace)
-    made = ServiceCalls(client.connection).backup(request)
+    made = client.service.backup(request)
     output.tell(*made.remarks)
     if as_json:
         output.print_json(made)
@@ -50,5 +49,5 @@ def restore(client: Client, file: str, stop_sessions: bool) -> None:
     except NoDaemon as error:
         remedy = "start it, or if it cannot start, run `agentd --restore FILE`"
         raise NoDaemon(error.code, error.cause, remedy) from None
-    ServiceCalls(client.connection).restore(Restore(file, stop_sessions))
+    client.service.restore(Restore(file, stop_sessions))
     print(f"restored; what it replaced is in {output.cell(state_dir)}/replaced")

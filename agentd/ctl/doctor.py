@@ -9,7 +9,6 @@ import click
 from agentd import __version__
 from agentd.client import Client, NoDaemon
 from agentd.client.connection import is_installed
-from agentd.client.service import ServiceCalls
 from agentd.ctl import output
 from agentd.ctl.private import with_daemon
 from agentd.errors import Unavailable
@@ -32,7 +31,7 @@ def doctor(client: Client, as_json: bool) -> None:
       sudo agentctl doctor --json >report.json
     """
     try:
-        report = with_daemon(client, ServiceCalls(client.connection).doctor)
+        report = with_daemon(client, client.service.doctor)
     except Unavailable as error:
         report = _without_daemon(error)
     if as_json:

@@ -1,8 +1,6 @@
 """`agentctl resume`: a conversation, back in a terminal."""
 
 import os
-import shutil
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,8 +10,7 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import PATH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
-from agentd.ctl.running import follow
-from agentd.errors import Invalid
+from agentd.ctl.running import fitted, follow, require_terminal
 from agentd.protocol.messages import Adopt, Resume
 
 
@@ -50,13 +47,10 @@ def resume(
     source = click.get_current_context().get_parameter_source
     if not adopt and any(source(name) is not ParameterSource.DEFAULT for name in options):
         raise click.UsageError("a resumed session keeps its options; give them only with --adopt")
-    if not (detach or (os.isatty(0) and os.isatty(1))):
-        raise Invalid("no_terminal", "there is no terminal to attach to", "use `resume -d`")
+    if not detach:
+        require_terminal("use `resume -d`")
     home = options.pop("home") or (None if client.connection.act_as else os.environ.get("HOME"))
-    start = start_request(**options, argv=argv)
-    if os.isatty(1):
-        columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
-        start = replace(start, columns=columns, rows=rows)
+    start = fitted(start_request(**options, argv=argv))
     if adopt:
         session = with_daemon(client, lambda: client.messages.adopt(Adopt(start, target, home)))
     else:

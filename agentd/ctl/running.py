@@ -14,7 +14,7 @@ from agentd.ctl.endings import report_limits
 from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, Unavailable
-from agentd.protocol.sessions import SessionInfo, State
+from agentd.protocol.sessions import SessionInfo, StartSession, State
 from agentd.protocol.terminal import Attach
 from agentd.protocol.text import printable
 
@@ -40,16 +40,21 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
       agentctl run -d -- npm run dev     in the background
     """
     if not detach:
-        _require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
+        require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
     toolchains.propose(client, with_daemon(client, client.daemon.status).person)
-    request = start_request(**options)
-    if os.isatty(1):
-        columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
-        request = replace(request, columns=columns, rows=rows)
+    request = fitted(start_request(**options))
     folder.offer(client, request)
     with output.progress("starting"):
         session = client.sessions.start(request)
     follow(client, session, detach=detach, as_json=as_json)
+
+
+def fitted(request: StartSession) -> StartSession:
+    """With the size of our terminal, if there is one."""
+    if not os.isatty(1):
+        return request
+    columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
+    return replace(request, columns=columns, rows=rows)
 
 
 def follow(client: Client, session: SessionInfo, *, detach: bool, as_json: bool = False) -> None:
@@ -79,7 +84,7 @@ def attach(client: Client, session: str, watch: bool) -> None:
       agentctl attach review
     """
     found = client.sessions.get(session)
-    _require_terminal(f"use `agentctl screen {found.name}` to read it from a script")
+    require_terminal(f"use `agentctl screen {found.name}` to read it from a script")
     if found.state is State.EXITED:
         raise Conflict(
             "session_ended", f"{found.name} has ended", f"see `agentctl logs {found.name}`"
@@ -87,7 +92,7 @@ def attach(client: Client, session: str, watch: bool) -> None:
     _attach(client, found, watch=watch)
 
 
-def _require_terminal(remedy: str) -> None:
+def require_terminal(remedy: str) -> None:
     if not (os.isatty(0) and os.isatty(1)):
         raise Invalid("no_terminal", "there is no terminal to attach to", remedy)
 

@@ -3,7 +3,6 @@
 import click
 
 from agentd.client import Client
-from agentd.client.service import ServiceCalls
 from agentd.ctl import output
 
 
@@ -17,7 +16,7 @@ def reload(client: Client, as_json: bool) -> None:
     Example:
       sudo agentctl reload
     """
-    reloaded = ServiceCalls(client.connection).reload()
+    reloaded = client.service.reload()
     if as_json:
         output.print_json(reloaded)
     else:
@@ -33,4 +32,4 @@ def metrics(client: Client) -> None:
     Example:
       sudo agentctl metrics | grep ^agentd_sessions
     """
-    print(ServiceCalls(client.connection).metrics(), end="")
+    print(client.service.metrics(), end="")
