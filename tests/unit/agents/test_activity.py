@@ -46,3 +46,10 @@ def test_a_dialog_or_input_box_further_up_the_conversation_does_not_count(agent)
 def test_a_screen_that_no_rule_knows_is_never_idle(agent):
     sight = Sight.of("", "Something new.\nContinue? [y/n]", Hook.FINISHED)
     assert verdict(agent, sight) is Activity.UNKNOWN
+
+
+@pytest.mark.timeout(10)  # a thousand times what it takes, and a part of what backtracking would
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_screen_that_almost_fits_a_rule_everywhere_is_judged(agent):
+    block = ["╹" + "▀" * 499, *["ctrl+p" * 83] * 2, *["x" * 500] * 7]
+    assert verdict(agent, Sight.of("", "\n".join(block * 6), None)) is Activity.UNKNOWN

@@ -55,3 +55,10 @@ def test_a_report_of_a_side_conversation_can_be_dropped(tmp_path, folder):
     fire(tmp_path, "finished", b'{"session_id":"side","transcript_path":null}', pattern)
     [report] = hooks.read_reports(folder, [])
     assert report.conversation(Reports()) == "main"
+
+
+def test_a_deeply_nested_request_does_not_grow_when_it_is_shown(tmp_path, folder):
+    nested = "[" * 500 + "0," * 5000 + "0" + "]" * 500
+    fire(tmp_path, "asking", f'{{"tool_input": {nested}}}'.encode())
+    [report] = hooks.read_reports(folder, [])
+    assert len(nested) < len(report.request(Reports())) < 2 * len(nested)
