@@ -67,7 +67,8 @@ class _Message:
         self._request = request
         self._text = text
         self._prompted_before: Report | None = None
-        self._finished_before: Report | None = None
+        self._taken: Report | None = None
+        """The hook's report that the CLI has taken this message."""
         self._set_aside = False
         self.typed = False
         self.confirmed = False
@@ -108,7 +109,9 @@ class _Message:
         return self._has_finished() and self._watch.sight.hook is Hook.PROMPTED
 
     def _has_finished(self) -> bool:
-        return self._watch.latest(Hook.FINISHED) is not self._finished_before
+        """The turn before can report its end late, or twice, as opencode does after an error."""
+        finished = self._watch.latest(Hook.FINISHED)
+        return bool(finished and self._taken and finished.written_ns >= self._taken.written_ns)
 
     async def _await_input_box(self) -> None:
         watch = self._watch
@@ -148,7 +151,6 @@ class _Message:
     async def _type(self) -> None:
         watch, pane = self._watch, self._pane
         self._prompted_before = watch.latest(Hook.PROMPTED)
-        self._finished_before = watch.latest(Hook.FINISHED)
         keyboard.check_lines(pane, self._text)
         empty = await pane.screen()
         self.typed = True
@@ -176,6 +178,7 @@ class _Message:
                 if pressed and (self._set_aside or not has_draft(watch.profile, watch.sight)):
                     still_in_box = False
         self.confirmed = self._is_reported()
+        self._taken = watch.latest(Hook.PROMPTED)
 
     def _is_reported(self) -> bool:
         return self._watch.latest(Hook.PROMPTED) is not self._prompted_before
