@@ -1,11 +1,18 @@
 """What does not depend on the CLI, tried with Claude Code, which starts quickest."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
+from agentd.protocol.messages import Ask
+from agentd.protocol.projects import Role
+from agentd.protocol.sessions import StartSession
 from tests.rig import clis, web
 from tests.rig.agents import REAL, new_bench
 from tests.rig.daemon import LOGINS, eventually, give
@@ -42,6 +49,30 @@ def refusal(bench, *arguments, person="alice"):
     return result.stderr
 
 
+def fake_claude(bench, script):
+    """The search path that leads to it."""
+    folder = bench.daemon.folder("alice", {"claude": f"#!/bin/sh\n{script}"})
+    (folder / "claude").chmod(0o755)
+    return (str(folder),)
+
+
+def ask(bench, project, search_path):
+    session = StartSession(project.name, agent="claude", search_path=search_path, checkpoint=False)
+    return bench.daemon.client("alice").messages.ask(Ask(session, "hello")).reply
+
+
+@contextmanager
+def also_set(daemon, settings):
+    before = daemon.config.read_text()
+    try:
+        daemon.config.write_text(before + settings)
+        daemon.client().service.reload()
+        yield
+    finally:
+        daemon.config.write_text(before)
+        daemon.client().service.reload()
+
+
 def test_an_install_is_checked_as_a_grant(bench, project):
     bobs = bench.daemon.folder("bob", {"claude": "#!/bin/sh\n"}, mode=0o755)
     (bobs / "claude").chmod(0o755)
@@ -72,15 +103,30 @@ def test_policy_names_the_install_the_hosts_and_the_inner_sandbox(bench, project
 
 
 def test_a_claude_too_old_for_agents_md_gets_the_prompt_privately(bench, project):
-    script = '#!/bin/sh\n[ "$1" = --version ] && echo VERSION || cat /etc/claude-code/CLAUDE.md'
+    script = '[ "$1" = --version ] && echo VERSION || cat /etc/claude-code/CLAUDE.md'
     bench.set_prompt(project, "The codeword is PLUM.")
     for version, is_private in (("2.1.233", True), ("unknown", True), ("2.1.284", False)):
-        folder = bench.daemon.folder("alice", {"claude": script.replace("VERSION", version)})
-        (folder / "claude").chmod(0o755)
-        asked = ("ask", project.name, "hello")
-        told = bench.daemon.ctl(*asked, uid=LOGINS["alice"], env={"PATH": str(folder)}).stdout
+        told = ask(bench, project, fake_claude(bench, script.replace("VERSION", version)))
         assert "Limits of this session" in told
         assert ("PLUM" in told) is is_private
+
+
+def test_starts_at_once_share_one_version_probe(bench, project):
+    bench.set_prompt(project, "A prompt is what makes the version matter.")
+    script = 'if [ "$1" = --version ]; then echo probed >>~/probes; sleep 1; echo 9.9; fi'
+    search_path = fake_claude(bench, script)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: ask(bench, project, search_path), range(4)))
+    assert (bench.daemon.home("alice") / "probes").read_text() == "probed\n"
+
+
+def test_only_so_many_folders_of_a_search_path_are_searched(bench):
+    def found(search_path):
+        agents = bench.daemon.client("alice").agents.all(search_path)
+        return next(agent.path for agent in agents if agent.name == "claude")
+
+    (folder,) = fake_claude(bench, "")
+    assert found((*["/x"] * 255, folder)) == f"{folder}/claude" != found((*["/x"] * 256, folder))
 
 
 @pytest.mark.parametrize(
@@ -130,13 +176,25 @@ def test_two_sends_at_once_and_a_long_one_arrive_whole_and_leave_a_draft_alone(b
     session = bench.run("claude", project)
     bench.daemon.ctl("send", session, "--no-enter", "UNSENT draft")
     long = "a; -n #{pid} 漢字\n" * 1500 + say("long")
-    with (
-        bench.in_background("send", session, "--wait", long) as one,
-        bench.in_background("send", session, "--wait", say("short")) as other,
-    ):
-        assert (one.communicate()[0], other.communicate()[0]) == ("long\n", "short\n")
+    with ThreadPoolExecutor() as pool:
+        replies = pool.map(lambda text: bench.reply(session, text), (long, say("short")))
+    assert list(replies) == ["long\n", "short\n"]
     assert json.dumps(long, ensure_ascii=False)[1:-1] in bench.provider.last_turn_with(say("long"))
     assert not bench.provider.saw("UNSENT")
+
+
+def test_the_late_end_of_an_earlier_turn_is_not_taken_for_the_reply(bench, project):
+    script = """
+        printf '──\\n❯\\n──\\n  '
+        read -r message
+        echo '{"last_assistant_message": "earlier"}' | /etc/agentd/hook finished; sleep 0.1
+        echo '{}' | /etc/agentd/hook prompted; sleep 1
+        echo '{"last_assistant_message": "this"}' | /etc/agentd/hook finished
+        read -r message
+    """
+    request = StartSession(project.name, agent="claude", search_path=fake_claude(bench, script))
+    session = bench.daemon.client("alice").sessions.start(request).id
+    assert bench.reply(session, "hello") == "this\n"
 
 
 def test_nothing_is_typed_into_a_trust_dialog(bench, project):
@@ -146,32 +204,35 @@ def test_nothing_is_typed_into_a_trust_dialog(bench, project):
     session = bench.wait(started.stdout.strip(), "waiting")
     assert "nothing was typed" in bench.daemon.refused("send", session, "yes")
     assert "not a request for approval" in bench.daemon.refused("approve", session)
+    assert "waiting" in bench.daemon.ctl("ps").stdout
     bench.daemon.screen_with(session, "No, exit")
 
 
 def test_resume_says_why_not_and_never_crosses_person_or_mode(bench, project):
     unused = bench.run("claude", project)
     assert "still running" in refusal(bench, "resume", "-d", unused)
+    bench.await_hook(unused, "started")
     bench.crash(unused)
     assert "no saved conversation" in refusal(bench, "resume", "-d", unused)
 
     session = bench.run("claude", project, person="bob")
     bench.reply(session, say("hello"))
-    bench.daemon.ctl("stop", session)
+    bench.stop(session)
     assert "not found" in refusal(bench, "resume", "-d", session)
     assert "never passes" in bench.daemon.refused("resume", "-d", session)
-    bench.daemon.ctl("project", "share", project.name, "bob", "--role", "reader")
+    bench.daemon.client().projects.share(project.name, "bob", Role.READER)
     assert "another mode" in refusal(bench, "resume", "-d", session, person="bob")
 
 
 def test_resume_keeps_the_options_and_does_not_send_the_first_message_again(bench, project):
     session = bench.run("claude", project, "--plan", *MANUAL, say("opening"))
     bench.daemon.screen_with(session, "● opening")
-    bench.wait(session, "idle")
-    bench.daemon.ctl("stop", session)
+    bench.await_saved('"text":"opening"')
+    bench.stop(session)
     resumed = resume(bench, session)
-    assert "manual mode" in bench.daemon.screen_with(resumed, "● opening")
-    assert bench.daemon.json("show", resumed)["read_only"]
+    for expected in ("● opening", "manual mode"):
+        bench.daemon.screen_with(resumed, expected)
+    assert bench.daemon.client().sessions.get(resumed).read_only
     bench.reply(resumed, say("later"))
     assert bench.provider.last_turn_with(say("later")).count(say("opening")) == 1
 
@@ -195,7 +256,7 @@ def test_one_conversation_is_adopted_from_an_unconfined_home(bench, project):
     assert not (bench.daemon.home("alice") / ".claude/.credentials.json").exists()
 
 
-def test_waiting_is_notified_and_outlasts_the_daemon(scratch):
+def test_waiting_is_notified_and_outlasts_the_daemon(bench, project, scratch):
     posted = []
 
     def webhook(connection):
@@ -205,17 +266,36 @@ def test_waiting_is_notified_and_outlasts_the_daemon(scratch):
     with web.Server(webhook) as server:
         command = json.dumps(["sh", "-c", f"cat >> {scratch}/notified"])
         settings = f'[notify]\ncommand = {command}\nwebhook = "http://127.0.0.1:{server.port}/"\n'
-        with new_bench(settings) as bench:
-            project = bench.daemon.add_project()
+        with also_set(bench.daemon, settings):
             session = bench.run("claude", project, *MANUAL)
-            bench.daemon.ctl("send", session, run("touch approved"))
+            bench.send(session, run("touch approved"))
             [event] = eventually(lambda: posted)
-            assert (event["session"], event["person"]) == (session, "alice")
-            assert json.loads((scratch / "notified").read_text()) == event
-            bench.daemon.restart()
-            bench.wait(session, "waiting")
-            assert "touch approved" in bench.daemon.json("approve", session)["request"]
-            eventually((project.path / "approved").exists)
+    assert (event["session"], event["person"]) == (session, "alice")
+    assert json.loads((scratch / "notified").read_text()) == event
+    bench.daemon.restart()
+    bench.wait(session, "waiting")
+    assert "something else" in bench.daemon.refused("approve", session, "--id", "stale")
+    assert "touch approved" in bench.daemon.json("approve", session)["request"]
+    eventually((project.path / "approved").exists)
+
+
+def test_after_a_crash_an_agents_session_is_resumable_and_a_checks_home_is_gone(bench, project):
+    daemon, sessions = bench.daemon, bench.daemon.client().sessions
+    agent = bench.run("claude", project)
+    bench.reply(agent, say("before the crash"))
+    bench.await_saved("before the crash")
+    shell = daemon.run("alice", project, "sleep", "600")
+    inits = [session.pid for session in sessions.all()]
+    (scratch_home := daemon.home("alice").with_name("trial-0123abcd")).mkdir()
+
+    daemon.kill()
+    for pid in inits:
+        os.kill(pid, signal.SIGKILL)
+    daemon.start()
+
+    assert [sessions.wait(each).resumable for each in (agent, shell)] == [True, False]
+    daemon.screen_with(resume(bench, agent), "before the crash")
+    eventually(lambda: not scratch_home.exists())
 
 
 def stand_in(bench, command):
@@ -241,7 +321,7 @@ def test_two_cursor_sessions_use_the_same_socket_name_and_get_the_prompt(bench, 
     caller = stand_in(bench, "cursor-agent")
     sessions = [bench.daemon.ctl(*arguments, **caller).stdout.strip() for _ in range(2)]
     for session in sessions:
-        bench.daemon.ctl("send", session, "QUINCE")
+        bench.send(session, "QUINCE")
         bench.daemon.screen_with(session, "QUINCE is in my rules")
     bench.stop_all()
     assert not list(project.path.iterdir())

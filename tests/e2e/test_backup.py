@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 from agentd.protocol.people import AddPerson, ChangePerson
+from agentd.protocol.service import MakeBackup
 from agentd.store import archives
 from tests.rig.daemon import BIN, LOGINS, unique
 from tests.rig.hosting import mounted, own_daemon
@@ -27,9 +28,9 @@ def own():
         yield daemon
 
 
-def backup(daemon, *options):
+def backup(daemon):
     path = daemon.base / unique("backup")
-    daemon.ctl("backup", path, *options)
+    daemon.client().service.backup(MakeBackup(str(path)))
     return path
 
 
@@ -45,7 +46,7 @@ def run_agentd(daemon, *arguments):
 def test_a_live_daemon_is_backed_up_and_restored(own):
     before = own.sh("alice", own.project, DESCRIBE, "--secret", "TOKEN").stdout
     session = own.run("alice", own.project, "sleep", "600")
-    path = backup(own)
+    own.ctl("backup", path := own.base / "whole")
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert own.client().sessions.get(session).state == "running"
     own.sh("alice", own.project, "cd; rm diary link; echo later >new")
@@ -68,7 +69,7 @@ def test_a_live_daemon_is_backed_up_and_restored(own):
 
 
 def test_a_backup_without_homes_leaves_them_as_they_are(own):
-    path = backup(own, "--no-homes")
+    own.ctl("backup", path := own.base / "without-homes", "--no-homes")
     own.sh("alice", own.project, "echo newer >~/since")
 
     own.ctl("restore", path)

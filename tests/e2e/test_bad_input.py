@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
-from tests.rig.daemon import BIN
+from tests.rig.daemon import BIN, PATIENCE, eventually
+from tests.rig.hosting import own_daemon
 
 NO_LANDLOCK = """
 import errno, os, sys, pyseccomp
@@ -17,14 +19,25 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-def traces(daemon):
-    return (
-        daemon.client().sessions.all(ended_too=True),
-        daemon.client().people.all(),
-        daemon.client().projects.all(),
-        sorted((daemon.state / "sessions").iterdir()),
-        sorted((daemon.state / "sockets").iterdir()),
-    )
+@contextmanager
+def leaving_nothing(daemon):
+    """An earlier test's errand may come or go meanwhile, so only what is new and stays counts."""
+    client = daemon.client()
+
+    def sessions():
+        folders = (*(daemon.state / "sessions").iterdir(), *(daemon.state / "sockets").iterdir())
+        return {*folders, *(session.id for session in client.sessions.all(ended_too=True))}
+
+    registered, earlier = (client.people.all(), client.projects.all()), sessions()
+    yield
+    assert (client.people.all(), client.projects.all()) == registered
+    eventually(lambda: sessions() <= earlier)
+
+
+@pytest.fixture(scope="module")
+def own():
+    with own_daemon('[terminal]\ntmux = "no-such-tmux"') as daemon:
+        yield daemon
 
 
 @pytest.mark.parametrize(
@@ -48,17 +61,18 @@ def traces(daemon):
     ids=lambda value: repr(value)[:30],
 )
 def test_a_bad_request_gets_a_problem(team, path, body, status, code):
-    before = traces(team)
     curl = ["curl", "-s", "--unix-socket", team.socket, "--data-binary", "@-"]
+    curl += ["--expect100-timeout", str(PATIENCE)]  # or it sends into a connection that is closing
     curl += ["-w", "\n%{http_code} %{content_type}", f"http://agentd/v1/{path}"]
 
-    answer, head = subprocess.run(curl, input=body, capture_output=True).stdout.rsplit(b"\n", 1)
+    with leaving_nothing(team):
+        output = subprocess.run(curl, input=body, capture_output=True).stdout
 
+    answer, head = output.rsplit(b"\n", 1)
     problem = json.loads(answer)
     assert head.decode() == f"{status} application/problem+json"
     assert (problem["status"], problem["code"]) == (status, code)
     assert problem["detail"] and problem["remedy"]
-    assert traces(team) == before
 
 
 @pytest.mark.parametrize(
@@ -74,42 +88,38 @@ def test_a_bad_request_gets_a_problem(team, path, body, status, code):
     ],
 )
 def test_a_bad_start_leaves_nothing(team, project, options, cause):
-    before = traces(team)
-    assert cause in team.refused("run", "-d", "-p", project.name, *options, person="alice")
-    assert traces(team) == before
+    with leaving_nothing(team):
+        assert cause in team.refused("run", "-d", "-p", project.name, *options, person="alice")
     assert list(project.path.iterdir()) == []
 
 
 def test_a_start_that_fails_in_the_launcher_leaves_nothing(team):
     project = team.add_project(files={"closed/file": ""})
     (project.path / "closed").chmod(0)
-    before = traces(team)
-    said = team.refused("run", "-d", person="alice", cwd=project.path / "closed")
+    with leaving_nothing(team):
+        said = team.refused("run", "-d", person="alice", cwd=project.path / "closed")
     assert "cannot enter" in said
-    assert traces(team) == before
 
 
-def test_without_tmux_only_terminals_are_refused(make_daemon):
-    daemon = make_daemon('[terminal]\ntmux = "no-such-tmux"').start().add_people()
-    project = daemon.add_project()
-    before = traces(daemon)
+def test_without_tmux_only_terminals_are_refused(own):
+    project = own.add_project()
 
-    assert "apt install tmux" in daemon.refused("run", "-d", "-p", project.name, person="alice")
+    with leaving_nothing(own):
+        assert "apt install tmux" in own.refused("run", "-d", "-p", project.name, person="alice")
 
-    assert traces(daemon) == before
-    assert daemon.sh("alice", project, "echo works").stdout == "works\n"
+    assert own.sh("alice", project, "echo works").stdout == "works\n"
 
 
 def test_without_landlock_nothing_runs(make_daemon):
     daemon = make_daemon().start(sys.executable, "-c", NO_LANDLOCK).add_people()
     project = daemon.add_project()
-    before = traces(daemon)
 
-    said = daemon.refused("exec", "-p", project.name, "touch", "ran", person="alice", status=125)
+    with leaving_nothing(daemon):
+        said = daemon.refused("exec", "-p", project.name, "touch", "x", person="alice", status=125)
 
     assert "no Landlock" in said
     assert "lsm=" in said
-    assert (traces(daemon), list(project.path.iterdir())) == (before, [])
+    assert list(project.path.iterdir()) == []
 
 
 def test_a_daemon_with_bad_settings_says_so_and_makes_nothing(make_daemon):
@@ -134,9 +144,8 @@ def test_a_request_that_would_take_the_daemon_long_is_refused(team, project):
     assert "100 grants" in team.refused(*policy, *["--read=/usr"] * 3000, person="alice")
 
 
-def test_what_a_session_leaves_in_its_home_cannot_stop_the_daemon(make_daemon):
-    daemon = make_daemon().start().add_people()
-    project = daemon.add_project()
+def test_what_a_session_leaves_in_its_home_cannot_stop_the_daemon(own):
+    project = own.add_project()
     spoil = "cd; rm -r .gitconfig .gitidentity .local .bashrc; mkdir .gitidentity; mkfifo .local"
-    daemon.sh("alice", project, spoil)
-    assert daemon.restart().sh("alice", project, "echo fine").stdout == "fine\n"
+    own.sh("alice", project, spoil)
+    assert own.restart().sh("alice", project, "echo fine").stdout == "fine\n"

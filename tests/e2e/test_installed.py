@@ -1,4 +1,4 @@
-"""A wheel, and a git URL, each install outside the checkout and do the main job."""
+"""What pip builds from a git URL installs outside the checkout, and does the main job."""
 
 import os
 import shutil
@@ -29,22 +29,19 @@ def files_in(folder):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_has_every_file_and_runs_two_sessions(scratch, source):
+def test_an_install_has_every_file_and_runs_two_sessions(scratch):
     copy, venv = scratch / "copy", scratch / "venv"
     ignored = shutil.ignore_patterns(".*", "__pycache__", "dist")
     shutil.copytree(CHECKOUT, copy, ignore=ignored)
+    commit = "git init -q && git add -A && git -c user.name=t -c user.email=t commit -qm all"
+    run("sh", "-c", commit, cwd=copy)
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile")
+    pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
     with host_network():
-        if source == "wheel":
-            run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", scratch, copy)
-            (requirement,) = scratch.glob("agentd_supervisor-*.whl")
-        else:
-            git = "git init -q && git add -A && git -c user.name=t -c user.email=t commit -qm all"
-            run("sh", "-c", git, cwd=copy)
-            requirement = f"git+file://{copy}"
-        run(*pip, "-c", CHECKOUT / "constraints.txt", requirement)
+        run(*pip, "wheel", "--no-deps", "-w", scratch, f"git+file://{copy}")
+        (wheel,) = scratch.glob("agentd_supervisor-*.whl")
+        install = ("--python", venv / "bin/python", "install", "--no-compile")
+        run(*pip, *install, "-c", CHECKOUT / "constraints.txt", wheel)
     shutil.rmtree(copy)
 
     (package,) = venv.glob("lib/*/site-packages/agentd")

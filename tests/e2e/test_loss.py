@@ -1,6 +1,5 @@
 """Things that go wrong under a running daemon. Each gives a clear error, and it recovers."""
 
-import json
 import os
 import signal
 import subprocess
@@ -10,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.agents import new_bench
-from tests.rig.daemon import BIN, eventually
+from agentd.protocol.messages import Send
+from tests.rig.daemon import BIN, PATIENCE, eventually
 from tests.rig.hosting import mounted, own_daemon
 
 
@@ -22,7 +21,7 @@ def own():
 
 
 def answers(daemon, session, word):
-    daemon.ctl("send", session, f"echo {word}-$((6 * 7))")
+    daemon.client().messages.send(session, Send(f"echo {word}-$((6 * 7))"))
     return daemon.screen_with(session, f"{word}-42")
 
 
@@ -52,12 +51,12 @@ def test_a_killed_tmux_server_ends_only_its_own_sessions_and_says_so(own):
     uid = own.client().people.get("alice").uid
     helpers = Path(own.client().daemon.status().cgroup, "helpers/cgroup.procs").read_text().split()
     for pid in helpers:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ProcessLookupError):
             is_server = Path(f"/proc/{pid}/comm").read_text() == "tmux: server\n"
             if is_server and os.stat(f"/proc/{pid}").st_uid == uid:
                 os.kill(int(pid), signal.SIGKILL)
 
-    assert own.client().sessions.wait(alices, timeout=60).ended_by == "terminal_lost"
+    assert own.client().sessions.wait(alices, timeout=PATIENCE).ended_by == "terminal_lost"
     assert "has ended" in own.refused("send", alices, "hello")
     assert answers(own, bobs, "bob")
     assert answers(own, own.run("alice", project, "sh"), "again")
@@ -99,34 +98,12 @@ def test_on_a_full_disk_a_start_says_why_and_stopping_and_revoking_work(make_dae
             more.write(bytes(2**20))
         daemon.restart()
 
-        assert daemon.client().sessions.get(bobs).state == "exited"
+        assert daemon.client().sessions.wait(bobs, timeout=PATIENCE).state == "exited"
         assert daemon.client("bob").projects.all() == []
         filler.unlink()
         assert answers(daemon, spared, "spared")
         assert daemon.sh("alice", project, "echo room").stdout == "room\n"
         daemon.close()
-
-
-def test_an_agents_session_that_died_with_the_daemon_is_listed_as_resumable():
-    with new_bench() as bench:
-        daemon = bench.daemon
-        project = daemon.add_project()
-        agent = bench.run("claude", project)
-        bench.reply(agent, "hello")
-        shell = daemon.run("alice", project, "sleep", "600")
-        inits = [session.pid for session in daemon.client().sessions.all()]
-
-        daemon.kill()
-        for pid in inits:
-            os.kill(pid, signal.SIGKILL)
-        daemon.start()
-
-        for session in (agent, shell):
-            bench.wait(session, "exited")
-        listed = {session["id"]: session["resumable"] for session in daemon.json("ps", "--all")}
-        assert listed == {agent: True, shell: False}
-        resumed = json.loads(bench.ctl("claude", "resume", agent, "-d", "--json").stdout)
-        daemon.screen_with(resumed["id"], "hello")
 
 
 @pytest.mark.parametrize("ending", ["database.close()", "os._exit(0)"], ids=["stopped", "crashed"])

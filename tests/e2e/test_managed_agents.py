@@ -3,11 +3,17 @@
 import io
 import json
 import tarfile
+from contextlib import suppress
 
 import pytest
 
+from agentd.errors import Invalid, NotFound
+from agentd.protocol.agents import InstallAgent
+from agentd.protocol.messages import Send
+from agentd.protocol.sessions import StartSession
 from tests.rig import clis, web
 from tests.rig.daemon import LOGINS, eventually
+from tests.rig.hosting import own_daemon
 
 VERSIONS = ("1.0.0", "2.0.0", "3.0.0-broken", "24.16.0")  # the last is asked of the Node package
 PROFILE = """
@@ -51,20 +57,32 @@ def registry(connection):
     connection.sendall(head.encode() + body)
 
 
-@pytest.fixture
-def daemon(make_daemon):
+@pytest.fixture(scope="module")
+def own():
     with web.Server(registry) as server:
-        made = make_daemon(env={"NPM_CONFIG_REGISTRY": f"http://127.0.0.1:{server.port}/"})
-        (made.config.parent / "profiles").mkdir()
-        (made.config.parent / "profiles/toy.toml").write_text(PROFILE)
-        yield made.start().add_people()
+        address = f"http://127.0.0.1:{server.port}/"
+        with own_daemon(env={"NPM_CONFIG_REGISTRY": address}) as daemon:
+            (daemon.config.parent / "profiles").mkdir()
+            yield daemon
+
+
+@pytest.fixture
+def daemon(own):
+    set_profile(own, PROFILE)
+    yield own
+    with suppress(NotFound):
+        own.client().agents.remove("toy")
+
+
+def set_profile(daemon, text):
+    (daemon.config.parent / "profiles/toy.toml").write_text(text)
+    daemon.client().service.reload()
 
 
 def version_run(daemon, project, path="/usr/bin"):
-    arguments = ("run", "-d", "-p", project.name, "-a", "toy", "--", "--version")
-    session = daemon.ctl(*arguments, uid=LOGINS["alice"], env={"PATH": path}).stdout.strip()
-    daemon.ctl("wait", session)
-    return daemon.client().terminal.logs(session)
+    request = StartSession(project.name, agent="toy", argv=("--version",), search_path=(path,))
+    result = daemon.client("alice").sessions.run(request)
+    return result.stdout + result.stderr
 
 
 def copies(daemon):
@@ -111,21 +129,23 @@ def test_only_an_upgrade_that_passes_its_check_is_switched_to(daemon):
 
     daemon.ctl("agent", "install", "toy@2.0.0")
     assert "2.0.0" in version_run(daemon, project)
-    daemon.ctl("send", running, "which?")
+    daemon.client().messages.send(running, Send("which?"))
     daemon.screen_with(running, '"version": "1.0.0"')
-    daemon.ctl("stop", running)
+    daemon.client().sessions.stop(running, grace=0)
     eventually(lambda: len(copies(daemon)) == 1)
 
 
 def test_a_cli_gets_a_node_of_its_own_if_the_systems_is_too_old(daemon):
-    (daemon.config.parent / "profiles/toy.toml").write_text(PROFILE + 'install.node = "999"')
-    daemon.restart().ctl("agent", "install", "toy")
+    set_profile(daemon, PROFILE + 'install.node = "999"')
+    daemon.ctl("agent", "install", "toy")
     assert "a Node of its own" in version_run(daemon, daemon.add_project())
 
 
 @pytest.mark.parametrize(
-    "wanted", ["claude@../x", "claude@npm:x", "claude@x.tgz", "claude@", "muse"]
+    "wanted", ["claude@../x", "claude@npm:x", "claude@x.tgz", "claude@", "muse@latest"]
 )
-def test_only_a_profiles_own_package_can_be_installed(team, wanted):
-    assert "npm could not" not in team.refused("agent", "install", wanted)
-    assert not copies(team)
+def test_only_a_profiles_own_package_can_be_installed(own, wanted):
+    agent, _, version = wanted.partition("@")
+    with pytest.raises(Invalid):
+        own.client().agents.install(agent, InstallAgent(version=version))
+    assert not copies(own)

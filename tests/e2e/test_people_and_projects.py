@@ -163,9 +163,9 @@ def test_policy_lists_the_mounts_that_a_session_then_has(team, project):
     steps = team.json("policy", "-p", project.name, person="bob")["steps"]
     planned = {step["target"] for step in steps if step["kind"] in ("bind", "tmpfs", "special")}
     session = team.run(
-        "bob", project, "sh", "-c", "cut -d' ' -f5 /proc/self/mountinfo; echo end; read x"
+        "bob", project, "sh", "-c", "cut -d' ' -f5 /proc/self/mountinfo; echo END; read x"
     )
-    team.screen_with(session, "end")
+    team.screen_with(session, "END")
 
     assert str(project.path) in planned
     assert planned <= set(team.client().terminal.logs(session).split())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.daemon import LOGINS, STRANGER, Daemon, eventually
+from tests.rig.daemon import LOGINS, PATIENCE, STRANGER, Daemon, eventually
 from tests.rig.probes import outcomes
 from tests.rig.viewer import Viewer
 
@@ -106,14 +106,7 @@ def test_the_first_run_proposes_the_toolchains_once(unstarted):
         assert b"Show them?" not in viewer.seen
 
 
-def test_no_private_daemon_is_started_on_a_teams_state(make_daemon):
-    daemon = make_daemon().start().add_people()
-    daemon.kill()
-    said = daemon.refused("exec", "true", cwd=daemon.folder(), status=125)
-    assert "belongs to a shared daemon" in said
-
-
-def test_a_daemon_that_is_shut_down_leaves_no_process_and_no_cgroup(make_daemon):
+def test_a_shutdown_leaves_nothing_and_no_private_daemon_takes_the_teams_state(make_daemon):
     daemon = make_daemon().start().add_people()
     daemon.run("alice", daemon.add_project(), "sleep", "600")
     group = Path(daemon.json("status")["cgroup"])
@@ -124,6 +117,10 @@ def test_a_daemon_that_is_shut_down_leaves_no_process_and_no_cgroup(make_daemon)
     assert not group.exists()
     assert not daemon.socket.exists()
     eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids))
+    assert daemon.process.wait(PATIENCE) == 0 and "Traceback" not in daemon.log.read_text()
+    daemon.process = None
+    said = daemon.refused("exec", "true", cwd=daemon.folder(), status=125)
+    assert "belongs to a shared daemon" in said
 
 
 def test_the_walk_through_of_make_run_holds(scratch):

@@ -1,9 +1,13 @@
 """Each real CLI through one long session, since starting them is what takes the time."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
+from agentd.errors import AgentdError, TimedOut
+from agentd.protocol.sessions import State
 from tests.rig.agents import REAL, new_bench
 from tests.rig.daemon import LOGINS, eventually
 from tests.rig.provider import fail, hold, run, say
@@ -15,11 +19,25 @@ ASKS_FIRST = {
     "claude": ("--", "--permission-mode", "manual"),
     "opencode": ("--env", 'OPENCODE_PERMISSION={"bash": "ask"}'),
 }
-INTERRUPT = {"opencode": ("Escape", "Escape")}
 
 
 def risky(name):
     return run(f"touch {name}; rm -rf ./nothing")
+
+
+def refused(cause):
+    return pytest.raises(AgentdError, check=lambda error: cause in error.cause)
+
+
+def interrupt(bench, agent, session):
+    client = bench.daemon.client()
+    client.terminal.press(session, "Escape")
+    # opencode wants a second one, apart from the first and yet within five seconds of it.
+    while agent == "opencode":
+        with suppress(TimedOut):
+            client.sessions.wait(session, [State.IDLE], 0.5)
+            return
+        client.terminal.press(session, "Escape")
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +64,7 @@ def test_a_claude_and_a_codex_session_overlap_in_one_folder(bench):
     claude = bench.run("claude", project, "--", "--dangerously-skip-permissions")
     codex = bench.run("codex", project, person="bob")
     bench.reply(claude, run("echo from-claude > note"))
-    bench.daemon.ctl("stop", claude)
+    bench.stop(claude)
     assert "from-claude" in bench.reply(codex, run("cat note"))
     paths = {request.path.partition("?")[0] for request in bench.provider.saw("OVERLAP")}
     assert paths == {"/v1/messages", "/v1/responses"}
@@ -81,27 +99,30 @@ class TestEachRealAgent:
         assert f"You may write only in: {project.path}," in body
 
     def test_it_is_working_then_idle_and_a_message_queues_meanwhile(self, bench, agent, session):
-        bench.daemon.ctl("send", session, hold(f"slow-{agent}"))
+        bench.send(session, hold(f"slow-{agent}"))
         bench.provider.wait_for(hold(f"slow-{agent}"))
-        assert bench.daemon.json("show", session)["state"] == "working"
-        with bench.in_background("send", session, "--wait", say(f"queued-{agent}")) as queued:
-            refusal = bench.daemon.refused("send", session, "--timeout", "1s", say("too late"))
-            assert "nothing was typed" in refusal
-            assert not bench.provider.saw(say(f"queued-{agent}"))
-            bench.provider.release(f"slow-{agent}")
-            assert queued.communicate()[0] == f"queued-{agent}\n"
-        assert bench.daemon.json("show", session)["state"] == "idle"
+        bench.wait(session, "working")
+        with ThreadPoolExecutor() as pool:
+            queued = pool.submit(bench.reply, session, say(f"queued-{agent}"))
+            try:
+                with refused("nothing was typed"):
+                    bench.send(session, say("too late"), timeout=1)
+                assert not bench.provider.saw(say(f"queued-{agent}"))
+            finally:
+                bench.provider.release(f"slow-{agent}")
+        assert queued.result() == f"queued-{agent}\n"
+        bench.wait(session, "idle")
         assert not bench.provider.saw(say("too late"))
 
     def test_a_message_never_answers_a_dialog_and_approve_does(
         self, bench, agent, project, session
     ):
-        bench.daemon.ctl("send", session, risky("approved"))
+        bench.send(session, risky("approved"))
         if agent != "pi":
             bench.wait(session, "waiting")
-            assert "waiting" in bench.daemon.ctl("ps").stdout
-            assert "dialog" in bench.daemon.refused("send", session, f"1 y {say('intruder')}")
-            assert bench.daemon.json("show", session)["state"] == "waiting"
+            with refused("dialog"):
+                bench.send(session, f"1 y {say('intruder')}")
+            assert bench.daemon.client().sessions.get(session).state == "waiting"
             assert not (project.path / "approved").exists()
             shown = bench.daemon.json("approve", session)
             assert "touch approved; rm -rf ./nothing" in shown["request"]
@@ -114,21 +135,21 @@ class TestEachRealAgent:
         if agent == "pi":
             assert "asks for no approval" in bench.daemon.refused("deny", session)
             return
-        bench.daemon.ctl("send", session, risky("denied"))
+        bench.send(session, risky("denied"))
         bench.wait(session, "waiting")
-        assert "something else" in bench.daemon.refused("approve", session, "--id", "stale")
+        with refused("something else"):
+            bench.daemon.client().messages.approve(session, "stale")
         assert "touch denied" in bench.daemon.ctl("deny", session).stdout
         bench.wait(session, "idle")
         assert not (project.path / "denied").exists()
 
     def test_it_is_idle_after_esc_and_after_an_api_error(self, bench, agent, session):
-        bench.daemon.ctl("send", session, hold(f"never-{agent}"))
+        bench.send(session, hold(f"never-{agent}"))
         bench.provider.wait_for(hold(f"never-{agent}"))
-        for key in INTERRUPT.get(agent, ("Escape",)):
-            bench.daemon.ctl("keys", session, key)
+        interrupt(bench, agent, session)
         bench.wait(session, "idle")
         failing = f"{agent} {fail()}"
-        bench.daemon.ctl("send", session, failing)
+        bench.send(session, failing)
         bench.provider.wait_for(failing)
         bench.wait(session, "idle")
         # Claude puts an interrupted message back into its input box.

@@ -13,7 +13,7 @@ import pytest
 from tests.conftest import _scratch
 from tests.rig import debs
 from tests.rig import service_promises as promises
-from tests.rig.daemon import BIN, PATIENCE, eventually
+from tests.rig.daemon import BIN, PATIENCE
 from tests.rig.machine import ACCOUNTS, PATH, Container
 from tests.rig.viewer import Viewer
 
@@ -110,7 +110,7 @@ def test_a_terminal_session_is_started_resized_left_and_attached_again(laptop):
         viewer.expect("wide-42")
         viewer.type("exit\r")
         assert viewer.finish() == 0
-    assert laptop.server.json("show", "far")["exit_code"] == 0
+    assert laptop.server.json("wait", "far")["exit_code"] == 0
 
 
 @pytest.mark.parametrize("trap", ["", "trap '' HUP;"])
@@ -122,7 +122,7 @@ def test_an_interrupted_exec_leaves_nothing_running_over_there(laptop, trap):
         assert ctl.stdout.readline() == b"begun\n"
         ctl.terminate()
         assert ctl.wait(PATIENCE) == 128 + signal.SIGTERM
-    eventually(lambda: laptop.server.json("ps") == [])
+    laptop.server.eventually(lambda: laptop.server.json("ps") == [])
 
 
 def test_a_named_host_brings_its_folder_and_its_agentctl(laptop):

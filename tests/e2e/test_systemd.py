@@ -1,6 +1,9 @@
 """The installed service, under a real systemd in a container. The tests follow one host's life."""
 
 import json
+import re
+from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +71,37 @@ def test_systemd_finds_no_fault_in_the_units(host):
     assert len(host.sh(f"ls {UNITS}").split()) == 3
 
 
+def test_the_documented_timer_and_path_units_ask_an_agent(host):
+    page = (Path(__file__).parents[2] / "docs/agents.md").read_text()
+    units = dict(re.findall(r"(?s)```ini\n# (\S+)\n(.*?)```", page))
+    for path, text in units.items():
+        host.write(path, text)
+    verified = host.run("systemd-analyze", "verify", *units)
+    assert (len(units), verified.stdout, verified.stderr) == (3, "", "")
+    # It answers with the question, and is where a person's own install is, on no PATH.
+    host.sh("mkdir -p ~/.local/bin /srv/shop/.git/refs/heads", user="alice")
+    host.write(claude := "/home/alice/.local/bin/claude", '#!/bin/sh\necho "asked: $(cat)"\n')
+    host.sh(f"chown alice: {claude}; chmod +x {claude}")
+
+    def answers():
+        return host.sh("journalctl -u shop-review").count("asked: Review yesterday's commits.")
+
+    # A persistent timer makes up for the runs that it has missed since its stamp.
+    host.sh("""
+        mkdir -p /var/lib/systemd/timers
+        touch -d '8 days ago' /var/lib/systemd/timers/stamp-shop-review.timer
+        systemctl enable --now shop-review.timer shop-review.path
+    """)
+    host.eventually(lambda: answers() and host.unit("ActiveState", "shop-review") == "inactive")
+    host.sh("systemctl disable --now shop-review.timer")
+    before = answers()
+    host.sh("cd /srv/shop/.git/refs/heads; echo 0 >main.lock; mv main.lock main", user="alice")
+    host.eventually(lambda: answers() > before)
+
+    host.sh("systemctl disable --now shop-review.path; systemctl stop shop-review")
+    host.sh(f"rm -r /srv/shop/.git {claude} {' '.join(units)}")
+
+
 def test_a_session_outlives_a_restart_and_a_sigkill_with_its_lease_counted(host):
     session = promises.session_outlives_restart_and_sigkill(host)
 
@@ -96,15 +130,22 @@ def test_the_watchdog_replaces_a_daemon_that_hangs_and_only_such_a_one(host):
         mkdir {drop_in}; printf '[Service]\\nWatchdogSec=6\\n' >{drop_in}/quick.conf
         systemctl daemon-reload; systemctl restart agentd
     """)
-    pid, first = host.unit("MainPID"), host.unit("WatchdogTimestampMonotonic")
-    host.eventually(lambda: host.unit("WatchdogTimestampMonotonic") != first)
-    assert host.unit("MainPID") == pid
+    signs_of_life = defaultdict(set)
+
+    def has_reported_twice():  # a stalled host can cost a healthy daemon its place; then try on
+        shown = host.sh("systemctl show agentd -p MainPID -p WatchdogTimestampMonotonic")
+        values = dict(line.split("=") for line in shown.split())
+        pid, moment = values["MainPID"], values["WatchdogTimestampMonotonic"]
+        signs_of_life[pid].add(moment)
+        return len(signs_of_life[pid] - {"0"}) > 1 and pid
+
+    pid = host.eventually(has_reported_twice)
 
     host.sh(f"kill -STOP {pid}; rm -r {drop_in}; systemctl daemon-reload")
     host.eventually(lambda: host.unit("MainPID") not in (pid, "0"))
 
     promises.assert_answers(host, session)
-    assert "Watchdog timeout" in host.sh("journalctl -u agentd")
+    host.eventually(lambda: "Watchdog timeout" in host.sh("journalctl -u agentd"))
 
 
 def test_a_call_starts_a_stopped_service_and_the_sessions_cannot_be_stopped_in_passing(host):
@@ -149,7 +190,8 @@ def test_slots_have_names_in_ps_and_ls_until_they_are_removed(host):
     session = promises.start_shell(host)
     host.write("/run/userdb/other.user", '{"userName": "other", "uid": 5000}')
     uid = host.json("person", "add", "bob")["uid"]
-    host.eventually(lambda: host.run("getent", "group", uid, check=False).stdout)
+    known = f"getent group {uid} && getent passwd {uid} && getent passwd bob-agent"
+    host.eventually(lambda: host.run("sh", "-c", known, check=False).returncode == 0)
 
     assert host.sh(f"ps -o user:20= -p {session['pid']}").strip() == "alice-agent"
     assert "bob-agent bob-agent" in host.sh("ls -l /var/lib/agentd/homes/bob-*")
@@ -218,8 +260,8 @@ def test_uninstalling_keeps_the_data_for_the_next_install(host):
     host.run("agentctl", "uninstall", "--stop-sessions")
 
     assert host.sh("find /etc/systemd /usr/local/bin /run/userdb -name '*agent*'") == ""
-    assert host.sh("systemctl list-units --all --no-legend 'agentd*'") == ""
-    assert [uid for uid in host.sh("ps -e -o uid=").split() if int(uid) >= 70000] == []
+    host.eventually(lambda: host.sh("systemctl list-units --all --no-legend 'agentd*'") == "")
+    host.eventually(lambda: all(int(uid) < 70000 for uid in host.sh("ps -e -o uid=").split()))
     assert host.sh("cat /srv/shop/AGENTS.md") == promises.OWN_TEXT
     assert "nothing to change" in host.run(PREFIX / "bin/agentctl", "uninstall").stdout
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from agentd.protocol.sessions import StartSession, State
+from agentd.protocol.sessions import StartSession
 from tests.rig.agents import new_bench
 from tests.rig.daemon import LOGINS, eventually, give
 from tests.rig.display import Display
@@ -49,11 +49,15 @@ def row(screen, name):
     return next((cells for cells in lines if cells[:1] == [name] and len(cells) >= 9), [])
 
 
+def is_first(screen, name):
+    return bool(row(screen.splitlines()[2], name))
+
+
 def test_it_shows_a_person_their_own_sessions_as_they_come_work_and_go(daemon, project):
     start(daemon, project, "theirs", person="bob")
     with top(daemon, "alice") as display:
         display.shows("No session is here", "enter attach", "q quit")
-        busy = start(daemon, project, "busy", "echo first words; while :; do sleep 0.01; done")
+        busy = start(daemon, project, "busy", "echo first words; while :; do sleep 0.2; done")
         screen = display.until(lambda s: re.search(r"\d+% +[\d.]+[KM]", " ".join(row(s, "busy"))))
         assert row(screen, "busy")[:5] == ["busy", "alice", project.name, "shell", "running"]
         assert "theirs" not in display.shows("first words")
@@ -109,11 +113,10 @@ def test_an_agent_that_waits_comes_first_and_is_approved_from_here(bench, daemon
     start(daemon, project, "older")
     agent = bench.run("claude", project, "-n", "asks", "--", "--permission-mode", "manual")
     with top(daemon, size=(200, 50)) as display:
-        before = display.until(lambda shown: "idle" in row(shown, "asks")).splitlines()
-        assert before[2].split()[0] == "older"
-        daemon.ctl("send", agent, run("touch approved; rm -rf ./nothing"))
-        after = display.shows("1 waiting", "asks (alice", "touch approved").splitlines()
-        assert after[2].split()[0] == "asks"
+        display.until(lambda shown: "idle" in row(shown, "asks") and is_first(shown, "older"))
+        bench.send(agent, run("touch approved; rm -rf ./nothing"))
+        display.shows("1 waiting", "asks (alice", "touch approved")
+        display.until(lambda shown: is_first(shown, "asks"))
         display.press("a")
         display.shows("y approve", "touch approved; rm -rf ./nothing")
         display.resize(80, 24)
@@ -129,13 +132,13 @@ def test_each_turn_has_a_checkpoint_and_the_last_can_be_undone_alone(bench, daem
     history = daemon.client().history
     for turn in ("one", "two"):
         taken = len(history.checkpoints(agent))
-        daemon.ctl("send", agent, hold(turn))
+        bench.send(agent, hold(turn))
         eventually(lambda taken=taken: len(history.checkpoints(agent)) > taken)
         assert "middle of a turn" in daemon.refused("undo", agent)
         (project.path / turn).write_text(turn)
         give(project.path / turn, LOGINS["alice"])
         bench.provider.release(turn)
-        daemon.client().sessions.wait(agent, [State.IDLE])
+        bench.wait(agent, "idle")
     assert [each.occasion for each in history.checkpoints(agent)] == ["start", "turn", "turn"]
     daemon.ctl("undo", agent, "--last-turn")
     assert (project.path / "one").exists() and not (project.path / "two").exists()
@@ -148,7 +151,8 @@ def test_a_long_list_scrolls_filters_and_fits_any_size(daemon, project):
             daemon, project, f"a-session-with-a-very-long-name-{number:02}", f"echo N{number}; cat"
         )
     with top(daemon, env={"NO_COLOR": "1"}) as display:
-        assert display.shows("14 sessions", "N0").splitlines()[1].split()[-1] == "TOKENS"
+        display.shows("14 sessions", "N0")
+        display.until(lambda shown: shown.splitlines()[1].rstrip().endswith("TOKENS"))
         assert not re.search(r"\x1b\[(?:\d+;)*(?:3[1-6]|9[1-6])[;m]", display.text(colours=True))
         display.press("End")
         display.shows("N13")
@@ -157,7 +161,8 @@ def test_a_long_list_scrolls_filters_and_fits_any_size(daemon, project):
         display.press("/")
         display.shows("Show only")
         display.type("name-07\r")
-        assert display.shows("showing: name-07", "N7").count("running") == 1
+        display.shows("showing: name-07", "N7")
+        display.until(lambda shown: shown.count("running") == 1)
 
 
 def test_a_sessions_screen_cannot_drive_the_watchers_terminal(daemon, project):

@@ -4,16 +4,16 @@ import itertools
 import json
 import os
 import signal
-import subprocess
 from contextlib import contextmanager
 
-from agentd.client.secrets import SecretCalls
 from agentd.errors import TimedOut
+from agentd.protocol.messages import Send
+from agentd.protocol.projects import ChangeProject
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import State
 from tests.conftest import _scratch as scratch_folder
 from tests.rig import clis
-from tests.rig.daemon import LOGINS, PATIENCE, Daemon
+from tests.rig.daemon import LOGINS, PATIENCE, Daemon, eventually
 from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.provider import Provider
 
@@ -50,28 +50,34 @@ class Bench:
         assert reached == state, f"{reached}, not {state}:\n{client.terminal.logs(session)}"
         return session
 
-    def reply(self, session, text, *options):
-        return self.daemon.ctl("send", session, text, "--wait", *options).stdout
+    def send(self, session, text, **options):
+        sent = self.daemon.client().messages.send(session, Send(text, **options))
+        assert sent.confirmed, self.daemon.client().terminal.logs(session)
+        return sent
 
-    @contextmanager
-    def in_background(self, *arguments):
-        argv = self.daemon.command(*arguments)
-        process = subprocess.Popen(argv, env=self.daemon.env, stdout=subprocess.PIPE, text=True)
-        with process:
-            try:
-                yield process
-            finally:
-                process.kill()
+    def reply(self, session, text):
+        """As `agentctl send --wait` prints it."""
+        return f"{self.send(session, text, wait=True).reply}\n"
 
     def set_prompt(self, project, text):
-        file = self.daemon.base / "prompt.md"
-        file.write_text(text)
-        self.daemon.ctl("project", "set", project.name, "--prompt-file", file)
+        self.daemon.client().projects.change(project.name, ChangeProject(prompts={"": text}))
+
+    def await_hook(self, session, hook):
+        """A CLI's screen can be ready before its hook has run."""
+        eventually((self.daemon.state / "sockets" / session / f".hook-{hook}").exists)
+
+    def await_saved(self, text, person="alice"):
+        """Claude Code writes its conversation down a moment after it has answered."""
+        saved = self.daemon.home(person) / ".claude/projects"
+        eventually(lambda: any(text.encode() in f.read_bytes() for f in saved.glob("*/*.jsonl")))
 
     def crash(self, session):
         """SIGKILL every process of a session, as the OOM killer might."""
         os.kill(self.daemon.client().sessions.get(session).pid, signal.SIGKILL)
         self.wait(session, "exited")
+
+    def stop(self, session):
+        self.daemon.client().sessions.stop(session)
 
     def stop_all(self):
         sessions = self.daemon.client().sessions
@@ -87,7 +93,7 @@ def new_bench(settings=""):
         daemon = Daemon(folder, common + settings).start()
         try:
             daemon.add_people()
-            secrets = SecretCalls(daemon.client().connection)
+            secrets = daemon.client().secrets
             for person, name in itertools.product(LOGINS, ("anthropic", "openai", "gemini")):
                 secrets.set(Scope.PERSON, person, name, f"dummy-{name}-key")
             yield Bench(daemon, provider)

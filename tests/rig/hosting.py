@@ -8,9 +8,9 @@ from tests.rig.daemon import Daemon
 
 
 @contextmanager
-def own_daemon(settings=""):
+def own_daemon(settings="", **options):
     with _scratch() as base:
-        daemon = Daemon(base, settings).start().add_people()
+        daemon = Daemon(base, settings, **options).start().add_people()
         try:
             yield daemon
         finally:

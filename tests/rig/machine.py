@@ -6,13 +6,16 @@ agentd lies in /opt/agentd, as `make install` leaves it before it runs `agentctl
 import compileall
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import time
 import uuid
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -120,10 +123,20 @@ class Machine:
         return self.run("systemctl", "show", "--value", "-p", name, unit).stdout.strip()
 
     def eventually(self, condition):
-        return eventually(condition, self.patience)
+        def after_a_pause():  # each look starts several programs
+            time.sleep(0.2)
+            return condition()
+
+        return condition() or eventually(after_a_pause, self.patience)
 
     def install(self):
         return self.run(PREFIX / "bin/agentctl", "install").stdout
+
+
+def _pid_inside(pid):
+    """systemd's short-lived helpers share its group, which lists them in no order."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"(?m)^NSpid:.*\s(\d+)$", status)[1])
 
 
 class Container(Machine):
@@ -162,16 +175,15 @@ class Container(Machine):
                 stderr=log,
             )
         self._init = eventually(self._find_init)
-        states = ("running", "degraded")
-        eventually(
-            lambda: self.execute(["systemctl", "is-system-running"]).stdout.strip() in states
-        )
+        booted = ["systemctl", "is-system-running", "--wait"]
+        self.eventually(lambda: self.execute(booted).stdout.strip() in ("running", "degraded"))
         return self
 
     def _find_init(self):
         assert self._process.poll() is None, self.log.read_text()
-        for procs in self._group.glob("**/init.scope/cgroup.procs"):
-            return next(iter(procs.read_text().split()), None)
+        with suppress(FileNotFoundError, ProcessLookupError):  # a boot changes what we look at
+            for procs in self._group.glob("**/init.scope/cgroup.procs"):
+                return min(procs.read_text().split(), key=_pid_inside, default=None)
 
     def execute(self, argv):
         return subprocess.run(
