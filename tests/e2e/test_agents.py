@@ -185,7 +185,7 @@ def test_two_sends_at_once_and_a_long_one_arrive_whole_and_leave_a_draft_alone(b
 
 def test_the_late_end_of_an_earlier_turn_is_not_taken_for_the_reply(bench, project):
     script = """
-        printf '──\\n❯\\n──\\n  '
+        printf '──\\n\u276f\\n──\\n  '
         read -r message
         echo '{"last_assistant_message": "earlier"}' | /etc/agentd/hook finished; sleep 0.1
         echo '{}' | /etc/agentd/hook prompted; sleep 1
