@@ -25,7 +25,7 @@ _ACT_AS = {
     "in": "header",
     "required": False,
     "description": "Administrators: act as this person.",
-    "schema": {"type": "string"},
+    "schema": {"anyOf": [{"type": "string"}, {"type": "null"}]},
 }
 
 
