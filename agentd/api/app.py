@@ -12,13 +12,8 @@ from agentd.api import daemon, people, problems, projects, sessions, terminal
 from agentd.protocol.daemon import Problem
 from agentd.protocol.wire import ACT_AS_HEADER
 
-_ROUTERS = (
-    daemon.router,
-    people.router,
-    projects.router,
-    sessions.router,
-    terminal.router,
-)
+# Routes are tried in turn, so those that are called most come first.
+_ROUTERS = (terminal.router, sessions.router, daemon.router, people.router, projects.router)
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {
     "name": ACT_AS_HEADER,

@@ -86,6 +86,8 @@ class Start:
     """Without, there are no mounts and no loopback of its own. See `flattening`."""
     session: Session | None = None
     cell: Cell | None = None
+    console: Source | None = None
+    """Its pty, which tmux makes while the participants prepare."""
 
     @property
     def dry(self) -> bool:

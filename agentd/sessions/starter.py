@@ -1,11 +1,13 @@
 """Starting a session: admit, let the participants prepare, plan, launch."""
 
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import anyio
+import anyio.abc
 
 from agentd.confine.cells import Cell, Cells
 from agentd.confine.groups import Groups
@@ -78,7 +80,9 @@ class Starter:
             session, cell = self._enter(start)
             try:
                 self.records.save(session.record)
-                await self._prepare(start, before, after)
+                console = partial(self._open_console, start, session)
+                async with _meanwhile(console) if request.terminal else nullcontext():
+                    await self._prepare(start, before, after)
                 ends = await self._launch(start, session, cell)
             except BaseException as error:
                 session.failed_to_start = True
@@ -158,16 +162,16 @@ class Starter:
             if adjust:
                 await adjust(start)
 
+    async def _open_console(self, start: Start, session: Session) -> None:
+        tty = (await self.terminals.create(session)).open_tty()
+        start.console = Opened.of(start.resources.enter_context(closing(tty))).source
+
     async def _launch(self, start: Start, session: Session, cell: Cell) -> Ends | None:
         owner = session.user.uid, session.user.gid
         socket_folder = converge(self.keeper.socket_folder(session.id), 0o700, owner)
         converge(socket_folder / "browser", 0o700, owner)
-        console = None
-        if start.request.terminal:
-            tty = (await self.terminals.create(session)).open_tty()
-            console = Opened.of(start.resources.enter_context(closing(tty))).source
         home, sockets = start.open(start.home), start.open(socket_folder)
-        plan = self._plan(start, session.id, home, sockets, console)
+        plan = self._plan(start, session.id, home, sockets, start.console)
         for participant in self.keeper.concerned_with(start.purpose):
             await participant.planned(start, plan)
 
@@ -182,7 +186,7 @@ class Starter:
 
         _require_not_ended(record.ended_by)
         with ExitStack() as unless_started:
-            if console:
+            if start.console:
                 outer = None
                 await cell.run(plan, to_join, status)
             else:
@@ -224,6 +228,28 @@ class Starter:
         if not start.dry:
             flattening.furnish(flattened, sockets)
         return flattened.plan
+
+
+@asynccontextmanager
+async def _meanwhile(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Do `work` beside the block. Neither cuts the other short; the block's failure comes first."""
+    failures: list[Exception] = []
+
+    async def attempt(*, task_status: anyio.abc.TaskStatus[None]) -> None:
+        task_status.started()
+        try:
+            await work()
+        except Exception as error:
+            failures.append(error)
+
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(attempt)
+        try:
+            yield
+        except Exception as error:
+            failures.insert(0, error)
+    if failures:
+        raise failures[0]
 
 
 def _require_not_ended(ended_by: str | None) -> None:

@@ -60,6 +60,7 @@ class Connection:
             with anyio.move_on_after(PATIENCE):
                 await self._awaited[-1].done.wait()
         answers = [] if self._stuck else [self._queue(*words) for words in commands]
+        self._write()
         if answers and not self.closed.is_set():
             with anyio.move_on_after(PATIENCE):
                 await answers[-1].done.wait()
@@ -87,6 +88,7 @@ class Connection:
         if pane not in self._watched:
             self._watched[pane] = anyio.Event()
             self._queue("refresh-client", "-A", f"{pane}:continue")
+            self._write()
         return self._watched[pane]
 
     def forget(self, pane: str) -> None:
@@ -95,18 +97,30 @@ class Connection:
 
     def _queue(self, *words: str) -> _Awaited:
         self._outgoing += self._protocol.command(*words)
-        self._has_outgoing.set()
         self._awaited.append(_Awaited())
         return self._awaited[-1]
 
     async def _keep_writing(self) -> None:
         # A task of its own, so that a cancelled caller never leaves half a command behind.
-        with suppress(ConnectionError):
-            while True:
-                await self._has_outgoing.wait()
-                self._has_outgoing = anyio.Event()
-                data, self._outgoing = bytes(self._outgoing), bytearray()
-                await waiting.write(self._link.fileno(), data)
+        while True:
+            await self._has_outgoing.wait()
+            self._has_outgoing = anyio.Event()
+            while self._outgoing:
+                await anyio.wait_writable(self._link)
+                self._write()
+
+    def _write(self) -> None:
+        """As much as the socket takes now."""
+        if self.closed.is_set() or not self._outgoing:
+            return
+        try:
+            del self._outgoing[: self._link.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # the reader learns of it too
+            self._outgoing.clear()
+        if self._outgoing:
+            self._has_outgoing.set()
 
     def _receive(self, data: bytes) -> None:
         self._last_words = (self._last_words + data)[-200:]
@@ -118,6 +132,7 @@ class Connection:
             self._stuck = False
         for pane in {message.pane for message in messages if isinstance(message, Output)}:
             self._queue("refresh-client", "-A", f"{pane}:pause")
+            self._write()
             self.forget(pane)
 
 

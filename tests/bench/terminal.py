@@ -4,7 +4,7 @@ import subprocess
 
 from tests.bench import peers
 from tests.bench.caller import alice
-from tests.bench.measure import Result, medians, ms, ratio
+from tests.bench.measure import Result, beside, medians, ms, ratio
 from tests.rig.viewer import Viewer
 
 ECHO = ("sh", "-c", "stty raw -echo; echo ready; exec cat")
@@ -48,15 +48,18 @@ def _echo(work, *viewers):
 def screen(daemon, project):
     program = ("sh", "-c", "seq 100; exec sleep 600")
     session, terminal = daemon.run("alice", project, *program), alice(daemon).terminal
+    sessions = alice(daemon).sessions
     with peers.plain_tmux(daemon) as tmux:
         subprocess.run([*tmux, "new-session", "-d", "-s", "s", "-x", "120", "-y", "40", *program])
         capture = [*tmux, "capture-pane", "-p", "-t", "s"]
-        ours, theirs = medians(
+        ours, theirs, floor = medians(
             300,
             lambda: terminal.screen(session),
             lambda: subprocess.run(capture, capture_output=True),
+            lambda: sessions.get(session),
         )
     yield ratio("`screen` through the API", ours, "a tmux subprocess", theirs, 0.5)
+    yield beside("floor: a request that asks tmux nothing", floor, "the same", theirs)
 
 
 BENCHMARKS = (keystroke_echo, screen)
