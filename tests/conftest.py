@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.rig import network
-from tests.rig.daemon import Daemon, scratch_folder, unique
+from tests.rig.daemon import Daemon, unique
+from tests.rig.scratch import scratch_as_root
 
 
 def pytest_configure(config):
@@ -26,16 +27,10 @@ def pytest_runtest_makereport():
     return report
 
 
-def _scratch():
-    if os.geteuid() != 0:
-        pytest.skip("it takes root to run sessions as several uids")
-    return scratch_folder()
-
-
 @pytest.fixture
 def scratch():
     """A folder that other uids can enter, as pytest's own cannot be."""
-    with _scratch() as path:
+    with scratch_as_root() as path:
         yield path
 
 
@@ -54,7 +49,7 @@ def make_daemon(scratch):
 
 @pytest.fixture(scope="session")
 def shared_daemon():
-    with _scratch() as path:
+    with scratch_as_root() as path:
         daemon = Daemon(path).start().add_people()
         yield daemon
         daemon.close()

@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 from agentd.protocol.sessions import StartSession
-from tests.conftest import _scratch
 from tests.rig.daemon import LOGINS, PATIENCE, Daemon, eventually, give
 from tests.rig.folders import outside, shared
+from tests.rig.scratch import scratch_as_root
 
 
 @pytest.fixture(scope="module")
 def host():
     """A daemon with mounts of its own, that shows sessions a folder as if it were in /etc."""
-    with _scratch() as base:
+    with scratch_as_root() as base:
         for name in ("file", "folder/inner/old"):
             (base / "shown" / name).parent.mkdir(parents=True, exist_ok=True)
             (base / "shown" / name).write_text("old")

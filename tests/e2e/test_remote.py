@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.conftest import _scratch
 from tests.rig import debs
 from tests.rig import service_promises as promises
 from tests.rig.daemon import BIN, PATIENCE
 from tests.rig.machine import ACCOUNTS, PATH, Container
+from tests.rig.scratch import scratch_as_root
 from tests.rig.viewer import Viewer
 
 PORT = 2222
@@ -59,7 +59,7 @@ def start_sshd(server, base):
 
 @pytest.fixture(scope="module")
 def laptop():
-    with _scratch() as base:
+    with scratch_as_root() as base:
         server = Container(base, f"{debs.unpacked('openssh-server')}:/opt/sshd")
         try:
             promises.set_up_team(server.boot())

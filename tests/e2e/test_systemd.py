@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import _scratch
 from tests.rig import service_promises as promises
 from tests.rig.machine import PREFIX, SITE, Container
+from tests.rig.scratch import scratch_as_root
 
 UNITS = "/etc/systemd/system/agentd*.s*"
 SETTINGS = "/etc/agentd/agentd.toml"
@@ -18,7 +18,7 @@ FINGERPRINT = f"stat -c '%n %i %a %U %z' /etc/agentd /etc/agentd/* {UNITS} /usr/
 
 @pytest.fixture(scope="module")
 def bare():
-    with _scratch() as base:
+    with scratch_as_root() as base:
         container = Container(base)
         try:
             yield container.boot()

@@ -11,11 +11,11 @@ from agentd.protocol.messages import Send
 from agentd.protocol.projects import ChangeProject
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import State
-from tests.conftest import _scratch as scratch_folder
 from tests.rig import clis
 from tests.rig.daemon import LOGINS, PATIENCE, Daemon, eventually
 from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.provider import Provider
+from tests.rig.scratch import scratch_as_root
 
 REAL = ("claude", "codex", "pi", "gemini", "opencode")
 
@@ -87,7 +87,7 @@ class Bench:
 
 @contextmanager
 def new_bench(settings=""):
-    with scratch_folder() as folder, Provider() as provider:
+    with scratch_as_root() as folder, Provider() as provider:
         installs = json.dumps([str(clis.CACHE)])
         common = f"[folders]\ngrantable = {installs}\n{providers_at(provider.url)}{pinned_hosts()}"
         daemon = Daemon(folder, common + settings).start()

@@ -3,13 +3,13 @@
 import subprocess
 from contextlib import contextmanager
 
-from tests.conftest import _scratch
 from tests.rig.daemon import Daemon
+from tests.rig.scratch import scratch_as_root
 
 
 @contextmanager
 def own_daemon(settings="", **options):
-    with _scratch() as base:
+    with scratch_as_root() as base:
         daemon = Daemon(base, settings, **options).start().add_people()
         try:
             yield daemon

@@ -14,12 +14,12 @@ from contextlib import contextmanager
 from urllib.parse import parse_qsl, urlsplit
 
 from agentd.agents.mock.server import _Handler
-from tests.conftest import _scratch as scratch_folder
 from tests.rig import clis
 from tests.rig.agents import Bench
 from tests.rig.daemon import Daemon
 from tests.rig.gated import pinned_hosts
 from tests.rig.provider import Provider
+from tests.rig.scratch import scratch_as_root
 
 HOSTS = ("api.anthropic.com", "platform.claude.com", "auth.openai.com", "chatgpt.com")
 CODE = "the-code"
@@ -190,7 +190,7 @@ env.CODEX_CA_CERTIFICATE = "/etc/agentd/mock.pem"
 @contextmanager
 def subscription_bench():
     """A daemon whose people have no keys, and whose providers are `Subscriptions`."""
-    with scratch_folder() as folder, Subscriptions(folder) as service:
+    with scratch_as_root() as folder, Subscriptions(folder) as service:
         pins = pinned_hosts() + '"claude.ai" = "127.0.0.1"\n"claude.com" = "127.0.0.1"\n'
         network = f'[network]\nallow = ["127.0.0.1:443"]\n{pins}'
         daemon = Daemon(folder, f'[folders]\ngrantable = ["{clis.CACHE}"]\n{network}')

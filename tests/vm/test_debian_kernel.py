@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.conftest import _scratch
 from tests.rig import service_promises as promises
 from tests.rig.machine import PREFIX
+from tests.rig.scratch import scratch_as_root
 from tests.rig.vm import VirtualMachine
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 @pytest.fixture(scope="module")
 def host():
-    with _scratch() as base:
+    with scratch_as_root() as base:
         machine = VirtualMachine(base)
         try:
             promises.set_up_team(machine.boot())
