@@ -22,8 +22,9 @@ unexport DIR AGENT CMD
 run: run-setup
 	@PATH="$(BIN):$$PATH" scripts/run
 
+# In the order of their paths, so that the quick unit tests fill the end.
 test: test-setup
-	$(AS_ROOT) $(BIN)/pytest -n 3 --dist loadfile $(TESTS)
+	$(AS_ROOT) $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 test-slow: test-setup
 	$(AS_ROOT) $(BIN)/pytest -m slow --ignore tests/vm --ignore tests/soak $(TESTS)
