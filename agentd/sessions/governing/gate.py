@@ -86,6 +86,8 @@ class Gate(Participant):
             return await self._launcher.socket_inside(init, family)
 
     async def accompany(self, session: Session) -> None:
+        if session.record.request.terminal:  # which no crash of ours may leave without a network
+            self.link.release(session.id)
         await self.link.release_when_needed(session.id)
 
     async def reloaded(self) -> None:
