@@ -59,7 +59,7 @@ def for_plan(plan: Plan) -> tuple[bytes, bytes]:
     forbidden_modes = (stat.S_ISUID,) if plan.may_set_gid else (stat.S_ISUID, stat.S_ISGID)
     # With neither a view nor Landlock in the way, any of the host's sockets would do, ours too.
     unix_sockets = plan.namespaces or landlock.governs(landlock.RESOLVE_UNIX)
-    return _refusals(forbidden_modes, unix_sockets), _allowlist()
+    return _refusals(forbidden_modes, unix_sockets, plan.namespaces), _allowlist()
 
 
 @functools.cache
@@ -72,7 +72,7 @@ def _allowlist() -> bytes:
 
 
 @functools.cache
-def _refusals(forbidden_modes: tuple[int, ...], unix_sockets: bool) -> bytes:
+def _refusals(forbidden_modes: tuple[int, ...], unix_sockets: bool, own_pids: bool) -> bytes:
     rules = _new_filter(pyseccomp.ALLOW)
     refuse = ERRNO(errno.EPERM)
     # Through an id-mapped mount, a setuid file would be the folder's owner's on the host.
@@ -88,6 +88,10 @@ def _refusals(forbidden_modes: tuple[int, ...], unix_sockets: bool) -> bytes:
     # The kernel ignores the upper half of the request, so the filter has to as well.
     for request in (termios.TIOCSTI, termios.TIOCLINUX):
         _add(rules, refuse, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
+    # Landlock has no say in another process's limits, and init has the session's uid. With too few
+    # descriptors it could not end the session. Without a pid namespace, the daemon may be next.
+    others = Arg(0, MASKED_EQ, 0xFFFFFFFF, 1) if own_pids else Arg(0, pyseccomp.NE, 0)
+    _add(rules, refuse, "prlimit64", others, Arg(2, pyseccomp.NE, 0))
     unsupported = ERRNO(errno.EAFNOSUPPORT)
     highest = max(_SOCKET_FAMILIES)
     for name in ("socket", "socketpair"):

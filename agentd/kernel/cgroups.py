@@ -2,7 +2,10 @@
 
 import errno
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from agentd.kernel.beneath import closing
 
 UNIFIED = ""
 """The key of cgroup v2 among the v1 controllers' names."""
@@ -32,6 +35,12 @@ def counters(file: Path) -> dict[str, int]:
     except FileNotFoundError:
         return {}
     return {name: int(number) for name, number in map(str.split, lines)}
+
+
+def kill(group: Path) -> None:
+    """Kill all that is in a group, if it is still there and is one of v2."""
+    with suppress(FileNotFoundError), closing(os.open(group / "cgroup.kill", os.O_WRONLY)) as file:
+        os.write(file, b"1")
 
 
 def remove(group: Path) -> bool:

@@ -81,10 +81,14 @@ class Admission:
             notices=self._announce(workplace.project) if workplace else [],
         )
 
+    def announced(self, start: Start) -> None:
+        """The start has worked, so its notices have reached the person."""
+        if start.workplace and start.purpose is not Purpose.ERRAND:
+            self._unannounced.discard(start.workplace.project.id)
+
     def _announce(self, project: Project) -> list[str]:
         if project.id not in self._unannounced:
             return []
-        self._unannounced.remove(project.id)
         undo = f"`agentctl project remove {project.name}` forgets it"
         return [f"{project.path} is now the project {project.name}; {undo}"]
 

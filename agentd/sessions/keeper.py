@@ -140,6 +140,10 @@ class Keeper:
         if record.exit_code == 128 + signal.SIGKILL and "memory" in record.limits_hit:
             record.ended_by = record.ended_by or "memory"
 
+        with _logged(session):
+            for group in () if record.namespaces else session.cgroups:
+                cgroups.kill(group)  # what an init that was killed itself has left behind
+
         ended_at, record.ended_at = record.ended_at, None  # until all is done, a crash redoes it
         with _logged(session):
             # The hang-up can end a program before `_watch_terminal` has seen why.

@@ -111,6 +111,12 @@ class Session:
             raise Conflict("session_ended", f"{name} has ended", f"see `agentctl logs {name}`")
         return self.pidfd
 
+    def require_not_ended(self) -> None:
+        """For a start, between its steps."""
+        if self.record.ended_by:
+            cause = f"the session was ended while it started ({self.record.ended_by})"
+            raise Conflict("session_ended", cause, "start it again")
+
     def signal(self, number: int) -> None:
         """Pass a signal to the program's process group."""
         if number not in FORWARDED:

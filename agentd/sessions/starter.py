@@ -12,7 +12,7 @@ import anyio.abc
 from agentd.confine.cells import Cell, Cells
 from agentd.confine.groups import Groups
 from agentd.confine.plan import Descriptor, Plan, Source
-from agentd.errors import AgentdError, Conflict
+from agentd.errors import AgentdError
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge
 from agentd.people import toolchains
@@ -86,19 +86,20 @@ class Starter:
                 ends = await self._launch(start, session, cell)
             except BaseException as error:
                 session.failed_to_start = True
-                stopped_by = session.record.ended_by
                 session.kill()
                 session.hang_up()
                 cell.close()
                 session.launched.set()
                 with anyio.move_on_after(30, shield=True):
                     await session.ended()
-                if isinstance(error, AgentdError):  # whatever failed, failed because of that
-                    _require_not_ended(stopped_by)
+                # A stop, or the death of tmux, shows as the failure of whatever step came next.
+                if isinstance(error, AgentdError | OSError):
+                    session.require_not_ended()
                 raise
             finally:
                 cell.close()
                 self.cells.restock()
+        self.admission.announced(start)
         session.note(Happening.EXECUTED)
         session.launched.set()
         return Started(session, ends)
@@ -184,7 +185,7 @@ class Starter:
         self.records.save(record)
         status = start.resources.enter_context(closing(self.records.open_status(session.id)))
 
-        _require_not_ended(record.ended_by)
+        session.require_not_ended()
         with ExitStack() as unless_started:
             if start.console:
                 outer = None
@@ -194,7 +195,7 @@ class Starter:
                 start.resources.callback(inner.close)
                 unless_started.callback(outer.close)
                 await cell.run(plan, to_join, status, inner.stdio, inner.lifeline)
-            _require_not_ended(record.ended_by)
+            session.require_not_ended()
             for participant in self.keeper.concerned_with(start.purpose):
                 await participant.started(session)
             unless_started.pop_all()
@@ -250,12 +251,6 @@ async def _meanwhile(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]
             failures.insert(0, error)
     if failures:
         raise failures[0]
-
-
-def _require_not_ended(ended_by: str | None) -> None:
-    if ended_by:
-        cause = f"the session was ended while it started ({ended_by})"
-        raise Conflict("session_ended", cause, "start it again")
 
 
 def _purpose(request: StartSession) -> Purpose:

@@ -120,6 +120,23 @@ def test_starts_at_once_share_one_version_probe(bench, project):
     assert (bench.daemon.home("alice") / "probes").read_text() == "probed\n"
 
 
+def test_no_queued_version_probe_runs_once_access_is_revoked(bench):
+    daemon, search_path = bench.daemon, fake_claude(bench, "echo >>~/queued; read x <~/go; exit 1")
+    project, home = daemon.add_project("bob", editors=["alice"]), daemon.home("alice")
+    bench.set_prompt(project, "A prompt is what makes the version matter.")
+    os.mkfifo(home / "go", 0o644)
+    request = StartSession(project.name, agent="claude", search_path=search_path)
+    sessions = daemon.client("alice").sessions
+    with ThreadPoolExecutor() as pool:
+        starts = [pool.submit(sessions.start, request) for _ in range(3)]
+        eventually(lambda: len(sessions.all()) == 3 and (home / "queued").exists())
+        pool.submit(daemon.ctl, "project", "unshare", project.name, "alice")
+        eventually(lambda: all(session.ended_by for session in sessions.all()))
+        (home / "go").write_text("\n")
+    assert {start.exception().code for start in starts} == {"session_ended"}
+    assert (home / "queued").read_text() == "\n"
+
+
 def test_only_so_many_folders_of_a_search_path_are_searched(bench):
     def found(search_path):
         agents = bench.daemon.client("alice").agents.all(search_path)

@@ -28,6 +28,7 @@ def test_a_private_daemon_says_once_that_it_has_registered_a_folder(make_daemon)
     daemon = make_daemon(uid=LOGINS["alice"]).start()
     folder = daemon.folder("alice")
     daemon.ctl("trust", "--list", cwd=folder)  # as `run` does on a terminal, before it starts
+    daemon.refused("exec", "--read", "/nonexistent", "true", cwd=folder, status=125)
 
     first, second = (daemon.ctl("exec", "true", cwd=folder).stderr for _ in range(2))
 

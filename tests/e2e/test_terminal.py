@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -252,8 +252,9 @@ def tmux_server(daemon):
     for pid in (
         (Path(daemon.client().daemon.status().cgroup) / "helpers/cgroup.procs").read_text().split()
     ):
-        if Path(f"/proc/{pid}/comm").read_text() == "tmux: server\n":
-            return int(pid)
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if Path(f"/proc/{pid}/comm").read_text() == "tmux: server\n":
+                return int(pid)
     raise AssertionError("there is no tmux server")
 
 

@@ -83,6 +83,15 @@ def test_init_can_be_neither_traced_nor_read(team, project):
     assert found == {"trace": "EPERM", "read": "ENOENT", "trace own": "ok"}
 
 
+def test_inits_limits_cannot_be_lowered(team, project):
+    lower = "resource.prlimit({}, resource.RLIMIT_FSIZE, (0, 0))"
+    probes = {
+        "init": lower.format(1),
+        "own child": lower.format("subprocess.Popen(['sleep', '9']).pid"),
+    }
+    assert list(outcomes(team, "alice", project, probes).values()) == ["EPERM", "ok"]
+
+
 def test_writes_land_only_in_the_grants(team, project):
     readable, writable = team.folder("alice"), team.folder("alice")
     places = {

@@ -72,6 +72,14 @@ def test_grants_hold_and_the_daemon_is_out_of_reach(alone):
     assert outcomes(daemon, name, project, names, list=("/",)) == {"list": "ok", "read": "EACCES"}
 
 
+def test_no_other_process_can_be_given_limits(alone):
+    daemon, name, project = alone
+    lower = "resource.prlimit({}, resource.RLIMIT_NOFILE, (9, 9))"
+    pids = {"init": "os.getppid()", "daemon": daemon.process.pid, "itself": 0}
+    found = outcomes(daemon, name, project, {who: lower.format(pid) for who, pid in pids.items()})
+    assert found == {"init": "EPERM", "daemon": "EPERM", "itself": "ok"}
+
+
 def test_the_losses_are_said_and_asking_for_what_is_lost_is_refused(alone):
     daemon, name, project = alone
     for said in (

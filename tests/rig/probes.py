@@ -3,7 +3,7 @@
 from agentd.protocol.sessions import StartSession
 
 _PROGRAM = """
-import ctypes, errno, fcntl, glob, os, socket, struct, subprocess, sys, termios
+import ctypes, errno, fcntl, glob, os, resource, socket, struct, subprocess, sys, termios
 libc = ctypes.CDLL(None, use_errno=True)
 def call(name, *arguments):
     words = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]

@@ -45,8 +45,8 @@ async def run(starter: Starter, start: Start, worktree: Worktree, command: str) 
     result = await capture(await starter.start(start.caller, request, Purpose.EXEC, before=join))
     if result.exit_code:
         remedy = "mend it with `agentctl worktree setup`; it has this session's --allow-host"
-        output = starter.terminals.masked(result.session, result.stdout.decode(errors="replace"))
-        output = output[-_MOST_LOGGED:]
+        plain = _COLOUR_OR_MOVE.sub("", result.stdout.decode(errors="replace"))
+        output = starter.terminals.masked(result.session, plain)[-_MOST_LOGGED:]
         if _log(start, output):
             remedy = f"read `agentctl exec -p {project} -- cat {HOME}/{LOG}`, and {remedy}"
         raise Conflict("setup_failed", _cause(result, output), remedy)
@@ -55,8 +55,7 @@ async def run(starter: Starter, start: Start, worktree: Worktree, command: str) 
 def _cause(result: Captured, output: str) -> str:
     ended_by = result.session.record.ended_by
     how = f"was ended ({ended_by})" if ended_by else f"exited with status {result.exit_code}"
-    text = _COLOUR_OR_MOVE.sub("", output)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
     last_words = lines[-1][:_MOST_QUOTED] if lines else "it printed nothing"
     return f"the set-up command {how}: {last_words}"
 

@@ -70,9 +70,10 @@ class Programs:
             return copy.version
         install = self._own_install(start)
         key = _identity(start, install)
-        if key in self._versions or start.dry:
+        if key in self._versions or start.session is None:
             return self._versions.get(key)
         async with self._turns[start.person.uid]:
+            start.session.require_not_ended()  # its rights may have gone while it queued
             version = self._versions.get(key) or await self._probe(start, install)
             if len(self._versions) >= _MOST_VERSIONS:
                 self._versions.clear()
