@@ -99,9 +99,14 @@ def _pattern(text: str) -> str | Network:
         raise _malformed(text, "names a network interface")
     if "/" in text:
         try:
-            return ipaddress.ip_network(text)
+            network = ipaddress.ip_network(text)
         except ValueError:
             raise _malformed(text, "is neither a host nor a network") from None
+        if isinstance(network, ipaddress.IPv6Network) and (
+            first := network.network_address.ipv4_mapped
+        ):
+            return ipaddress.IPv4Network((first, network.prefixlen - 96))  # as `parse_host` does
+        return network
     host = parse_host(text)
     return host if isinstance(host, str) else ipaddress.ip_network(host)
 
