@@ -47,7 +47,7 @@ reference: .venv/dev
 
 # With the system's Python: everybody has to be able to run agentctl.
 install:
-	@scripts/need-packages $(RUN_PACKAGES)
+	@scripts/need-packages $(RUN_PACKAGES) libnss-systemd
 	umask 022 && /usr/bin/python3 -m venv $(PREFIX) && $(PREFIX)/bin/pip install -q -c constraints.txt .
 	$(PREFIX)/bin/agentctl install
 

@@ -58,9 +58,15 @@ class Groups:
             if controller not in self.controllers:
                 raise Unavailable(
                     "limit_unenforceable",
-                    f"the {controller} limit cannot be enforced: the daemon has no such cgroup",
-                    "run agentd as its systemd service or in a delegated scope, or drop the limit",
+                    f"the {controller} limit cannot be enforced: {self._lack(controller)}",
+                    "drop the limit, or use a host with pure cgroup v2; there, run agentd as its "
+                    "service, or `loginctl enable-linger` before a private daemon starts",
                 )
+
+    def _lack(self, controller: str) -> str:
+        if self.unified is None:
+            return "the daemon may make no cgroups"
+        return f"the host gives the daemon's cgroup no {controller} controller"
 
     def limit(self, name: str, limits: Limits) -> list[Path]:
         """Set a session's limits. Returns the v1 groups that its init has yet to join."""

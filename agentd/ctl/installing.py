@@ -81,7 +81,7 @@ def uninstall(stop_sessions: bool) -> None:
 def _end_sessions(*, allowed: bool) -> None:
     """Through the daemon, which takes what it has leased out of people's folders."""
     client = Client(_CONTROL_SOCKET)
-    remedy = "add --stop-sessions to end them"
+    remedy = "end them with `sudo agentctl uninstall --stop-sessions`"
     try:
         live = client.daemon.status().sessions
     except NoDaemon:

@@ -139,6 +139,8 @@ def agentctl(context: click.Context, socket_path: str | None, act_as: str | None
       agentctl undo review               take its changes back
     """
     context.obj = Client(socket_path, act_as=act_as)
+    if sys.stdout:  # while click still knows what to do about a reader who has left
+        context.call_on_close(sys.stdout.flush)
 
 
 def _teach_completion(command: click.Command) -> None:

@@ -3,13 +3,15 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import click
 
 from agentd.client import Client, NoDaemon
 from agentd.client.connection import is_installed
-from agentd.errors import Unavailable
+from agentd.ctl import output
+from agentd.errors import AgentdError, Unavailable
 from agentd.protocol import locations
 
 T = TypeVar("T")
@@ -30,6 +32,15 @@ def with_daemon(client: Client, call: Callable[[], T]) -> T:
     return call()
 
 
+def mention_overshadowed(client: Client) -> None:
+    """A private daemon's sessions go on when the service is installed, and drop out of sight."""
+    path = os.path.join(locations.private().runtime_dir, locations.CONTROL_SOCKET)
+    if os.path.dirname(client.connection.socket_path) == locations.SYSTEM.runtime_dir:
+        with suppress(AgentdError):
+            if Client(path).sessions.all():
+                output.tell(f"your private daemon has sessions too: `agentctl --socket {path} ps`")
+
+
 def _start(client: Client) -> None:
     import fcntl
 
@@ -47,6 +58,22 @@ def _start(client: Client) -> None:
         raise Unavailable("no_daemon", cause, "set AGENTD_STATE_DIR to a folder of yours") from None
 
 
+def _has_lasting_scope() -> bool:
+    """A delegated scope gives a daemon without root cgroups of its own, and so limits.
+
+    Unless the user lingers, systemd ends it at their last logout, and every session with it.
+    """
+    import subprocess
+
+    manager = f"{os.environ.get('XDG_RUNTIME_DIR')}/systemd/private"
+    if os.geteuid() == 0 or not os.path.exists(manager):
+        return False
+    ask = ("loginctl", "show-user", str(os.geteuid()), "--property=Linger", "--value")
+    if subprocess.run(ask, capture_output=True).stdout != b"yes\n":
+        return False
+    return subprocess.run([*_SCOPE, "true"], capture_output=True).returncode == 0
+
+
 def _spawn(state_dir: str, runtime_dir: str) -> None:
     import subprocess
 
@@ -59,10 +86,7 @@ def _spawn(state_dir: str, runtime_dir: str) -> None:
         "--runtime-dir",
         os.path.abspath(runtime_dir),
     ]
-    # A delegated scope gives a daemon without root cgroups of its own, and so limits.
-    manager = f"{os.environ.get('XDG_RUNTIME_DIR')}/systemd/private"
-    has_manager = os.geteuid() != 0 and os.path.exists(manager)
-    if has_manager and subprocess.run([*_SCOPE, "true"], capture_output=True).returncode == 0:
+    if _has_lasting_scope():
         argv = [*_SCOPE, *argv]
     with open(log_path, "wb") as log, open(reader, "rb") as ready:
         subprocess.Popen(

@@ -1,5 +1,8 @@
 """What a newcomer is told after a likely slip, or when agentd has acted unasked."""
 
+import os
+import subprocess
+
 import pytest
 
 from tests.rig.daemon import LOGINS
@@ -16,6 +19,15 @@ def test_an_option_of_agentctls_own_is_shown_its_place(team, line):
 def test_an_option_of_the_program_is_not_taken_for_one_of_agentctls(team):
     said = team.refused("exec", "--bogus", "serve", "--host", "far", status=2)
     assert "--bogus" in said and "goes before" not in said
+
+
+def test_a_reader_who_has_left_gets_no_traceback(team):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as gone:
+        argv = team.command("status")
+        result = subprocess.run(argv, env=team.env, stdout=gone, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (1, b"")
 
 
 def test_a_write_refused_under_plan_names_that_option(team, project):

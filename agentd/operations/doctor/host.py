@@ -22,7 +22,7 @@ _USERNS_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _OWN_LABEL = Path("/proc/self/attr/apparmor/current")
 _LIMITS = {"memory": "memory", "pids": "tasks", "cpu": "cpu"}
 _UNIT_KINDS = (".service", ".scope")
-_AS_A_SERVICE = "run agentd as its service (`agentctl install`) on a host with cgroup v2"
+_AS_A_SERVICE = "run agentd as its service (`agentctl install`) on a host with pure cgroup v2"
 
 
 def describe(config: Config) -> dict[str, str]:
