@@ -15,7 +15,7 @@ from typing import Protocol
 
 import anyio
 import structlog
-from pyroute2 import IPRoute
+from pyroute2 import IPRoute, NetlinkError
 
 from agentd.confine import filters, jobs
 from agentd.confine.launcher import Child, Launcher, ask
@@ -207,13 +207,18 @@ class Cells:
 def _raise_loopback(netlink: socket.socket) -> None:
     # A netlink socket belongs to the namespace that it was made in, so nobody has to enter that.
     # In a worker thread, because pyroute2 runs an asyncio loop of its own.
-    with IPRoute(fileno=netlink.detach()) as route:
-        route.link("set", index=_LOOPBACK_INDEX, state="up")
-        # The address of its host name. With 127.0.0.1 alone, glibc decides that there is no IPv4,
-        # and a program that asks with AI_ADDRCONFIG cannot even resolve localhost.
-        route.addr(
-            "add", index=_LOOPBACK_INDEX, address="127.0.1.1", prefixlen=8, scope=_SCOPE_HOST
-        )
+    try:
+        with IPRoute(fileno=netlink.detach()) as route:
+            route.link("set", index=_LOOPBACK_INDEX, state="up")
+            # The address of its host name. With 127.0.0.1 alone, glibc decides that there is no
+            # IPv4, and a program that asks with AI_ADDRCONFIG cannot even resolve localhost.
+            route.addr(
+                "add", index=_LOOPBACK_INDEX, address="127.0.1.1", prefixlen=8, scope=_SCOPE_HOST
+            )
+    except NetlinkError as error:
+        cause = f"cannot bring up a session's loopback: {os.strerror(error.code)}"
+        remedy = "give the daemon CAP_NET_ADMIN, which a container often withholds"
+        raise Unavailable("cannot_confine", cause, remedy) from error
 
 
 def _require_landlock(least: int, linux: str) -> None:

@@ -60,7 +60,7 @@ class Groups:
                     "limit_unenforceable",
                     f"the {controller} limit cannot be enforced: {self._lack(controller)}",
                     "drop the limit, or use a host with pure cgroup v2; there, run agentd as its "
-                    "service, or `loginctl enable-linger` before a private daemon starts",
+                    "service, or run `sudo loginctl enable-linger $USER` and `agentctl shutdown`",
                 )
 
     def _lack(self, controller: str) -> str:

@@ -81,7 +81,7 @@ def uninstall(stop_sessions: bool) -> None:
 def _end_sessions(*, allowed: bool) -> None:
     """Through the daemon, which takes what it has leased out of people's folders."""
     client = Client(_CONTROL_SOCKET)
-    remedy = "end them with `sudo agentctl uninstall --stop-sessions`"
+    remedy = "add --stop-sessions, or run `sudo agentctl shutdown --stop-sessions` first"
     try:
         live = client.daemon.status().sessions
     except NoDaemon:

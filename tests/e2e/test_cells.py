@@ -90,6 +90,13 @@ def test_a_spare_that_was_killed_costs_no_start(host):
     assert output(host, "echo", "ran") == "ran\n"
 
 
+def test_a_daemon_that_may_not_set_up_a_loopback_says_so_and_stays_up(make_daemon):
+    daemon = make_daemon().start("setpriv", "--bounding-set=-net_admin").add_people()
+    start = ("exec", "-p", daemon.add_project().name, "true")
+    assert "CAP_NET_ADMIN" in daemon.refused(*start, person="alice", status=125)
+    assert daemon.json("ps") == []
+
+
 def test_a_folder_that_is_composed_anew_is_never_seen_half_made(team):
     programs = team.folder("alice")
     shutil.copy(Path(__file__).parents[1] / "rig/stand_ins/cursor-agent", programs)
