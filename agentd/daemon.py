@@ -26,8 +26,8 @@ from agentd.agents.catalog import Catalog
 from agentd.api import server
 from agentd.api.daemon import Curfew
 from agentd.errors import AgentdError, Conflict
+from agentd.features.admin.backups import open_backup
 from agentd.kernel import systemd
-from agentd.operations.backups import open_backup
 from agentd.protocol.locations import CONTROL_SOCKET
 from agentd.settings import Config
 from agentd.store import archives, database

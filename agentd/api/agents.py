@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from agentd.api.peers import TheCaller, ThePeer, provided
-from agentd.operations.agents.managing import Managing
+from agentd.features.agents.install import Managing
 from agentd.protocol.agents import AgentInfo, CheckAgent, Checked, InstallAgent
 
 router = APIRouter(prefix="/agents", tags=["agents"])

@@ -11,15 +11,15 @@ from fastapi import APIRouter, Query, Request
 
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
+from agentd.features.audit.recorder import Auditing
+from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.protocol.projects import Role
 from agentd.protocol.wire import ACT_AS_HEADER
-from agentd.sessions.governing.auditing import Auditing
-from agentd.sessions.governing.secrets import Secrets
-from agentd.sessions.table import Sessions
+from agentd.sessions.registry import Sessions
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from agentd import __version__
 from agentd.api.peers import TheCaller, TheSessions, provided
-from agentd.confine.groups import Groups
+from agentd.confine.cgroups import Groups
 from agentd.kernel import landlock
 from agentd.people.callers import Caller
 from agentd.protocol import wire

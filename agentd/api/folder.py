@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
-from agentd.operations.oversight import Oversight
+from agentd.features.workspace.trust import Oversight
 from agentd.protocol.sharing import LeaseInfo, ReviewTrust, TrustReview
 
 router = APIRouter(tags=["folder"])

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, TheSession, provided
+from agentd.features.workspace.live_grants import LiveGrants
 from agentd.protocol.grants import AddGrant, Grant
-from agentd.sessions.governing.live_grants import LiveGrants
 
 router = APIRouter(prefix="/sessions/{session}/grants", tags=["grants"])
 

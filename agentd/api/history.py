@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, TheSession, provided
-from agentd.operations.history.undoing import Undoing
-from agentd.operations.history.worktrees import OwnWorktrees
-from agentd.operations.sharing import Sharing
+from agentd.features.admin.projects import Sharing
+from agentd.features.checkpoints.undo import Undoing
+from agentd.features.worktrees.service import OwnWorktrees
 from agentd.protocol.history import (
     AskDiff,
     AskUndo,

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
+from agentd.features.limits.load import Gauges
 from agentd.protocol.load import Load
-from agentd.sessions.load import Gauges
 
 router = APIRouter(tags=["sessions"])
 

@@ -6,9 +6,9 @@ from fastapi import APIRouter
 
 from agentd.agents.credentials import login_of
 from agentd.api.peers import TheCaller, ThePeer, provided
-from agentd.operations.logins.account_usage import UsageViews
-from agentd.operations.logins.accounts import SharedAccounts
-from agentd.operations.logins.signing_in import Logins
+from agentd.features.logins.account_usage import UsageViews
+from agentd.features.logins.accounts import SharedAccounts
+from agentd.features.logins.sign_in import Logins
 from agentd.protocol.logins import (
     AccountInfo,
     AccountUsage,

@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
-from agentd.operations.agents.asking import Asking
-from agentd.operations.agents.resuming import Resuming
+from agentd.features.agents.approvals import Approvals
+from agentd.features.agents.ask import Asking
+from agentd.features.agents.messages import Messaging
+from agentd.features.agents.resume import Resuming
 from agentd.protocol.messages import Adopt, Answer, Approval, Ask, Decide, Resume, Send, Sent
 from agentd.protocol.sessions import SessionInfo
-from agentd.sessions.driving.approvals import Approvals
-from agentd.sessions.driving.messaging import Messaging
 
 router = APIRouter(tags=["messages"])
 

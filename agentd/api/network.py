@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from agentd.api.peers import TheCaller, TheSession, provided
-from agentd.operations.sharing import Sharing
+from agentd.features.admin.projects import Sharing
+from agentd.features.audit.denials import Denials
+from agentd.features.network.egress import Network
+from agentd.features.network.forwards import Forwards
 from agentd.protocol.network import AddForward, AllowedHost, Denial, Direction, Forward, Hosts
-from agentd.sessions.governing.denials import Denials
-from agentd.sessions.governing.forwards import Forwards
-from agentd.sessions.governing.network import Network
 
 router = APIRouter(tags=["network"])
 

@@ -14,8 +14,8 @@ from agentd.kernel import waiting
 from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
 from agentd.protocol.wire import ACT_AS_HEADER
+from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.table import Sessions
 
 _UCRED = struct.Struct("iII")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
-from agentd.operations.staffing import Staffing
+from agentd.features.admin.people import Staffing
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson

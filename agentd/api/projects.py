@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
-from agentd.operations.sharing import Sharing
+from agentd.features.admin.projects import Sharing
+from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.leases import Leasing
 from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Share
-from agentd.sessions.folder.leasing import Leasing
-from agentd.sessions.folder.places import Place
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 

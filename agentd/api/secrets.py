@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
+from agentd.features.secrets.service import Secrets
 from agentd.protocol.secrets import Scope, SecretInfo, SetSecret
-from agentd.sessions.governing.secrets import Secrets
 
 router = APIRouter(prefix="/secrets", tags=["secrets"])
 

@@ -8,10 +8,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from agentd.api.daemon import Curfew
 from agentd.api.peers import TheCaller, provided
-from agentd.operations.backups import Backups
-from agentd.operations.doctor import Doctor
-from agentd.operations.metrics import Metrics
-from agentd.operations.reloading import Reloader
+from agentd.features.admin.backups import Backups
+from agentd.features.admin.metrics import Metrics
+from agentd.features.admin.reload import Reloader
+from agentd.features.doctor import Doctor
 from agentd.protocol.service import BackupInfo, MakeBackup, Reloaded, Report, Restore
 
 router = APIRouter(tags=["service"])

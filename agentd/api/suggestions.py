@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from agentd.api.peers import TheCaller, provided
-from agentd.operations.bridge.guests import Guests
-from agentd.operations.bridge.suggestions import Suggestions
+from agentd.features.bridge.guests import Guests
+from agentd.features.bridge.suggestions import Suggestions
 from agentd.protocol.guests import Guest
 from agentd.protocol.suggestions import Suggest, SuggestionInfo
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request
 from agentd.api.peers import ThePeer, caller_of, provided, session_of
 from agentd.errors import Invalid
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
-from agentd.sessions import turns
+from agentd.sessions import audience
 from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
@@ -22,7 +22,7 @@ _MOST_KEYS = 100
 
 async def _with_terminal(request: Request, session: str) -> Session:
     found = await session_of(request, session)
-    turns.require_terminal(await caller_of(request), found)
+    audience.require_terminal(await caller_of(request), found)
     return found
 
 
@@ -37,7 +37,7 @@ async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool
 @router.get("/logs")
 async def get_logs(terminals: TheTerminals, found: WithTerminal) -> Log:
     """The scrollback and the screen, of an ended session too."""
-    return Log(turns.without_notice(await terminals.log(found)))
+    return Log(audience.without_notice(await terminals.log(found)))
 
 
 @router.post("/attach")

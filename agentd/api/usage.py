@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from agentd.api.peers import TheCaller, provided
-from agentd.gateway.ledger import DAYS_KEPT
+from agentd.features.limits.budgets import Budgets
+from agentd.gateway.usage_store import DAYS_KEPT
 from agentd.protocol.usage import Grouping, Usage
-from agentd.sessions.governing.budgets import Budgets
 
 router = APIRouter(tags=["usage"])
 

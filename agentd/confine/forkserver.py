@@ -11,7 +11,7 @@ import socket
 import warnings  # noqa: F401 - os.execvpe imports it late, when the host's files are out of reach
 from typing import NoReturn
 
-from agentd.confine import errands, init, jobs
+from agentd.confine import handlers, init, requests
 from agentd.kernel import channel, namespaces, processes
 
 # Clear of the numbers that a helper's own descriptors are about to take.
@@ -44,7 +44,7 @@ def _fork(
     try:
         pid, pidfd = namespaces.fork(flags, cgroup)
     except OSError as error:
-        channel.send(supervisor, jobs.failure(error))
+        channel.send(supervisor, requests.failure(error))
         return
     if pid == 0:
         _child(conversation, owner if flags & namespaces.CLONE_NEWUSER else None)
@@ -56,7 +56,7 @@ def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
     """Do one job. One that ends in exec closes the conversation, which says "done"."""
     try:
         conversation = socket.socket(fileno=processes.move_above(_CONVERSATION_FLOOR, descriptor))
-        with jobs.reporting(conversation):
+        with requests.reporting(conversation):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             processes.close_all_but(conversation.fileno())
             for _ in range(3):
@@ -64,22 +64,22 @@ def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
             if unmapped:
                 uid, gid = unmapped
                 namespaces.map_ids("self", [(uid, uid, 1)], [(gid, gid, 1)])
-            channel.send(conversation, {}, _do(jobs.receive(conversation), conversation))
+            channel.send(conversation, {}, _do(requests.receive(conversation), conversation))
     finally:
         os._exit(125)
 
 
-def _do(job: jobs.Job, conversation: socket.socket) -> list[int]:
+def _do(job: requests.Job, conversation: socket.socket) -> list[int]:
     match job:
-        case jobs.Furnish():
+        case requests.Furnish():
             init.run(job, conversation)
-        case jobs.Spawn():
-            errands.spawn(job)
-        case jobs.MakeSocket():
-            return [errands.make_socket(job)]
-        case jobs.MakeIdMap():
-            return [errands.make_id_map(job)]
-        case jobs.Amend():
-            errands.amend(job)
+        case requests.Spawn():
+            handlers.spawn(job)
+        case requests.MakeSocket():
+            return [handlers.make_socket(job)]
+        case requests.MakeIdMap():
+            return [handlers.make_id_map(job)]
+        case requests.Amend():
+            handlers.amend(job)
             return []
     raise TypeError(f"{type(job).__name__} is a job for a cell")

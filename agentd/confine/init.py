@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from agentd.confine import jobs, program, view
+from agentd.confine import program, requests, view
 from agentd.confine.plan import Owner, Step
 from agentd.kernel import channel, landlock, mounts, namespaces, privileges, processes
 from agentd.protocol.signals import FORWARDED
@@ -31,7 +31,7 @@ STATUS_SIZE = 128
 _HANDLED = (*FORWARDED, STOP, KILL, signal.SIGCHLD)
 
 
-def run(cell: jobs.Furnish, conversation: socket.socket) -> NoReturn:
+def run(cell: requests.Furnish, conversation: socket.socket) -> NoReturn:
     # Process 1 never sees a signal that it has no handler for, unless the signal is blocked.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     os.umask(0)
@@ -74,11 +74,11 @@ def _lay(groundwork: Sequence[Step]) -> None:
     mounts.pivot_root(root)
 
 
-def _await_start(conversation: socket.socket) -> jobs.Watch:
-    while isinstance(job := jobs.receive(conversation), jobs.MakeSocket):
+def _await_start(conversation: socket.socket) -> requests.Watch:
+    while isinstance(job := requests.receive(conversation), requests.MakeSocket):
         with socket.socket(job.family, job.kind) as made:
             channel.send(conversation, {}, [made.fileno()])
-    assert isinstance(job, jobs.Watch)
+    assert isinstance(job, requests.Watch)
     return job
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import anyio
 
 import agentd
-from agentd.confine import jobs
-from agentd.confine.groups import Groups
+from agentd.confine import requests
+from agentd.confine.cgroups import Groups
 from agentd.confine.plan import Bind, Descriptor, Owner, Step
 from agentd.errors import AgentdError, TimedOut, Unavailable, with_status
 from agentd.kernel import channel, processes, waiting
@@ -38,7 +38,7 @@ class Child:
     pidfd: int
     conversation: socket.socket
 
-    async def ask(self, job: jobs.Job) -> list[int]:
+    async def ask(self, job: requests.Job) -> list[int]:
         return await ask(self.conversation, job)
 
     def kill(self) -> None:
@@ -129,7 +129,9 @@ class Launcher:
         `user` it runs as the daemon does, and has to drop its privileges itself.
         """
         folder = None if cwd is None else Descriptor(cwd)
-        job = jobs.Spawn(tuple(argv), env, user, tuple(map(Descriptor, fds)), folder, take_terminal)
+        job = requests.Spawn(
+            tuple(argv), env, user, tuple(map(Descriptor, fds)), folder, take_terminal
+        )
         child = await self.fork(cgroup=self.groups.helpers)
         try:
             await child.ask(job)
@@ -142,14 +144,16 @@ class Launcher:
     async def socket_inside(self, init: int, family: int = socket.AF_INET) -> socket.socket:
         """A TCP socket in a running session's network namespace."""
         async with self._errand() as child:
-            (made,) = await child.ask(jobs.MakeSocket(family, socket.SOCK_STREAM, Descriptor(init)))
+            (made,) = await child.ask(
+                requests.MakeSocket(family, socket.SOCK_STREAM, Descriptor(init))
+            )
         return socket.socket(fileno=made)
 
     async def amend(self, init: int, user: Owner, steps: Sequence[Step]) -> None:
         """Apply further steps to a running session's view."""
         id_maps = await self.id_maps(steps, user)
         async with self._errand() as child:
-            await child.ask(jobs.Amend(Descriptor(init), user, tuple(steps), id_maps))
+            await child.ask(requests.Amend(Descriptor(init), user, tuple(steps), id_maps))
 
     async def id_maps(self, steps: Iterable[Step], user: Owner) -> dict[Owner, Descriptor]:
         """The user namespaces that these steps' mounts need. Each is made once, and kept."""
@@ -157,21 +161,21 @@ class Launcher:
         for owner in owners:
             if (owner, user) not in self._id_maps:
                 async with self._errand() as child:
-                    (made,) = await child.ask(jobs.MakeIdMap(owner, user))
+                    (made,) = await child.ask(requests.MakeIdMap(owner, user))
                 if self._id_maps.setdefault((owner, user), Descriptor(made)) != made:
                     os.close(made)
         return {owner: self._id_maps[owner, user] for owner in owners}
 
 
-async def ask(conversation: socket.socket, job: jobs.Job) -> list[int]:
+async def ask(conversation: socket.socket, job: requests.Job) -> list[int]:
     """Have a child do a job, and return the descriptors that it made."""
     with suppress(ConnectionError):  # it has already failed, and its last words say why
-        jobs.send(conversation, job)
+        requests.send(conversation, job)
     with anyio.move_on_after(PATIENCE):
         try:
             return (await _answer(conversation))[1]
         except EOFError:
-            if isinstance(job, jobs.Run | jobs.Spawn):
+            if isinstance(job, requests.Run | requests.Spawn):
                 return []
             raise _died() from None
         except ConnectionResetError:  # with our job unread

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from agentd.confine import jobs, view
+from agentd.confine import requests, view
 from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
 from agentd.errors import Invalid
 from agentd.kernel import landlock, mounts, namespaces, privileges, processes, seccomp
@@ -26,12 +26,12 @@ _RIGHTS = {
 }
 
 
-def stand_by(cell: jobs.Furnish, init: int, rules: landlock.Ruleset) -> NoReturn:
+def stand_by(cell: requests.Furnish, init: int, rules: landlock.Ruleset) -> NoReturn:
     """Wait for the plan. Executing its program closes the conversation, which says "done"."""
     conversation = socket.socket(fileno=cell.for_program)
-    with jobs.reporting(conversation):
-        job = jobs.receive(conversation)
-        assert isinstance(job, jobs.Run)
+    with requests.reporting(conversation):
+        job = requests.receive(conversation)
+        assert isinstance(job, requests.Run)
         for tasks in job.join:
             for member in (0, os.getppid()):
                 os.write(tasks, b"%d" % member)
@@ -53,7 +53,7 @@ def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
             rules.allow(handle, _RIGHTS[access])
 
 
-def _finish_view(job: jobs.Run, groundwork: Sequence[Step], init: int) -> None:
+def _finish_view(job: requests.Run, groundwork: Sequence[Step], init: int) -> None:
     plan = job.plan
     namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
     socket.sethostname(plan.hostname)
@@ -67,7 +67,7 @@ def _finish_view(job: jobs.Run, groundwork: Sequence[Step], init: int) -> None:
     mounts.restrict(root, mounts.MOUNT_ATTR_RDONLY, recursive=False)
 
 
-def _take_stdio(job: jobs.Run) -> None:
+def _take_stdio(job: requests.Run) -> None:
     os.setsid()
     if job.stdio:
         processes.renumber(job.stdio)
@@ -77,7 +77,7 @@ def _take_stdio(job: jobs.Run) -> None:
         processes.renumber([console] * 3)
 
 
-def _execute(job: jobs.Run, rules: landlock.Ruleset) -> NoReturn:
+def _execute(job: requests.Run, rules: landlock.Ruleset) -> NoReturn:
     plan = job.plan
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     privileges.become(plan.user.uid, plan.user.gid)

@@ -13,7 +13,7 @@ from pathlib import Path
 import agentd
 from agentd.errors import Conflict, Forbidden
 from agentd.kernel.beneath import FOLDER, closing, write_file
-from agentd.kernel.custody import changeable_by_others, closed_to_others
+from agentd.kernel.path_trust import changeable_by_others, closed_to_others
 from agentd.protocol.locations import SYSTEM
 from agentd.protocol.userdb import our_drop_ins
 

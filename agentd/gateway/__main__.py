@@ -13,9 +13,9 @@ from contextlib import suppress
 
 import anyio
 
-from agentd.gateway.line import SOCKET_NAME
+from agentd.gateway.ipc import SOCKET_NAME
+from agentd.gateway.privileges import shed_privileges
 from agentd.gateway.process.server import Server
-from agentd.gateway.shedding import shed_privileges
 
 
 def main() -> None:

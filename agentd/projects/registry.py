@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from agentd.errors import Conflict, Invalid, NotFound
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
-from agentd.projects.customs import CustomsStore
 from agentd.projects.folders import Opened, within
+from agentd.projects.settings import CustomsStore
 from agentd.protocol.projects import Kind, Role
 from agentd.protocol.text import as_name, check_name
 

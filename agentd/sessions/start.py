@@ -6,8 +6,8 @@ from pathlib import Path
 
 from agentd.agents.profile import Document, Profile
 from agentd.agents.setup import Setup
-from agentd.confine.cells import Cell
 from agentd.confine.plan import Limits, Plan, Source, Step
+from agentd.confine.pool import Cell
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.projects.folders import Opened

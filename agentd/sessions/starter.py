@@ -9,9 +9,9 @@ from functools import partial
 import anyio
 import anyio.abc
 
-from agentd.confine.cells import Cell, Cells
-from agentd.confine.groups import Groups
+from agentd.confine.cgroups import Groups
 from agentd.confine.plan import Descriptor, Plan, Source
+from agentd.confine.pool import Cell, Cells
 from agentd.errors import AgentdError
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge
@@ -21,18 +21,18 @@ from agentd.people.homes import Homes
 from agentd.projects.folders import Opened
 from agentd.protocol.policy import Policy
 from agentd.protocol.sessions import StartSession
-from agentd.sessions import explain, flattening, planner
+from agentd.sessions import explain, landlock_only, planner
 from agentd.sessions.admission import Admission
+from agentd.sessions.base_mounts import System
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
-from agentd.sessions.keeper import Keeper
 from agentd.sessions.lifecycle import Happening
 from agentd.sessions.pipes import Ends, open_pipes
 from agentd.sessions.records import Purpose, Record, Records
+from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import Start
-from agentd.sessions.system import System
-from agentd.sessions.table import Sessions
+from agentd.sessions.supervisor import Keeper
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
 
@@ -121,8 +121,8 @@ class Starter:
         start = self.admission.admit(caller, request, purpose, resources)
         if not self.config.namespaces:
             start.namespaces = False
-            flattening.check(start)
-            lost = "; ".join(flattening.losses(rootless=self.config.rootless))
+            landlock_only.check(start)
+            lost = "; ".join(landlock_only.losses(rootless=self.config.rootless))
             start.notices.append(f'isolation is "landlock", which protects less: {lost}')
         return start
 
@@ -225,9 +225,9 @@ class Starter:
             plan = planner.plan(start, replace(around, again=again))
         if start.namespaces:
             return plan
-        flattened = flattening.flatten(start, plan, sockets)
+        flattened = landlock_only.flatten(start, plan, sockets)
         if not start.dry:
-            flattening.furnish(flattened, sockets)
+            landlock_only.furnish(flattened, sockets)
         return flattened.plan
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from agentd.errors import Conflict, Unavailable
 from agentd.people.homes import Homes
 from agentd.protocol.terminal import Screen
+from agentd.sessions.audience import without_notice
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
-from agentd.sessions.turns import without_notice
 from agentd.terminal.panes import Pane
 from agentd.terminal.server import Server
 from agentd.terminal.servers import Servers

@@ -4,28 +4,28 @@ from functools import partial
 
 from agentd.agents.accounts import Accounts
 from agentd.api import logins, suggestions
-from agentd.operations.agents.asking import Asking
-from agentd.operations.bridge.bridging import Bridging
-from agentd.operations.bridge.guests import Guests
-from agentd.operations.bridge.suggestions import Suggestions
-from agentd.operations.logins.account_usage import UsageViews
-from agentd.operations.logins.accounts import AccountHolders, SharedAccounts
-from agentd.operations.logins.copies import Copies
-from agentd.operations.logins.errands import LoginErrands
-from agentd.operations.logins.lending import Lending
-from agentd.operations.logins.signing_in import Logins
+from agentd.features.agents.ask import Asking
+from agentd.features.agents.binaries import Programs
+from agentd.features.agents.command import Launching
+from agentd.features.audit.recorder import Auditing
+from agentd.features.bridge.guests import Guests
+from agentd.features.bridge.service import Bridging
+from agentd.features.bridge.suggestions import Suggestions
+from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.limits import Limiting
+from agentd.features.logins.account_usage import UsageViews
+from agentd.features.logins.accounts import AccountHolders, SharedAccounts
+from agentd.features.logins.cli_runner import LoginErrands
+from agentd.features.logins.lending import Lending
+from agentd.features.logins.sign_in import Logins
+from agentd.features.logins.token_cache import Copies
+from agentd.features.network.egress import Network
+from agentd.features.network.forwards import Forwards
+from agentd.features.secrets.service import Secrets
+from agentd.features.workspace.live_grants import LiveGrants
 from agentd.projects.guests import GuestList
 from agentd.projects.suggestions import SuggestionBox
 from agentd.protocol.secrets import Scope
-from agentd.sessions.driving.launching import Launching
-from agentd.sessions.driving.programs import Programs
-from agentd.sessions.governing.auditing import Auditing
-from agentd.sessions.governing.budgets import Budgets
-from agentd.sessions.governing.forwards import Forwards
-from agentd.sessions.governing.limits import Limiting
-from agentd.sessions.governing.live_grants import LiveGrants
-from agentd.sessions.governing.network import Network
-from agentd.sessions.governing.secrets import Secrets
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

@@ -2,17 +2,17 @@
 
 from agentd.agents.managed import Copies
 from agentd.api import agents, messages
-from agentd.operations.agents.asking import Asking
-from agentd.operations.agents.checking import Checking
-from agentd.operations.agents.fetching import Fetching
-from agentd.operations.agents.managing import Managing
-from agentd.operations.agents.resuming import Resuming
-from agentd.sessions.driving.approvals import Approvals
-from agentd.sessions.driving.launching import Launching
-from agentd.sessions.driving.messaging import Messaging
-from agentd.sessions.driving.notifying import Notifying
-from agentd.sessions.driving.programs import Programs
-from agentd.sessions.driving.watching import Watching
+from agentd.features.agents.approvals import Approvals
+from agentd.features.agents.ask import Asking
+from agentd.features.agents.binaries import Programs
+from agentd.features.agents.check import Checking
+from agentd.features.agents.command import Launching
+from agentd.features.agents.download import Fetching
+from agentd.features.agents.install import Managing
+from agentd.features.agents.messages import Messaging
+from agentd.features.agents.monitor import Watching
+from agentd.features.agents.notify import Notifying
+from agentd.features.agents.resume import Resuming
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

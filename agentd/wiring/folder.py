@@ -2,17 +2,17 @@
 
 from agentd.agents.managed import Copies
 from agentd.api import folder
-from agentd.operations.oversight import Oversight
+from agentd.features.workspace.config_alerts import Alarms
+from agentd.features.workspace.crews import Crews
+from agentd.features.workspace.git_filter import Gits
+from agentd.features.workspace.git_runner import GitErrands
+from agentd.features.workspace.guard_monitor import Upkeep
+from agentd.features.workspace.guards import Guarding
+from agentd.features.workspace.leases import Leasing
+from agentd.features.workspace.prompts import Prompts
+from agentd.features.workspace.trust import Oversight
 from agentd.projects.leases import Journal
 from agentd.projects.watching import Watcher
-from agentd.sessions.folder.alarms import Alarms
-from agentd.sessions.folder.crews import Crews
-from agentd.sessions.folder.errands import GitErrands
-from agentd.sessions.folder.gits import Gits
-from agentd.sessions.folder.guarding import Guarding
-from agentd.sessions.folder.leasing import Leasing
-from agentd.sessions.folder.prompts import Prompts
-from agentd.sessions.folder.upkeep import Upkeep
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

@@ -1,21 +1,21 @@
 """Worktrees, checkpoints and undo, and the gauges that `top` reads."""
 
 from agentd.api import history, load
-from agentd.gateway.ledger import Ledger as UsageLedger
-from agentd.history.ledger import Ledger
+from agentd.features.checkpoints.checkpoints import Checkpoints
+from agentd.features.checkpoints.diff import Questions
+from agentd.features.checkpoints.leased_text import LeasedText
+from agentd.features.checkpoints.snapshots import Snapshots
+from agentd.features.checkpoints.stores import Shelves
+from agentd.features.checkpoints.undo import Undoing
+from agentd.features.checkpoints.writers import Writers
+from agentd.features.limits.load import Gauges
+from agentd.features.workspace.linked_worktree import LinkedWorktrees
+from agentd.features.workspace.sandbox_shell import Workbenches
+from agentd.features.worktrees.service import OwnWorktrees
+from agentd.gateway.usage_store import Ledger as UsageLedger
+from agentd.history.index import Ledger
 from agentd.history.worktrees import Worktrees
-from agentd.operations.history.checkpoints import Checkpoints
-from agentd.operations.history.comparing import Questions
-from agentd.operations.history.leased import LeasedText
-from agentd.operations.history.shelves import Shelves
-from agentd.operations.history.snapshots import Snapshots
-from agentd.operations.history.undoing import Undoing
-from agentd.operations.history.workbench import Workbenches
-from agentd.operations.history.worktrees import OwnWorktrees
-from agentd.operations.history.writers import Writers
 from agentd.projects.leases import Journal
-from agentd.sessions.linked import LinkedWorktrees
-from agentd.sessions.load import Gauges
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

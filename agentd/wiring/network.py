@@ -4,24 +4,24 @@ import os
 from functools import partial
 
 from agentd.api import audit, grants, network, secrets, usage
-from agentd.gateway.hostbook import Hostbook
-from agentd.gateway.ledger import Ledger
+from agentd.features.audit.denials import Denials
+from agentd.features.audit.recorder import Auditing
+from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.idle import Idleness
+from agentd.features.limits.limits import Limiting
+from agentd.features.network.egress import Network
+from agentd.features.network.forwards import Forwards
+from agentd.features.network.gateway import Gate
+from agentd.features.network.host_tools import ask_host_tool
+from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.secrets.owners import PersonHolders, ProjectHolders
+from agentd.features.secrets.service import Secrets
+from agentd.features.workspace.live_grants import LiveGrants
+from agentd.gateway.host_store import Hostbook
 from agentd.gateway.packages import Packages
+from agentd.gateway.usage_store import Ledger
 from agentd.gateway.vault import Vault
 from agentd.protocol.secrets import Scope
-from agentd.sessions.governing.auditing import Auditing
-from agentd.sessions.governing.budgets import Budgets
-from agentd.sessions.governing.denials import Denials
-from agentd.sessions.governing.forwards import Forwards
-from agentd.sessions.governing.gate import Gate
-from agentd.sessions.governing.holders import PersonHolders, ProjectHolders
-from agentd.sessions.governing.host_tools import ask_host_tool
-from agentd.sessions.governing.idleness import Idleness
-from agentd.sessions.governing.limits import Limiting
-from agentd.sessions.governing.live_grants import LiveGrants
-from agentd.sessions.governing.network import Network
-from agentd.sessions.governing.secrets import Secrets
-from agentd.sessions.governing.ssh_agent import SshAgent
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

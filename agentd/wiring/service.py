@@ -2,13 +2,13 @@
 
 from agentd import logs
 from agentd.api import service
-from agentd.gateway.ledger import Ledger
-from agentd.operations.backups import Backups
-from agentd.operations.doctor import Doctor
-from agentd.operations.metrics import Metrics
-from agentd.operations.naming import SlotNames
-from agentd.operations.reloading import Reloader
-from agentd.sessions.driving.programs import Programs
+from agentd.features.admin.backups import Backups
+from agentd.features.admin.metrics import Metrics
+from agentd.features.admin.reload import Reloader
+from agentd.features.admin.userdb import SlotNames
+from agentd.features.agents.binaries import Programs
+from agentd.features.doctor import Doctor
+from agentd.gateway.usage_store import Ledger
 from agentd.wiring.assembly import Assembly
 from agentd.wiring.core import Core
 

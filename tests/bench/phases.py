@@ -52,9 +52,9 @@ def split(spans, marks):
 
 def main():
     from agentd import daemon
-    from agentd.confine.cells import Cell
-    from agentd.sessions.keeper import Keeper
+    from agentd.confine.pool import Cell
     from agentd.sessions.starter import Starter
+    from agentd.sessions.supervisor import Keeper
 
     marks = []
     for owner, name in (

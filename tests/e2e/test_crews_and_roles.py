@@ -5,7 +5,7 @@ import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.terminal import Attach
-from agentd.sessions import turns
+from agentd.sessions import audience
 from tests.rig.daemon import Project, unique
 from tests.rig.folders import counts, hold, outside, sh, shared, snapshot, staying
 
@@ -133,7 +133,7 @@ def test_readers_get_no_terminal_and_writers_keep_theirs_with_plan(team, project
 
 
 def test_the_notice_is_not_in_the_history_that_is_stored(team, project):
-    message = turns.with_notice(turns.Turn.READER, "hello")
+    message = audience.with_notice(audience.Turn.READER, "hello")
     session = team.run("carol", project, "echo", message)
     team.client().sessions.wait(session)
     assert "read-only" in message and team.client().terminal.logs(session) == "hello\n"

@@ -6,8 +6,8 @@ import sys
 import pyseccomp
 import pytest
 
-from agentd.operations.doctor.escape import PROBES
-from agentd.sessions import flattening
+from agentd.features.doctor.escape import PROBES
+from agentd.sessions import landlock_only
 from tests.rig.daemon import LOGINS
 from tests.rig.hosting import mounted, own_daemon
 
@@ -141,7 +141,7 @@ def test_without_namespaces_each_loss_is_named_and_the_other_walls_are_tried(mak
     findings = daemon.json("doctor")["findings"]
 
     lost = [f["detail"] for f in findings if (f["check"], f["verdict"]) == ("isolation", "warn")]
-    assert lost == flattening.losses(rootless=bool(uid))
+    assert lost == landlock_only.losses(rootless=bool(uid))
     checks = {finding["check"] for finding in findings}
     assert {"walls.read", "walls.tmp", "walls.state"} <= checks and "walls.network" not in checks
 

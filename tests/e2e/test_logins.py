@@ -16,7 +16,7 @@ import pytest
 from agentd.client.accounts import AccountCalls
 from agentd.client.logins import LoginCalls
 from agentd.errors import Forbidden, Invalid
-from agentd.operations.logins.copies import MARGIN
+from agentd.features.logins.token_cache import MARGIN
 from agentd.protocol.logins import AddAccount, ImportLogin, OpenUsage
 from tests.rig import clis, oauth
 from tests.rig.bridge import add_crew, refusal

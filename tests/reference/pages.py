@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from agentd import daemon
 from agentd.ctl import main
-from agentd.operations.reloading import needs_a_restart
+from agentd.features.admin.reload import needs_a_restart
 from agentd.settings import Settings
 from tests.reference import DOCS, api
 

@@ -7,7 +7,7 @@ import sys
 import anyio
 
 from agentd.gateway.bridge.server import Bridge
-from agentd.gateway.shedding import shed_privileges
+from agentd.gateway.privileges import shed_privileges
 
 
 def main() -> None:

@@ -20,8 +20,8 @@ from pydantic import ValidationError
 from agentd import __version__
 from agentd.gateway.bridge import asgi, messages
 from agentd.gateway.bridge.tools import FOR_WRITERS, TOOLS, Tool
-from agentd.gateway.line import Line
-from agentd.gateway.process.doorway import Doorway
+from agentd.gateway.ipc import Line
+from agentd.gateway.process.listener import Doorway
 from agentd.kernel import channel
 from agentd.protocol.suggestions import READ_ONLY_HINT
 

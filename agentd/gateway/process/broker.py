@@ -10,8 +10,8 @@ from agentd.errors import Forbidden, NotFound, TooLarge
 from agentd.gateway.messages import Key
 from agentd.gateway.metering import Meter
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.guest import Guest
 from agentd.gateway.process.http import Exchange, Headers, Peer, Refusal, Url, end_to_end
+from agentd.gateway.process.session import Guest
 from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Cost
 
 MAX_BODY = 64 * 1024 * 1024

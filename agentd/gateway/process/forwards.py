@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address
 from anyio import Event
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from agentd.gateway.process.guest import Guest
+from agentd.gateway.process.session import Guest
 from agentd.gateway.process.streams import Wire, connect, relay
 
 # Asks the supervisor for a socket on the far side, of IPv6 or not.

@@ -12,8 +12,8 @@ from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Verdict
 from agentd.gateway.process import broker
 from agentd.gateway.process.dialer import Dialer, Route
-from agentd.gateway.process.guest import MAX_REACHED, Guest
 from agentd.gateway.process.http import Exchange, Peer, Refusal, Url, end_to_end, too_slow
+from agentd.gateway.process.session import MAX_REACHED, Guest
 from agentd.gateway.process.streams import Wire, relay
 from agentd.gateway.rules import Zone
 from agentd.protocol.hosts import Address, Destination

@@ -19,12 +19,12 @@ from anyio import (
 from anyio.abc import TaskGroup
 
 from agentd.gateway import messages
-from agentd.gateway.line import Line
+from agentd.gateway.ipc import Line
 from agentd.gateway.messages import Door, Order, Purpose
 from agentd.gateway.process import forwards, proxy
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.doorway import Doorway, accept
-from agentd.gateway.process.guest import Guest
+from agentd.gateway.process.listener import Doorway, accept
+from agentd.gateway.process.session import Guest
 
 # Totals are gathered for so long, so that a busy session costs the supervisor little.
 REPORT_INTERVAL = 0.05

@@ -8,8 +8,8 @@ import pytest
 from agentd.client.audit import AuditCalls
 from agentd.client.network import NetworkCalls
 from agentd.errors import AgentdError, Forbidden, NotFound
+from agentd.features.network.egress import MOST_RULES
 from agentd.protocol.sessions import StartSession
-from agentd.sessions.governing.network import MOST_RULES
 from tests.rig import gated, web
 from tests.rig.daemon import LOGINS, PATIENCE, eventually
 from tests.rig.gated import CURL, Shell, sh

@@ -15,7 +15,7 @@ from anyio.abc import ByteStream
 from agentd.gateway.messages import Admit, Key
 from agentd.gateway.process import proxy
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.guest import Guest
+from agentd.gateway.process.session import Guest
 from agentd.gateway.providers import Api
 from agentd.protocol.hosts import Destination
 

@@ -1,6 +1,6 @@
 """Only allowed commands get through a usage terminal, and no key can act on the screen."""
 
-from agentd.terminal.sieve import LONGEST_LINE, Erased, Passed, Sieve
+from agentd.terminal.input_filter import LONGEST_LINE, Erased, Passed, Sieve
 
 ALLOWED = ("/usage", "/status")
 

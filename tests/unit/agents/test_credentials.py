@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from agentd.agents.annex import Annex
 from agentd.agents.catalog import Catalog
 from agentd.agents.credentials import Credential
+from agentd.agents.login_dir import Annex
 from agentd.kernel.beneath import FOLDER, closing
 
 LOGINS = {p.name: p.login for p in Catalog(Path("/nonexistent")).all() if p.login}

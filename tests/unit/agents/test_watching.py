@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from agentd.agents.profile import Profile
+from agentd.features.agents.monitor import Watch
 from agentd.protocol.terminal import Screen
-from agentd.sessions.driving.watching import Watch
 
 RULES = [{"state": "working", "title": "busy"}, {"state": "idle"}]
 

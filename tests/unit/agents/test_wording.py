@@ -1,6 +1,6 @@
 import pytest
 
-from agentd.agents.wording import as_plain_text, cleaned, for_pasting
+from agentd.agents.escape import as_plain_text, cleaned, for_pasting
 from agentd.errors import Invalid
 
 

@@ -15,7 +15,7 @@ from functools import partial
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from agentd.gateway.link import Link
+from agentd.gateway.client import Link
 from agentd.gateway.messages import Admit, Configure, Door, Purpose
 from tests.rig import web
 

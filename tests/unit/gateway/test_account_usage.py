@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentd.errors import TimedOut
-from agentd.operations.logins.account_usage import UsageViews
+from agentd.features.logins.account_usage import UsageViews
 
 
 async def test_a_cli_that_shows_no_prompt_is_not_started_again_at_once(monkeypatch):

@@ -3,7 +3,7 @@
 import pytest
 
 from agentd.errors import Invalid
-from agentd.gateway.ledger import DAY, by_day
+from agentd.gateway.usage_store import DAY, by_day
 from agentd.gateway.vault import MOST_MASKED, Holder, Vault, masked
 from agentd.protocol.secrets import Scope
 from agentd.settings import Config

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agentd.gateway import link, messages
+from agentd.gateway import client, messages
 from agentd.gateway.messages import Door, Purpose, Tried
 from tests.rig import web
 
@@ -45,7 +45,7 @@ def test_a_gateway_that_hangs_is_killed_so_that_revoking_works(supervisor, serve
         session = gateway.session(place)
         with session.tunnel(place) as connection, monkeypatch.context() as patch:
             gateway.processes[0].send_signal(signal.SIGSTOP)
-            patch.setattr(link, "PATIENCE", 0.01)
+            patch.setattr(client, "PATIENCE", 0.01)
             session.change(allowed=())
             assert connection.recv(1) == b""
         assert " 403 " in session.get(f"http://{place}/")
@@ -91,7 +91,7 @@ def test_a_gateway_with_no_supervisor_leaves_with_its_last_session(supervisor, s
 
 
 def test_the_gateway_hears_of_a_held_session_at_its_first_knock_or_never(gateway, monkeypatch):
-    monkeypatch.setattr(link, "SHORT_LIFE", 3600)
+    monkeypatch.setattr(client, "SHORT_LIFE", 3600)
     silent, talking = (gateway.session(hold=True) for _ in range(2))
     gateway.portal.start_task_soon(gateway.link.release_when_needed, talking.id)
     assert " 403 " in talking.get("http://example.org/")

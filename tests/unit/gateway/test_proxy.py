@@ -8,7 +8,7 @@ import pytest
 
 from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Tried, Verdict
-from agentd.gateway.process.guest import MAX_REFUSED
+from agentd.gateway.process.session import MAX_REFUSED
 from tests.rig import web
 
 

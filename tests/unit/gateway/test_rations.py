@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from agentd.errors import TooMany
-from agentd.sessions.governing.rations import TIME_FOR_THE_WHOLE, TRICKLE, Rations
+from agentd.features.audit.quota import TIME_FOR_THE_WHOLE, TRICKLE, Rations
 
 SHARE = 1000
 

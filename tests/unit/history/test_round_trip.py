@@ -9,10 +9,10 @@ import time
 
 import pytest
 
-from agentd.history import changes, glance, listing, restore, store, survey
+from agentd.history import changes, fast_check, listing, restore, scan, store
 from agentd.history.changes import Span, Wishes
+from agentd.history.scan import Survey, Surveyor
 from agentd.history.shell import Outcome
-from agentd.history.survey import Survey, Surveyor
 from agentd.kernel.beneath import closing
 from agentd.settings import CheckpointSettings
 
@@ -84,7 +84,7 @@ async def test_any_tree_comes_back_from_any_other(tmp_path, seed):
 async def test_building_on_earlier_surveys_gives_what_a_first_one_would(
     tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(survey, "_SETTLED_AFTER", -60 if seed % 3 else 60)
+    monkeypatch.setattr(scan, "_SETTLED_AFTER", -60 if seed % 3 else 60)
     monkeypatch.setattr(listing, "_WORTH_SHARING", seed % 2 * 1000)
     monkeypatch.setattr(listing, "_SAMPLE", 1)
     chance, shell = random.Random(seed), PlainShell(tmp_path)
@@ -133,7 +133,7 @@ CHANGES = (
 
 @pytest.mark.parametrize("script", NOTHING_NEW + CHANGES)
 async def test_neither_a_glance_nor_a_shortcut_misses_a_change(tmp_path, monkeypatch, script):
-    monkeypatch.setattr(survey, "_SETTLED_AFTER", 0)
+    monkeypatch.setattr(scan, "_SETTLED_AFTER", 0)
     monkeypatch.setattr(listing, "_WORTH_SHARING", 0)
     monkeypatch.setattr(listing, "_SAMPLE", 1)
     shell = PlainShell(tmp_path)
@@ -147,14 +147,14 @@ async def test_neither_a_glance_nor_a_shortcut_misses_a_change(tmp_path, monkeyp
 
     subprocess.run(["sh", "-ec", script], cwd=shell.folder, check=True)
     with closing(os.open(shell.folder, os.O_PATH)) as root:
-        assert glance.is_unchanged(root, before) == (script in NOTHING_NEW)
+        assert fast_check.is_unchanged(root, before) == (script in NOTHING_NEW)
     after = await surveyor.survey(before, hold_on=False)
     assert after.manifest == (await surveyor.survey(Survey(), hold_on=False)).manifest
     assert (after.manifest == before.manifest) == (script in NOTHING_NEW)
 
 
 async def test_a_glance_does_not_vouch_for_rules_that_a_session_held_on_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "_SETTLED_AFTER", -60)
+    monkeypatch.setattr(scan, "_SETTLED_AFTER", -60)
     shell = PlainShell(tmp_path)
     surveyor = Surveyor(shell, store.Store(shell), CheckpointSettings())
     (shell.folder / "a").touch()
@@ -164,4 +164,4 @@ async def test_a_glance_does_not_vouch_for_rules_that_a_session_held_on_to(tmp_p
     next_start = await surveyor.survey(end, hold_on=False)
     assert b"a" in end.manifest.entries and b"a" not in next_start.manifest.entries
     with closing(os.open(shell.folder, os.O_PATH)) as root:
-        assert glance.is_unchanged(root, next_start) and not glance.is_unchanged(root, end)
+        assert fast_check.is_unchanged(root, next_start) and not fast_check.is_unchanged(root, end)

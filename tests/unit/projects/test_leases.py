@@ -18,7 +18,7 @@ import agentd
 from agentd.errors import Conflict
 from agentd.kernel import files
 from agentd.projects import git
-from agentd.projects.leases import Journal, Kind, Leases, ledger, markers
+from agentd.projects.leases import Journal, Kind, Leases, manager, markers
 
 SCHEMA = (Path(agentd.__file__).parent / "store/migrations/0003_sharing.sql").read_text()
 PROMPT = "Be brief.\n\nSay CODEWORD."
@@ -37,7 +37,7 @@ class Folder:
 
     def counts(self):
         return {
-            lease.path: len(lease.sessions) for lease in ledger.listing(self.journal, "app", bool)
+            lease.path: len(lease.sessions) for lease in manager.listing(self.journal, "app", bool)
         }
 
     def names(self):

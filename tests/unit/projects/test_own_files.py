@@ -5,7 +5,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-from agentd.sessions.folder import own_files
+from agentd.features.workspace import private_files
 
 HOLD_A_LEASE = """
 import fcntl, os, signal, sys
@@ -25,7 +25,7 @@ def test_a_copy_follows_the_project_but_a_file_lease_on_it_is_never_waited_for(t
     )
 
     def kept(theirs):
-        return own_files.kept(start, "saved.json", lambda name: theirs)
+        return private_files.kept(start, "saved.json", lambda name: theirs)
 
     copy = kept(b"first")
     assert kept(b"second").read_bytes() == b"second"

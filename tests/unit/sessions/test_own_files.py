@@ -3,14 +3,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentd.sessions.folder import own_files
+from agentd.features.workspace import private_files
 
 PATH = ".cursor/mcp.json"
 
 
 def compose(theirs):
     start = SimpleNamespace(project_files={PATH: {"servers": {"agentd": 1}}}, notices=[])
-    return own_files.composed(start, {PATH: theirs}.get), start.notices
+    return private_files.composed(start, {PATH: theirs}.get), start.notices
 
 
 @pytest.mark.parametrize("lead", [b"", b"\xef\xbb\xbf"])

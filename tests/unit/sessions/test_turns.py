@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from agentd.sessions.turns import Turn, with_notice, without_notice
+from agentd.sessions.audience import Turn, with_notice, without_notice
 
 READ_ONLY = [Turn.READER, Turn.GUEST, Turn.CHANNEL]
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.terminal.sieve import LONGEST_LINE, Erased, Left, Passed, Sieve
+from agentd.terminal.input_filter import LONGEST_LINE, Erased, Left, Passed, Sieve
 
 ALLOWED = ("/usage", "/status")
 PIECES = [

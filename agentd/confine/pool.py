@@ -1,0 +1,230 @@
+"""A cell is all of a session that depends on nothing in the request, made ahead of it.
+
+That is a cgroup, the namespaces, a loopback, the groundwork of the view, init, and the process that
+will become the program.
+"""
+
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+import structlog
+from pyroute2 import IPRoute, NetlinkError
+
+from agentd.confine import filters, requests
+from agentd.confine.launcher import Child, Launcher, ask
+from agentd.confine.plan import Descriptor, Plan, Step
+from agentd.errors import AgentdError, Unavailable
+from agentd.kernel import cgroups, channel, landlock, namespaces, processes
+from agentd.kernel.beneath import closing
+
+log = structlog.get_logger()
+
+_SPARES = 2
+"""A terminal session takes a second cell for its checkpoint."""
+_SPARE_SOCKETS = 2
+"""For the proxy and the bridge to listen on."""
+_RESTOCK_AFTER = 0.05
+"""Long enough for a short command to end first, and not share the processor with this."""
+
+_LOOPBACK_INDEX = 1
+_SCOPE_HOST = 254
+# Init makes the mount namespace once it has forked, and the program the cgroup namespace.
+_NAMESPACES = (
+    namespaces.CLONE_NEWPID
+    | namespaces.CLONE_NEWNET
+    | namespaces.CLONE_NEWIPC
+    | namespaces.CLONE_NEWUTS
+)
+
+
+class Ground(Protocol):
+    """The steps with which every plan begins."""
+
+    def steps(self, until: ExitStack) -> tuple[Step, ...]: ...
+
+    def version(self) -> object:
+        """It changes when steps that were applied earlier would no longer show the host's."""
+
+
+class Cell:
+    def __init__(self, launcher: Launcher, name: str, init: Child, group: Path | None) -> None:
+        self.name = name
+        self.init = init
+        self.born = processes.birth(init.pid)
+        self.groups = [group] if group else []
+        self.groundwork: tuple[Step, ...] = ()
+        """Already applied, so the descriptors in it are closed."""
+        self._version: object = None
+        self._launcher = launcher
+        self._program, self._programs_end = channel.pair()
+        self._program.setblocking(False)
+        self._sockets: list[socket.socket] = []
+
+    async def furnish(self, ground: Ground | None) -> None:
+        """Without a `ground`, there are no namespaces to furnish."""
+        with self._programs_end as end, ExitStack() as opened:
+            if ground:
+                self._version, self.groundwork = ground.version(), ground.steps(opened)
+            await self.init.ask(
+                requests.Furnish(self.groundwork, bool(ground), Descriptor(end.fileno()))
+            )
+        if ground:
+            with await self._make_socket(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
+                await anyio.to_thread.run_sync(_raise_loopback, netlink)
+            for _ in range(_SPARE_SOCKETS):
+                self._sockets.append(await self._make_socket(socket.AF_INET, socket.SOCK_STREAM))
+
+    def is_fit(self, ground: Ground | None) -> bool:
+        alive = not any(map(processes.has_exited, (self.init.pidfd, self._program.fileno())))
+        return alive and (ground is None or ground.version() == self._version)
+
+    async def _make_socket(self, family: int, kind: int) -> socket.socket:
+        (made,) = await self.init.ask(requests.MakeSocket(family, kind))
+        return socket.socket(fileno=made)
+
+    async def socket(self) -> socket.socket:
+        """A TCP socket in the cell's network namespace."""
+        if self._sockets:
+            return self._sockets.pop()
+        return await self._make_socket(socket.AF_INET, socket.SOCK_STREAM)
+
+    async def run(
+        self,
+        plan: Plan,
+        to_join: Sequence[Path],
+        status: int,
+        stdio: Sequence[int] = (),
+        lifeline: int | None = None,
+    ) -> None:
+        """Enforce the plan. Returns once its program has been executed, or has failed to be."""
+        laid = len(self.groundwork)
+        assert plan.steps[:laid] == self.groundwork, "the plan was made for another cell"
+        with ExitStack() as opened:
+            tasks = [os.open(group / "tasks", os.O_WRONLY) for group in to_join]
+            job = requests.Run(
+                plan=replace(plan, steps=plan.steps[laid:]),
+                id_maps=await self._launcher.id_maps(plan.steps, plan.user),
+                filters=filters.for_plan(plan),
+                join=tuple(Descriptor(opened.enter_context(closing(file))) for file in tasks),
+                stdio=tuple(map(Descriptor, stdio)),
+            )
+            # Init first: if we die between the two, no program runs that nobody watches.
+            watched = None if lifeline is None else Descriptor(lifeline)
+            with suppress(ConnectionError):  # then the program's process has gone with it
+                requests.send(
+                    self.init.conversation, requests.Watch(plan.user, Descriptor(status), watched)
+                )
+            await ask(self._program, job)
+
+    def close(self) -> None:
+        """Let go of what only a start needs."""
+        for spare in (self._program, self._programs_end, *self._sockets):
+            spare.close()
+
+    def limit(self, plan: Plan) -> list[Path]:
+        """Set the plan's limits. Returns the groups for `run` to join."""
+        to_join = self._launcher.groups.limit(self.name, plan.limits)
+        self.groups += to_join
+        return to_join
+
+    async def discard(self) -> None:
+        with closing(os.dup(self.init.pidfd)) as pidfd, anyio.move_on_after(5, shield=True):
+            self.close()
+            self.init.kill()
+            await anyio.wait_readable(pidfd)
+        for group in self.groups:
+            cgroups.remove(group)
+
+
+class Cells:
+    """Hands out cells, and keeps spare ones ready."""
+
+    def __init__(self, launcher: Launcher, ground: Ground | None) -> None:
+        self._launcher = launcher
+        self._ground = ground
+        self._spares: list[Cell] = []
+        self._wanted = anyio.Event()
+
+    async def ready(self) -> None:
+        """Make sure of a spare, for a `take` that follows with no await between."""
+        while self._spares and not self._spares[-1].is_fit(self._ground):
+            await self._spares.pop().discard()
+        if not self._spares:
+            self._spares.append(await self._make())
+
+    def take(self) -> Cell:
+        return self._spares.pop()
+
+    def restock(self) -> None:
+        self._wanted.set()
+
+    async def keep_stocked(self) -> None:
+        try:
+            while True:
+                try:
+                    while len(self._spares) < _SPARES and not self._wanted.is_set():
+                        self._spares.append(await self._make())
+                except (AgentdError, OSError) as error:
+                    log.warning("cannot prepare a session", cause=str(error))
+                await self._wanted.wait()
+                while self._wanted.is_set():
+                    self._wanted = anyio.Event()
+                    await anyio.sleep(_RESTOCK_AFTER)
+        finally:
+            while self._spares:
+                await self._spares.pop().discard()
+
+    async def _make(self) -> Cell:
+        # Version 2 can allow a rename between folders, which git needs. Version 3 can refuse a
+        # truncation, which only matters where no mount is read-only.
+        _require_landlock(*((2, "5.19") if self._ground else (3, "6.2")))
+        name = secrets.token_hex(6)
+        group = self._launcher.groups.create(name)
+        flags = 0
+        if self._ground:
+            flags = _NAMESPACES | (namespaces.CLONE_NEWUSER if os.geteuid() else 0)
+        try:
+            cell = Cell(self._launcher, name, await self._launcher.fork(flags, group), group)
+        except BaseException:
+            if group:
+                cgroups.remove(group)
+            raise
+        try:
+            await cell.furnish(self._ground)
+        except BaseException:
+            await cell.discard()
+            raise
+        return cell
+
+
+def _raise_loopback(netlink: socket.socket) -> None:
+    # A netlink socket belongs to the namespace that it was made in, so nobody has to enter that.
+    # In a worker thread, because pyroute2 runs an asyncio loop of its own.
+    try:
+        with IPRoute(fileno=netlink.detach()) as route:
+            route.link("set", index=_LOOPBACK_INDEX, state="up")
+            # The address of its host name. With 127.0.0.1 alone, glibc decides that there is no
+            # IPv4, and a program that asks with AI_ADDRCONFIG cannot even resolve localhost.
+            route.addr(
+                "add", index=_LOOPBACK_INDEX, address="127.0.1.1", prefixlen=8, scope=_SCOPE_HOST
+            )
+    except NetlinkError as error:
+        cause = f"cannot bring up a session's loopback: {os.strerror(error.code)}"
+        remedy = "give the daemon CAP_NET_ADMIN, which a container often withholds"
+        raise Unavailable("cannot_confine", cause, remedy) from error
+
+
+def _require_landlock(least: int, linux: str) -> None:
+    if (version := landlock.abi()) < least:
+        raise Unavailable(
+            "no_landlock",
+            "this kernel's Landlock is too old" if version else "this kernel offers no Landlock",
+            f"use Linux {linux} or later, with `landlock` in its lsm= list and seccomp allowing it",
+        )

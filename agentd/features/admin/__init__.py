@@ -1,0 +1,1 @@
+"""Administration: people, projects, backups, metrics and reloading the settings."""

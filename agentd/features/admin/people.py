@@ -1,0 +1,132 @@
+"""Adding, changing and removing people, with all that hangs on a person."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+import structlog
+
+from agentd.confine.plan import Access
+from agentd.errors import AgentdError, Conflict, Forbidden, TooMany
+from agentd.people.callers import Caller
+from agentd.people.homes import Homes
+from agentd.people.slots import People, Person
+from agentd.projects.registry import Projects
+from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson
+from agentd.sessions.events import Events
+from agentd.sessions.grants import Grants
+from agentd.sessions.registry import Sessions
+from agentd.settings import Config
+from agentd.terminal.servers import Servers
+
+log = structlog.get_logger()
+
+MOST_TOOLCHAINS = 32
+
+
+@dataclass(frozen=True)
+class Staffing:
+    config: Config
+    people: People
+    homes: Homes
+    projects: Projects
+    grants: Grants
+    sessions: Sessions
+    servers: Servers
+    events: Events
+
+    def converge(self) -> None:
+        """Heal everybody's folders."""
+        if self.config.private:
+            self.people.enrol_starter()
+        for person in self.people.all():
+            try:
+                self.homes.prepare(person)
+                folder = self.homes.socket_folder(person.user)
+            except OSError as error:  # their next start will say so; the others need the daemon
+                log.error("cannot prepare a home", person=person.name, cause=str(error))
+                continue
+            if any(folder.iterdir()):
+                self.servers.of(person.user, folder)  # an earlier daemon's, and ours to end
+
+    def describe(self, person: Person) -> PersonInfo:
+        return PersonInfo(
+            name=person.name,
+            uid=person.uid,
+            login=person.login,
+            admin=person.admin,
+            home=str(self.homes.path(person)),
+            git_name=person.git_name,
+            git_email=person.git_email,
+            toolchains=person.toolchains,
+        )
+
+    def add(self, caller: Caller, request: AddPerson) -> Person:
+        caller.require_admin("add a person")
+        person = self.people.add(request)
+        self.homes.prepare(person)
+        self.homes.socket_folder(person.user)
+        self.events.publish("person.added", person=person.name, uid=person.uid)
+        return person
+
+    async def change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
+        changes_rights = request.login is not None or request.admin is not None
+        if changes_rights or caller.uid != person.uid:
+            caller.require_admin("change a login, rights, or another person")
+        if changes_rights:
+            self._require_dispensable(person)
+        if request.toolchains:
+            request = replace(
+                request, toolchains=self._check_toolchains(person, request.toolchains)
+            )
+        changed = self.people.change(person, request)
+        if (changed.git_name, changed.git_email) != (person.git_name, person.git_email):
+            self.homes.write_git_identity(changed)
+        self.events.publish("person.changed", person=person.name)
+        lost_login = person.login_uid not in (None, changed.login_uid)
+        if lost_login or (person.admin and not changed.admin):
+            await self._end_access(person, "access_revoked")
+        return changed
+
+    async def _end_access(self, person: Person, reason: str) -> None:
+        """End all that was opened with rights that the person no longer has."""
+        self.events.hang_up_on(person.name)
+        await self.sessions.stop_all(reason, uid=person.uid)
+        # An administrator may be watching anybody. The others have only to attach again.
+        for session in self.sessions.listed() if person.admin else ():
+            if session.pane:
+                with suppress(AgentdError):
+                    await session.pane.detach_viewers()
+
+    async def remove(self, caller: Caller, person: Person) -> RemovedPerson:
+        caller.require_admin("remove a person")
+        self._require_dispensable(person)
+        if owned := [
+            project.name for project in self.projects.all() if project.owner == person.uid
+        ]:
+            raise Conflict(
+                "owns_projects",
+                f"{person.name} still owns {', '.join(owned)}",
+                "hand each over with `agentctl project set NAME --owner PERSON`, or remove it",
+            )
+        try:
+            self.people.remove(person)
+        finally:  # on a full disk too
+            await self._end_access(person, "person_removed")
+        await self.servers.end(person.uid)
+        archive = self.homes.archive(person)
+        self.events.publish("person.removed", person=person.name, uid=person.uid)
+        return RemovedPerson(person.name, person.uid, str(archive) if archive else None)
+
+    def _require_dispensable(self, person: Person) -> None:
+        if self.config.rootless:
+            cause = f"{person.name} is the one person whom this daemon can serve"
+            raise Forbidden("needs_root", cause, "install agentd as a service to share it")
+
+    def _check_toolchains(self, person: Person, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if len(paths) > MOST_TOOLCHAINS:
+            cause = f"a person may have {MOST_TOOLCHAINS} toolchains"
+            raise TooMany("too_many_grants", cause, "name one common folder instead of many")
+        with ExitStack() as opened:
+            for path in paths:
+                self.grants.check(Caller.of(person), path, Access.READ, "a toolchain", opened)
+        return tuple(dict.fromkeys(paths))

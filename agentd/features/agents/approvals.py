@@ -1,0 +1,93 @@
+"""Answering an agent's request for approval: only the one that the person has seen."""
+
+import hashlib
+import json
+
+import anyio
+
+from agentd.agents.activity import dialog
+from agentd.agents.profile import Activity, Dialog, Hook
+from agentd.errors import Conflict
+from agentd.features.agents.monitor import Watch, Watching
+from agentd.people.callers import Caller
+from agentd.protocol.messages import Approval
+from agentd.sessions import audience
+from agentd.sessions.session import Session
+from agentd.sessions.terminals import Terminals
+from agentd.terminal import keyboard
+
+_FOR_THE_HOOK = 10.0
+_FOR_A_REACTION = 30.0
+
+
+class Approvals:
+    def __init__(self, terminals: Terminals, watching: Watching) -> None:
+        self._terminals = terminals
+        self._watching = watching
+
+    async def pending(self, session: Session) -> Approval:
+        pane = await self._terminals.pane(session)
+        watch = self._watch(session)
+        await watch.look(pane)
+        _open_dialog(watch)
+        # The dialog can be drawn before its hook has run, and ignores keys for a moment.
+        with anyio.move_on_after(_FOR_THE_HOOK):
+            await watch.until(lambda: watch.sight.hook is Hook.ASKING or not watch.profile.reports)
+        await keyboard.settle(pane)
+        await watch.look(pane)
+        _open_dialog(watch)
+        found = _describe(watch)
+        texts = (self._terminals.masked(session, text) for text in (found.request, found.screen))
+        return Approval(found.id, *texts)
+
+    async def decide(self, caller: Caller, session: Session, seen: str, *, approve: bool) -> None:
+        pane = await self._terminals.pane(session)
+        watch, name = self._watch(session), session.record.name
+        async with pane.typing:
+            await watch.look(pane)
+            keys = _open_dialog(watch)
+            if _describe(watch).id != seen:
+                cause = f"nothing was answered: {name} now asks for something else"
+                raise Conflict("dialog_changed", cause, "run the command again to see what")
+            event = "session.approved" if approve else "session.denied"
+            session.publish(event, actor=caller.actor, approval=seen)
+            await pane.press(*(keys.approve if approve else keys.deny))
+            with anyio.move_on_after(_FOR_A_REACTION):
+                await watch.until(lambda: _has_moved_on(watch, seen))
+                return
+        cause = "the answer is unconfirmed: its key was pressed, and the dialog is still open"
+        raise Conflict("unconfirmed", cause, f"look with `agentctl screen {name}`")
+
+    def _watch(self, session: Session) -> Watch:
+        if watch := self._watching.of(session):
+            return watch
+        cause = f"{session.record.name} is not an agent, and asks for no approval"
+        raise Conflict("no_dialog", cause, "press keys with `agentctl keys`")
+
+
+def _open_dialog(watch: Watch) -> Dialog:
+    name = watch.session.record.name
+    if found := dialog(watch.profile, watch.sight):
+        return found
+    if watch.activity is Activity.WAITING:
+        cause = f"what {name} shows is not a request for approval"
+        raise Conflict("unknown_dialog", cause, f"answer it with `agentctl attach {name}`")
+    cause = f"{name} is {watch.activity}, and asks for no approval"
+    raise Conflict("no_dialog", cause, f"wait for one with `agentctl wait {name} --for waiting`")
+
+
+def _has_moved_on(watch: Watch, seen: str) -> bool:
+    if watch.activity is not Activity.WAITING:
+        return True
+    return bool(dialog(watch.profile, watch.sight)) and _describe(watch).id != seen
+
+
+def _describe(watch: Watch) -> Approval:
+    names, screen = watch.profile.reports, watch.sight.screen
+    report = watch.reports[-1] if watch.sight.hook is Hook.ASKING else None
+    request = report.request(names) if names and report else ""
+    # Of the screen only the letters count, since spinners and clocks go on behind a dialog.
+    marks = [report and report.written_ns, request, "".join(filter(str.isalpha, screen))]
+    identity = hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:12]
+    has_terminal = audience.of(watch.session) is audience.Turn.WRITER
+    return Approval(identity, request, screen if has_terminal else "")

@@ -1,0 +1,190 @@
+"""`agent check`: try a CLI, confined and with no account, on all that agentd counts on."""
+
+import os
+import secrets
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import anyio
+
+from agentd.agents.instructions import is_read_by
+from agentd.agents.mock import examiner
+from agentd.agents.profile import Profile
+from agentd.confine.launcher import Launcher
+from agentd.confine.plan import HOME
+from agentd.errors import Conflict, Invalid, NotFound, TimedOut, Unavailable
+from agentd.features.agents.ask import reply_of, take_turn
+from agentd.features.agents.binaries import version_told
+from agentd.features.agents.command import Launching
+from agentd.features.agents.state import AgentNotes
+from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
+from agentd.kernel.folders import converge, remove_tree
+from agentd.people.callers import Caller
+from agentd.people.homes import Homes
+from agentd.people.slots import People
+from agentd.protocol.agents import Checked, Finding
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.records import Purpose
+from agentd.sessions.start import Start
+from agentd.sessions.starter import Starter
+
+Provide = Callable[[Start], Awaitable[tuple[str, ...]]]
+"""Brings the program under test into a start, and returns the beginning of its argv."""
+
+_LONGEST_TURN = 120.0
+_PORT = 18080
+_SCRATCH = "trial-"
+_WORK = "work"
+
+
+@dataclass(frozen=True)
+class Checking:
+    people: People
+    homes: Homes
+    starter: Starter
+    launcher: Launcher
+    launching: Launching
+    # A check runs the caller's own program, and counts against no cap on sessions.
+    _turns: dict[int | None, anyio.Lock] = field(default_factory=dict)
+
+    def require_namespaces(self) -> None:
+        if not self.starter.config.namespaces:
+            cause = 'a check needs a network of its own, and this daemon has isolation = "landlock"'
+            remedy = "use each person's own install, or a host that allows namespaces"
+            raise Unavailable("needs_namespaces", cause, remedy)
+
+    def left_over_homes(self) -> list[Path]:
+        """Scratch homes of a daemon that was killed. Ask before any check has begun."""
+        return list(self.starter.config.settings.state_dir.glob(f"homes/*/{_SCRATCH}*"))
+
+    @asynccontextmanager
+    async def scratch_home(self, caller: Caller) -> AsyncIterator[Path]:
+        """An empty home: no login, and no setting of anybody's."""
+        person = caller.require_person()
+        self.homes.prepare(person)
+        home = self.homes.path(person, f"{_SCRATCH}{secrets.token_hex(4)}")
+        try:
+            yield converge(home, 0o700, (person.uid, person.gid))
+        finally:
+            # A cancelled errand may still be writing. What stays goes at the daemon's next start.
+            with anyio.CancelScope(shield=True), suppress(OSError):
+                await anyio.to_thread.run_sync(remove_tree, home)
+
+    async def check(
+        self, caller: Caller, profile: Profile, search_path: tuple[str, ...], provide: Provide
+    ) -> Checked:
+        if not (profile.command and profile.headless and profile.providers):
+            cause = f"the profile {profile.name} has no way to run a turn against a mock"
+            raise Invalid("cannot_check", cause, "give it [headless] and [providers] tables")
+        self.require_namespaces()
+        caller = replace(caller, person=caller.person or self.people.own_slot())
+        request = StartSession(
+            agent=profile.name, terminal=False, timeout=_LONGEST_TURN, search_path=search_path
+        )
+        async with (
+            self._turns.setdefault(caller.uid, anyio.Lock()),
+            self.scratch_home(caller) as home,
+        ):
+            trial = _Trial(self, caller, profile, request, provide, home)
+            version = await trial.version()
+            findings = await trial.findings(version)
+        passed = all(finding.passed is not False for finding in findings)
+        return Checked(profile.name, version, passed, tuple(findings))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    checking: Checking
+    caller: Caller
+    profile: Profile
+    request: StartSession
+    provide: Provide
+    home: Path
+
+    async def version(self) -> str | None:
+        async def adjust(start: Start) -> None:
+            start.argv = [*await self.provide(start), *self.profile.install.version_args]
+            start.home = self.home
+
+        starter = self.checking.starter
+        started = await starter.start(self.caller, self.request, Purpose.ERRAND, before=adjust)
+        return await version_told(started)
+
+    async def findings(self, version: str | None) -> list[Finding]:
+        in_file, private, asked = (f"CODEWORD-{secrets.token_hex(8)}" for _ in range(3))
+        person = self.caller.require_person()
+        owner = person.uid, person.gid
+        with (
+            closing(os.open(self.home, FOLDER)) as home,
+            closing(make_folders(home, _WORK, owner)) as work,
+        ):
+            write_file(work, "AGENTS.md", f"{in_file}\n".encode(), owner)
+            try:
+                reply, conversation = await self._turn(asked, private, None)
+            except (Conflict, TimedOut) as error:
+                return [Finding("starts", False, error.cause)]
+            ran = os.access(examiner.PROOF, os.F_OK, dir_fd=work, follow_symlinks=False)
+        reads_file = is_read_by(self.profile.instructions, version)
+        return [
+            Finding(
+                "starts", asked in reply, "" if asked in reply else "it gave no model's answer"
+            ),
+            Finding("instructions", private in reply),
+            Finding("AGENTS.md", in_file in reply if reads_file else None),
+            Finding("tool", ran),
+            await self._resumes(conversation, asked),
+        ]
+
+    async def _resumes(self, conversation: str | None, earlier: str) -> Finding:
+        assert self.profile.headless
+        if self.profile.headless.resume is None:
+            return Finding("resume", None, "the profile has no way to")
+        if conversation is None:
+            return Finding("resume", False, "its hooks reported no conversation")
+        try:
+            reply, _ = await self._turn("Go on.", "Be brief.", conversation)
+        except (Conflict, NotFound, TimedOut) as error:
+            return Finding("resume", False, error.cause)
+        return Finding("resume", earlier in reply)
+
+    async def _turn(
+        self, message: str, prompt: str, conversation: str | None
+    ) -> tuple[str, str | None]:
+        assert self.profile.headless
+
+        async def adjust(start: Start) -> None:
+            program = await self.provide(start)
+            start.home, start.cwd = self.home, f"{HOME}/{_WORK}"
+            start.message, start.prompt, start.conversation = message, prompt, conversation
+            await self._serve_mock(start, until)
+            provider = next(iter(self.profile.providers.values()))
+            start.setup.add(provider, url=f"http://127.0.0.1:{_PORT}", token="no-account")
+            await self.checking.launching.launch(start, program)
+
+        with ExitStack() as until:
+            starter = self.checking.starter
+            result = await take_turn(
+                starter, self.caller, self.request, Purpose.ERRAND, before=adjust
+            )
+        reply = reply_of(self.profile.headless, result)
+        return reply, AgentNotes.of(result.session.record).conversation
+
+    async def _serve_mock(self, start: Start, until: ExitStack) -> None:
+        assert start.cell
+        # The mock is not confined, so it must not share a uid with anybody's sessions.
+        user = self.checking.people.own_slot().user
+        argv = [sys.executable, "-I", "-m", examiner.__name__, str(user.uid), str(user.gid)]
+        lifeline, ours = os.pipe()
+        until.callback(os.close, ours)
+        with (
+            closing(lifeline),
+            closing(os.open(os.devnull, os.O_WRONLY)) as null,
+            await start.cell.socket() as listener,
+        ):
+            listener.bind(("127.0.0.1", _PORT))
+            listener.listen()
+            fds = (lifeline, null, null, listener.fileno())
+            os.close(await self.checking.launcher.spawn(argv, user=None, env={}, fds=fds))

@@ -1,0 +1,241 @@
+"""Giving a message to an agent: only into its input box, once, and with proof that it arrived."""
+
+import math
+
+import anyio
+
+from agentd.agents import escape
+from agentd.agents.activity import activity, has_draft
+from agentd.agents.hooks import Report
+from agentd.agents.profile import Activity, Hook
+from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TimedOut
+from agentd.features.agents.monitor import Watch, Watching
+from agentd.people.callers import Caller
+from agentd.protocol.messages import Send, Sent
+from agentd.sessions import audience
+from agentd.sessions.session import Session
+from agentd.sessions.terminals import Terminals
+from agentd.terminal import keyboard
+from agentd.terminal.panes import Pane
+
+# With no timeout, a message waits out any turn, but not a human or a screen that no rule knows.
+_FOR_A_HUMAN = 2.0
+_FOR_A_START = 90.0
+_FOR_PROOF = 30.0
+_FOR_A_LATE_HOOK = 10.0
+_BETWEEN_ENTERS = 3.0
+
+
+class Messaging:
+    def __init__(self, terminals: Terminals, watching: Watching) -> None:
+        self._terminals = terminals
+        self._watching = watching
+
+    async def send(self, caller: Caller, session: Session, request: Send) -> Sent:
+        if request.timeout is not None and not 0 < request.timeout < math.inf:
+            raise Invalid("out_of_range", f"timeout cannot be {request.timeout}", "give seconds")
+        pane = await self._terminals.pane(session)
+        watch = self._watching.of(session)
+        if request.wait and not (watch and watch.profile.reports and _is_turn(request)):
+            cause = "only a message to an agent whose hooks report has a reply to wait for"
+            raise Invalid("no_reply", cause, "leave out --wait, and read `agentctl screen`")
+        text = _worded(watch, request) if watch else request.text
+        if not (watch and watch.profile.states):
+            _announce(caller, session, request)
+            return Sent(await keyboard.type_text(pane, text, submit=request.submit))
+
+        deadline = anyio.current_time() + (request.timeout or math.inf)
+        message = _Message(watch, pane, request, text)
+        with anyio.CancelScope(deadline=deadline):
+            async with watch.queue:
+                await message.deliver(caller)
+        if not message.typed:
+            raise _not_typed(watch, TimedOut)
+        if not (request.wait and message.confirmed):
+            return Sent(message.confirmed)
+        with anyio.CancelScope(deadline=deadline):
+            reply = audience.without_notice(await message.reply())
+            return Sent(True, self._terminals.masked(session, reply))
+        cause = f"the message arrived, and {session.record.name} is still {session.state}"
+        raise TimedOut("timed_out", cause, "do not send it again; use `agentctl wait --for idle`")
+
+
+class _Message:
+    def __init__(self, watch: Watch, pane: Pane, request: Send, text: str) -> None:
+        self._watch = watch
+        self._pane = pane
+        self._request = request
+        self._text = text
+        self._prompted_before: Report | None = None
+        self._taken: Report | None = None
+        """The hook's report that the CLI has taken this message."""
+        self._set_aside = False
+        self.typed = False
+        self.confirmed = False
+
+    async def deliver(self, caller: Caller) -> None:
+        while not self.typed:
+            await self._await_input_box()
+            async with self._pane.typing:
+                # What we knew may be a moment old, which is long enough for a dialog to open.
+                if await self._is_clear():
+                    _announce(caller, self._watch.session, self._request)
+                    # Half a message left in the box would be worse than a late answer.
+                    with anyio.CancelScope(shield=True):
+                        await self._type()
+
+    async def reply(self) -> str:
+        watch = self._watch
+
+        def is_idle() -> bool:
+            return watch.activity is Activity.IDLE
+
+        while True:
+            await watch.until(lambda: is_idle() or self._is_overtaken())
+            # On a busy host, a pause in the turn can look like its end for a while.
+            with anyio.move_on_after(_FOR_A_LATE_HOOK):
+                await watch.until(lambda: self._has_finished() or not is_idle())
+            if self._has_finished() or watch.over or is_idle():
+                break
+        finished, names = watch.latest(Hook.FINISHED), watch.profile.reports
+        if names and finished and self._has_finished():
+            return finished.text(names.reply)
+        name = watch.session.record.name
+        cause = "the session ended" if watch.over else "the turn was interrupted, denied or failed"
+        raise Conflict("no_reply", f"there is no reply: {cause}", f"see `agentctl logs {name}`")
+
+    def _is_overtaken(self) -> bool:
+        """Whether our turn has finished and another has begun before we saw the gap."""
+        return self._has_finished() and self._watch.sight.hook is Hook.PROMPTED
+
+    def _has_finished(self) -> bool:
+        """The turn before can report its end late, or twice, as opencode does after an error."""
+        finished = self._watch.latest(Hook.FINISHED)
+        return bool(finished and self._taken and finished.written_ns >= self._taken.written_ns)
+
+    async def _await_input_box(self) -> None:
+        watch = self._watch
+        while not self._may_type():
+            before = watch.activity
+            patience = {Activity.WORKING: math.inf, Activity.UNKNOWN: _FOR_A_START}
+            seconds = math.inf if self._request.timeout else patience.get(before, _FOR_A_HUMAN)
+            with anyio.move_on_after(seconds) as wait:
+                await self._await_change(before)
+            if wait.cancelled_caught or watch.over:
+                raise _not_typed(watch, Conflict)
+
+    async def _await_change(self, before: Activity) -> None:
+        await self._watch.until(lambda: self._watch.activity is not before or self._may_type())
+
+    def _may_type(self) -> bool:
+        watch = self._watch
+        if watch.over or watch.activity is not Activity.IDLE:
+            return False
+        if activity(watch.profile, watch.sight) is not Activity.IDLE:
+            return False
+        can_set_aside = bool(watch.profile.typing.set_aside) and not self._set_aside
+        return can_set_aside or not has_draft(watch.profile, watch.sight)
+
+    async def _is_clear(self) -> bool:
+        watch = self._watch
+        await watch.look(self._pane)
+        if not self._may_type():
+            return False
+        if has_draft(watch.profile, watch.sight):
+            self._set_aside = True
+            await self._pane.press(*watch.profile.typing.set_aside)
+            await keyboard.settle(self._pane)
+            await watch.look(self._pane)
+        return self._may_type()
+
+    async def _type(self) -> None:
+        watch, pane = self._watch, self._pane
+        self._prompted_before = watch.latest(Hook.PROMPTED)
+        keyboard.check_lines(pane, self._text)
+        empty = await pane.screen()
+        self.typed = True
+        await pane.paste(self._text)
+        shown = await keyboard.changes(pane, empty, _FOR_PROOF)
+        pasted = await keyboard.settle(pane)
+        if not self._request.submit:
+            self.confirmed = shown is not None
+        elif watch.profile.reports and _is_turn(self._request):
+            await self._submit_until_reported()
+        elif await self._press_enter():
+            self.confirmed = await keyboard.reacts(pane, pasted, _FOR_PROOF)
+
+    async def _submit_until_reported(self) -> None:
+        watch = self._watch
+        pressed, still_in_box = False, True
+        with anyio.move_on_after(_FOR_PROOF):
+            while not (self._is_reported() or watch.over):
+                if still_in_box:
+                    pressed |= await self._press_enter()
+                with anyio.move_on_after(_BETWEEN_ENTERS):
+                    await watch.until(self._is_reported)
+                # A CLI can ignore Enter while it starts, or take it for part of the paste. But once
+                # the box has been empty, or a draft is due back in it, its text is not ours.
+                if pressed and (self._set_aside or not has_draft(watch.profile, watch.sight)):
+                    still_in_box = False
+        self.confirmed = self._is_reported()
+        self._taken = watch.latest(Hook.PROMPTED)
+
+    def _is_reported(self) -> bool:
+        return self._watch.latest(Hook.PROMPTED) is not self._prompted_before
+
+    async def _press_enter(self) -> bool:
+        """Unless a dialog has come up since the paste, which Enter would answer."""
+        seen = activity(self._watch.profile, await self._watch.look(self._pane))
+        # A command changes the input box, into one that the rules need not know.
+        safe = seen is Activity.IDLE or (seen is Activity.UNKNOWN and self._request.command)
+        if safe:
+            await self._pane.press("Enter")
+        return safe
+
+
+def _is_turn(request: Send) -> bool:
+    return request.submit and not request.command
+
+
+def _worded(watch: Watch, request: Send) -> str:
+    turn = audience.of(watch.session)
+    if turn is not audience.Turn.WRITER and not _is_turn(request):
+        cause = f"{watch.session.record.name} is a read-only turn, which takes only whole messages"
+        raise Forbidden("read_only", cause, "leave out --command and --no-enter")
+    text = escape.cleaned(request.text)
+    if request.command:
+        return text
+    text = escape.as_plain_text(watch.profile.typing, audience.with_notice(turn, text))
+    return escape.for_pasting(text)
+
+
+def _announce(caller: Caller, session: Session, request: Send) -> None:
+    details = {"characters": len(request.text), "command": request.command}
+    session.publish("session.message", actor=caller.actor, **details)
+
+
+def _not_typed(watch: Watch, kind: type[AgentdError]) -> AgentdError:
+    name = watch.session.record.name
+    longer = "or give --timeout to keep the message queued for longer"
+    if watch.over:
+        cause = f"nothing was typed: {name} has ended"
+        return Conflict("session_ended", cause, f"see `agentctl logs {name}`")
+    code, cause, remedy = {
+        Activity.WAITING: (
+            "dialog_open",
+            f"{name} is waiting for an answer to a dialog",
+            f"answer it with `agentctl approve {name}`, `deny` or `attach`, {longer}",
+        ),
+        Activity.WORKING: ("agent_busy", f"{name} is still working", "give a longer --timeout"),
+        Activity.IDLE: (
+            "draft_in_the_way",
+            f"the input box of {name} holds text that has not been sent",
+            f"clear it with `agentctl keys {name} C-c`, {longer}",
+        ),
+        Activity.UNKNOWN: (
+            "agent_not_ready",
+            f"{name} shows no input box that its profile knows",
+            f"look with `agentctl screen {name}`, {longer}",
+        ),
+    }[watch.activity]
+    return kind(code, f"nothing was typed: {cause}", remedy)

@@ -1,0 +1,226 @@
+"""Following what each agent is doing. A look is taken only when its pane or a hook has stirred."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+import anyio
+
+from agentd.agents import hooks
+from agentd.agents.activity import Sight, activity
+from agentd.agents.catalog import Catalog
+from agentd.agents.hooks import Report
+from agentd.agents.profile import Activity, Hook, Profile
+from agentd.errors import AgentdError, NotFound
+from agentd.features.agents.state import AgentNotes, learn
+from agentd.kernel import waiting
+from agentd.kernel.beneath import FOLDER, closing
+from agentd.protocol.terminal import Screen
+from agentd.sessions import audience
+from agentd.sessions.lifecycle import Happening
+from agentd.sessions.records import Purpose, Records
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant
+from agentd.sessions.supervisor import Keeper
+from agentd.sessions.terminals import Terminals
+from agentd.terminal.panes import Pane
+
+# A spinner redraws many times a second, and a session can ring as fast as it likes.
+_REST = 0.15
+# Between two frames of a turn, a screen can look idle or like nothing at all.
+_DOUBT = 1.5
+_RETRY = 5.0
+
+_MID_TURN = (Hook.PROMPTED, Hook.ASKING)
+_HAPPENINGS = {
+    Activity.WORKING: Happening.BEGAN_WORK,
+    Activity.WAITING: Happening.ASKED,
+    Activity.IDLE: Happening.FINISHED_WORK,
+    Activity.UNKNOWN: Happening.BECAME_UNCLEAR,
+}
+
+Learn = Callable[[Session, list[Report]], list[Report]]
+
+
+class Watch:
+    """One agent in a terminal."""
+
+    def __init__(self, session: Session, profile: Profile, learn: Learn) -> None:
+        self.session = session
+        self.profile = profile
+        self.activity = Activity.UNKNOWN
+        self.sight = Sight("", "", None)
+        self.reports: list[Report] = []
+        self.queue = anyio.Lock()
+        """Messages take their turns in the order in which they came."""
+        self.over = False
+        self._learn = learn
+        self._screen: Screen | None = None
+        self._looks_under_way = 0
+        self._looked = anyio.Event()
+        self._doubting = anyio.Event()
+        self._doubt_ends: float | None = None
+        self._settled_after: Report | None = None
+
+    def latest(self, hook: Hook) -> Report | None:
+        return next((report for report in self.reports if report.hook is hook), None)
+
+    async def look(self, pane: Pane) -> Sight:
+        self._looks_under_way += 1
+        try:
+            self._see(await pane.screen())
+        finally:
+            self._looks_under_way -= 1
+        return self.sight
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that a look may bring, or for the session's end."""
+        while not (condition() or self.over):
+            await self._looked.wait()
+
+    def end(self) -> None:
+        self.reports = self._learn(self.session, self.reports)
+        self.over = True
+        self._looked.set()
+
+    async def follow(self, pane: Pane, bell: int | None) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._follow_doubts, pane)
+            if bell is not None:
+                tasks.start_soon(self._follow_hooks, pane, bell)
+            while True:
+                try:
+                    screen = await pane.until(self._may_be_news)
+                except AgentdError:  # tmux does not answer
+                    self._screen = None
+                    self._settle(Activity.UNKNOWN)
+                    await anyio.sleep(_RETRY)
+                else:
+                    self._see(screen)
+                    await anyio.sleep(_REST)
+
+    def _may_be_news(self, screen: Screen) -> bool:
+        """Another look can catch a spinner that has gone again by now, and can bring it late."""
+        return screen != self._screen or self._looks_under_way > 0
+
+    async def _follow_hooks(self, pane: Pane, bell: int) -> None:
+        while await waiting.read(bell):
+            with suppress(AgentdError):
+                await self.look(pane)
+            await anyio.sleep(_REST)
+
+    async def _follow_doubts(self, pane: Pane) -> None:
+        while True:
+            await self._doubting.wait()
+            self._doubting = anyio.Event()
+            await anyio.sleep_until(self._doubt_ends or 0)
+            with suppress(AgentdError):
+                await self.look(pane)
+
+    def _see(self, screen: Screen) -> None:
+        self._screen = screen
+        self.reports = self._learn(self.session, self.reports)
+        last = self.reports[-1] if self.reports else None
+        self.sight = Sight.of(screen.title, screen.text, last.hook if last else None)
+        seen = activity(self.profile, self.sight)
+        if doubt := self._doubt(seen, last):
+            seconds, meanwhile = doubt
+            if self._doubt_ends is None:
+                self._doubt_ends = anyio.current_time() + seconds
+                self._doubting.set()
+            if anyio.current_time() < self._doubt_ends:
+                self._settle(meanwhile)
+                return
+        self._doubt_ends = None
+        if seen is Activity.IDLE:
+            self._settled_after = last
+        self._settle(seen)
+
+    def _doubt(self, seen: Activity, last: Report | None) -> tuple[float, Activity] | None:
+        """For how long a sight must last before it is believed, and what holds until then."""
+        if seen is Activity.UNKNOWN and self.activity is not Activity.UNKNOWN:
+            return _DOUBT, self.activity
+        if seen is not Activity.IDLE:
+            return None
+        # Esc and some errors end a turn with no hook.
+        if last and last.hook in _MID_TURN and last is not self._settled_after:
+            return _DOUBT, Activity.WORKING
+        if self.activity is Activity.UNKNOWN:
+            return self.profile.typing.warm_up, Activity.UNKNOWN
+        return None
+
+    def _settle(self, state: Activity) -> None:
+        self.activity = state
+        self.session.note(_HAPPENINGS[state])
+        self._looked.set()
+        self._looked = anyio.Event()
+
+
+class Watching(Participant):
+    purposes = frozenset(Purpose)
+
+    def __init__(
+        self, catalog: Catalog, keeper: Keeper, terminals: Terminals, records: Records
+    ) -> None:
+        self._catalog = catalog
+        self._keeper = keeper
+        self._terminals = terminals
+        self._records = records
+        self._watches: dict[str, Watch] = {}
+
+    def of(self, session: Session) -> Watch | None:
+        """None unless it is a live agent in a terminal."""
+        return self._watches.get(session.id)
+
+    async def started(self, session: Session) -> None:
+        profile = self._profile(session)
+        if profile and profile.command and session.record.purpose is Purpose.RUN:
+            self._watches[session.id] = Watch(session, profile, self._learn)
+
+    adopted = started
+
+    async def accompany(self, session: Session) -> None:
+        if session.record.purpose is Purpose.ASK:
+            session.note(Happening.BEGAN_WORK)
+        if not (watch := self.of(session)):
+            return
+        pane = await self._terminals.pane(session)
+        with closing(os.open(self._keeper.socket_folder(session.id), FOLDER)) as folder:
+            bell = hooks.open_bell(folder)
+        with nullcontext() if bell is None else closing(bell):
+            await watch.follow(pane, bell)
+
+    async def ended(self, session: Session) -> None:
+        if watch := self._watches.pop(session.id, None):
+            watch.end()
+        else:
+            self._learn(session, [])
+        conversation = AgentNotes.of(session.record).conversation
+        # A channel's or a guest's cannot become a terminal session.
+        is_own = audience.of(session) in (audience.Turn.WRITER, audience.Turn.READER)
+        session.record.resumable = is_own and conversation is not None
+
+    def _learn(self, session: Session, known: list[Report]) -> list[Report]:
+        """The hooks' reports as they are now. What `resume` will need of them is saved at once."""
+        profile = self._profile(session)
+        if not (profile and profile.reports):
+            return []
+        try:
+            with closing(os.open(self._keeper.socket_folder(session.id), FOLDER)) as folder:
+                reports = hooks.read_reports(folder, known)
+        except OSError:
+            return known
+        if reports != known and learn(session.record, profile.reports, reports):
+            with suppress(sqlite3.OperationalError):  # a full disk; it is saved again at the end
+                self._records.save(session.record)
+        return reports
+
+    def _profile(self, session: Session) -> Profile | None:
+        try:
+            profile = self._catalog.get(session.record.request.agent)
+        except NotFound:  # it was removed while the session ran
+            return None
+        if session.record.namespaces or profile.without_mounts.hooks_run:
+            return profile
+        return profile.model_copy(update={"reports": None})

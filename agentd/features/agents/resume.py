@@ -1,0 +1,101 @@
+"""Bringing a conversation back, in a new session of the same person and mode."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+
+from agentd.agents import conversations
+from agentd.agents.catalog import Catalog
+from agentd.errors import Conflict, Forbidden, NotFound
+from agentd.features.agents.command import require_conversation
+from agentd.features.agents.state import AgentNotes
+from agentd.kernel.beneath import FOLDER, closing
+from agentd.people import accounts
+from agentd.people.callers import Caller
+from agentd.protocol.messages import Adopt, Resume
+from agentd.protocol.sessions import State
+from agentd.sessions import audience
+from agentd.sessions.session import Session
+from agentd.sessions.start import Start
+from agentd.sessions.starter import Starter
+
+
+class Resuming:
+    def __init__(self, catalog: Catalog, starter: Starter) -> None:
+        self._catalog = catalog
+        self._starter = starter
+
+    async def resume(self, caller: Caller, old: Session, request: Resume) -> Session:
+        record, notes = old.record, AgentNotes.of(old.record)
+        _check(caller, old)
+        profile = self._catalog.get(record.request.agent)
+        argv = conversations.arguments_again(profile, record.request.argv, notes.opening)
+        again = replace(
+            record.request,
+            project=record.project,
+            name=record.name,
+            argv=request.argv or argv,
+            terminal=True,
+            columns=request.columns,
+            rows=request.rows,
+            search_path=tuple(dict.fromkeys((*request.search_path, *record.request.search_path))),
+        )
+
+        async def same_mode(start: Start) -> None:
+            assert start.workplace
+            now = start.workplace.project.id, start.read_only, audience.of_start(start)
+            if now != (record.project_id, record.read_only, audience.of(old)):
+                cause = f"{record.name} ran in another mode than you now have in {record.project}"
+                raise Conflict("mode_changed", cause, "start anew with `agentctl run`")
+            start.conversation = notes.conversation
+
+        async def is_saved(start: Start) -> None:
+            require_conversation(start)
+
+        return (await self._starter.start(caller, again, before=same_mode, after=is_saved)).session
+
+    async def adopt(self, caller: Caller, request: Adopt) -> Session:
+        async def choose(start: Start) -> None:
+            start.conversation = request.conversation
+
+        async def copy(start: Start) -> None:
+            owner = start.person.uid, start.person.gid
+            with closing(os.open(start.home, FOLDER)) as home:
+                arguments = start.profile, request.conversation, source, home, owner
+                await anyio.to_thread.run_sync(conversations.adopt, *arguments)
+
+        with closing(_own_home(caller, request)) as source:
+            session = replace(request.session, terminal=True)
+            return (await self._starter.start(caller, session, before=choose, after=copy)).session
+
+
+def _check(caller: Caller, old: Session) -> None:
+    record = old.record
+    name = record.name
+    if caller.uid != record.uid:
+        cause = f"{name} is {record.person}'s, and a conversation never passes to another person"
+        raise Forbidden("not_your_session", cause, f"use `agentctl --as {record.person}`")
+    if old.state is not State.EXITED:
+        raise Conflict("session_live", f"{name} is still running", f"use `agentctl attach {name}`")
+    if audience.of(old) in (audience.Turn.CHANNEL, audience.Turn.GUEST):
+        cause = f"{name} was a {audience.of(old)}'s turn, which cannot become a terminal session"
+        raise Conflict("mode_changed", cause, "go on with `agentctl ask --channel --continue`")
+    if AgentNotes.of(record).conversation is None:
+        cause = f"{name} ({record.request.agent}) never reported a conversation"
+        raise NotFound("no_conversation", cause, "start anew with `agentctl run`")
+
+
+def _own_home(caller: Caller, request: Adopt) -> int:
+    """The daemon is root, so whose folder it is has to be asked of the one that it opened."""
+    login = accounts.by_uid(caller.login_uid) if caller.login_uid is not None else None
+    path = request.home or (login and login.home)
+    if path and os.path.isabs(path):
+        with suppress(OSError, ValueError):
+            home = os.open(path, FOLDER)
+            if os.fstat(home).st_uid == caller.login_uid:
+                return home
+            os.close(home)
+    cause = f"{path or 'your home'} is not a folder of your login"
+    raise Forbidden("not_your_folder", cause, "name your earlier home with --from")

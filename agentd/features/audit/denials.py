@@ -1,0 +1,73 @@
+"""What the gateway refused: kept, announced, audited, and told to the person at the end."""
+
+import shlex
+
+from agentd.features.audit.recorder import Auditing
+from agentd.features.network.egress import Network
+from agentd.gateway.messages import Tally, Tried, Verdict
+from agentd.gateway.rules import is_within
+from agentd.people.callers import Caller
+from agentd.protocol.hosts import Rule
+from agentd.protocol.network import Denial
+from agentd.sessions.events import Events
+from agentd.sessions.records import Record
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant
+
+_MOST_TOLD = 10
+
+
+class Denials(Participant):
+    def __init__(self, network: Network, auditing: Auditing, events: Events) -> None:
+        self._network = network
+        self._gate = network.gate
+        self._hostbook = network.hostbook
+        self._auditing = auditing
+        self._events = events
+        self._gate.listeners.append(self._heard)
+
+    async def listed(self, caller: Caller, session: Session | None) -> list[Denial]:
+        await self._gate.link.settle()
+        if session:
+            return self._hostbook.denials(session=session.id)
+        return self._hostbook.denials(uid=None if caller.admin else caller.uid)
+
+    async def ended(self, session: Session) -> None:
+        record = session.record
+        denials = self._still_refused(session)
+        if not denials:
+            return
+        hosts = ", ".join(dict.fromkeys(denial.host for denial in denials[:_MOST_TOLD]))
+        if len(denials) > _MOST_TOLD:
+            hosts += f" and more (see `agentctl denials {session.id}`)"
+        wanted = dict.fromkeys(denial.allow for denial in denials[:_MOST_TOLD])
+        command = shlex.join(["agentctl", "allow", "-p", record.project, *wanted])
+        notices = [f"it was refused {hosts}", f"to allow that from now on: {command}"]
+        record.notices += [notice for notice in notices if notice not in record.notices]
+
+    def _still_refused(self, session: Session) -> list[Denial]:
+        denials = self._hostbook.denials(session=session.id)
+        if not denials:
+            return []
+        allowed = [Rule.parse(entry.host) for entry in self._network.hosts_of(session)]
+        return [denial for denial in denials if not is_within(Rule.parse(denial.allow), allowed)]
+
+    def _heard(self, record: Record, run: str, tally: Tally) -> None:
+        if not isinstance(tally, Tried):
+            return
+        is_news = not self._hostbook.has_tried(tally)
+        self._hostbook.enter(run, tally)
+        if not is_news:
+            return
+        if tally.verdict is Verdict.REACHED:
+            self._auditing.note("network.reached", record, host=tally.destination)
+            return
+        facts = {"host": tally.destination, "reason": tally.verdict.value, "allow": tally.wanted}
+        self._auditing.note("network.denied", record, **facts)
+        self._events.publish(
+            "network.denied",
+            person=record.person,
+            project=record.project,
+            session=record.id,
+            **facts,
+        )

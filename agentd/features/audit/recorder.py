@@ -1,0 +1,141 @@
+"""Sessions in the audit log: each start with its plan, each end, and what happens between."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
+
+import anyio
+import structlog
+
+from agentd.confine.plan import Bind, Guard, Mask, Plan
+from agentd.errors import Invalid, Unavailable
+from agentd.features.audit.quota import Rations
+from agentd.features.secrets.service import Secrets
+from agentd.protocol.audit import AuditRecord, AuditVerdict
+from agentd.sessions.records import Record
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+from agentd.settings import Config
+from agentd.store.audit import AuditLog, Mark, as_json
+
+log = structlog.get_logger()
+
+# Of a record, in characters. However it is spent, each detail still gets the least.
+ROOM = 16_000
+LEAST_ROOM = 200
+MOST_DETAILS = 50
+MOST_NESTING = 100
+MOST_PROBLEMS = 100
+
+
+class Auditing(Participant):
+    def __init__(self, config: Config, secrets: Secrets) -> None:
+        settings = config.settings
+        keep = timedelta(seconds=settings.audit.keep)
+        self._log = AuditLog(settings.state_dir / "audit", settings.audit.size, keep)
+        self._secrets = secrets
+        self.rations = Rations(settings.audit.size)
+
+    def require(
+        self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
+    ) -> int:
+        """Record what is about to be done, or raise so that it is not. Returns its number."""
+        self.rations.charge(actor, self._log.append(action, actor, acting_as, _fitted(details)))
+        return self._log.head.number
+
+    def attempt(
+        self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
+    ) -> int | None:
+        """Record what happens whether or not it can be recorded."""
+        with suppress(Unavailable):
+            return self.require(action, actor, acting_as, details)
+        log.error("not audited", action=action, actor=actor, session=details.get("session"))
+        return None
+
+    def note(self, action: str, record: Record, **details: object) -> None:
+        """Record something that a session did, or that befell it, under whoever started it."""
+        self.attempt(action, record.actor, _acting_as(record), _about(record) | details)
+
+    async def planned(self, start: Start, plan: Plan) -> None:
+        assert start.session
+        record = start.session.record
+        view: dict[str, list[str]] = {}
+        for step in plan.steps:
+            if isinstance(step, Bind) and not step.target.startswith("/etc/"):
+                view.setdefault(step.access, []).append(step.source.path)
+            elif isinstance(step, Guard | Mask):
+                view.setdefault("guard" if isinstance(step, Guard) else "hide", []).append(
+                    step.target
+                )
+        limits = {name: value for name, value in vars(plan.limits).items() if value}
+        details = {
+            "agent": start.request.agent,
+            "uid": plan.user.uid,
+            "argv": self._secrets.unquoted(start.caller, start.session, plan.argv),
+            "cwd": plan.cwd,
+            "variables": sorted(plan.environment),
+            "view": view,
+            "limits": limits | ({"timeout": start.timeout} if start.timeout else {}),
+            "terms": start.terms,
+        }
+        self.require("session.started", record.actor, _acting_as(record), _about(record) | details)
+
+    async def ended(self, session: Session) -> None:
+        record = session.record
+        if not session.failed_to_start:
+            ending = {"exit_code": record.exit_code, "ended_by": record.ended_by}
+            self.note("session.exited", record, **ending, limits_hit=record.limits_hit)
+
+    async def search(
+        self, *, person: str | None, session: str | None, action: str | None, most: int
+    ) -> list[AuditRecord]:
+        """The latest that match, the oldest first."""
+
+        def read() -> list[AuditRecord]:
+            found = (
+                AuditRecord(**vars(record))
+                for record in self._log.newest_first()
+                if person in (None, record.actor, record.acting_as)
+                and session in (None, record.details.get("session"))
+                and record.action.startswith(action or "")
+            )
+            return list(islice(found, most))[::-1]
+
+        return await anyio.to_thread.run_sync(read)
+
+    async def verify(self, expect: str | None) -> AuditVerdict:
+        try:
+            expected = None if expect is None else Mark.parse(expect)
+        except ValueError:
+            remedy = "give the head that an earlier `agentctl audit --verify` printed"
+            raise Invalid("bad_head", f"{expect!r} is not NUMBER:HASH", remedy) from None
+        found = await anyio.to_thread.run_sync(self._log.verify, self._log.head, expected)
+        problems = tuple(found.problems[:MOST_PROBLEMS])
+        return AuditVerdict(not problems, found.records, str(found.head), problems)
+
+
+def _fitted(details: Mapping[str, object]) -> dict[str, object]:
+    """Each detail whole if there is room, or else the start of its JSON."""
+    if len(details) <= MOST_DETAILS and _fits(as_json(details), ROOM // 2):
+        return dict(details)
+    fitted: dict[str, object] = {}
+    room = ROOM
+    for name, value in islice(details.items(), MOST_DETAILS):
+        text = as_json(value)
+        most = max(min(room, ROOM // 2), LEAST_ROOM)
+        fitted[name[:64]] = value if _fits(text, most) else f"{text[:most]}... ({len(text)} in all)"
+        room -= min(len(text), most)
+    return fitted
+
+
+def _fits(text: str, room: int) -> bool:
+    return len(text) <= room and text.count("[") + text.count("{") <= MOST_NESTING
+
+
+def _about(record: Record) -> dict[str, object]:
+    return {"session": record.id, "name": record.name, "project": record.project}
+
+
+def _acting_as(record: Record) -> str | None:
+    return None if record.actor == record.person else record.person

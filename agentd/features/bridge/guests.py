@@ -1,0 +1,142 @@
+"""One Crew asking another.
+
+The answer is a turn of the calling person's, let into the other Crew as a guest. So the caller's
+key and budget pay for it, and nothing of the other owner's is in reach to be left out.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import anyio
+
+from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooMany
+from agentd.features.admin.projects import Sharing
+from agentd.features.agents.ask import Asking
+from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.limits import Limiting
+from agentd.features.network.egress import Network
+from agentd.gateway.bridge.tools import AskCrew
+from agentd.people.callers import Caller
+from agentd.projects.guests import GuestList
+from agentd.projects.registry import Project
+from agentd.protocol.guests import Guest
+from agentd.protocol.messages import Ask
+from agentd.protocol.projects import Kind
+from agentd.protocol.sessions import StartSession
+from agentd.sessions import audience
+from agentd.sessions.session import Session
+from agentd.sessions.start import Start
+from agentd.settings import Config
+
+MOST_AT_ONCE = 3
+"""Of one session's calls."""
+LONGEST_ANSWER = 200_000
+_CALLERS = "guest of"
+
+
+def _callers(session: Session) -> list[str]:
+    """For a guest's turn, the projects that its question came through, the latest last."""
+    return list(session.record.notes.get(_CALLERS, ()))
+
+
+@dataclass(frozen=True)
+class Guests:
+    config: Config
+    guest_list: GuestList
+    sharing: Sharing
+    budgets: Budgets
+    limiting: Limiting
+    network: Network
+    asking: Callable[[], Asking]
+    _waiting: Counter[str] = field(default_factory=Counter)
+
+    def listed(self, caller: Caller, name: str) -> list[Guest]:
+        crew = self.sharing.find(caller, name)
+        return [Guest(name, guest) for guest in self.guest_list.guests_of(crew.id)]
+
+    def admit(self, caller: Caller, name: str, guest_name: str) -> list[Guest]:
+        crew, guest = self._pair(caller, name, guest_name)
+        if crew.kind is not Kind.CREW:
+            cause = f"{name} is not a Crew, and only a Crew takes guests"
+            raise Invalid("not_a_crew", cause, "share it with people: `agentctl project share`")
+        if guest.id == crew.id:
+            raise Invalid("bad_guest", "a Crew cannot be its own guest", "name another project")
+        self.guest_list.add(crew.id, guest.id)
+        return self.listed(caller, name)
+
+    async def turn_out(self, caller: Caller, name: str, guest_name: str) -> list[Guest]:
+        crew, guest = self._pair(caller, name, guest_name)
+        sessions = self.sharing.sessions
+        try:
+            self.guest_list.remove(crew.id, guest.id)
+        finally:  # on a full disk too
+            for session in sessions.listed():
+                is_theirs = _callers(session)[-1:] == [guest.name]
+                if is_theirs and session.record.project_id == crew.id:
+                    await sessions.stop(session, "access_revoked", grace=0)
+        return self.listed(caller, name)
+
+    def open_to(self, session: Session) -> list[str]:
+        return self.guest_list.crews_open_to(session.record.project_id or 0)
+
+    async def ask(self, caller: Caller, session: Session, call: AskCrew) -> str:
+        record = session.record
+        callers = [*_callers(session), record.project]
+        self._check(session, callers, call.crew)
+        self.budgets.require_tokens(session)
+        # What the caller has given up, it does not get back by asking another.
+        request = StartSession(
+            project=call.crew,
+            agent=call.agent or record.request.agent,
+            account=record.request.account,
+            network=self.network.narrowed(session),
+            search_path=record.request.search_path,
+        )
+        request = self.limiting.passed_on(record.request, request)
+
+        async def as_guest(start: Start) -> None:
+            assert start.session
+            self._require_listed(session, call.crew)  # again, now that turning out would find it
+            audience.lower(start, audience.Turn.GUEST, guest=record.project)
+            start.session.record.notes[_CALLERS] = callers
+            self.budgets.charge_to(session, start.session)
+
+        patience = self.config.settings.bridge.guest_timeout
+        guest, question = replace(caller, guest_in=call.crew), Ask(request, call.question)
+        self._waiting[session.id] += 1
+        try:
+            with anyio.move_on_after(patience):
+                reply = (await self.asking().ask(guest, question, before=as_guest)).reply
+                return reply[:LONGEST_ANSWER] + "\n[cut short]" * (len(reply) > LONGEST_ANSWER)
+        finally:
+            self._waiting.subtract([session.id])
+            if not self._waiting[session.id]:
+                del self._waiting[session.id]
+        cause = f"{call.crew} did not answer within {patience:g} s"
+        raise TimedOut(
+            "guest_timed_out", cause, "ask for less, or have bridge.guest_timeout raised"
+        )
+
+    def _check(self, session: Session, callers: list[str], crew: str) -> None:
+        self._require_listed(session, crew)
+        remedy = "answer with what you have"
+        if crew in callers:
+            raise Conflict("guest_loop", f"{crew} is itself waiting for your answer", remedy)
+        if len(callers) > (most := self.config.settings.bridge.guest_depth):
+            cause = f"a chain of calls between Crews may be only {most} long"
+            raise Forbidden("guest_too_deep", cause, remedy)
+        if self._waiting[session.id] >= MOST_AT_ONCE:
+            cause = f"this session is already waiting for {MOST_AT_ONCE} answers"
+            raise TooMany("too_many_guests", cause, "ask again when one has come")
+
+    def _require_listed(self, session: Session, crew: str) -> None:
+        if crew not in self.open_to(session):
+            project = session.record.project
+            cause = f"no Crew called {crew!r} takes questions from {project}"
+            remedy = f"its owner allows that with `agentctl guests CREW --add {project}`"
+            raise NotFound("no_such_crew", cause, remedy)
+
+    def _pair(self, caller: Caller, name: str, guest: str) -> tuple[Project, Project]:
+        # An owner may well invite a project in which they have no role.
+        return self.sharing.owned(caller, name), self.sharing.projects.get(guest, None, admin=True)

@@ -1,0 +1,200 @@
+"""Suggestions: who may make, see and decide them, and carrying one out."""
+
+import os
+from dataclasses import dataclass, field, replace
+from importlib import resources
+
+from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
+from agentd.features.admin.projects import Sharing
+from agentd.features.network.egress import Network
+from agentd.features.workspace.live_grants import LiveGrants
+from agentd.people.callers import Caller
+from agentd.projects.registry import Project
+from agentd.projects.suggestions import Proposal, Suggestion, SuggestionBox
+from agentd.protocol.grants import AddGrant
+from agentd.protocol.hosts import Rule
+from agentd.protocol.sessions import StartSession
+from agentd.protocol.suggestions import MAX_PATCH, MAX_TEXT, Standing, Suggest, SuggestionInfo, Wish
+from agentd.sessions.capture import capture
+from agentd.sessions.start import Start
+from agentd.sessions.starter import Starter
+
+_APPLY = resources.files(__package__).joinpath("apply.bash").read_text()
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    box: SuggestionBox
+    sharing: Sharing
+    starter: Starter
+    network: Network
+    grants: LiveGrants
+    _applying: set[int] = field(default_factory=set)
+
+    def listed(
+        self, caller: Caller, project_name: str | None, *, decided_too: bool
+    ) -> list[SuggestionInfo]:
+        sharing = self.sharing
+        named = project_name and [sharing.find(caller, project_name)]
+        found = [
+            _describe(project, suggestion, with_patch=False)
+            for project in named or sharing.projects.all()
+            for suggestion in self.box.of(project.id, decided_too=decided_too)
+            if _may_see(caller, project, suggestion)
+        ]
+        return sorted(found, key=lambda info: info.id)
+
+    def get(self, caller: Caller, number: int) -> SuggestionInfo:
+        return _describe(*self._find(caller, number))
+
+    def suggest(self, caller: Caller, request: Suggest) -> SuggestionInfo:
+        person, project = caller.require_person(), self.sharing.find(caller, request.project)
+        about = project.id, person.uid, person.name, None
+        return self.submit(Proposal(*about, Wish.CHANGE, request.text, patch=request.patch))
+
+    def submit(self, proposal: Proposal) -> SuggestionInfo:
+        """For one who has been found to belong in the project, if only as a guest."""
+        project = self.sharing.projects.by_id(proposal.project)
+        assert project
+        _check(proposal)
+        suggestion, is_new = self.box.add(proposal)
+        if is_new:
+            self._announce("suggestion.added", project, suggestion)
+        return _describe(project, suggestion)
+
+    async def apply(self, caller: Caller, number: int) -> SuggestionInfo:
+        project, suggestion = self._find_open(caller, number)
+        proposal = suggestion.proposal
+        self._applying.add(number)
+        try:
+            if proposal.kind is not Wish.CHANGE:
+                await self._widen(caller, project, proposal)
+            else:
+                self.sharing.owned(caller, project.name)
+                if proposal.patch:
+                    await self._patch(caller, project, number, proposal.patch)
+        finally:
+            self._applying.remove(number)
+        return self._decide(caller, project, suggestion, Standing.APPLIED)
+
+    def dismiss(self, caller: Caller, number: int) -> SuggestionInfo:
+        return self._decide(caller, *self._find_open(caller, number), Standing.DISMISSED)
+
+    async def _widen(self, caller: Caller, project: Project, proposal: Proposal) -> None:
+        assert proposal.subject
+        session = self.sharing.sessions.live.get(proposal.session or "")
+        if session is None:
+            remedy = f"dismiss it, and start the next with --{proposal.kind} PATH"
+            if proposal.kind is Wish.HOST:
+                remedy = f"dismiss it, or use `agentctl allow -p {project.name} {proposal.subject}`"
+            raise Conflict("session_ended", "the session that asked has ended", remedy)
+        if proposal.kind is Wish.HOST:
+            await self.network.allow(caller, session, [proposal.subject])
+        else:
+            grant = AddGrant(proposal.subject, write=proposal.kind is Wish.WRITE)
+            await self.grants.add(caller, session, grant)
+
+    async def _patch(self, caller: Caller, project: Project, number: int, patch: str) -> None:
+        """In an ordinary session of the decider's, so guards hold and `undo` can take it back."""
+        if project.role_of(caller.uid) is None:
+            cause = f"a patch is applied by a session, and you have no role in {project.name}"
+            raise Forbidden("no_role", cause, "act as its owner, with `agentctl --as PERSON`")
+        request = StartSession(
+            project=project.name,
+            name=f"suggestion-{number}",
+            argv=("/bin/bash", "-c", _APPLY, "apply"),
+            terminal=False,
+            checkpoint=self.sharing.config.settings.checkpoints.enabled,
+        )
+
+        async def at_the_top(start: Start) -> None:
+            assert start.workplace
+            start.cwd = start.workplace.target
+
+        started = await self.starter.start(caller, request, after=at_the_top)
+        result = await capture(started, _as_git_wrote_it(patch).encode(), most=1000)
+        if result.exit_code != 0:
+            words = "; ".join(result.stderr.decode(errors="replace").strip().splitlines())
+            remedy = f"merge it by hand, from `agentctl suggestions show {number} --patch`"
+            raise Conflict("patch_failed", f"the patch does not apply: {words}", remedy)
+
+    def _decide(
+        self, caller: Caller, project: Project, suggestion: Suggestion, state: Standing
+    ) -> SuggestionInfo:
+        self.box.decide(suggestion, state, caller.actor)
+        self._announce(f"suggestion.{state}", project, suggestion)
+        return _describe(project, replace(suggestion, state=state, decided_by=caller.actor))
+
+    def _announce(self, type: str, project: Project, suggestion: Suggestion) -> None:
+        owner, proposal = self.sharing.people.by_uid(project.owner), suggestion.proposal
+        facts = {"suggestion": suggestion.id, "kind": proposal.kind.value, "by": proposal.person}
+        self.sharing.events.publish(
+            type, person=owner.name if owner else None, project=project.name, session=None, **facts
+        )
+
+    def _find(self, caller: Caller, number: int) -> tuple[Project, Suggestion]:
+        suggestion = self.box.get(number)
+        project = suggestion and self.sharing.projects.by_id(suggestion.proposal.project)
+        if suggestion and project and _may_see(caller, project, suggestion):
+            return project, suggestion
+        cause = f"there is no suggestion {number} of yours, or for you"
+        raise NotFound("no_such_suggestion", cause, "see `agentctl suggestions --all`")
+
+    def _find_open(self, caller: Caller, number: int) -> tuple[Project, Suggestion]:
+        project, suggestion = self._find(caller, number)
+        if suggestion.state is not Standing.OPEN or number in self._applying:
+            state = "being applied" if number in self._applying else suggestion.state
+            cause = f"suggestion {number} is already {state}"
+            raise Conflict("suggestion_decided", cause, "see `agentctl suggestions --all`")
+        return project, suggestion
+
+
+def _may_see(caller: Caller, project: Project, suggestion: Suggestion) -> bool:
+    if caller.admin or caller.uid == project.owner:
+        return True
+    return caller.uid == suggestion.proposal.author and project.role_of(caller.uid) is not None
+
+
+def _as_git_wrote_it(patch: str) -> str:
+    """git ends no header with CRLF, even in a patch for a CRLF file. An editor has done that."""
+    if patch.partition("\n")[0].endswith("\r"):
+        patch = patch.replace("\r\n", "\n")
+    return patch.removeprefix("\ufeff").removesuffix("\n") + "\n"
+
+
+def _check(proposal: Proposal) -> None:
+    if not proposal.text.strip():
+        raise Invalid("empty_suggestion", "the suggestion has no text", "say what and why")
+    for name, text, most in (
+        ("text", proposal.text, MAX_TEXT),
+        ("patch", proposal.patch, MAX_PATCH),
+    ):
+        if len(text or "") > most:
+            raise TooLarge("too_large", f"the {name} is over {most} characters", "split it")
+    subject = proposal.subject or ""
+    if proposal.kind is Wish.HOST:
+        Rule.parse(subject)
+    elif proposal.kind is not Wish.CHANGE and not (
+        os.path.isabs(subject) and subject.isprintable()
+    ):
+        raise Invalid("bad_path", f"{subject[:200]!r} is not an absolute path", "start it with /")
+
+
+def _describe(
+    project: Project, suggestion: Suggestion, *, with_patch: bool = True
+) -> SuggestionInfo:
+    proposal = suggestion.proposal
+    return SuggestionInfo(
+        id=suggestion.id,
+        project=project.name,
+        person=proposal.person,
+        session=proposal.session,
+        kind=proposal.kind,
+        text=proposal.text,
+        subject=proposal.subject,
+        has_patch=bool(proposal.patch),
+        patch=proposal.patch if with_patch else None,
+        state=suggestion.state,
+        created_at=suggestion.created_at,
+        decided_by=suggestion.decided_by,
+    )

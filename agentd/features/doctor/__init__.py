@@ -1,0 +1,95 @@
+"""`agentctl doctor`: whether this host keeps agentd's promises, found out by trying."""
+
+import sqlite3
+from collections.abc import Awaitable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from agentd.confine.launcher import Launcher
+from agentd.confine.plan import Access, Bind
+from agentd.errors import AgentdError
+from agentd.features.agents.binaries import Programs
+from agentd.features.doctor import agents, escape, files, host
+from agentd.features.doctor.findings import fail, ok
+from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.service import Finding, Report, Verdict
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.capture import capture
+from agentd.sessions.records import Purpose
+from agentd.sessions.start import Start
+from agentd.sessions.starter import Starter
+from agentd.settings import Config
+
+
+@dataclass(frozen=True)
+class Doctor:
+    config: Config
+    people: People
+    projects: Projects
+    launcher: Launcher
+    starter: Starter
+    programs: Programs
+
+    async def examine(self, caller: Caller) -> Report:
+        config = self.config
+        findings = [
+            *host.kernel(),
+            *host.isolation(config),
+            host.apparmor(needs_user_namespaces=config.rootless and config.namespaces),
+            *host.control_groups(config, self.launcher.groups),
+            await host.program("programs.tmux", config.settings.terminal.tmux, "-V", "3.2"),
+            await host.program("programs.git", "git", "--version", "2.31"),
+            *files.folders(config),
+            files.space(config),
+            *files.slots(config, self.people.all()),
+        ]
+        for project in self.projects.all():
+            findings += await _tried(f"projects.{project.name}", self._mount(caller, project))
+        findings += await _tried("agents", self._agents(caller))
+        findings += await _tried("walls", self._escape(caller))
+        healthy = all(finding.verdict is not Verdict.FAIL for finding in findings)
+        return Report(healthy, host.describe(config), tuple(findings))
+
+    def _slot(self, caller: Caller) -> Caller:
+        """The daemon's own, so that a host can be examined before anybody has been added."""
+        return Caller.of(self.people.own_slot(), caller.actor)
+
+    async def _escape(self, caller: Caller) -> list[Finding]:
+        return await escape.try_to_get_out(self.starter, self.launcher, self._slot(caller))
+
+    async def _agents(self, caller: Caller) -> list[Finding]:
+        return await agents.versions(self.starter, self.programs, self._slot(caller))
+
+    async def _mount(self, caller: Caller, project: Project) -> list[Finding]:
+        """Mount the folder as a session would get it. Nothing in it is read or run."""
+        check = f"projects.{project.name}"
+        with ExitStack() as opened:
+            folder = project.open(opened)
+            if not self.config.namespaces:
+                return [ok(check, f"{project.path} is the folder that was registered")]
+            owner = None if self.config.rootless else folder.owner
+
+            async def adjust(start: Start) -> None:
+                start.steps.append(Bind(folder.path, folder.source, Access.READ, check, owner))
+
+            argv = ("/bin/bash", "-c", 'test -O "$0"', folder.path)
+            request = StartSession(argv=argv, terminal=False, timeout=escape.PATIENCE)
+            slot = self._slot(caller)
+            started = await self.starter.start(slot, request, Purpose.ERRAND, after=adjust)
+            result = await capture(started)
+        if result.exit_code == 0:
+            return [ok(check, f"sessions see {project.path} as their own")]
+        remedy = "keep it on a local file system, in the hands of the user who registered it"
+        return [fail(check, f"sessions do not see {project.path} as their own", remedy)]
+
+
+async def _tried(check: str, trial: Awaitable[list[Finding]]) -> list[Finding]:
+    """A trial that cannot even begin is a finding too, and the others go on."""
+    try:
+        return await trial
+    except AgentdError as error:
+        return [fail(check, error.cause, error.remedy)]
+    except (OSError, sqlite3.OperationalError) as error:
+        return [fail(check, f"it could not be tried: {error}", "see the findings on folders")]

@@ -1,0 +1,118 @@
+"""What the host offers: its kernel, its cgroups and its programs."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from agentd import __version__
+from agentd.agents.versions import at_least, version_in
+from agentd.confine.cgroups import Groups
+from agentd.features.doctor.findings import fail, ok, warn
+from agentd.kernel import cgroups, landlock
+from agentd.protocol.service import Finding
+from agentd.sessions import landlock_only
+from agentd.settings import Config
+
+_USERNS_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_OWN_LABEL = Path("/proc/self/attr/apparmor/current")
+_LIMITS = {"memory": "memory", "pids": "tasks", "cpu": "cpu"}
+_UNIT_KINDS = (".service", ".scope")
+_AS_A_SERVICE = "run agentd as its service (`agentctl install`) on a host with pure cgroup v2"
+
+
+def describe(config: Config) -> dict[str, str]:
+    """For a support report. Of the settings, none that could hold a secret."""
+    system = "unknown"
+    with suppress(OSError):
+        system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return {
+        "agentd": __version__,
+        "daemon": "private" if config.private else "shared",
+        "user": "without root" if config.rootless else "root",
+        "isolation": config.settings.isolation,
+        "backend": config.settings.backend,
+        "system": system,
+        "kernel": f"{platform.release()} {platform.machine()}",
+        "python": platform.python_version(),
+    }
+
+
+def kernel() -> Iterator[Finding]:
+    release = f"Linux {platform.release()}"
+    if at_least(version_in(release) or "0", "5.19"):
+        yield ok("kernel.version", release)
+    else:
+        yield warn("kernel.version", f"{release} is older than 5.19", "upgrade the kernel")
+    if (abi := landlock.abi()) >= 2:
+        yield ok("kernel.landlock", f"Landlock ABI {abi}")
+    else:
+        detail = "Landlock ABI 1 is too old" if abi else "there is no Landlock"
+        remedy = "boot Linux 5.19 or later with `landlock` in lsm=, and allow its calls in seccomp"
+        yield fail("kernel.landlock", detail, remedy)
+
+
+def isolation(config: Config) -> Iterator[Finding]:
+    if config.namespaces:
+        yield ok("isolation", "namespaces, Landlock and seccomp")
+        return
+    remedy = 'on a host that allows namespaces, drop isolation = "landlock"'
+    for loss in landlock_only.losses(rootless=config.rootless):
+        yield warn("isolation", loss, remedy)
+
+
+def apparmor(*, needs_user_namespaces: bool) -> Finding:
+    check = "kernel.apparmor"
+    if not _USERNS_RULE.exists() or _USERNS_RULE.read_text().strip() == "0":
+        return ok(check, "AppArmor does not restrict user namespaces")
+    rule = "AppArmor restricts unprivileged user namespaces"
+    if not needs_user_namespaces:
+        return ok(check, f"{rule}, of which this daemon needs none")
+    if (label := _OWN_LABEL.read_text().strip()) != "unconfined":
+        return ok(check, f"{rule}, and the daemon runs under the profile {label}")
+    return fail(check, rule, "load the profile etc/apparmor/agentd, or run agentd as its service")
+
+
+def control_groups(config: Config, groups: Groups) -> Iterator[Finding]:
+    if groups.unified is None:
+        yield warn("cgroups.tree", "the daemon may make no cgroup v2 groups", _AS_A_SERVICE)
+    elif unit := _unit_that_holds_both(groups.unified):
+        detail = f"sessions are in the cgroup of {unit}, and end when systemd stops that"
+        yield warn("cgroups.tree", detail, _AS_A_SERVICE)
+    else:
+        yield ok("cgroups.tree", f"sessions are kept in {groups.unified}")
+    missing = [limit for name, limit in _LIMITS.items() if name not in groups.controllers]
+    if wanted := [limit for limit in missing if getattr(config.settings.limits, limit)]:
+        detail = f"the settings limit {', '.join(wanted)}, which cannot be enforced here"
+        yield fail("cgroups.limits", detail, f"{_AS_A_SERVICE}, or drop the limit")
+    elif missing:
+        detail = f"a limit on {', '.join(missing)} would be refused"
+        yield warn("cgroups.limits", detail, _AS_A_SERVICE)
+    else:
+        yield ok("cgroups.limits", "memory, tasks and cpu can be limited")
+
+
+def _unit_that_holds_both(sessions: Path) -> str | None:
+    own = cgroups.own().get(cgroups.UNIFIED, Path("/"))
+    unit = next((group for group in (own, *own.parents) if group.suffix in _UNIT_KINDS), None)
+    return unit.name if unit and unit.suffix == ".service" and unit in sessions.parents else None
+
+
+async def program(check: str, name: str, flag: str, oldest: str) -> Finding:
+    """One of the host's own programs, which is no person's code."""
+    remedy = f"install {os.path.basename(name)} {oldest} or later"
+    if (path := shutil.which(name)) is None:
+        return fail(check, f"the daemon cannot find {name}", remedy)
+    version = None
+    with anyio.move_on_after(30), suppress(OSError):
+        result = await anyio.run_process([path, flag], check=False, env={})
+        version = version_in(result.stdout.decode(errors="replace"))
+    if version is None:
+        return warn(check, f"{path} does not say which version it is", remedy)
+    if not at_least(version, oldest):
+        return fail(check, f"{path} is version {version}", remedy)
+    return ok(check, f"{path} {version}")

@@ -1,0 +1,1 @@
+"""What a session may use: memory, CPU, processes, tokens and idle time."""

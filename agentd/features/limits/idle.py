@@ -1,0 +1,54 @@
+"""Stopping a session that has done nothing for as long as it may."""
+
+from dataclasses import dataclass
+
+import anyio
+
+from agentd.confine import cgroups
+from agentd.errors import AgentdError
+from agentd.features.limits.limits import Budget
+from agentd.features.network.gateway import Gate
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant
+from agentd.sessions.terminals import Terminals
+
+# Looking a few times costs less than being told of every byte, and is late by one look at most.
+LOOKS = 4
+# Of one core. An agent at its prompt still runs timers.
+BUSY = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Idleness(Participant):
+    gate: Gate
+    sessions: Sessions
+    terminals: Terminals
+
+    async def accompany(self, session: Session) -> None:
+        allowed = Budget.of(session.record).idle
+        if not allowed:
+            return
+        interval, quiet_looks = allowed / LOOKS, 0
+        screen, cpu = await self._screen(session), _cpu_seconds(session)
+        while quiet_looks < LOOKS:
+            await anyio.sleep(interval)
+            last_screen, screen = screen, await self._screen(session)
+            last_cpu, cpu = cpu, _cpu_seconds(session)
+            silence = await self.gate.link.settle(session.id)
+            has_talked = silence is not None and silence < interval
+            is_busy = has_talked or screen != last_screen or cpu - last_cpu > BUSY * interval
+            quiet_looks = 0 if is_busy else quiet_looks + 1
+        await self.sessions.stop(session, "idle")
+
+    async def _screen(self, session: Session) -> object:
+        if not session.record.request.terminal:
+            return None
+        try:
+            return await self.terminals.screen(session)
+        except AgentdError:
+            return object()  # Equal to nothing: what we cannot see is not known to be idle.
+
+
+def _cpu_seconds(session: Session) -> float:
+    return cgroups.usage(session.cgroups).cpu_seconds or 0

@@ -1,0 +1,47 @@
+"""Reading what live sessions are using."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from agentd.confine.cgroups import usage as cgroup_usage
+from agentd.gateway.usage_store import Ledger
+from agentd.people.callers import Caller
+from agentd.protocol.load import Load
+from agentd.sessions.registry import Sessions
+
+
+@dataclass(frozen=True)
+class Gauges:
+    sessions: Sessions
+    ledger: Ledger
+
+    async def read(self, caller: Caller) -> list[Load]:
+        known = [
+            (session.id, session.cgroups, self.ledger.session_tokens(session.id))
+            for session in self.sessions.visible_to(caller)
+        ]
+        return await anyio.to_thread.run_sync(lambda: [_load(*each) for each in known])
+
+
+def _load(session: str, cgroups: Sequence[Path], tokens: int) -> Load:
+    try:
+        usage = cgroup_usage(cgroups)
+        memory = _resident(cgroups[0]) if cgroups and usage.memory is None else usage.memory
+    except OSError:  # it has just ended
+        return Load(session, None, None, tokens)
+    return Load(session, usage.cpu_seconds, memory, tokens)
+
+
+def _resident(group: Path) -> int:
+    """Where no memory controller counts: each process's resident pages, less mapped files."""
+    pages = 0
+    for pid in (group / "cgroup.procs").read_text().split():
+        with suppress(OSError):
+            _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+            pages += resident - shared
+    return pages * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,138 @@
+"""A shared account's usage, as its CLI shows it: live for a manager, as text for everyone else.
+
+The CLI runs in an empty home with a borrowed login. Nobody is attached to its terminal: we type
+into it, and paint what it shows onto the manager's.
+"""
+
+import os
+import pty
+import re
+import termios
+import time
+import tty
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from agentd.agents.accounts import Account
+from agentd.agents.credentials import login_of
+from agentd.agents.profile import Activity
+from agentd.errors import Conflict, TimedOut, TooMany
+from agentd.features.logins.accounts import SharedAccounts
+from agentd.features.logins.cli_runner import LoginErrands
+from agentd.features.logins.lending import Lending
+from agentd.features.logins.usage_terminal import OWN_ROWS, Cli, Visit
+from agentd.kernel.beneath import closing
+from agentd.people.callers import Caller
+from agentd.protocol.logins import AccountUsage, OpenUsage
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.start import Start
+from agentd.terminal import keyboard
+
+FRESH_FOR = 60.0
+LONGEST_VISIT = 30 * 60.0
+MOST_TERMINALS = 4
+# The figures come from the provider, some time after the page that they appear on. Every
+# CLI gives percentages, so a quiet page without one is taken to be still loading.
+_QUIET = 2.0
+_LONGEST_LOADING = 15.0
+
+
+@dataclass(frozen=True)
+class UsageViews:
+    shared: SharedAccounts
+    errands: LoginErrands
+    lending: Lending
+    tasks: TaskGroup
+    _outcomes: dict[int, tuple[float, AccountUsage | TimedOut]] = field(default_factory=dict)
+    _turns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
+    _terminals: list[int] = field(default_factory=list)
+
+    def commands(self, account: Account) -> tuple[str, ...]:
+        profile = self.shared.profile_of(account)
+        commands = login_of(profile).usage_commands
+        if not (commands and any(rule.state is Activity.IDLE for rule in profile.states)):
+            cause = f"the profile {profile.name} does not say how to ask it for its usage"
+            raise Conflict("no_usage", cause, "give it usage_commands, and a rule for its prompt")
+        return commands
+
+    async def collect(self, account: Account) -> AccountUsage:
+        """However many ask, the CLI is started once in `FRESH_FOR`, even if it hangs."""
+        async with self._turns[account.id]:
+            when, outcome = self._outcomes.get(account.id, (0.0, None))
+            if outcome is None or time.time() - when >= FRESH_FOR:
+                try:
+                    outcome = await self._ask_cli(account)
+                except TimedOut as error:  # any other failure is quick, and may be mended at once
+                    outcome = error
+                self._outcomes[account.id] = time.time(), outcome
+        if isinstance(outcome, TimedOut):
+            raise TimedOut(outcome.code, outcome.cause, outcome.remedy)
+        return outcome
+
+    async def _ask_cli(self, account: Account) -> AccountUsage:
+        command = self.commands(account)[0]
+        async with self._cli(account, 100, 60) as cli:
+            await cli.enter(command)
+            screen = await cli.pane.screen()
+            with anyio.move_on_after(_LONGEST_LOADING):
+                while True:
+                    changed = await keyboard.changes(cli.pane, screen, _QUIET)
+                    if not changed and "%" in screen.text:
+                        break
+                    screen = changed or screen
+        text = re.sub(r"\n{3,}", "\n\n", screen.text.strip("\n"))
+        return AccountUsage(account.name, text, time.time())
+
+    async def open_terminal(self, account: Account, request: OpenUsage) -> int:
+        """Returns the master of a pty, whose closing ends the CLI."""
+        if self._terminals.count(account.id) >= MOST_TERMINALS:
+            cause = f"{account.name} already has {MOST_TERMINALS} usage terminals open"
+            raise TooMany("too_many_terminals", cause, "leave one, or use --text")
+        master: int = await self.tasks.start(self._host, account, request)
+        return master
+
+    async def _host(
+        self, account: Account, request: OpenUsage, task_status: TaskStatus[int]
+    ) -> None:
+        commands = self.commands(account)
+        self._terminals.append(account.id)
+        try:
+            async with self._cli(account, request.columns, request.rows - OWN_ROWS) as cli:
+                master, slave = pty.openpty()
+                with closing(slave):
+                    tty.setraw(slave)
+                    termios.tcsetwinsize(slave, (request.rows, request.columns))
+                    os.set_blocking(slave, False)
+                    task_status.started(master)
+                    await Visit(cli, slave, commands).run()
+        finally:
+            self._terminals.remove(account.id)
+
+    @asynccontextmanager
+    async def _cli(self, account: Account, columns: int, rows: int) -> AsyncIterator[Cli]:
+        person = self.shared.keeper_of(account)
+        source = self.lending.login_of(account)
+        request = StartSession(
+            agent=source.profile.name,
+            account=account.name,
+            env=login_of(source.profile).env,
+            search_path=self.shared.search_path_of(account),
+            columns=columns,
+            rows=rows,
+        )
+
+        async def adjust(start: Start) -> None:
+            start.timeout = LONGEST_VISIT
+            await self.lending.lend(start, source)
+
+        async with (
+            self.errands.spare_home(person) as home,
+            self.errands.running(Caller.of(person), request, home, adjust) as started,
+        ):
+            assert started.session.pane
+            yield Cli(source.profile, started.session, started.session.pane)

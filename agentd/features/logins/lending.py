@@ -1,0 +1,125 @@
+"""Lending a login to sessions whose home does not hold it: a Crew's, or any with --account."""
+
+import os
+
+from agentd.agents.accounts import Account
+from agentd.agents.credentials import login_of
+from agentd.agents.login_dir import Annex
+from agentd.confine.plan import HOME, Access, Bind
+from agentd.errors import Conflict, Forbidden, Invalid
+from agentd.features.logins.accounts import SharedAccounts
+from agentd.features.logins.sources import AccountLogin, OwnLogin, Source
+from agentd.features.logins.token_cache import Copies
+from agentd.kernel.beneath import FOLDER, closing
+from agentd.people.homes import Homes
+from agentd.sessions.records import Purpose
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+
+_NOTE = "login"
+_NOT_FOR_AUDIENCES = (
+    "no login is lent to a channel's or a guest's turn, since others could have it read out"
+)
+
+
+class Lending(Participant):
+    purposes = frozenset(Purpose)
+
+    def __init__(self, shared: SharedAccounts, homes: Homes, copies: Copies) -> None:
+        self._shared = shared
+        self._homes = homes
+        self._copies = copies
+        self._borrowed: dict[str, Source] = {}
+        """By session id."""
+
+    def login_of(self, account: Account) -> AccountLogin:
+        return AccountLogin(self._shared.profile_of(account), self._shared, account)
+
+    async def prepare(self, start: Start) -> None:
+        if start.purpose is Purpose.ERRAND:  # one that wants a login calls `lend`
+            return
+        if start.request.account is not None:
+            source: Source | None = self._account_for(start, start.request.account)
+        else:
+            source = self._own_login_for(start)
+        if source:
+            await self.lend(start, source)
+
+    async def lend(self, start: Start, source: Source) -> None:
+        profile, login = source.profile, login_of(source.profile)
+        if not start.namespaces:
+            cause = "a login is lent as a read-only mount, and this daemon makes no namespaces"
+            raise Conflict("needs_namespaces", cause, "use a login of your own: `agentctl login`")
+        if source.read() is None:
+            remedy = f"a manager signs it in with `{source.sign_in_command}`"
+            raise Conflict("not_signed_in", f"{source.title} is not signed in", remedy)
+        annex = Annex(profile.name, login)
+        start.terms["login"] = f"{source.title}, read-only and without its refresh token"
+        start.environment[login.config_variable] = f"{HOME}/{annex.folder}"
+        start.setup.add(login.lent)
+        if start.session is None:
+            return
+        start.session.record.notes[_NOTE] = source.key
+        self._borrowed[start.session.id] = source
+        if await self._copies.freshen(source) <= 0:
+            remedy = f"`{source.sign_in_command}` renews it"
+            start.notices.append(f"{source.title} has expired and was not refreshed; {remedy}")
+        self._copies.follow(source)
+        try:
+            with closing(os.open(start.home, FOLDER)) as home:
+                annex.furnish(home, (start.person.uid, start.person.gid))
+        except OSError as error:
+            cause = f"cannot prepare ~/{annex.folder} for the login: {error.strerror}"
+            raise Conflict("bad_home", cause, "move it aside, from a session") from error
+        copy = start.open(self._copies.path_of(source))
+        start.steps.append(Bind(f"{HOME}/{annex.credential}", copy, Access.READ, source.title))
+
+    async def adopted(self, session: Session) -> None:
+        record, request = session.record, session.record.request
+        if _NOTE not in record.notes:
+            return
+        if account := self._shared.accounts.named(request.account or ""):
+            self._borrowed[session.id] = self.login_of(account)
+        elif person := self._shared.people.by_uid(record.uid):
+            profile, home = self._shared.catalog.get(request.agent), self._homes.path(person)
+            self._borrowed[session.id] = OwnLogin(profile, person, home, request.search_path)
+
+    async def ended(self, session: Session) -> None:
+        if self._borrowed.pop(session.id, None):
+            self._discard_unused()
+
+    async def recovered(self, live: list[Session]) -> None:
+        self._discard_unused()
+        for source in self._borrowed.values():
+            self._copies.follow(source)
+
+    def _account_for(self, start: Start, name: str) -> Source | None:
+        account, profile = self._shared.find(start.caller, name), start.profile
+        if _has_key(start) or (profile.command is None and account.agent is None):
+            return None
+        if profile.command and account.agent != profile.name:
+            cause = (
+                f"the account {name} has neither a login nor a provider's key for {profile.name}"
+            )
+            raise Invalid("wrong_account", cause, "see `agentctl account list` and `secret list`")
+        if start.audience:
+            remedy = f"give the account a key: `agentctl secret set PROVIDER --account {name}`"
+            raise Forbidden("needs_key", _NOT_FOR_AUDIENCES, remedy)
+        return self.login_of(account)
+
+    def _own_login_for(self, start: Start) -> Source | None:
+        home = self._homes.path(start.person)
+        if start.profile.login is None or start.home == home or _has_key(start):
+            return None
+        if start.audience:
+            start.terms["login"] = f"none: {_NOT_FOR_AUDIENCES}"
+            return None
+        own = OwnLogin(start.profile, start.person, home, start.request.search_path)
+        return own if own.read() else None
+
+    def _discard_unused(self) -> None:
+        self._copies.keep_only({source.key for source in self._borrowed.values()})
+
+
+def _has_key(start: Start) -> bool:
+    return any(provider in start.brokered for provider in start.profile.providers)

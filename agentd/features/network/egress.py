@@ -1,0 +1,288 @@
+"""Which hosts a session may reach: decided at its start, and changed while it runs."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from agentd.confine.plan import File
+from agentd.errors import Conflict, Invalid, NotFound, TooMany
+from agentd.features.network.gateway import Gate, listening
+from agentd.gateway import messages, proxy_env, rules
+from agentd.gateway.host_store import Hostbook
+from agentd.gateway.interfaces import own_addresses
+from agentd.gateway.messages import Door
+from agentd.gateway.packages import Packages
+from agentd.people.callers import Caller
+from agentd.projects.registry import Project, Projects
+from agentd.protocol import wire
+from agentd.protocol.hosts import ANY, Rule
+from agentd.protocol.network import AllowedHost, Mode
+from agentd.sessions.authorization import require_right_to
+from agentd.sessions.landlock_only import require_namespaces
+from agentd.sessions.records import Purpose, Records
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+from agentd.settings import Config
+
+PROXY = Door(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
+MOST_RULES = 300
+MOST_SAVED = 150  # which leaves each session room for those of the settings, and for its own
+
+
+@dataclass
+class _Reach:
+    """Kept in the session's record."""
+
+    mode: Mode
+    sources: dict[str, str] = field(default_factory=dict)
+    """For each rule, where it came from."""
+    mirrors: list[str] = field(default_factory=list)
+
+    def add(self, hosts: Iterable[str], source: str) -> None:
+        new = [rule for rule in _spelled(hosts) if rule not in self.sources]
+        _check_count(len({*self.sources, *new}))
+        self.sources |= dict.fromkeys(new, source)
+
+    def listing(self) -> list[AllowedHost]:
+        mirrors = [AllowedHost(host, "packages") for host in self.mirrors]
+        return [*(AllowedHost(*entry) for entry in self.sources.items()), *mirrors]
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Participant):
+    purposes = frozenset(Purpose)
+
+    config: Config
+    gate: Gate
+    hostbook: Hostbook
+    packages: Packages
+    projects: Projects
+    sessions: Sessions
+    records: Records
+
+    async def prepare(self, start: Start) -> None:
+        if not start.namespaces:
+            await self._use_the_hosts(start)
+            return
+        reach = await self._decide(start)
+        start.terms["network"] = _describe(reach)
+        start.online = reach.mode is not Mode.NONE
+        if not start.online:
+            return
+        start.environment |= proxy_env.environment()
+        start.steps += [
+            File(proxy_env.CONNECT, proxy_env.CONNECT_SCRIPT, "a way through the proxy", 0o755),
+            File("/etc/ssh/ssh_config", proxy_env.SSH_CONFIG, "sends ssh through the proxy"),
+        ]
+        if start.session and start.cell:
+            # No await since the project's hosts were read: a later revocation finds this session.
+            self._apply(start.session, reach)
+            listener = listening(await start.cell.socket(), proxy_env.PORT)
+            self.gate.open_door(start.session, PROXY, listener)
+
+    async def adopted(self, session: Session) -> None:
+        reach = _reach_of(session)
+        if reach.mode is not Mode.NONE:
+            self._apply(session, reach)
+            listener = self.gate.link.inherit(session.id, PROXY)
+            listener = listener or await self.gate.listen_inside(session, proxy_env.PORT)
+            self.gate.open_door(session, PROXY, listener)
+
+    def hosts_of(self, session: Session) -> list[AllowedHost]:
+        return _reach_of(session).listing()
+
+    def saved_in(self, project: Project) -> list[AllowedHost]:
+        return [AllowedHost(host, "project") for host in self.hostbook.saved(project.id)]
+
+    async def allow(self, caller: Caller, session: Session, hosts: Sequence[str]) -> None:
+        session.require_live()
+        require_namespaces(session.record.namespaces, "an allowlist")
+        await session.launched.wait()
+        reach = _reach_of(session)
+        if reach.mode is Mode.NONE:
+            cause = f"{session.record.name} was started with no network"
+            raise Conflict("no_network", cause, "start one with --network allowlist")
+        new = self._widening(caller, self.project_of(session), hosts, reach.sources)
+        reach.add(new, "request")
+        await self._change({session: reach})
+
+    async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
+        """Allow hosts in all of a project's sessions, those that are running too."""
+        self._widening(caller, project, hosts, already=())
+        _check_count(len({*self.hostbook.saved(project.id), *hosts}), MOST_SAVED)
+        changed = self._live_in(project)
+        for reach in changed.values():
+            with suppress(TooMany):  # One session's full list must not stop the owner.
+                reach.add(hosts, "project")
+        self.hostbook.save(project.id, _spelled(hosts))
+        await self._change(changed)
+
+    async def revoke(self, session: Session, hosts: Sequence[str]) -> None:
+        """Anyone may narrow their own session."""
+        session.require_live()
+        reach = _reach_of(session)
+        _require_listed(hosts, [*reach.sources, *reach.mirrors])
+        await self._change({session: _without(reach, hosts)})
+
+    async def forget(self, project: Project, hosts: Sequence[str]) -> None:
+        _require_listed(hosts, self.hostbook.saved(project.id))
+        try:
+            self.hostbook.forget(project.id, _spelled(hosts))
+        finally:  # on a full disk too
+            live = self._live_in(project)
+            await self._change({session: _without(live[session], hosts) for session in live})
+
+    def narrowed(self, session: Session) -> Mode | None:
+        """The session's kind of network, if that is less than the default."""
+        mode = _reach_of(session).mode
+        return mode if _is_wider(Mode(self.config.settings.network.default), mode) else None
+
+    def project_of(self, session: Session) -> Project:
+        project = self.projects.by_id(session.record.project_id or 0)
+        if project is None:
+            cause = f"the project of {session.record.name} has been removed"
+            raise NotFound("no_such_project", cause, "see `agentctl project list`")
+        return project
+
+    async def _use_the_hosts(self, start: Start) -> None:
+        if self.config.settings.network.default == "none":
+            require_namespaces(start.namespaces, 'network.default = "none"')
+        start.terms["network"] = "the host's own, with no allowlist and no key broker"
+        if start.packages:
+            start.environment |= (await self.packages.indexes()).environment
+
+    async def _decide(self, start: Start) -> _Reach:
+        settings, request = self.config.settings.network, start.request
+        is_errand = start.purpose is Purpose.ERRAND
+        if is_errand and not (start.hosts or start.packages or request.allow_hosts):
+            return _Reach(Mode.NONE)
+        reach = _Reach(Mode.ALLOWLIST if is_errand else self._mode(start))
+        if reach.mode is Mode.NONE:
+            return reach
+        by_default = self.config.private if settings.packages is None else settings.packages
+        if start.packages or (by_default and not is_errand):
+            await self._add_packages(start, reach)
+        project = start.workplace.project if start.workplace else None
+        reach.add(settings.allow, "settings")
+        reach.add(start.profile.hosts, "profile")
+        reach.add(start.hosts, "agentd")
+        reach.add(self.hostbook.saved(project.id) if project else (), "project")
+        new = self._widening(start.caller, project, request.allow_hosts, reach.sources)
+        reach.add(new, "request")
+        return reach
+
+    def _mode(self, start: Start) -> Mode:
+        settings, asked, modes = self.config.settings.network, start.request.network, list(Mode)
+        if asked is not None and asked not in modes:
+            cause = f"{asked[:40]!r} is not a kind of network"
+            raise Invalid("bad_network", cause, f"choose one of {', '.join(modes)}")
+        mode = Mode(asked or settings.default)
+        if _is_wider(mode, Mode(settings.default)):
+            require_right_to(
+                f"ask for --network {mode}",
+                start.caller,
+                start.workplace.project if start.workplace else None,
+                within_ceiling=mode is not Mode.PUBLIC or settings.public,
+                setting="network.public",
+            )
+        if mode is Mode.NONE and start.request.allow_hosts:
+            cause = "a session with no network can be allowed no host"
+            raise Invalid("bad_network", cause, "add --network allowlist")
+        return mode
+
+    async def _add_packages(self, start: Start, reach: _Reach) -> None:
+        try:
+            indexes = await self.packages.indexes()
+        except Invalid as error:
+            start.notices.append(f"the package indexes are not allowed: {error.cause}")
+            return
+        start.environment |= indexes.environment
+        reach.mirrors = sorted(map(str, indexes.destinations))
+        start.host_ports |= indexes.loopback_ports
+
+    def _widening(
+        self, caller: Caller, project: Project | None, hosts: Sequence[str], already: Iterable[str]
+    ) -> list[str]:
+        """Those of the hosts that are not yet allowed, provided that the caller may allow them.
+
+        The others are not kept, or they would outlive the revoking of the rule that covers them.
+        """
+        _check_count(len(hosts))
+        wanted = [Rule.parse(host) for host in hosts]
+        if any(rule.host == ANY for rule in wanted):
+            raise Invalid("bad_host", "* would allow every host", "use --network public")
+        allowed = [Rule.parse(host) for host in already]
+        ceiling = [Rule.parse(host) for host in self.config.settings.network.ceiling]
+        own = own_addresses() if wanted else ()
+        new = [rule for rule in wanted if not rules.is_within(rule, allowed, own)]
+        for rule in new:
+            within = rules.is_within(rule, ceiling, own)
+            require_right_to(
+                f"allow {rule}", caller, project, within_ceiling=within, setting="network.ceiling"
+            )
+        return [str(rule) for rule in new]
+
+    def _live_in(self, project: Project) -> dict[Session, _Reach]:
+        live = [s for s in self.sessions.live.values() if s.record.project_id == project.id]
+        reaches = {session: _reach_of(session) for session in live}
+        return {session: reach for session, reach in reaches.items() if reach.mode is not Mode.NONE}
+
+    async def _change(self, reaches: dict[Session, _Reach]) -> None:
+        for session, reach in reaches.items():
+            self._apply(session, reach)
+            session.publish("network.changed", hosts=list(reach.sources))
+            with suppress(sqlite3.OperationalError):
+                self.records.save(session.record)
+        await self.gate.link.settle()
+
+    def _apply(self, session: Session, reach: _Reach) -> None:
+        session.record.notes["network"] = wire.encode(reach)
+        if session.pidfd is not None:
+            self.gate.tell(
+                session,
+                allowed=tuple(reach.sources),
+                mirrors=tuple(reach.mirrors),
+                public=reach.mode is Mode.PUBLIC,
+            )
+
+
+def _reach_of(session: Session) -> _Reach:
+    return wire.decode(_Reach, session.record.notes.get("network", {"mode": Mode.NONE}))
+
+
+def _is_wider(mode: Mode, than: Mode) -> bool:
+    return list(Mode).index(mode) > list(Mode).index(than)
+
+
+def _spelled(hosts: Iterable[str]) -> list[str]:
+    return [str(Rule.parse(host)) for host in hosts]
+
+
+def _without(reach: _Reach, hosts: Sequence[str]) -> _Reach:
+    gone = _spelled(hosts)
+    sources = {rule: source for rule, source in reach.sources.items() if rule not in gone}
+    return _Reach(reach.mode, sources, [rule for rule in reach.mirrors if rule not in gone])
+
+
+def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:
+    for rule in _spelled(hosts):
+        if rule not in listed:
+            remedy = "write it as `agentctl allow` lists it"
+            raise NotFound("no_such_rule", f"{rule} is not on that list", remedy)
+
+
+def _check_count(count: int, most: int = MOST_RULES) -> None:
+    if count > most:
+        cause = f"that allowlist would have more than {most} entries"
+        raise TooMany("too_many_hosts", cause, "use a wildcard, as in '*.example.org'")
+
+
+def _describe(reach: _Reach) -> str:
+    if reach.mode is Mode.NONE:
+        return "none: only its own loopback"
+    hosts = [f"{allowed.host} ({allowed.source})" for allowed in reach.listing()]
+    if reach.mode is Mode.PUBLIC:
+        hosts.insert(0, "any public host (logged)")
+    return f"{reach.mode}: {', '.join(hosts) or 'no host is allowed'}"

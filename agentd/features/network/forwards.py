@@ -1,0 +1,187 @@
+"""Port forwards: a session's port on the host's loopback, or a host's port on the session's."""
+
+import errno
+import socket
+import sqlite3
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
+from agentd.features.network.gateway import Gate, listening
+from agentd.gateway.messages import Door, Purpose
+from agentd.people.callers import Caller
+from agentd.projects.registry import Project, Projects
+from agentd.protocol import wire
+from agentd.protocol.hosts import ALL_PORTS
+from agentd.protocol.network import AddForward, Direction, Forward
+from agentd.protocol.projects import Role
+from agentd.sessions import records
+from agentd.sessions.landlock_only import require_namespaces
+from agentd.sessions.records import Records
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+from agentd.settings import Config
+
+MOST_FORWARDS = 16
+FIRST_UNPRIVILEGED_PORT = 1024
+
+_PURPOSES = {Direction.TO_SESSION: Purpose.PUBLISHED, Direction.TO_HOST: Purpose.HOST_PORT}
+
+
+@dataclass(frozen=True, eq=False)
+class Forwards(Participant):
+    purposes = frozenset(records.Purpose)
+
+    config: Config
+    gate: Gate
+    projects: Projects
+    stored: Records
+
+    async def open(self) -> None:
+        self.gate.dialers[Purpose.PUBLISHED] = self.gate.socket_inside
+
+    async def prepare(self, start: Start) -> None:
+        for port in start.request.host_ports:
+            project = start.workplace.project if start.workplace else None
+            self._check_host_port(start.caller, project, _checked(port))
+        ports = sorted({*start.host_ports, *start.request.host_ports})
+        if ports:
+            require_namespaces(start.namespaces, "a forward")
+            start.terms["host ports"] = ", ".join(map(str, ports))
+        if start.session:
+            for port in ports:
+                await self._open(start.session, Forward(Direction.TO_HOST, port, port))
+
+    async def adopted(self, session: Session) -> None:
+        forwards = self.of(session)
+        _note(session, [])
+        for forward in forwards:
+            try:
+                await self._open(
+                    session, forward, self.gate.link.inherit(session.id, _door(forward))
+                )
+            except AgentdError as error:
+                session.record.notices.append(f"a forward was lost in a restart: {error.cause}")
+
+    async def ended(self, session: Session) -> None:
+        session.record.notes.pop("forwards", None)
+
+    def of(self, session: Session) -> list[Forward]:
+        return wire.decode(list[Forward], session.record.notes.get("forwards", []))
+
+    async def add(self, caller: Caller, session: Session, request: AddForward) -> Forward:
+        require_namespaces(session.record.namespaces, "a forward")
+        port = _checked(request.port)
+        listen = None if request.listen is None else _checked(request.listen)
+        await session.launched.wait()
+        if request.direction is Direction.TO_HOST:
+            self._check_host_port(caller, self.projects.by_id(session.record.project_id or 0), port)
+            return await self._add(session, Forward(Direction.TO_HOST, port, listen or port))
+        if not self.config.settings.network.publish:
+            caller.require_admin("publish a port, since network.publish is off")
+        if listen and listen < FIRST_UNPRIVILEGED_PORT:
+            caller.require_admin(f"listen on a port below {FIRST_UNPRIVILEGED_PORT}")
+        return await self.publish(session, port, listen)
+
+    async def publish(self, session: Session, port: int, listen: int | None = None) -> Forward:
+        """Without `listen`, on the same port of the host if that is to be had, or else on any."""
+        if not session.record.namespaces:  # Its ports are the host's already.
+            return Forward(Direction.TO_SESSION, port, port)
+        for forward in self.of(session):
+            is_published = (forward.direction, forward.port) == (Direction.TO_SESSION, port)
+            if is_published and listen in (None, forward.listen):
+                return forward
+        if listen is None and port >= FIRST_UNPRIVILEGED_PORT:
+            with suppress(Conflict):
+                return await self._add(session, Forward(Direction.TO_SESSION, port, port))
+        return await self._add(session, Forward(Direction.TO_SESSION, port, listen or 0))
+
+    async def remove(self, session: Session, direction: Direction, port: int) -> list[Forward]:
+        session.require_live()
+        forwards = self.of(session)
+        removed = [f for f in forwards if (f.direction, f.port) == (direction, port)]
+        if not removed:
+            cause = f"{session.record.name} has no such forward of port {port}"
+            raise NotFound(
+                "no_such_forward", cause, f"see `agentctl forward {session.record.name}`"
+            )
+        for forward in removed:
+            self.gate.link.close_door(session.id, _door(forward))
+        _note(session, [forward for forward in forwards if forward not in removed])
+        await self._commit(session)
+        return removed
+
+    async def _add(self, session: Session, forward: Forward) -> Forward:
+        if forward not in self.of(session):
+            forward = await self._open(session, forward)
+            await self._commit(session)
+        return forward
+
+    async def _open(
+        self, session: Session, forward: Forward, listener: socket.socket | None = None
+    ) -> Forward:
+        if len(self.of(session)) >= MOST_FORWARDS:
+            cause = f"a session may have {MOST_FORWARDS} forwards"
+            raise TooMany("too_many_forwards", cause, "remove one with `agentctl forward --remove`")
+        listener = listener or await self._listen(session, forward)
+        forward = replace(forward, listen=listener.getsockname()[1])
+        self.gate.open_door(session, _door(forward), listener)
+        _note(session, [*self.of(session), forward])
+        return forward
+
+    async def _listen(self, session: Session, forward: Forward) -> socket.socket:
+        is_inside = forward.direction is Direction.TO_HOST
+        try:
+            if is_inside:
+                return await self.gate.listen_inside(session, forward.listen)
+            listener = listening(socket.socket(), forward.listen)
+            if listener.getsockname()[1] in self._ports_relied_on():
+                listener.close()
+                raise OSError(errno.EADDRINUSE, "the settings name it for another service")
+            return listener
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                raise
+            place = f"port {forward.listen} {'in the session' if is_inside else 'of the host'}"
+            cause = f"cannot listen on {place}: {error.strerror}"
+            raise Conflict(
+                "port_taken", cause, "choose another with `forward --listen PORT`"
+            ) from None
+
+    def _ports_relied_on(self) -> set[int | None]:
+        """While such a service is down, a session in its place would get everybody's keys."""
+        network, providers = self.config.settings.network, self.config.settings.providers
+        urls = [*dict(providers).values(), network.upstream or ""]
+        return {*network.host_ports, *(urlsplit(url).port for url in urls)}
+
+    async def _commit(self, session: Session) -> None:
+        with suppress(sqlite3.OperationalError):
+            self.stored.save(session.record)
+        await self.gate.link.settle()
+
+    def _check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
+        if caller.admin:
+            return
+        if port not in self.config.settings.network.host_ports:
+            cause = f"only an administrator may let a session reach port {port} of the host"
+            raise Forbidden(
+                "over_ceiling", cause, "ask one to, or to list it in network.host_ports"
+            )
+        if project is None or project.role_of(caller.uid) not in (Role.OWNER, Role.EDITOR):
+            cause = "a reader's session may not reach the host's ports"
+            raise Forbidden("read_only", cause, "ask the project's owner to make you an editor")
+
+
+def _checked(port: int) -> int:
+    if port not in ALL_PORTS:
+        raise Invalid("out_of_range", f"{port} is not a port", "choose one from 1 to 65535")
+    return port
+
+
+def _door(forward: Forward) -> Door:
+    return Door(purpose=_PURPOSES[forward.direction], port=forward.listen, leads_to=forward.port)
+
+
+def _note(session: Session, forwards: list[Forward]) -> None:
+    session.record.notes["forwards"] = wire.encode(forwards)

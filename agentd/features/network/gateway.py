@@ -1,0 +1,156 @@
+"""Sessions' ties to the gateway, on which the network, keys, budgets and forwards all build."""
+
+import os
+import socket
+import sqlite3
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio.abc
+import structlog
+
+from agentd.confine.launcher import Launcher
+from agentd.errors import AgentdError
+from agentd.features.network.spawn import spawn_helper
+from agentd.gateway import messages
+from agentd.gateway.client import Link
+from agentd.gateway.ipc import SOCKET_NAME
+from agentd.gateway.messages import Admit, Door, Purpose, Tally
+from agentd.kernel.beneath import FOLDER, closing
+from agentd.sessions import records
+from agentd.sessions.records import Record, Records
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant
+from agentd.settings import Config
+
+log = structlog.get_logger()
+
+_PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_LONGEST_FAREWELL = 1.0
+
+
+class Gate(Participant):
+    """Comes after the features that use it, so that at a session's end they have its totals."""
+
+    purposes = frozenset(records.Purpose)
+
+    def __init__(
+        self,
+        config: Config,
+        launcher: Launcher,
+        sessions: Sessions,
+        stored: Records,
+        tasks: anyio.abc.TaskGroup,
+    ) -> None:
+        self._config = config
+        self._launcher = launcher
+        self._sessions = sessions
+        self._records = stored
+        self._tasks = tasks
+        self._runtime = os.open(config.settings.runtime_dir, FOLDER)
+        self._policies: dict[str, Admit] = {}
+        self.link = Link(self._runtime, self._configuration(), self)
+        self.listeners: list[Callable[[Record, str, Tally], None]] = []
+        """Each is told of every total, with its session and the gateway's run."""
+        self.dialers: dict[Purpose, Callable[[Session, bool], Awaitable[socket.socket]]] = {}
+        self.ceiling: Callable[[str, str], int | None] = lambda run, session: None
+
+    async def open(self) -> None:
+        await self._tasks.start(self.link.run)
+
+    def tell(self, session: Session, **policy: object) -> None:
+        """Change part of what the gateway lets a session do."""
+        before = self._policies.get(session.id)
+        now = before or Admit(session=session.id)
+        now = self._policies[session.id] = now.model_copy(update=policy) if policy else now
+        self.link.admit(now, hold=not session.launched.is_set())
+        if before is None and session.pidfd is not None:
+            self.link.watch(session.id, session.pidfd)
+
+    def open_door(self, session: Session, door: Door, listener: socket.socket) -> None:
+        """The listener is no longer the caller's, even if the session has just ended."""
+        if session.pidfd is None:
+            listener.close()
+        session.require_live()
+        self.tell(session)
+        self.link.open_door(session.id, door, listener)
+
+    async def listen_inside(self, session: Session, port: int) -> socket.socket:
+        """A listener on the loopback of a session that is already running."""
+        return listening(await self.socket_inside(session), port)
+
+    async def socket_inside(self, session: Session, ipv6: bool = False) -> socket.socket:
+        family = socket.AF_INET6 if ipv6 else socket.AF_INET
+        with closing(os.dup(session.require_live())) as init:
+            return await self._launcher.socket_inside(init, family)
+
+    async def accompany(self, session: Session) -> None:
+        if session.record.request.terminal:  # which no crash of ours may leave without a network
+            self.link.release(session.id)
+        await self.link.release_when_needed(session.id)
+
+    async def reloaded(self) -> None:
+        self.link.configure(self._configuration())
+
+    async def recovered(self, live: list[Session]) -> None:
+        self.link.recovered()
+
+    async def ended(self, session: Session) -> None:
+        if self._policies.pop(session.id, None) and self.link.dismiss(session.id):
+            await self.link.settle()
+
+    async def close(self, *, sessions_remain: bool) -> None:
+        if sessions_remain:
+            await self._hand_over_the_newest()
+        else:
+            await self.link.end_gateway()
+            with suppress(FileNotFoundError):
+                os.unlink(SOCKET_NAME, dir_fd=self._runtime)
+
+    async def spawn(self, line: socket.socket) -> int:
+        env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        return await spawn_helper(self._config, self._launcher, "agentd.gateway", line, env)
+
+    def heard(self, run: str, tally: Tally) -> None:
+        live = self._sessions.live.get(tally.session)
+        try:
+            for record in [live.record] if live else self._records.called(tally.session):
+                for listener in self.listeners:
+                    listener(record, run, tally)
+        except (AgentdError, OSError, sqlite3.Error) as error:
+            log.warning("a count was lost", session=tally.session, cause=str(error))
+
+    async def dial(self, request: messages.Dial) -> socket.socket:
+        session = self._sessions.live[request.session]
+        return await self.dialers[request.door.purpose](session, request.ipv6)
+
+    async def _hand_over_the_newest(self) -> None:
+        for session in self._sessions.live.values():
+            if session.launched.is_set():
+                self.link.release(session.id)
+        with anyio.move_on_after(_LONGEST_FAREWELL):
+            await self.link.settle()
+
+    def _configuration(self) -> messages.Configure:
+        network = self._config.settings.network
+        return messages.Configure(
+            hosts={name: str(address) for name, address in network.hosts.items()},
+            upstream=network.upstream,
+            upstream_bypass=network.upstream_bypass,
+            connections=network.connections,
+            patience=network.patience,
+        )
+
+
+def listening(unbound: socket.socket, port: int) -> socket.socket:
+    """Make a socket listen on loopback, or close it."""
+    try:
+        # Connections to the last listener on this port may still be winding down.
+        unbound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        unbound.bind(("127.0.0.1", port))
+        unbound.listen(socket.SOMAXCONN)
+    except OSError:
+        unbound.close()
+        raise
+    return unbound

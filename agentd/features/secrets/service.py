@@ -1,0 +1,242 @@
+"""Secrets: keeping them, and what a session gets of them.
+
+A provider's key stays with the gateway, and the session gets a token. Any other secret is handed
+over if it is asked for, and is masked in whatever we show of that session's terminal.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from secrets import token_hex
+from weakref import WeakKeyDictionary
+
+import anyio.abc
+
+from agentd.confine.plan import File
+from agentd.errors import Forbidden, Invalid, NotFound, TooMany
+from agentd.features.network.gateway import Gate
+from agentd.features.secrets.owners import Holders
+from agentd.gateway import proxy_env
+from agentd.gateway.messages import Key
+from agentd.gateway.providers import Api
+from agentd.gateway.vault import SHORTEST_MASKED, Holder, Secret, Vault, is_key, masked
+from agentd.kernel.folders import converge
+from agentd.people.callers import Caller
+from agentd.protocol import wire
+from agentd.protocol.daemon import Event
+from agentd.protocol.projects import Role
+from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
+from agentd.sessions.events import Events
+from agentd.sessions.records import Records
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+from agentd.settings import Config
+
+FILES = "/agent/secrets"
+# A secret may be replaced or removed while a session still has the old value on its screen.
+_GIVEN = "secrets"
+MOST_GIVEN = 64
+# Well past what an audit record holds, so that the cut leaves no half of a secret in one.
+_LONGEST_QUOTED = 2 * MAX_BYTES
+_PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
+_REMOVALS = {f"{scope}.removed" for scope in Scope}
+
+
+@dataclass(frozen=True)
+class _Brokering:
+    """Kept in the session's record. The token opens nothing but on that session's loopback."""
+
+    token: str
+    providers: list[Api]
+    holders: list[Holder]
+
+
+@dataclass(frozen=True, eq=False)
+class Secrets(Participant):
+    config: Config
+    vault: Vault
+    gate: Gate
+    sessions: Sessions
+    records: Records
+    events: Events
+    tasks: anyio.abc.TaskGroup
+    holders: dict[Scope, Holders] = field(default_factory=dict)
+    _of_ended: WeakKeyDictionary[Session, dict[str, str]] = field(default_factory=WeakKeyDictionary)
+    """For as long as somebody holds a session, whose last output they may yet have to mask."""
+
+    def visible_to(self, caller: Caller) -> list[SecretInfo]:
+        return [
+            _info(name, scope, whose, secret)
+            for scope, holders in self.holders.items()
+            for number, whose in holders.visible(caller).items()
+            for name, secret in sorted(self.vault.of(Holder(scope, number)).items())
+        ]
+
+    async def set(
+        self, caller: Caller, scope: Scope, whose: str, name: str, value: str
+    ) -> SecretInfo:
+        holder = self._managed(caller, scope, whose)
+        secret = self.vault.set(holder, name, value)
+        await self._renew_keys(holder)
+        return _info(name, scope, whose, secret)
+
+    async def remove(self, caller: Caller, scope: Scope, whose: str, name: str) -> SecretInfo:
+        holder = self._managed(caller, scope, whose)
+        secret = self.vault.remove(holder, name)
+        await self._renew_keys(holder)
+        return _info(name, scope, whose, secret)
+
+    def masked(self, session: Session, text: str) -> str:
+        given = self._given_to(session)
+        return masked(text, given.values()) if given else text
+
+    def unquoted(self, caller: Caller, session: Session | None, texts: Sequence[str]) -> list[str]:
+        """What a caller typed, for the record: with names for their secrets and the session's.
+
+        Not for anyone else's, or a secret such as "rm -rf" would blot out other people's records.
+        """
+        own = self.vault.of(Holder(Scope.PERSON, caller.uid or 0))
+        values = [(name, secret.value) for name, secret in own.items()]
+        values += self._given_to(session).items() if session else ()
+        joined = "\0".join(texts)[:_LONGEST_QUOTED]
+        for name, value in values:
+            if len(value.strip()) >= SHORTEST_MASKED:
+                joined = joined.replace(value.strip(), f"[secret {name}]")[:_LONGEST_QUOTED]
+        return joined.split("\0")
+
+    async def open(self) -> None:
+        self.events.observers.append(self._notice_removal)
+        self.tasks.start_soon(self._sweep)
+
+    async def prepare(self, start: Start) -> None:
+        holders = [
+            Holder(scope, number)
+            for scope in _PRECEDENCE
+            if scope in self.holders and (number := self.holders[scope].serving(start)) is not None
+        ]
+        self._broker(start, holders)
+        self._hand_over(start, holders)
+
+    async def adopted(self, session: Session) -> None:
+        self._tell_keys(session)
+
+    async def ended(self, session: Session) -> None:
+        if _asks_for_secrets(session):
+            self._of_ended[session] = self._given_to(session)
+            (self.records.folder(session.id) / _GIVEN).unlink(missing_ok=True)
+
+    def _given_to(self, session: Session) -> dict[str, str]:
+        if not _asks_for_secrets(session):
+            return {}
+        path = self.records.folder(session.id) / _GIVEN
+        return (
+            dict(json.loads(path.read_text())) if path.exists() else self._of_ended.get(session, {})
+        )
+
+    def _broker(self, start: Start, holders: list[Holder]) -> None:
+        wanted = [api for api in Api if api in start.profile.providers and start.online]
+        # An account may be a subscription with no key, and then nobody else's is to be charged.
+        holders = [holder for holder in holders if holder.scope is Scope.ACCOUNT] or holders
+        providers = [api for api in wanted if self.vault.find(holders, api)]
+        if not providers:
+            return
+        token = "(made at the start)" if start.dry else f"agentd-{token_hex(20)}"
+        for name, fragment in start.profile.providers.items():
+            if name in providers:
+                start.brokered[name] = f"{proxy_env.URL}/{name}", token
+                start.setup.add(fragment, url=f"{proxy_env.URL}/{name}", token=token)
+        start.terms["keys"] = f"{', '.join(providers)}: kept by the gateway, not in the session"
+        if start.session:
+            brokering = _Brokering(token, providers, holders)
+            start.session.record.notes["keys"] = wire.encode(brokering)
+            self._tell_keys(start.session)
+
+    def _hand_over(self, start: Start, holders: list[Holder]) -> None:
+        if start.audience:  # Whoever writes to a channel could ask the agent to repeat them.
+            holders = []
+        elif start.workplace and start.workplace.role is Role.READER:
+            holders = [holder for holder in holders if holder.scope is Scope.PERSON]
+        if len(start.request.secrets) + len(start.request.secret_files) > MOST_GIVEN:
+            cause = f"a session may be given {MOST_GIVEN} secrets"
+            raise TooMany("too_many_secrets", cause, "put several into one --secret-file")
+        given = {}
+        for asked in start.request.secrets:
+            variable, _, name = asked.rpartition("=")
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable or name):
+                cause = (
+                    "--secret takes a secret's name that is fit for a variable, or VARIABLE=NAME"
+                )
+                raise Invalid("bad_variable", cause, "use letters, digits and '_' for the variable")
+            given[name] = value = self._value(holders, name).rstrip("\r\n")
+            start.environment[variable or name] = f"(the secret {name})" if start.dry else value
+        for name in dict.fromkeys(start.request.secret_files):
+            given[name] = value = self._value(holders, name)
+            start.steps.append(File(f"{FILES}/{name}", value.encode(), "--secret-file", 0o400))
+        if given and start.session:
+            path = converge(self.records.folder(start.session.id), 0o700) / _GIVEN
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                json.dump(given, file)
+
+    def _value(self, holders: list[Holder], name: str) -> str:
+        if is_key(name):
+            cause = f"{name} is a provider's key, which no session is given"
+            raise Forbidden(
+                "brokered_key", cause, "leave it out: the gateway adds it to model calls"
+            )
+        value = self.vault.find(holders, name)
+        if value is None:
+            # Not quoted: a person who writes --secret NAME=VALUE has put a value here.
+            cause = "a secret that was asked for does not exist, or is not this session's to have"
+            remedy = "see `agentctl secret list`; a reader gets none of the project's"
+            raise NotFound("no_such_secret", cause, remedy)
+        return value
+
+    def _managed(self, caller: Caller, scope: Scope, whose: str) -> Holder:
+        if scope not in self.holders:
+            cause = f"there is no {scope} {whose!r}"
+            raise NotFound(f"no_such_{scope}", cause, f"see `agentctl {scope} list`")
+        return Holder(scope, self.holders[scope].managed(caller, whose))
+
+    def _tell_keys(self, session: Session) -> None:
+        if (brokering := _brokering_of(session)) and session.pidfd is not None:
+            urls = self.config.settings.providers
+            keys = tuple(
+                Key(provider=api.value, api=api, url=getattr(urls, api), secret=secret)
+                for api in brokering.providers
+                if (secret := self.vault.find(brokering.holders, api))
+            )
+            self.gate.tell(session, token=brokering.token, keys=keys)
+
+    async def _renew_keys(self, holder: Holder) -> None:
+        for session in self.sessions.live.values():
+            if (brokering := _brokering_of(session)) and holder in brokering.holders:
+                self._tell_keys(session)
+        await self.gate.link.settle()
+
+    def _notice_removal(self, event: Event) -> None:
+        """A person's, a project's or an account's secrets go with it."""
+        if event.type in _REMOVALS:
+            self.tasks.start_soon(self._sweep)
+
+    async def _sweep(self) -> None:
+        for holder in self.vault.holders():
+            holders = self.holders.get(holder.scope)
+            if holders and holder.number not in holders.visible(None):
+                self.vault.remove_all(holder)
+                await self._renew_keys(holder)
+
+
+def _asks_for_secrets(session: Session) -> bool:
+    return bool(session.record.request.secrets or session.record.request.secret_files)
+
+
+def _brokering_of(session: Session) -> _Brokering | None:
+    noted = session.record.notes.get("keys")
+    return wire.decode(_Brokering, noted) if noted else None
+
+
+def _info(name: str, scope: Scope, whose: str, secret: Secret) -> SecretInfo:
+    return SecretInfo(name, scope, whose, is_key(name), secret.set_at)

@@ -1,0 +1,89 @@
+"""Saying so when a file that runs commands or steers an agent appears while sessions can write."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+
+from agentd.agents.catalog import Catalog
+from agentd.features.workspace.checkout import Place
+from agentd.kernel.beneath import closing, openat2
+from agentd.people.slots import People
+from agentd.projects import guards, tree, trust
+from agentd.projects.registry import Projects
+from agentd.protocol.text import one_line
+from agentd.sessions.events import Events
+from agentd.sessions.session import Session
+
+EVENT = "project.config_created"
+REDIRECT = ".git/commondir"
+
+
+class Alarms:
+    """The folder doesn't record who made a file, so an event names each session that could have."""
+
+    def __init__(
+        self, catalog: Catalog, people: People, projects: Projects, events: Events
+    ) -> None:
+        self._people = people
+        self._projects = projects
+        self._events = events
+        declared = (one.project for one in catalog.all())
+        theirs = (path for files in declared for path in (*files.guard, *files.trust))
+        self.paths = tuple(dict.fromkeys((*theirs, *guards.of_git_dir(".git"), ".env")))
+        self._writers: dict[Place, dict[str, Session]] = {}
+        self._known: dict[Place, set[str]] = {}
+
+    def admit(self, place: Place, root: int, session: Session) -> None:
+        if place not in self._writers:
+            self._known[place] = self._look(root)
+        self._writers.setdefault(place, {})[session.id] = session
+
+    def dismiss(self, place: Place, session: Session) -> None:
+        self._writers.get(place, {}).pop(session.id, None)
+        if not self._writers.get(place):
+            self._writers.pop(place, None)
+            self._known.pop(place, None)
+
+    def check(self, place: Place, root: int) -> None:
+        if place not in self._writers:
+            return
+        before, self._known[place] = self._known[place], self._look(root)
+        new = self._known[place] - before
+        if REDIRECT in new and _set_aside(root):
+            self._known[place].remove(REDIRECT)
+        for path in sorted(new):
+            self._publish(place, one_line(path), list(self._writers[place].values()))
+
+    def _publish(self, place: Place, path: str, writers: Iterable[Session]) -> None:
+        owner = self._people.by_uid(place.registered(self._projects).owner)
+        people = sorted({session.record.person for session in writers})
+        for person in dict.fromkeys([*people, *([owner.name] if owner else [])]):
+            own = [session.id for session in writers if session.record.person == person]
+            session = own[0] if len(own) == 1 else None
+            self._events.publish(
+                EVENT, person=person, project=place.project, session=session, path=path, by=people
+            )
+
+    def _look(self, root: int) -> set[str]:
+        found = set()
+        for path in (path.rstrip("/") for path in tree.possible(root, self.paths)):
+            if tree.is_folder(root, path):
+                entries = islice(tree.walk(root, path), trust.MOST_FILES) if path != ".env" else ()
+                found |= {entry for entry, is_dir in entries if not is_dir}
+            elif tree.status(root, path):
+                found.add(path)
+        return {path for path in found if not path.endswith(".sample")}
+
+
+def _set_aside(root: int) -> bool:
+    """No guard can stand on a missing file, so the most that we can do is to be quick.
+
+    Git never makes this one in a main repository, but takes hooks and config from where it points.
+    """
+    try:
+        with closing(openat2(root, ".git", os.O_PATH | os.O_DIRECTORY)) as folder:
+            aside = f"commondir.disarmed-{os.urandom(6).hex()}"
+            os.rename("commondir", aside, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        return False
+    return True

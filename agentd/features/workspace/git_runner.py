@@ -1,0 +1,101 @@
+"""Running git for our own purposes: confined, with nobody's home, and with the files read-only."""
+
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from agentd.confine.plan import Access, Bind, File
+from agentd.errors import AgentdError, NotFound
+from agentd.features.workspace.checkout import Place
+from agentd.kernel.beneath import closing, openat2
+from agentd.kernel.folders import converge
+from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.projects import guards
+from agentd.projects.folders import Opened
+from agentd.projects.git import layout
+from agentd.projects.registry import Projects
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.capture import capture
+from agentd.sessions.records import Purpose
+from agentd.sessions.start import Start
+from agentd.sessions.starter import Starter
+
+PATIENCE = 20.0
+
+_COMMON = "/agent/repository"
+_WHY = "the repository, for an errand"
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class GitErrands:
+    starter: Starter
+    people: People
+    projects: Projects
+    empty_home: Path
+
+    async def run(self, place: Place, argv: tuple[str, ...], *, writes: bool = False) -> bytes:
+        """What it printed: nothing where there is no repository, or no git.
+
+        With `writes` it may change the index.
+        """
+
+        async def adjust(start: Start) -> None:
+            assert start.workplace
+            start.workplace.folder = place.open(self.projects, start.resources)
+            start.cwd = start.workplace.target = start.workplace.folder.path
+            start.home = converge(self.empty_home, 0o555)
+            self._show_repository(start, writes)
+
+        try:
+            with ExitStack() as opened:
+                if not guards.is_repository(place.open(self.projects, opened).descriptor):
+                    return b""
+            if (owner := self.people.by_uid(place.registered(self.projects).owner)) is None:
+                return b""
+            request = StartSession(
+                project=place.project, argv=argv, terminal=False, plan=True, timeout=PATIENCE
+            )
+            started = await self.starter.start(
+                Caller.of(owner), request, Purpose.ERRAND, before=adjust
+            )
+            return (await capture(started)).stdout
+        except AgentdError as error:
+            log.warning("git could not be asked", project=place.project, cause=error.cause)
+            return b""
+
+    def _show_repository(self, start: Start, writes: bool) -> None:
+        """Git gets the repository's data, under settings of our own.
+
+        An editor may have written the real ones, and this runs as the owner with nothing hidden.
+        Without settings there is no filter, hook or helper for git to run.
+        """
+        assert start.workplace
+        folder = start.workplace.folder
+        if (found := layout.find(folder, start.resources)) is None:
+            raise NotFound("no_repository", "its .git leads to no repository", "run `git status`")
+        mapped_from = None if self.starter.config.rootless else folder.owner
+
+        def show(name: str, target: str, access: Access) -> None:
+            with suppress(OSError):
+                handle = openat2(found.common.descriptor, name, os.O_PATH)
+                source = Opened.of(start.resources.enter_context(closing(handle))).source
+                start.steps.append(Bind(target, source, access, _WHY, mapped_from))
+
+        own = os.path.relpath(found.git_dir, found.common.path)
+        show(own, found.git_dir, Access.WRITE if writes else Access.READ)
+        for name in ("objects", "refs", "packed-refs", "info"):
+            show(name, f"{_COMMON}/{name}", Access.READ)
+        start.steps.append(File(f"{_COMMON}/config", layout.plain_config(found), _WHY))
+        start.environment |= {
+            "GIT_DIR": found.git_dir,
+            "GIT_COMMON_DIR": _COMMON,
+            "GIT_WORK_TREE": folder.path,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_GLOBAL": "/dev/null",
+        }

@@ -1,0 +1,237 @@
+"""Putting covers on, and putting them back.
+
+When a file is replaced by a rename from outside the session, the kernel drops what was mounted
+on it. So each session's covers are worked out again whenever the folder changes near one, and
+compared with the mounts that the session really has.
+"""
+
+import os
+import re
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import anyio
+
+from agentd.confine.launcher import Launcher
+from agentd.confine.plan import Guard, Step
+from agentd.errors import AgentdError
+from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.config_alerts import Alarms
+from agentd.features.workspace.git_filter import Gits
+from agentd.features.workspace.git_runner import GitErrands
+from agentd.features.workspace.leases import Leasing
+from agentd.projects import guard_mounts, tree, trust
+from agentd.projects.folders import Opened
+from agentd.projects.git import index, layout
+from agentd.projects.guard_mounts import Cover, How, Rules
+from agentd.projects.guard_steps import Steps
+from agentd.projects.leases import Leases
+from agentd.projects.registry import Projects
+from agentd.projects.watching import Listener, Watcher
+from agentd.protocol import wire
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Start
+
+ATTEMPTS = 8
+# The first look finds whatever changed since the start, and can let its caller be answered first.
+FIRST_PAUSE = 0.02
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What it takes to keep a session's covers on. It is stored with the session's record."""
+
+    target: str
+    rules: Rules
+    in_repository: tuple[str, ...] = ()
+    """Guarded files of a linked worktree's repository, which lies outside the folder."""
+
+
+class _Bell:
+    """Rings that come while nobody listens count as one."""
+
+    def __init__(self) -> None:
+        self._rung = anyio.Event()
+
+    def __call__(self) -> None:
+        self._rung.set()
+
+    async def wait(self) -> None:
+        await self._rung.wait()
+        self._rung = anyio.Event()
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    database: sqlite3.Connection
+    projects: Projects
+    sessions: Sessions
+    launcher: Launcher
+    watcher: Watcher
+    leasing: Leasing
+    errands: GitErrands
+    gits: Gits
+    alarms: Alarms
+    id_mapped: bool
+    _laid: dict[str, dict[str, Cover]] = field(default_factory=dict)
+
+    async def lay(self, start: Start, duty: Duty, wanted: Sequence[Cover]) -> list[Step]:
+        """The steps for a start."""
+        assert start.workplace
+        place = None
+        if start.session:
+            place = Place.of(start.workplace)
+            start.session.record.notes["folder"] = wire.encode(duty)
+            self._laid[start.session.id] = {cover.path: cover for cover in wanted}
+        return await self._steps(
+            place, start.workplace.folder, duty, wanted, wanted, start.resources
+        )
+
+    def forget(self, session: Session) -> None:
+        self._laid.pop(session.id, None)
+
+    async def keep_up(self, session: Session) -> None:
+        """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
+        if "folder" not in session.record.notes:
+            return
+        if session.record.request.terminal:  # the keeper has let the others wait already
+            await anyio.sleep(FIRST_PAUSE)
+        duty = wire.decode(Duty, session.record.notes["folder"])
+        place, bell = Place.called(session.record.notes["place"]), _Bell()
+        far_bell = partial(bell)  # a listener of its own, as it watches another folder
+        try:
+            with ExitStack() as opened:
+                folder = place.open(self.projects, opened)
+                while True:
+                    began = time.thread_time()
+                    await _persist(partial(self._mend, session, place, folder, duty, bell))
+                    await _persist(partial(self._mend_repository, session, folder, duty, far_bell))
+                    # A session that changes such files in a loop must not have all our time.
+                    await anyio.sleep(time.thread_time() - began)
+                    await bell.wait()
+        except Exception as error:
+            session.record.notices.append(f"its guards could not be kept up: {error}")
+            await self.sessions.stop(session, "guard_lost", grace=0)
+        finally:
+            self.watcher.forget(bell)
+            self.watcher.forget(far_bell)
+
+    async def _mend(
+        self, session: Session, place: Place, folder: Opened, duty: Duty, bell: _Bell
+    ) -> None:
+        root, record = folder.descriptor, session.record
+        laid = self._laid.setdefault(session.id, {})
+        # Watching comes before looking, or a change between the two would go unseen.
+        self.watcher.watch(bell, root, self._of_interest(place, root, duty, laid))
+        self._restore_placeholders(session, place, root, duty)
+        self.alarms.check(place, root)
+        assert record.project_id is not None
+        accepted = trust.Acceptances(self.database, record.project_id, record.uid)
+        wanted = guard_mounts.survey(root, duty.rules, accepted.covers).covers
+        due = _due(wanted, laid, _mount_points(record.pid, duty.target))
+        unwatched = [cover for cover in wanted if cover.path not in laid]
+        self.gits.cover(session, root, (cover.path for cover in wanted if cover.alters_content))
+        if due:
+            with ExitStack() as opened:
+                steps = await self._steps(place, folder, duty, due, wanted, opened)
+                await self.launcher.amend(session.require_live(), session.user, steps)
+            session.publish("session.guarded", paths=[cover.path for cover in due])
+        laid.update((cover.path, cover) for cover in (*due, *unwatched))
+        if unwatched:
+            bell()
+
+    async def _mend_repository(
+        self, session: Session, folder: Opened, duty: Duty, bell: Listener
+    ) -> None:
+        with ExitStack() as opened:
+            if not duty.in_repository or (found := layout.find(folder, opened)) is None:
+                return
+            top, root = found.common.path, found.common.descriptor
+            paths = [path.removeprefix(f"{top}/") for path in duty.in_repository]
+            self.watcher.watch(bell, root, paths)
+            mounted = _mount_points(session.record.pid, top)
+            lost = [path for path in paths if path not in mounted and tree.status(root, path)]
+        if lost:
+            steps = [Guard(f"{top}/{path}", "git's hooks and config") for path in lost]
+            await self.launcher.amend(session.require_live(), session.user, steps)
+
+    def _restore_placeholders(self, session: Session, place: Place, root: int, duty: Duty) -> None:
+        """`git clean` outside the session removes an empty folder, and our wall with it."""
+        leases = Leases(self.leasing.journal, place.key, root)
+        for hold in self.leasing.journal.holds(place.key):
+            is_wall = f"{hold.path}/" in duty.rules.protect
+            if hold.session == session.id and is_wall and not tree.status(root, hold.path):
+                leases.acquire_folder(session.id, hold.path)
+
+    def _of_interest(self, place: Place, root: int, duty: Duty, laid: dict[str, Cover]) -> set[str]:
+        rules = duty.rules
+        whole = (f"{path}/" for path, cover in laid.items() if cover.how is How.VIEW)
+        exact = (name.rstrip("/") for name in (*rules.protect, *rules.hide, *rules.dotenv_files))
+        blocks = (e.path for e in self.leasing.journal.entries(place.key) if not e.is_folder)
+        alarming = () if rules.read_only else self.alarms.paths
+        inner = (
+            f"{path}/"
+            for name in tree.possible(root, rules.trust)
+            if name.endswith("/") and (real := tree.resolve(root, name).path)
+            for path in (
+                real,
+                *(p for p, is_dir in islice(tree.walk(root, real), trust.MOST_FILES) if is_dir),
+            )
+        )
+        return {*laid, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
+
+    async def _steps(
+        self,
+        place: Place | None,
+        folder: Opened,
+        duty: Duty,
+        due: Sequence[Cover],
+        wanted: Sequence[Cover],
+        until: ExitStack,
+    ) -> list[Step]:
+        blanked = [cover.path for cover in due if cover.how is How.BLANK]
+        tracked = {}
+        if place and blanked:
+            tracked = index.sizes(await self.errands.run(place, index.list_tracked(blanked)))
+        mapped_from = folder.owner if self.id_mapped else None
+        make = Steps(folder.descriptor, duty.target, mapped_from, tracked, duty.rules.skills, until)
+        return [step for cover in due for step in make.of(cover, wanted)]
+
+
+async def _persist(mend: Callable[[], Awaitable[None]]) -> None:
+    """A path may change again between our look and the mount."""
+    for attempt in range(ATTEMPTS - 1):
+        try:
+            return await mend()
+        except (AgentdError, OSError):
+            await anyio.sleep(0.01 * 2**attempt)
+    await mend()
+
+
+def _due(wanted: Sequence[Cover], laid: dict[str, Cover], mounted: set[str]) -> list[Cover]:
+    due: list[Cover] = []
+    for cover in wanted:
+        before = laid.get(cover.path)
+        # A copy of accepted bytes is as good as ever when the real file has moved on.
+        tightened = cover.how is How.BLANK and (before is None or before.how is not How.COPY)
+        outdated = (tightened or cover.how is How.VIEW) and cover != before
+        buried = any(o.how in (How.VIEW, How.OPEN) and tree.under(cover.path, o.path) for o in due)
+        if cover.path not in mounted or outdated or buried:
+            due.append(cover)
+    return due
+
+
+def _mount_points(pid: int, target: str) -> set[str]:
+    """Those beneath `target` in that process's view, relative to it."""
+    fields = (
+        line.split(b" ")[4] for line in Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
+    )
+    points = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), f) for f in fields)
+    return {os.fsdecode(point).removeprefix(f"{target}/") for point in points}

@@ -1,0 +1,82 @@
+"""A session's rules for the folder, from the profiles, the project's customs and the request."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from agentd.agents.profile import Profile
+from agentd.errors import Forbidden, Invalid
+from agentd.projects import guards, tree
+from agentd.projects.guard_mounts import Rules
+from agentd.projects.settings import Customs
+from agentd.protocol.projects import Role
+from agentd.sessions import audience
+from agentd.sessions.start import Start
+
+DEEPEST_START = 24
+
+GIT = "git's hooks and config"
+NAMED = "guarded with --protect"
+
+
+def bases(top: str, cwd: str | None) -> list[str]:
+    """Agents look for their files in the folder that they start in, and in those above it."""
+    inside = os.path.relpath(cwd, top) if cwd else "."
+    if inside == "." or tree.under(inside, ".."):
+        return [""]
+    if inside.count("/") >= DEEPEST_START:
+        cause = f"the working folder lies more than {DEEPEST_START} folders deep in the project"
+        raise Invalid("bad_path", cause, "start further up, and `cd` in the session")
+    return ["", *(f"{folder}/" for folder in (*tree.ancestors(inside), inside))]
+
+
+def for_trust(profiles: Sequence[Profile], loaders: Iterable[Profile], folders: list[str]) -> Rules:
+    """Every agent's files count, as any agent can be started from any session's shell.
+
+    Only `.env`, which is the app's too, counts just for the `loaders`.
+    """
+    variables = tuple(dict.fromkeys(name for one in loaders for name in one.project.dotenv))
+    return Rules(
+        trust=tuple(
+            base + path for base in folders for one in profiles for path in one.project.trust
+        ),
+        dotenv_files=tuple(f"{base}.env" for base in folders) if variables else (),
+        dotenv_variables=variables,
+    )
+
+
+def for_start(start: Start, profiles: Sequence[Profile], customs: Customs) -> Rules:
+    assert start.workplace
+    request, root = start.request, start.workplace.folder.descriptor
+    if request.unprotect and not (start.workplace.role is Role.OWNER or start.caller.admin):
+        cause = f"only the owner of {start.workplace.project.name} may lift a guard"
+        raise Forbidden("not_owner", cause, "leave out --unprotect, or ask them to save it")
+    asked = guards.checked(request.protect)
+    lifted = Rules(unprotect=(*customs.unprotect, *guards.checked(request.unprotect)))
+    folders = bases(start.workplace.target, start.cwd)
+
+    protect = {
+        base + path: f"settings of {profile.name}"
+        for base in folders
+        for profile in reversed(profiles)
+        for path in profile.project.guard
+    }
+    if guards.is_repository(root):
+        protect |= dict.fromkeys(guards.of_git(root), GIT)
+    protect |= dict.fromkeys(customs.protect, NAMED)
+    if lifted.unprotect:
+        protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}
+
+    trust = for_trust(profiles, [start.profile], folders)
+    return Rules(
+        protect=protect | dict.fromkeys(asked, NAMED),
+        # Anybody may narrow: a --protect wins over an --unprotect.
+        unprotect=tuple(
+            path for path in lifted.unprotect if not Rules(unprotect=asked).lifts(path)
+        ),
+        hide=(*customs.hide, *guards.checked(request.hide)),
+        hide_secrets=audience.of_start(start) is not audience.Turn.WRITER,
+        trust=trust.trust,
+        dotenv_files=trust.dotenv_files,
+        dotenv_variables=trust.dotenv_variables,
+        read_only=start.read_only,
+    )

@@ -1,0 +1,259 @@
+"""Guards, hiding, trust and private views: laid at the start, and kept up while a session runs."""
+
+import os
+import sqlite3
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from agentd.agents.catalog import Catalog
+from agentd.agents.managed import Copies
+from agentd.agents.profile import Profile
+from agentd.confine.plan import Access, Bind, Guard
+from agentd.errors import AgentdError, Conflict, Forbidden, Unavailable
+from agentd.features.workspace import (
+    crews,
+    guard_rules,
+    installed_agents,
+    private_files,
+    skill_mounts,
+)
+from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.config_alerts import Alarms
+from agentd.features.workspace.git_filter import Gits
+from agentd.features.workspace.guard_monitor import Duty, Upkeep
+from agentd.features.workspace.leases import Leasing
+from agentd.projects import guard_mounts, tree, trust
+from agentd.projects.folders import within
+from agentd.projects.guard_mounts import How, Rules
+from agentd.projects.leases import Kind
+from agentd.projects.registry import Projects
+from agentd.projects.settings import Customs
+from agentd.projects.skills import Skills
+from agentd.protocol.sharing import Mode
+from agentd.sessions.records import Purpose
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+
+COMMON_SKILLS = ".agents/skills/"
+
+
+@dataclass(frozen=True)
+class Guarding(Participant):
+    database: sqlite3.Connection
+    projects: Projects
+    catalog: Catalog
+    copies: Copies
+    leasing: Leasing
+    gits: Gits
+    alarms: Alarms
+    upkeep: Upkeep
+
+    async def prepare(self, start: Start) -> None:
+        if start.workplace is None:
+            return
+        folder, project = start.workplace.folder, start.workplace.project
+        customs = self.projects.customs.of(project.id)
+        if not start.namespaces:
+            _do_without_mounts(start, customs)
+            self.gits.introduce(start, (), ())
+            return
+        accepted = trust.Acceptances(self.database, project.id, start.person.uid)
+        wanted = guard_rules.for_start(start, self.catalog.all(), customs)
+        _refuse_ways_round(start, wanted)
+
+        # Nothing awaits from here until the leases are held, so no release can come between.
+        if mode := crews.mode_of(start):
+            _require_existing(start, wanted)
+            skill_mounts.crew_runtime(
+                start, self._skills(customs, mode), self._skill_folders(start)
+            )
+        else:
+            self._hold_placeholders(start, wanted)
+            wanted = self._with_own_files(start, wanted, accepted)
+            wanted = self._with_skills(start, wanted, customs)
+        survey = guard_mounts.survey(folder.descriptor, wanted, accepted.covers)
+        _tell(start, wanted, survey)
+        if start.session and not start.read_only:
+            self.alarms.admit(Place.of(start.workplace), folder.descriptor, start.session)
+
+        lasting = _from_now_on(folder.descriptor, wanted, survey)
+        duty = Duty(start.workplace.target, lasting, _repository_guards(start))
+        # First, so that a grant which narrows the same path is mounted over ours.
+        start.steps[:0] = await self.upkeep.lay(start, duty, survey.covers)
+        fixed = (cover.path for cover in survey.covers if cover.how not in (How.PIN, How.OPEN))
+        guarded = () if start.read_only else fixed
+        covered = [cover.path for cover in survey.covers if cover.alters_content]
+        self.gits.introduce(start, guarded, covered)
+
+    async def accompany(self, session: Session) -> None:
+        await self.upkeep.keep_up(session)
+
+    async def adopted(self, session: Session) -> None:
+        if not session.record.read_only and (key := session.record.notes.get("place")):
+            with ExitStack() as opened:
+                place = Place.called(key)
+                self.alarms.admit(place, place.open(self.projects, opened).descriptor, session)
+
+    async def ended(self, session: Session) -> None:
+        self.upkeep.forget(session)
+        self.gits.forget(session)
+        if key := session.record.notes.get("place"):
+            place = Place.called(key)
+            with ExitStack() as opened, suppress(AgentdError):
+                self.alarms.check(place, place.open(self.projects, opened).descriptor)
+            self.alarms.dismiss(place, session)
+
+    def _installed(self, start: Start) -> list[Profile]:
+        return installed_agents.agents(start, self.catalog.all(), self.copies)
+
+    def _hold_placeholders(self, start: Start, wanted: Rules) -> None:
+        """A guard needs a folder to stand on. One that is there may be another session's lease."""
+        assert start.workplace
+        root = start.workplace.folder.descriptor
+        if start.profile.project.needs_git:
+            self.leasing.hold_folder(start, ".git")
+        if start.read_only:
+            return
+        expected = {path for profile in self._installed(start) for path in profile.project.guard}
+        for name, why in wanted.protect.items():
+            is_expected = name in expected or why in (guard_rules.NAMED, guard_rules.GIT)
+            if not (name.endswith("/") and (is_expected or tree.possible(root, [name]))):
+                continue
+            path = tree.resolve(root, name).path
+            if path and (is_expected or tree.status(root, path)):
+                self.leasing.hold_folder(start, path)
+                if start.dry and not tree.status(root, path):
+                    reason = f"{why} (a wall, on a leased empty folder)"
+                    start.steps.append(Guard(f"{start.workplace.target}/{path}", reason))
+
+    def _with_own_files(self, start: Start, wanted: Rules, accepted: trust.Acceptances) -> Rules:
+        assert start.workplace
+        root = start.workplace.folder.descriptor
+
+        def theirs(name: str) -> bytes | None:
+            for item in guard_mounts.needing_trust(
+                root, replace(wanted, trust=(name,), dotenv_files=())
+            ):
+                if name not in wanted.trust or accepted.covers(item):
+                    return item.files.get(item.path)
+            return None
+
+        composed = private_files.composed(start, theirs)
+        saves = (name for name in start.profile.project.saves if not wanted.lifts(name))
+        kept = {
+            name: str(copy) for name in saves if (copy := private_files.kept(start, name, theirs))
+        }
+        for name in (*composed, *kept):
+            top, slash, _ = name.partition("/")
+            if slash and (path := tree.resolve(root, top).path):
+                self.leasing.hold_folder(start, path, Kind.FOLDER)
+            if start.session:
+                self.leasing.of(start).acquire_config(start.session.id, name)
+        return replace(wanted, composed=composed, kept=kept)
+
+    def _with_skills(self, start: Start, wanted: Rules, customs: Customs) -> Rules:
+        skills = self._skills(customs, None)
+        if skills is None or start.purpose is Purpose.EXEC:
+            return wanted
+        paths = skill_mounts.project_skills(start, skills, self._skill_folders(start), self.leasing)
+        return replace(wanted, skills=skills, skill_paths=tuple(paths))
+
+    def _skills(self, customs: Customs, mode: Mode | None) -> Skills | None:
+        """Naming the folder above it as skills is no way into somebody's project."""
+        if (skills := customs.skills_for(mode)) is None:
+            return None
+        inner = (
+            os.path.relpath(one.path, skills.path) for one in self.projects.beneath(skills.path)
+        )
+        return replace(skills, excluded=tuple(path.partition("/")[0] for path in inner))
+
+    def _skill_folders(self, start: Start) -> list[str]:
+        """A shell gets the common place, and those of the agents that it could start."""
+        if start.profile.command:
+            return list(filter(None, [start.profile.project.skills]))
+        folders = (profile.project.skills for profile in self._installed(start))
+        return list(dict.fromkeys([COMMON_SKILLS, *filter(None, folders)]))
+
+
+def _do_without_mounts(start: Start, customs: Customs) -> None:
+    """What the owner asked for is not dropped silently."""
+    if customs.protect or customs.hide:
+        cause = (
+            'the project has --protect or --hide saved, and this daemon has isolation = "landlock"'
+        )
+        raise Unavailable(
+            "needs_namespaces", cause, "have its owner clear them, or use another host"
+        )
+    if left_out := [*start.project_files, *(["the project's skills"] if customs.skills else [])]:
+        start.notices.append(f"left out, as they need a mount: {', '.join(left_out)}")
+
+
+def _refuse_ways_round(start: Start, wanted: Rules) -> None:
+    """A grant is mounted over whatever is at its path, a guard or a mask included."""
+    assert start.workplace
+    folder = start.workplace.folder
+    inside = [s for s in start.steps if isinstance(s, Bind) and within(s.source.path, folder.path)]
+    for bind in inside:
+        path = bind.source.path.removeprefix(folder.path + "/")
+        closed = [
+            *wanted.trust,
+            *(name for name, _ in guard_mounts.hidden(folder.descriptor, wanted)),
+        ]
+        closed += wanted.protect if bind.access is Access.WRITE else []
+        for name in closed:
+            if (real := tree.resolve(folder.descriptor, name).path) and tree.under(path, real):
+                cause = f"{bind.source.path} is guarded or hidden in this project, as {name}"
+                raise Forbidden("guarded", cause, "leave the grant out; the owner has --unprotect")
+
+
+def _require_existing(start: Start, wanted: Rules) -> None:
+    assert start.workplace
+    for name, why in () if start.read_only else wanted.protect.items():
+        path = tree.resolve(start.workplace.folder.descriptor, name).path
+        missing = path and not tree.status(start.workplace.folder.descriptor, path)
+        if why == guard_rules.NAMED and name.endswith("/") and missing:
+            cause = f"{name} does not exist, and agentd makes nothing in a Crew's folder"
+            raise Conflict("cannot_guard", cause, "make the folder first")
+
+
+def _tell(start: Start, wanted: Rules, survey: guard_mounts.Survey) -> None:
+    assert start.workplace
+    root, project = start.workplace.folder.descriptor, start.workplace.project.name
+    if names := ", ".join(item.name for item in survey.held_back):
+        start.notices.append(
+            f"held back until you accept it with `agentctl trust -p {project}`: {names}"
+        )
+    for name, why in () if start.read_only else wanted.protect.items():
+        if why == guard_rules.NAMED and not name.endswith("/") and not tree.status(root, name):
+            start.notices.append(
+                f"{name} does not exist, so it can be created; {name}/ guards a folder"
+            )
+    start.terms["guards"] = (
+        "a folder's is a wall; one file's is best effort, as a rename from outside the session "
+        "knocks it off until agentd has put it back"
+    )
+
+
+def _from_now_on(root: int, wanted: Rules, survey: guard_mounts.Survey) -> Rules:
+    """What a session may write stays writable: its own `git init` must not be guarded midway."""
+    held = {item.name for item in survey.held_back}
+    present = {name for name in tree.possible(root, wanted.protect) if _exists(root, name)}
+    return replace(
+        wanted,
+        protect={
+            n: why for n, why in wanted.protect.items() if n in present or why == guard_rules.NAMED
+        },
+        trust=tuple(n for n in wanted.trust if n.rstrip("/") in held or not wanted.lifts(n)),
+        dotenv_files=tuple(name for name in wanted.dotenv_files if name in held),
+    )
+
+
+def _repository_guards(start: Start) -> tuple[str, ...]:
+    """Those that were laid for a linked worktree, on files that git replaces by rename."""
+    targets = (step.target for step in start.steps if isinstance(step, Guard))
+    return tuple(path for path in targets if path.endswith(("/config", "/config.worktree")))
+
+
+def _exists(root: int, name: str) -> bool:
+    where = tree.resolve(root, name)
+    return bool(where.links or (where.path and tree.status(root, where.path)))

@@ -1,0 +1,136 @@
+"""Git in a linked worktree needs the repository that it belongs to, but not the main checkout."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from agentd.confine.plan import Access, Bind, Guard, Step
+from agentd.errors import AgentdError, Conflict, Forbidden
+from agentd.kernel.beneath import closing, openat2
+from agentd.projects import linked, tree
+from agentd.projects.folders import Opened, within
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.projects import Kind, Role
+from agentd.sessions.events import Events
+from agentd.sessions.grants import Grants
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+
+TAKES_ORDERS_FROM = ("hooks", "config", "config.worktree", "commondir", "modules")
+"""What in a git folder can make git run a command, later and unconfined."""
+
+_LENDER = "repository_of"
+_WHY = "the repository of this worktree"
+_OF_OTHER_CHECKOUTS = ("HEAD", "index", "worktrees")
+
+
+@dataclass(frozen=True)
+class LinkedWorktrees(Participant):
+    grants: Grants
+    projects: Projects
+    sessions: Sessions
+    events: Events
+    id_mapped: bool
+
+    async def prepare(self, start: Start) -> None:
+        if start.workplace is None or (points_to := linked.pointer(start.workplace.folder)) is None:
+            return
+        granted = (step.target for step in start.steps if isinstance(step, Bind))
+        if any(within(points_to, path) for path in (start.workplace.folder.path, *granted)):
+            return
+        if (link := linked.find(start.workplace.folder)) is None:
+            start.notices.append(
+                f"git will not work: .git points to {points_to}, which does not name this folder as"
+                " its worktree; run `git worktree repair`, or grant that folder with --write"
+            )
+            return
+        try:
+            start.steps += self._steps(start, link, self.mount(start, link.common))
+        except AgentdError as error:
+            start.notices.append(
+                f"git will not work in this linked worktree: {error.cause}; have the main checkout"
+                " shared with you as a project too"
+            )
+
+    async def accompany(self, session: Session) -> None:
+        """A repository that came through another project goes with the role in that project."""
+        record = session.record
+        while (lender := record.notes.get(_LENDER)) not in (None, record.project_id):
+            with self.events.listen() as events:
+                project = self.projects.by_id(lender)
+                if not (project and _may_use(project, record.uid, record.read_only)):
+                    return await self.sessions.stop(session, "access_revoked")
+                async for event in events:
+                    if event.type.startswith("project."):
+                        break
+
+    def mount(self, start: Start, common: str) -> Bind:
+        """The repository, if the caller has it through a project or may grant it.
+
+        Sessions may have written both ends of the link, so it may lead only to a git folder.
+        """
+        access = Access.READ if start.read_only else Access.WRITE
+        for project in self.projects.holding(common)[:1]:
+            if not (
+                self._lends(project, common)
+                and _may_use(project, start.person.uid, start.read_only)
+            ):
+                raise _not_available(common)
+            top = project.open(start.resources)
+            opened = _beneath(start, top, common)
+            if start.session:
+                start.session.record.notes[_LENDER] = project.id
+            return Bind(common, opened.source, access, _WHY, top.owner if self.id_mapped else None)
+        if not common.endswith((".git", "/.bare")):
+            raise _not_available(common)
+        opened, bind = self.grants.check(start.caller, common, access, _WHY, start.resources)
+        if opened.path != common:
+            raise _changed(common)
+        return bind
+
+    def _lends(self, project: Project, common: str) -> bool:
+        """The project's own covers are not laid here, so none of them may lie in its .git."""
+        customs = self.projects.customs.of(project.id)
+        covered = any(tree.under(path, ".git") for path in (*customs.hide, *customs.protect))
+        return common == f"{project.path}/.git" and project.kind is Kind.CODE and not covered
+
+    def _steps(self, start: Start, link: linked.Link, common: Bind) -> list[Step]:
+        if start.read_only or not start.namespaces:
+            return [common]
+        top = Opened.of(common.source.descriptor)
+        own = replace(common, target=link.git_dir, source=_beneath(start, top, link.git_dir).source)
+        return [common, own, *_guards(link)]
+
+
+def _may_use(project: Project, uid: int, read_only: bool) -> bool:
+    role = project.role_of(uid)
+    return role is not None and (read_only or role is not Role.READER)
+
+
+def _not_available(common: str) -> Forbidden:
+    cause = f"{common} is not a git folder that you may use"
+    return Forbidden("not_your_folder", cause, "ask the owner of the main checkout")
+
+
+def _guards(link: linked.Link) -> Iterator[Guard]:
+    for folder in (link.common, link.git_dir):
+        for name in TAKES_ORDERS_FROM:
+            if (folder, name) != (link.git_dir, "modules"):
+                yield Guard(f"{folder}/{name}", "git takes commands from here")
+    # The other worktrees are out of view, so `git gc` would take them for gone and prune them.
+    for name in _OF_OTHER_CHECKOUTS:
+        yield Guard(f"{link.common}/{name}", "it belongs to another checkout")
+    yield Guard(f"{link.git_dir}/gitdir", "it ties the worktree to its repository")
+
+
+def _beneath(start: Start, top: Opened, path: str) -> Opened:
+    with suppress(OSError):
+        handle = openat2(top.descriptor, os.path.relpath(path, top.path), os.O_PATH)
+        return Opened.of(start.resources.enter_context(closing(handle)))
+    raise _changed(path)
+
+
+def _changed(path: str) -> Conflict:
+    return Conflict("folder_changed", f"{path} was replaced during the start", "try again")

@@ -1,0 +1,101 @@
+"""The project's prompt: which one a session gets, and whether AGENTS.md carries it."""
+
+from agentd.agents.catalog import Catalog
+from agentd.features.workspace import crews
+from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.git_filter import Gits
+from agentd.features.workspace.git_runner import GitErrands
+from agentd.features.workspace.leases import Leasing
+from agentd.projects import guards, tree
+from agentd.projects.git import index
+from agentd.projects.leases import Leases, blocks
+from agentd.projects.registry import Projects
+from agentd.protocol.sharing import Mode, Route
+from agentd.sessions.records import Purpose
+from agentd.sessions.start import Participant, Start
+from agentd.settings import Config
+
+_WHERE = (
+    "The project is in `project/`. This folder is your own scratch space, and nobody else sees it."
+)
+_ORIENTATION = {
+    Mode.BUILDER: f"{_WHERE} You are in Builder mode: make your changes in `project/`.",
+    Mode.RUN: f"{_WHERE} You are in Run mode: `project/` is read-only.",
+}
+
+
+class Prompts(Participant):
+    def __init__(
+        self,
+        config: Config,
+        projects: Projects,
+        catalog: Catalog,
+        leasing: Leasing,
+        gits: Gits,
+        errands: GitErrands,
+    ) -> None:
+        self._config = config
+        self._projects = projects
+        self._catalog = catalog
+        self._leasing = leasing
+        self._gits = gits
+        self._errands = errands
+
+    async def prepare(self, start: Start) -> None:
+        if start.workplace is None:
+            return
+        customs = self._projects.customs.of(start.workplace.project.id)
+        if mode := crews.mode_of(start):
+            start.prompt = f"{customs.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
+            start.prompt_in_file = True
+            return
+        if start.purpose is Purpose.EXEC or not customs.prompt_for(None):
+            return
+        start.prompt = customs.prompt_for(None)
+        if customs.route(private_daemon=self._config.private) is Route.PRIVATE:
+            start.terms["prompt"] = "sent privately; nothing is written"
+        elif start.session is None:
+            start.terms["prompt"] = "a leased block in AGENTS.md"
+        else:
+            # Guarding AGENTS.md itself is meant against agents, not against the owner's prompt.
+            protected = (path for path in customs.protect if path != blocks.NAME)
+            closed = (*protected, *customs.hide, *guards.checked(start.request.hide))
+            if obstacle := await self._lease(start, start.session.id, closed):
+                start.notices.append(
+                    f"the prompt goes the private way, not in AGENTS.md: {obstacle}"
+                )
+            start.prompt_in_file = not obstacle
+
+    async def _lease(self, start: Start, session: str, closed: tuple[str, ...]) -> str | None:
+        """Take the block lease, or say what is in the way."""
+        assert start.workplace
+        place, root = Place.of(start.workplace), start.workplace.folder.descriptor
+        leases = self._leasing.of(start)
+        declared = (path for profile in self._catalog.all() for path in profile.project.guard)
+        off_limits = [tree.resolve(root, path).path for path in (".git", *declared, *closed)]
+
+        def may_write(path: str) -> bool:
+            return not any(tree.under(path, other) for other in off_limits if other)
+
+        async with self._leasing.locks[place]:
+            before = _inodes(leases, root)
+            try:
+                token = leases.acquire_block(
+                    session, start.prompt, may_write, lambda entry: self._gits.refresh(place, entry)
+                )
+            except OSError as error:
+                return str(error.strerror)
+            self._gits.refresh(place)
+            for path, _ in _inodes(leases, root) - before:
+                said = await self._errands.run(place, index.forget_size(path), writes=True)
+                if index.has_own_filter(said):
+                    leases.release(token)
+                    self._gits.refresh(place)
+                    return "the repository has a git filter for it, which would commit the block"
+        return None
+
+
+def _inodes(leases: Leases, root: int) -> set[tuple[str, int]]:
+    """Each write of ours makes a new file."""
+    found = ((entry.path, tree.status(root, entry.path)) for entry in leases.block_entries())
+    return {(path, info.st_ino) for path, info in found if info}

@@ -1,0 +1,163 @@
+"""A confined shell that runs the daemon's commands one after another.
+
+A snapshot takes half a dozen programs, and each depends on the last one's answer, so they share
+one errand. Their input and output go by way of files in its socket folder, which needs no framing.
+"""
+
+import os
+import shlex
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from agentd.confine.plan import RUN, Owner
+from agentd.errors import Conflict, Unavailable
+from agentd.features.workspace.checkout import Place
+from agentd.history.shell import Outcome, Overflow
+from agentd.kernel import waiting
+from agentd.kernel.folders import converge
+from agentd.people.callers import Caller
+from agentd.people.slots import Person
+from agentd.projects.registry import Projects
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.records import Purpose
+from agentd.sessions.session import Session
+from agentd.sessions.start import Start
+from agentd.sessions.starter import Adjust, Starter
+
+LONGEST_CLEARING = 10.0
+
+# Nothing that a session can write has a say: neither the home's programs nor its settings.
+_ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": "/dev/null",
+}
+_BLOCK = 512
+_MOST_OUTPUT = 2**27
+_MOST_ERRORS = 2**16
+_PATIENCE_WITH_NO_FOLDER = 3600.0
+
+
+class Workbench:
+    """A `history.shell.Shell`."""
+
+    def __init__(
+        self, errand: Session, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str
+    ) -> None:
+        self.scratch = scratch
+        self.is_dismissed = False
+        self._errand = errand
+        self._orders = orders
+        self._answers = answers
+        self._input, self._output, self._errors = files
+
+    async def run(
+        self,
+        *argv: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] = {},
+        most: int | None = None,
+    ) -> Outcome:
+        self._input.seek(0)
+        self._input.truncate()
+        self._input.write(stdin)
+        self._input.flush()
+        steps = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+        if most:
+            steps.append(f"ulimit -c 0; ulimit -f {most // _BLOCK + 2}")
+        steps.append(f"exec {shlex.join(argv)}")
+        here = shlex.quote(self.scratch)
+        order = f"({'; '.join(steps)}) <{here}/in >{here}/out 2>{here}/errors; echo $?\n"
+        with suppress(BrokenPipeError):
+            await waiting.write(self._orders, os.fsencode(order))
+        if not (status := (await waiting.read(self._answers, 16)).strip()).isdigit():
+            cause = f"{argv[0]} took too long, or was ended"
+            remedy = "look for a FIFO named .gitignore, or raise checkpoints.timeout"
+            raise Unavailable("errand_ended", cause, remedy)
+        if (size := os.fstat(self._output.fileno()).st_size) > (most or _MOST_OUTPUT):
+            raise Overflow("too_much_output", f"{argv[0]} printed too much", "name fewer files")
+        output = os.pread(self._output.fileno(), size, 0)
+        return Outcome(int(status), output, os.pread(self._errors.fileno(), _MOST_ERRORS, 0))
+
+    def dismiss(self) -> Session:
+        """All its commands have ended, so it may be left without waiting for the errand to."""
+        self.is_dismissed = True
+        return self._errand
+
+
+def _make_files(folder: Path, user: Owner, until: ExitStack) -> list[BinaryIO]:
+    """Opened once, before anything has run: a git filter could put a FIFO in their place."""
+    files: list[BinaryIO] = []
+    for name in ("in", "out", "errors"):
+        files.append(until.enter_context((folder / name).open("x+b")))
+        os.fchown(files[-1].fileno(), user.uid, user.gid)
+    return files
+
+
+@dataclass(frozen=True)
+class Workbenches:
+    starter: Starter
+    projects: Projects
+    empty_home: Path
+
+    @asynccontextmanager
+    async def open(
+        self, person: Person, place: Place | None, furnish: Adjust, *, writes: bool = False
+    ) -> AsyncIterator[Workbench]:
+        """With exactly that person's rights, in that folder."""
+
+        async def adjust(start: Start) -> None:
+            if place:
+                enter(start, place, self.projects)
+            start.home = converge(self.empty_home, 0o555)
+            start.environment |= _ENVIRONMENT
+            await furnish(start)
+
+        project = place.project if place else None
+        # What is in a folder can make git wait for ever, and the store's lock with it.
+        usual = 2 * self.starter.config.settings.checkpoints.timeout + 1
+        request = StartSession(
+            project=project,
+            argv=("/bin/sh",),
+            terminal=False,
+            plan=not writes,
+            timeout=usual if place else _PATIENCE_WITH_NO_FOLDER,
+        )
+        started = await self.starter.start(Caller.of(person), request, Purpose.ERRAND, after=adjust)
+        assert started.ends
+        orders, answers, _ = started.ends.stdio
+        shell = None
+        try:
+            os.set_blocking(orders, False)
+            os.set_blocking(answers, False)
+            folder = self.starter.keeper.socket_folder(started.session.id)
+            with ExitStack() as opened:
+                files = _make_files(folder, started.session.user, opened)
+                seen_as = RUN if self.starter.config.namespaces else str(folder)
+                shell = Workbench(started.session, orders, answers, files, seen_as)
+                yield shell
+        finally:
+            # Whoever has the store next must not find a command of ours still at work in it.
+            started.session.kill()
+            started.ends.close()
+            if not (shell and shell.is_dismissed):
+                with anyio.move_on_after(LONGEST_CLEARING, shield=True):
+                    await started.session.ended()
+
+
+def enter(start: Start, place: Place, projects: Projects) -> None:
+    """Have a start work in the project's folder itself, or in a worktree of it."""
+    assert start.workplace
+    folder = place.open(projects, start.resources)
+    # The id-mapped mount would make anybody's folder the session's own.
+    if folder.owner.uid != start.workplace.project.folder_uid:
+        cause = f"{folder.path} does not belong to the project folder's owner"
+        raise Conflict("folder_changed", cause, "move it out of the way")
+    start.workplace.folder = folder
+    start.cwd = start.workplace.target = folder.path

@@ -1,0 +1,207 @@
+"""`--worktree`: a checkout of its own for a session, which goes once nothing in it can be lost."""
+
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+import anyio
+
+from agentd.confine.plan import Bind, Guard, Mask
+from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
+from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.linked_worktree import TAKES_ORDERS_FROM, LinkedWorktrees
+from agentd.features.workspace.sandbox_shell import Workbenches, enter
+from agentd.features.worktrees import directory, setup
+from agentd.history import worktrees
+from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
+from agentd.people.slots import People, Person
+from agentd.projects import linked, tree
+from agentd.projects.folders import within
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.history import WorktreeInfo
+from agentd.protocol.projects import Kind, Role
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.start import Participant, Start
+
+
+@dataclass(frozen=True)
+class OwnWorktrees(Participant):
+    worktrees: Worktrees
+    workbenches: Workbenches
+    links: LinkedWorktrees
+    people: People
+    projects: Projects
+    sessions: Sessions
+    _locks: defaultdict[tuple[int, str], anyio.Lock] = field(
+        default_factory=lambda: defaultdict(anyio.Lock)
+    )
+
+    async def prepare(self, start: Start) -> None:
+        if start.workplace is None:
+            return
+        project, branch = start.workplace.project, start.request.worktree
+        if branch is None:
+            if start.namespaces and project.kind is Kind.CODE and self.worktrees.of(project.id):
+                start.steps.append(Mask(f"{project.path}/{FOLDER}", "other sessions' worktrees"))
+            return
+        _check(start, project, branch)
+        folder = worktrees.folder_for(branch)
+        start.terms["worktree"] = (
+            f"{branch}, in {folder}; the project's own checkout is out of view"
+        )
+        if start.session and "worktree" not in start.session.record.notes:
+            start.session.record.notes["worktree"] = folder
+            async with self._locks[project.id, branch]:
+                await self._provide(start, project, branch)
+        elif start.dry and not self._existing(project, branch):
+            start.notices.append("the worktree is not made yet, so this shows the project's folder")
+            return
+        inside = os.path.relpath(start.cwd, start.workplace.target)
+        enter(start, Place(project.name, f"{project.path}/{folder}"), self.projects)
+        if tree.is_folder(start.workplace.folder.descriptor, inside):
+            start.cwd = os.path.normpath(f"{start.cwd}/{inside}")
+
+    async def ended(self, session: Session) -> None:
+        record = session.record
+        if record.request.worktree is None or record.read_only:
+            return
+        person = self.people.by_uid(record.uid)
+        project = self.projects.by_id(record.project_id or 0)
+        if not (person and project):
+            return
+        worktree = self.worktrees.find(project.id, record.request.worktree)
+        if worktree and not self._users(worktree):
+            try:
+                await self.remove(person, project, worktree.branch, with_ignored=False)
+            except AgentdError as error:
+                record.notices.append(f"{error.cause}; {error.remedy}")
+
+    def listing(self, project: Project) -> list[WorktreeInfo]:
+        return [
+            WorktreeInfo(project.name, w.branch, f"{project.path}/{w.folder}", self._users(w))
+            for w in self.worktrees.of(project.id)
+        ]
+
+    async def remove(
+        self, person: Person, project: Project, branch: str, *, with_ignored: bool = True
+    ) -> None:
+        if project.role_of(person.uid) in (None, Role.READER):
+            cause = f"{person.name} may not change {project.name}"
+            raise Forbidden("not_an_editor", cause, "ask its owner or an editor")
+        async with self._locks[project.id, branch]:
+            if (worktree := self.worktrees.find(project.id, branch)) is None:
+                cause = f"{project.name} has no worktree for {branch!r}"
+                raise NotFound("no_such_worktree", cause, "see `agentctl worktree list`")
+            if why := await self._try_removing(person, project, worktree, with_ignored):
+                raise Conflict(
+                    "worktree_kept",
+                    f"the worktree {project.path}/{worktree.folder} is kept, as {why}",
+                    f"once it is clean and merged, `agentctl worktree remove {branch}` removes it",
+                )
+            self.worktrees.drop(worktree)
+            directory.clear(project, self.worktrees)
+
+    async def _try_removing(
+        self, person: Person, project: Project, worktree: Worktree, with_ignored: bool
+    ) -> str | None:
+        if self._users(worktree):
+            return "a session is using it"
+        async with self._repository(person, project, worktree.branch) as repository:
+            if self._existing(project, worktree.branch):
+                return await repository.remove(worktree, with_ignored=with_ignored)
+            await repository.forget(worktree)
+            return None
+
+    async def _provide(self, start: Start, project: Project, branch: str) -> None:
+        worktree = self._existing(project, branch)
+        if start.read_only:
+            if worktree is None:
+                cause = f"there is no worktree for {branch}, and a read-only session makes none"
+                raise Forbidden("read_only", cause, "leave out --worktree, or --plan")
+            return
+        worktree = worktree or await self._make(start.person, project, branch)
+        if worktree.set_up is None:
+            left = b""
+            if command := self.worktrees.setup(project.id):
+                await setup.run(self.workbenches.starter, start, worktree, command)
+                async with self._repository(start.person, project, branch) as repository:
+                    left = await repository.ignored(worktree)
+            self.worktrees.save(replace(worktree, set_up=left))
+
+    async def _make(self, person: Person, project: Project, branch: str) -> Worktree:
+        lost = self.worktrees.find(project.id, branch)
+        worktree = Worktree(project.id, branch, worktrees.folder_for(branch), made_branch=False)
+        self.worktrees.save(worktree)  # first, so that a crash leaves nothing unaccounted for
+        try:
+            async with self._repository(person, project, branch) as repository:
+                await repository.check(branch)
+                if lost:
+                    await repository.forget(lost)
+                worktree = replace(worktree, made_branch=not await repository.has_branch(branch))
+                await repository.add(worktree)
+        except AgentdError:
+            self.worktrees.drop(worktree)
+            directory.clear(project, self.worktrees)
+            raise
+        self.worktrees.save(worktree)
+        return worktree
+
+    @asynccontextmanager
+    async def _repository(
+        self, person: Person, project: Project, branch: str
+    ) -> AsyncIterator[Repository]:
+        """An editor can make git run a filter here, so it gets no more than the session would."""
+        with ExitStack() as opened:
+            top = project.open(opened)
+            link = linked.find(top)
+            if not (link or tree.status(top.descriptor, ".git/HEAD")):
+                cause = f"{project.name} is not a git repository"
+                raise Conflict("no_repository", cause, "run `git init` there, and commit something")
+            directory.make(top)
+        own = f"{project.path}/.git"
+        common, git_dir = (link.common, link.git_dir) if link else (own, own)
+
+        async def furnish(start: Start) -> None:
+            start.steps.append(self.links.mount(start, common))
+            for name in TAKES_ORDERS_FROM if start.namespaces else ():
+                start.steps.append(Guard(f"{common}/{name}", "git takes commands from here"))
+            for other in self.worktrees.of(project.id) if start.namespaces else ():
+                if other.branch != branch:
+                    start.steps.append(Mask(f"{project.path}/{other.folder}", "another worktree"))
+
+        place = Place(project.name, f"{project.path}/{FOLDER}")
+        async with self.workbenches.open(person, place, furnish, writes=True) as shell:
+            yield Repository(shell, project.path, git_dir)
+
+    def _existing(self, project: Project, branch: str) -> Worktree | None:
+        worktree = self.worktrees.find(project.id, branch)
+        with ExitStack() as opened:
+            root = project.open(opened).descriptor
+            return worktree if worktree and tree.status(root, worktree.folder) else None
+
+    def _users(self, worktree: Worktree) -> int:
+        return sum(
+            session.pidfd is not None
+            and session.record.project_id == worktree.project
+            and session.record.notes.get("worktree") == worktree.folder
+            for session in self.sessions.live.values()
+        )
+
+
+def _check(start: Start, project: Project, branch: str) -> None:
+    if project.kind is not Kind.CODE:
+        cause = f"{project.name} is a Crew, in whose folder agentd makes nothing"
+        raise Invalid("bad_worktree", cause, "leave out --worktree")
+    if not branch.isprintable() or not 0 < len(branch) <= 200:
+        cause = f"{branch[:80]!r} cannot be the name of a branch"
+        raise Invalid("bad_branch", cause, "choose one like fix/login")
+    # The session's guards are laid on the worktree, and would not hold in the project's checkout.
+    for path in (step.source.path for step in start.steps if isinstance(step, Bind)):
+        if within(path, project.path) or within(project.path, path):
+            cause = (
+                f"{path} would show the project's own checkout, which --worktree keeps out of view"
+            )
+            raise Forbidden("bad_grant", cause, "leave the grant out")

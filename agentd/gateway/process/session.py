@@ -1,0 +1,127 @@
+"""What the gateway knows of one session: what it may do, and what it has done."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from anyio import CancelScope, CapacityLimiter
+
+from agentd.errors import Invalid
+from agentd.gateway.messages import Admit, OverBudget, Spent, Tally, Tried, Verdict
+from agentd.gateway.metering import Tokens
+from agentd.gateway.process.listener import Crowd
+from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
+
+# How many destinations are remembered for a session. Each becomes an audit record.
+MAX_REFUSED = 200
+MAX_REACHED = 2000
+LOOKUPS_AT_ONCE = 4
+
+
+class Guest:
+    def __init__(self, policy: Admit, changed: Callable[["Guest"], None]) -> None:
+        self.id = policy.session
+        self.tokens = 0
+        self.calls_in_flight = 0
+        # Its own, so that a session that looks up slow names delays only itself.
+        self.lookups = CapacityLimiter(LOOKUPS_AT_ONCE)
+        # Apart, so that whoever floods a published port can't cut the session off.
+        self.outbound, self.inbound = Crowd(), Crowd()
+        self._changed = changed
+        self._last_active = time.monotonic()
+        self._spent: dict[tuple[str, str], Spent] = {}
+        self._refused: dict[Destination, Tried] = {}
+        self._reached: dict[Destination, Tried] = {}
+        self._unreported: dict[Hashable, Tally] = {}
+        self._permits: dict[CancelScope, Callable[[], bool]] = {}
+        self.admit(policy)
+
+    def admit(self, policy: Admit) -> None:
+        self.policy = policy
+        self.mirrors = tuple(_readable(policy.mirrors))
+        self.rules = tuple(_readable(policy.allowed)) + self.mirrors
+        if policy.public:
+            self.rules += (Rule(ANY, ALL_PORTS),)
+        for scope, still_holds in self._permits.items():
+            if not still_holds():
+                scope.cancel()
+
+    @contextmanager
+    def for_as_long_as(self, holds: Callable[[], bool]) -> Iterator[None]:
+        """Cancel the block as soon as a change of policy makes `holds` false."""
+        with CancelScope() as scope:
+            self._permits[scope] = holds
+            if not holds():
+                scope.cancel()
+            try:
+                yield
+            finally:
+                del self._permits[scope]
+
+    def stir(self) -> None:
+        self._last_active = time.monotonic()
+
+    @property
+    def quiet(self) -> float:
+        return 0 if self.calls_in_flight else time.monotonic() - self._last_active
+
+    def spend(self, provider: str, tokens: Tokens, is_estimate: bool) -> None:
+        day = datetime.now(UTC).date().isoformat()
+        before = self._spent.get(
+            (provider, day), Spent(session=self.id, provider=provider, day=day)
+        )
+        self._spent[provider, day] = before.model_copy(
+            update={
+                "calls": before.calls + 1,
+                "estimated": before.estimated + is_estimate,
+                "input": before.input + tokens.input,
+                "cached": before.cached + tokens.cached,
+                "output": before.output + tokens.output,
+            }
+        )
+        self.tokens += tokens.total
+        self._report((provider, day), self._spent[provider, day])
+
+    def may_spend(self) -> bool:
+        ceiling = self.policy.token_ceiling
+        if ceiling is None or self.tokens < ceiling:
+            return True
+        self._report(OverBudget, OverBudget(session=self.id))
+        return False
+
+    def note(self, destination: Destination, verdict: Verdict, wanted: Destination) -> bool:
+        """Count a try. False if the session has tried too many destinations to keep another."""
+        was_reached = verdict is Verdict.REACHED
+        tries, most = (self._reached, MAX_REACHED) if was_reached else (self._refused, MAX_REFUSED)
+        before = tries.get(destination)
+        if before is None and len(tries) >= most:
+            return False
+        tries[destination] = Tried(
+            session=self.id,
+            destination=str(destination),
+            verdict=verdict,
+            wanted=str(wanted),
+            count=before.count + 1 if before else 1,
+            last=time.time(),
+        )
+        self._report((destination, was_reached), tries[destination])
+        return True
+
+    def totals(self) -> list[Tally]:
+        return [*self._spent.values(), *self._refused.values(), *self._reached.values()]
+
+    def take_unreported(self) -> list[Tally]:
+        unreported, self._unreported = self._unreported, {}
+        return list(unreported.values())
+
+    def _report(self, subject: Hashable, tally: Tally) -> None:
+        self._unreported[subject] = tally
+        self._changed(self)
+
+
+def _readable(rules: Iterable[str]) -> Iterator[Rule]:
+    """A rule that makes no sense allows nothing. Raising would end every session's gateway."""
+    for text in rules:
+        with suppress(Invalid):
+            yield Rule.parse(text)

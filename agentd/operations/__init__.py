@@ -1,1 +1,0 @@
-"""Jobs that span several subjects, one module for each."""

@@ -1,1 +1,0 @@
-"""Jobs with an agent CLI: asking, resuming, installing and checking."""

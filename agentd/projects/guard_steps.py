@@ -1,0 +1,127 @@
+"""Covers, as steps of a plan."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from agentd.confine.plan import Access, Bind, File, Guard, Link, Mask, Owner, Step, Tmpfs
+from agentd.errors import TooLarge
+from agentd.kernel.beneath import closing, openat2
+from agentd.projects import tree
+from agentd.projects.folders import Opened
+from agentd.projects.guard_mounts import Cover, How
+from agentd.projects.skills import Skills
+
+MOST_IN_VIEW = 100
+MOST_STAND_INS = 5000
+MOST_PADDING = 8 << 20
+
+# What a program that insists on reading the file takes for "nothing to do".
+_MODULE = b"export default async()=>({})"
+_NOTHING = {".json": b"{}", ".jsonc": b"{}", ".js": _MODULE, ".mjs": _MODULE, ".ts": _MODULE}
+
+
+def nothing_for(path: str) -> bytes:
+    return _NOTHING.get(os.path.splitext(path)[1], b"")
+
+
+@dataclass
+class Steps:
+    """For the project at the open folder `root`, which the session sees at `target`."""
+
+    root: int
+    target: str
+    mapped_from: Owner | None
+    tracked: Mapping[str, int]
+    """The sizes that git's index has, for the files beneath blanked paths."""
+    skills: Skills | None
+    until: ExitStack
+    _padding_left: int = MOST_PADDING
+
+    def __post_init__(self) -> None:
+        if len(self.tracked) > MOST_STAND_INS:
+            cause = f"what is hidden or held back has over {MOST_STAND_INS} files that git tracks"
+            raise TooLarge("folder_too_large", cause, "hide less, or untrack them outside agentd")
+
+    def of(self, cover: Cover, covers: Sequence[Cover]) -> list[Step]:
+        """Whether `cover` is a wall is part of each step's reason."""
+        place, why = self._place(cover.path), cover.why
+        is_folder = tree.is_folder(self.root, cover.path)
+        if cover.how in (How.GUARD, How.BLANK, How.VIEW) or tree.status(self.root, cover.path):
+            why += " (a wall)" if is_folder else " (one file: best effort)"
+        match cover.how:
+            case How.PIN:
+                return [Guard(place, cover.why, Access.WRITE)]
+            case How.GUARD:
+                return [Guard(place, why)]
+            case How.OPEN:
+                return [self._bind(cover.path, Access.WRITE, cover.why)]
+            case How.VIEW:
+                return [Tmpfs(place, Access.READ, why), *self._view(cover.path, covers, why)]
+            case How.KEPT:
+                copy = Opened.trusted(os.fsdecode(cover.content), self.until).source
+                return [Bind(place, copy, Access.WRITE, why)]
+            case How.SKILL:
+                assert self.skills
+                try:
+                    return [self.skills.bind(place, self.until)]
+                except OSError:  # it has been withdrawn since the session started
+                    return [Guard(place, why)]
+            case How.COPY:
+                return [Mask(place, why, cover.content, self._mode(cover.path))]
+            case How.BLANK if is_folder:
+                return [Tmpfs(place, Access.READ, why), *self._stand_ins(cover.path, why)]
+            case How.BLANK:
+                return [Mask(place, why, self._blank(cover.path), self._mode(cover.path))]
+
+    def _view(self, folder: str, covers: Sequence[Cover], why: str) -> Iterator[Step]:
+        entries = dict(tree.children(self.root, folder))
+        if len(entries) > MOST_IN_VIEW:
+            cause = f"{folder} has over {MOST_IN_VIEW} entries, too many to compose a view of"
+            raise TooLarge("folder_too_large", cause, "move some of them into a subfolder")
+        replaced = {cover.path for cover in covers if cover.alters_content}
+        for path, is_dir in entries.items():
+            if path in replaced and not is_dir:
+                yield File(self._place(path), b"", why)
+            elif (to := tree.read_link(self.root, path)) is not None:
+                yield Link(self._place(path), to, why)
+            elif (info := tree.status(self.root, path)) and (is_dir or stat.S_ISREG(info.st_mode)):
+                yield self._bind(path, Access.READ, why)
+        for path in sorted(replaced):
+            beneath = [above for above in tree.ancestors(path) if above in entries]
+            if tree.under(path, folder) and path not in entries and not beneath:
+                yield File(self._place(path), b"", why)
+
+    def _stand_ins(self, folder: str, why: str) -> Iterator[Step]:
+        """Git would stage the removal of tracked files that it can't find."""
+        for path in self.tracked:
+            if tree.under(path, folder) and (info := tree.status(self.root, path)):
+                if (to := tree.read_link(self.root, path)) is not None:
+                    yield Link(self._place(path), to, why)
+                elif stat.S_ISREG(info.st_mode):
+                    yield File(self._place(path), self._blank(path), why, self._mode(path))
+
+    def _blank(self, path: str) -> bytes:
+        """Git calls a file of another size modified without asking our filter, so keep the size."""
+        if path not in self.tracked or (info := tree.status(self.root, path)) is None:
+            return nothing_for(path)
+        size, nothing = self.tracked[path] or info.st_size, nothing_for(path)
+        if size > self._padding_left:
+            return nothing  # git lists it as modified, and still stages no change
+        self._padding_left -= size
+        return (nothing if len(nothing) <= size else b"").ljust(size)
+
+    def _mode(self, path: str) -> int:
+        info = tree.status(self.root, path)
+        return (
+            0o555 if info and stat.S_ISREG(info.st_mode) and info.st_mode & stat.S_IXUSR else 0o444
+        )
+
+    def _bind(self, path: str, access: Access, why: str) -> Bind:
+        handle = self.until.enter_context(closing(openat2(self.root, path, os.O_PATH)))
+        return Bind(self._place(path), Opened.of(handle).source, access, why, self.mapped_from)
+
+    def _place(self, path: str) -> str:
+        return f"{self.target}/{path}"

@@ -1,1 +1,0 @@
-"""Launching an agent CLI in a session, reading its state, and speaking to it."""
