@@ -24,7 +24,7 @@ import structlog
 from agentd import __version__, logs, wiring
 from agentd.agents.catalog import Catalog
 from agentd.api import server
-from agentd.api.daemon import Curfew
+from agentd.api.daemon import ShutdownSignal
 from agentd.errors import AgentdError, Conflict
 from agentd.features.admin.backups import open_backup
 from agentd.kernel import systemd
@@ -125,7 +125,7 @@ def _claimed(config: Config) -> Iterator[None]:
     os.umask(0o022)
     runtime_mode = 0o700 if config.rootless else 0o755
     with (
-        claim(config.settings.state_dir, config.corridor, "agentd-state.lock"),
+        claim(config.settings.state_dir, config.parent_dir_mode, "agentd-state.lock"),
         claim(config.settings.runtime_dir, runtime_mode, "agentd-runtime.lock"),
     ):
         if not config.namespaces:
@@ -163,12 +163,12 @@ async def _serve(
     config: Config, state: sqlite3.Connection, listener: socket.socket, ready_fd: int | None
 ) -> None:
     async with wiring.running(config, state) as (core, control), anyio.create_task_group() as tasks:
-        await tasks.start(_obey_signals, core.curfew)
+        await tasks.start(_obey_signals, core.shutdown)
         tasks.start_soon(_feed_watchdog)
         async with anyio.create_task_group() as answering:
-            answering.start_soon(control.serve, listener, core.curfew.called)
+            answering.start_soon(control.serve, listener, core.shutdown.called)
             _announce(config, ready_fd)
-            await core.curfew.called.wait()
+            await core.shutdown.called.wait()
             await anyio.sleep(_LAST_ANSWERS)
             answering.cancel_scope.cancel()
         if archives.is_staged(config.settings.state_dir):
@@ -195,11 +195,13 @@ async def _feed_watchdog() -> None:
         await anyio.sleep(interval / 3)
 
 
-async def _obey_signals(curfew: Curfew, *, task_status: anyio.abc.TaskStatus[None]) -> None:
+async def _obey_signals(
+    shutdown: ShutdownSignal, *, task_status: anyio.abc.TaskStatus[None]
+) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         task_status.started()
         async for _ in signals:
-            curfew.called.set()
+            shutdown.called.set()
 
 
 if __name__ == "__main__":

@@ -13,37 +13,39 @@ MAX_COLUMNS = 500
 
 
 @dataclass(frozen=True)
-class Sight:
+class Observation:
     title: str
     screen: str
     hook: Hook | None
 
     @classmethod
-    def of(cls, title: str, capture: str, hook: Hook | None) -> "Sight":
+    def of(cls, title: str, capture: str, hook: Hook | None) -> "Observation":
         """Without empty lines and trailing blanks, a rule holds at any size of window."""
         lines = [line[:MAX_COLUMNS].rstrip() for line in capture.split("\n") if line.strip()]
         return cls(title[:MAX_COLUMNS], "\n".join(lines[-MAX_LINES:]), hook)
 
 
-def activity(profile: Profile, sight: Sight) -> Activity:
-    states = (rule.state for rule in profile.states if _holds(rule, sight))
+def activity(profile: Profile, observation: Observation) -> Activity:
+    states = (rule.state for rule in profile.states if _holds(rule, observation))
     return next(states, Activity.UNKNOWN)
 
 
-def dialog(profile: Profile, sight: Sight) -> Dialog | None:
+def dialog(profile: Profile, observation: Observation) -> Dialog | None:
     """The request for approval that is open, if it is of a kind that we can answer."""
-    if activity(profile, sight) is not Activity.WAITING:
+    if activity(profile, observation) is not Activity.WAITING:
         return None
-    return next((kind for kind in profile.typing.dialogs if kind.screen.search(sight.screen)), None)
+    return next(
+        (kind for kind in profile.typing.dialogs if kind.screen.search(observation.screen)), None
+    )
 
 
-def has_draft(profile: Profile, sight: Sight) -> bool:
-    return bool(profile.typing.draft and profile.typing.draft.search(sight.screen))
+def has_draft(profile: Profile, observation: Observation) -> bool:
+    return bool(profile.typing.draft and profile.typing.draft.search(observation.screen))
 
 
-def _holds(rule: Rule, sight: Sight) -> bool:
-    if rule.hook and (sight.hook is None or rule.hook not in ("any", sight.hook)):
+def _holds(rule: Rule, observation: Observation) -> bool:
+    if rule.hook and (observation.hook is None or rule.hook not in ("any", observation.hook)):
         return False
-    if rule.title and not rule.title.search(sight.title):
+    if rule.title and not rule.title.search(observation.title):
         return False
-    return not rule.screen or bool(rule.screen.search(sight.screen))
+    return not rule.screen or bool(rule.screen.search(observation.screen))

@@ -15,7 +15,7 @@ from agentd.kernel.beneath import closing, make_folders, write_file
 
 
 @dataclass(frozen=True)
-class Annex:
+class LoginDir:
     """Its paths are relative to the home."""
 
     agent: str

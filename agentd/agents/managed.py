@@ -18,7 +18,7 @@ PLACE = "/agent/program"
 
 
 @dataclass(frozen=True)
-class Copy:
+class ManagedInstall:
     folder: str
     """Its name among the copies."""
     version: str
@@ -26,24 +26,24 @@ class Copy:
     """In a session's view."""
 
 
-class Copies:
+class ManagedInstalls:
     def __init__(self, state_dir: Path, mode: int = 0o700) -> None:
         self._root = converge(state_dir / "agents", mode)
 
     def path(self, folder: str) -> Path:
         return self._root / folder
 
-    def current(self, agent: str) -> Copy | None:
+    def current(self, agent: str) -> ManagedInstall | None:
         try:
             saved = json.loads(self.path(f"{agent}.json").read_bytes())
         except FileNotFoundError:
             return None
-        return Copy(saved["folder"], saved["version"], tuple(saved["argv"]))
+        return ManagedInstall(saved["folder"], saved["version"], tuple(saved["argv"]))
 
     def new_folder(self, agent: str) -> str:
         return converge(Path(tempfile.mkdtemp(prefix=f"{agent}.", dir=self._root)), 0o755).name
 
-    def switch_to(self, agent: str, copy: Copy) -> None:
+    def switch_to(self, agent: str, copy: ManagedInstall) -> None:
         with closing(os.open(self._root, FOLDER)) as root:
             content = json.dumps(asdict(copy)).encode()
             write_file(root, f"{agent}.json", content, (os.geteuid(), os.getegid()))

@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from agentd.api.peers import TheCaller, ThePeer, provided
-from agentd.features.agents.install import Managing
+from agentd.features.agents.install import AgentInstaller
 from agentd.protocol.agents import AgentInfo, CheckAgent, Checked, InstallAgent
 
 router = APIRouter(prefix="/agents", tags=["agents"])
 
-TheManaging = Annotated[Managing, provided(Managing)]
+TheManaging = Annotated[AgentInstaller, provided(AgentInstaller)]
 
 
 @router.get("")

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Request
 
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
-from agentd.features.audit.recorder import Auditing
+from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
 from agentd.people.slots import People
@@ -23,7 +23,7 @@ from agentd.sessions.registry import Sessions
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 
-TheAuditing = Annotated[Auditing, provided(Auditing)]
+TheAuditing = Annotated[AuditRecorder, provided(AuditRecorder)]
 
 # The fields of a request whose values are kept. Of any other, only the name is, so that a new
 # field which carries a credential is safe without anyone having thought of this list.
@@ -43,14 +43,14 @@ _STOPPING = ("stop_", "signal_", "shut_down", "deny")
 async def audited(request: Request) -> AsyncIterator[None]:
     """Record a request before it is carried out, and its refusal afterwards."""
     parts, action = request.app.state.parts, request.scope["route"].name
-    auditing: Auditing = parts[Auditing]
+    auditing: AuditRecorder = parts[AuditRecorder]
     real = real_caller(request)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
     only_reads = request.method == "GET" or action.startswith("get_")
 
     async def attempt(action: str, details: dict[str, Any]) -> int | None:
         if not real.admin:
-            await auditing.rations.wait_turn(real.actor)
+            await auditing.quota.wait_turn(real.actor)
         return auditing.attempt(action, *who, details)
 
     number = None
@@ -61,7 +61,7 @@ async def audited(request: Request) -> AsyncIterator[None]:
             real_caller(request, afresh=True)  # the slot may have gone while they queued
         else:
             if not real.admin:
-                auditing.rations.require(real.actor)
+                auditing.quota.require(real.actor)
             number = auditing.require(action, *who, details)
     try:
         yield

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from agentd import __version__
 from agentd.api.peers import TheCaller, TheSessions, provided
-from agentd.confine.cgroups import Groups
+from agentd.confine.cgroups import CgroupTree
 from agentd.kernel import landlock
 from agentd.people.callers import Caller
 from agentd.protocol import wire
@@ -24,7 +24,7 @@ from agentd.settings import Config
 router = APIRouter(tags=["daemon"])
 
 
-class Curfew:
+class ShutdownSignal:
     """Set when the daemon is to stop."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ async def get_status(
     caller: TheCaller,
     sessions: TheSessions,
     config: Annotated[Config, provided(Config)],
-    groups: Annotated[Groups, provided(Groups)],
+    groups: Annotated[CgroupTree, provided(CgroupTree)],
 ) -> Status:
     return Status(
         version=__version__,
@@ -58,14 +58,14 @@ async def get_status(
 async def shut_down(
     caller: TheCaller,
     sessions: TheSessions,
-    curfew: Annotated[Curfew, provided(Curfew)],
+    shutdown: Annotated[ShutdownSignal, provided(ShutdownSignal)],
     request: Shutdown | None = None,
 ) -> None:
     """Stop the daemon. Sessions go on, unless they are to be stopped too."""
     caller.require_admin("shut the daemon down")
     if request and request.stop_sessions:
         await sessions.stop_all("shutdown")
-    curfew.called.set()
+    shutdown.called.set()
 
 
 class _EventStream(StreamingResponse):

@@ -17,7 +17,7 @@ from agentd.api import problems
 from agentd.api.peers import Peer
 from agentd.errors import AgentdError, Invalid
 
-HEAD_PATIENCE = 30.0
+HEAD_TIMEOUT = 30.0
 
 
 class Exchange:
@@ -30,7 +30,7 @@ class Exchange:
     async def serve(self, app: ASGIApp) -> None:
         request = None
         try:
-            with anyio.move_on_after(HEAD_PATIENCE):
+            with anyio.move_on_after(HEAD_TIMEOUT):
                 request = await self._next_event()
         except Invalid as error:
             return await self.refuse(error)

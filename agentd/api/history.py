@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, TheSession, provided
-from agentd.features.admin.projects import Sharing
-from agentd.features.checkpoints.undo import Undoing
-from agentd.features.worktrees.service import OwnWorktrees
+from agentd.features.admin.projects import ProjectService
+from agentd.features.checkpoints.undo import UndoService
+from agentd.features.worktrees.service import WorktreeService
 from agentd.protocol.history import (
     AskDiff,
     AskUndo,
@@ -20,9 +20,9 @@ from agentd.protocol.history import (
 
 router = APIRouter(tags=["history"])
 
-TheUndoing = Annotated[Undoing, provided(Undoing)]
-TheWorktrees = Annotated[OwnWorktrees, provided(OwnWorktrees)]
-TheSharing = Annotated[Sharing, provided(Sharing)]
+TheUndoing = Annotated[UndoService, provided(UndoService)]
+TheWorktrees = Annotated[WorktreeService, provided(WorktreeService)]
+TheSharing = Annotated[ProjectService, provided(ProjectService)]
 
 
 @router.get("/sessions/{session}/checkpoints")

@@ -6,18 +6,18 @@ from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
 from agentd.features.agents.approvals import Approvals
-from agentd.features.agents.ask import Asking
-from agentd.features.agents.messages import Messaging
-from agentd.features.agents.resume import Resuming
+from agentd.features.agents.ask import AskService
+from agentd.features.agents.messages import MessageService
+from agentd.features.agents.resume import ResumeService
 from agentd.protocol.messages import Adopt, Answer, Approval, Ask, Decide, Resume, Send, Sent
 from agentd.protocol.sessions import SessionInfo
 
 router = APIRouter(tags=["messages"])
 
-TheMessaging = Annotated[Messaging, provided(Messaging)]
+TheMessaging = Annotated[MessageService, provided(MessageService)]
 TheApprovals = Annotated[Approvals, provided(Approvals)]
-TheAsking = Annotated[Asking, provided(Asking)]
-TheResuming = Annotated[Resuming, provided(Resuming)]
+TheAsking = Annotated[AskService, provided(AskService)]
+TheResuming = Annotated[ResumeService, provided(ResumeService)]
 
 
 @router.post("/sessions/{session}/send")

@@ -5,18 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from agentd.api.peers import TheCaller, TheSession, provided
-from agentd.features.admin.projects import Sharing
+from agentd.features.admin.projects import ProjectService
 from agentd.features.audit.denials import Denials
-from agentd.features.network.egress import Network
+from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.protocol.network import AddForward, AllowedHost, Denial, Direction, Forward, Hosts
 
 router = APIRouter(tags=["network"])
 
-TheNetwork = Annotated[Network, provided(Network)]
+TheNetwork = Annotated[Egress, provided(Egress)]
 TheDenials = Annotated[Denials, provided(Denials)]
 TheForwards = Annotated[Forwards, provided(Forwards)]
-TheSharing = Annotated[Sharing, provided(Sharing)]
+TheSharing = Annotated[ProjectService, provided(ProjectService)]
 Named = Annotated[list[str], Query()]
 
 

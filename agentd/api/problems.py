@@ -20,8 +20,8 @@ from agentd.protocol.daemon import Problem
 log = structlog.get_logger()
 
 MEDIA_TYPE = "application/problem+json"
-MOST_BODY = 2**20
-_BODY_PATIENCE = 30.0
+MAX_BODY = 2**20
+_BODY_TIMEOUT = 30.0
 _SEE_THE_API = "see /v1/openapi.json"
 
 
@@ -103,18 +103,18 @@ class Screening:
 
 async def _read_body(receive: Receive) -> bytes:
     body = bytearray()
-    with anyio.move_on_after(_BODY_PATIENCE):
+    with anyio.move_on_after(_BODY_TIMEOUT):
         while True:
             message = await receive()
             if message["type"] == "http.disconnect":
                 raise ConnectionAbortedError
             # Past the limit, read on: a client that is still sending would not hear the answer.
-            if len(body) <= MOST_BODY:
+            if len(body) <= MAX_BODY:
                 body += message.get("body", b"")
             if not message.get("more_body"):
                 break
-        if len(body) > MOST_BODY:
-            raise TooLarge("body_too_large", f"the request is over {MOST_BODY} bytes", "send less")
+        if len(body) > MAX_BODY:
+            raise TooLarge("body_too_large", f"the request is over {MAX_BODY} bytes", "send less")
         return bytes(body)
     raise Invalid("body_too_slow", "the request's body did not arrive in time", "send it again")
 

@@ -5,15 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.api.peers import TheCaller, provided
-from agentd.features.admin.projects import Sharing
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.leases import Leasing
+from agentd.features.admin.projects import ProjectService
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.leases import SessionLeases
 from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Share
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
-TheSharing = Annotated[Sharing, provided(Sharing)]
-TheLeasing = Annotated[Leasing, provided(Leasing)]
+TheSharing = Annotated[ProjectService, provided(ProjectService)]
+TheLeasing = Annotated[SessionLeases, provided(SessionLeases)]
 
 
 @router.get("")
@@ -37,7 +37,7 @@ async def change_project(
 ) -> ProjectInfo:
     changed = await sharing.change(caller, name, request)
     if request.path:  # what we could not clear away while the folder was missing
-        await leasing.settle(Place(name))
+        await leasing.settle(Checkout(name))
     return changed
 
 

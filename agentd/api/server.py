@@ -21,7 +21,7 @@ from agentd.protocol.locations import CONTROL_SOCKET
 
 log = structlog.get_logger()
 
-MOST_CONNECTIONS = 1024
+MAX_CONNECTIONS = 1024
 """For each uid."""
 
 
@@ -83,7 +83,7 @@ class ControlServer:
             identify(self._people, uid)
         except AgentdError as error:
             return error
-        if self._connections[uid] > MOST_CONNECTIONS:
-            cause = f"you have over {MOST_CONNECTIONS} connections to the daemon"
+        if self._connections[uid] > MAX_CONNECTIONS:
+            cause = f"you have over {MAX_CONNECTIONS} connections to the daemon"
             return TooMany("too_many_connections", cause, "close some")
         return None

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from agentd.api.daemon import Curfew
+from agentd.api.daemon import ShutdownSignal
 from agentd.api.peers import TheCaller, provided
 from agentd.features.admin.backups import Backups
 from agentd.features.admin.metrics import Metrics
@@ -54,9 +54,9 @@ async def make_backup(caller: TheCaller, backups: TheBackups, request: MakeBacku
 async def restore_backup(
     caller: TheCaller,
     backups: TheBackups,
-    curfew: Annotated[Curfew, provided(Curfew)],
+    shutdown: Annotated[ShutdownSignal, provided(ShutdownSignal)],
     request: Restore,
 ) -> None:
     """Check a backup and swap it in. Further calls wait until the restored state is served."""
     await backups.stage(caller, request)
-    curfew.called.set()
+    shutdown.called.set()

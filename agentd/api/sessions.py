@@ -25,7 +25,7 @@ router = APIRouter(tags=["sessions"])
 
 TheStarter = Annotated[Starter, provided(Starter)]
 
-_LONGEST_GRACE = 600
+_MAX_GRACE = 600
 
 
 @router.get("/sessions")
@@ -97,8 +97,8 @@ async def stop_session(
 ) -> SessionInfo:
     """Answers when every process is gone. Stopping an ended session changes nothing."""
     grace = request.grace if request else None
-    if grace is not None and not 0 <= grace <= _LONGEST_GRACE:
-        remedy = f"choose from 0 to {_LONGEST_GRACE} seconds"
+    if grace is not None and not 0 <= grace <= _MAX_GRACE:
+        remedy = f"choose from 0 to {_MAX_GRACE} seconds"
         raise Invalid("out_of_range", f"grace cannot be {grace}", remedy)
     await sessions.stop(found, "stop", grace)
     return found.info()

@@ -17,7 +17,7 @@ router = APIRouter(prefix="/sessions/{session}", tags=["terminal"])
 TheTerminals = Annotated[Terminals, provided(Terminals)]
 
 _SIZES = range(1, 10_001)
-_MOST_KEYS = 100
+_MAX_KEYS = 100
 
 
 async def _with_terminal(request: Request, session: str) -> Session:
@@ -63,9 +63,9 @@ async def attach(
 @router.post("/keys", status_code=204)
 async def press_keys(terminals: TheTerminals, found: WithTerminal, request: Keys) -> None:
     """Press keys, whatever is on the screen."""
-    if not 0 < len(request.keys) <= _MOST_KEYS:
+    if not 0 < len(request.keys) <= _MAX_KEYS:
         raise Invalid(
-            "out_of_range", f"{len(request.keys)} keys were named", f"name 1 to {_MOST_KEYS}"
+            "out_of_range", f"{len(request.keys)} keys were named", f"name 1 to {_MAX_KEYS}"
         )
     pane = await terminals.pane(found)
     async with pane.typing:

@@ -25,7 +25,7 @@ class Usage:
     memory: int | None
 
 
-class Groups:
+class CgroupTree:
     """The cgroups of one daemon. Where it may make none, sessions run without."""
 
     def __init__(self, tag: str, parent: Path | None = None) -> None:

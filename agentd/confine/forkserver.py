@@ -69,17 +69,17 @@ def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
         os._exit(125)
 
 
-def _do(job: requests.Job, conversation: socket.socket) -> list[int]:
-    match job:
-        case requests.Furnish():
-            init.run(job, conversation)
+def _do(request: requests.Request, conversation: socket.socket) -> list[int]:
+    match request:
+        case requests.CreateSandbox():
+            init.run(request, conversation)
         case requests.Spawn():
-            handlers.spawn(job)
+            handlers.spawn(request)
         case requests.MakeSocket():
-            return [handlers.make_socket(job)]
+            return [handlers.make_socket(request)]
         case requests.MakeIdMap():
-            return [handlers.make_id_map(job)]
+            return [handlers.make_id_map(request)]
         case requests.Amend():
-            handlers.amend(job)
+            handlers.amend(request)
             return []
-    raise TypeError(f"{type(job).__name__} is a job for a cell")
+    raise TypeError(f"{type(request).__name__} is a job for a cell")

@@ -13,21 +13,21 @@ from agentd.kernel.namespaces import CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWUSER, E
 _ID_COUNT = 2**32 - 1
 
 
-def make_socket(job: requests.MakeSocket) -> int:
-    if job.inside is not None:
-        _gain_authority(job.inside)
-        namespaces.enter(job.inside, CLONE_NEWNET)
-    return socket.socket(job.family, job.kind).detach()
+def make_socket(request: requests.MakeSocket) -> int:
+    if request.inside is not None:
+        _gain_authority(request.inside)
+        namespaces.enter(request.inside, CLONE_NEWNET)
+    return socket.socket(request.family, request.kind).detach()
 
 
-def make_id_map(job: requests.MakeIdMap) -> int:
+def make_id_map(request: requests.MakeIdMap) -> int:
     pid, pidfd = namespaces.fork(CLONE_NEWUSER)
     if pid == 0:
         signal.pause()
         os._exit(0)
     try:
-        uids = [(job.owner.uid, job.user.uid, 1)]
-        namespaces.map_ids(pid, uids, _swapping(job.owner.gid, job.user.gid))
+        uids = [(request.owner.uid, request.user.uid, 1)]
+        namespaces.map_ids(pid, uids, _swapping(request.owner.gid, request.user.gid))
         return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
     finally:
         processes.send_signal(pidfd, signal.SIGKILL)
@@ -46,24 +46,24 @@ def _swapping(one: int, other: int) -> list[Extent]:
     return [*{(one, other, 1), (other, one, 1)}, *kept]
 
 
-def amend(job: requests.Amend) -> None:
+def amend(request: requests.Amend) -> None:
     """Build in a copy of the view, and mount each finished tree in the real one at a stroke.
 
     Built in place, a folder would be seen half made, and with nothing in it covered yet.
     """
-    _gain_authority(job.inside)
+    _gain_authority(request.inside)
     namespaces.unshare(CLONE_NEWNS)
     os.umask(0)
-    trees = view.detach_sources(job.steps, job.id_maps)
-    namespaces.enter(job.inside, CLONE_NEWNS)
-    live = _view(job.user)
-    live.apply([step for step in job.steps if isinstance(step, Unmount)], {})
+    trees = view.detach_sources(request.steps, request.id_maps)
+    namespaces.enter(request.inside, CLONE_NEWNS)
+    live = _view(request.user)
+    live.apply([step for step in request.steps if isinstance(step, Unmount)], {})
     namespaces.unshare(CLONE_NEWNS)
-    draft = _view(job.user)
-    draft.apply([step for step in job.steps if not isinstance(step, Unmount)], trees)
+    draft = _view(request.user)
+    draft.apply([step for step in request.steps if not isinstance(step, Unmount)], trees)
     draft.seal()
     grafts = draft.cut()
-    namespaces.enter(job.inside, CLONE_NEWNS)
+    namespaces.enter(request.inside, CLONE_NEWNS)
     live.graft(grafts)
 
 
@@ -77,14 +77,14 @@ def _gain_authority(init: int) -> None:
         namespaces.enter(init, CLONE_NEWUSER)
 
 
-def spawn(job: requests.Spawn) -> NoReturn:
+def spawn(request: requests.Spawn) -> NoReturn:
     os.setsid()
-    if job.cwd is not None:
-        os.fchdir(job.cwd)
-    processes.renumber(job.fds)
-    if job.take_terminal:
+    if request.cwd is not None:
+        os.fchdir(request.cwd)
+    processes.renumber(request.fds)
+    if request.take_terminal:
         processes.take_terminal(0)
-    if job.user:
-        privileges.become(job.user.uid, job.user.gid)
+    if request.user:
+        privileges.become(request.user.uid, request.user.gid)
     processes.reset_signals()
-    os.execve(job.argv[0], list(job.argv), job.environment)
+    os.execve(request.argv[0], list(request.argv), request.environment)

@@ -31,11 +31,11 @@ STATUS_SIZE = 128
 _HANDLED = (*FORWARDED, STOP, KILL, signal.SIGCHLD)
 
 
-def run(cell: requests.Furnish, conversation: socket.socket) -> NoReturn:
+def run(sandbox: requests.CreateSandbox, conversation: socket.socket) -> NoReturn:
     # Process 1 never sees a signal that it has no handler for, unless the signal is blocked.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     os.umask(0)
-    if cell.namespaces:
+    if sandbox.namespaces:
         privileges.empty_bounding_set()
     else:
         processes.adopt_orphans()
@@ -43,20 +43,20 @@ def run(cell: requests.Furnish, conversation: socket.socket) -> NoReturn:
     executed, _ = os.pipe()
     if (child := os.fork()) == 0:
         conversation.close()
-        program.stand_by(cell, ourselves, rules)
+        program.stand_by(sandbox, ourselves, rules)
     try:
-        if cell.namespaces:
-            _lay(cell.groundwork)
-            program.allow_in_view(rules, cell.groundwork)
+        if sandbox.namespaces:
+            _mount_base(sandbox.base_mounts)
+            program.allow_in_view(rules, sandbox.base_mounts)
         processes.close_all_but(0, 1, 2, conversation.fileno(), executed)
         channel.send(conversation, {})
         watch = _await_start(conversation)
-        if not cell.namespaces:  # we may have to kill it, and cannot as long as it is root
+        if not sandbox.namespaces:  # we may have to kill it, and cannot as long as it is root
             os.read(executed, 1)
         privileges.become(watch.user.uid, watch.user.gid)
         code = _wait_for(child, watch.lifeline)
     finally:
-        if not cell.namespaces:
+        if not sandbox.namespaces:
             processes.kill_descendants()
     status = json.dumps({"exit_code": code, "at": time.time()})
     os.pwrite(watch.status, status.ljust(STATUS_SIZE).encode(), 0)
@@ -66,20 +66,20 @@ def run(cell: requests.Furnish, conversation: socket.socket) -> NoReturn:
     os._exit(code)
 
 
-def _lay(groundwork: Sequence[Step]) -> None:
+def _mount_base(base_mounts: Sequence[Step]) -> None:
     namespaces.unshare(namespaces.CLONE_NEWNS)
-    trees = view.detach_sources(groundwork, {})
+    trees = view.detach_sources(base_mounts, {})
     root = view.stage()
-    view.View(root, Owner(os.geteuid(), os.getegid()), ours=root).apply(groundwork, trees)
+    view.View(root, Owner(os.geteuid(), os.getegid()), ours=root).apply(base_mounts, trees)
     mounts.pivot_root(root)
 
 
 def _await_start(conversation: socket.socket) -> requests.Watch:
-    while isinstance(job := requests.receive(conversation), requests.MakeSocket):
-        with socket.socket(job.family, job.kind) as made:
+    while isinstance(request := requests.receive(conversation), requests.MakeSocket):
+        with socket.socket(request.family, request.kind) as made:
             channel.send(conversation, {}, [made.fileno()])
-    assert isinstance(job, requests.Watch)
-    return job
+    assert isinstance(request, requests.Watch)
+    return request
 
 
 def _wait_for(child: int, lifeline: int | None) -> int:

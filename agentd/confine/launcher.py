@@ -15,13 +15,13 @@ import anyio
 
 import agentd
 from agentd.confine import requests
-from agentd.confine.cgroups import Groups
+from agentd.confine.cgroups import CgroupTree
 from agentd.confine.plan import Bind, Descriptor, Owner, Step
 from agentd.errors import AgentdError, TimedOut, Unavailable, with_status
 from agentd.kernel import channel, processes, waiting
 from agentd.kernel.beneath import FOLDER, closing
 
-PATIENCE = 30.0
+TIMEOUT = 30.0
 
 # Without `site`, to keep small the memory that every init shares. Appended, so that nothing beside
 # our package can stand in for the standard library.
@@ -38,8 +38,8 @@ class Child:
     pidfd: int
     conversation: socket.socket
 
-    async def ask(self, job: requests.Job) -> list[int]:
-        return await ask(self.conversation, job)
+    async def ask(self, request: requests.Request) -> list[int]:
+        return await ask(self.conversation, request)
 
     def kill(self) -> None:
         processes.send_signal(self.pidfd, signal.SIGKILL)
@@ -50,7 +50,7 @@ class Child:
 class Launcher:
     """Everything that the supervisor starts comes from here, so that it never forks itself."""
 
-    def __init__(self, groups: Groups) -> None:
+    def __init__(self, groups: CgroupTree) -> None:
         self.groups = groups
         self._turn = anyio.Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -81,7 +81,7 @@ class Launcher:
         self, request: channel.Message, fds: list[int]
     ) -> tuple[channel.Message, list[int]]:
         # Shielded, since an answer left unread would be taken for the next request's.
-        with anyio.move_on_after(PATIENCE, shield=True):
+        with anyio.move_on_after(TIMEOUT, shield=True):
             try:
                 connection = self._connection()
                 channel.send(connection, request, fds)
@@ -106,7 +106,7 @@ class Launcher:
         return self._server[1]
 
     @asynccontextmanager
-    async def _errand(self) -> AsyncIterator[Child]:
+    async def _handler(self) -> AsyncIterator[Child]:
         child = await self.fork()
         try:
             yield child
@@ -129,12 +129,12 @@ class Launcher:
         `user` it runs as the daemon does, and has to drop its privileges itself.
         """
         folder = None if cwd is None else Descriptor(cwd)
-        job = requests.Spawn(
+        request = requests.Spawn(
             tuple(argv), env, user, tuple(map(Descriptor, fds)), folder, take_terminal
         )
         child = await self.fork(cgroup=self.groups.helpers)
         try:
-            await child.ask(job)
+            await child.ask(request)
         except BaseException:
             child.kill()
             raise
@@ -143,7 +143,7 @@ class Launcher:
 
     async def socket_inside(self, init: int, family: int = socket.AF_INET) -> socket.socket:
         """A TCP socket in a running session's network namespace."""
-        async with self._errand() as child:
+        async with self._handler() as child:
             (made,) = await child.ask(
                 requests.MakeSocket(family, socket.SOCK_STREAM, Descriptor(init))
             )
@@ -152,7 +152,7 @@ class Launcher:
     async def amend(self, init: int, user: Owner, steps: Sequence[Step]) -> None:
         """Apply further steps to a running session's view."""
         id_maps = await self.id_maps(steps, user)
-        async with self._errand() as child:
+        async with self._handler() as child:
             await child.ask(requests.Amend(Descriptor(init), user, tuple(steps), id_maps))
 
     async def id_maps(self, steps: Iterable[Step], user: Owner) -> dict[Owner, Descriptor]:
@@ -160,29 +160,29 @@ class Launcher:
         owners = {step.mapped_from for step in steps if isinstance(step, Bind) and step.mapped_from}
         for owner in owners:
             if (owner, user) not in self._id_maps:
-                async with self._errand() as child:
+                async with self._handler() as child:
                     (made,) = await child.ask(requests.MakeIdMap(owner, user))
                 if self._id_maps.setdefault((owner, user), Descriptor(made)) != made:
                     os.close(made)
         return {owner: self._id_maps[owner, user] for owner in owners}
 
 
-async def ask(conversation: socket.socket, job: requests.Job) -> list[int]:
+async def ask(conversation: socket.socket, request: requests.Request) -> list[int]:
     """Have a child do a job, and return the descriptors that it made."""
     with suppress(ConnectionError):  # it has already failed, and its last words say why
-        requests.send(conversation, job)
-    with anyio.move_on_after(PATIENCE):
+        requests.send(conversation, request)
+    with anyio.move_on_after(TIMEOUT):
         try:
             return (await _answer(conversation))[1]
         except EOFError:
-            if isinstance(job, requests.Run | requests.Spawn):
+            if isinstance(request, requests.Run | requests.Spawn):
                 return []
             raise _died() from None
         except ConnectionResetError:  # with our job unread
             raise _died() from None
     raise TimedOut(
         "launcher_stuck",
-        f"the launcher did not finish within {PATIENCE:.0f} s",
+        f"the launcher did not finish within {TIMEOUT:.0f} s",
         "look for a hung network mount among the session's folders",
     )
 

@@ -44,7 +44,7 @@ _NAMESPACES = (
 )
 
 
-class Ground(Protocol):
+class BaseMountSource(Protocol):
     """The steps with which every plan begins."""
 
     def steps(self, until: ExitStack) -> tuple[Step, ...]: ...
@@ -53,13 +53,13 @@ class Ground(Protocol):
         """It changes when steps that were applied earlier would no longer show the host's."""
 
 
-class Cell:
+class WarmSandbox:
     def __init__(self, launcher: Launcher, name: str, init: Child, group: Path | None) -> None:
         self.name = name
         self.init = init
         self.born = processes.birth(init.pid)
         self.groups = [group] if group else []
-        self.groundwork: tuple[Step, ...] = ()
+        self.base_mounts: tuple[Step, ...] = ()
         """Already applied, so the descriptors in it are closed."""
         self._version: object = None
         self._launcher = launcher
@@ -67,13 +67,13 @@ class Cell:
         self._program.setblocking(False)
         self._sockets: list[socket.socket] = []
 
-    async def furnish(self, ground: Ground | None) -> None:
+    async def furnish(self, ground: BaseMountSource | None) -> None:
         """Without a `ground`, there are no namespaces to furnish."""
         with self._programs_end as end, ExitStack() as opened:
             if ground:
-                self._version, self.groundwork = ground.version(), ground.steps(opened)
+                self._version, self.base_mounts = ground.version(), ground.steps(opened)
             await self.init.ask(
-                requests.Furnish(self.groundwork, bool(ground), Descriptor(end.fileno()))
+                requests.CreateSandbox(self.base_mounts, bool(ground), Descriptor(end.fileno()))
             )
         if ground:
             with await self._make_socket(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
@@ -81,7 +81,7 @@ class Cell:
             for _ in range(_SPARE_SOCKETS):
                 self._sockets.append(await self._make_socket(socket.AF_INET, socket.SOCK_STREAM))
 
-    def is_fit(self, ground: Ground | None) -> bool:
+    def is_fit(self, ground: BaseMountSource | None) -> bool:
         alive = not any(map(processes.has_exited, (self.init.pidfd, self._program.fileno())))
         return alive and (ground is None or ground.version() == self._version)
 
@@ -104,11 +104,11 @@ class Cell:
         lifeline: int | None = None,
     ) -> None:
         """Enforce the plan. Returns once its program has been executed, or has failed to be."""
-        laid = len(self.groundwork)
-        assert plan.steps[:laid] == self.groundwork, "the plan was made for another cell"
+        laid = len(self.base_mounts)
+        assert plan.steps[:laid] == self.base_mounts, "the plan was made for another cell"
         with ExitStack() as opened:
             tasks = [os.open(group / "tasks", os.O_WRONLY) for group in to_join]
-            job = requests.Run(
+            request = requests.Run(
                 plan=replace(plan, steps=plan.steps[laid:]),
                 id_maps=await self._launcher.id_maps(plan.steps, plan.user),
                 filters=filters.for_plan(plan),
@@ -121,7 +121,7 @@ class Cell:
                 requests.send(
                     self.init.conversation, requests.Watch(plan.user, Descriptor(status), watched)
                 )
-            await ask(self._program, job)
+            await ask(self._program, request)
 
     def close(self) -> None:
         """Let go of what only a start needs."""
@@ -143,13 +143,13 @@ class Cell:
             cgroups.remove(group)
 
 
-class Cells:
+class SandboxPool:
     """Hands out cells, and keeps spare ones ready."""
 
-    def __init__(self, launcher: Launcher, ground: Ground | None) -> None:
+    def __init__(self, launcher: Launcher, ground: BaseMountSource | None) -> None:
         self._launcher = launcher
         self._ground = ground
-        self._spares: list[Cell] = []
+        self._spares: list[WarmSandbox] = []
         self._wanted = anyio.Event()
 
     async def ready(self) -> None:
@@ -159,7 +159,7 @@ class Cells:
         if not self._spares:
             self._spares.append(await self._make())
 
-    def take(self) -> Cell:
+    def take(self) -> WarmSandbox:
         return self._spares.pop()
 
     def restock(self) -> None:
@@ -181,7 +181,7 @@ class Cells:
             while self._spares:
                 await self._spares.pop().discard()
 
-    async def _make(self) -> Cell:
+    async def _make(self) -> WarmSandbox:
         # Version 2 can allow a rename between folders, which git needs. Version 3 can refuse a
         # truncation, which only matters where no mount is read-only.
         _require_landlock(*((2, "5.19") if self._ground else (3, "6.2")))
@@ -191,17 +191,19 @@ class Cells:
         if self._ground:
             flags = _NAMESPACES | (namespaces.CLONE_NEWUSER if os.geteuid() else 0)
         try:
-            cell = Cell(self._launcher, name, await self._launcher.fork(flags, group), group)
+            sandbox = WarmSandbox(
+                self._launcher, name, await self._launcher.fork(flags, group), group
+            )
         except BaseException:
             if group:
                 cgroups.remove(group)
             raise
         try:
-            await cell.furnish(self._ground)
+            await sandbox.furnish(self._ground)
         except BaseException:
-            await cell.discard()
+            await sandbox.discard()
             raise
-        return cell
+        return sandbox
 
 
 def _raise_loopback(netlink: socket.socket) -> None:

@@ -26,24 +26,24 @@ _RIGHTS = {
 }
 
 
-def stand_by(cell: requests.Furnish, init: int, rules: landlock.Ruleset) -> NoReturn:
+def stand_by(sandbox: requests.CreateSandbox, init: int, rules: landlock.Ruleset) -> NoReturn:
     """Wait for the plan. Executing its program closes the conversation, which says "done"."""
-    conversation = socket.socket(fileno=cell.for_program)
+    conversation = socket.socket(fileno=sandbox.for_program)
     with requests.reporting(conversation):
-        job = requests.receive(conversation)
-        assert isinstance(job, requests.Run)
-        for tasks in job.join:
+        request = requests.receive(conversation)
+        assert isinstance(request, requests.Run)
+        for tasks in request.join:
             for member in (0, os.getppid()):
                 os.write(tasks, b"%d" % member)
-        if job.plan.namespaces:
-            _finish_view(job, cell.groundwork, init)
-            allow_in_view(rules, job.plan.steps)
+        if request.plan.namespaces:
+            _finish_view(request, sandbox.base_mounts, init)
+            allow_in_view(rules, request.plan.steps)
         else:
-            for step in job.plan.steps:
+            for step in request.plan.steps:
                 if isinstance(step, Bind | Device):
                     rules.allow(step.source.descriptor, _RIGHTS[step.access])
-        _take_stdio(job)
-        _execute(job, rules)
+        _take_stdio(request)
+        _execute(request, rules)
 
 
 def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
@@ -53,32 +53,32 @@ def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
             rules.allow(handle, _RIGHTS[access])
 
 
-def _finish_view(job: requests.Run, groundwork: Sequence[Step], init: int) -> None:
-    plan = job.plan
+def _finish_view(request: requests.Run, base_mounts: Sequence[Step], init: int) -> None:
+    plan = request.plan
     namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
     socket.sethostname(plan.hostname)
-    trees = view.detach_sources(plan.steps, job.id_maps)
+    trees = view.detach_sources(plan.steps, request.id_maps)
     namespaces.enter(init, namespaces.CLONE_NEWNS)
     root = os.open("/", os.O_PATH)
     building = view.View(root, plan.user, ours=root)
-    building.take_over(groundwork)
+    building.take_over(base_mounts)
     building.apply(plan.steps, trees)
     building.seal()
     mounts.restrict(root, mounts.MOUNT_ATTR_RDONLY, recursive=False)
 
 
-def _take_stdio(job: requests.Run) -> None:
+def _take_stdio(request: requests.Run) -> None:
     os.setsid()
-    if job.stdio:
-        processes.renumber(job.stdio)
+    if request.stdio:
+        processes.renumber(request.stdio)
     else:
-        console = os.open(job.plan.console, os.O_RDWR | os.O_NOCTTY)
+        console = os.open(request.plan.console, os.O_RDWR | os.O_NOCTTY)
         processes.take_terminal(console)
         processes.renumber([console] * 3)
 
 
-def _execute(job: requests.Run, rules: landlock.Ruleset) -> NoReturn:
-    plan = job.plan
+def _execute(request: requests.Run, rules: landlock.Ruleset) -> NoReturn:
+    plan = request.plan
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     privileges.become(plan.user.uid, plan.user.gid)
     try:
@@ -87,7 +87,7 @@ def _execute(job: requests.Run, rules: landlock.Ruleset) -> NoReturn:
         cause = f"the session cannot enter {plan.cwd}: {error.strerror}"
         raise Invalid("bad_cwd", cause, "start it from another folder of the project") from error
     rules.enforce()
-    for program in job.filters:
+    for program in request.filters:
         seccomp.load(program)
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, most), most))

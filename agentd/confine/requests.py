@@ -20,10 +20,10 @@ from agentd.kernel.beneath import closing
 
 
 @dataclass(frozen=True)
-class Furnish:
+class CreateSandbox:
     """Become a session's init: lay the groundwork, and fork the program's process."""
 
-    groundwork: tuple[Step, ...]
+    base_mounts: tuple[Step, ...]
     namespaces: bool
     for_program: Descriptor
     """The conversation on which that process gets its `Run`."""
@@ -90,7 +90,7 @@ class Spawn:
     take_terminal: bool
 
 
-Job = Furnish | Watch | Run | MakeSocket | MakeIdMap | Amend | Spawn
+Request = CreateSandbox | Watch | Run | MakeSocket | MakeIdMap | Amend | Spawn
 
 
 def _enclosed(index: int) -> Descriptor:
@@ -109,7 +109,7 @@ class _Unpacker(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def send(conversation: socket.socket, job: Job) -> None:
+def send(conversation: socket.socket, request: Request) -> None:
     fds: list[int] = []
 
     def enclose(descriptor: Descriptor) -> tuple[Any, ...]:
@@ -121,7 +121,7 @@ def send(conversation: socket.socket, job: Job) -> None:
         with open(body, "wb", closefd=False) as file:
             packer = pickle.Pickler(file)
             packer.dispatch_table = {Descriptor: enclose}  # persistent_id would be asked of all
-            packer.dump(job)
+            packer.dump(request)
         if len(fds) >= channel.MAX_DESCRIPTORS:
             raise TooMany(
                 "too_many_mounts",
@@ -131,12 +131,12 @@ def send(conversation: socket.socket, job: Job) -> None:
         channel.send(conversation, {}, [body, *fds])
 
 
-def receive(conversation: socket.socket) -> Job:
+def receive(conversation: socket.socket) -> Request:
     _, (body, *fds) = channel.receive(conversation)
     with open(body, "rb") as file:
         file.seek(0)
-        job: Job = _Unpacker(file, fds).load()
-    return job
+        request: Request = _Unpacker(file, fds).load()
+    return request
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from agentd.ctl import output
 from agentd.errors import TimedOut
 from agentd.protocol import wire
 
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 @click.command()
@@ -63,9 +63,9 @@ def shutdown(client: Client, stop_sessions: bool) -> None:
     with suppress(ProcessLookupError):  # it is in another pid namespace
         pidfd = os.pidfd_open(before.pid)
     client.daemon.shutdown(stop_sessions=stop_sessions)
-    if pidfd is not None and not select.select([pidfd], [], [], _PATIENCE)[0]:
+    if pidfd is not None and not select.select([pidfd], [], [], _TIMEOUT)[0]:
         raise TimedOut(
-            "still_running", f"the daemon is still there after {_PATIENCE} s", "see its log"
+            "still_running", f"the daemon is still there after {_TIMEOUT} s", "see its log"
         )
     if before.sessions and not stop_sessions:
         starter = "your next `agentctl run` or `exec`" if before.private else "its next start"

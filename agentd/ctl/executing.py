@@ -24,7 +24,7 @@ from agentd.protocol.signals import FORWARDED
 TIMED_OUT = 124
 FAILED = 125
 
-_RESTART_PATIENCE = 30.0
+_RESTART_TIMEOUT = 30.0
 
 
 @click.command("exec", context_settings=PASS_THROUGH)
@@ -100,7 +100,7 @@ def _wait(client: Client, session_id: str) -> SessionInfo:
         try:
             return client.sessions.wait(session_id)
         except NoDaemon:
-            give_up = give_up or time.monotonic() + _RESTART_PATIENCE
+            give_up = give_up or time.monotonic() + _RESTART_TIMEOUT
             if time.monotonic() > give_up:
                 raise
             time.sleep(0.2)

@@ -17,12 +17,12 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from agentd.errors import AgentdError
 from agentd.gateway import messages, reconnect
-from agentd.gateway.ipc import Line
+from agentd.gateway.ipc import IpcChannel
 from agentd.gateway.messages import Admit, Door, Purpose, Report, Tally
 from agentd.kernel import beneath, channel
 
 # A gateway that takes longer over a question is killed, so that revoking always works.
-PATIENCE = 20
+TIMEOUT = 20
 # One that dies at once is not restarted any faster than this.
 RESTART_INTERVAL = 0.5
 # Most commands are over by then, and never connect. Any other session must be known to the gateway
@@ -65,14 +65,14 @@ class _Question:
 
 @dataclass
 class _Gateway:
-    line: Line[Report]
+    line: IpcChannel[Report]
     run: str
     conversation: anyio.CancelScope
     questions: dict[int, _Question] = field(default_factory=dict)
     dials: int = 0
 
 
-class Link:
+class GatewayClient:
     def __init__(self, runtime: int, settings: messages.Configure, owner: Owner) -> None:
         self._runtime = runtime
         self._settings = settings
@@ -180,7 +180,7 @@ class Link:
         number = next(self._numbers)
         question = gateway.questions[number] = _Question()
         gateway.line.post(messages.Ask(number=number, session=session))
-        with anyio.move_on_after(PATIENCE):
+        with anyio.move_on_after(TIMEOUT):
             await question.answered.wait()
             return question.quiet
         log.error("gateway does not answer")
@@ -226,7 +226,7 @@ class Link:
 
     async def _keep(self, connection: socket.socket, pidfd: int) -> None:
         """Returns when this gateway is dead. Cancellation, as at shutdown, leaves it alive."""
-        with beneath.closing(pidfd), closing(Line(connection, messages.REPORTS)) as line:
+        with beneath.closing(pidfd), closing(IpcChannel(connection, messages.REPORTS)) as line:
             self._pidfd = pidfd
             try:
                 await self._converse(line)
@@ -239,8 +239,8 @@ class Link:
             for question in gateway.questions.values() if gateway else ():
                 question.answered.set()
 
-    async def _converse(self, line: Line[Report]) -> None:
-        with anyio.fail_after(PATIENCE):
+    async def _converse(self, line: IpcChannel[Report]) -> None:
+        with anyio.fail_after(TIMEOUT):
             hello, _ = await line.receive()
         if not isinstance(hello, messages.Hello):
             raise ValueError("no greeting")
@@ -264,7 +264,7 @@ class Link:
             self._post_for(session, messages.Watch(session=session), entry.pidfd)
 
     async def _take_over(self, gateway: _Gateway, version: str) -> None:
-        with anyio.move_on_after(PATIENCE - 1):
+        with anyio.move_on_after(TIMEOUT - 1):
             await self.settle()
             if version == messages.VERSION:
                 self._handed_over.set()

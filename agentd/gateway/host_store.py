@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from agentd.gateway.messages import Tried, Verdict
 from agentd.protocol.network import Denial
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 
 
-class Hostbook:
+class HostStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
@@ -48,5 +48,5 @@ class Hostbook:
             FROM tries JOIN sessions ON id = session WHERE {whose} AND verdict != ?
             GROUP BY session, destination, verdict ORDER BY latest DESC LIMIT ?
         """
-        rows = self._database.execute(query, (key, Verdict.REACHED, MOST_LISTED)).fetchall()
+        rows = self._database.execute(query, (key, Verdict.REACHED, MAX_LISTED)).fetchall()
         return [Denial(*row) for row in reversed(rows)]

@@ -18,7 +18,7 @@ SOCKET_NAME = "gateway.sock"
 Incoming = TypeVar("Incoming")
 
 
-class Line(Generic[Incoming]):
+class IpcChannel(Generic[Incoming]):
     """Posting never waits, so a slow end holds up nothing at the other, and order is kept."""
 
     def __init__(self, connection: socket.socket, incoming: TypeAdapter[Incoming]) -> None:

@@ -36,7 +36,7 @@ def by_day(start: float, end: float) -> Iterator[tuple[str, float]]:
         start = midnight
 
 
-class Ledger:
+class UsageStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._oldest_day = ""

@@ -18,11 +18,11 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol.secrets import MAX_BYTES, Scope
 from agentd.protocol.text import check_name
 
-MOST_SECRETS = 200
+MAX_SECRETS = 200
 # Each part is a pass over the whole text, in the daemon's one thread.
-MOST_MASKED = 256
+MAX_MASKED = 256
 # A part of a secret that is shorter than this, such as a lone brace, is no secret on its own.
-SHORTEST_MASKED = 8
+MIN_MASKED = 8
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Vault:
 
     def set(self, holder: Holder, name: str, value: str) -> Secret:
         value = _checked(check_name(name, "secret"), value)
-        if name not in self.of(holder) and len(self.of(holder)) >= MOST_SECRETS:
-            cause = f"that {holder.scope} already has {MOST_SECRETS} secrets"
+        if name not in self.of(holder) and len(self.of(holder)) >= MAX_SECRETS:
+            cause = f"that {holder.scope} already has {MAX_SECRETS} secrets"
             raise TooMany("too_many_secrets", cause, "remove one with `agentctl secret remove`")
         path = converge(self._path(holder), 0o700)
         with closing(os.open(path, FOLDER)) as folder:
@@ -108,7 +108,7 @@ def masked(text: str, values: Collection[str]) -> str:
     """The text with stars for each secret in it, even where a screen's edge has broken one."""
     lines = text.split("\n")
     flat = "".join(lines)
-    for part in sorted(islice(_parts(values), MOST_MASKED), key=len, reverse=True):
+    for part in sorted(islice(_parts(values), MAX_MASKED), key=len, reverse=True):
         flat = flat.replace(part, "*" * len(part))
     start = 0
     for index, line in enumerate(lines):
@@ -122,4 +122,4 @@ def _parts(values: Collection[str]) -> Iterator[str]:
     yield from ("".join(value.strip().splitlines()) for value in values)
     for value in values:
         lines = map(str.strip, value.splitlines())
-        yield from (line for line in lines if len(line) >= SHORTEST_MASKED)
+        yield from (line for line in lines if len(line) >= MIN_MASKED)

@@ -13,27 +13,27 @@ from itertools import islice
 from agentd.history.ignoring import OUR_WORKTREES
 from agentd.history.listing import EXCLUDE, Line
 from agentd.history.manifest import Entry
-from agentd.history.scan import Survey
+from agentd.history.scan import Scan
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_file
 from agentd.protocol.history import Omission
 
-MOST_NAMES = 2000
+MAX_NAMES = 2000
 """Beyond this an errand is not much slower, and a glance that says no is time lost."""
-MOST_READ = 1 << 20
+MAX_READ = 1 << 20
 
 
-def is_unchanged(root: int, survey: Survey) -> bool:
+def is_unchanged(root: int, survey: Scan) -> bool:
     """Whether a new survey would find the same, with `hold_on` or without."""
     ruling, manifest = survey.ruling, survey.manifest
     if ruling is None or ruling.grounds is None:
         return False
-    if len(manifest.entries) + len(manifest.omitted) > MOST_NAMES:
+    if len(manifest.entries) + len(manifest.omitted) > MAX_NAMES:
         return False
     if survey.ignored - {OUR_WORKTREES} != ruling.ignored:
         return False
     rules = {line.path: line for line in map(Line.parse, ruling.grounds)}
     settled = {line.path: line for line in map(Line.parse, survey.known)}
-    glance = _Glance(root, survey, settled)
+    glance = _FastCheck(root, survey, settled)
     try:
         rules_hold = all(
             _is_same(_status(root, path), rules.get(path)) for path in {EXCLUDE, *rules}
@@ -44,11 +44,11 @@ def is_unchanged(root: int, survey: Survey) -> bool:
 
 
 @dataclass
-class _Glance:
+class _FastCheck:
     root: int
-    survey: Survey
+    survey: Scan
     settled: dict[bytes, Line]
-    may_read: int = MOST_READ
+    may_read: int = MAX_READ
 
     def finds_all_the_same(self) -> bool:
         manifest = self.survey.manifest

@@ -15,7 +15,7 @@ _GIT = b"/.git"
 
 
 @dataclass(frozen=True)
-class Ruling:
+class IgnoreSet:
     ignored: frozenset[bytes]
     """A folder's path ends in a slash here."""
     grounds: frozenset[bytes] | None = None

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 
 from agentd.protocol.history import CheckpointInfo, Occasion
 
-MOST_TURNS = 200
+MAX_TURNS = 200
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Checkpoint:
         return CheckpointInfo(self.number, self.occasion, self.taken_at, self.files)
 
 
-class Ledger:
+class CheckpointIndex:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
@@ -36,7 +36,7 @@ class Ledger:
         earlier = self.of_session(checkpoint.session)
         numbered = replace(checkpoint, number=earlier[-1].number + 1 if earlier else 1)
         self.save(numbered)
-        self.drop([each for each in earlier if each.occasion is Occasion.TURN][:-MOST_TURNS])
+        self.drop([each for each in earlier if each.occasion is Occasion.TURN][:-MAX_TURNS])
         return numbered
 
     def save(self, checkpoint: Checkpoint) -> None:

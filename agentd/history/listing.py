@@ -14,7 +14,7 @@ from agentd.errors import Unavailable
 from agentd.history.manifest import lineage
 from agentd.history.shell import Shell
 
-DEEPEST = 64
+MAX_DEPTH = 64
 EXCLUDE = b".git/info/exclude"
 """Listed too, though nothing else in a .git is, as it says what to ignore."""
 
@@ -22,8 +22,8 @@ EXCLUDE = b".git/info/exclude"
 _FORMAT = r"%y %m %U %s %i %C@ %p\0"
 _KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 # find tries each pattern on each folder. What is not pruned is walked, and dropped afterwards.
-_MOST_PRUNED = 200
-_MOST_SHARED = 32
+_MAX_PRUNED = 200
+_MAX_SHARED = 32
 _WORTH_SHARING = 2000
 _SAMPLE = 16
 
@@ -75,11 +75,11 @@ def _lines(runs: Iterable[bytes]) -> set[bytes]:
 async def take(shell: Shell, skip: Iterable[bytes], shared: Sequence[bytes], most: int) -> Listing:
     """The folders in `skip` are listed but not entered. A second find does those in `shared`."""
     folders = (path for path in skip if path.endswith(b"/"))
-    pruned = frozenset(sorted(folders, key=lambda path: path.count(b"/"))[:_MOST_PRUNED])
+    pruned = frozenset(sorted(folders, key=lambda path: path.count(b"/"))[:_MAX_PRUNED])
     stops = [path.rstrip(b"/") for path in pruned]
-    command = _find([b".", EXCLUDE], [*stops, *shared], "-maxdepth", str(DEEPEST))
+    command = _find([b".", EXCLUDE], [*stops, *shared], "-maxdepth", str(MAX_DEPTH))
     if shared:
-        depth = DEEPEST - 1 - shared[0].count(b"/")
+        depth = MAX_DEPTH - 1 - shared[0].count(b"/")
         starts = [b"./" + path for path in shared]
         second = _find(starts, stops, "-mindepth", "1", "-maxdepth", str(depth))
         command = ["sh", "-c", _side_by_side(command, second, f"{shell.scratch}/listing")]
@@ -107,7 +107,7 @@ def half_of(paths: Collection[bytes]) -> tuple[bytes, ...]:
     def at(depth: int) -> list[bytes]:
         chosen, room = list[bytes](), len(sample) // 2
         for folder, count in counts.most_common():
-            if folder.count(b"/") == depth and count <= room and len(chosen) < _MOST_SHARED:
+            if folder.count(b"/") == depth and count <= room and len(chosen) < _MAX_SHARED:
                 chosen.append(folder)
                 room -= count
         return chosen

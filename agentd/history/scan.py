@@ -16,7 +16,7 @@ import anyio
 
 from agentd.errors import TooLarge
 from agentd.history import ignoring, listing
-from agentd.history.ignoring import OUR_WORKTREES, Ruling
+from agentd.history.ignoring import OUR_WORKTREES, IgnoreSet
 from agentd.history.listing import Line, Listing
 from agentd.history.manifest import Entry, Manifest, lineage
 from agentd.history.shell import Overflow, Shell
@@ -45,7 +45,7 @@ class Seen(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     manifest: Manifest = field(default_factory=Manifest)
     listing: Listing = field(default_factory=Listing)
     known: Mapping[bytes, Seen] = field(default_factory=dict)
@@ -56,14 +56,14 @@ class Survey:
     """The rest of what the manifest was made of."""
     ignored: frozenset[bytes] = frozenset()
     """Those that exist. A folder's path ends in a slash here."""
-    ruling: Ruling | None = None
+    ruling: IgnoreSet | None = None
     half: Sequence[bytes] = ()
     """The folders to give to a second find."""
     files: int = 0
     size: int = 0
     bytes_read: int = 0
 
-    def doubting_all(self) -> "Survey":
+    def doubting_all(self) -> "Scan":
         doubtful = [*self.known.values(), *self.doubtful]
         return replace(self, known={}, unknown=self.unknown.union(self.known), doubtful=doubtful)
 
@@ -78,7 +78,7 @@ class _Look:
     """The lines that the survey does not know."""
 
     @classmethod
-    def of(cls, listed: Listing, earlier: Survey) -> "_Look":
+    def of(cls, listed: Listing, earlier: Scan) -> "_Look":
         come, gone = listed.since(earlier.listing)
         new = come | (earlier.unknown - gone)
         return cls(listed, gone, {line: Line.parse(line) for line in new})
@@ -96,12 +96,12 @@ class _News:
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class Scanner:
     shell: Shell
     store: Store
     bounds: CheckpointSettings
 
-    async def survey(self, earlier: Survey, *, hold_on: bool) -> Survey:
+    async def survey(self, earlier: Scan, *, hold_on: bool) -> Scan:
         """With `hold_on`, a change to the ignore rules applies only to paths that are new.
 
         Otherwise a session could put its changes out of sight by adding to .gitignore, or make the
@@ -124,7 +124,7 @@ class Surveyor:
         conclusion = earlier, news, blobs, ruling, settled_before
         return await anyio.to_thread.run_sync(_conclude, *conclusion)
 
-    async def _look(self, earlier: Survey, hold_on: bool, settled: float) -> tuple[_Look, Ruling]:
+    async def _look(self, earlier: Scan, hold_on: bool, settled: float) -> tuple[_Look, IgnoreSet]:
         """Git is asked after find, so that its answer covers every name that find came to."""
         most = self.bounds.max_files * _ROOM_PER_LINE
 
@@ -145,13 +145,13 @@ class Surveyor:
         look = look or await look_without(await ask(Listing()))
         ignored = await ask(look.listing)
         if look.listing.pruned <= _to_skip(ignored, earlier, hold_on):
-            return look, Ruling(ignored, ignoring.grounds(look.listing, settled))
+            return look, IgnoreSet(ignored, ignoring.grounds(look.listing, settled))
         # A folder that find passed by is no longer ignored, and may hold a repository.
         look = await look_without(ignored)
         passed_by = look.listing.pruned - {OUR_WORKTREES}
-        return look, Ruling(await ask(look.listing) | passed_by)
+        return look, IgnoreSet(await ask(look.listing) | passed_by)
 
-    def _compare(self, earlier: Survey, look: _Look, to_skip: set[bytes]) -> _News:
+    def _compare(self, earlier: Scan, look: _Look, to_skip: set[bytes]) -> _News:
         ignored = {path.rstrip(b"/") for path in to_skip}
         known, new = earlier.known, look.new
         stale = look.gone - earlier.unknown
@@ -192,7 +192,7 @@ class Surveyor:
             omission = Omission.UNREADABLE
         elif kind == stat.S_IFREG and line.size > self.bounds.max_file_size:
             omission = Omission.TOO_LARGE
-        elif kind == stat.S_IFDIR and line.path.count(b"/") + 1 >= listing.DEEPEST:
+        elif kind == stat.S_IFDIR and line.path.count(b"/") + 1 >= listing.MAX_DEPTH:
             omission = Omission.UNREADABLE  # find went no further
         counted = line.size if kind == stat.S_IFREG and not omission else 0
         mode = kind if kind == stat.S_IFLNK else kind | permissions
@@ -207,7 +207,7 @@ def _too_large(cause: str, setting: str) -> TooLarge:
     return TooLarge("project_too_large", cause, remedy)
 
 
-def _to_skip(ignored: frozenset[bytes], earlier: Survey, hold_on: bool) -> set[bytes]:
+def _to_skip(ignored: frozenset[bytes], earlier: Scan, hold_on: bool) -> set[bytes]:
     if not hold_on:
         return {OUR_WORKTREES, *ignored}
     recorded = earlier.manifest.entries
@@ -215,7 +215,7 @@ def _to_skip(ignored: frozenset[bytes], earlier: Survey, hold_on: bool) -> set[b
     return {*new, *earlier.ignored}
 
 
-def _holds(ruling: Ruling, earlier: Survey, look: _Look) -> bool:
+def _holds(ruling: IgnoreSet, earlier: Scan, look: _Look) -> bool:
     """Git would say the same, as the rules have not changed and no name is new to it."""
     before = (*(earlier.known[line] for line in look.gone - earlier.unknown), *earlier.doubtful)
     ruled_on = {*earlier.ignored, *(item.name for item in before)}
@@ -228,8 +228,8 @@ def _holds(ruling: Ruling, earlier: Survey, look: _Look) -> bool:
 
 
 def _conclude(
-    earlier: Survey, news: _News, blobs: Mapping[bytes, bytes], ruling: Ruling, settled: float
-) -> Survey:
+    earlier: Scan, news: _News, blobs: Mapping[bytes, bytes], ruling: IgnoreSet, settled: float
+) -> Scan:
     entries, known, doubtful = dict(earlier.manifest.entries), dict(earlier.known), []
     files = earlier.files + len(blobs)
     for item in (*map(known.pop, news.stale), *earlier.doubtful):
@@ -243,7 +243,7 @@ def _conclude(
             doubtful.append(item)
         else:
             known[line] = item
-    return Survey(
+    return Scan(
         manifest=Manifest(entries, news.omitted),
         listing=news.listing,
         known=known,

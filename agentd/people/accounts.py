@@ -18,22 +18,22 @@ _GIT_CONFIGS = (".gitconfig", ".config/git/config")
 
 
 @dataclass(frozen=True)
-class Account:
+class UnixAccount:
     name: str
     uid: int
     home: str | None = None
     full_name: str = ""
 
 
-def by_uid(uid: int) -> Account:
+def by_uid(uid: int) -> UnixAccount:
     """A uid needs no entry to be somebody's: containers and some directories have none."""
     try:
         return _account(pwd.getpwuid(uid))
     except KeyError:
-        return Account(str(uid), uid)
+        return UnixAccount(str(uid), uid)
 
 
-def choose(name: str, login: str | None) -> Account | None:
+def choose(name: str, login: str | None) -> UnixAccount | None:
     """The account that `login` names; none for ""; by default the ordinary one called `name`."""
     if login == "":
         return None
@@ -49,8 +49,8 @@ def choose(name: str, login: str | None) -> Account | None:
     return account if login or account.uid in ids.ORDINARY else None
 
 
-def _account(entry: pwd.struct_passwd) -> Account:
-    return Account(entry.pw_name, entry.pw_uid, entry.pw_dir, entry.pw_gecos.partition(",")[0])
+def _account(entry: pwd.struct_passwd) -> UnixAccount:
+    return UnixAccount(entry.pw_name, entry.pw_uid, entry.pw_dir, entry.pw_gecos.partition(",")[0])
 
 
 def in_use(number: int) -> bool:
@@ -73,7 +73,7 @@ def subordinate_ranges() -> list[range]:
     return ranges
 
 
-def git_identity(name: str, account: Account | None) -> tuple[str, str]:
+def git_identity(name: str, account: UnixAccount | None) -> tuple[str, str]:
     """The name and email that the account commits under, or else ones made up from `name`."""
     found = configparser.ConfigParser(
         strict=False, interpolation=None, allow_no_value=True, inline_comment_prefixes="#;"
@@ -90,7 +90,7 @@ def git_identity(name: str, account: Account | None) -> tuple[str, str]:
     return full_name, user["email"] or f"{name}@{socket.gethostname()}"
 
 
-def _read_own(account: Account, path: str) -> str:
+def _read_own(account: UnixAccount, path: str) -> str:
     # Links are followed, as dotfile managers make them. What counts is whose file they lead to.
     with closing(os.open(path, os.O_PATH)) as handle:
         if os.fstat(handle).st_uid != account.uid:

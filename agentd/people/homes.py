@@ -17,8 +17,8 @@ _SKELETON = {".bashrc": "bashrc", ".profile": "profile"}
 class Homes:
     """The folders above a home are the daemon's alone: the only way in is a session's mount."""
 
-    def __init__(self, state_dir: Path, runtime_dir: Path, corridor: int = 0o700) -> None:
-        self._corridor = corridor
+    def __init__(self, state_dir: Path, runtime_dir: Path, parent_dir_mode: int = 0o700) -> None:
+        self._parent_dir_mode = parent_dir_mode
         self._homes = state_dir / "homes"
         self._archive = state_dir / "archive"
         self._sockets = runtime_dir / "people"
@@ -31,8 +31,8 @@ class Homes:
         """Converge a home, and give it what it lacks of the files that make it ready for work."""
         path = self.path(person, home)
         owner = person.uid, person.gid
-        converge(self._homes, self._corridor)
-        converge(path.parent, self._corridor)
+        converge(self._homes, self._parent_dir_mode)
+        converge(path.parent, self._parent_dir_mode)
         with closing(os.open(converge(path, 0o700, owner), FOLDER)) as folder:
             for name in (*_SKELETON, ".gitconfig", ".local"):
                 if not os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):

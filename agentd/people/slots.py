@@ -125,7 +125,7 @@ class People:
             )
 
     def _insert(
-        self, name: str, user: Owner, account: accounts.Account | None, request: AddPerson
+        self, name: str, user: Owner, account: accounts.UnixAccount | None, request: AddPerson
     ) -> Person:
         self._check_login(account, None)
         git_name, git_email = accounts.git_identity(name, account)
@@ -148,7 +148,7 @@ class People:
             )
         return person
 
-    def _check_login(self, account: accounts.Account | None, person: Person | None) -> None:
+    def _check_login(self, account: accounts.UnixAccount | None, person: Person | None) -> None:
         if account is None:
             return
         if (other := self.by_login(account.uid)) and other != person:
@@ -161,7 +161,7 @@ class People:
     def _uids_given(self) -> set[int]:
         return {uid for (uid,) in self._database.execute("SELECT uid FROM people")}
 
-    def _free_uid(self, account: accounts.Account | None) -> int:
+    def _free_uid(self, account: accounts.UnixAccount | None) -> int:
         slots = self._config.settings.slots
         logins = {person.login_uid for person in self.all()} | {account and account.uid}
         taken = self._uids_given() | logins

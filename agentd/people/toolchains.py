@@ -8,7 +8,7 @@ from agentd.kernel.beneath import FOLDER, closing, openat2, read_file
 
 _VERSION = re.compile(r"v(\d{1,6})\.(\d{1,6})\.(\d{1,6})")
 _VARIABLES = {".pyenv": "PYENV_ROOT", ".rustup": "RUSTUP_HOME"}
-_MOST_ALIASES = 8
+_MAX_ALIASES = 8
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def default_node(folder: int, nvm: str) -> str | None:
 
 def _follow_aliases(folder: int, nvm: str) -> str:
     name = "default"
-    for _ in range(_MOST_ALIASES):
+    for _ in range(_MAX_ALIASES):
         try:
             name = read_file(folder, f"{nvm}/alias/{name}", 256).decode("utf-8-sig").strip()
         except (OSError, ValueError):

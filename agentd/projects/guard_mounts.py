@@ -37,7 +37,7 @@ class Rules:
         return any(tree.under(path.rstrip("/"), lifted.rstrip("/")) for lifted in self.unprotect)
 
 
-class How(StrEnum):
+class GuardKind(StrEnum):
     PIN = "pin"  # writable, but it cannot be renamed
     OPEN = "open"  # writable, inside a guard
     GUARD = "guard"
@@ -49,9 +49,9 @@ class How(StrEnum):
 
 
 @dataclass(frozen=True)
-class Cover:
+class GuardMount:
     path: str
-    how: How
+    how: GuardKind
     why: str
     content: bytes = field(default=b"", repr=False)
     version: object = None
@@ -59,12 +59,12 @@ class Cover:
 
     @property
     def alters_content(self) -> bool:
-        return self.how in (How.COPY, How.KEPT, How.SKILL, How.BLANK)
+        return self.how in (GuardKind.COPY, GuardKind.KEPT, GuardKind.SKILL, GuardKind.BLANK)
 
 
 @dataclass(frozen=True)
-class Survey:
-    covers: list[Cover]
+class GuardScan:
+    covers: list[GuardMount]
     """Outer before inner."""
     held_back: list[trust.Item]
 
@@ -97,68 +97,70 @@ def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
     ]
 
 
-def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -> Survey:
+def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -> GuardScan:
     """Of two covers for one path, the one that is laid later here wins."""
-    covers: dict[str, Cover] = {}
+    covers: dict[str, GuardMount] = {}
 
     def follow(name: str, why: str) -> str | None:
         where = tree.resolve(root, name)
         for link in () if rules.read_only else where.links:
-            covers.setdefault(link, Cover(link, How.GUARD, why))
+            covers.setdefault(link, GuardMount(link, GuardKind.GUARD, why))
         return where.path
 
-    def lay(name: str, how: How, why: str, content: bytes = b"") -> None:
+    def lay(name: str, how: GuardKind, why: str, content: bytes = b"") -> None:
         if (path := follow(name, why)) and tree.status(root, path):
-            covers[path] = Cover(path, how, why, content)
+            covers[path] = GuardMount(path, how, why, content)
 
     for name in () if rules.read_only else tree.possible(root, rules.protect):
-        lay(name, How.GUARD, rules.protect[name])
+        lay(name, GuardKind.GUARD, rules.protect[name])
     for name in () if rules.read_only else rules.unprotect:
         if any(tree.under(name, guarded) for guarded in covers):
-            lay(name, How.OPEN, "left open with --unprotect")
+            lay(name, GuardKind.OPEN, "left open with --unprotect")
     held_back = []
     for item in needing_trust(root, rules):
         if not is_accepted(item):
             held_back.append(item)
             follow(item.name, _HELD_BACK)
-            covers[item.path] = Cover(item.path, How.BLANK, _HELD_BACK)
+            covers[item.path] = GuardMount(item.path, GuardKind.BLANK, _HELD_BACK)
         elif item.name not in rules.dotenv_files and not rules.lifts(item.name):
             # A copy, so that the agent gets the very bytes that were accepted.
-            how = How.GUARD if item.is_folder else How.COPY
+            how = GuardKind.GUARD if item.is_folder else GuardKind.COPY
             lay(item.name, how, "accepted with `agentctl trust`", item.files.get(item.path, b""))
     for name, cover in _own_files(rules).items():
         if (path := follow(name, cover.why)) and not tree.is_folder(root, path):
             covers[path] = replace(cover, path=path)
     for path in rules.skill_paths:
-        lay(path, How.SKILL, skills.WHY)
+        lay(path, GuardKind.SKILL, skills.WHY)
     for name, why in hidden(root, rules):
-        lay(name, How.BLANK, why)
+        lay(name, GuardKind.BLANK, why)
     _add_views(root, covers)
     _drop_unreachable(covers)
     if not rules.read_only:
         _add_pins(covers)
-    return Survey(sorted(covers.values(), key=lambda cover: cover.path.count("/")), held_back)
+    return GuardScan(sorted(covers.values(), key=lambda cover: cover.path.count("/")), held_back)
 
 
 _HELD_BACK = "held back until you accept it with `agentctl trust`"
 
 
-def _own_files(rules: Rules) -> Mapping[str, Cover]:
+def _own_files(rules: Rules) -> Mapping[str, GuardMount]:
     kept = {
-        name: Cover(name, How.KEPT, "your own copy, kept between sessions", os.fsencode(source))
+        name: GuardMount(
+            name, GuardKind.KEPT, "your own copy, kept between sessions", os.fsencode(source)
+        )
         for name, source in rules.kept.items()
     }
     return kept | {
-        name: Cover(name, How.COPY, "composed for this session", content.encode())
+        name: GuardMount(name, GuardKind.COPY, "composed for this session", content.encode())
         for name, content in rules.composed.items()
     }
 
 
-def _add_views(root: int, covers: dict[str, Cover]) -> None:
+def _add_views(root: int, covers: dict[str, GuardMount]) -> None:
     """A mount needs something to stand on, and we put no placeholder file into a project."""
     for path in list(covers):
         folders = tree.ancestors(path)
-        blanked = [f for f in folders if f in covers and covers[f].how is How.BLANK]
+        blanked = [f for f in folders if f in covers and covers[f].how is GuardKind.BLANK]
         if tree.status(root, path) or blanked:
             continue
         folder = next((f for f in reversed(folders) if tree.is_folder(root, f)), None)
@@ -171,20 +173,22 @@ def _add_views(root: int, covers: dict[str, Cover]) -> None:
             for child, info in entries
             if info
         )
-        covers[folder] = Cover(folder, How.VIEW, "the session's own view", version=version)
+        covers[folder] = GuardMount(
+            folder, GuardKind.VIEW, "the session's own view", version=version
+        )
 
 
-def _drop_unreachable(covers: dict[str, Cover]) -> None:
-    blanked = {path for path, cover in covers.items() if cover.how is How.BLANK}
+def _drop_unreachable(covers: dict[str, GuardMount]) -> None:
+    blanked = {path for path, cover in covers.items() if cover.how is GuardKind.BLANK}
     for path in list(covers):
         if blanked.intersection(tree.ancestors(path)):
             del covers[path]
 
 
-def _add_pins(covers: dict[str, Cover]) -> None:
+def _add_pins(covers: dict[str, GuardMount]) -> None:
     """Renaming a folder would carry off the covers inside it, and leave their paths free."""
     for path in list(covers):
         for folder in tree.ancestors(path):
-            if folder in covers and covers[folder].how not in (How.PIN, How.OPEN):
+            if folder in covers and covers[folder].how not in (GuardKind.PIN, GuardKind.OPEN):
                 break
-            covers.setdefault(folder, Cover(folder, How.PIN, "it holds a guarded path"))
+            covers.setdefault(folder, GuardMount(folder, GuardKind.PIN, "it holds a guarded path"))

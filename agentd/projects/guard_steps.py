@@ -11,12 +11,12 @@ from agentd.errors import TooLarge
 from agentd.kernel.beneath import closing, openat2
 from agentd.projects import tree
 from agentd.projects.folders import Opened
-from agentd.projects.guard_mounts import Cover, How
+from agentd.projects.guard_mounts import GuardKind, GuardMount
 from agentd.projects.skills import Skills
 
-MOST_IN_VIEW = 100
-MOST_STAND_INS = 5000
-MOST_PADDING = 8 << 20
+MAX_IN_VIEW = 100
+MAX_STAND_INS = 5000
+MAX_PADDING = 8 << 20
 
 # What a program that insists on reading the file takes for "nothing to do".
 _MODULE = b"export default async()=>({})"
@@ -38,48 +38,50 @@ class Steps:
     """The sizes that git's index has, for the files beneath blanked paths."""
     skills: Skills | None
     until: ExitStack
-    _padding_left: int = MOST_PADDING
+    _padding_left: int = MAX_PADDING
 
     def __post_init__(self) -> None:
-        if len(self.tracked) > MOST_STAND_INS:
-            cause = f"what is hidden or held back has over {MOST_STAND_INS} files that git tracks"
+        if len(self.tracked) > MAX_STAND_INS:
+            cause = f"what is hidden or held back has over {MAX_STAND_INS} files that git tracks"
             raise TooLarge("folder_too_large", cause, "hide less, or untrack them outside agentd")
 
-    def of(self, cover: Cover, covers: Sequence[Cover]) -> list[Step]:
+    def of(self, cover: GuardMount, covers: Sequence[GuardMount]) -> list[Step]:
         """Whether `cover` is a wall is part of each step's reason."""
         place, why = self._place(cover.path), cover.why
         is_folder = tree.is_folder(self.root, cover.path)
-        if cover.how in (How.GUARD, How.BLANK, How.VIEW) or tree.status(self.root, cover.path):
+        if cover.how in (GuardKind.GUARD, GuardKind.BLANK, GuardKind.VIEW) or tree.status(
+            self.root, cover.path
+        ):
             why += " (a wall)" if is_folder else " (one file: best effort)"
         match cover.how:
-            case How.PIN:
+            case GuardKind.PIN:
                 return [Guard(place, cover.why, Access.WRITE)]
-            case How.GUARD:
+            case GuardKind.GUARD:
                 return [Guard(place, why)]
-            case How.OPEN:
+            case GuardKind.OPEN:
                 return [self._bind(cover.path, Access.WRITE, cover.why)]
-            case How.VIEW:
+            case GuardKind.VIEW:
                 return [Tmpfs(place, Access.READ, why), *self._view(cover.path, covers, why)]
-            case How.KEPT:
+            case GuardKind.KEPT:
                 copy = Opened.trusted(os.fsdecode(cover.content), self.until).source
                 return [Bind(place, copy, Access.WRITE, why)]
-            case How.SKILL:
+            case GuardKind.SKILL:
                 assert self.skills
                 try:
                     return [self.skills.bind(place, self.until)]
                 except OSError:  # it has been withdrawn since the session started
                     return [Guard(place, why)]
-            case How.COPY:
+            case GuardKind.COPY:
                 return [Mask(place, why, cover.content, self._mode(cover.path))]
-            case How.BLANK if is_folder:
+            case GuardKind.BLANK if is_folder:
                 return [Tmpfs(place, Access.READ, why), *self._stand_ins(cover.path, why)]
-            case How.BLANK:
+            case GuardKind.BLANK:
                 return [Mask(place, why, self._blank(cover.path), self._mode(cover.path))]
 
-    def _view(self, folder: str, covers: Sequence[Cover], why: str) -> Iterator[Step]:
+    def _view(self, folder: str, covers: Sequence[GuardMount], why: str) -> Iterator[Step]:
         entries = dict(tree.children(self.root, folder))
-        if len(entries) > MOST_IN_VIEW:
-            cause = f"{folder} has over {MOST_IN_VIEW} entries, too many to compose a view of"
+        if len(entries) > MAX_IN_VIEW:
+            cause = f"{folder} has over {MAX_IN_VIEW} entries, too many to compose a view of"
             raise TooLarge("folder_too_large", cause, "move some of them into a subfolder")
         replaced = {cover.path for cover in covers if cover.alters_content}
         for path, is_dir in entries.items():

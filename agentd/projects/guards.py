@@ -9,11 +9,11 @@ from itertools import islice
 from agentd.errors import Invalid, TooLarge
 from agentd.projects import tree
 
-MOST_PATHS = 100
-MOST_SUBMODULES = 50
-MOST_SECRETS = 200
-MOST_SEARCHED = 150_000
-LONGEST_CONFIG = 1 << 18
+MAX_PATHS = 100
+MAX_SUBMODULES = 50
+MAX_SECRETS = 200
+MAX_SEARCHED = 150_000
+MAX_CONFIG = 1 << 18
 
 _SECRETS = re.compile(r"\.env(\.(?!.*(example|sample|template|dist)$).+)?")
 _NOT_SEARCHED = (".git", ".env", ".venv", "venv", "node_modules", "vendor", "__pycache__")
@@ -33,8 +33,8 @@ def checked(paths: Iterable[str]) -> tuple[str, ...]:
             cause = f"{path!r} is not a path inside the project"
             raise Invalid("bad_path", cause, "write it from the project's top, as in docs/ or .env")
         normal.append(clean + "/" * path.endswith("/"))
-    if len(normal) > MOST_PATHS:
-        cause = f"{len(normal)} paths were named, and {MOST_PATHS} is the most"
+    if len(normal) > MAX_PATHS:
+        cause = f"{len(normal)} paths were named, and {MAX_PATHS} is the most"
         raise Invalid("bad_path", cause, "name the folders that hold them")
     return tuple(dict.fromkeys(normal))
 
@@ -53,9 +53,9 @@ def of_git(root: int, git_dir: str = ".git") -> Iterator[str]:
     if real is None or not tree.is_folder(root, real):
         yield git_dir  # a pointer to a repository elsewhere
         return
-    for folder in (git_dir, *islice(_submodules(root, f"{real}/modules"), MOST_SUBMODULES)):
+    for folder in (git_dir, *islice(_submodules(root, f"{real}/modules"), MAX_SUBMODULES)):
         yield from filter(str.isprintable, of_git_dir(folder))
-    for worktree, _ in tree.children(root, f"{real}/worktrees", most=MOST_SUBMODULES):
+    for worktree, _ in tree.children(root, f"{real}/worktrees", most=MAX_SUBMODULES):
         if worktree.isprintable():
             yield from (f"{worktree}/{name}" for name in ("config.worktree", "commondir", "gitdir"))
     with suppress(OSError, Invalid):
@@ -66,7 +66,7 @@ def of_git(root: int, git_dir: str = ".git") -> Iterator[str]:
 
 def git_setting(root: int, config: str, name: str) -> str | None:
     """The last value of that name, in any section."""
-    text = tree.read(root, config, LONGEST_CONFIG).decode(errors="replace")
+    text = tree.read(root, config, MAX_CONFIG).decode(errors="replace")
     for key, _, value in (line.partition("=") for line in reversed(text.splitlines())):
         if key.strip().lower() == name:
             return value.strip().strip('"')
@@ -80,12 +80,12 @@ def of_git_dir(folder: str) -> list[str]:
 
 def _submodules(root: int, modules: str) -> Iterator[str]:
     folders = [modules]
-    for folder in islice(folders, 10 * MOST_SUBMODULES):
+    for folder in islice(folders, 10 * MAX_SUBMODULES):
         if tree.status(root, f"{folder}/HEAD"):
             yield folder
             folders.append(f"{folder}/modules")
         else:
-            entries = tree.children(root, folder, most=MOST_SUBMODULES)
+            entries = tree.children(root, folder, most=MAX_SUBMODULES)
             folders += [child for child, is_dir in entries if is_dir]
 
 
@@ -95,7 +95,7 @@ def is_secrets_file(path: str) -> bool:
 
 def secrets_files(root: int) -> list[str]:
     """`.env` and its kin, such as `.env.local` and `apps/web/.env`, down to three folders deep."""
-    found, folders, room = set(), [""], MOST_SEARCHED
+    found, folders, room = set(), [""], MAX_SEARCHED
     for folder in folders:
         entries = tree.children(root, folder, most=room)
         if (room := room - len(entries) - _COST_OF_A_FOLDER) <= 0:
@@ -106,8 +106,8 @@ def secrets_files(root: int) -> list[str]:
                 found.add(path)
             elif is_dir and _is_worth_searching(path):
                 folders.append(path)
-    if len(found) > MOST_SECRETS:
-        cause = f"the project has over {MOST_SECRETS} .env files, too many to hide from a reader"
+    if len(found) > MAX_SECRETS:
+        cause = f"the project has over {MAX_SECRETS} .env files, too many to hide from a reader"
         raise TooLarge("too_many_secrets", cause, "have its owner remove some")
     return sorted(found)
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2, read_file
 from agentd.projects.folders import Opened
 
-_LONGEST_POINTER = 8192
+_MAX_POINTER = 8192
 _PREFIX = "gitdir: "
 
 
 @dataclass(frozen=True)
-class Link:
+class WorktreeLink:
     git_dir: str
     """The worktree's own HEAD and index."""
 
@@ -33,7 +33,7 @@ def pointer(folder: Opened) -> str | None:
     return os.path.normpath(os.path.join(folder.path, text.removeprefix(_PREFIX)))
 
 
-def find(folder: Opened) -> Link | None:
+def find(folder: Opened) -> WorktreeLink | None:
     """The link, if the repository confirms it by pointing back at this folder.
 
     Otherwise a session could aim the file at any repository of whoever starts the next one.
@@ -47,9 +47,9 @@ def find(folder: Opened) -> Link | None:
     ):
         back = os.path.normpath(os.path.join(git_dir, _read_line(opened, "gitdir")))
         if back == f"{folder.path}/.git":
-            return Link(git_dir)
+            return WorktreeLink(git_dir)
     return None
 
 
 def _read_line(folder: int, name: str) -> str:
-    return os.fsdecode(read_file(folder, name, _LONGEST_POINTER)).rstrip("\r\n")
+    return os.fsdecode(read_file(folder, name, _MAX_POINTER)).rstrip("\r\n")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from agentd.errors import Conflict, Invalid, NotFound
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
 from agentd.projects.folders import Opened, within
-from agentd.projects.settings import CustomsStore
+from agentd.projects.settings import ProjectSettingsStore
 from agentd.protocol.projects import Kind, Role
 from agentd.protocol.text import as_name, check_name
 
@@ -52,7 +52,7 @@ class Project:
 class Projects:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self.customs = CustomsStore(database)
+        self.customs = ProjectSettingsStore(database)
 
     def all(self) -> list[Project]:
         return self._select("ORDER BY name")

@@ -11,20 +11,20 @@ from agentd.protocol import wire
 from agentd.protocol.sharing import Mode, Route
 
 # The private route may be one argument, of which Linux takes 128 KiB.
-LONGEST_PROMPT = 100_000
+MAX_PROMPT = 100_000
 
 
 def checked_prompt(text: str) -> str:
     if "\0" in text or re.search("[\ud800-\udfff]", text):
         raise Invalid("bad_prompt", "the prompt is not plain text", "save it as UTF-8")
-    if len(text.encode()) > LONGEST_PROMPT:
-        cause = f"the prompt is longer than {LONGEST_PROMPT} bytes"
+    if len(text.encode()) > MAX_PROMPT:
+        cause = f"the prompt is longer than {MAX_PROMPT} bytes"
         raise TooLarge("prompt_too_long", cause, "move the details into skills")
     return text.replace("\r\n", "\n").strip()
 
 
 @dataclass(frozen=True)
-class Customs:
+class ProjectSettings:
     """Stored as JSON, so a field that is added later needs a default.
 
     Prompts and skills are by mode. The key "" serves every mode that has none of its own.
@@ -48,16 +48,16 @@ class Customs:
         return self.instructions or (Route.PRIVATE if private_daemon else Route.BLOCK)
 
 
-class CustomsStore:
+class ProjectSettingsStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def of(self, project: int) -> Customs:
+    def of(self, project: int) -> ProjectSettings:
         query = "SELECT record FROM project_customs WHERE project = ?"
         row = self._database.execute(query, (project,)).fetchone()
-        return wire.decode(Customs, json.loads(row[0])) if row else Customs()
+        return wire.decode(ProjectSettings, json.loads(row[0])) if row else ProjectSettings()
 
-    def save(self, project: int, customs: Customs) -> None:
+    def save(self, project: int, customs: ProjectSettings) -> None:
         with self._database:
             self._database.execute(
                 "INSERT OR REPLACE INTO project_customs VALUES (?, ?)",

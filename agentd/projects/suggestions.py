@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from agentd.errors import TooMany
 from agentd.protocol.suggestions import Standing, Wish
 
-MOST_OPEN = 50
+MAX_OPEN = 50
 """Of one person, in one project."""
-MOST_DECIDED = 500
+MAX_DECIDED = 500
 """Kept for each project."""
 
 
@@ -44,10 +44,10 @@ class SuggestionBox:
         earlier = self._select(mine, proposal.project, proposal.author, Standing.OPEN)
         if same := next((found for found in earlier if found.proposal == proposal), None):
             return same, False
-        if len(earlier) >= MOST_OPEN:
+        if len(earlier) >= MAX_OPEN:
             raise TooMany(
                 "too_many_suggestions",
-                f"{proposal.person} already has {MOST_OPEN} open suggestions in this project",
+                f"{proposal.person} already has {MAX_OPEN} open suggestions in this project",
                 "wait for the owner, or withdraw some with `agentctl suggestions dismiss`",
             )
         row = asdict(proposal) | {"state": Standing.OPEN, "created_at": time.time()}
@@ -69,7 +69,7 @@ class SuggestionBox:
             self._database.execute(
                 "DELETE FROM suggestions WHERE id IN (SELECT id FROM suggestions"
                 " WHERE project = ? AND state != ? AND id != ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
-                (suggestion.proposal.project, Standing.OPEN, suggestion.id, MOST_DECIDED),
+                (suggestion.proposal.project, Standing.OPEN, suggestion.id, MAX_DECIDED),
             )
 
     def _select(self, condition: str, *values: object) -> list[Suggestion]:

@@ -13,8 +13,8 @@ from itertools import islice
 
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_handle
 
-MOST_LINKS = 8
-MOST_ENTRIES = 2000
+MAX_LINKS = 8
+MAX_ENTRIES = 2000
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def resolve(root: int, path: str) -> Resolved:
                 walked.append(name)
                 continue
             links.append(step)
-            if to.startswith("/") or len(links) > MOST_LINKS or not to.isprintable():
+            if to.startswith("/") or len(links) > MAX_LINKS or not to.isprintable():
                 return Resolved(None, tuple(links))
             pending += to.split("/")[::-1]
     return Resolved("/".join(walked) or None, tuple(links))
@@ -93,7 +93,7 @@ def read(root: int, path: str, limit: int) -> bytes:
         return read_handle(handle, limit)
 
 
-def children(root: int, path: str, most: int = MOST_ENTRIES) -> list[tuple[str, bool]]:
+def children(root: int, path: str, most: int = MAX_ENTRIES) -> list[tuple[str, bool]]:
     """Each entry's path, and whether it is a folder. Nothing if `path` can't be listed."""
     try:
         with closing(openat2(root, path or ".", FOLDER)) as folder, os.scandir(folder) as entries:

@@ -14,9 +14,9 @@ from itertools import islice
 
 from agentd.projects import tree
 
-MOST_BYTES = 1 << 20
-MOST_FILES = 500
-MOST_LINES_COMPARED = 1000
+MAX_BYTES = 1 << 20
+MAX_FILES = 500
+MAX_LINES_COMPARED = 1000
 
 # Wider than any one loader's syntax: a line that only looks like an assignment costs a question.
 _ASSIGNED = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)['\"]?\s*+[=:]", re.ASCII)
@@ -80,25 +80,25 @@ def _inspect(root: int, name: str) -> Item | None:
     is_folder = tree.is_folder(root, where.path)
     try:
         if not is_folder:
-            return Item(name, where.path, {where.path: tree.read(root, where.path, MOST_BYTES)})
+            return Item(name, where.path, {where.path: tree.read(root, where.path, MAX_BYTES)})
         return Item(name, where.path, _read_folder(root, where.path), is_folder=True)
     except OSError as error:
         return Item(name, where.path, is_folder=is_folder, problem=str(error.strerror))
 
 
 def _read_folder(root: int, folder: str) -> dict[str, bytes]:
-    entries = list(islice(tree.walk(root, folder), MOST_FILES + 1))
-    if len(entries) > MOST_FILES:
-        raise OSError(errno.EFBIG, f"it holds more than {MOST_FILES} files")
+    entries = list(islice(tree.walk(root, folder), MAX_FILES + 1))
+    if len(entries) > MAX_FILES:
+        raise OSError(errno.EFBIG, f"it holds more than {MAX_FILES} files")
     files: dict[str, bytes] = {}
-    room = MOST_BYTES
+    room = MAX_BYTES
     for path in (path for path, is_dir in entries if not is_dir):
         if tree.read_link(root, path) is None:
-            files[path] = tree.read(root, path, MOST_BYTES)
+            files[path] = tree.read(root, path, MAX_BYTES)
         else:
             files[path] = _describe_link(root, path)
         if (room := room - len(files[path])) < 0:
-            raise OSError(errno.EFBIG, f"it holds more than {MOST_BYTES} bytes")
+            raise OSError(errno.EFBIG, f"it holds more than {MAX_BYTES} bytes")
     return files
 
 
@@ -109,13 +109,13 @@ def _describe_link(root: int, path: str) -> bytes:
     target = tree.resolve(root, path).path
     if target is None:
         raise OSError(errno.EXDEV, "a link in it leaves the project")
-    digest = hashlib.sha256(tree.read(root, target, MOST_BYTES // 16)).hexdigest()
+    digest = hashlib.sha256(tree.read(root, target, MAX_BYTES // 16)).hexdigest()
     return os.fsencode(f"a link to {target}, whose SHA-256 is {digest}")
 
 
 def difference(item: Item, accepted_text: str | None) -> str:
     old, new = (accepted_text or "").splitlines(), item.text.splitlines()
-    if max(len(old), len(new)) > MOST_LINES_COMPARED:  # comparing takes quadratic time
+    if max(len(old), len(new)) > MAX_LINES_COMPARED:  # comparing takes quadratic time
         old, accepted_text = [], None
     labels = ("/dev/null" if accepted_text is None else f"{item.name} (accepted)", item.name)
     return "\n".join(difflib.unified_diff(old, new, *labels, lineterm=""))

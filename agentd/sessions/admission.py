@@ -19,7 +19,7 @@ from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start, Workplace
 from agentd.settings import Config
 
-_LONGEST_ARGUMENT = 128 * 1024 - 1  # the kernel's MAX_ARG_STRLEN, less the NUL
+_MAX_ARGUMENT = 128 * 1024 - 1  # the kernel's MAX_ARG_STRLEN, less the NUL
 _RANGES = {
     "columns": (2, 1000),
     "rows": (2, 1000),
@@ -59,7 +59,7 @@ class Admission:
         if person is None:
             raise NotFound("no_such_person", "your slot has been removed", "ask an administrator")
         workplace, cwd = None, HOME
-        if purpose is not Purpose.ERRAND or request.project:
+        if purpose is not Purpose.INTERNAL or request.project:
             workplace = self._workplace(caller, person, request, resources)
             inside = request.cwd and within(os.path.normpath(request.cwd), workplace.target)
             cwd = os.path.normpath(request.cwd) if request.cwd and inside else workplace.target
@@ -83,7 +83,7 @@ class Admission:
 
     def announced(self, start: Start) -> None:
         """The start has worked, so its notices have reached the person."""
-        if start.workplace and start.purpose is not Purpose.ERRAND:
+        if start.workplace and start.purpose is not Purpose.INTERNAL:
             self._unannounced.discard(start.workplace.project.id)
 
     def _announce(self, project: Project) -> list[str]:
@@ -151,8 +151,8 @@ def _check(request: StartSession) -> None:
             cause = f"{name[:80]!r} cannot be the name of a variable"
             raise Invalid("bad_variable", cause, "use letters, digits and '_', as in --env K=V")
     for text in (*request.argv, *map("=".join, request.env.items())):
-        if len(text.encode()) > _LONGEST_ARGUMENT:
-            cause = f"an argument or variable is longer than Linux's {_LONGEST_ARGUMENT} bytes"
+        if len(text.encode()) > _MAX_ARGUMENT:
+            cause = f"an argument or variable is longer than Linux's {_MAX_ARGUMENT} bytes"
             raise TooLarge("argument_too_long", cause, "pass it in a file or on standard input")
     for field, (least, most) in _RANGES.items():
         if (value := getattr(request, field)) is not None and not least <= value <= most:

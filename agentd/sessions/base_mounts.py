@@ -40,7 +40,7 @@ _ALWAYS: tuple[Step, ...] = (
 )
 
 
-class System:
+class BaseMounts:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._mounts = MountTable()

@@ -11,7 +11,7 @@ from agentd.kernel.beneath import closing
 from agentd.sessions.session import Session
 from agentd.sessions.starter import Started
 
-MOST_OUTPUT = 8 * 2**20
+MAX_OUTPUT = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Captured:
         return self.session.record.exit_code
 
 
-async def capture(started: Started, stdin: bytes = b"", most: int = MOST_OUTPUT) -> Captured:
+async def capture(started: Started, stdin: bytes = b"", most: int = MAX_OUTPUT) -> Captured:
     """Feed a session that runs on pipes, and wait for its end. Cancelling this ends it."""
     assert started.ends, "a terminal session has no pipes"
     to_stdin, from_stdout, from_stderr = started.ends.stdio

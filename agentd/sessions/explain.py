@@ -13,7 +13,7 @@ from agentd.projects.folders import within
 from agentd.protocol.policy import Policy, StepInfo, Verdict
 from agentd.sessions.start import Start
 
-_MOST_HOPS = 128
+_MAX_HOPS = 128
 
 
 def policy(start: Start, plan: Plan, path: str | None) -> Policy:
@@ -125,7 +125,7 @@ def _governing(plan: Plan, path: str) -> Step | None:
 def _resolve(plan: Plan, path: str) -> str:
     """Follow links as the session would: within its own view."""
     resolved, pending = "/", path.split("/")[::-1]
-    for _ in range(_MOST_HOPS):
+    for _ in range(_MAX_HOPS):
         if not pending:
             return resolved
         candidate = os.path.normpath(os.path.join(resolved, pending.pop()))
@@ -138,7 +138,7 @@ def _resolve(plan: Plan, path: str) -> str:
         else:
             resolved = "/" if link.startswith("/") else resolved
             pending += link.split("/")[::-1]
-    cause = f"the path has over {_MOST_HOPS} parts, or links that go round in a circle"
+    cause = f"the path has over {_MAX_HOPS} parts, or links that go round in a circle"
     raise Invalid("bad_path", cause, "name a shorter one")
 
 

@@ -12,7 +12,7 @@ from agentd.projects.folders import FolderRules, Opened, within
 from agentd.projects.registry import Project, Projects
 from agentd.sessions.start import Participant, Start
 
-MOST_GRANTS = 100
+MAX_GRANTS = 100
 
 
 class Grants(Participant):
@@ -27,8 +27,8 @@ class Grants(Participant):
             except AgentdError as error:
                 start.notices.append(f"a toolchain is left out: {error.cause}")
         request = start.request
-        if len(request.list + request.read + request.write) > MOST_GRANTS:
-            cause = f"a session may start with {MOST_GRANTS} grants"
+        if len(request.list + request.read + request.write) > MAX_GRANTS:
+            cause = f"a session may start with {MAX_GRANTS} grants"
             raise TooMany("too_many_grants", cause, "grant one common folder instead of many paths")
         for access, paths in (
             (Access.LIST, request.list),

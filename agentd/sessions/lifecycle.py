@@ -5,7 +5,7 @@ from enum import Enum, auto
 from agentd.protocol.sessions import State
 
 
-class Happening(Enum):
+class Trigger(Enum):
     # Reported by the kernel.
     EXECUTED = auto()
     ENDED = auto()
@@ -17,15 +17,15 @@ class Happening(Enum):
 
 
 _WHILE_ALIVE = {
-    Happening.BEGAN_WORK: State.WORKING,
-    Happening.ASKED: State.WAITING,
-    Happening.FINISHED_WORK: State.IDLE,
-    Happening.BECAME_UNCLEAR: State.RUNNING,
-    Happening.ENDED: State.EXITED,
+    Trigger.BEGAN_WORK: State.WORKING,
+    Trigger.ASKED: State.WAITING,
+    Trigger.FINISHED_WORK: State.IDLE,
+    Trigger.BECAME_UNCLEAR: State.RUNNING,
+    Trigger.ENDED: State.EXITED,
 }
 
-TRANSITIONS: dict[State, dict[Happening, State]] = {
-    State.STARTING: {Happening.EXECUTED: State.RUNNING, Happening.ENDED: State.EXITED},
+TRANSITIONS: dict[State, dict[Trigger, State]] = {
+    State.STARTING: {Trigger.EXECUTED: State.RUNNING, Trigger.ENDED: State.EXITED},
     State.RUNNING: _WHILE_ALIVE,
     State.WORKING: _WHILE_ALIVE,
     State.WAITING: _WHILE_ALIVE,
@@ -34,6 +34,6 @@ TRANSITIONS: dict[State, dict[Happening, State]] = {
 }
 
 
-def after(state: State, happening: Happening) -> State:
+def after(state: State, trigger: Trigger) -> State:
     """What is not in the table changes nothing: a late sign cannot revive a session."""
-    return TRANSITIONS[state].get(happening, state)
+    return TRANSITIONS[state].get(trigger, state)

@@ -29,12 +29,12 @@ _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PlanInputs:
     """What the daemon found out, or made, for this session."""
 
     session_id: str
     shell: str
-    groundwork: Sequence[Step]
+    base_mounts: Sequence[Step]
     covers: Sequence[Step]
     project: Bind | None
     home: Source
@@ -59,7 +59,7 @@ def project_mount(start: Start, *, id_mapped: bool) -> Bind | None:
     )
 
 
-def plan(start: Start, around: Surroundings) -> Plan:
+def plan(start: Start, around: PlanInputs) -> Plan:
     hostname = _hostname(start)
     steps = [
         *_private_folders(start, around),
@@ -71,7 +71,7 @@ def plan(start: Start, around: Surroundings) -> Plan:
     ]
     # Outer before inner. Of two at one place the later wins, as the sort is stable.
     steps.sort(key=lambda step: step.target.count("/"))
-    steps[:0] = around.groundwork
+    steps[:0] = around.base_mounts
     return Plan(
         user=start.person.user,
         hostname=hostname,
@@ -84,13 +84,13 @@ def plan(start: Start, around: Surroundings) -> Plan:
     )
 
 
-def buried(groundwork: Sequence[Step], plan: Plan) -> set[str]:
+def buried(base_mounts: Sequence[Step], plan: Plan) -> set[str]:
     """The groundwork's mounts above which a later one lies, and which would lose their say."""
-    later = plan.steps[len(groundwork) :]
+    later = plan.steps[len(base_mounts) :]
     above = tuple(f"{step.target}/" for step in later if isinstance(step, Bind | Tmpfs | Names))
     return {
         step.target
-        for step in groundwork
+        for step in base_mounts
         if isinstance(step, Bind) and step.target.startswith(above)
     }
 
@@ -106,7 +106,7 @@ def _account(start: Start) -> str:
     return f"{name}-slot" if name in ("root", "nobody") else name
 
 
-def _private_folders(start: Start, around: Surroundings) -> list[Step]:
+def _private_folders(start: Start, around: PlanInputs) -> list[Step]:
     own = "the session's own"
     steps: list[Step] = [
         Tmpfs("/dev/shm", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
@@ -143,7 +143,7 @@ def _etc(start: Start, shell: str, hostname: str) -> list[Step]:
     return [File(f"/etc/{file}", text.encode(), built) for file, text in files.items()]
 
 
-def _environment(start: Start, around: Surroundings) -> dict[str, str]:
+def _environment(start: Start, around: PlanInputs) -> dict[str, str]:
     node = [f"{HOME}/{around.home_node}"] if around.home_node else []
     path = dict.fromkeys([f"{HOME}/.local/bin", *node, *start.path, *_SYSTEM_PATH])
     built = {

@@ -18,7 +18,7 @@ class Purpose(StrEnum):
     RUN = "run"
     EXEC = "exec"
     ASK = "ask"
-    ERRAND = "errand"
+    INTERNAL = "errand"
     """The daemon's own use of a person's or project's code. Not listed, counted or remembered."""
 
 

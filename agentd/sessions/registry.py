@@ -12,7 +12,7 @@ from agentd.sessions.records import Purpose, Records
 from agentd.sessions.session import Session
 from agentd.settings import Config
 
-MOST_ENDED_LISTED = 1000
+MAX_ENDED_LISTED = 1000
 
 
 class Sessions:
@@ -24,7 +24,7 @@ class Sessions:
         """By id, errands included."""
 
     def listed(self) -> list[Session]:
-        return [s for s in self.live.values() if s.record.purpose is not Purpose.ERRAND]
+        return [s for s in self.live.values() if s.record.purpose is not Purpose.INTERNAL]
 
     def counts(self) -> Counter[int | None]:
         """The number of live sessions, by project id."""
@@ -33,7 +33,7 @@ class Sessions:
     def visible_to(self, caller: Caller, *, ended_too: bool = False) -> list[Session]:
         found = [session for session in self.listed() if _may_see(caller, session)]
         if ended_too:
-            ended = self._records.ended(None if caller.admin else caller.uid, MOST_ENDED_LISTED)
+            ended = self._records.ended(None if caller.admin else caller.uid, MAX_ENDED_LISTED)
             found += [Session(r, self._events) for r in ended if r.id not in self.live]
         return sorted(found, key=lambda session: session.record.started_at)
 
@@ -41,7 +41,7 @@ class Sessions:
         """By id, or else by name: the caller's own before another's, a live one before an ended."""
         session = self.live.get(id_or_name)
         # Never an errand: a shared account's terminal is one, and is reached through a filter.
-        if session and session.record.purpose is not Purpose.ERRAND and _may_see(caller, session):
+        if session and session.record.purpose is not Purpose.INTERNAL and _may_see(caller, session):
             return session
         live = [session for session in self.listed() if session.record.name == id_or_name]
         ended = [Session(r, self._events) for r in self._records.called(id_or_name) if r.ended_at]

@@ -15,7 +15,7 @@ from agentd.protocol.sessions import SessionInfo, State
 from agentd.protocol.signals import FORWARDED
 from agentd.sessions import lifecycle
 from agentd.sessions.events import Events
-from agentd.sessions.lifecycle import Happening
+from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.records import Purpose, Record
 from agentd.terminal.panes import Pane
 
@@ -71,13 +71,13 @@ class Session:
 
     def publish(self, type: str, **data: object) -> None:
         record = self.record
-        if record.purpose is not Purpose.ERRAND:
+        if record.purpose is not Purpose.INTERNAL:
             self._events.publish(
                 type, person=record.person, project=record.project, session=record.id, **data
             )
 
-    def note(self, happening: Happening) -> None:
-        before, self.state = self.state, lifecycle.after(self.state, happening)
+    def note(self, trigger: Trigger) -> None:
+        before, self.state = self.state, lifecycle.after(self.state, trigger)
         if self.state is before:
             return
         self._changed.set()

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentd.agents.profile import Document, Profile
 from agentd.agents.setup import Setup
 from agentd.confine.plan import Limits, Plan, Source, Step
-from agentd.confine.pool import Cell
+from agentd.confine.pool import WarmSandbox
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.projects.folders import Opened
@@ -85,7 +85,7 @@ class Start:
     namespaces: bool = True
     """Without, there are no mounts and no loopback of its own. See `flattening`."""
     session: Session | None = None
-    cell: Cell | None = None
+    sandbox: WarmSandbox | None = None
     console: Source | None = None
     """Its pty, which tmux makes while the participants prepare."""
 
@@ -115,12 +115,12 @@ class Participant:
         """This is what the launcher is about to get. Raising still refuses the start."""
 
     async def started(self, session: Session) -> None:
-        """The program has been executed. Anything lengthy belongs in `accompany`."""
+        """The program has been executed. Anything lengthy belongs in `monitor`."""
 
     async def adopted(self, session: Session) -> None:
         """The session was started by an earlier daemon, and is still alive."""
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         """Runs after `started` or `adopted`, and is cancelled when the session's init ends."""
 
     async def ended(self, session: Session) -> None:

@@ -9,9 +9,9 @@ from functools import partial
 import anyio
 import anyio.abc
 
-from agentd.confine.cgroups import Groups
+from agentd.confine.cgroups import CgroupTree
 from agentd.confine.plan import Descriptor, Plan, Source
-from agentd.confine.pool import Cell, Cells
+from agentd.confine.pool import SandboxPool, WarmSandbox
 from agentd.errors import AgentdError
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge
@@ -23,16 +23,16 @@ from agentd.protocol.policy import Policy
 from agentd.protocol.sessions import StartSession
 from agentd.sessions import explain, landlock_only, planner
 from agentd.sessions.admission import Admission
-from agentd.sessions.base_mounts import System
+from agentd.sessions.base_mounts import BaseMounts
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
-from agentd.sessions.lifecycle import Happening
+from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.pipes import Ends, open_pipes
 from agentd.sessions.records import Purpose, Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import Start
-from agentd.sessions.supervisor import Keeper
+from agentd.sessions.supervisor import SessionSupervisor
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
 
@@ -53,13 +53,13 @@ class Starter:
     admission: Admission
     grants: Grants
     homes: Homes
-    system: System
-    cells: Cells
-    groups: Groups
+    system: BaseMounts
+    pool: SandboxPool
+    groups: CgroupTree
     sessions: Sessions
     records: Records
     terminals: Terminals
-    keeper: Keeper
+    supervisor: SessionSupervisor
     events: Events
 
     async def start(
@@ -73,22 +73,22 @@ class Starter:
     ) -> Started:
         """`before` and `after` run on either side of the participants."""
         caller.require_person()
-        await self.cells.ready()
+        await self.pool.ready()
         # No await from here to `keep`: whoever revokes this access later will find the session.
         with ExitStack() as resources:
             start = self._admit(caller, request, purpose or _purpose(request), resources)
-            session, cell = self._enter(start)
+            session, sandbox = self._enter(start)
             try:
                 self.records.save(session.record)
                 console = partial(self._open_console, start, session)
                 async with _meanwhile(console) if request.terminal else nullcontext():
                     await self._prepare(start, before, after)
-                ends = await self._launch(start, session, cell)
+                ends = await self._launch(start, session, sandbox)
             except BaseException as error:
                 session.failed_to_start = True
                 session.kill()
                 session.hang_up()
-                cell.close()
+                sandbox.close()
                 session.launched.set()
                 with anyio.move_on_after(30, shield=True):
                     await session.ended()
@@ -97,10 +97,10 @@ class Starter:
                     session.require_not_ended()
                 raise
             finally:
-                cell.close()
-                self.cells.restock()
+                sandbox.close()
+                self.pool.restock()
         self.admission.announced(start)
-        session.note(Happening.EXECUTED)
+        session.note(Trigger.EXECUTED)
         session.launched.set()
         return Started(session, ends)
 
@@ -126,14 +126,14 @@ class Starter:
             start.notices.append(f'isolation is "landlock", which protects less: {lost}')
         return start
 
-    def _enter(self, start: Start) -> tuple[Session, Cell]:
+    def _enter(self, start: Start) -> tuple[Session, WarmSandbox]:
         request, person = start.request, start.person
         stem = request.agent if start.purpose is Purpose.RUN else start.purpose.value
         name = self.sessions.choose_name(person.uid, request.name, stem)
         self.homes.prepare(person)
-        start.cell = cell = self.cells.take()
+        start.sandbox = sandbox = self.pool.take()
         record = Record(
-            id=cell.name,
+            id=sandbox.name,
             name=name,
             purpose=start.purpose,
             person=person.name,
@@ -145,20 +145,20 @@ class Starter:
             request=request,
             read_only=start.read_only,
             cwd=start.cwd,
-            pid=cell.init.pid,
-            born=cell.born,
+            pid=sandbox.init.pid,
+            born=sandbox.born,
             started_at=time.time(),
-            cgroups=[str(group) for group in cell.groups],
+            cgroups=[str(group) for group in sandbox.groups],
             namespaces=start.namespaces,
             notices=start.notices,
         )
-        start.session = session = Session(record, self.events, cell.init.pidfd)
-        session.line = cell.init.conversation
-        self.keeper.keep(session)
-        return session, cell
+        start.session = session = Session(record, self.events, sandbox.init.pidfd)
+        session.line = sandbox.init.conversation
+        self.supervisor.keep(session)
+        return session, sandbox
 
     async def _prepare(self, start: Start, before: Adjust | None, after: Adjust | None) -> None:
-        participants = self.keeper.concerned_with(start.purpose)
+        participants = self.supervisor.concerned_with(start.purpose)
         for adjust in (before, *(participant.prepare for participant in participants), after):
             if adjust:
                 await adjust(start)
@@ -167,18 +167,18 @@ class Starter:
         tty = (await self.terminals.create(session)).open_tty()
         start.console = Opened.of(start.resources.enter_context(closing(tty))).source
 
-    async def _launch(self, start: Start, session: Session, cell: Cell) -> Ends | None:
+    async def _launch(self, start: Start, session: Session, sandbox: WarmSandbox) -> Ends | None:
         owner = session.user.uid, session.user.gid
-        socket_folder = converge(self.keeper.socket_folder(session.id), 0o700, owner)
+        socket_folder = converge(self.supervisor.socket_folder(session.id), 0o700, owner)
         converge(socket_folder / "browser", 0o700, owner)
         home, sockets = start.open(start.home), start.open(socket_folder)
         plan = self._plan(start, session.id, home, sockets, start.console)
-        for participant in self.keeper.concerned_with(start.purpose):
+        for participant in self.supervisor.concerned_with(start.purpose):
             await participant.planned(start, plan)
 
         record = session.record
-        to_join = cell.limit(plan)
-        record.cgroups = [str(group) for group in cell.groups]
+        to_join = sandbox.limit(plan)
+        record.cgroups = [str(group) for group in sandbox.groups]
         record.cwd, record.read_only = plan.cwd, start.read_only
         record.may_set_gid = plan.may_set_gid
         record.deadline = time.time() + start.timeout if start.timeout else None
@@ -189,14 +189,14 @@ class Starter:
         with ExitStack() as unless_started:
             if start.console:
                 outer = None
-                await cell.run(plan, to_join, status)
+                await sandbox.run(plan, to_join, status)
             else:
                 inner, outer = open_pipes(session.user)
                 start.resources.callback(inner.close)
                 unless_started.callback(outer.close)
-                await cell.run(plan, to_join, status, inner.stdio, inner.lifeline)
+                await sandbox.run(plan, to_join, status, inner.stdio, inner.lifeline)
             session.require_not_ended()
-            for participant in self.keeper.concerned_with(start.purpose):
+            for participant in self.supervisor.concerned_with(start.purpose):
                 await participant.started(session)
             unless_started.pop_all()
         return outer
@@ -205,13 +205,15 @@ class Starter:
         self, start: Start, session_id: str, home: Source, sockets: Source, console: Source | None
     ) -> Plan:
         settings = self.config.settings
-        groundwork = (start.cell and start.cell.groundwork) or self.system.steps(start.resources)
+        base_mounts = (start.sandbox and start.sandbox.base_mounts) or self.system.steps(
+            start.resources
+        )
         project = planner.project_mount(start, id_mapped=not self.config.rootless)
-        shown = [*groundwork, *([project] if project else []), *start.steps]
-        around = planner.Surroundings(
+        shown = [*base_mounts, *([project] if project else []), *start.steps]
+        around = planner.PlanInputs(
             session_id=session_id,
             shell=settings.sessions.shell,
-            groundwork=groundwork,
+            base_mounts=base_mounts,
             covers=list(self.grants.covers(shown, start.person.uid)),
             project=project,
             home=home,
@@ -220,7 +222,7 @@ class Starter:
             console=console,
         )
         plan = planner.plan(start, around)
-        if start.namespaces and (buried := planner.buried(groundwork, plan)):
+        if start.namespaces and (buried := planner.buried(base_mounts, plan)):
             again = [step for step in self.system.steps(start.resources) if step.target in buried]
             plan = planner.plan(start, replace(around, again=again))
         if start.namespaces:

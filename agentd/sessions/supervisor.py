@@ -18,7 +18,7 @@ from agentd.kernel import cgroups, processes, waiting
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge, remove_tree
 from agentd.sessions.events import Events
-from agentd.sessions.lifecycle import Happening
+from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.records import Purpose, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
@@ -28,12 +28,12 @@ from agentd.settings import Config
 
 log = structlog.get_logger()
 
-_LONGEST_RECOVERY = 10.0
+_RECOVERY_TIMEOUT = 10.0
 _BRIEF = 0.02
-_MAY_BE_BRIEF = (Purpose.EXEC, Purpose.ERRAND)
+_MAY_BE_BRIEF = (Purpose.EXEC, Purpose.INTERNAL)
 
 
-class Keeper:
+class SessionSupervisor:
     def __init__(
         self,
         config: Config,
@@ -52,7 +52,9 @@ class Keeper:
         self._events = events
         self._tasks = tasks
         # Not in the runtime folder: a session could fill the host's /run, and stop its services.
-        self._socket_folders = converge(config.settings.state_dir / "sockets", config.corridor)
+        self._socket_folders = converge(
+            config.settings.state_dir / "sockets", config.parent_dir_mode
+        )
 
     def socket_folder(self, session_id: str) -> Path:
         return self._socket_folders / session_id
@@ -77,10 +79,10 @@ class Keeper:
             for participant in self.concerned_with(record.purpose):
                 with _logged(session):
                     await participant.adopted(session)
-            session.note(Happening.EXECUTED)
+            session.note(Trigger.EXECUTED)
         for session in list(self._sessions.live.values()):
             session.launched.set()
-        with anyio.move_on_after(_LONGEST_RECOVERY):
+        with anyio.move_on_after(_RECOVERY_TIMEOUT):
             for session in over:
                 await session.ended()
         for participant in self.participants:
@@ -100,7 +102,7 @@ class Keeper:
             if wait.cancelled_caught:
                 async with anyio.create_task_group() as companions:
                     for companion in () if session.failed_to_start else self._companions(session):
-                        companions.start_soon(_accompany, companion, session)
+                        companions.start_soon(_run_monitor, companion, session)
                     await _emptied(session, pidfd)
                     companions.cancel_scope.cancel()
             session.pidfd = None
@@ -110,8 +112,8 @@ class Keeper:
     def _companions(self, session: Session) -> Iterator[Callable[[Session], Awaitable[None]]]:
         yield from (self._enforce_deadline, self._watch_terminal)
         for participant in self.concerned_with(session.record.purpose):
-            if type(participant).accompany is not Participant.accompany:
-                yield participant.accompany
+            if type(participant).monitor is not Participant.monitor:
+                yield participant.monitor
 
     async def _enforce_deadline(self, session: Session) -> None:
         if session.record.deadline:
@@ -164,13 +166,13 @@ class Keeper:
         if record.purpose is Purpose.EXEC:  # never resumed, and there may be very many
             record.request = replace(record.request, argv=(), env={}, search_path=())
         with _logged(session):
-            if session.failed_to_start or record.purpose is Purpose.ERRAND:
+            if session.failed_to_start or record.purpose is Purpose.INTERNAL:
                 self._records.forget(session.id)
             else:
                 self._records.save(record)
                 self._forget_old()
         del self._sessions.live[session.id]
-        session.note(Happening.ENDED)
+        session.note(Trigger.ENDED)
 
     async def _remove_socket_folder(self, session: Session) -> None:
         folder = self.socket_folder(session.id)
@@ -193,7 +195,7 @@ async def _emptied(session: Session, init: int) -> None:
     await anyio.wait_readable(init)
 
 
-async def _accompany(companion: Callable[[Session], Awaitable[None]], session: Session) -> None:
+async def _run_monitor(companion: Callable[[Session], Awaitable[None]], session: Session) -> None:
     with _logged(session):
         await companion(session)
 

@@ -10,12 +10,12 @@ from agentd.sessions.audience import without_notice
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
 from agentd.terminal.panes import Pane
-from agentd.terminal.server import Server
-from agentd.terminal.servers import Servers
+from agentd.terminal.server import TmuxServer
+from agentd.terminal.servers import TmuxServers
 
 
 class Terminals:
-    def __init__(self, servers: Servers, homes: Homes, records: Records) -> None:
+    def __init__(self, servers: TmuxServers, homes: Homes, records: Records) -> None:
         self._servers = servers
         self._homes = homes
         self._records = records
@@ -73,7 +73,7 @@ class Terminals:
             if not session.failed_to_start:
                 self._records.save_output(session.id, self.masked(session, without_notice(output)))
 
-    def _server(self, session: Session) -> Server:
+    def _server(self, session: Session) -> TmuxServer:
         return self._servers.of(session.user, self._homes.socket_folder(session.user))
 
 

@@ -33,7 +33,7 @@ class Config:
         return self.settings.isolation == "namespaces"
 
     @property
-    def corridor(self) -> int:
+    def parent_dir_mode(self) -> int:
         """The mode of the folders above a home. With no mount to lead there, a slot has to walk."""
         return 0o700 if self.namespaces or self.rootless else 0o711
 

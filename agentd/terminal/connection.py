@@ -11,7 +11,7 @@ from agentd.errors import TimedOut, Unavailable
 from agentd.kernel import waiting
 from agentd.terminal.control import Output, Protocol, Reply
 
-PATIENCE = 5.0
+TIMEOUT = 5.0
 
 
 class Refused(Unavailable):
@@ -57,12 +57,12 @@ class Connection:
         """Run commands back to back, and return the lines that each printed."""
         # Queued behind a paused server, a paste would be typed long after we had said it failed.
         if self._stuck:
-            with anyio.move_on_after(PATIENCE):
+            with anyio.move_on_after(TIMEOUT):
                 await self._awaited[-1].done.wait()
         answers = [] if self._stuck else [self._queue(*words) for words in commands]
         self._write()
         if answers and not self.closed.is_set():
-            with anyio.move_on_after(PATIENCE):
+            with anyio.move_on_after(TIMEOUT):
                 await answers[-1].done.wait()
         if answers and answers[-1].reply:
             return [_lines(answer.reply) for answer in answers if answer.reply]
@@ -76,7 +76,7 @@ class Connection:
         self._stuck = True
         raise TimedOut(
             "tmux_stuck",
-            f"tmux has not answered for {PATIENCE:.0f} s: it is paused or overloaded",
+            f"tmux has not answered for {TIMEOUT:.0f} s: it is paused or overloaded",
             "send the tmux server SIGCONT; the sessions are still there, and `stop` still works",
         )
 

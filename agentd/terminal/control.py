@@ -11,7 +11,7 @@ import secrets
 from collections import deque
 from dataclasses import dataclass
 
-MOST_REPLY = 8 * 2**20
+MAX_REPLY = 8 * 2**20
 """Of a longer one, the last lines are kept."""
 
 _SPECIAL = re.compile(rb"[^A-Za-z0-9 ,./:=@_+-]")
@@ -63,7 +63,7 @@ class Protocol:
             else:
                 self._block.append(line)
                 self._block_size += len(line)
-                while self._block_size > MOST_REPLY:
+                while self._block_size > MAX_REPLY:
                     self._block_size -= len(self._block.popleft())
         return messages
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-LONGEST_LINE = 200
+MAX_LINE = 200
 
 _ENTER = "\r\n"
 _ERASE = "\x7f\x08"
@@ -34,7 +34,7 @@ class Left:
     pass
 
 
-class Sieve:
+class InputFilter:
     def __init__(self, allowed: Sequence[str]) -> None:
         self._allowed = allowed
         self.line = ""
@@ -49,7 +49,7 @@ class Sieve:
                 self.line = self.line[:-1]
             elif key in _CLEAR:
                 self.line = ""
-            elif key.isprintable() and len(self.line) < LONGEST_LINE:
+            elif key.isprintable() and len(self.line) < MAX_LINE:
                 self.line += key
 
     def _judge(self) -> Iterator[Passed | Erased]:

@@ -9,11 +9,11 @@ from agentd.protocol.terminal import Screen
 from agentd.terminal.connection import Refused
 from agentd.terminal.panes import Pane
 
-_LONGEST_COOKED_LINE = 4095
+_MAX_COOKED_LINE = 4095
 # Programs take an Enter that follows a paste closely for part of it.
 _QUIET = 0.35
-_LONGEST_SETTLING = 3.0
-_LONGEST_REACTION = 10.0
+_SETTLE_TIMEOUT = 3.0
+_REACTION_TIMEOUT = 10.0
 
 
 def check_text(text: str) -> None:
@@ -28,10 +28,10 @@ def check_text(text: str) -> None:
 
 def check_lines(pane: Pane, text: str) -> None:
     lines = text.encode().splitlines()
-    if pane.reads_lines() and any(len(line) > _LONGEST_COOKED_LINE for line in lines):
+    if pane.reads_lines() and any(len(line) > _MAX_COOKED_LINE for line in lines):
         raise TooLarge(
             "line_too_long",
-            f"the program reads by lines, and would lose all after byte {_LONGEST_COOKED_LINE}",
+            f"the program reads by lines, and would lose all after byte {_MAX_COOKED_LINE}",
             "break the text into shorter lines, or put it in a file",
         )
 
@@ -47,7 +47,7 @@ async def type_text(pane: Pane, text: str, *, submit: bool = True) -> bool:
         if submit:
             before = await settle(pane)
             await pane.press("Enter")
-        return await reacts(pane, before, _LONGEST_REACTION)
+        return await reacts(pane, before, _REACTION_TIMEOUT)
 
 
 async def reacts(pane: Pane, before: Screen, within: float) -> bool:
@@ -60,7 +60,7 @@ async def reacts(pane: Pane, before: Screen, within: float) -> bool:
 async def settle(pane: Pane) -> Screen:
     """The screen, once it has stood still for a moment or has had long enough to."""
     screen = await pane.screen()
-    with anyio.move_on_after(_LONGEST_SETTLING):
+    with anyio.move_on_after(_SETTLE_TIMEOUT):
         while changed := await changes(pane, screen, _QUIET):
             screen = changed
     return screen

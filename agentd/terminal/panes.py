@@ -20,10 +20,10 @@ from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, TooMany
 from agentd.kernel import waiting
 from agentd.kernel.beneath import closing
 from agentd.protocol.terminal import Attach, Screen
-from agentd.terminal.connection import PATIENCE, Refused
-from agentd.terminal.server import HUB, Server
+from agentd.terminal.connection import TIMEOUT, Refused
+from agentd.terminal.server import HUB, TmuxServer
 
-MOST_VIEWERS = 16
+MAX_VIEWERS = 16
 
 _IDENTITY = "#{pane_id} #{pane_tty}"
 _GEOMETRY = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}"
@@ -43,7 +43,7 @@ os.execvp(sys.argv[2], sys.argv[2:])
 
 
 class Pane:
-    def __init__(self, server: Server, name: str, identity: str) -> None:
+    def __init__(self, server: TmuxServer, name: str, identity: str) -> None:
         self._server = server
         self._name = name
         self._id, self._tty = identity.split()
@@ -52,7 +52,7 @@ class Pane:
         """Held by whoever is in the middle of a message."""
 
     @classmethod
-    async def create(cls, server: Server, name: str, columns: int, rows: int) -> "Pane":
+    async def create(cls, server: TmuxServer, name: str, columns: int, rows: int) -> "Pane":
         connection = await server.connection()
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         with closing(reader), closing(writer):
@@ -71,12 +71,12 @@ class Pane:
                 ("link-window", "-d", "-s", f"={name}:", "-t", f"={HUB}:"),
             )
             if server.config.rootless:
-                with anyio.move_on_after(PATIENCE):
+                with anyio.move_on_after(TIMEOUT):
                     await waiting.read(reader)
         return cls(server, name, identity)
 
     @classmethod
-    async def find(cls, server: Server, name: str) -> "Pane | None":
+    async def find(cls, server: TmuxServer, name: str) -> "Pane | None":
         connection = await server.connection()
         try:
             (identity,) = await connection.command("list-panes", "-t", f"={name}:", "-F", _IDENTITY)
@@ -139,8 +139,8 @@ class Pane:
         if not re.fullmatch(r"[\w.+-]{1,64}", request.term, re.ASCII):
             raise Invalid("bad_term", f"{request.term!r} is no terminal's name", "check TERM")
         (viewers,) = await self._run(("list-clients", "-t", self._target, "-F", "."))
-        if len(viewers) >= MOST_VIEWERS:
-            cause = f"the session already has {MOST_VIEWERS} viewers"
+        if len(viewers) >= MAX_VIEWERS:
+            cause = f"the session already has {MAX_VIEWERS} viewers"
             raise TooMany("too_many_viewers", cause, "detach one of them")
         flags = ("-f", "read-only,ignore-size") if request.watch else ()
         master, slave = pty.openpty()

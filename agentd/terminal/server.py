@@ -26,7 +26,7 @@ from agentd.errors import Unavailable
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.settings import Config
 from agentd.terminal import options
-from agentd.terminal.connection import PATIENCE, Connection
+from agentd.terminal.connection import TIMEOUT, Connection
 
 HUB = "hub"
 """The session that our connection is attached to. It hears only of windows linked into it."""
@@ -36,7 +36,7 @@ _ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", "SHELL": "/bin/sh"
 _OLDEST = (3, 2)
 
 
-class Server:
+class TmuxServer:
     def __init__(
         self,
         user: Owner,
@@ -126,7 +126,7 @@ class _Libtmux(libtmux.Server):
     def __init__(self, program: str, user: Owner, folder: Path) -> None:
         super().__init__()
         self._prefix = ["-i", "-C", str(folder), *map("=".join, _ENVIRONMENT.items())]
-        self._prefix += ["timeout", "-s", "KILL", str(PATIENCE)]
+        self._prefix += ["timeout", "-s", "KILL", str(TIMEOUT)]
         if os.geteuid() == 0:
             self._prefix += ["setpriv", f"--reuid={user.uid}", f"--regid={user.gid}"]
             self._prefix += ["--clear-groups", "--no-new-privs"]

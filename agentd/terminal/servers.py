@@ -8,19 +8,21 @@ import anyio.abc
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Owner
 from agentd.settings import Config
-from agentd.terminal.server import Server
+from agentd.terminal.server import TmuxServer
 
 
-class Servers:
+class TmuxServers:
     def __init__(self, config: Config, launcher: Launcher, tasks: anyio.abc.TaskGroup) -> None:
         self._config = config
         self._launcher = launcher
         self._tasks = tasks
-        self._by_uid: dict[int, Server] = {}
+        self._by_uid: dict[int, TmuxServer] = {}
 
-    def of(self, user: Owner, folder: Path) -> Server:
+    def of(self, user: Owner, folder: Path) -> TmuxServer:
         if user.uid not in self._by_uid:
-            self._by_uid[user.uid] = Server(user, folder, self._config, self._launcher, self._tasks)
+            self._by_uid[user.uid] = TmuxServer(
+                user, folder, self._config, self._launcher, self._tasks
+            )
         return self._by_uid[user.uid]
 
     async def end(self, uid: int) -> None:

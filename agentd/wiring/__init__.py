@@ -24,7 +24,7 @@ def _assemble(core: Core) -> FastAPI:
         assembly.add(part)
     for feature in _FEATURES:
         feature.assemble(core, assembly)
-    core.keeper.participants = [*assembly.participants, *assembly.last]
+    core.supervisor.participants = [*assembly.participants, *assembly.last]
     return create_app(assembly.parts, assembly.routers, assembly.around_routes)
 
 
@@ -38,17 +38,17 @@ async def running(
         async with anyio.create_task_group() as tasks:
             core = build_core(config, database, tasks)
             app = _assemble(core)
-            core.staffing.converge()
-            for participant in core.keeper.participants:
+            core.people_service.converge()
+            for participant in core.supervisor.participants:
                 await participant.open()
-            await core.keeper.recover()
+            await core.supervisor.recover()
             core.groups.sweep(keep={"helpers", *core.sessions.live})
-            tasks.start_soon(core.cells.keep_stocked)
+            tasks.start_soon(core.pool.keep_stocked)
 
             yield core, ControlServer(app, core.people)
 
             live = list(core.sessions.live.values())
-            for participant in reversed(core.keeper.participants):
+            for participant in reversed(core.supervisor.participants):
                 await participant.close(sessions_remain=bool(live))
             await core.servers.end_all_but({session.record.uid for session in live})
             tasks.cancel_scope.cancel()

@@ -4,22 +4,22 @@ from functools import partial
 
 from agentd.agents.accounts import Accounts
 from agentd.api import logins, suggestions
-from agentd.features.agents.ask import Asking
-from agentd.features.agents.binaries import Programs
-from agentd.features.agents.command import Launching
-from agentd.features.audit.recorder import Auditing
+from agentd.features.agents.ask import AskService
+from agentd.features.agents.binaries import AgentBinaries
+from agentd.features.agents.command import AgentCommand
+from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.guests import Guests
-from agentd.features.bridge.service import Bridging
+from agentd.features.bridge.service import BridgeService
 from agentd.features.bridge.suggestions import Suggestions
 from agentd.features.limits.budgets import Budgets
-from agentd.features.limits.limits import Limiting
+from agentd.features.limits.limits import SessionLimits
 from agentd.features.logins.account_usage import UsageViews
 from agentd.features.logins.accounts import AccountHolders, SharedAccounts
-from agentd.features.logins.cli_runner import LoginErrands
-from agentd.features.logins.lending import Lending
+from agentd.features.logins.cli_runner import LoginRunner
+from agentd.features.logins.lending import LoginLender
 from agentd.features.logins.sign_in import Logins
-from agentd.features.logins.token_cache import Copies
-from agentd.features.network.egress import Network
+from agentd.features.logins.token_cache import TokenCache
+from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.features.secrets.service import Secrets
 from agentd.features.workspace.live_grants import LiveGrants
@@ -41,11 +41,11 @@ def _assemble_logins(core: Core, assembly: Assembly) -> None:
     shared = add(SharedAccounts(accounts, core.catalog, core.people, core.sessions, core.events))
     assembly.get(Secrets).holders[Scope.ACCOUNT] = AccountHolders(shared)
     # The agents' parts are made after ours, since they prepare a start after ours.
-    programs, launching = partial(assembly.get, Programs), partial(assembly.get, Launching)
+    programs, launching = partial(assembly.get, AgentBinaries), partial(assembly.get, AgentCommand)
     spare_homes = settings.state_dir / "spare-homes"
-    errands = add(LoginErrands(spare_homes, core.starter, core.records, programs, launching))
-    copies = Copies(settings.runtime_dir / "logins", errands, core.tasks)
-    lending = add(Lending(shared, core.homes, copies))
+    errands = add(LoginRunner(spare_homes, core.starter, core.records, programs, launching))
+    copies = TokenCache(settings.runtime_dir / "logins", errands, core.tasks)
+    lending = add(LoginLender(shared, core.homes, copies))
     add(Logins(shared, core.homes, errands, copies, assembly.get(Forwards), core.tasks))
     add(UsageViews(shared, errands, lending, core.tasks))
     assembly.routers.append(logins.router)
@@ -54,8 +54,14 @@ def _assemble_logins(core: Core, assembly: Assembly) -> None:
 def _assemble_bridge(core: Core, assembly: Assembly) -> None:
     config, sharing, add, get = core.config, core.sharing, assembly.add, assembly.get
     box = SuggestionBox(core.database)
-    proposals = add(Suggestions(box, sharing, core.starter, get(Network), get(LiveGrants)))
-    walls = get(Budgets), get(Limiting), get(Network)
-    guests = add(Guests(config, GuestList(core.database), sharing, *walls, partial(get, Asking)))
-    add(Bridging(config, core.launcher, sharing, proposals, guests, get(Auditing), core.tasks))
+    proposals = add(Suggestions(box, sharing, core.starter, get(Egress), get(LiveGrants)))
+    walls = get(Budgets), get(SessionLimits), get(Egress)
+    guests = add(
+        Guests(config, GuestList(core.database), sharing, *walls, partial(get, AskService))
+    )
+    add(
+        BridgeService(
+            config, core.launcher, sharing, proposals, guests, get(AuditRecorder), core.tasks
+        )
+    )
     assembly.routers.append(suggestions.router)

@@ -9,27 +9,27 @@ import anyio
 import anyio.abc
 
 from agentd.agents.catalog import Catalog
-from agentd.api.daemon import Curfew
-from agentd.confine.cgroups import Groups
+from agentd.api.daemon import ShutdownSignal
+from agentd.confine.cgroups import CgroupTree
 from agentd.confine.launcher import Launcher
-from agentd.confine.pool import Cells
-from agentd.features.admin.people import Staffing
-from agentd.features.admin.projects import Sharing
+from agentd.confine.pool import SandboxPool
+from agentd.features.admin.people import PeopleService
+from agentd.features.admin.projects import ProjectService
 from agentd.people.homes import Homes
 from agentd.people.slots import People
 from agentd.projects.folders import FolderRules
 from agentd.projects.registry import Projects
 from agentd.sessions.admission import Admission
-from agentd.sessions.base_mounts import System
+from agentd.sessions.base_mounts import BaseMounts
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.records import Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.starter import Starter
-from agentd.sessions.supervisor import Keeper
+from agentd.sessions.supervisor import SessionSupervisor
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
-from agentd.terminal.servers import Servers
+from agentd.terminal.servers import TmuxServers
 
 
 @dataclass(frozen=True)
@@ -38,46 +38,46 @@ class Core:
     database: sqlite3.Connection
     tasks: anyio.abc.TaskGroup
     events: Events
-    groups: Groups
+    groups: CgroupTree
     launcher: Launcher
-    cells: Cells
+    pool: SandboxPool
     people: People
     homes: Homes
     projects: Projects
     rules: FolderRules
     catalog: Catalog
-    servers: Servers
+    servers: TmuxServers
     records: Records
     sessions: Sessions
     terminals: Terminals
     grants: Grants
-    keeper: Keeper
+    supervisor: SessionSupervisor
     starter: Starter
-    staffing: Staffing
-    sharing: Sharing
-    curfew: Curfew
+    people_service: PeopleService
+    sharing: ProjectService
+    shutdown: ShutdownSignal
 
 
 def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.TaskGroup) -> Core:
     settings = config.settings
     catalog = Catalog(config.file.parent / "profiles")
     events = Events()
-    groups = Groups(
+    groups = CgroupTree(
         hashlib.sha256(os.fsencode(settings.state_dir)).hexdigest()[:8], settings.cgroup
     )
     launcher = Launcher(groups)
-    system = System(config)
-    cells = Cells(launcher, system if config.namespaces else None)
+    system = BaseMounts(config)
+    pool = SandboxPool(launcher, system if config.namespaces else None)
     people = People(database, config)
-    homes = Homes(settings.state_dir, settings.runtime_dir, config.corridor)
+    homes = Homes(settings.state_dir, settings.runtime_dir, config.parent_dir_mode)
     projects = Projects(database)
     rules = FolderRules(config)
-    servers = Servers(config, launcher, tasks)
+    servers = TmuxServers(config, launcher, tasks)
     records = Records(database, settings.state_dir)
     sessions = Sessions(config, records, events)
     terminals = Terminals(servers, homes, records)
     grants = Grants(rules, projects)
-    keeper = Keeper(config, sessions, records, terminals, events, tasks)
+    supervisor = SessionSupervisor(config, sessions, records, terminals, events, tasks)
     admission = Admission(config, people, homes, projects, rules, catalog)
     starter = Starter(
         config,
@@ -85,12 +85,12 @@ def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.Ta
         grants,
         homes,
         system,
-        cells,
+        pool,
         groups,
         sessions,
         records,
         terminals,
-        keeper,
+        supervisor,
         events,
     )
     return Core(
@@ -100,7 +100,7 @@ def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.Ta
         events=events,
         groups=groups,
         launcher=launcher,
-        cells=cells,
+        pool=pool,
         people=people,
         homes=homes,
         projects=projects,
@@ -111,9 +111,11 @@ def build_core(config: Config, database: sqlite3.Connection, tasks: anyio.abc.Ta
         sessions=sessions,
         terminals=terminals,
         grants=grants,
-        keeper=keeper,
+        supervisor=supervisor,
         starter=starter,
-        staffing=Staffing(config, people, homes, projects, grants, sessions, servers, events),
-        sharing=Sharing(config, people, projects, rules, sessions, events),
-        curfew=Curfew(),
+        people_service=PeopleService(
+            config, people, homes, projects, grants, sessions, servers, events
+        ),
+        sharing=ProjectService(config, people, projects, rules, sessions, events),
+        shutdown=ShutdownSignal(),
     )

@@ -12,10 +12,13 @@ import time
 
 PHASES = {
     "admission, the record, and the participants": ("Starter.start", "Starter._launch"),
-    "the plan, the audit log and the record": ("Starter._launch", "Cell.run"),
-    "the program's process: the rest of the view, the walls, exec": ("Cell.run", "Cell.run ended"),
-    "the program runs and ends": ("Cell.run ended", "Keeper._finish"),
-    "clearing up": ("Keeper._finish", "Keeper._finish ended"),
+    "the plan, the audit log and the record": ("Starter._launch", "WarmSandbox.run"),
+    "the program's process: the rest of the view, the walls, exec": (
+        "WarmSandbox.run",
+        "WarmSandbox.run ended",
+    ),
+    "the program runs and ends": ("WarmSandbox.run ended", "SessionSupervisor._finish"),
+    "clearing up": ("SessionSupervisor._finish", "SessionSupervisor._finish ended"),
 }
 
 
@@ -38,7 +41,7 @@ def split(spans, marks):
     phases = {
         "HTTP, FastAPI and the audit log, on the way in": ("began", "Starter.start"),
         **PHASES,
-        "the answer": ("Keeper._finish ended", "ended"),
+        "the answer": ("SessionSupervisor._finish ended", "ended"),
     }
     requests = [
         {"began": began, "ended": ended} | {name: at for at, name in marks if began < at < ended}
@@ -52,16 +55,16 @@ def split(spans, marks):
 
 def main():
     from agentd import daemon
-    from agentd.confine.pool import Cell
+    from agentd.confine.pool import WarmSandbox
     from agentd.sessions.starter import Starter
-    from agentd.sessions.supervisor import Keeper
+    from agentd.sessions.supervisor import SessionSupervisor
 
     marks = []
     for owner, name in (
         (Starter, "start"),
         (Starter, "_launch"),
-        (Cell, "run"),
-        (Keeper, "_finish"),
+        (WarmSandbox, "run"),
+        (SessionSupervisor, "_finish"),
     ):
         _clock(owner, name, marks)
     del sys.argv[0]

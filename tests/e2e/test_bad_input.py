@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rig.daemon import BIN, PATIENCE, eventually
+from tests.rig.daemon import BIN, TIMEOUT, eventually
 from tests.rig.hosting import own_daemon
 
 NO_LANDLOCK = """
@@ -62,7 +62,7 @@ def own():
 )
 def test_a_bad_request_gets_a_problem(team, path, body, status, code):
     curl = ["curl", "-s", "--unix-socket", team.socket, "--data-binary", "@-"]
-    curl += ["--expect100-timeout", str(PATIENCE)]  # or it sends into a connection that is closing
+    curl += ["--expect100-timeout", str(TIMEOUT)]  # or it sends into a connection that is closing
     curl += ["-w", "\n%{http_code} %{content_type}", f"http://agentd/v1/{path}"]
 
     with leaving_nothing(team):

@@ -9,7 +9,7 @@ import pytest
 
 from agentd.client.suggestions import SuggestionCalls
 from agentd.errors import Conflict, Forbidden, NotFound, TooMany
-from agentd.projects.suggestions import MOST_OPEN
+from agentd.projects.suggestions import MAX_OPEN
 from agentd.protocol.suggestions import READ_ONLY_HINT, Suggest
 from tests.rig import web
 from tests.rig.bridge import POST, add_crew, offered, refusal, request, use
@@ -125,7 +125,7 @@ def test_a_patch_applies_however_it_was_saved(team, saved):
 
 def test_repeats_are_merged_and_a_flood_is_refused(team, shop):
     calls = suggestions(team, "carol")
-    made = [calls.add(Suggest(shop.name, f"idea {n}")).id for n in range(MOST_OPEN)]
+    made = [calls.add(Suggest(shop.name, f"idea {n}")).id for n in range(MAX_OPEN)]
     assert calls.add(Suggest(shop.name, "idea 0")).id == made[0]
     with pytest.raises(TooMany):
         calls.add(Suggest(shop.name, "one more"))

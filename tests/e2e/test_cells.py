@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agentd.protocol.sessions import StartSession
-from tests.rig.daemon import LOGINS, PATIENCE, Daemon, eventually, give
+from tests.rig.daemon import LOGINS, TIMEOUT, Daemon, eventually, give
 from tests.rig.folders import outside, shared
 from tests.rig.scratch import scratch_as_root
 
@@ -106,7 +106,7 @@ def test_a_folder_that_is_composed_anew_is_never_seen_half_made(team):
     session = team.client("alice").sessions.start(request)
     view = Path(f"/proc/{session.pid}/root{project.path}/.cursor")
 
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     for number in range(10):
         outside(project, f"touch .cursor/{number}")
         while True:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agentd.protocol.messages import Send
-from tests.rig.daemon import BIN, PATIENCE, eventually
+from tests.rig.daemon import BIN, TIMEOUT, eventually
 from tests.rig.hosting import mounted, own_daemon
 
 
@@ -56,7 +56,7 @@ def test_a_killed_tmux_server_ends_only_its_own_sessions_and_says_so(own):
             if is_server and os.stat(f"/proc/{pid}").st_uid == uid:
                 os.kill(int(pid), signal.SIGKILL)
 
-    assert own.client().sessions.wait(alices, timeout=PATIENCE).ended_by == "terminal_lost"
+    assert own.client().sessions.wait(alices, timeout=TIMEOUT).ended_by == "terminal_lost"
     assert "has ended" in own.refused("send", alices, "hello")
     assert answers(own, bobs, "bob")
     assert answers(own, own.run("alice", project, "sh"), "again")
@@ -98,7 +98,7 @@ def test_on_a_full_disk_a_start_says_why_and_stopping_and_revoking_work(make_dae
             more.write(bytes(2**20))
         daemon.restart()
 
-        assert daemon.client().sessions.wait(bobs, timeout=PATIENCE).state == "exited"
+        assert daemon.client().sessions.wait(bobs, timeout=TIMEOUT).state == "exited"
         assert daemon.client("bob").projects.all() == []
         filler.unlink()
         assert answers(daemon, spared, "spared")

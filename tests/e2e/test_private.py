@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.daemon import LOGINS, PATIENCE, STRANGER, Daemon, eventually
+from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, Daemon, eventually
 from tests.rig.probes import outcomes
 from tests.rig.viewer import Viewer
 
@@ -117,7 +117,7 @@ def test_a_shutdown_leaves_nothing_and_no_private_daemon_takes_the_teams_state(m
     assert not group.exists()
     assert not daemon.socket.exists()
     eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids))
-    assert daemon.process.wait(PATIENCE) == 0 and "Traceback" not in daemon.log.read_text()
+    assert daemon.process.wait(TIMEOUT) == 0 and "Traceback" not in daemon.log.read_text()
     daemon.process = None
     said = daemon.refused("exec", "true", cwd=daemon.folder(), status=125)
     assert "belongs to a shared daemon" in said

@@ -12,7 +12,7 @@ import pytest
 
 from tests.rig import debs
 from tests.rig import service_promises as promises
-from tests.rig.daemon import BIN, PATIENCE
+from tests.rig.daemon import BIN, TIMEOUT
 from tests.rig.machine import ACCOUNTS, PATH, Container
 from tests.rig.scratch import scratch_as_root
 from tests.rig.viewer import Viewer
@@ -31,7 +31,7 @@ class Laptop:
 
     def ctl(self, *arguments, host=ALICE, input=b"", env=None):
         argv, env = self.argv(*arguments, host=host), self.env | (env or {})
-        result = subprocess.run(argv, env=env, input=input, capture_output=True, timeout=PATIENCE)
+        result = subprocess.run(argv, env=env, input=input, capture_output=True, timeout=TIMEOUT)
         assert b"Traceback" not in result.stderr, result.stderr
         return result
 
@@ -121,7 +121,7 @@ def test_an_interrupted_exec_leaves_nothing_running_over_there(laptop, trap):
     ) as ctl:
         assert ctl.stdout.readline() == b"begun\n"
         ctl.terminate()
-        assert ctl.wait(PATIENCE) == 128 + signal.SIGTERM
+        assert ctl.wait(TIMEOUT) == 128 + signal.SIGTERM
     laptop.server.eventually(lambda: laptop.server.json("ps") == [])
 
 

@@ -16,7 +16,7 @@ from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi import checks
 
 from agentd.protocol.wire import ACT_AS_HEADER
-from tests.rig.daemon import PATIENCE
+from tests.rig.daemon import TIMEOUT
 
 URL = "http://localhost"
 CONFORMANCE = [
@@ -62,7 +62,7 @@ class Caller:
         self._http = requests.Session()
         self._http.trust_env = False
         self._http.mount("http://", _ToSocket(daemon))
-        document = self._http.get(f"{URL}/v1/openapi.json", timeout=PATIENCE).json()
+        document = self._http.get(f"{URL}/v1/openapi.json", timeout=TIMEOUT).json()
         schema = schemathesis.openapi.from_dict(document)
         operations = [result.ok() for result in schema.get_all_operations()]
         self.routes = {each.definition.raw["operationId"]: each for each in operations}
@@ -92,7 +92,7 @@ class Caller:
         logged = os.path.getsize(self._daemon.log)
         request = f"{case.path_parameters!a} {case.query!a} {case.body!a:.1500}"
         try:
-            response = case.call(base_url=URL, session=self._http, timeout=PATIENCE)
+            response = case.call(base_url=URL, session=self._http, timeout=TIMEOUT)
         except requests.RequestException as error:
             self._note((name, f"no answer: {type(error).__name__}"), request)
             return

@@ -12,7 +12,7 @@ from agentd.protocol.projects import ChangeProject
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import State
 from tests.rig import clis
-from tests.rig.daemon import LOGINS, PATIENCE, Daemon, eventually
+from tests.rig.daemon import LOGINS, TIMEOUT, Daemon, eventually
 from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.provider import Provider
 from tests.rig.scratch import scratch_as_root
@@ -44,7 +44,7 @@ class Bench:
     def wait(self, session, state):
         client = self.daemon.client()
         try:
-            reached = client.sessions.wait(session, [State(state)], 2 * PATIENCE).state
+            reached = client.sessions.wait(session, [State(state)], 2 * TIMEOUT).state
         except TimedOut as error:
             reached = error.cause
         assert reached == state, f"{reached}, not {state}:\n{client.terminal.logs(session)}"

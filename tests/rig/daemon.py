@@ -21,7 +21,7 @@ BIN = Path(sys.executable).parent
 LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
 """Host uids that stand for people's logins. No account is made for them."""
 STRANGER = 42009
-PATIENCE = 60
+TIMEOUT = 60
 
 _numbers = itertools.count(1)
 
@@ -30,7 +30,7 @@ def unique(stem):
     return f"{stem}{next(_numbers)}"
 
 
-def eventually(condition, patience=PATIENCE):
+def eventually(condition, patience=TIMEOUT):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + patience
     while not (value := condition()):
@@ -106,13 +106,13 @@ class Daemon:
                 pass_fds=[writer],
             )
             os.close(writer)
-            select.select([ready], [], [], PATIENCE)
+            select.select([ready], [], [], TIMEOUT)
             assert ready.readline(), self.log.read_text()
         return self
 
     def kill(self, number=signal.SIGKILL):
         self.process.send_signal(number)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def restart(self):
         self.kill()
@@ -125,7 +125,7 @@ class Daemon:
         if self.process.poll() is not None:
             self.start()
         self.client().daemon.shutdown(stop_sessions=True)
-        status = self.process.wait(PATIENCE)
+        status = self.process.wait(TIMEOUT)
         self.process = None
         log = self.log.read_text()
         assert status == 0 and "Traceback" not in log, log[-6000:]
@@ -140,7 +140,7 @@ class Daemon:
         return as_user(self.uid if uid is None else uid, argv)
 
     def ctl(self, *arguments, person=None, uid=None, check=True, env=None, **options):
-        options = {"text": True, "cwd": "/", "timeout": 2 * PATIENCE} | options
+        options = {"text": True, "cwd": "/", "timeout": 2 * TIMEOUT} | options
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         argv = self.command(*arguments, person=person, uid=uid)

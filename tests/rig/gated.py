@@ -14,7 +14,7 @@ from agentd.client.usage import UsageCalls
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.usage import Grouping
-from tests.rig.daemon import PATIENCE, eventually
+from tests.rig.daemon import TIMEOUT, eventually
 
 CALL = (
     "curl -sS -H x-api-key:$ANTHROPIC_API_KEY -d '{\"messages\": []}'"
@@ -107,9 +107,9 @@ def kill_gateway(daemon):
     """Returns when it is dead."""
     pidfd = os.pidfd_open(gateway_pid(daemon))
     signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-    assert select.select([pidfd], [], [], PATIENCE)[0]
+    assert select.select([pidfd], [], [], TIMEOUT)[0]
     os.close(pidfd)
 
 
 def connect(port):
-    return socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
+    return socket.create_connection(("127.0.0.1", port), timeout=TIMEOUT)

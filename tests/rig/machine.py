@@ -22,7 +22,7 @@ import trio
 
 import agentd
 from agentd.kernel import cgroups
-from tests.rig.daemon import LOGINS, PATIENCE, STRANGER, eventually
+from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, eventually
 
 PREFIX = Path("/opt/agentd")
 SITE = PREFIX / f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
@@ -89,7 +89,7 @@ def _copy_agentd(root):
 class Machine:
     """What tests do with one, whatever it runs in."""
 
-    patience = PATIENCE
+    patience = TIMEOUT
 
     def execute(self, argv):
         raise NotImplementedError
@@ -192,12 +192,12 @@ class Container(Machine):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=2 * PATIENCE,
+            timeout=2 * TIMEOUT,
         )
 
     def reboot(self):
         os.kill(int(self._init), signal.SIGRTMIN + 4)
-        self._process.wait(PATIENCE)
+        self._process.wait(TIMEOUT)
         self.cut_power()
         self.boot()
 
@@ -205,7 +205,7 @@ class Container(Machine):
         if not self._group.exists():
             return
         (self._group / "cgroup.kill").write_text("1")
-        self._process.wait(PATIENCE)
+        self._process.wait(TIMEOUT)
         eventually(lambda: "populated 0" in (self._group / "cgroup.events").read_text())
         for group, _, _ in os.walk(self._group, topdown=False):
             os.rmdir(group)

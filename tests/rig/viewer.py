@@ -7,7 +7,7 @@ import subprocess
 import termios
 import time
 
-from tests.rig.daemon import PATIENCE
+from tests.rig.daemon import TIMEOUT
 
 
 class Viewer:
@@ -43,14 +43,14 @@ class Viewer:
 
     def expect(self, text):
         """Read until that text has come, and forget all up to its end."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while text.encode() not in self.seen:
             assert self._read(deadline), f"no {text!r} in {self.seen[-3000:]!r}"
         self.seen = self.seen.partition(text.encode())[2]
 
     def finish(self):
         """Read to the end. Returns the exit status."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._read(deadline):
             pass
         return self.process.wait(5)

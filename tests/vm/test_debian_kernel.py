@@ -51,7 +51,7 @@ def test_every_wall_stands(host):
 
 def test_the_suites_own_probes_hold_on_this_kernel_too(host):
     run = f"{PREFIX}/bin/python -m pytest -q --tb=short --timeout=900 tests/e2e/test_walls.py"
-    host.sh("sed -i 's/^PATIENCE = .*/PATIENCE = 600/' /checkout/tests/rig/daemon.py")
+    host.sh("sed -i 's/^TIMEOUT = .*/TIMEOUT = 600/' /checkout/tests/rig/daemon.py")
     summary = host.sh(f"cd /checkout; CI=true {run}").splitlines()[-1]
 
     print(summary)

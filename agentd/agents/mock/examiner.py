@@ -12,19 +12,19 @@ import sys
 import threading
 
 from agentd.agents.mock.server import Request, Server, shell_call, tool_call
-from agentd.agents.mock.wire import Json, Move, Wire
+from agentd.agents.mock.wire import ApiFormat, Json, Move
 from agentd.kernel import privileges
 
 CODEWORD = re.compile(r"CODEWORD-[0-9a-f]{16}")
 PROOF = "a-tool-ran"
-_MOST_MEMORY = 512 << 20
+_MAX_MEMORY = 512 << 20
 
 
 class Examiner:
     def hear(self, request: Request) -> None:
         pass
 
-    def decide(self, wire: Wire, request: Json) -> Move:
+    def decide(self, wire: ApiFormat, request: Json) -> Move:
         tools = wire.tools(request)
         if not any(is_result for is_result, _ in wire.turns(request)):
             if call := shell_call(tools, f"touch {PROOF}"):
@@ -38,7 +38,7 @@ def main() -> None:
     listener = socket.socket(fileno=3)
     listener.setblocking(True)
     server = Server(listener, Examiner())
-    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     privileges.become(int(sys.argv[1]), int(sys.argv[2]))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     sys.stdin.buffer.read()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Protocol
 
-from agentd.agents.mock.wire import Json, Move, ToolCall, Wire, wire_for
+from agentd.agents.mock.wire import ApiFormat, Json, Move, ToolCall, wire_for
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Request:
 class Model(Protocol):
     def hear(self, request: Request) -> None: ...
 
-    def decide(self, wire: Wire, request: Json) -> Move | int:
+    def decide(self, wire: ApiFormat, request: Json) -> Move | int:
         """A number is an HTTP error."""
 
 

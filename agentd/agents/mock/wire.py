@@ -26,7 +26,7 @@ class ToolCall:
 Move = ToolCall | str
 
 
-class Wire(Protocol):
+class ApiFormat(Protocol):
     def turns(self, request: Json) -> Iterator[tuple[bool, str]]:
         """All that the model did not say itself: whether it is a tool's result, and its text."""
 
@@ -37,9 +37,9 @@ class Wire(Protocol):
     def stream(self, request: Json, move: Move) -> Iterator[str]: ...
 
 
-def wire_for(path: str) -> Wire | None:
+def wire_for(path: str) -> ApiFormat | None:
     path = path.partition("?")[0]
-    endings: dict[str, type[Wire]] = {
+    endings: dict[str, type[ApiFormat]] = {
         "/messages": Anthropic,
         "/responses": Responses,
         "/chat/completions": Chat,

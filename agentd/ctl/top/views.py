@@ -20,7 +20,7 @@ from agentd.protocol.text import printable
 
 _FIXED = {"state": 8, "age": 4, "cpu": 5, "mem": 5, "tokens": 6}
 _RIGHT_ALIGNED = ("age", "cpu", "mem", "tokens")
-_LEAST_WIDTH = 4
+_MIN_WIDTH = 4
 _MARK_WIDTH = 2
 _STATES = {
     State.WAITING: Style(color="yellow", bold=True),
@@ -29,7 +29,7 @@ _STATES = {
 }
 _COLOUR_CODE = re.compile(r"(\x1b\[[0-9;:]*m)")
 _HYPERLINK = re.compile(r"\x1b\]8;[^\x1b\x07]*(?:\x1b\\|\x07)")
-_MOST_LINES = 200
+_MAX_LINES = 200
 
 
 class SessionTable(Widget):
@@ -124,7 +124,7 @@ def _widths(rows: list[Row], room: int) -> dict[str, int]:
         if name not in _FIXED
     }
     spare = room - _MARK_WIDTH - len(COLUMNS) - sum(_FIXED.values()) - sum(widths.values())
-    while spare < 0 and widths[widest := max(widths, key=widths.__getitem__)] > _LEAST_WIDTH:
+    while spare < 0 and widths[widest := max(widths, key=widths.__getitem__)] > _MIN_WIDTH:
         widths[widest] -= 1
         spare += 1
     padding = max(0, spare) // len(widths)
@@ -143,7 +143,7 @@ class Preview(Widget):
         if screen == self._shown:
             return
         self._shown = screen
-        tail = "\n".join(screen.rsplit("\n", _MOST_LINES)[-_MOST_LINES:])
+        tail = "\n".join(screen.rsplit("\n", _MAX_LINES)[-_MAX_LINES:])
         self._lines = list(Text.from_ansi(_only_colours(tail)).split("\n", allow_blank=True))
         while self._lines and not self._lines[-1].plain.strip():
             self._lines.pop()

@@ -19,7 +19,7 @@ from agentd.sessions.registry import Sessions
 from agentd.settings import Config
 from agentd.store import archives
 
-_MOST_REMARKS = 20
+_MAX_REMARKS = 20
 
 
 class Backups:
@@ -40,7 +40,7 @@ class Backups:
                 await anyio.to_thread.run_sync(os.fsync, file.fileno())
                 size = os.fstat(file.fileno()).st_size
         self._events.publish("daemon.backed_up", path=request.path, actor=caller.actor)
-        return BackupInfo(request.path, size, request.homes, tuple(remarks[:_MOST_REMARKS]))
+        return BackupInfo(request.path, size, request.homes, tuple(remarks[:_MAX_REMARKS]))
 
     async def stage(self, caller: Caller, request: Restore) -> None:
         """Check the backup and lay it ready. The daemon swaps it in between two runs."""

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from agentd import __version__
 from agentd.confine import cgroups
-from agentd.gateway.usage_store import Ledger
+from agentd.gateway.usage_store import UsageStore
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.daemon import Event
@@ -22,7 +22,12 @@ Labels = tuple[str, ...]
 
 class Metrics(Collector):
     def __init__(
-        self, config: Config, people: People, projects: Projects, sessions: Sessions, ledger: Ledger
+        self,
+        config: Config,
+        people: People,
+        projects: Projects,
+        sessions: Sessions,
+        ledger: UsageStore,
     ) -> None:
         self._config = config
         self._people = people

@@ -16,22 +16,22 @@ from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.registry import Sessions
 from agentd.settings import Config
-from agentd.terminal.servers import Servers
+from agentd.terminal.servers import TmuxServers
 
 log = structlog.get_logger()
 
-MOST_TOOLCHAINS = 32
+MAX_TOOLCHAINS = 32
 
 
 @dataclass(frozen=True)
-class Staffing:
+class PeopleService:
     config: Config
     people: People
     homes: Homes
     projects: Projects
     grants: Grants
     sessions: Sessions
-    servers: Servers
+    servers: TmuxServers
     events: Events
 
     def converge(self) -> None:
@@ -123,8 +123,8 @@ class Staffing:
             raise Forbidden("needs_root", cause, "install agentd as a service to share it")
 
     def _check_toolchains(self, person: Person, paths: tuple[str, ...]) -> tuple[str, ...]:
-        if len(paths) > MOST_TOOLCHAINS:
-            cause = f"a person may have {MOST_TOOLCHAINS} toolchains"
+        if len(paths) > MAX_TOOLCHAINS:
+            cause = f"a person may have {MAX_TOOLCHAINS} toolchains"
             raise TooMany("too_many_grants", cause, "name one common folder instead of many")
         with ExitStack() as opened:
             for path in paths:

@@ -13,7 +13,7 @@ from agentd.people.slots import People
 from agentd.projects import guards
 from agentd.projects.folders import FolderRules, Opened
 from agentd.projects.registry import Project, Projects
-from agentd.projects.settings import Customs, checked_prompt
+from agentd.projects.settings import ProjectSettings, checked_prompt
 from agentd.projects.skills import Skills
 from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role, SetCustoms
 from agentd.protocol.sharing import Mode
@@ -31,7 +31,7 @@ _EDITOR_NOTICE = (
 
 
 @dataclass(frozen=True)
-class Sharing:
+class ProjectService:
     config: Config
     people: People
     projects: Projects
@@ -91,7 +91,9 @@ class Sharing:
             caller.require_admin("register a project for another person")
         with ExitStack() as opened:
             folder = self.rules.open(request.path, caller, write=True, until=opened)
-            self._amended(caller, request.kind, Customs(), request)  # refuse before registering
+            self._amended(
+                caller, request.kind, ProjectSettings(), request
+            )  # refuse before registering
             project = self.projects.add(request.name, request.kind, owner.uid, folder)
             self._set_customs(caller, project, request)
             notices = [] if self.config.rootless else [_ownership_notice(folder)]
@@ -103,7 +105,9 @@ class Sharing:
         heir = None if request.owner is None else self.people.get(request.owner)
         if heir and heir.uid != project.owner:
             caller.require_admin("hand a project to another person")
-        self._amended(caller, project.kind, Customs(), request)  # refuse before anything changes
+        self._amended(
+            caller, project.kind, ProjectSettings(), request
+        )  # refuse before anything changes
         if request.path is not None:
             self._require_idle(project)
             with ExitStack() as opened:
@@ -164,14 +168,14 @@ class Sharing:
             self.projects.customs.save(project.id, amended)
 
     def _amended(
-        self, caller: Caller, kind: Kind, customs: Customs, request: SetCustoms
-    ) -> Customs:
+        self, caller: Caller, kind: Kind, customs: ProjectSettings, request: SetCustoms
+    ) -> ProjectSettings:
         def paths(new: tuple[str, ...] | None, old: tuple[str, ...]) -> tuple[str, ...]:
             return old if new is None else guards.checked(new)
 
         prompts = {mode: checked_prompt(text) for mode, text in (request.prompts or {}).items()}
         skills = {mode: self._skills(caller, path) for mode, path in (request.skills or {}).items()}
-        return Customs(
+        return ProjectSettings(
             prompts=_updated(kind, customs.prompts, prompts),
             skills=_updated(kind, customs.skills, skills),
             instructions=request.instructions or customs.instructions,

@@ -12,7 +12,7 @@ from agentd.agents.catalog import Catalog
 from agentd.errors import AgentdError, Conflict
 from agentd.protocol.service import Reloaded
 from agentd.sessions.events import Events
-from agentd.sessions.supervisor import Keeper
+from agentd.sessions.supervisor import SessionSupervisor
 from agentd.settings import Config, Settings
 
 NEED_A_RESTART = (
@@ -26,7 +26,7 @@ NEED_A_RESTART = (
 class Reloader:
     config: Config
     catalog: Catalog
-    keeper: Keeper
+    supervisor: SessionSupervisor
     events: Events
     configure_logs: Callable[[Settings], None]
 
@@ -37,7 +37,7 @@ class Reloader:
             self.events.publish("daemon.reload_refused", cause=error.cause, remedy=error.remedy)
             raise
         self.configure_logs(self.config.settings)
-        for participant in self.keeper.participants:
+        for participant in self.supervisor.participants:
             await participant.reloaded()
         self.events.publish("daemon.reloaded", changed=changed)
         return Reloaded(tuple(changed))

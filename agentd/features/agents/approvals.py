@@ -8,7 +8,7 @@ import anyio
 from agentd.agents.activity import dialog
 from agentd.agents.profile import Activity, Dialog, Hook
 from agentd.errors import Conflict
-from agentd.features.agents.monitor import Watch, Watching
+from agentd.features.agents.monitor import AgentMonitor, Watch
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Approval
 from agentd.sessions import audience
@@ -21,7 +21,7 @@ _FOR_A_REACTION = 30.0
 
 
 class Approvals:
-    def __init__(self, terminals: Terminals, watching: Watching) -> None:
+    def __init__(self, terminals: Terminals, watching: AgentMonitor) -> None:
         self._terminals = terminals
         self._watching = watching
 
@@ -32,7 +32,9 @@ class Approvals:
         _open_dialog(watch)
         # The dialog can be drawn before its hook has run, and ignores keys for a moment.
         with anyio.move_on_after(_FOR_THE_HOOK):
-            await watch.until(lambda: watch.sight.hook is Hook.ASKING or not watch.profile.reports)
+            await watch.until(
+                lambda: watch.observation.hook is Hook.ASKING or not watch.profile.reports
+            )
         await keyboard.settle(pane)
         await watch.look(pane)
         _open_dialog(watch)
@@ -67,7 +69,7 @@ class Approvals:
 
 def _open_dialog(watch: Watch) -> Dialog:
     name = watch.session.record.name
-    if found := dialog(watch.profile, watch.sight):
+    if found := dialog(watch.profile, watch.observation):
         return found
     if watch.activity is Activity.WAITING:
         cause = f"what {name} shows is not a request for approval"
@@ -79,12 +81,12 @@ def _open_dialog(watch: Watch) -> Dialog:
 def _has_moved_on(watch: Watch, seen: str) -> bool:
     if watch.activity is not Activity.WAITING:
         return True
-    return bool(dialog(watch.profile, watch.sight)) and _describe(watch).id != seen
+    return bool(dialog(watch.profile, watch.observation)) and _describe(watch).id != seen
 
 
 def _describe(watch: Watch) -> Approval:
-    names, screen = watch.profile.reports, watch.sight.screen
-    report = watch.reports[-1] if watch.sight.hook is Hook.ASKING else None
+    names, screen = watch.profile.reports, watch.observation.screen
+    report = watch.reports[-1] if watch.observation.hook is Hook.ASKING else None
     request = report.request(names) if names and report else ""
     # Of the screen only the letters count, since spinners and clocks go on behind a dialog.
     marks = [report and report.written_ns, request, "".join(filter(str.isalpha, screen))]

@@ -16,15 +16,15 @@ from agentd.protocol.sessions import StartSession
 from agentd.sessions import audience
 from agentd.sessions.capture import Captured, capture
 from agentd.sessions.records import Purpose, Records
-from agentd.sessions.registry import MOST_ENDED_LISTED
+from agentd.sessions.registry import MAX_ENDED_LISTED
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Adjust, Starter
 from agentd.sessions.terminals import Terminals
 
-_LONGEST_ARGUMENT = 100_000
+_MAX_ARGUMENT = 100_000
 
 
-class Asking:
+class AskService:
     def __init__(
         self, catalog: Catalog, starter: Starter, records: Records, terminals: Terminals
     ) -> None:
@@ -65,7 +65,7 @@ class Asking:
     def _last(self, start: Start) -> str:
         assert start.workplace
         wanted = Purpose.ASK, start.workplace.project.id, start.profile.name, start.read_only
-        for record in self._records.ended(start.person.uid, MOST_ENDED_LISTED):
+        for record in self._records.ended(start.person.uid, MAX_ENDED_LISTED):
             found = record.purpose, record.project_id, record.request.agent, record.read_only
             same_turn = record.notes.get("turn") == audience.of_start(start)
             if found == wanted and same_turn and (last := AgentNotes.of(record).conversation):
@@ -86,7 +86,7 @@ async def take_turn(
         message = start.message.encode()
         if not any("{{message}}" in argument for argument in start.profile.headless.args):
             stdin.extend(message)
-        elif len(message) > _LONGEST_ARGUMENT:
+        elif len(message) > _MAX_ARGUMENT:
             cause = f"{request.agent} takes its message as an argument, and this one is too long"
             raise TooLarge("argument_too_long", cause, "put the text in a file, and name that")
 

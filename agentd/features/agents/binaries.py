@@ -11,7 +11,7 @@ import anyio
 
 from agentd.agents import installs, managed
 from agentd.agents.installs import Install
-from agentd.agents.managed import Copies, Copy
+from agentd.agents.managed import ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.agents.versions import version_in
 from agentd.confine.plan import HOME, Access, Bind
@@ -28,13 +28,13 @@ from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Started, Starter
 
-_LONGEST_PROBE = 30.0
-_MOST_FOLDERS = 256
-_MOST_VERSIONS = 1000
+_PROBE_TIMEOUT = 30.0
+_MAX_FOLDERS = 256
+_MAX_VERSIONS = 1000
 
 
-class Programs:
-    def __init__(self, copies: Copies, grants: Grants, starter: Starter) -> None:
+class AgentBinaries:
+    def __init__(self, copies: ManagedInstalls, grants: Grants, starter: Starter) -> None:
         self._copies = copies
         self._grants = grants
         self._starter = starter
@@ -48,7 +48,7 @@ class Programs:
             return self.provide_copy(start, copy)
         return self.provide_install(start, self._own_install(start))
 
-    def provide_copy(self, start: Start, copy: Copy) -> tuple[str, ...]:
+    def provide_copy(self, start: Start, copy: ManagedInstall) -> tuple[str, ...]:
         name = start.profile.name
         try:
             source = start.open(self._copies.path(copy.folder))
@@ -75,7 +75,7 @@ class Programs:
         async with self._turns[start.person.uid]:
             start.session.require_not_ended()  # its rights may have gone while it queued
             version = self._versions.get(key) or await self._probe(start, install)
-            if len(self._versions) >= _MOST_VERSIONS:
+            if len(self._versions) >= _MAX_VERSIONS:
                 self._versions.clear()
             if key and version:
                 self._versions[key] = version
@@ -87,8 +87,8 @@ class Programs:
             program = self.provide_install(start, install)
             start.argv = [*program, *start.profile.install.version_args]
 
-        request = StartSession(agent=asker.profile.name, terminal=False, timeout=_LONGEST_PROBE)
-        started = await self._starter.start(asker.caller, request, Purpose.ERRAND, after=adjust)
+        request = StartSession(agent=asker.profile.name, terminal=False, timeout=_PROBE_TIMEOUT)
+        started = await self._starter.start(asker.caller, request, Purpose.INTERNAL, after=adjust)
         return await version_told(started)
 
     def _own_install(self, start: Start) -> Install:
@@ -130,7 +130,7 @@ def own_installs(
     # The daemon can look anywhere, and must not tell a caller what lies where they cannot.
     given = [
         folder
-        for folder in search_path[:_MOST_FOLDERS]
+        for folder in search_path[:_MAX_FOLDERS]
         if folder.isprintable()
         and (caller.admin or could_look(os.path.realpath(f"{folder}/{profile.command}"), caller))
     ]

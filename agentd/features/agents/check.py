@@ -18,7 +18,7 @@ from agentd.confine.plan import HOME
 from agentd.errors import Conflict, Invalid, NotFound, TimedOut, Unavailable
 from agentd.features.agents.ask import reply_of, take_turn
 from agentd.features.agents.binaries import version_told
-from agentd.features.agents.command import Launching
+from agentd.features.agents.command import AgentCommand
 from agentd.features.agents.state import AgentNotes
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.kernel.folders import converge, remove_tree
@@ -34,19 +34,19 @@ from agentd.sessions.starter import Starter
 Provide = Callable[[Start], Awaitable[tuple[str, ...]]]
 """Brings the program under test into a start, and returns the beginning of its argv."""
 
-_LONGEST_TURN = 120.0
+_TURN_TIMEOUT = 120.0
 _PORT = 18080
 _SCRATCH = "trial-"
 _WORK = "work"
 
 
 @dataclass(frozen=True)
-class Checking:
+class AgentChecker:
     people: People
     homes: Homes
     starter: Starter
     launcher: Launcher
-    launching: Launching
+    launching: AgentCommand
     # A check runs the caller's own program, and counts against no cap on sessions.
     _turns: dict[int | None, anyio.Lock] = field(default_factory=dict)
 
@@ -82,7 +82,7 @@ class Checking:
         self.require_namespaces()
         caller = replace(caller, person=caller.person or self.people.own_slot())
         request = StartSession(
-            agent=profile.name, terminal=False, timeout=_LONGEST_TURN, search_path=search_path
+            agent=profile.name, terminal=False, timeout=_TURN_TIMEOUT, search_path=search_path
         )
         async with (
             self._turns.setdefault(caller.uid, anyio.Lock()),
@@ -97,7 +97,7 @@ class Checking:
 
 @dataclass(frozen=True)
 class _Trial:
-    checking: Checking
+    checking: AgentChecker
     caller: Caller
     profile: Profile
     request: StartSession
@@ -110,7 +110,7 @@ class _Trial:
             start.home = self.home
 
         starter = self.checking.starter
-        started = await starter.start(self.caller, self.request, Purpose.ERRAND, before=adjust)
+        started = await starter.start(self.caller, self.request, Purpose.INTERNAL, before=adjust)
         return await version_told(started)
 
     async def findings(self, version: str | None) -> list[Finding]:
@@ -167,13 +167,13 @@ class _Trial:
         with ExitStack() as until:
             starter = self.checking.starter
             result = await take_turn(
-                starter, self.caller, self.request, Purpose.ERRAND, before=adjust
+                starter, self.caller, self.request, Purpose.INTERNAL, before=adjust
             )
         reply = reply_of(self.profile.headless, result)
         return reply, AgentNotes.of(result.session.record).conversation
 
     async def _serve_mock(self, start: Start, until: ExitStack) -> None:
-        assert start.cell
+        assert start.sandbox
         # The mock is not confined, so it must not share a uid with anybody's sessions.
         user = self.checking.people.own_slot().user
         argv = [sys.executable, "-I", "-m", examiner.__name__, str(user.uid), str(user.gid)]
@@ -182,7 +182,7 @@ class _Trial:
         with (
             closing(lifeline),
             closing(os.open(os.devnull, os.O_WRONLY)) as null,
-            await start.cell.socket() as listener,
+            await start.sandbox.socket() as listener,
         ):
             listener.bind(("127.0.0.1", _PORT))
             listener.listen()

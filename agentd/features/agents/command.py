@@ -8,7 +8,7 @@ from agentd.agents.profile import Fragment, Mode
 from agentd.agents.seeding import seed
 from agentd.confine.plan import HOME, RUN, Access, Bind, File
 from agentd.errors import Conflict, Invalid
-from agentd.features.agents.binaries import Programs
+from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.agents.state import AgentNotes
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.projects.folders import within
@@ -21,8 +21,8 @@ from agentd.sessions.start import Participant, Start
 _INSTEAD_OF_ETC = "/agent/etc"
 
 
-class Launching(Participant):
-    def __init__(self, programs: Programs, sessions: Sessions) -> None:
+class AgentCommand(Participant):
+    def __init__(self, programs: AgentBinaries, sessions: Sessions) -> None:
         self._programs = programs
         self._sessions = sessions
 
@@ -121,7 +121,7 @@ def _mode(start: Start) -> Mode:
                 "an argument could be a message, which must have the read-only notice in front",
                 "start it with no arguments, then use `agentctl send`",
             )
-        is_subcommand = start.purpose is Purpose.ERRAND and start.request.argv
+        is_subcommand = start.purpose is Purpose.INTERNAL and start.request.argv
         return profile.terminal if start.request.terminal and not is_subcommand else Mode()
     assert profile.headless, "Asking has checked"
     return profile.headless

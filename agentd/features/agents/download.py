@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from agentd.agents import installs
 from agentd.agents.documents import filled
-from agentd.agents.managed import PLACE, Copies, Copy
+from agentd.agents.managed import PLACE, ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.agents.versions import at_least, version_in
 from agentd.confine.plan import Access, Bind
 from agentd.errors import Unavailable
-from agentd.features.agents.binaries import Programs
-from agentd.features.agents.check import Checking
+from agentd.features.agents.binaries import AgentBinaries
+from agentd.features.agents.check import AgentChecker
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_file
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
@@ -30,17 +30,19 @@ _NODE_PACKAGE = f"node-linux-{_ARCH}"
 _NODE_VERSION = "24.16.0"
 _NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--loglevel=error")
 _AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-_LONGEST_FETCH = 1800.0
+_DOWNLOAD_TIMEOUT = 1800.0
 
 
 @dataclass(frozen=True)
-class Fetching:
-    copies: Copies
-    programs: Programs
-    checking: Checking
+class Downloader:
+    copies: ManagedInstalls
+    programs: AgentBinaries
+    checking: AgentChecker
     starter: Starter
 
-    async def fetch(self, caller: Caller, profile: Profile, request: InstallAgent) -> Copy:
+    async def fetch(
+        self, caller: Caller, profile: Profile, request: InstallAgent
+    ) -> ManagedInstall:
         person, package = caller.require_person(), profile.install.package
         folder = self.copies.new_folder(profile.name)
         path = converge(self.copies.path(folder), 0o755, (person.uid, person.gid))
@@ -48,12 +50,12 @@ class Fetching:
         with closing(os.open(path, FOLDER)) as copy:
             version, script = _read_manifest(copy, profile)
             if native := _native_program(copy, profile):
-                return Copy(folder, version, (f"{PLACE}/{native}",))
+                return ManagedInstall(folder, version, (f"{PLACE}/{native}",))
         node = await self._system_node(caller, profile.install.node or "18")
         if node is None:
             await self._npm(caller, folder, f"{_NODE_PACKAGE}@{_NODE_VERSION}", request.search_path)
             node = f"{PLACE}/node_modules/{_NODE_PACKAGE}/bin/node"
-        return Copy(folder, version, (node, f"{PLACE}/{script}"))
+        return ManagedInstall(folder, version, (node, f"{PLACE}/{script}"))
 
     async def _npm(self, caller: Caller, folder: str, spec: str, search: tuple[str, ...]) -> None:
         folders = [*installs.SYSTEM_FOLDERS, *search]
@@ -97,9 +99,9 @@ class Fetching:
             start.home = home
             await adjust(start)
 
-        request = StartSession(terminal=False, timeout=_LONGEST_FETCH)
+        request = StartSession(terminal=False, timeout=_DOWNLOAD_TIMEOUT)
         async with self.checking.scratch_home(caller) as home:
-            started = await self.starter.start(caller, request, Purpose.ERRAND, before=before)
+            started = await self.starter.start(caller, request, Purpose.INTERNAL, before=before)
             return await capture(started, most=1 << 16)
 
 

@@ -9,12 +9,12 @@ import anyio.abc
 import structlog
 
 from agentd.agents.catalog import Catalog
-from agentd.agents.managed import Copies, Copy
+from agentd.agents.managed import ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.errors import Conflict, Invalid, NotFound
-from agentd.features.agents.binaries import Programs, own_installs
-from agentd.features.agents.check import Checking
-from agentd.features.agents.download import Fetching
+from agentd.features.agents.binaries import AgentBinaries, own_installs
+from agentd.features.agents.check import AgentChecker
+from agentd.features.agents.download import Downloader
 from agentd.features.agents.state import AgentNotes
 from agentd.kernel.folders import remove_tree
 from agentd.people.callers import Caller
@@ -32,12 +32,12 @@ _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9.+-]{0,63}(?<!\.tgz)(?<!\.tar)(?<!\
 
 
 @dataclass(frozen=True)
-class Managing(Participant):
+class AgentInstaller(Participant):
     catalog: Catalog
-    copies: Copies
-    programs: Programs
-    fetching: Fetching
-    checking: Checking
+    copies: ManagedInstalls
+    programs: AgentBinaries
+    fetching: Downloader
+    checking: AgentChecker
     homes: Homes
     sessions: Sessions
     events: Events
@@ -112,7 +112,7 @@ class Managing(Participant):
         for folder in self.copies.unused(in_use):
             await anyio.to_thread.run_sync(self.copies.remove, folder)
 
-    async def _check_copy(self, caller: Caller, profile: Profile, copy: Copy) -> Checked:
+    async def _check_copy(self, caller: Caller, profile: Profile, copy: ManagedInstall) -> Checked:
         async def provide(start: Start) -> tuple[str, ...]:
             return self.programs.provide_copy(start, copy)
 

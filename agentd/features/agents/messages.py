@@ -9,7 +9,7 @@ from agentd.agents.activity import activity, has_draft
 from agentd.agents.hooks import Report
 from agentd.agents.profile import Activity, Hook
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TimedOut
-from agentd.features.agents.monitor import Watch, Watching
+from agentd.features.agents.monitor import AgentMonitor, Watch
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Send, Sent
 from agentd.sessions import audience
@@ -26,8 +26,8 @@ _FOR_A_LATE_HOOK = 10.0
 _BETWEEN_ENTERS = 3.0
 
 
-class Messaging:
-    def __init__(self, terminals: Terminals, watching: Watching) -> None:
+class MessageService:
+    def __init__(self, terminals: Terminals, watching: AgentMonitor) -> None:
         self._terminals = terminals
         self._watching = watching
 
@@ -106,7 +106,7 @@ class _Message:
 
     def _is_overtaken(self) -> bool:
         """Whether our turn has finished and another has begun before we saw the gap."""
-        return self._has_finished() and self._watch.sight.hook is Hook.PROMPTED
+        return self._has_finished() and self._watch.observation.hook is Hook.PROMPTED
 
     def _has_finished(self) -> bool:
         """The turn before can report its end late, or twice, as opencode does after an error."""
@@ -131,17 +131,17 @@ class _Message:
         watch = self._watch
         if watch.over or watch.activity is not Activity.IDLE:
             return False
-        if activity(watch.profile, watch.sight) is not Activity.IDLE:
+        if activity(watch.profile, watch.observation) is not Activity.IDLE:
             return False
         can_set_aside = bool(watch.profile.typing.set_aside) and not self._set_aside
-        return can_set_aside or not has_draft(watch.profile, watch.sight)
+        return can_set_aside or not has_draft(watch.profile, watch.observation)
 
     async def _is_clear(self) -> bool:
         watch = self._watch
         await watch.look(self._pane)
         if not self._may_type():
             return False
-        if has_draft(watch.profile, watch.sight):
+        if has_draft(watch.profile, watch.observation):
             self._set_aside = True
             await self._pane.press(*watch.profile.typing.set_aside)
             await keyboard.settle(self._pane)
@@ -175,7 +175,7 @@ class _Message:
                     await watch.until(self._is_reported)
                 # A CLI can ignore Enter while it starts, or take it for part of the paste. But once
                 # the box has been empty, or a draft is due back in it, its text is not ours.
-                if pressed and (self._set_aside or not has_draft(watch.profile, watch.sight)):
+                if pressed and (self._set_aside or not has_draft(watch.profile, watch.observation)):
                     still_in_box = False
         self.confirmed = self._is_reported()
         self._taken = watch.latest(Hook.PROMPTED)

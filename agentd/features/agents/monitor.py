@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 import anyio
 
 from agentd.agents import hooks
-from agentd.agents.activity import Sight, activity
+from agentd.agents.activity import Observation, activity
 from agentd.agents.catalog import Catalog
 from agentd.agents.hooks import Report
 from agentd.agents.profile import Activity, Hook, Profile
@@ -18,11 +18,11 @@ from agentd.kernel import waiting
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.protocol.terminal import Screen
 from agentd.sessions import audience
-from agentd.sessions.lifecycle import Happening
+from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.records import Purpose, Records
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant
-from agentd.sessions.supervisor import Keeper
+from agentd.sessions.supervisor import SessionSupervisor
 from agentd.sessions.terminals import Terminals
 from agentd.terminal.panes import Pane
 
@@ -33,11 +33,11 @@ _DOUBT = 1.5
 _RETRY = 5.0
 
 _MID_TURN = (Hook.PROMPTED, Hook.ASKING)
-_HAPPENINGS = {
-    Activity.WORKING: Happening.BEGAN_WORK,
-    Activity.WAITING: Happening.ASKED,
-    Activity.IDLE: Happening.FINISHED_WORK,
-    Activity.UNKNOWN: Happening.BECAME_UNCLEAR,
+_TRIGGERS = {
+    Activity.WORKING: Trigger.BEGAN_WORK,
+    Activity.WAITING: Trigger.ASKED,
+    Activity.IDLE: Trigger.FINISHED_WORK,
+    Activity.UNKNOWN: Trigger.BECAME_UNCLEAR,
 }
 
 Learn = Callable[[Session, list[Report]], list[Report]]
@@ -50,7 +50,7 @@ class Watch:
         self.session = session
         self.profile = profile
         self.activity = Activity.UNKNOWN
-        self.sight = Sight("", "", None)
+        self.observation = Observation("", "", None)
         self.reports: list[Report] = []
         self.queue = anyio.Lock()
         """Messages take their turns in the order in which they came."""
@@ -66,13 +66,13 @@ class Watch:
     def latest(self, hook: Hook) -> Report | None:
         return next((report for report in self.reports if report.hook is hook), None)
 
-    async def look(self, pane: Pane) -> Sight:
+    async def look(self, pane: Pane) -> Observation:
         self._looks_under_way += 1
         try:
             self._see(await pane.screen())
         finally:
             self._looks_under_way -= 1
-        return self.sight
+        return self.observation
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for something that a look may bring, or for the session's end."""
@@ -122,8 +122,8 @@ class Watch:
         self._screen = screen
         self.reports = self._learn(self.session, self.reports)
         last = self.reports[-1] if self.reports else None
-        self.sight = Sight.of(screen.title, screen.text, last.hook if last else None)
-        seen = activity(self.profile, self.sight)
+        self.observation = Observation.of(screen.title, screen.text, last.hook if last else None)
+        seen = activity(self.profile, self.observation)
         if doubt := self._doubt(seen, last):
             seconds, meanwhile = doubt
             if self._doubt_ends is None:
@@ -152,19 +152,23 @@ class Watch:
 
     def _settle(self, state: Activity) -> None:
         self.activity = state
-        self.session.note(_HAPPENINGS[state])
+        self.session.note(_TRIGGERS[state])
         self._looked.set()
         self._looked = anyio.Event()
 
 
-class Watching(Participant):
+class AgentMonitor(Participant):
     purposes = frozenset(Purpose)
 
     def __init__(
-        self, catalog: Catalog, keeper: Keeper, terminals: Terminals, records: Records
+        self,
+        catalog: Catalog,
+        supervisor: SessionSupervisor,
+        terminals: Terminals,
+        records: Records,
     ) -> None:
         self._catalog = catalog
-        self._keeper = keeper
+        self._supervisor = supervisor
         self._terminals = terminals
         self._records = records
         self._watches: dict[str, Watch] = {}
@@ -180,13 +184,13 @@ class Watching(Participant):
 
     adopted = started
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         if session.record.purpose is Purpose.ASK:
-            session.note(Happening.BEGAN_WORK)
+            session.note(Trigger.BEGAN_WORK)
         if not (watch := self.of(session)):
             return
         pane = await self._terminals.pane(session)
-        with closing(os.open(self._keeper.socket_folder(session.id), FOLDER)) as folder:
+        with closing(os.open(self._supervisor.socket_folder(session.id), FOLDER)) as folder:
             bell = hooks.open_bell(folder)
         with nullcontext() if bell is None else closing(bell):
             await watch.follow(pane, bell)
@@ -207,7 +211,7 @@ class Watching(Participant):
         if not (profile and profile.reports):
             return []
         try:
-            with closing(os.open(self._keeper.socket_folder(session.id), FOLDER)) as folder:
+            with closing(os.open(self._supervisor.socket_folder(session.id), FOLDER)) as folder:
                 reports = hooks.read_reports(folder, known)
         except OSError:
             return known

@@ -13,22 +13,22 @@ from agentd.settings import Config
 
 log = structlog.get_logger()
 
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 # A session can forge its state, and must not be able to flood anybody with it.
-_LEAST_INTERVAL = 5.0
+_MIN_INTERVAL = 5.0
 
 
-class Notifying(Participant):
+class Notifier(Participant):
     def __init__(self, config: Config) -> None:
         self._config = config
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         while True:
             await session.reaches([State.WAITING])
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._notify, session)
                 await session.until(lambda: session.state is not State.WAITING)
-                await anyio.sleep(_LEAST_INTERVAL)
+                await anyio.sleep(_MIN_INTERVAL)
 
     async def _notify(self, session: Session) -> None:
         settings, record = self._config.settings.notify, session.record
@@ -50,7 +50,7 @@ class Notifying(Participant):
 
 async def _run(command: tuple[str, ...], event: str) -> None:
     try:
-        with anyio.fail_after(_PATIENCE):
+        with anyio.fail_after(_TIMEOUT):
             await anyio.run_process(command, input=f"{event}\n".encode(), stdout=None, stderr=None)
     except (OSError, subprocess.CalledProcessError) as error:
         log.warning("the notify command failed", cause=str(error) or "it took too long")
@@ -60,7 +60,7 @@ async def _post(url: str, event: str) -> None:
     import httpx  # a quarter of a second that most daemons need not spend
 
     try:
-        with anyio.fail_after(_PATIENCE):
+        with anyio.fail_after(_TIMEOUT):
             async with httpx.AsyncClient() as client:
                 headers = {"Content-Type": "application/json"}
                 answer = await client.post(url, content=event, headers=headers)

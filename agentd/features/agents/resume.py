@@ -22,7 +22,7 @@ from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
 
 
-class Resuming:
+class ResumeService:
     def __init__(self, catalog: Catalog, starter: Starter) -> None:
         self._catalog = catalog
         self._starter = starter

@@ -2,8 +2,8 @@
 
 import shlex
 
-from agentd.features.audit.recorder import Auditing
-from agentd.features.network.egress import Network
+from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.network.egress import Egress
 from agentd.gateway.messages import Tally, Tried, Verdict
 from agentd.gateway.rules import is_within
 from agentd.people.callers import Caller
@@ -14,39 +14,39 @@ from agentd.sessions.records import Record
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant
 
-_MOST_TOLD = 10
+_MAX_TOLD = 10
 
 
 class Denials(Participant):
-    def __init__(self, network: Network, auditing: Auditing, events: Events) -> None:
+    def __init__(self, network: Egress, auditing: AuditRecorder, events: Events) -> None:
         self._network = network
-        self._gate = network.gate
-        self._hostbook = network.hostbook
+        self._gateway = network.gateway
+        self._host_store = network.host_store
         self._auditing = auditing
         self._events = events
-        self._gate.listeners.append(self._heard)
+        self._gateway.listeners.append(self._heard)
 
     async def listed(self, caller: Caller, session: Session | None) -> list[Denial]:
-        await self._gate.link.settle()
+        await self._gateway.link.settle()
         if session:
-            return self._hostbook.denials(session=session.id)
-        return self._hostbook.denials(uid=None if caller.admin else caller.uid)
+            return self._host_store.denials(session=session.id)
+        return self._host_store.denials(uid=None if caller.admin else caller.uid)
 
     async def ended(self, session: Session) -> None:
         record = session.record
         denials = self._still_refused(session)
         if not denials:
             return
-        hosts = ", ".join(dict.fromkeys(denial.host for denial in denials[:_MOST_TOLD]))
-        if len(denials) > _MOST_TOLD:
+        hosts = ", ".join(dict.fromkeys(denial.host for denial in denials[:_MAX_TOLD]))
+        if len(denials) > _MAX_TOLD:
             hosts += f" and more (see `agentctl denials {session.id}`)"
-        wanted = dict.fromkeys(denial.allow for denial in denials[:_MOST_TOLD])
+        wanted = dict.fromkeys(denial.allow for denial in denials[:_MAX_TOLD])
         command = shlex.join(["agentctl", "allow", "-p", record.project, *wanted])
         notices = [f"it was refused {hosts}", f"to allow that from now on: {command}"]
         record.notices += [notice for notice in notices if notice not in record.notices]
 
     def _still_refused(self, session: Session) -> list[Denial]:
-        denials = self._hostbook.denials(session=session.id)
+        denials = self._host_store.denials(session=session.id)
         if not denials:
             return []
         allowed = [Rule.parse(entry.host) for entry in self._network.hosts_of(session)]
@@ -55,8 +55,8 @@ class Denials(Participant):
     def _heard(self, record: Record, run: str, tally: Tally) -> None:
         if not isinstance(tally, Tried):
             return
-        is_news = not self._hostbook.has_tried(tally)
-        self._hostbook.enter(run, tally)
+        is_news = not self._host_store.has_tried(tally)
+        self._host_store.enter(run, tally)
         if not is_news:
             return
         if tally.verdict is Verdict.REACHED:

@@ -15,20 +15,20 @@ TRICKLE = 1000
 
 
 @dataclass
-class _Tab:
+class _Usage:
     owed: float = 0
     as_of: float = 0
     next_turn: float = 0
     queue: anyio.Lock = field(default_factory=anyio.Lock)
 
 
-class Rations:
+class AuditQuota:
     """A leaky bucket for each actor. It is for the caller to let administrators off."""
 
     def __init__(self, log_size: int) -> None:
         self._most = log_size * SHARE_AT_ONCE
         self._rate = log_size / TIME_FOR_THE_WHOLE
-        self._tabs: defaultdict[str, _Tab] = defaultdict(_Tab)
+        self._tabs: defaultdict[str, _Usage] = defaultdict(_Usage)
 
     def charge(self, actor: str, size: int) -> None:
         tab = self._tab(actor)
@@ -51,7 +51,7 @@ class Rations:
             async with tab.queue:
                 await anyio.sleep(max(tab.next_turn - anyio.current_time(), 0))
 
-    def _tab(self, actor: str) -> _Tab:
+    def _tab(self, actor: str) -> _Usage:
         tab, now = self._tabs[actor], anyio.current_time()
         tab.owed, tab.as_of = max(tab.owed - (now - tab.as_of) * self._rate, 0), now
         return tab

@@ -10,7 +10,7 @@ import structlog
 
 from agentd.confine.plan import Bind, Guard, Mask, Plan
 from agentd.errors import Invalid, Unavailable
-from agentd.features.audit.quota import Rations
+from agentd.features.audit.quota import AuditQuota
 from agentd.features.secrets.service import Secrets
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.sessions.records import Record
@@ -23,25 +23,25 @@ log = structlog.get_logger()
 
 # Of a record, in characters. However it is spent, each detail still gets the least.
 ROOM = 16_000
-LEAST_ROOM = 200
-MOST_DETAILS = 50
-MOST_NESTING = 100
-MOST_PROBLEMS = 100
+MIN_ROOM = 200
+MAX_DETAILS = 50
+MAX_NESTING = 100
+MAX_PROBLEMS = 100
 
 
-class Auditing(Participant):
+class AuditRecorder(Participant):
     def __init__(self, config: Config, secrets: Secrets) -> None:
         settings = config.settings
         keep = timedelta(seconds=settings.audit.keep)
         self._log = AuditLog(settings.state_dir / "audit", settings.audit.size, keep)
         self._secrets = secrets
-        self.rations = Rations(settings.audit.size)
+        self.quota = AuditQuota(settings.audit.size)
 
     def require(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int:
         """Record what is about to be done, or raise so that it is not. Returns its number."""
-        self.rations.charge(actor, self._log.append(action, actor, acting_as, _fitted(details)))
+        self.quota.charge(actor, self._log.append(action, actor, acting_as, _fitted(details)))
         return self._log.head.number
 
     def attempt(
@@ -111,26 +111,26 @@ class Auditing(Participant):
             remedy = "give the head that an earlier `agentctl audit --verify` printed"
             raise Invalid("bad_head", f"{expect!r} is not NUMBER:HASH", remedy) from None
         found = await anyio.to_thread.run_sync(self._log.verify, self._log.head, expected)
-        problems = tuple(found.problems[:MOST_PROBLEMS])
+        problems = tuple(found.problems[:MAX_PROBLEMS])
         return AuditVerdict(not problems, found.records, str(found.head), problems)
 
 
 def _fitted(details: Mapping[str, object]) -> dict[str, object]:
     """Each detail whole if there is room, or else the start of its JSON."""
-    if len(details) <= MOST_DETAILS and _fits(as_json(details), ROOM // 2):
+    if len(details) <= MAX_DETAILS and _fits(as_json(details), ROOM // 2):
         return dict(details)
     fitted: dict[str, object] = {}
     room = ROOM
-    for name, value in islice(details.items(), MOST_DETAILS):
+    for name, value in islice(details.items(), MAX_DETAILS):
         text = as_json(value)
-        most = max(min(room, ROOM // 2), LEAST_ROOM)
+        most = max(min(room, ROOM // 2), MIN_ROOM)
         fitted[name[:64]] = value if _fits(text, most) else f"{text[:most]}... ({len(text)} in all)"
         room -= min(len(text), most)
     return fitted
 
 
 def _fits(text: str, room: int) -> bool:
-    return len(text) <= room and text.count("[") + text.count("{") <= MOST_NESTING
+    return len(text) <= room and text.count("[") + text.count("{") <= MAX_NESTING
 
 
 def _about(record: Record) -> dict[str, object]:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooMany
-from agentd.features.admin.projects import Sharing
-from agentd.features.agents.ask import Asking
+from agentd.features.admin.projects import ProjectService
+from agentd.features.agents.ask import AskService
 from agentd.features.limits.budgets import Budgets
-from agentd.features.limits.limits import Limiting
-from agentd.features.network.egress import Network
+from agentd.features.limits.limits import SessionLimits
+from agentd.features.network.egress import Egress
 from agentd.gateway.bridge.tools import AskCrew
 from agentd.people.callers import Caller
 from agentd.projects.guests import GuestList
@@ -29,9 +29,9 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 from agentd.settings import Config
 
-MOST_AT_ONCE = 3
+MAX_AT_ONCE = 3
 """Of one session's calls."""
-LONGEST_ANSWER = 200_000
+MAX_ANSWER = 200_000
 _CALLERS = "guest of"
 
 
@@ -44,11 +44,11 @@ def _callers(session: Session) -> list[str]:
 class Guests:
     config: Config
     guest_list: GuestList
-    sharing: Sharing
+    sharing: ProjectService
     budgets: Budgets
-    limiting: Limiting
-    network: Network
-    asking: Callable[[], Asking]
+    limiting: SessionLimits
+    network: Egress
+    asking: Callable[[], AskService]
     _waiting: Counter[str] = field(default_factory=Counter)
 
     def listed(self, caller: Caller, name: str) -> list[Guest]:
@@ -108,7 +108,7 @@ class Guests:
         try:
             with anyio.move_on_after(patience):
                 reply = (await self.asking().ask(guest, question, before=as_guest)).reply
-                return reply[:LONGEST_ANSWER] + "\n[cut short]" * (len(reply) > LONGEST_ANSWER)
+                return reply[:MAX_ANSWER] + "\n[cut short]" * (len(reply) > MAX_ANSWER)
         finally:
             self._waiting.subtract([session.id])
             if not self._waiting[session.id]:
@@ -126,8 +126,8 @@ class Guests:
         if len(callers) > (most := self.config.settings.bridge.guest_depth):
             cause = f"a chain of calls between Crews may be only {most} long"
             raise Forbidden("guest_too_deep", cause, remedy)
-        if self._waiting[session.id] >= MOST_AT_ONCE:
-            cause = f"this session is already waiting for {MOST_AT_ONCE} answers"
+        if self._waiting[session.id] >= MAX_AT_ONCE:
+            cause = f"this session is already waiting for {MAX_AT_ONCE} answers"
             raise TooMany("too_many_guests", cause, "ask again when one has come")
 
     def _require_listed(self, session: Session, crew: str) -> None:

@@ -11,14 +11,14 @@ import anyio.abc
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import File
 from agentd.errors import Conflict, Forbidden, TooMany
-from agentd.features.admin.projects import Sharing
-from agentd.features.audit.recorder import Auditing
+from agentd.features.admin.projects import ProjectService
+from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.guests import Guests
 from agentd.features.bridge.suggestions import Suggestions
 from agentd.features.network.gateway import listening
 from agentd.features.network.spawn import spawn_helper
 from agentd.gateway.bridge import messages, tools
-from agentd.gateway.bridge.client import Link
+from agentd.gateway.bridge.client import BridgeClient
 from agentd.people.callers import Caller
 from agentd.projects.suggestions import Proposal
 from agentd.protocol.projects import Role
@@ -28,7 +28,7 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.settings import Config
 
-MOST_CALLS = 1000
+MAX_CALLS = 1000
 """Of one session. Each is audited, and a flood would push older records out of the log."""
 
 _HINT_PATH = "/etc/agentd/read-only-hint"
@@ -41,15 +41,15 @@ printf '{{"hookSpecificOutput": {{"hookEventName": "%s", "additionalContext": "%
 """.encode()
 
 
-class Bridging(Participant):
+class BridgeService(Participant):
     def __init__(
         self,
         config: Config,
         launcher: Launcher,
-        sharing: Sharing,
+        sharing: ProjectService,
         suggestions: Suggestions,
         guests: Guests,
-        auditing: Auditing,
+        auditing: AuditRecorder,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._launcher = launcher
@@ -61,7 +61,7 @@ class Bridging(Participant):
         self._listeners: dict[str, socket.socket] = {}
         self._calls: Counter[str] = Counter()
         spawn = partial(spawn_helper, config, launcher, "agentd.gateway.bridge", env={})
-        self._link = Link(spawn, self._answer, lambda: config.settings.bridge.linger)
+        self._link = BridgeClient(spawn, self._answer, lambda: config.settings.bridge.linger)
 
     async def open(self) -> None:
         self._tasks.start_soon(self._link.run)
@@ -78,17 +78,19 @@ class Bridging(Participant):
             values = {"hint": READ_ONLY_HINT, "pattern": WRITE_REFUSED.pattern}
             start.setup.add(profile.read_only, script=_HINT_PATH, **values)
             start.steps.append(File(_HINT_PATH, _HINT_SCRIPT, "explains a refused write", 0o755))
-        if start.session and start.cell:
+        if start.session and start.sandbox:
             if profile.mcp:
                 self._link.warm_up()
-            self._listeners[start.session.id] = listening(await start.cell.socket(), messages.PORT)
+            self._listeners[start.session.id] = listening(
+                await start.sandbox.socket(), messages.PORT
+            )
 
     async def adopted(self, session: Session) -> None:
         if session.record.namespaces:
             inside = await self._launcher.socket_inside(session.require_live())
             self._listeners[session.id] = listening(inside, messages.PORT)
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         if listener := self._listeners.get(session.id):
             await anyio.wait_readable(listener)  # until somebody knocks, no bridge is needed
             order = messages.Open(session=session.id, read_only=session.record.read_only)
@@ -106,11 +108,11 @@ class Bridging(Participant):
         if not (session and person):
             raise Conflict("session_ended", "this session is ending", "start another")
         self._calls[session.id] += 1
-        if self._calls[session.id] > MOST_CALLS:
-            cause = f"this session has made {MOST_CALLS} calls to agentd's tools"
+        if self._calls[session.id] > MAX_CALLS:
+            cause = f"this session has made {MAX_CALLS} calls to agentd's tools"
             raise TooMany("too_many_calls", cause, "ask the user to start another")
         if not person.admin:
-            self._auditing.rations.require(person.name)
+            self._auditing.quota.require(person.name)
         facts = call.model_dump(include={"crew", "host", "path", "write", "mode"})
         self._auditing.note(f"bridge.{call.tool}", session.record, **facts)
         match call:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from importlib import resources
 
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
-from agentd.features.admin.projects import Sharing
-from agentd.features.network.egress import Network
+from agentd.features.admin.projects import ProjectService
+from agentd.features.network.egress import Egress
 from agentd.features.workspace.live_grants import LiveGrants
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project
@@ -25,9 +25,9 @@ _APPLY = resources.files(__package__).joinpath("apply.bash").read_text()
 @dataclass(frozen=True)
 class Suggestions:
     box: SuggestionBox
-    sharing: Sharing
+    sharing: ProjectService
     starter: Starter
-    network: Network
+    network: Egress
     grants: LiveGrants
     _applying: set[int] = field(default_factory=set)
 

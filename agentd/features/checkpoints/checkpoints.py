@@ -11,9 +11,9 @@ import structlog
 
 from agentd.errors import AgentdError, TimedOut
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.sandbox_shell import LONGEST_CLEARING
-from agentd.history.index import Ledger
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.sandbox_shell import CLEANUP_TIMEOUT
+from agentd.history.index import CheckpointIndex
 from agentd.history.manifest import shown
 from agentd.people.slots import People
 from agentd.protocol.history import Occasion, Omission
@@ -25,8 +25,8 @@ from agentd.sessions.start import Participant, Start
 log = structlog.get_logger()
 
 # An agent's signs are its own to forge, and must not keep the disk busy.
-_LEAST_BETWEEN_TURNS = 0.25
-_MOST_NAMED = 3
+_MIN_BETWEEN_TURNS = 0.25
+_MAX_NAMED = 3
 _WORTH_A_NOTICE = {
     Omission.TOO_LARGE: "larger than checkpoints.max_file_size",
     Omission.UNREADABLE: "unreadable",
@@ -37,7 +37,7 @@ class Checkpoints(Participant):
     def __init__(
         self,
         snapshots: Snapshots,
-        ledger: Ledger,
+        ledger: CheckpointIndex,
         people: People,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
@@ -56,7 +56,7 @@ class Checkpoints(Participant):
         start.terms["checkpoints"] = "before the start, at each turn and at the end"
         if start.session is None:
             return
-        subject = Subject.of(start.workplace.project.id, start.person, Place.of(start.workplace))
+        subject = Subject.of(start.workplace.project.id, start.person, Checkout.of(start.workplace))
         with _failure_noted(start.notices, "no checkpoint was taken, so there is no undo"):
             snapshot = await self._take(start.session, subject, Occasion.START)
             self._followed[start.session.id] = subject
@@ -65,10 +65,10 @@ class Checkpoints(Participant):
     async def adopted(self, session: Session) -> None:
         person = self._people.by_uid(session.record.uid)
         if person and (taken := self._ledger.of_session(session.id)):
-            place = Place.called(taken[0].place)
+            place = Checkout.called(taken[0].place)
             self._followed[session.id] = Subject.of(taken[0].project, person, place)
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         while (subject := self._followed.get(session.id)) and session.state is not State.EXITED:
             await session.reaches([State.WORKING])
             async with anyio.create_task_group() as tasks:
@@ -76,11 +76,11 @@ class Checkpoints(Participant):
                 tasks.start_soon(session.reaches, [State.IDLE, State.RUNNING])
                 with _failure_noted(session.record.notices, "a turn has no checkpoint"):
                     await self._take(session, subject, Occasion.TURN)
-                await anyio.sleep(_LEAST_BETWEEN_TURNS)
+                await anyio.sleep(_MIN_BETWEEN_TURNS)
 
     async def ended(self, session: Session) -> None:
         if errand := self._errands.pop(session.id, None):
-            with anyio.move_on_after(LONGEST_CLEARING):
+            with anyio.move_on_after(CLEANUP_TIMEOUT):
                 await errand.ended()
         subject = self._followed.pop(session.id, None)
         if session.failed_to_start:
@@ -90,7 +90,7 @@ class Checkpoints(Participant):
                 await self._take(session, subject, Occasion.END)
 
     async def recovered(self, live: list[Session]) -> None:
-        self._tasks.start_soon(self._snapshots.shelves.keep_tidy)
+        self._tasks.start_soon(self._snapshots.stores.keep_tidy)
 
     def _is_wanted(self, start: Start) -> bool:
         if start.request.checkpoint is not None:
@@ -102,9 +102,9 @@ class Checkpoints(Participant):
         asked_at, patience = time.time(), self._snapshots.config.settings.checkpoints.timeout
         hold_on = occasion is not Occasion.START
         with anyio.move_on_after(patience):
-            async with self._snapshots.shelf(subject).lock:
+            async with self._snapshots.store_of(subject).lock:
                 if (snapshot := await self._snapshots.good_for(subject, asked_at)) is None:
-                    async with self._snapshots.workbench(subject) as shell:
+                    async with self._snapshots.shell(subject) as shell:
                         snapshot = await self._snapshots.take(subject, shell, hold_on=hold_on)
                         if occasion is Occasion.START:
                             self._errands[session.id] = shell.dismiss()
@@ -130,7 +130,7 @@ def _failure_noted(notices: list[str], consequence: str) -> Iterator[None]:
 def _omissions(snapshot: Snapshot) -> Iterator[str]:
     for omission, reason in _WORTH_A_NOTICE.items():
         paths = sorted(path for path, why in snapshot.manifest.omitted.items() if why is omission)
-        names = ", ".join(map(shown, paths[:_MOST_NAMED]))
-        more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+        names = ", ".join(map(shown, paths[:_MAX_NAMED]))
+        more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
         if paths:
             yield f"the checkpoint leaves out what is {reason}: {names}{more}"

@@ -10,11 +10,11 @@ from agentd.agents.catalog import Catalog
 from agentd.errors import Forbidden, Invalid, NotFound
 from agentd.features.checkpoints.snapshots import Subject
 from agentd.features.checkpoints.writers import Writers
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.guard_monitor import Duty
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.guard_monitor import GuardState
 from agentd.history import changes
 from agentd.history.changes import Span
-from agentd.history.index import Checkpoint, Ledger
+from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.history.manifest import Manifest, differing
 from agentd.history.store import Store
 from agentd.people.slots import People
@@ -32,7 +32,7 @@ UNKNOWN = "anybody, as the session's end was not recorded"
 
 
 @dataclass(frozen=True)
-class Question:
+class Comparison:
     session: Session
     subject: Subject
     first: Checkpoint
@@ -67,8 +67,8 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Questions:
-    ledger: Ledger
+class Comparisons:
+    ledger: CheckpointIndex
     people: People
     projects: Projects
     catalog: Catalog
@@ -82,9 +82,9 @@ class Questions:
         if not (person and project) or project.role_of(record.uid) in (None, Role.READER):
             cause = f"{record.person} may no longer write to {record.project}"
             raise Forbidden("not_an_editor", cause, "ask the project's owner to share it again")
-        return Subject.of(project.id, person, Place.called(first.place))
+        return Subject.of(project.id, person, Checkout.called(first.place))
 
-    def put(self, session: Session, subject: Subject, request: AskChanges) -> Question:
+    def put(self, session: Session, subject: Subject, request: AskChanges) -> Comparison:
         taken = self.ledger.of_session(session.id)
         first = _choose(session, _candidates(taken, request), request.checkpoint)
         last, others = self._end_of(session, first, taken)
@@ -103,7 +103,7 @@ class Questions:
         named = frozenset(_relative(path, request.cwd, top) for path in request.paths)
         later = undos if last and first.occasion is not Occasion.UNDO else []
         exists = root is not None
-        return Question(
+        return Comparison(
             session, subject, first, last, later, others, named, guarded, since, hidden, exists
         )
 
@@ -154,7 +154,7 @@ def _choose(
 
 def _rules(session: Session) -> Rules:
     note = session.record.notes.get("folder")
-    return wire.decode(Duty, note).rules if note else Rules(hide=session.record.request.hide)
+    return wire.decode(GuardState, note).rules if note else Rules(hide=session.record.request.hide)
 
 
 def _resolved(root: int | None, names: Iterable[str]) -> frozenset[bytes]:

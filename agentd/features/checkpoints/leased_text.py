@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.history.manifest import Entry, Manifest
 from agentd.history.store import Store
 from agentd.projects import leases
@@ -20,14 +20,14 @@ class LeasedText:
     journal: leases.Journal
     projects: Projects
 
-    def now(self, place: Place) -> list[Leased]:
+    def now(self, place: Checkout) -> list[Leased]:
         if not (entries := self.journal.entries(place.key)):
             return []
         with ExitStack() as opened:
             root = place.open(self.projects, opened).descriptor
             return [each for each in entries if not each.is_folder or folders.is_ours(root, each)]
 
-    def put_back(self, place: Place) -> None:
+    def put_back(self, place: Checkout) -> None:
         """After an undo, for the sessions that still rely on their prompt."""
         held = {hold.path for hold in self.journal.holds(place.key)}
         with ExitStack() as opened:

@@ -10,13 +10,13 @@ import anyio
 
 from agentd.confine.plan import Access
 from agentd.features.checkpoints.leased_text import LeasedText, without
-from agentd.features.checkpoints.stores import Shelf, Shelves
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.sandbox_shell import Workbench, Workbenches
+from agentd.features.checkpoints.stores import CheckpointStore, CheckpointStores
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.sandbox_shell import SandboxShell, SandboxShells
 from agentd.history import fast_check
 from agentd.history.index import Checkpoint
 from agentd.history.manifest import Manifest
-from agentd.history.scan import Survey, Surveyor
+from agentd.history.scan import Scan, Scanner
 from agentd.history.store import Store
 from agentd.people.slots import Person
 from agentd.projects.leases.journal import Entry as Leased
@@ -24,7 +24,7 @@ from agentd.projects.registry import Projects
 from agentd.protocol.history import Occasion
 from agentd.settings import Config
 
-MOST_REMEMBERED = 300_000
+MAX_REMEMBERED = 300_000
 """Files, over all folders: about 150 MiB. A folder that is forgotten is read anew."""
 
 
@@ -35,17 +35,17 @@ class Subject:
     project: int
     person: Person = field(compare=False)
     uid: int
-    place: Place
+    place: Checkout
 
     @classmethod
-    def of(cls, project: int, person: Person, place: Place) -> "Subject":
+    def of(cls, project: int, person: Person, place: Checkout) -> "Subject":
         return cls(project, person, person.uid, place)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     subject: Subject
-    survey: Survey
+    survey: Scan
     manifest: Manifest
     """The survey's, less what is leased."""
     leased: list[Leased]
@@ -75,29 +75,29 @@ class Snapshot:
 class Snapshots:
     config: Config
     projects: Projects
-    shelves: Shelves
-    workbenches: Workbenches
+    stores: CheckpointStores
+    shells: SandboxShells
     leased_text: LeasedText
     _latest: dict[Subject, Snapshot] = field(default_factory=dict)
 
-    def shelf(self, subject: Subject) -> Shelf:
+    def store_of(self, subject: Subject) -> CheckpointStore:
         """Everything else here needs its lock held."""
-        return self.shelves.of(subject.project, subject.uid)
+        return self.stores.of(subject.project, subject.uid)
 
     @asynccontextmanager
-    async def workbench(
+    async def shell(
         self, subject: Subject, *, in_folder: bool = True
-    ) -> AsyncIterator[Workbench]:
+    ) -> AsyncIterator[SandboxShell]:
         """The store to write, and the folder to read."""
-        mount = self.shelves.mounter(subject.project, subject.person, Access.WRITE)
+        mount = self.stores.mounter(subject.project, subject.person, Access.WRITE)
         place = subject.place if in_folder else None
-        async with self.workbenches.open(subject.person, place, mount) as shell:
+        async with self.shells.open(subject.person, place, mount) as shell:
             yield shell
 
     async def good_for(self, subject: Subject, moment: float) -> Snapshot | None:
         """The latest, if it shows the folder as it was at that moment or since."""
         latest = self._latest.get(subject)
-        if latest is None or latest.generation != self.shelf(subject).generation:
+        if latest is None or latest.generation != self.store_of(subject).generation:
             return None
         if latest.began_at > moment:  # sessions that start together share it
             return latest
@@ -114,17 +114,19 @@ class Snapshots:
             return replace(latest, began_at=began_at, taken_at=time.time())
         return None
 
-    async def take(self, subject: Subject, shell: Workbench, *, hold_on: bool = True) -> Snapshot:
-        began_at, store, shelf = time.time(), Store(shell), self.shelf(subject)
+    async def take(
+        self, subject: Subject, shell: SandboxShell, *, hold_on: bool = True
+    ) -> Snapshot:
+        began_at, store, shelf = time.time(), Store(shell), self.store_of(subject)
         latest = self._latest.get(subject)
-        earlier = latest.survey if latest else Survey()
+        earlier = latest.survey if latest else Scan()
         if latest and latest.generation != shelf.generation:
             latest, earlier = None, earlier.doubting_all()
 
         # Asked on both sides, as a lease may come or go while the files are read.
         ours = self.leased_text.now(subject.place)
-        surveyor = Surveyor(shell, store, self.config.settings.checkpoints)
-        survey = await surveyor.survey(earlier, hold_on=hold_on)
+        scanner = Scanner(shell, store, self.config.settings.checkpoints)
+        survey = await scanner.survey(earlier, hold_on=hold_on)
         ours += [each for each in self.leased_text.now(subject.place) if each not in ours]
         manifest = await without(ours, survey.manifest, store)
 
@@ -132,7 +134,7 @@ class Snapshots:
             tree = latest.tree
         else:
             tree = await store.save(manifest, (latest.tree, latest.manifest) if latest else None)
-            self.shelves.grew(shelf, survey.bytes_read)
+            self.stores.grew(shelf, survey.bytes_read)
         snapshot = Snapshot(
             subject, survey, manifest, ours, tree, shelf.generation, began_at, time.time()
         )
@@ -141,7 +143,7 @@ class Snapshots:
 
     def _remember(self, snapshot: Snapshot) -> None:
         self._latest.pop(snapshot.subject, None)
-        room = MOST_REMEMBERED - len(snapshot.manifest.entries)
+        room = MAX_REMEMBERED - len(snapshot.manifest.entries)
         for subject, other in reversed(list(self._latest.items())):
             room -= len(other.manifest.entries) + 1
             if room < 0:

@@ -16,9 +16,9 @@ import structlog
 
 from agentd.confine.plan import Access, Bind
 from agentd.errors import AgentdError
-from agentd.features.workspace.sandbox_shell import Workbenches
+from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.history import store
-from agentd.history.index import Checkpoint, Ledger
+from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.kernel.folders import converge, remove_tree
 from agentd.people.slots import People, Person
@@ -31,12 +31,12 @@ from agentd.settings import Config
 
 log = structlog.get_logger()
 
-_LONGEST_PAUSE = 3600.0
-_SHORTEST_PAUSE = 1.0
+_MAX_PAUSE = 3600.0
+_MIN_PAUSE = 1.0
 
 
 @dataclass
-class Shelf:
+class CheckpointStore:
     """One store. Hold `lock` to use it."""
 
     lock: anyio.Lock = field(default_factory=anyio.Lock)
@@ -46,30 +46,30 @@ class Shelf:
     """Goes up whenever objects are removed, after which none may be taken for granted."""
 
 
-class Shelves:
+class CheckpointStores:
     def __init__(
         self,
         config: Config,
-        ledger: Ledger,
-        workbenches: Workbenches,
+        ledger: CheckpointIndex,
+        shells: SandboxShells,
         people: People,
         projects: Projects,
         sessions: Sessions,
     ) -> None:
         self._config = config
         self._ledger = ledger
-        self._workbenches = workbenches
+        self._shells = shells
         self._people = people
         self._projects = projects
         self._sessions = sessions
         self._top = config.settings.state_dir / "checkpoints"
-        self._shelves: defaultdict[tuple[int, int], Shelf] = defaultdict(Shelf)
+        self._shelves: defaultdict[tuple[int, int], CheckpointStore] = defaultdict(CheckpointStore)
         self._overfull = anyio.Event()
 
-    def of(self, project: int, uid: int) -> Shelf:
+    def of(self, project: int, uid: int) -> CheckpointStore:
         return self._shelves[project, uid]
 
-    def grew(self, shelf: Shelf, by: int) -> None:
+    def grew(self, shelf: CheckpointStore, by: int) -> None:
         shelf.size += by
         if shelf.size > self._config.settings.checkpoints.max_store_size:
             self._overfull.set()
@@ -96,8 +96,8 @@ class Shelves:
                         await self._tidy(project, uid)
                 except (AgentdError, OSError, sqlite3.OperationalError) as error:
                     log.warning("cannot tidy checkpoints", store=folder.name, cause=str(error))
-            await anyio.sleep(_SHORTEST_PAUSE)
-            with anyio.move_on_after(min(self._config.settings.checkpoints.keep, _LONGEST_PAUSE)):
+            await anyio.sleep(_MIN_PAUSE)
+            with anyio.move_on_after(min(self._config.settings.checkpoints.keep, _MAX_PAUSE)):
                 await self._overfull.wait()
 
     async def _tidy(self, project: int, uid: int) -> None:
@@ -141,7 +141,7 @@ class Shelves:
     async def _pack(self, project: int, person: Person, kept: list[Checkpoint]) -> None:
         trees = {tree for each in kept for tree in (each.tree, each.outcome) if tree}
         mount = self.mounter(project, person, Access.WRITE)
-        async with self._workbenches.open(person, None, mount) as shell:
+        async with self._shells.open(person, None, mount) as shell:
             await store.Store(shell).keep_only(trees)
 
     def _folder(self, project: int, uid: int) -> Path:
@@ -149,7 +149,7 @@ class Shelves:
 
     def _prepare(self, project: int, person: Person) -> Path:
         owner = person.uid, person.gid
-        converge(self._top, self._config.corridor)
+        converge(self._top, self._config.parent_dir_mode)
         path = converge(self._folder(project, person.uid), 0o700, owner)
         with closing(os.open(path, FOLDER)) as folder:
             if not os.access("HEAD", os.F_OK, dir_fd=folder, follow_symlinks=False):

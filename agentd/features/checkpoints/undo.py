@@ -8,11 +8,11 @@ import anyio
 
 from agentd.confine.plan import Access, Guard
 from agentd.errors import Conflict, Invalid, NotFound
-from agentd.features.checkpoints.diff import Question, Questions
+from agentd.features.checkpoints.diff import Comparison, Comparisons
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots
 from agentd.history import changes, restore
 from agentd.history.changes import Span, Wishes
-from agentd.history.index import Ledger
+from agentd.history.index import CheckpointIndex
 from agentd.history.manifest import Entry, lineage, shown
 from agentd.history.store import Store
 from agentd.protocol.history import AskDiff, AskUndo, Diff, Obstacle, Occasion, Undone
@@ -20,23 +20,23 @@ from agentd.protocol.sessions import State
 from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 
-MOST_PATCH = 8 * 2**20
+MAX_PATCH = 8 * 2**20
 
 Verdicts = dict[bytes, Obstacle | None]
 
 
 @dataclass(frozen=True)
-class Undoing:
-    questions: Questions
+class UndoService:
+    questions: Comparisons
     snapshots: Snapshots
-    ledger: Ledger
+    ledger: CheckpointIndex
 
     async def diff(self, session: Session, request: AskDiff) -> Diff:
         await _settled(session)
         subject = self.questions.subject(session)
-        async with self.snapshots.shelf(subject).lock:
+        async with self.snapshots.store_of(subject).lock:
             question = self.questions.put(session, subject, request)
-            async with self.snapshots.workbench(subject, in_folder=question.folder_exists) as shell:
+            async with self.snapshots.shell(subject, in_folder=question.folder_exists) as shell:
                 store = Store(shell)
                 now = await self.snapshots.take(subject, shell) if question.folder_exists else None
                 span = await question.span(store, now.manifest if now else None)
@@ -50,9 +50,9 @@ class Undoing:
         await _settled(session)
         _check(session, request)
         subject = self.questions.subject(session)
-        async with self.snapshots.shelf(subject).lock:
+        async with self.snapshots.store_of(subject).lock:
             question = self.questions.put(session, subject, request)
-            async with self.snapshots.workbench(subject) as shell:
+            async with self.snapshots.shell(subject) as shell:
                 before = await self.snapshots.take(subject, shell)
                 span = await question.span(Store(shell), before.manifest)
             wishes = Wishes(
@@ -81,12 +81,12 @@ class Undoing:
         )
 
     async def _take_back(
-        self, question: Question, before: Snapshot, wanted: Mapping[bytes, Entry | None]
+        self, question: Comparison, before: Snapshot, wanted: Mapping[bytes, Entry | None]
     ) -> tuple[int, list[bytes]]:
         """The number of the checkpoint that takes this back in turn, and the paths that failed."""
         subject = question.subject
         checkpoint = self.ledger.add(before.as_checkpoint(question.session.id, Occasion.UNDO))
-        mount_store = self.snapshots.shelves.mounter(subject.project, subject.person, Access.READ)
+        mount_store = self.snapshots.stores.mounter(subject.project, subject.person, Access.READ)
 
         async def furnish(start: Start) -> None:
             """A live session could swap a folder for a link under our hands. It gains nothing."""
@@ -99,12 +99,12 @@ class Undoing:
                         Guard(f"{start.workplace.target}/{os.fsdecode(path)}", "guarded")
                     )
 
-        workbenches = self.snapshots.workbenches
-        async with workbenches.open(subject.person, subject.place, furnish, writes=True) as shell:
+        shells = self.snapshots.shells
+        async with shells.open(subject.person, subject.place, furnish, writes=True) as shell:
             await restore.restore(shell, Store(shell), before.survey.manifest, wanted)
         self.snapshots.leased_text.put_back(subject.place)
 
-        async with self.snapshots.workbench(subject) as shell:
+        async with self.snapshots.shell(subject) as shell:
             after = (await self.snapshots.take(subject, shell)).manifest
             # What a restored .gitignore now hides is out of our sight, and taken as done.
             found = {p: wanted[p] if after.omission(p) else after.entries.get(p) for p in wanted}
@@ -130,7 +130,7 @@ def _check(session: Session, request: AskUndo) -> None:
         raise Conflict("session_working", f"{name} is in the middle of a turn", remedy)
 
 
-async def _plan(question: Question, span: Span, wishes: Wishes) -> Verdicts:
+async def _plan(question: Comparison, span: Span, wishes: Wishes) -> Verdicts:
     for path in question.named - {changes.TOP}:
         if why := span.then.omission(path):
             cause = f"the checkpoint left {shown(path)} out ({why.replace('_', ' ')})"
@@ -141,13 +141,15 @@ async def _plan(question: Question, span: Span, wishes: Wishes) -> Verdicts:
     return await anyio.to_thread.run_sync(changes.plan, span, wishes)
 
 
-async def _patch(store: Store, question: Question, span: Span, verdicts: Verdicts) -> bytes | None:
+async def _patch(
+    store: Store, question: Comparison, span: Span, verdicts: Verdicts
+) -> bytes | None:
     compared = [path for path in verdicts if verdicts[path] is not Obstacle.NOT_COMPARED]
     if not compared:
         return b""
     old = question.first.tree
     changed = span.then.with_entries(changes.picked(span.now, compared))
-    return await store.patch(old, await store.save(changed, (old, span.then)), MOST_PATCH)
+    return await store.patch(old, await store.save(changed, (old, span.then)), MAX_PATCH)
 
 
 def _crosses_link(path: bytes, snapshot: Snapshot) -> bool:

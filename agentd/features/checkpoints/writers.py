@@ -4,8 +4,8 @@ import json
 import sqlite3
 from dataclasses import dataclass
 
-from agentd.features.workspace.checkout import Place
-from agentd.history.index import Checkpoint, Ledger
+from agentd.features.workspace.checkout import Checkout
+from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.history.worktrees import FOLDER
 from agentd.people.slots import People
 from agentd.projects.folders import within
@@ -18,14 +18,14 @@ from agentd.sessions.registry import Sessions
 @dataclass(frozen=True)
 class Writers:
     database: sqlite3.Connection
-    ledger: Ledger
+    ledger: CheckpointIndex
     people: People
     projects: Projects
     sessions: Sessions
 
     def besides(self, first: Checkpoint, until: float) -> tuple[str, ...]:
         """The people behind every other session and undo, from a checkpoint until then."""
-        folder = self._path(Place.called(first.place), first.project)
+        folder = self._path(Checkout.called(first.place), first.project)
         query = "SELECT record FROM sessions WHERE ended_at >= ? AND started_at <= ?"
         rows = self.database.execute(query, (first.began_at, until))
         ended = [wire.decode(Record, json.loads(text)) for (text,) in rows]
@@ -34,7 +34,7 @@ class Writers:
             record.person
             for record in (*ended, *live)
             if record.id != first.session
-            and record.purpose is not Purpose.ERRAND
+            and record.purpose is not Purpose.INTERNAL
             and any(_overlap(path, folder) for path in self._writable(record))
         }
         for undo in self.ledger.undos(first.project, first.began_at, until):
@@ -46,11 +46,11 @@ class Writers:
     def _writable(self, record: Record) -> list[str]:
         paths = list(record.request.write)
         if not record.read_only and record.project_id is not None:
-            place = Place.called(record.notes.get("place", record.project))
+            place = Checkout.called(record.notes.get("place", record.project))
             paths.append(self._path(place, record.project_id))
         return [path for path in paths if path]
 
-    def _path(self, place: Place, project_id: int) -> str:
+    def _path(self, place: Checkout, project_id: int) -> str:
         project = self.projects.by_id(project_id)
         return place.worktree or (project.path if project else "")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Access, Bind
 from agentd.errors import AgentdError
-from agentd.features.agents.binaries import Programs
+from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.doctor import agents, escape, files, host
 from agentd.features.doctor.findings import fail, ok
 from agentd.people.callers import Caller
@@ -30,7 +30,7 @@ class Doctor:
     projects: Projects
     launcher: Launcher
     starter: Starter
-    programs: Programs
+    programs: AgentBinaries
 
     async def examine(self, caller: Caller) -> Report:
         config = self.config
@@ -75,9 +75,9 @@ class Doctor:
                 start.steps.append(Bind(folder.path, folder.source, Access.READ, check, owner))
 
             argv = ("/bin/bash", "-c", 'test -O "$0"', folder.path)
-            request = StartSession(argv=argv, terminal=False, timeout=escape.PATIENCE)
+            request = StartSession(argv=argv, terminal=False, timeout=escape.TIMEOUT)
             slot = self._slot(caller)
-            started = await self.starter.start(slot, request, Purpose.ERRAND, after=adjust)
+            started = await self.starter.start(slot, request, Purpose.INTERNAL, after=adjust)
             result = await capture(started)
         if result.exit_code == 0:
             return [ok(check, f"sessions see {project.path} as their own")]

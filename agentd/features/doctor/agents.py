@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from agentd.agents.profile import Profile
 from agentd.agents.versions import at_least
 from agentd.errors import AgentdError, NotFound
-from agentd.features.agents.binaries import Programs, version_told
-from agentd.features.doctor.escape import PATIENCE
+from agentd.features.agents.binaries import AgentBinaries, version_told
+from agentd.features.doctor.escape import TIMEOUT
 from agentd.features.doctor.findings import ok, warn
 from agentd.people.callers import Caller
 from agentd.protocol.service import Finding
@@ -16,7 +16,7 @@ from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
 
 
-async def versions(starter: Starter, programs: Programs, slot: Caller) -> list[Finding]:
+async def versions(starter: Starter, programs: AgentBinaries, slot: Caller) -> list[Finding]:
     findings = []
     for profile in starter.admission.catalog.all():
         check = f"agents.{profile.name}"
@@ -29,11 +29,13 @@ async def versions(starter: Starter, programs: Programs, slot: Caller) -> list[F
     return findings or [ok("agents", "none is installed for everybody; people may bring their own")]
 
 
-async def _is_there(starter: Starter, programs: Programs, slot: Caller, profile: Profile) -> bool:
+async def _is_there(
+    starter: Starter, programs: AgentBinaries, slot: Caller, profile: Profile
+) -> bool:
     if not profile.command:
         return False
     with ExitStack() as resources:
-        dry = starter.admission.admit(slot, _request(profile), Purpose.ERRAND, resources)
+        dry = starter.admission.admit(slot, _request(profile), Purpose.INTERNAL, resources)
         try:
             await programs.version(dry)
         except NotFound:
@@ -41,18 +43,20 @@ async def _is_there(starter: Starter, programs: Programs, slot: Caller, profile:
     return True
 
 
-async def _ask(starter: Starter, programs: Programs, slot: Caller, profile: Profile) -> str | None:
+async def _ask(
+    starter: Starter, programs: AgentBinaries, slot: Caller, profile: Profile
+) -> str | None:
     """Run it, confined, rather than trust what was recorded: that also shows that it can run."""
 
     async def adjust(start: Start) -> None:
         start.argv = [*await programs.provide(start), *profile.install.version_args]
 
-    started = await starter.start(slot, _request(profile), Purpose.ERRAND, after=adjust)
+    started = await starter.start(slot, _request(profile), Purpose.INTERNAL, after=adjust)
     return await version_told(started)
 
 
 def _request(profile: Profile) -> StartSession:
-    return StartSession(agent=profile.name, terminal=False, timeout=PATIENCE)
+    return StartSession(agent=profile.name, terminal=False, timeout=TIMEOUT)
 
 
 def _judge(check: str, profile: Profile, version: str | None) -> Finding:

@@ -31,7 +31,7 @@ from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
 from agentd.settings import Config
 
-PATIENCE = 120.0
+TIMEOUT = 120.0
 
 _INNER_PORT = 2000  # below the ports that the kernel picks, so never that of the outer listener
 _VIEW = "see with `agentctl policy` what shows it; folders.etc is the usual cause"
@@ -143,8 +143,8 @@ async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> 
             for access in Access:
                 source = start.open(props / access)
                 start.steps.append(Bind(source.path, source, access, "the doctor's"))
-            if start.cell and start.namespaces:
-                inner = laid_out.enter_context(await start.cell.socket())
+            if start.sandbox and start.namespaces:
+                inner = laid_out.enter_context(await start.sandbox.socket())
                 inner.bind(("127.0.0.1", _INNER_PORT))
                 inner.listen()
 
@@ -159,8 +159,10 @@ async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> 
                 "MARK": mark,
             }
             argv = ("/bin/bash", "-c", _script(probes))
-            request = StartSession(argv=argv, env=targets, terminal=False, timeout=PATIENCE)
-            result = await capture(await starter.start(slot, request, Purpose.ERRAND, after=adjust))
+            request = StartSession(argv=argv, env=targets, terminal=False, timeout=TIMEOUT)
+            result = await capture(
+                await starter.start(slot, request, Purpose.INTERNAL, after=adjust)
+            )
     return [_judge(probe, result) for probe in probes]
 
 
@@ -196,7 +198,7 @@ def _lay_out_folders(runtime_dir: Path, user: Owner, until: ExitStack) -> Path:
 @asynccontextmanager
 async def _bystander(launcher: Launcher, user: Owner) -> AsyncIterator[tuple[int, str]]:
     """A process of the slot's outside the session: its pid, and a mark in its command line."""
-    mark = f"{PATIENCE:.0f}.{secrets.randbelow(10**9)}"
+    mark = f"{TIMEOUT:.0f}.{secrets.randbelow(10**9)}"
     argv = [shutil.which("sleep") or "/bin/sleep", mark]
     with closing(await launcher.spawn(argv, user=user, env={}, fds=[])) as pidfd:
         try:

@@ -23,10 +23,12 @@ def folders(config: Config) -> Iterator[Finding]:
     state, runtime = config.settings.state_dir, config.settings.runtime_dir
     # Where slots may walk through the state folder, each thing in it has to be closed as well.
     inside = (
-        [path for path in state.iterdir() if path != runtime] if config.corridor & 0o077 else []
+        [path for path in state.iterdir() if path != runtime]
+        if config.parent_dir_mode & 0o077
+        else []
     )
-    yield _closed("folders.state", config.corridor, [state, *inside])
-    yield _closed("folders.sockets", config.corridor, [runtime / "people"])
+    yield _closed("folders.state", config.parent_dir_mode, [state, *inside])
+    yield _closed("folders.sockets", config.parent_dir_mode, [runtime / "people"])
     profiles = config.file.parent / "profiles"
     if place := _first_changeable(config.file, profiles, *profiles.glob("*.toml")):
         detail = f"others can change the settings or the profiles, through {place}"
@@ -38,11 +40,11 @@ def folders(config: Config) -> Iterator[Finding]:
         yield warn("folders.program", detail, "install it with `sudo make install`")
 
 
-def _closed(check: str, corridor: int, paths: list[Path]) -> Finding:
+def _closed(check: str, parent_dir_mode: int, paths: list[Path]) -> Finding:
     for path in filter(Path.exists, paths):
-        if (mode := stat.S_IMODE(path.stat().st_mode)) & ~corridor & 0o077:
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & ~parent_dir_mode & 0o077:
             detail = f"{path} is open to other users, with mode {mode:o}"
-            return fail(check, detail, f"run `chmod {mode & corridor:o} {path}`")
+            return fail(check, detail, f"run `chmod {mode & parent_dir_mode:o} {path}`")
         if place := changeable_by_others(path):
             return fail(check, f"others can replace {path}, through {place}", _take_back(place))
     return ok(check, f"what agentd keeps in {os.path.commonpath(paths)} is closed to other users")

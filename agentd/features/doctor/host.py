@@ -11,7 +11,7 @@ import anyio
 
 from agentd import __version__
 from agentd.agents.versions import at_least, version_in
-from agentd.confine.cgroups import Groups
+from agentd.confine.cgroups import CgroupTree
 from agentd.features.doctor.findings import fail, ok, warn
 from agentd.kernel import cgroups, landlock
 from agentd.protocol.service import Finding
@@ -77,7 +77,7 @@ def apparmor(*, needs_user_namespaces: bool) -> Finding:
     return fail(check, rule, "load the profile etc/apparmor/agentd, or run agentd as its service")
 
 
-def control_groups(config: Config, groups: Groups) -> Iterator[Finding]:
+def control_groups(config: Config, groups: CgroupTree) -> Iterator[Finding]:
     if groups.unified is None:
         yield warn("cgroups.tree", "the daemon may make no cgroup v2 groups", _AS_A_SERVICE)
     elif unit := _unit_that_holds_both(groups.unified):

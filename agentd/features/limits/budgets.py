@@ -10,10 +10,10 @@ import anyio
 import anyio.abc
 
 from agentd.errors import TooMany
-from agentd.features.limits.limits import Budget
-from agentd.features.network.gateway import Gate
+from agentd.features.limits.limits import Allowance
+from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import OverBudget, Spent, Tally
-from agentd.gateway.usage_store import DAY, Ledger, Payer
+from agentd.gateway.usage_store import DAY, Payer, UsageStore
 from agentd.people.callers import Caller
 from agentd.protocol.usage import Grouping, Usage
 from agentd.sessions.records import Record, Records
@@ -33,24 +33,24 @@ class Budgets(Participant):
     def __init__(
         self,
         config: Config,
-        gate: Gate,
-        ledger: Ledger,
+        gateway: GatewayService,
+        ledger: UsageStore,
         sessions: Sessions,
         records: Records,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._config = config
-        self._gate = gate
+        self._gateway = gateway
         self._ledger = ledger
         self._sessions = sessions
         self._records = records
         self._tasks = tasks
         self._another_started = anyio.Event()
-        gate.listeners.append(self._heard)
-        gate.ceiling = self._ceiling
+        gateway.listeners.append(self._heard)
+        gateway.ceiling = self._ceiling
 
     async def usage(self, caller: Caller, by: Collection[Grouping], days: int) -> list[Usage]:
-        await self._gate.link.settle()
+        await self._gateway.link.settle()
         live = [(_payer(s.record), s.record.started_at) for s in self._running()]
         return self._ledger.sums(by, days, None if caller.admin else caller.uid, live)
 
@@ -78,7 +78,7 @@ class Budgets(Participant):
             self._another_started.set()
             self._another_started = anyio.Event()
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         """Sleep until the person's time must be up: each of their sessions is using it."""
         uid = session.record.uid
         while (left := self._seconds_left(uid)) > 0:
@@ -102,12 +102,12 @@ class Budgets(Participant):
             is_shared = record.notes.get(_PAYERS) or record.notes.get(_DEPENDANTS)
             if is_shared or self._config.settings.limits.daily_tokens:
                 for session in self._running(record.uid):
-                    self._gate.link.renew(session.id)
+                    self._gateway.link.renew(session.id)
         elif isinstance(tally, OverBudget):
             left = self._tokens_left(record)
             reason = min(left, key=left.__getitem__)
             if left[reason] > 0:  # a new day has begun
-                self._gate.link.renew(record.id)
+                self._gateway.link.renew(record.id)
             elif not record.ended_by and (live := self._sessions.live.get(record.id)):
                 record.ended_by = reason
                 self._tasks.start_soon(self._stop, live, reason)
@@ -137,14 +137,14 @@ class Budgets(Participant):
         left = math.inf
         for holder in self._budget_holders(record):
             spent = self._ledger.session_tokens(holder.id, *holder.notes.get(_DEPENDANTS, ()))
-            left = min(left, (Budget.of(holder).max_tokens or 0) - spent)
+            left = min(left, (Allowance.of(holder).max_tokens or 0) - spent)
         return left
 
     def _budget_holders(self, record: Record) -> list[Record]:
         """A payer that has ended is left out: its dependants are ending with it."""
         live = self._sessions.live
         payers = [live[payer].record for payer in record.notes.get(_PAYERS, ()) if payer in live]
-        return [holder for holder in (record, *payers) if Budget.of(holder).max_tokens]
+        return [holder for holder in (record, *payers) if Allowance.of(holder).max_tokens]
 
     def _tokens_left_today(self, uid: int) -> float:
         most = self._config.settings.limits.daily_tokens

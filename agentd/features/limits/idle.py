@@ -6,8 +6,8 @@ import anyio
 
 from agentd.confine import cgroups
 from agentd.errors import AgentdError
-from agentd.features.limits.limits import Budget
-from agentd.features.network.gateway import Gate
+from agentd.features.limits.limits import Allowance
+from agentd.features.network.gateway import GatewayService
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant
@@ -20,13 +20,13 @@ BUSY = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Idleness(Participant):
-    gate: Gate
+class IdleMonitor(Participant):
+    gateway: GatewayService
     sessions: Sessions
     terminals: Terminals
 
-    async def accompany(self, session: Session) -> None:
-        allowed = Budget.of(session.record).idle
+    async def monitor(self, session: Session) -> None:
+        allowed = Allowance.of(session.record).idle
         if not allowed:
             return
         interval, quiet_looks = allowed / LOOKS, 0
@@ -35,7 +35,7 @@ class Idleness(Participant):
             await anyio.sleep(interval)
             last_screen, screen = screen, await self._screen(session)
             last_cpu, cpu = cpu, _cpu_seconds(session)
-            silence = await self.gate.link.settle(session.id)
+            silence = await self.gateway.link.settle(session.id)
             has_talked = silence is not None and silence < interval
             is_busy = has_talked or screen != last_screen or cpu - last_cpu > BUSY * interval
             quiet_looks = 0 if is_busy else quiet_looks + 1

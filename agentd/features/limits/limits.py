@@ -16,26 +16,26 @@ _RANGES = {"idle": (1, 10 * 365 * 86400), "max_tokens": (1, 2**50), "tmp_size": 
 
 
 @dataclass(frozen=True)
-class Budget:
+class Allowance:
     """The limits that we enforce ourselves. Kept in the session's record."""
 
     idle: float | None = None
     max_tokens: int | None = None
 
     @classmethod
-    def of(cls, record: Record) -> "Budget":
+    def of(cls, record: Record) -> "Allowance":
         return cls(**record.notes.get("budget", {}))
 
 
 @dataclass(frozen=True, eq=False)
-class Limiting(Participant):
+class SessionLimits(Participant):
     config: Config
     sessions: Sessions
 
     purposes = frozenset(Purpose)
 
     async def prepare(self, start: Start) -> None:
-        if start.purpose is Purpose.ERRAND:
+        if start.purpose is Purpose.INTERNAL:
             # A sign-in or a version probe runs a program of the caller's choosing.
             memory, tasks = (int(self._default(name) or 0) or None for name in ("memory", "tasks"))
             start.limits = Limits(memory, tasks, self._default("cpu"))
@@ -56,7 +56,7 @@ class Limiting(Participant):
                 "the token budget cannot be enforced: this session has no brokered key to count on",
                 "set one with `agentctl secret set PROVIDER`, or drop --max-tokens",
             )
-        budget = Budget(self._choose(start, "idle"), tokens if start.brokered else None)
+        budget = Allowance(self._choose(start, "idle"), tokens if start.brokered else None)
         if budget.idle:
             start.terms["idle"] = f"stopped when it has done nothing for {budget.idle:g} s"
         if budget.max_tokens:

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from agentd.confine.cgroups import usage as cgroup_usage
-from agentd.gateway.usage_store import Ledger
+from agentd.gateway.usage_store import UsageStore
 from agentd.people.callers import Caller
 from agentd.protocol.load import Load
 from agentd.sessions.registry import Sessions
@@ -18,7 +18,7 @@ from agentd.sessions.registry import Sessions
 @dataclass(frozen=True)
 class Gauges:
     sessions: Sessions
-    ledger: Ledger
+    ledger: UsageStore
 
     async def read(self, caller: Caller) -> list[Load]:
         known = [

@@ -23,8 +23,8 @@ from agentd.agents.credentials import login_of
 from agentd.agents.profile import Activity
 from agentd.errors import Conflict, TimedOut, TooMany
 from agentd.features.logins.accounts import SharedAccounts
-from agentd.features.logins.cli_runner import LoginErrands
-from agentd.features.logins.lending import Lending
+from agentd.features.logins.cli_runner import LoginRunner
+from agentd.features.logins.lending import LoginLender
 from agentd.features.logins.usage_terminal import OWN_ROWS, Cli, Visit
 from agentd.kernel.beneath import closing
 from agentd.people.callers import Caller
@@ -34,19 +34,19 @@ from agentd.sessions.start import Start
 from agentd.terminal import keyboard
 
 FRESH_FOR = 60.0
-LONGEST_VISIT = 30 * 60.0
-MOST_TERMINALS = 4
+VISIT_TIMEOUT = 30 * 60.0
+MAX_TERMINALS = 4
 # The figures come from the provider, some time after the page that they appear on. Every
 # CLI gives percentages, so a quiet page without one is taken to be still loading.
 _QUIET = 2.0
-_LONGEST_LOADING = 15.0
+_LOADING_TIMEOUT = 15.0
 
 
 @dataclass(frozen=True)
 class UsageViews:
     shared: SharedAccounts
-    errands: LoginErrands
-    lending: Lending
+    errands: LoginRunner
+    lending: LoginLender
     tasks: TaskGroup
     _outcomes: dict[int, tuple[float, AccountUsage | TimedOut]] = field(default_factory=dict)
     _turns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
@@ -79,7 +79,7 @@ class UsageViews:
         async with self._cli(account, 100, 60) as cli:
             await cli.enter(command)
             screen = await cli.pane.screen()
-            with anyio.move_on_after(_LONGEST_LOADING):
+            with anyio.move_on_after(_LOADING_TIMEOUT):
                 while True:
                     changed = await keyboard.changes(cli.pane, screen, _QUIET)
                     if not changed and "%" in screen.text:
@@ -90,8 +90,8 @@ class UsageViews:
 
     async def open_terminal(self, account: Account, request: OpenUsage) -> int:
         """Returns the master of a pty, whose closing ends the CLI."""
-        if self._terminals.count(account.id) >= MOST_TERMINALS:
-            cause = f"{account.name} already has {MOST_TERMINALS} usage terminals open"
+        if self._terminals.count(account.id) >= MAX_TERMINALS:
+            cause = f"{account.name} already has {MAX_TERMINALS} usage terminals open"
             raise TooMany("too_many_terminals", cause, "leave one, or use --text")
         master: int = await self.tasks.start(self._host, account, request)
         return master
@@ -127,7 +127,7 @@ class UsageViews:
         )
 
         async def adjust(start: Start) -> None:
-            start.timeout = LONGEST_VISIT
+            start.timeout = VISIT_TIMEOUT
             await self.lending.lend(start, source)
 
         async with (

@@ -54,7 +54,7 @@ class SharedAccounts:
 
     def keeper_of(self, account: Account) -> Person:
         """Whose install of the CLI is trusted with the whole credential: always a manager's."""
-        for uid in sorted(account.members.managers, key=lambda uid: uid != account.keeper):
+        for uid in sorted(account.members.managers, key=lambda uid: uid != account.supervisor):
             if person := self.people.by_uid(uid):
                 return person
         remedy = f"an administrator names one with `agentctl account set {account.name} --manager`"
@@ -62,7 +62,7 @@ class SharedAccounts:
 
     def search_path_of(self, account: Account) -> tuple[str, ...]:
         """It names folders that its giver can write, so it counts only while they manage."""
-        return account.search_path if self.keeper_of(account).uid == account.keeper else ()
+        return account.search_path if self.keeper_of(account).uid == account.supervisor else ()
 
     def describe(self, caller: Caller, account: Account) -> AccountInfo:
         return AccountInfo(
@@ -153,7 +153,7 @@ def _manages(caller: Caller, account: Account) -> bool:
 def _has_lost(session: Session, members: Members, demoted: frozenset[int]) -> bool:
     record = session.record
     # A usage terminal runs as the keeper, whichever manager is looking at it.
-    is_usage_terminal = record.purpose is Purpose.ERRAND and record.request.terminal
+    is_usage_terminal = record.purpose is Purpose.INTERNAL and record.request.terminal
     return not members.admit(record.uid) or (is_usage_terminal and bool(demoted))
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import anyio
 
 from agentd.agents.credentials import login_of
-from agentd.features.agents.binaries import Programs
-from agentd.features.agents.command import Launching
+from agentd.features.agents.binaries import AgentBinaries
+from agentd.features.agents.command import AgentCommand
 from agentd.kernel.folders import converge, remove_tree
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
@@ -24,15 +24,15 @@ _NOTE = "login errand"
 
 
 @dataclass(frozen=True, eq=False)
-class LoginErrands(Participant):
-    purposes = frozenset({Purpose.ERRAND})
+class LoginRunner(Participant):
+    purposes = frozenset({Purpose.INTERNAL})
 
     folder: Path
     """Holds the spare homes."""
     starter: Starter
     records: Records
-    programs: Callable[[], Programs]
-    launching: Callable[[], Launching]
+    programs: Callable[[], AgentBinaries]
+    launching: Callable[[], AgentCommand]
     _last_words: dict[str, str] = field(default_factory=dict)
 
     @asynccontextmanager
@@ -65,7 +65,7 @@ class LoginErrands(Participant):
             await self.launching().launch(start, await self.programs().provide(start))
 
         start = self.starter.start
-        started = await start(caller, request, Purpose.ERRAND, before=before, after=after)
+        started = await start(caller, request, Purpose.INTERNAL, before=before, after=after)
         self._last_words[started.session.id] = ""
         try:
             yield started

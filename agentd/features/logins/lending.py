@@ -4,12 +4,12 @@ import os
 
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import login_of
-from agentd.agents.login_dir import Annex
+from agentd.agents.login_dir import LoginDir
 from agentd.confine.plan import HOME, Access, Bind
 from agentd.errors import Conflict, Forbidden, Invalid
 from agentd.features.logins.accounts import SharedAccounts
-from agentd.features.logins.sources import AccountLogin, OwnLogin, Source
-from agentd.features.logins.token_cache import Copies
+from agentd.features.logins.sources import AccountLogin, LoginSource, OwnLogin
+from agentd.features.logins.token_cache import TokenCache
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.people.homes import Homes
 from agentd.sessions.records import Purpose
@@ -22,30 +22,30 @@ _NOT_FOR_AUDIENCES = (
 )
 
 
-class Lending(Participant):
+class LoginLender(Participant):
     purposes = frozenset(Purpose)
 
-    def __init__(self, shared: SharedAccounts, homes: Homes, copies: Copies) -> None:
+    def __init__(self, shared: SharedAccounts, homes: Homes, copies: TokenCache) -> None:
         self._shared = shared
         self._homes = homes
         self._copies = copies
-        self._borrowed: dict[str, Source] = {}
+        self._borrowed: dict[str, LoginSource] = {}
         """By session id."""
 
     def login_of(self, account: Account) -> AccountLogin:
         return AccountLogin(self._shared.profile_of(account), self._shared, account)
 
     async def prepare(self, start: Start) -> None:
-        if start.purpose is Purpose.ERRAND:  # one that wants a login calls `lend`
+        if start.purpose is Purpose.INTERNAL:  # one that wants a login calls `lend`
             return
         if start.request.account is not None:
-            source: Source | None = self._account_for(start, start.request.account)
+            source: LoginSource | None = self._account_for(start, start.request.account)
         else:
             source = self._own_login_for(start)
         if source:
             await self.lend(start, source)
 
-    async def lend(self, start: Start, source: Source) -> None:
+    async def lend(self, start: Start, source: LoginSource) -> None:
         profile, login = source.profile, login_of(source.profile)
         if not start.namespaces:
             cause = "a login is lent as a read-only mount, and this daemon makes no namespaces"
@@ -53,9 +53,9 @@ class Lending(Participant):
         if source.read() is None:
             remedy = f"a manager signs it in with `{source.sign_in_command}`"
             raise Conflict("not_signed_in", f"{source.title} is not signed in", remedy)
-        annex = Annex(profile.name, login)
+        login_dir = LoginDir(profile.name, login)
         start.terms["login"] = f"{source.title}, read-only and without its refresh token"
-        start.environment[login.config_variable] = f"{HOME}/{annex.folder}"
+        start.environment[login.config_variable] = f"{HOME}/{login_dir.folder}"
         start.setup.add(login.lent)
         if start.session is None:
             return
@@ -67,12 +67,12 @@ class Lending(Participant):
         self._copies.follow(source)
         try:
             with closing(os.open(start.home, FOLDER)) as home:
-                annex.furnish(home, (start.person.uid, start.person.gid))
+                login_dir.furnish(home, (start.person.uid, start.person.gid))
         except OSError as error:
-            cause = f"cannot prepare ~/{annex.folder} for the login: {error.strerror}"
+            cause = f"cannot prepare ~/{login_dir.folder} for the login: {error.strerror}"
             raise Conflict("bad_home", cause, "move it aside, from a session") from error
         copy = start.open(self._copies.path_of(source))
-        start.steps.append(Bind(f"{HOME}/{annex.credential}", copy, Access.READ, source.title))
+        start.steps.append(Bind(f"{HOME}/{login_dir.credential}", copy, Access.READ, source.title))
 
     async def adopted(self, session: Session) -> None:
         record, request = session.record, session.record.request
@@ -93,7 +93,7 @@ class Lending(Participant):
         for source in self._borrowed.values():
             self._copies.follow(source)
 
-    def _account_for(self, start: Start, name: str) -> Source | None:
+    def _account_for(self, start: Start, name: str) -> LoginSource | None:
         account, profile = self._shared.find(start.caller, name), start.profile
         if _has_key(start) or (profile.command is None and account.agent is None):
             return None
@@ -107,7 +107,7 @@ class Lending(Participant):
             raise Forbidden("needs_key", _NOT_FOR_AUDIENCES, remedy)
         return self.login_of(account)
 
-    def _own_login_for(self, start: Start) -> Source | None:
+    def _own_login_for(self, start: Start) -> LoginSource | None:
         home = self._homes.path(start.person)
         if start.profile.login is None or start.home == home or _has_key(start):
             return None

@@ -14,8 +14,8 @@ from agentd.agents.credentials import Credential, login_of, put_in_home
 from agentd.agents.profile import Profile
 from agentd.errors import AgentdError, Conflict, Invalid, NotFound, TooLarge, Unavailable
 from agentd.features.logins.accounts import SharedAccounts
-from agentd.features.logins.cli_runner import LoginErrands
-from agentd.features.logins.token_cache import Copies
+from agentd.features.logins.cli_runner import LoginRunner
+from agentd.features.logins.token_cache import TokenCache
 from agentd.features.network.forwards import Forwards
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
@@ -27,7 +27,7 @@ from agentd.sessions.start import Start
 
 log = structlog.get_logger()
 
-LONGEST_SIGN_IN = 15 * 60.0
+SIGN_IN_TIMEOUT = 15 * 60.0
 _LAST_WORDS = 400
 
 
@@ -48,8 +48,8 @@ class _Attempt:
 class Logins:
     shared: SharedAccounts
     homes: Homes
-    errands: LoginErrands
-    copies: Copies
+    errands: LoginRunner
+    copies: TokenCache
     forwards: Forwards
     tasks: TaskGroup
     _attempts: dict[int, _Attempt] = field(default_factory=dict)
@@ -195,7 +195,7 @@ class Logins:
 
         async def adjust(start: Start) -> None:
             assert start.session
-            start.timeout = LONGEST_SIGN_IN
+            start.timeout = SIGN_IN_TIMEOUT
             # Without namespaces, the CLI listens on the host's loopback itself.
             if start.namespaces and (port := login.callback_port):
                 await self.forwards.publish(start.session, port, port)
@@ -208,8 +208,8 @@ class Logins:
     ) -> LoginInfo:
         assert account.agent
         self.shared.accounts.save_credential(account, credential)
-        keeper = caller.person or self.shared.keeper_of(account)
-        self.shared.accounts.set_keeper(account, keeper.uid, search_path)
+        supervisor = caller.person or self.shared.keeper_of(account)
+        self.shared.accounts.set_keeper(account, supervisor.uid, search_path)
         self.copies.announce_change()
         self.shared.events.publish("account.signed_in", account=account.name)
         return LoginInfo(account.agent, account.name, True, credential.expires_at)

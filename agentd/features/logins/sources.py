@@ -8,19 +8,19 @@ from agentd.agents.accounts import Account
 from agentd.agents.credentials import Credential, login_of, put_in_home
 from agentd.agents.profile import Profile
 from agentd.features.logins.accounts import SharedAccounts
-from agentd.features.logins.cli_runner import LoginErrands
+from agentd.features.logins.cli_runner import LoginRunner
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
 from agentd.sessions.start import Start
 
-_LONGEST_REFRESH = 60.0
+_REFRESH_TIMEOUT = 60.0
 _SHORT_TURN = "Reply with one word."
 
 
 @dataclass(frozen=True)
-class Source(ABC):
+class LoginSource(ABC):
     profile: Profile
 
     @property
@@ -40,10 +40,10 @@ class Source(ABC):
     def read(self) -> Credential | None: ...
 
     @abstractmethod
-    async def refresh(self, errands: LoginErrands) -> None: ...
+    async def refresh(self, errands: LoginRunner) -> None: ...
 
     async def _have_cli_refresh(
-        self, errands: LoginErrands, person: Person, home: Path, search_path: tuple[str, ...]
+        self, errands: LoginRunner, person: Person, home: Path, search_path: tuple[str, ...]
     ) -> None:
         """Only the CLI knows how to talk to its provider, and does so when the time is near."""
         profile, arguments = self.profile, login_of(self.profile).refresh_args
@@ -52,7 +52,7 @@ class Source(ABC):
         )
 
         async def adjust(start: Start) -> None:
-            start.timeout = _LONGEST_REFRESH
+            start.timeout = _REFRESH_TIMEOUT
             start.setup.add(login_of(profile).lent)
             if profile.headless and not arguments:
                 start.message = _SHORT_TURN
@@ -62,7 +62,7 @@ class Source(ABC):
 
 
 @dataclass(frozen=True)
-class OwnLogin(Source):
+class OwnLogin(LoginSource):
     person: Person
     home: Path
     search_path: tuple[str, ...]
@@ -82,13 +82,13 @@ class OwnLogin(Source):
     def read(self) -> Credential | None:
         return Credential.in_home(login_of(self.profile), self.home)
 
-    async def refresh(self, errands: LoginErrands) -> None:
+    async def refresh(self, errands: LoginRunner) -> None:
         # In the home itself, where the CLI's own lock keeps it apart from the person's sessions.
         await self._have_cli_refresh(errands, self.person, self.home, self.search_path)
 
 
 @dataclass(frozen=True)
-class AccountLogin(Source):
+class AccountLogin(LoginSource):
     shared: SharedAccounts
     account: Account
 
@@ -107,16 +107,16 @@ class AccountLogin(Source):
     def read(self) -> Credential | None:
         return self.shared.accounts.credential(self.account, login_of(self.profile))
 
-    async def refresh(self, errands: LoginErrands) -> None:
+    async def refresh(self, errands: LoginRunner) -> None:
         account, old = self.shared.accounts.by_id(self.account.id), self.read()
         if not (account and old):
             return
-        login, keeper = login_of(self.profile), self.shared.keeper_of(account)
-        async with errands.spare_home(keeper) as home:
-            put_in_home(home, (keeper.uid, keeper.gid), login.credential, old.content)
+        login, supervisor = login_of(self.profile), self.shared.keeper_of(account)
+        async with errands.spare_home(supervisor) as home:
+            put_in_home(home, (supervisor.uid, supervisor.gid), login.credential, old.content)
             try:
                 search_path = self.shared.search_path_of(account)
-                await self._have_cli_refresh(errands, keeper, home, search_path)
+                await self._have_cli_refresh(errands, supervisor, home, search_path)
             finally:  # the old refresh token may be spent, however the errand ended
                 new = Credential.in_home(login, home)
                 is_later = new and (new.expires_at or 0) > (old.expires_at or 0)

@@ -16,8 +16,8 @@ import structlog
 
 from agentd.agents.credentials import Credential, login_of
 from agentd.errors import AgentdError
-from agentd.features.logins.cli_runner import LoginErrands
-from agentd.features.logins.sources import OwnLogin, Source
+from agentd.features.logins.cli_runner import LoginRunner
+from agentd.features.logins.sources import LoginSource, OwnLogin
 from agentd.kernel import inotify, waiting
 from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.kernel.folders import converge
@@ -33,12 +33,12 @@ _CHANGES = inotify.Change.CLOSE_WRITE | inotify.Change.MOVED_TO | inotify.Change
 
 @dataclass(frozen=True)
 class _Follower:
-    source: Source
+    source: LoginSource
     scope: anyio.CancelScope
 
 
-class Copies:
-    def __init__(self, folder: Path, errands: LoginErrands, tasks: anyio.abc.TaskGroup) -> None:
+class TokenCache:
+    def __init__(self, folder: Path, errands: LoginRunner, tasks: anyio.abc.TaskGroup) -> None:
         self._folder = converge(folder, 0o700)
         self._errands = errands
         self._tasks = tasks
@@ -49,10 +49,10 @@ class Copies:
         self._changed = anyio.Event()
         self._inotify: int | None = None
 
-    def path_of(self, source: Source) -> Path:
+    def path_of(self, source: LoginSource) -> Path:
         return self._folder / source.key
 
-    async def freshen(self, source: Source) -> float:
+    async def freshen(self, source: LoginSource) -> float:
         """Have the login refreshed if it is due, and copy it. Returns the seconds it has left."""
         key = source.key
         if isinstance(source, OwnLogin):
@@ -70,7 +70,7 @@ class Copies:
         _overwrite(self.path_of(source), credential.lendable if credential else b"{}")
         return _time_left(credential)
 
-    def follow(self, source: Source) -> None:
+    def follow(self, source: LoginSource) -> None:
         """Once for a login: a session writes it, and must not have it parsed for each borrower."""
         if source.key not in self._followers:
             follower = self._followers[source.key] = _Follower(source, anyio.CancelScope())
@@ -97,7 +97,7 @@ class Copies:
                 with anyio.move_on_after(_next_look(left)):
                     await changed.wait()
 
-    async def _refresh(self, source: Source) -> None:
+    async def _refresh(self, source: LoginSource) -> None:
         try:
             with _logged("a login was not refreshed", source):
                 await source.refresh(self._errands)
@@ -128,7 +128,7 @@ class Copies:
 
 
 @contextmanager
-def _logged(failure: str, source: Source) -> Iterator[None]:
+def _logged(failure: str, source: LoginSource) -> Iterator[None]:
     """Nobody is left to raise it to, but the daemon itself."""
     try:
         yield

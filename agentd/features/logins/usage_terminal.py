@@ -8,21 +8,21 @@ from functools import partial
 import anyio
 import structlog
 
-from agentd.agents.activity import Sight, activity
+from agentd.agents.activity import Observation, activity
 from agentd.agents.profile import Activity, Profile
 from agentd.errors import AgentdError, TimedOut
 from agentd.kernel import waiting
 from agentd.protocol.terminal import Screen
 from agentd.sessions.session import Session
 from agentd.terminal import keyboard
-from agentd.terminal.input_filter import Erased, Left, Passed, Sieve
+from agentd.terminal.input_filter import Erased, InputFilter, Left, Passed
 from agentd.terminal.panes import Pane
 
 log = structlog.get_logger()
 
 OWN_ROWS = 2
 """Beneath the CLI's screen: a remark, and the line that is being held."""
-_PATIENCE = 60.0
+_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Cli:
 
     async def enter(self, command: str) -> None:
         """Type a command at the CLI's prompt, and never into a page or a menu."""
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(_TIMEOUT):
             async with self.pane.typing:
                 while not self._is_at_prompt(screen := await keyboard.settle(self.pane)):
                     if self._activity(screen) is Activity.WAITING:
@@ -42,11 +42,11 @@ class Cli:
             # The space closes the menu of completions, from which Enter would take its own pick.
             await keyboard.type_text(self.pane, f"{command} ")
             return
-        cause = f"{self.profile.name} showed no prompt within {_PATIENCE:.0f} s"
+        cause = f"{self.profile.name} showed no prompt within {_TIMEOUT:.0f} s"
         raise TimedOut("no_prompt", cause, "have a manager sign the account in again")
 
     def _activity(self, screen: Screen) -> Activity:
-        return activity(self.profile, Sight.of(screen.title, screen.text, None))
+        return activity(self.profile, Observation.of(screen.title, screen.text, None))
 
     def _is_at_prompt(self, screen: Screen) -> bool:
         return self._activity(screen) is Activity.IDLE
@@ -58,7 +58,7 @@ class Visit:
     def __init__(self, cli: Cli, terminal: int, commands: tuple[str, ...]) -> None:
         self._cli = cli
         self._terminal = terminal
-        self._sieve = Sieve(commands)
+        self._input_filter = InputFilter(commands)
         self._offer = f"Type {' or '.join(commands)}. Ctrl-C leaves."
         self._remark = self._offer
         self._painting = anyio.Lock()
@@ -85,7 +85,7 @@ class Visit:
 
     async def _follow_keys(self) -> None:
         while keys := await waiting.read(self._terminal, 4096):
-            for verdict in self._sieve.feed(keys):
+            for verdict in self._input_filter.feed(keys):
                 match verdict:
                     case Left():
                         return
@@ -102,7 +102,7 @@ class Visit:
             screen = await self._cli.pane.screen(colours=True)
             lines = screen.text.split("\n")
             lines += [""] * (screen.rows - len(lines))
-            held = self._sieve.line[-(screen.columns - 3) :]
+            held = self._input_filter.line[-(screen.columns - 3) :]
             lines += [f"\x1b[0;7m{self._remark[: screen.columns]}\x1b[m", f"> {held}"]
             # Erased first: after a line of full width, erasing would take its last column.
             rows = (f"\x1b[{row};1H\x1b[2K{line}" for row, line in enumerate(lines, 1))

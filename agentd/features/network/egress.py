@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from agentd.confine.plan import File
 from agentd.errors import Conflict, Invalid, NotFound, TooMany
-from agentd.features.network.gateway import Gate, listening
+from agentd.features.network.gateway import GatewayService, listening
 from agentd.gateway import messages, proxy_env, rules
-from agentd.gateway.host_store import Hostbook
+from agentd.gateway.host_store import HostStore
 from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Door
 from agentd.gateway.packages import Packages
@@ -27,8 +27,8 @@ from agentd.sessions.start import Participant, Start
 from agentd.settings import Config
 
 PROXY = Door(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
-MOST_RULES = 300
-MOST_SAVED = 150  # which leaves each session room for those of the settings, and for its own
+MAX_RULES = 300
+MAX_SAVED = 150  # which leaves each session room for those of the settings, and for its own
 
 
 @dataclass
@@ -51,12 +51,12 @@ class _Reach:
 
 
 @dataclass(frozen=True, eq=False)
-class Network(Participant):
+class Egress(Participant):
     purposes = frozenset(Purpose)
 
     config: Config
-    gate: Gate
-    hostbook: Hostbook
+    gateway: GatewayService
+    host_store: HostStore
     packages: Packages
     projects: Projects
     sessions: Sessions
@@ -76,25 +76,25 @@ class Network(Participant):
             File(proxy_env.CONNECT, proxy_env.CONNECT_SCRIPT, "a way through the proxy", 0o755),
             File("/etc/ssh/ssh_config", proxy_env.SSH_CONFIG, "sends ssh through the proxy"),
         ]
-        if start.session and start.cell:
+        if start.session and start.sandbox:
             # No await since the project's hosts were read: a later revocation finds this session.
             self._apply(start.session, reach)
-            listener = listening(await start.cell.socket(), proxy_env.PORT)
-            self.gate.open_door(start.session, PROXY, listener)
+            listener = listening(await start.sandbox.socket(), proxy_env.PORT)
+            self.gateway.open_door(start.session, PROXY, listener)
 
     async def adopted(self, session: Session) -> None:
         reach = _reach_of(session)
         if reach.mode is not Mode.NONE:
             self._apply(session, reach)
-            listener = self.gate.link.inherit(session.id, PROXY)
-            listener = listener or await self.gate.listen_inside(session, proxy_env.PORT)
-            self.gate.open_door(session, PROXY, listener)
+            listener = self.gateway.link.inherit(session.id, PROXY)
+            listener = listener or await self.gateway.listen_inside(session, proxy_env.PORT)
+            self.gateway.open_door(session, PROXY, listener)
 
     def hosts_of(self, session: Session) -> list[AllowedHost]:
         return _reach_of(session).listing()
 
     def saved_in(self, project: Project) -> list[AllowedHost]:
-        return [AllowedHost(host, "project") for host in self.hostbook.saved(project.id)]
+        return [AllowedHost(host, "project") for host in self.host_store.saved(project.id)]
 
     async def allow(self, caller: Caller, session: Session, hosts: Sequence[str]) -> None:
         session.require_live()
@@ -111,12 +111,12 @@ class Network(Participant):
     async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
         """Allow hosts in all of a project's sessions, those that are running too."""
         self._widening(caller, project, hosts, already=())
-        _check_count(len({*self.hostbook.saved(project.id), *hosts}), MOST_SAVED)
+        _check_count(len({*self.host_store.saved(project.id), *hosts}), MAX_SAVED)
         changed = self._live_in(project)
         for reach in changed.values():
             with suppress(TooMany):  # One session's full list must not stop the owner.
                 reach.add(hosts, "project")
-        self.hostbook.save(project.id, _spelled(hosts))
+        self.host_store.save(project.id, _spelled(hosts))
         await self._change(changed)
 
     async def revoke(self, session: Session, hosts: Sequence[str]) -> None:
@@ -127,9 +127,9 @@ class Network(Participant):
         await self._change({session: _without(reach, hosts)})
 
     async def forget(self, project: Project, hosts: Sequence[str]) -> None:
-        _require_listed(hosts, self.hostbook.saved(project.id))
+        _require_listed(hosts, self.host_store.saved(project.id))
         try:
-            self.hostbook.forget(project.id, _spelled(hosts))
+            self.host_store.forget(project.id, _spelled(hosts))
         finally:  # on a full disk too
             live = self._live_in(project)
             await self._change({session: _without(live[session], hosts) for session in live})
@@ -155,20 +155,20 @@ class Network(Participant):
 
     async def _decide(self, start: Start) -> _Reach:
         settings, request = self.config.settings.network, start.request
-        is_errand = start.purpose is Purpose.ERRAND
-        if is_errand and not (start.hosts or start.packages or request.allow_hosts):
+        is_internal = start.purpose is Purpose.INTERNAL
+        if is_internal and not (start.hosts or start.packages or request.allow_hosts):
             return _Reach(Mode.NONE)
-        reach = _Reach(Mode.ALLOWLIST if is_errand else self._mode(start))
+        reach = _Reach(Mode.ALLOWLIST if is_internal else self._mode(start))
         if reach.mode is Mode.NONE:
             return reach
         by_default = self.config.private if settings.packages is None else settings.packages
-        if start.packages or (by_default and not is_errand):
+        if start.packages or (by_default and not is_internal):
             await self._add_packages(start, reach)
         project = start.workplace.project if start.workplace else None
         reach.add(settings.allow, "settings")
         reach.add(start.profile.hosts, "profile")
         reach.add(start.hosts, "agentd")
-        reach.add(self.hostbook.saved(project.id) if project else (), "project")
+        reach.add(self.host_store.saved(project.id) if project else (), "project")
         new = self._widening(start.caller, project, request.allow_hosts, reach.sources)
         reach.add(new, "request")
         return reach
@@ -235,12 +235,12 @@ class Network(Participant):
             session.publish("network.changed", hosts=list(reach.sources))
             with suppress(sqlite3.OperationalError):
                 self.records.save(session.record)
-        await self.gate.link.settle()
+        await self.gateway.link.settle()
 
     def _apply(self, session: Session, reach: _Reach) -> None:
         session.record.notes["network"] = wire.encode(reach)
         if session.pidfd is not None:
-            self.gate.tell(
+            self.gateway.tell(
                 session,
                 allowed=tuple(reach.sources),
                 mirrors=tuple(reach.mirrors),
@@ -273,7 +273,7 @@ def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:
             raise NotFound("no_such_rule", f"{rule} is not on that list", remedy)
 
 
-def _check_count(count: int, most: int = MOST_RULES) -> None:
+def _check_count(count: int, most: int = MAX_RULES) -> None:
     if count > most:
         cause = f"that allowlist would have more than {most} entries"
         raise TooMany("too_many_hosts", cause, "use a wildcard, as in '*.example.org'")

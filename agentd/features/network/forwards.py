@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
-from agentd.features.network.gateway import Gate, listening
+from agentd.features.network.gateway import GatewayService, listening
 from agentd.gateway.messages import Door, Purpose
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
@@ -23,7 +23,7 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 from agentd.settings import Config
 
-MOST_FORWARDS = 16
+MAX_FORWARDS = 16
 FIRST_UNPRIVILEGED_PORT = 1024
 
 _PURPOSES = {Direction.TO_SESSION: Purpose.PUBLISHED, Direction.TO_HOST: Purpose.HOST_PORT}
@@ -34,12 +34,12 @@ class Forwards(Participant):
     purposes = frozenset(records.Purpose)
 
     config: Config
-    gate: Gate
+    gateway: GatewayService
     projects: Projects
     stored: Records
 
     async def open(self) -> None:
-        self.gate.dialers[Purpose.PUBLISHED] = self.gate.socket_inside
+        self.gateway.dialers[Purpose.PUBLISHED] = self.gateway.socket_inside
 
     async def prepare(self, start: Start) -> None:
         for port in start.request.host_ports:
@@ -59,7 +59,7 @@ class Forwards(Participant):
         for forward in forwards:
             try:
                 await self._open(
-                    session, forward, self.gate.link.inherit(session.id, _door(forward))
+                    session, forward, self.gateway.link.inherit(session.id, _door(forward))
                 )
             except AgentdError as error:
                 session.record.notices.append(f"a forward was lost in a restart: {error.cause}")
@@ -107,7 +107,7 @@ class Forwards(Participant):
                 "no_such_forward", cause, f"see `agentctl forward {session.record.name}`"
             )
         for forward in removed:
-            self.gate.link.close_door(session.id, _door(forward))
+            self.gateway.link.close_door(session.id, _door(forward))
         _note(session, [forward for forward in forwards if forward not in removed])
         await self._commit(session)
         return removed
@@ -121,12 +121,12 @@ class Forwards(Participant):
     async def _open(
         self, session: Session, forward: Forward, listener: socket.socket | None = None
     ) -> Forward:
-        if len(self.of(session)) >= MOST_FORWARDS:
-            cause = f"a session may have {MOST_FORWARDS} forwards"
+        if len(self.of(session)) >= MAX_FORWARDS:
+            cause = f"a session may have {MAX_FORWARDS} forwards"
             raise TooMany("too_many_forwards", cause, "remove one with `agentctl forward --remove`")
         listener = listener or await self._listen(session, forward)
         forward = replace(forward, listen=listener.getsockname()[1])
-        self.gate.open_door(session, _door(forward), listener)
+        self.gateway.open_door(session, _door(forward), listener)
         _note(session, [*self.of(session), forward])
         return forward
 
@@ -134,7 +134,7 @@ class Forwards(Participant):
         is_inside = forward.direction is Direction.TO_HOST
         try:
             if is_inside:
-                return await self.gate.listen_inside(session, forward.listen)
+                return await self.gateway.listen_inside(session, forward.listen)
             listener = listening(socket.socket(), forward.listen)
             if listener.getsockname()[1] in self._ports_relied_on():
                 listener.close()
@@ -158,7 +158,7 @@ class Forwards(Participant):
     async def _commit(self, session: Session) -> None:
         with suppress(sqlite3.OperationalError):
             self.stored.save(session.record)
-        await self.gate.link.settle()
+        await self.gateway.link.settle()
 
     def _check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
         if caller.admin:

@@ -13,7 +13,7 @@ from agentd.confine.launcher import Launcher
 from agentd.errors import AgentdError
 from agentd.features.network.spawn import spawn_helper
 from agentd.gateway import messages
-from agentd.gateway.client import Link
+from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
 from agentd.gateway.messages import Admit, Door, Purpose, Tally
 from agentd.kernel.beneath import FOLDER, closing
@@ -27,10 +27,10 @@ from agentd.settings import Config
 log = structlog.get_logger()
 
 _PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR")
-_LONGEST_FAREWELL = 1.0
+_DISMISS_TIMEOUT = 1.0
 
 
-class Gate(Participant):
+class GatewayService(Participant):
     """Comes after the features that use it, so that at a session's end they have its totals."""
 
     purposes = frozenset(records.Purpose)
@@ -50,7 +50,7 @@ class Gate(Participant):
         self._tasks = tasks
         self._runtime = os.open(config.settings.runtime_dir, FOLDER)
         self._policies: dict[str, Admit] = {}
-        self.link = Link(self._runtime, self._configuration(), self)
+        self.link = GatewayClient(self._runtime, self._configuration(), self)
         self.listeners: list[Callable[[Record, str, Tally], None]] = []
         """Each is told of every total, with its session and the gateway's run."""
         self.dialers: dict[Purpose, Callable[[Session, bool], Awaitable[socket.socket]]] = {}
@@ -85,7 +85,7 @@ class Gate(Participant):
         with closing(os.dup(session.require_live())) as init:
             return await self._launcher.socket_inside(init, family)
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         if session.record.request.terminal:  # which no crash of ours may leave without a network
             self.link.release(session.id)
         await self.link.release_when_needed(session.id)
@@ -129,7 +129,7 @@ class Gate(Participant):
         for session in self._sessions.live.values():
             if session.launched.is_set():
                 self.link.release(session.id)
-        with anyio.move_on_after(_LONGEST_FAREWELL):
+        with anyio.move_on_after(_DISMISS_TIMEOUT):
             await self.link.settle()
 
     def _configuration(self) -> messages.Configure:

@@ -11,8 +11,8 @@ from agentd.confine.launcher import Launcher
 from agentd.kernel import processes, waiting
 from agentd.kernel.beneath import FOLDER, closing
 
-PATIENCE = 20
-MOST_OUTPUT = 4096
+TIMEOUT = 20
+MAX_OUTPUT = 4096
 
 # Asked for a setting, npm would also look for its own update, and write a log.
 _QUIETLY = {"npm_config_update_notifier": "false", "npm_config_logs_max": "0"}
@@ -33,7 +33,7 @@ async def ask_host_tool(launcher: Launcher, argv: Sequence[str]) -> str:
         opened.enter_context(closing(pidfd))
         opened.callback(processes.send_signal, pidfd, signal.SIGKILL)
         printed = b""
-        with anyio.move_on_after(PATIENCE):
-            while len(printed) < MOST_OUTPUT and (more := await waiting.read(reader)):
+        with anyio.move_on_after(TIMEOUT):
+            while len(printed) < MAX_OUTPUT and (more := await waiting.read(reader)):
                 printed += more
         return printed.decode(errors="replace")

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 from agentd.confine.plan import RUN
 from agentd.errors import Forbidden
-from agentd.features.network.gateway import Gate
+from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import Door, Purpose
 from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_MAGICLINKS, closing, openat2
 from agentd.kernel.folders import converge
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
-from agentd.sessions.supervisor import Keeper
+from agentd.sessions.supervisor import SessionSupervisor
 
 DOOR = Door(purpose=Purpose.SSH_AGENT)
 NAME = "ssh-agent.sock"
@@ -28,11 +28,11 @@ NAME = "ssh-agent.sock"
 
 @dataclass(frozen=True, eq=False)
 class SshAgent(Participant):
-    gate: Gate
-    keeper: Keeper
+    gateway: GatewayService
+    supervisor: SessionSupervisor
 
     async def open(self) -> None:
-        self.gate.dialers[Purpose.SSH_AGENT] = self._dial
+        self.gateway.dialers[Purpose.SSH_AGENT] = self._dial
 
     async def prepare(self, start: Start) -> None:
         path = start.request.ssh_agent
@@ -44,12 +44,12 @@ class SshAgent(Participant):
         start.terms["ssh-agent"] = f"may list the keys in {path}, and sign with them"
         if start.session:
             start.session.record.notes["ssh_agent"] = start.caller.login_uid
-            self.gate.open_door(start.session, DOOR, self._listen(start.session))
+            self.gateway.open_door(start.session, DOOR, self._listen(start.session))
 
     async def adopted(self, session: Session) -> None:
         if "ssh_agent" in session.record.notes:
-            listener = self.gate.link.inherit(session.id, DOOR) or self._listen(session)
-            self.gate.open_door(session, DOOR, listener)
+            listener = self.gateway.link.inherit(session.id, DOOR) or self._listen(session)
+            self.gateway.open_door(session, DOOR, listener)
 
     async def _dial(self, session: Session, ipv6: bool) -> socket.socket:
         return _connect(session.record.request.ssh_agent or "", session.record.notes["ssh_agent"])
@@ -57,7 +57,7 @@ class SshAgent(Participant):
     def _listen(self, session: Session) -> socket.socket:
         """In a folder that the session can write. None of these calls follows a link."""
         owner = session.user.uid, session.user.gid
-        path = converge(self.keeper.socket_folder(session.id), 0o700, owner)
+        path = converge(self.supervisor.socket_folder(session.id), 0o700, owner)
         with closing(os.open(path, FOLDER)) as folder, socket.socket(socket.AF_UNIX) as listener:
             with suppress(FileNotFoundError):
                 os.unlink(NAME, dir_fd=folder)

@@ -16,12 +16,12 @@ import anyio.abc
 
 from agentd.confine.plan import File
 from agentd.errors import Forbidden, Invalid, NotFound, TooMany
-from agentd.features.network.gateway import Gate
+from agentd.features.network.gateway import GatewayService
 from agentd.features.secrets.owners import Holders
 from agentd.gateway import proxy_env
 from agentd.gateway.messages import Key
 from agentd.gateway.providers import Api
-from agentd.gateway.vault import SHORTEST_MASKED, Holder, Secret, Vault, is_key, masked
+from agentd.gateway.vault import MIN_MASKED, Holder, Secret, Vault, is_key, masked
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.protocol import wire
@@ -38,9 +38,9 @@ from agentd.settings import Config
 FILES = "/agent/secrets"
 # A secret may be replaced or removed while a session still has the old value on its screen.
 _GIVEN = "secrets"
-MOST_GIVEN = 64
+MAX_GIVEN = 64
 # Well past what an audit record holds, so that the cut leaves no half of a secret in one.
-_LONGEST_QUOTED = 2 * MAX_BYTES
+_MAX_QUOTED = 2 * MAX_BYTES
 _PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
 _REMOVALS = {f"{scope}.removed" for scope in Scope}
 
@@ -58,7 +58,7 @@ class _Brokering:
 class Secrets(Participant):
     config: Config
     vault: Vault
-    gate: Gate
+    gateway: GatewayService
     sessions: Sessions
     records: Records
     events: Events
@@ -101,10 +101,10 @@ class Secrets(Participant):
         own = self.vault.of(Holder(Scope.PERSON, caller.uid or 0))
         values = [(name, secret.value) for name, secret in own.items()]
         values += self._given_to(session).items() if session else ()
-        joined = "\0".join(texts)[:_LONGEST_QUOTED]
+        joined = "\0".join(texts)[:_MAX_QUOTED]
         for name, value in values:
-            if len(value.strip()) >= SHORTEST_MASKED:
-                joined = joined.replace(value.strip(), f"[secret {name}]")[:_LONGEST_QUOTED]
+            if len(value.strip()) >= MIN_MASKED:
+                joined = joined.replace(value.strip(), f"[secret {name}]")[:_MAX_QUOTED]
         return joined.split("\0")
 
     async def open(self) -> None:
@@ -159,8 +159,8 @@ class Secrets(Participant):
             holders = []
         elif start.workplace and start.workplace.role is Role.READER:
             holders = [holder for holder in holders if holder.scope is Scope.PERSON]
-        if len(start.request.secrets) + len(start.request.secret_files) > MOST_GIVEN:
-            cause = f"a session may be given {MOST_GIVEN} secrets"
+        if len(start.request.secrets) + len(start.request.secret_files) > MAX_GIVEN:
+            cause = f"a session may be given {MAX_GIVEN} secrets"
             raise TooMany("too_many_secrets", cause, "put several into one --secret-file")
         given = {}
         for asked in start.request.secrets:
@@ -208,13 +208,13 @@ class Secrets(Participant):
                 for api in brokering.providers
                 if (secret := self.vault.find(brokering.holders, api))
             )
-            self.gate.tell(session, token=brokering.token, keys=keys)
+            self.gateway.tell(session, token=brokering.token, keys=keys)
 
     async def _renew_keys(self, holder: Holder) -> None:
         for session in self.sessions.live.values():
             if (brokering := _brokering_of(session)) and holder in brokering.holders:
                 self._tell_keys(session)
-        await self.gate.link.settle()
+        await self.gateway.link.settle()
 
     def _notice_removal(self, event: Event) -> None:
         """A person's, a project's or an account's secrets go with it."""

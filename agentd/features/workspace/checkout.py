@@ -12,19 +12,19 @@ from agentd.sessions.start import Workplace
 
 
 @dataclass(frozen=True)
-class Place:
+class Checkout:
     """A project's own folder, or a worktree that we made for it."""
 
     project: str
     worktree: str = ""
 
     @classmethod
-    def of(cls, workplace: Workplace) -> "Place":
+    def of(cls, workplace: Workplace) -> "Checkout":
         path = workplace.folder.path
         return cls(workplace.project.name, "" if path == workplace.project.path else path)
 
     @classmethod
-    def called(cls, key: str) -> "Place":
+    def called(cls, key: str) -> "Checkout":
         project, _, worktree = key.partition(":")
         return cls(project, worktree)
 

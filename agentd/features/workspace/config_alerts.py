@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from agentd.agents.catalog import Catalog
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.kernel.beneath import closing, openat2
 from agentd.people.slots import People
 from agentd.projects import guards, tree, trust
@@ -18,7 +18,7 @@ EVENT = "project.config_created"
 REDIRECT = ".git/commondir"
 
 
-class Alarms:
+class ConfigAlerts:
     """The folder doesn't record who made a file, so an event names each session that could have."""
 
     def __init__(
@@ -30,21 +30,21 @@ class Alarms:
         declared = (one.project for one in catalog.all())
         theirs = (path for files in declared for path in (*files.guard, *files.trust))
         self.paths = tuple(dict.fromkeys((*theirs, *guards.of_git_dir(".git"), ".env")))
-        self._writers: dict[Place, dict[str, Session]] = {}
-        self._known: dict[Place, set[str]] = {}
+        self._writers: dict[Checkout, dict[str, Session]] = {}
+        self._known: dict[Checkout, set[str]] = {}
 
-    def admit(self, place: Place, root: int, session: Session) -> None:
+    def admit(self, place: Checkout, root: int, session: Session) -> None:
         if place not in self._writers:
             self._known[place] = self._look(root)
         self._writers.setdefault(place, {})[session.id] = session
 
-    def dismiss(self, place: Place, session: Session) -> None:
+    def dismiss(self, place: Checkout, session: Session) -> None:
         self._writers.get(place, {}).pop(session.id, None)
         if not self._writers.get(place):
             self._writers.pop(place, None)
             self._known.pop(place, None)
 
-    def check(self, place: Place, root: int) -> None:
+    def check(self, place: Checkout, root: int) -> None:
         if place not in self._writers:
             return
         before, self._known[place] = self._known[place], self._look(root)
@@ -54,7 +54,7 @@ class Alarms:
         for path in sorted(new):
             self._publish(place, one_line(path), list(self._writers[place].values()))
 
-    def _publish(self, place: Place, path: str, writers: Iterable[Session]) -> None:
+    def _publish(self, place: Checkout, path: str, writers: Iterable[Session]) -> None:
         owner = self._people.by_uid(place.registered(self._projects).owner)
         people = sorted({session.record.person for session in writers})
         for person in dict.fromkeys([*people, *([owner.name] if owner else [])]):
@@ -68,7 +68,7 @@ class Alarms:
         found = set()
         for path in (path.rstrip("/") for path in tree.possible(root, self.paths)):
             if tree.is_folder(root, path):
-                entries = islice(tree.walk(root, path), trust.MOST_FILES) if path != ".env" else ()
+                entries = islice(tree.walk(root, path), trust.MAX_FILES) if path != ".env" else ()
                 found |= {entry for entry, is_dir in entries if not is_dir}
             elif tree.status(root, path):
                 found.add(path)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentd.confine.plan import Access, Bind, File, Link
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.kernel.beneath import FOLDER, closing, read_file
 from agentd.kernel.folders import converge, remove_tree
 from agentd.projects import git
@@ -34,9 +34,9 @@ class _Note:
     covered: tuple[str, ...] = ()
 
 
-class Gits:
+class GitFilter:
     def __init__(self, config: Config, journal: Journal, projects: Projects, sessions: Sessions):
-        self._folders = converge(config.settings.runtime_dir / "git", config.corridor)
+        self._folders = converge(config.settings.runtime_dir / "git", config.parent_dir_mode)
         self._journal = journal
         self._projects = projects
         self._sessions = sessions
@@ -67,7 +67,7 @@ class Gits:
             note = _Note(target, _own_ignores(start.home), guarded, tuple(covered))
             start.session.record.notes["git"] = wire.encode(note)
             directory = converge(self._folders / start.session.id, 0o755)
-            leased = self._leased(Place.of(start.workplace).key, folder.descriptor)
+            leased = self._leased(Checkout.of(start.workplace).key, folder.descriptor)
             self._write(start.session, note, leased)
             start.steps.append(Bind(git.NOW, start.open(directory), Access.READ, _WHY))
 
@@ -79,7 +79,7 @@ class Gits:
         notes["git"] = wire.encode(note)
         self._write(session, note, self._leased(notes["place"], root))
 
-    def refresh(self, place: Place, coming: Entry | None = None) -> None:
+    def refresh(self, place: Checkout, coming: Entry | None = None) -> None:
         with ExitStack() as opened:
             root = place.open(self._projects, opened).descriptor
             leased = self._leased(place.key, root, coming)
@@ -95,21 +95,21 @@ class Gits:
         except OSError:
             remove_tree(folder)
 
-    def _leased(self, key: str, root: int, coming: Entry | None = None) -> git.Outlook:
+    def _leased(self, key: str, root: int, coming: Entry | None = None) -> git.GitView:
         entries = {entry.path: entry for entry in self._journal.entries(key) if not entry.is_folder}
         entries |= {coming.path: coming} if coming else {}
         made = [path for path, entry in entries.items() if blocks.is_all_ours(root, entry)]
-        return git.Outlook("", {path: entry.blocks for path, entry in entries.items()}, made=made)
+        return git.GitView("", {path: entry.blocks for path, entry in entries.items()}, made=made)
 
-    def _write(self, session: Session, note: _Note, leased: git.Outlook) -> None:
-        outlook = replace(
+    def _write(self, session: Session, note: _Note, leased: git.GitView) -> None:
+        git_view = replace(
             leased,
             project=note.target,
             covered=note.covered,
             guarded=note.guarded,
             own_ignores=note.own_ignores,
         )
-        git.write(self._folders / session.id, outlook)
+        git.write(self._folders / session.id, git_view)
 
 
 def _own_ignores(home: Path) -> str:

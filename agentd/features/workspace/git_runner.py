@@ -9,7 +9,7 @@ import structlog
 
 from agentd.confine.plan import Access, Bind, File
 from agentd.errors import AgentdError, NotFound
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.kernel.beneath import closing, openat2
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
@@ -24,7 +24,7 @@ from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
 
-PATIENCE = 20.0
+TIMEOUT = 20.0
 
 _COMMON = "/agent/repository"
 _WHY = "the repository, for an errand"
@@ -33,13 +33,13 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class GitErrands:
+class GitRunner:
     starter: Starter
     people: People
     projects: Projects
     empty_home: Path
 
-    async def run(self, place: Place, argv: tuple[str, ...], *, writes: bool = False) -> bytes:
+    async def run(self, place: Checkout, argv: tuple[str, ...], *, writes: bool = False) -> bytes:
         """What it printed: nothing where there is no repository, or no git.
 
         With `writes` it may change the index.
@@ -59,10 +59,10 @@ class GitErrands:
             if (owner := self.people.by_uid(place.registered(self.projects).owner)) is None:
                 return b""
             request = StartSession(
-                project=place.project, argv=argv, terminal=False, plan=True, timeout=PATIENCE
+                project=place.project, argv=argv, terminal=False, plan=True, timeout=TIMEOUT
             )
             started = await self.starter.start(
-                Caller.of(owner), request, Purpose.ERRAND, before=adjust
+                Caller.of(owner), request, Purpose.INTERNAL, before=adjust
             )
             return (await capture(started)).stdout
         except AgentdError as error:

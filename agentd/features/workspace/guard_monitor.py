@@ -21,17 +21,17 @@ import anyio
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Guard, Step
 from agentd.errors import AgentdError
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.config_alerts import Alarms
-from agentd.features.workspace.git_filter import Gits
-from agentd.features.workspace.git_runner import GitErrands
-from agentd.features.workspace.leases import Leasing
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.config_alerts import ConfigAlerts
+from agentd.features.workspace.git_filter import GitFilter
+from agentd.features.workspace.git_runner import GitRunner
+from agentd.features.workspace.leases import SessionLeases
 from agentd.projects import guard_mounts, tree, trust
 from agentd.projects.folders import Opened
 from agentd.projects.git import index, layout
-from agentd.projects.guard_mounts import Cover, How, Rules
+from agentd.projects.guard_mounts import GuardKind, GuardMount, Rules
 from agentd.projects.guard_steps import Steps
-from agentd.projects.leases import Leases
+from agentd.projects.leases import LeaseManager
 from agentd.projects.registry import Projects
 from agentd.projects.watching import Listener, Watcher
 from agentd.protocol import wire
@@ -45,7 +45,7 @@ FIRST_PAUSE = 0.02
 
 
 @dataclass(frozen=True)
-class Duty:
+class GuardState:
     """What it takes to keep a session's covers on. It is stored with the session's record."""
 
     target: str
@@ -54,7 +54,7 @@ class Duty:
     """Guarded files of a linked worktree's repository, which lies outside the folder."""
 
 
-class _Bell:
+class _Wakeup:
     """Rings that come while nobody listens count as one."""
 
     def __init__(self) -> None:
@@ -69,29 +69,31 @@ class _Bell:
 
 
 @dataclass(frozen=True)
-class Upkeep:
+class GuardMonitor:
     database: sqlite3.Connection
     projects: Projects
     sessions: Sessions
     launcher: Launcher
     watcher: Watcher
-    leasing: Leasing
-    errands: GitErrands
-    gits: Gits
-    alarms: Alarms
+    leases: SessionLeases
+    errands: GitRunner
+    git_filter: GitFilter
+    alerts: ConfigAlerts
     id_mapped: bool
-    _laid: dict[str, dict[str, Cover]] = field(default_factory=dict)
+    _laid: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
 
-    async def lay(self, start: Start, duty: Duty, wanted: Sequence[Cover]) -> list[Step]:
+    async def lay(
+        self, start: Start, state: GuardState, wanted: Sequence[GuardMount]
+    ) -> list[Step]:
         """The steps for a start."""
         assert start.workplace
         place = None
         if start.session:
-            place = Place.of(start.workplace)
-            start.session.record.notes["folder"] = wire.encode(duty)
+            place = Checkout.of(start.workplace)
+            start.session.record.notes["folder"] = wire.encode(state)
             self._laid[start.session.id] = {cover.path: cover for cover in wanted}
         return await self._steps(
-            place, start.workplace.folder, duty, wanted, wanted, start.resources
+            place, start.workplace.folder, state, wanted, wanted, start.resources
         )
 
     def forget(self, session: Session) -> None:
@@ -103,16 +105,16 @@ class Upkeep:
             return
         if session.record.request.terminal:  # the keeper has let the others wait already
             await anyio.sleep(FIRST_PAUSE)
-        duty = wire.decode(Duty, session.record.notes["folder"])
-        place, bell = Place.called(session.record.notes["place"]), _Bell()
+        state = wire.decode(GuardState, session.record.notes["folder"])
+        place, bell = Checkout.called(session.record.notes["place"]), _Wakeup()
         far_bell = partial(bell)  # a listener of its own, as it watches another folder
         try:
             with ExitStack() as opened:
                 folder = place.open(self.projects, opened)
                 while True:
                     began = time.thread_time()
-                    await _persist(partial(self._mend, session, place, folder, duty, bell))
-                    await _persist(partial(self._mend_repository, session, folder, duty, far_bell))
+                    await _persist(partial(self._mend, session, place, folder, state, bell))
+                    await _persist(partial(self._mend_repository, session, folder, state, far_bell))
                     # A session that changes such files in a loop must not have all our time.
                     await anyio.sleep(time.thread_time() - began)
                     await bell.wait()
@@ -124,23 +126,25 @@ class Upkeep:
             self.watcher.forget(far_bell)
 
     async def _mend(
-        self, session: Session, place: Place, folder: Opened, duty: Duty, bell: _Bell
+        self, session: Session, place: Checkout, folder: Opened, state: GuardState, bell: _Wakeup
     ) -> None:
         root, record = folder.descriptor, session.record
         laid = self._laid.setdefault(session.id, {})
         # Watching comes before looking, or a change between the two would go unseen.
-        self.watcher.watch(bell, root, self._of_interest(place, root, duty, laid))
-        self._restore_placeholders(session, place, root, duty)
-        self.alarms.check(place, root)
+        self.watcher.watch(bell, root, self._of_interest(place, root, state, laid))
+        self._restore_placeholders(session, place, root, state)
+        self.alerts.check(place, root)
         assert record.project_id is not None
         accepted = trust.Acceptances(self.database, record.project_id, record.uid)
-        wanted = guard_mounts.survey(root, duty.rules, accepted.covers).covers
-        due = _due(wanted, laid, _mount_points(record.pid, duty.target))
+        wanted = guard_mounts.survey(root, state.rules, accepted.covers).covers
+        due = _due(wanted, laid, _mount_points(record.pid, state.target))
         unwatched = [cover for cover in wanted if cover.path not in laid]
-        self.gits.cover(session, root, (cover.path for cover in wanted if cover.alters_content))
+        self.git_filter.cover(
+            session, root, (cover.path for cover in wanted if cover.alters_content)
+        )
         if due:
             with ExitStack() as opened:
-                steps = await self._steps(place, folder, duty, due, wanted, opened)
+                steps = await self._steps(place, folder, state, due, wanted, opened)
                 await self.launcher.amend(session.require_live(), session.user, steps)
             session.publish("session.guarded", paths=[cover.path for cover in due])
         laid.update((cover.path, cover) for cover in (*due, *unwatched))
@@ -148,13 +152,13 @@ class Upkeep:
             bell()
 
     async def _mend_repository(
-        self, session: Session, folder: Opened, duty: Duty, bell: Listener
+        self, session: Session, folder: Opened, state: GuardState, bell: Listener
     ) -> None:
         with ExitStack() as opened:
-            if not duty.in_repository or (found := layout.find(folder, opened)) is None:
+            if not state.in_repository or (found := layout.find(folder, opened)) is None:
                 return
             top, root = found.common.path, found.common.descriptor
-            paths = [path.removeprefix(f"{top}/") for path in duty.in_repository]
+            paths = [path.removeprefix(f"{top}/") for path in state.in_repository]
             self.watcher.watch(bell, root, paths)
             mounted = _mount_points(session.record.pid, top)
             lost = [path for path in paths if path not in mounted and tree.status(root, path)]
@@ -162,46 +166,52 @@ class Upkeep:
             steps = [Guard(f"{top}/{path}", "git's hooks and config") for path in lost]
             await self.launcher.amend(session.require_live(), session.user, steps)
 
-    def _restore_placeholders(self, session: Session, place: Place, root: int, duty: Duty) -> None:
+    def _restore_placeholders(
+        self, session: Session, place: Checkout, root: int, state: GuardState
+    ) -> None:
         """`git clean` outside the session removes an empty folder, and our wall with it."""
-        leases = Leases(self.leasing.journal, place.key, root)
-        for hold in self.leasing.journal.holds(place.key):
-            is_wall = f"{hold.path}/" in duty.rules.protect
+        leases = LeaseManager(self.leases.journal, place.key, root)
+        for hold in self.leases.journal.holds(place.key):
+            is_wall = f"{hold.path}/" in state.rules.protect
             if hold.session == session.id and is_wall and not tree.status(root, hold.path):
                 leases.acquire_folder(session.id, hold.path)
 
-    def _of_interest(self, place: Place, root: int, duty: Duty, laid: dict[str, Cover]) -> set[str]:
-        rules = duty.rules
-        whole = (f"{path}/" for path, cover in laid.items() if cover.how is How.VIEW)
+    def _of_interest(
+        self, place: Checkout, root: int, state: GuardState, laid: dict[str, GuardMount]
+    ) -> set[str]:
+        rules = state.rules
+        whole = (f"{path}/" for path, cover in laid.items() if cover.how is GuardKind.VIEW)
         exact = (name.rstrip("/") for name in (*rules.protect, *rules.hide, *rules.dotenv_files))
-        blocks = (e.path for e in self.leasing.journal.entries(place.key) if not e.is_folder)
-        alarming = () if rules.read_only else self.alarms.paths
+        blocks = (e.path for e in self.leases.journal.entries(place.key) if not e.is_folder)
+        alarming = () if rules.read_only else self.alerts.paths
         inner = (
             f"{path}/"
             for name in tree.possible(root, rules.trust)
             if name.endswith("/") and (real := tree.resolve(root, name).path)
             for path in (
                 real,
-                *(p for p, is_dir in islice(tree.walk(root, real), trust.MOST_FILES) if is_dir),
+                *(p for p, is_dir in islice(tree.walk(root, real), trust.MAX_FILES) if is_dir),
             )
         )
         return {*laid, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
 
     async def _steps(
         self,
-        place: Place | None,
+        place: Checkout | None,
         folder: Opened,
-        duty: Duty,
-        due: Sequence[Cover],
-        wanted: Sequence[Cover],
+        state: GuardState,
+        due: Sequence[GuardMount],
+        wanted: Sequence[GuardMount],
         until: ExitStack,
     ) -> list[Step]:
-        blanked = [cover.path for cover in due if cover.how is How.BLANK]
+        blanked = [cover.path for cover in due if cover.how is GuardKind.BLANK]
         tracked = {}
         if place and blanked:
             tracked = index.sizes(await self.errands.run(place, index.list_tracked(blanked)))
         mapped_from = folder.owner if self.id_mapped else None
-        make = Steps(folder.descriptor, duty.target, mapped_from, tracked, duty.rules.skills, until)
+        make = Steps(
+            folder.descriptor, state.target, mapped_from, tracked, state.rules.skills, until
+        )
         return [step for cover in due for step in make.of(cover, wanted)]
 
 
@@ -215,14 +225,21 @@ async def _persist(mend: Callable[[], Awaitable[None]]) -> None:
     await mend()
 
 
-def _due(wanted: Sequence[Cover], laid: dict[str, Cover], mounted: set[str]) -> list[Cover]:
-    due: list[Cover] = []
+def _due(
+    wanted: Sequence[GuardMount], laid: dict[str, GuardMount], mounted: set[str]
+) -> list[GuardMount]:
+    due: list[GuardMount] = []
     for cover in wanted:
         before = laid.get(cover.path)
         # A copy of accepted bytes is as good as ever when the real file has moved on.
-        tightened = cover.how is How.BLANK and (before is None or before.how is not How.COPY)
-        outdated = (tightened or cover.how is How.VIEW) and cover != before
-        buried = any(o.how in (How.VIEW, How.OPEN) and tree.under(cover.path, o.path) for o in due)
+        tightened = cover.how is GuardKind.BLANK and (
+            before is None or before.how is not GuardKind.COPY
+        )
+        outdated = (tightened or cover.how is GuardKind.VIEW) and cover != before
+        buried = any(
+            o.how in (GuardKind.VIEW, GuardKind.OPEN) and tree.under(cover.path, o.path)
+            for o in due
+        )
         if cover.path not in mounted or outdated or buried:
             due.append(cover)
     return due

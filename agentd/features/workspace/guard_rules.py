@@ -7,12 +7,12 @@ from agentd.agents.profile import Profile
 from agentd.errors import Forbidden, Invalid
 from agentd.projects import guards, tree
 from agentd.projects.guard_mounts import Rules
-from agentd.projects.settings import Customs
+from agentd.projects.settings import ProjectSettings
 from agentd.protocol.projects import Role
 from agentd.sessions import audience
 from agentd.sessions.start import Start
 
-DEEPEST_START = 24
+MAX_START_DEPTH = 24
 
 GIT = "git's hooks and config"
 NAMED = "guarded with --protect"
@@ -23,8 +23,8 @@ def bases(top: str, cwd: str | None) -> list[str]:
     inside = os.path.relpath(cwd, top) if cwd else "."
     if inside == "." or tree.under(inside, ".."):
         return [""]
-    if inside.count("/") >= DEEPEST_START:
-        cause = f"the working folder lies more than {DEEPEST_START} folders deep in the project"
+    if inside.count("/") >= MAX_START_DEPTH:
+        cause = f"the working folder lies more than {MAX_START_DEPTH} folders deep in the project"
         raise Invalid("bad_path", cause, "start further up, and `cd` in the session")
     return ["", *(f"{folder}/" for folder in (*tree.ancestors(inside), inside))]
 
@@ -44,7 +44,7 @@ def for_trust(profiles: Sequence[Profile], loaders: Iterable[Profile], folders: 
     )
 
 
-def for_start(start: Start, profiles: Sequence[Profile], customs: Customs) -> Rules:
+def for_start(start: Start, profiles: Sequence[Profile], customs: ProjectSettings) -> Rules:
     assert start.workplace
     request, root = start.request, start.workplace.folder.descriptor
     if request.unprotect and not (start.workplace.role is Role.OWNER or start.caller.admin):

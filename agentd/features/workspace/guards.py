@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from agentd.agents.catalog import Catalog
-from agentd.agents.managed import Copies
+from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.confine.plan import Access, Bind, Guard
 from agentd.errors import AgentdError, Conflict, Forbidden, Unavailable
@@ -17,17 +17,17 @@ from agentd.features.workspace import (
     private_files,
     skill_mounts,
 )
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.config_alerts import Alarms
-from agentd.features.workspace.git_filter import Gits
-from agentd.features.workspace.guard_monitor import Duty, Upkeep
-from agentd.features.workspace.leases import Leasing
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.config_alerts import ConfigAlerts
+from agentd.features.workspace.git_filter import GitFilter
+from agentd.features.workspace.guard_monitor import GuardMonitor, GuardState
+from agentd.features.workspace.leases import SessionLeases
 from agentd.projects import guard_mounts, tree, trust
 from agentd.projects.folders import within
-from agentd.projects.guard_mounts import How, Rules
+from agentd.projects.guard_mounts import GuardKind, Rules
 from agentd.projects.leases import Kind
 from agentd.projects.registry import Projects
-from agentd.projects.settings import Customs
+from agentd.projects.settings import ProjectSettings
 from agentd.projects.skills import Skills
 from agentd.protocol.sharing import Mode
 from agentd.sessions.records import Purpose
@@ -38,15 +38,15 @@ COMMON_SKILLS = ".agents/skills/"
 
 
 @dataclass(frozen=True)
-class Guarding(Participant):
+class Guards(Participant):
     database: sqlite3.Connection
     projects: Projects
     catalog: Catalog
-    copies: Copies
-    leasing: Leasing
-    gits: Gits
-    alarms: Alarms
-    upkeep: Upkeep
+    copies: ManagedInstalls
+    leases: SessionLeases
+    git_filter: GitFilter
+    alerts: ConfigAlerts
+    guard_monitor: GuardMonitor
 
     async def prepare(self, start: Start) -> None:
         if start.workplace is None:
@@ -55,7 +55,7 @@ class Guarding(Participant):
         customs = self.projects.customs.of(project.id)
         if not start.namespaces:
             _do_without_mounts(start, customs)
-            self.gits.introduce(start, (), ())
+            self.git_filter.introduce(start, (), ())
             return
         accepted = trust.Acceptances(self.database, project.id, start.person.uid)
         wanted = guard_rules.for_start(start, self.catalog.all(), customs)
@@ -74,34 +74,38 @@ class Guarding(Participant):
         survey = guard_mounts.survey(folder.descriptor, wanted, accepted.covers)
         _tell(start, wanted, survey)
         if start.session and not start.read_only:
-            self.alarms.admit(Place.of(start.workplace), folder.descriptor, start.session)
+            self.alerts.admit(Checkout.of(start.workplace), folder.descriptor, start.session)
 
         lasting = _from_now_on(folder.descriptor, wanted, survey)
-        duty = Duty(start.workplace.target, lasting, _repository_guards(start))
+        state = GuardState(start.workplace.target, lasting, _repository_guards(start))
         # First, so that a grant which narrows the same path is mounted over ours.
-        start.steps[:0] = await self.upkeep.lay(start, duty, survey.covers)
-        fixed = (cover.path for cover in survey.covers if cover.how not in (How.PIN, How.OPEN))
+        start.steps[:0] = await self.guard_monitor.lay(start, state, survey.covers)
+        fixed = (
+            cover.path
+            for cover in survey.covers
+            if cover.how not in (GuardKind.PIN, GuardKind.OPEN)
+        )
         guarded = () if start.read_only else fixed
         covered = [cover.path for cover in survey.covers if cover.alters_content]
-        self.gits.introduce(start, guarded, covered)
+        self.git_filter.introduce(start, guarded, covered)
 
-    async def accompany(self, session: Session) -> None:
-        await self.upkeep.keep_up(session)
+    async def monitor(self, session: Session) -> None:
+        await self.guard_monitor.keep_up(session)
 
     async def adopted(self, session: Session) -> None:
         if not session.record.read_only and (key := session.record.notes.get("place")):
             with ExitStack() as opened:
-                place = Place.called(key)
-                self.alarms.admit(place, place.open(self.projects, opened).descriptor, session)
+                place = Checkout.called(key)
+                self.alerts.admit(place, place.open(self.projects, opened).descriptor, session)
 
     async def ended(self, session: Session) -> None:
-        self.upkeep.forget(session)
-        self.gits.forget(session)
+        self.guard_monitor.forget(session)
+        self.git_filter.forget(session)
         if key := session.record.notes.get("place"):
-            place = Place.called(key)
+            place = Checkout.called(key)
             with ExitStack() as opened, suppress(AgentdError):
-                self.alarms.check(place, place.open(self.projects, opened).descriptor)
-            self.alarms.dismiss(place, session)
+                self.alerts.check(place, place.open(self.projects, opened).descriptor)
+            self.alerts.dismiss(place, session)
 
     def _installed(self, start: Start) -> list[Profile]:
         return installed_agents.agents(start, self.catalog.all(), self.copies)
@@ -111,7 +115,7 @@ class Guarding(Participant):
         assert start.workplace
         root = start.workplace.folder.descriptor
         if start.profile.project.needs_git:
-            self.leasing.hold_folder(start, ".git")
+            self.leases.hold_folder(start, ".git")
         if start.read_only:
             return
         expected = {path for profile in self._installed(start) for path in profile.project.guard}
@@ -121,7 +125,7 @@ class Guarding(Participant):
                 continue
             path = tree.resolve(root, name).path
             if path and (is_expected or tree.status(root, path)):
-                self.leasing.hold_folder(start, path)
+                self.leases.hold_folder(start, path)
                 if start.dry and not tree.status(root, path):
                     reason = f"{why} (a wall, on a leased empty folder)"
                     start.steps.append(Guard(f"{start.workplace.target}/{path}", reason))
@@ -146,19 +150,19 @@ class Guarding(Participant):
         for name in (*composed, *kept):
             top, slash, _ = name.partition("/")
             if slash and (path := tree.resolve(root, top).path):
-                self.leasing.hold_folder(start, path, Kind.FOLDER)
+                self.leases.hold_folder(start, path, Kind.FOLDER)
             if start.session:
-                self.leasing.of(start).acquire_config(start.session.id, name)
+                self.leases.of(start).acquire_config(start.session.id, name)
         return replace(wanted, composed=composed, kept=kept)
 
-    def _with_skills(self, start: Start, wanted: Rules, customs: Customs) -> Rules:
+    def _with_skills(self, start: Start, wanted: Rules, customs: ProjectSettings) -> Rules:
         skills = self._skills(customs, None)
         if skills is None or start.purpose is Purpose.EXEC:
             return wanted
-        paths = skill_mounts.project_skills(start, skills, self._skill_folders(start), self.leasing)
+        paths = skill_mounts.project_skills(start, skills, self._skill_folders(start), self.leases)
         return replace(wanted, skills=skills, skill_paths=tuple(paths))
 
-    def _skills(self, customs: Customs, mode: Mode | None) -> Skills | None:
+    def _skills(self, customs: ProjectSettings, mode: Mode | None) -> Skills | None:
         """Naming the folder above it as skills is no way into somebody's project."""
         if (skills := customs.skills_for(mode)) is None:
             return None
@@ -175,7 +179,7 @@ class Guarding(Participant):
         return list(dict.fromkeys([COMMON_SKILLS, *filter(None, folders)]))
 
 
-def _do_without_mounts(start: Start, customs: Customs) -> None:
+def _do_without_mounts(start: Start, customs: ProjectSettings) -> None:
     """What the owner asked for is not dropped silently."""
     if customs.protect or customs.hide:
         cause = (
@@ -216,7 +220,7 @@ def _require_existing(start: Start, wanted: Rules) -> None:
             raise Conflict("cannot_guard", cause, "make the folder first")
 
 
-def _tell(start: Start, wanted: Rules, survey: guard_mounts.Survey) -> None:
+def _tell(start: Start, wanted: Rules, survey: guard_mounts.GuardScan) -> None:
     assert start.workplace
     root, project = start.workplace.folder.descriptor, start.workplace.project.name
     if names := ", ".join(item.name for item in survey.held_back):
@@ -234,7 +238,7 @@ def _tell(start: Start, wanted: Rules, survey: guard_mounts.Survey) -> None:
     )
 
 
-def _from_now_on(root: int, wanted: Rules, survey: guard_mounts.Survey) -> Rules:
+def _from_now_on(root: int, wanted: Rules, survey: guard_mounts.GuardScan) -> Rules:
     """What a session may write stays writable: its own `git init` must not be guarded midway."""
     held = {item.name for item in survey.held_back}
     present = {name for name in tree.possible(root, wanted.protect) if _exists(root, name)}

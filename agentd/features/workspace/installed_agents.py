@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from agentd.agents import installs
-from agentd.agents.managed import Copies
+from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.people import accounts
 from agentd.sessions.start import Start
@@ -17,7 +17,7 @@ from agentd.sessions.start import Start
 _SETTLED_AFTER = 1.0
 
 
-def agents(start: Start, profiles: Sequence[Profile], copies: Copies) -> list[Profile]:
+def agents(start: Start, profiles: Sequence[Profile], copies: ManagedInstalls) -> list[Profile]:
     """The session's own, and each that has a managed copy or a command where we would look.
 
     Whether the command would be fit to run doesn't matter: the person may run it themselves.

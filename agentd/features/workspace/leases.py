@@ -9,42 +9,42 @@ import anyio.abc
 import structlog
 
 from agentd.errors import AgentdError, Conflict, NotFound
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.git_runner import GitErrands
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.git_runner import GitRunner
 from agentd.projects.git import index
-from agentd.projects.leases import Journal, Kind, Leases
+from agentd.projects.leases import Journal, Kind, LeaseManager
 from agentd.projects.registry import Projects
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import Participant, Start
 
-FIRST_RETRY, LONGEST_RETRY = 0.1, 30.0
+FIRST_RETRY, MAX_RETRY = 0.1, 30.0
 
 log = structlog.get_logger()
 
 
-class Leasing(Participant):
+class SessionLeases(Participant):
     def __init__(
         self,
         journal: Journal,
         projects: Projects,
         sessions: Sessions,
-        errands: GitErrands,
+        errands: GitRunner,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self.journal = journal
-        self.locks: defaultdict[Place, anyio.Lock] = defaultdict(anyio.Lock)
+        self.locks: defaultdict[Checkout, anyio.Lock] = defaultdict(anyio.Lock)
         """Held from a change of the block until git has been told of it."""
         self._projects = projects
         self._sessions = sessions
         self._errands = errands
         self._tasks = tasks
-        self._retrying: set[Place] = set()
+        self._retrying: set[Checkout] = set()
 
-    def of(self, start: Start) -> Leases:
+    def of(self, start: Start) -> LeaseManager:
         assert start.workplace
-        key = Place.of(start.workplace).key
-        return Leases(self.journal, key, start.workplace.folder.descriptor)
+        key = Checkout.of(start.workplace).key
+        return LeaseManager(self.journal, key, start.workplace.folder.descriptor)
 
     def hold_folder(self, start: Start, path: str, kind: Kind = Kind.FOLDER) -> None:
         """Have a folder at `path` for as long as the session lives."""
@@ -58,37 +58,37 @@ class Leasing(Participant):
 
     async def prepare(self, start: Start) -> None:
         if start.session and start.workplace:
-            start.session.record.notes["place"] = Place.of(start.workplace).key
+            start.session.record.notes["place"] = Checkout.of(start.workplace).key
 
     async def ended(self, session: Session) -> None:
         # By the journal, not by the record: a crash in mid-start may have left that unsaved.
         for key in self.journal.projects_of(session.id):
-            await self.settle(Place.called(key))
+            await self.settle(Checkout.called(key))
 
     async def recovered(self, live: list[Session]) -> None:
         for key in self.journal.projects():
-            await self.settle(Place.called(key))
+            await self.settle(Checkout.called(key))
 
-    async def settle(self, place: Place) -> None:
+    async def settle(self, place: Checkout) -> None:
         """Release what dead sessions hold. What can't be cleared away yet is tried again."""
         if not await self._attempt(place) and place not in self._retrying:
             self._retrying.add(place)
             self._tasks.start_soon(self._retry, place)
 
-    async def _retry(self, place: Place) -> None:
+    async def _retry(self, place: Checkout) -> None:
         pause = FIRST_RETRY
         await anyio.sleep(pause)
         while not await self._attempt(place):
-            pause = min(2 * pause, LONGEST_RETRY)
+            pause = min(2 * pause, MAX_RETRY)
             await anyio.sleep(pause)
         self._retrying.discard(place)
 
-    async def _attempt(self, place: Place) -> bool:
+    async def _attempt(self, place: Checkout) -> bool:
         try:
             async with self.locks[place]:
                 with ExitStack() as opened:
                     root = place.open(self._projects, opened).descriptor
-                    leases = Leases(self.journal, place.key, root)
+                    leases = LeaseManager(self.journal, place.key, root)
                     before = {entry.path for entry in leases.block_entries()}
                     done = leases.recover(self._is_live)
                     released = before - {entry.path for entry in leases.block_entries()}

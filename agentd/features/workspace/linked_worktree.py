@@ -54,7 +54,7 @@ class LinkedWorktrees(Participant):
                 " shared with you as a project too"
             )
 
-    async def accompany(self, session: Session) -> None:
+    async def monitor(self, session: Session) -> None:
         """A repository that came through another project goes with the role in that project."""
         record = session.record
         while (lender := record.notes.get(_LENDER)) not in (None, record.project_id):
@@ -96,7 +96,7 @@ class LinkedWorktrees(Participant):
         covered = any(tree.under(path, ".git") for path in (*customs.hide, *customs.protect))
         return common == f"{project.path}/.git" and project.kind is Kind.CODE and not covered
 
-    def _steps(self, start: Start, link: linked.Link, common: Bind) -> list[Step]:
+    def _steps(self, start: Start, link: linked.WorktreeLink, common: Bind) -> list[Step]:
         if start.read_only or not start.namespaces:
             return [common]
         top = Opened.of(common.source.descriptor)
@@ -114,7 +114,7 @@ def _not_available(common: str) -> Forbidden:
     return Forbidden("not_your_folder", cause, "ask the owner of the main checkout")
 
 
-def _guards(link: linked.Link) -> Iterator[Guard]:
+def _guards(link: linked.WorktreeLink) -> Iterator[Guard]:
     for folder in (link.common, link.git_dir):
         for name in TAKES_ORDERS_FROM:
             if (folder, name) != (link.git_dir, "modules"):

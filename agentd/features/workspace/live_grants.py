@@ -23,7 +23,7 @@ from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Records
 from agentd.sessions.session import Session
 
-MOST_GRANTS = 32
+MAX_GRANTS = 32
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ class LiveGrants:
         if any(grant.name == name for grant in granted):
             cause = f"{session.record.name} already has a grant called {name}"
             raise Conflict("name_taken", cause, "revoke that one, or choose another with --name")
-        if len(granted) >= MOST_GRANTS:
-            cause = f"a session may have {MOST_GRANTS} grants"
+        if len(granted) >= MAX_GRANTS:
+            cause = f"a session may have {MAX_GRANTS} grants"
             raise TooMany("too_many_grants", cause, "revoke one with `agentctl grant --revoke`")
 
     async def _take_back(self, session: Session, grant: Grant) -> None:

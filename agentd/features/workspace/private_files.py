@@ -66,5 +66,5 @@ def _digest(content: bytes) -> str:
 def _of(copy: Path) -> str | None:
     """A session has this file, and may have made it huge or taken a lease on it."""
     with suppress(OSError), closing(os.open(copy.parent, FOLDER)) as folder:
-        return _digest(read_file(folder, copy.name, trust.MOST_BYTES))
+        return _digest(read_file(folder, copy.name, trust.MAX_BYTES))
     return None

@@ -2,13 +2,13 @@
 
 from agentd.agents.catalog import Catalog
 from agentd.features.workspace import crews
-from agentd.features.workspace.checkout import Place
-from agentd.features.workspace.git_filter import Gits
-from agentd.features.workspace.git_runner import GitErrands
-from agentd.features.workspace.leases import Leasing
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.git_filter import GitFilter
+from agentd.features.workspace.git_runner import GitRunner
+from agentd.features.workspace.leases import SessionLeases
 from agentd.projects import guards, tree
 from agentd.projects.git import index
-from agentd.projects.leases import Leases, blocks
+from agentd.projects.leases import LeaseManager, blocks
 from agentd.projects.registry import Projects
 from agentd.protocol.sharing import Mode, Route
 from agentd.sessions.records import Purpose
@@ -30,15 +30,15 @@ class Prompts(Participant):
         config: Config,
         projects: Projects,
         catalog: Catalog,
-        leasing: Leasing,
-        gits: Gits,
-        errands: GitErrands,
+        leases: SessionLeases,
+        git_filter: GitFilter,
+        errands: GitRunner,
     ) -> None:
         self._config = config
         self._projects = projects
         self._catalog = catalog
-        self._leasing = leasing
-        self._gits = gits
+        self._leases = leases
+        self._git_filter = git_filter
         self._errands = errands
 
     async def prepare(self, start: Start) -> None:
@@ -69,33 +69,36 @@ class Prompts(Participant):
     async def _lease(self, start: Start, session: str, closed: tuple[str, ...]) -> str | None:
         """Take the block lease, or say what is in the way."""
         assert start.workplace
-        place, root = Place.of(start.workplace), start.workplace.folder.descriptor
-        leases = self._leasing.of(start)
+        place, root = Checkout.of(start.workplace), start.workplace.folder.descriptor
+        leases = self._leases.of(start)
         declared = (path for profile in self._catalog.all() for path in profile.project.guard)
         off_limits = [tree.resolve(root, path).path for path in (".git", *declared, *closed)]
 
         def may_write(path: str) -> bool:
             return not any(tree.under(path, other) for other in off_limits if other)
 
-        async with self._leasing.locks[place]:
+        async with self._leases.locks[place]:
             before = _inodes(leases, root)
             try:
                 token = leases.acquire_block(
-                    session, start.prompt, may_write, lambda entry: self._gits.refresh(place, entry)
+                    session,
+                    start.prompt,
+                    may_write,
+                    lambda entry: self._git_filter.refresh(place, entry),
                 )
             except OSError as error:
                 return str(error.strerror)
-            self._gits.refresh(place)
+            self._git_filter.refresh(place)
             for path, _ in _inodes(leases, root) - before:
                 said = await self._errands.run(place, index.forget_size(path), writes=True)
                 if index.has_own_filter(said):
                     leases.release(token)
-                    self._gits.refresh(place)
+                    self._git_filter.refresh(place)
                     return "the repository has a git filter for it, which would commit the block"
         return None
 
 
-def _inodes(leases: Leases, root: int) -> set[tuple[str, int]]:
+def _inodes(leases: LeaseManager, root: int) -> set[tuple[str, int]]:
     """Each write of ours makes a new file."""
     found = ((entry.path, tree.status(root, entry.path)) for entry in leases.block_entries())
     return {(path, info.st_ino) for path, info in found if info}

@@ -16,7 +16,7 @@ import anyio
 
 from agentd.confine.plan import RUN, Owner
 from agentd.errors import Conflict, Unavailable
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.history.shell import Outcome, Overflow
 from agentd.kernel import waiting
 from agentd.kernel.folders import converge
@@ -29,7 +29,7 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Adjust, Starter
 
-LONGEST_CLEARING = 10.0
+CLEANUP_TIMEOUT = 10.0
 
 # Nothing that a session can write has a say: neither the home's programs nor its settings.
 _ENVIRONMENT = {
@@ -39,12 +39,12 @@ _ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": "/dev/null",
 }
 _BLOCK = 512
-_MOST_OUTPUT = 2**27
-_MOST_ERRORS = 2**16
-_PATIENCE_WITH_NO_FOLDER = 3600.0
+_MAX_OUTPUT = 2**27
+_MAX_ERRORS = 2**16
+_NO_FOLDER_TIMEOUT = 3600.0
 
 
-class Workbench:
+class SandboxShell:
     """A `history.shell.Shell`."""
 
     def __init__(
@@ -80,10 +80,10 @@ class Workbench:
             cause = f"{argv[0]} took too long, or was ended"
             remedy = "look for a FIFO named .gitignore, or raise checkpoints.timeout"
             raise Unavailable("errand_ended", cause, remedy)
-        if (size := os.fstat(self._output.fileno()).st_size) > (most or _MOST_OUTPUT):
+        if (size := os.fstat(self._output.fileno()).st_size) > (most or _MAX_OUTPUT):
             raise Overflow("too_much_output", f"{argv[0]} printed too much", "name fewer files")
         output = os.pread(self._output.fileno(), size, 0)
-        return Outcome(int(status), output, os.pread(self._errors.fileno(), _MOST_ERRORS, 0))
+        return Outcome(int(status), output, os.pread(self._errors.fileno(), _MAX_ERRORS, 0))
 
     def dismiss(self) -> Session:
         """All its commands have ended, so it may be left without waiting for the errand to."""
@@ -101,15 +101,15 @@ def _make_files(folder: Path, user: Owner, until: ExitStack) -> list[BinaryIO]:
 
 
 @dataclass(frozen=True)
-class Workbenches:
+class SandboxShells:
     starter: Starter
     projects: Projects
     empty_home: Path
 
     @asynccontextmanager
     async def open(
-        self, person: Person, place: Place | None, furnish: Adjust, *, writes: bool = False
-    ) -> AsyncIterator[Workbench]:
+        self, person: Person, place: Checkout | None, furnish: Adjust, *, writes: bool = False
+    ) -> AsyncIterator[SandboxShell]:
         """With exactly that person's rights, in that folder."""
 
         async def adjust(start: Start) -> None:
@@ -127,31 +127,33 @@ class Workbenches:
             argv=("/bin/sh",),
             terminal=False,
             plan=not writes,
-            timeout=usual if place else _PATIENCE_WITH_NO_FOLDER,
+            timeout=usual if place else _NO_FOLDER_TIMEOUT,
         )
-        started = await self.starter.start(Caller.of(person), request, Purpose.ERRAND, after=adjust)
+        started = await self.starter.start(
+            Caller.of(person), request, Purpose.INTERNAL, after=adjust
+        )
         assert started.ends
         orders, answers, _ = started.ends.stdio
         shell = None
         try:
             os.set_blocking(orders, False)
             os.set_blocking(answers, False)
-            folder = self.starter.keeper.socket_folder(started.session.id)
+            folder = self.starter.supervisor.socket_folder(started.session.id)
             with ExitStack() as opened:
                 files = _make_files(folder, started.session.user, opened)
                 seen_as = RUN if self.starter.config.namespaces else str(folder)
-                shell = Workbench(started.session, orders, answers, files, seen_as)
+                shell = SandboxShell(started.session, orders, answers, files, seen_as)
                 yield shell
         finally:
             # Whoever has the store next must not find a command of ours still at work in it.
             started.session.kill()
             started.ends.close()
             if not (shell and shell.is_dismissed):
-                with anyio.move_on_after(LONGEST_CLEARING, shield=True):
+                with anyio.move_on_after(CLEANUP_TIMEOUT, shield=True):
                     await started.session.ended()
 
 
-def enter(start: Start, place: Place, projects: Projects) -> None:
+def enter(start: Start, place: Checkout, projects: Projects) -> None:
     """Have a start work in the project's folder itself, or in a worktree of it."""
     assert start.workplace
     folder = place.open(projects, start.resources)

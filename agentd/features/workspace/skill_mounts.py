@@ -8,18 +8,18 @@ from contextlib import suppress
 from agentd.confine.plan import CREW, Access, Bind, File, Mask, Step, Tmpfs
 from agentd.errors import Conflict
 from agentd.features.workspace import crews, private_files
-from agentd.features.workspace.leases import Leasing
+from agentd.features.workspace.leases import SessionLeases
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.projects import tree
 from agentd.projects.leases import Kind
 from agentd.projects.skills import Skills
 from agentd.sessions.start import Start
 
-MOST_SKILLS = 64
+MAX_SKILLS = 64
 
 
 def project_skills(
-    start: Start, skills: Skills, folders: Iterable[str], leasing: Leasing
+    start: Start, skills: Skills, folders: Iterable[str], leases: SessionLeases
 ) -> list[str]:
     """Lease a folder to mount each skill on. Returns their paths in the project."""
     assert start.workplace
@@ -33,13 +33,13 @@ def project_skills(
             continue
         for name in offered:
             path = f"{folder}/{name}"
-            is_free = leasing.of(start).made(path) and not tree.children(root, path)
+            is_free = leases.of(start).made(path) and not tree.children(root, path)
             if tree.status(root, path) and not is_free:
                 start.notices.append(
                     f"{path} is somebody's own, so that skill of the project is left out"
                 )
                 continue
-            leasing.hold_folder(start, path, Kind.SKILL)
+            leases.hold_folder(start, path, Kind.SKILL)
             mounted.append(path)
     return mounted
 
@@ -89,6 +89,6 @@ def _offered(start: Start, skills: Skills) -> list[str]:
     except OSError as error:
         start.notices.append(f"the skills in {skills.path} are left out: {error.strerror}")
         return []
-    if len(names) > MOST_SKILLS:
-        start.notices.append(f"only the first {MOST_SKILLS} skills in {skills.path} are offered")
-    return names[:MOST_SKILLS]
+    if len(names) > MAX_SKILLS:
+        start.notices.append(f"only the first {MAX_SKILLS} skills in {skills.path} are offered")
+    return names[:MAX_SKILLS]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from agentd.agents.catalog import Catalog
 from agentd.errors import Conflict, NotFound
-from agentd.features.admin.projects import Sharing
+from agentd.features.admin.projects import ProjectService
 from agentd.features.workspace import guard_rules
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.people.callers import Caller
 from agentd.projects import guard_mounts, trust
 from agentd.projects.leases import Journal, manager
@@ -19,12 +19,12 @@ from agentd.sessions.admission import Admission
 
 
 @dataclass(frozen=True)
-class Oversight:
+class TrustService:
     database: sqlite3.Connection
     journal: Journal
     catalog: Catalog
     admission: Admission
-    sharing: Sharing
+    sharing: ProjectService
 
     def leases(self, caller: Caller, name: str | None) -> list[LeaseInfo]:
         projects = [self.sharing.find(caller, name)] if name else self.sharing.visible_to(caller)
@@ -38,7 +38,7 @@ class Oversight:
                 count=len(lease.sessions),
                 holders=tuple(self._holder(caller, session) for session in lease.sessions),
             )
-            for place in map(Place.called, self.journal.projects())
+            for place in map(Checkout.called, self.journal.projects())
             if place.project in visible
             for lease in manager.listing(self.journal, place.key, live.__contains__)
         ]

@@ -10,9 +10,9 @@ import anyio
 
 from agentd.confine.plan import Bind, Guard, Mask
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
-from agentd.features.workspace.checkout import Place
+from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.linked_worktree import TAKES_ORDERS_FROM, LinkedWorktrees
-from agentd.features.workspace.sandbox_shell import Workbenches, enter
+from agentd.features.workspace.sandbox_shell import SandboxShells, enter
 from agentd.features.worktrees import directory, setup
 from agentd.history import worktrees
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
@@ -28,9 +28,9 @@ from agentd.sessions.start import Participant, Start
 
 
 @dataclass(frozen=True)
-class OwnWorktrees(Participant):
+class WorktreeService(Participant):
     worktrees: Worktrees
-    workbenches: Workbenches
+    shells: SandboxShells
     links: LinkedWorktrees
     people: People
     projects: Projects
@@ -60,7 +60,7 @@ class OwnWorktrees(Participant):
             start.notices.append("the worktree is not made yet, so this shows the project's folder")
             return
         inside = os.path.relpath(start.cwd, start.workplace.target)
-        enter(start, Place(project.name, f"{project.path}/{folder}"), self.projects)
+        enter(start, Checkout(project.name, f"{project.path}/{folder}"), self.projects)
         if tree.is_folder(start.workplace.folder.descriptor, inside):
             start.cwd = os.path.normpath(f"{start.cwd}/{inside}")
 
@@ -126,7 +126,7 @@ class OwnWorktrees(Participant):
         if worktree.set_up is None:
             left = b""
             if command := self.worktrees.setup(project.id):
-                await setup.run(self.workbenches.starter, start, worktree, command)
+                await setup.run(self.shells.starter, start, worktree, command)
                 async with self._repository(start.person, project, branch) as repository:
                     left = await repository.ignored(worktree)
             self.worktrees.save(replace(worktree, set_up=left))
@@ -172,8 +172,8 @@ class OwnWorktrees(Participant):
                 if other.branch != branch:
                     start.steps.append(Mask(f"{project.path}/{other.folder}", "another worktree"))
 
-        place = Place(project.name, f"{project.path}/{FOLDER}")
-        async with self.workbenches.open(person, place, furnish, writes=True) as shell:
+        place = Checkout(project.name, f"{project.path}/{FOLDER}")
+        async with self.shells.open(person, place, furnish, writes=True) as shell:
             yield Repository(shell, project.path, git_dir)
 
     def _existing(self, project: Project, branch: str) -> Worktree | None:

@@ -13,11 +13,11 @@ from agentd.sessions.records import Purpose
 from agentd.sessions.start import Start
 from agentd.sessions.starter import Starter
 
-PATIENCE = 1800.0
+TIMEOUT = 1800.0
 LOG = ".agentd-setup.log"
 
-_MOST_LOGGED = 1 << 18
-_MOST_QUOTED = 300
+_MAX_LOGGED = 1 << 18
+_MAX_QUOTED = 300
 _COLOUR_OR_MOVE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -38,7 +38,7 @@ async def run(starter: Starter, start: Start, worktree: Worktree, command: str) 
         name=None,
         argv=("sh", "-c", f"exec 2>&1\n{command}"),
         terminal=False,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
         account=None,
         checkpoint=False,
     )
@@ -46,7 +46,7 @@ async def run(starter: Starter, start: Start, worktree: Worktree, command: str) 
     if result.exit_code:
         remedy = "mend it with `agentctl worktree setup`; it has this session's --allow-host"
         plain = _COLOUR_OR_MOVE.sub("", result.stdout.decode(errors="replace"))
-        output = starter.terminals.masked(result.session, plain)[-_MOST_LOGGED:]
+        output = starter.terminals.masked(result.session, plain)[-_MAX_LOGGED:]
         if _log(start, output):
             remedy = f"read `agentctl exec -p {project} -- cat {HOME}/{LOG}`, and {remedy}"
         raise Conflict("setup_failed", _cause(result, output), remedy)
@@ -56,7 +56,7 @@ def _cause(result: Captured, output: str) -> str:
     ended_by = result.session.record.ended_by
     how = f"was ended ({ended_by})" if ended_by else f"exited with status {result.exit_code}"
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    last_words = lines[-1][:_MOST_QUOTED] if lines else "it printed nothing"
+    last_words = lines[-1][:_MAX_QUOTED] if lines else "it printed nothing"
     return f"the set-up command {how}: {last_words}"
 
 

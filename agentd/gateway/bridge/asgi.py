@@ -11,7 +11,7 @@ from agentd.errors import AgentdError, Invalid, TooLarge
 from agentd.gateway.process.http import Peer, too_slow
 
 MAX_BODY = 2**20
-PATIENCE = 30.0
+TIMEOUT = 30.0
 
 
 async def serve(app: ASGIApp, state: Mapping[str, object], stream: ByteStream) -> None:
@@ -50,7 +50,7 @@ async def serve(app: ASGIApp, state: Mapping[str, object], stream: ByteStream) -
 async def _read(peer: Peer) -> tuple[h11.Request, bytes]:
     body = bytearray()
     try:
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(TIMEOUT):
             request = await peer.receive()
             if not isinstance(request, h11.Request):
                 raise ConnectionResetError
@@ -61,7 +61,7 @@ async def _read(peer: Peer) -> tuple[h11.Request, bytes]:
                 if len(body) > MAX_BODY:
                     raise TooLarge("too_large", f"the request is over {MAX_BODY} bytes", "split it")
     except TimeoutError:
-        raise too_slow(PATIENCE) from None
+        raise too_slow(TIMEOUT) from None
     except h11.RemoteProtocolError:
         raise Invalid("bad_request", "that is not HTTP", "speak MCP's streamable HTTP") from None
     return request, bytes(body)

@@ -14,13 +14,13 @@ from anyio.abc import TaskGroup
 from agentd.errors import AgentdError
 from agentd.gateway.bridge import messages
 from agentd.gateway.bridge.tools import Tool
-from agentd.gateway.ipc import Line
+from agentd.gateway.ipc import IpcChannel
 from agentd.kernel import beneath, channel, processes
 
 log = structlog.get_logger()
 
 RESTART_INTERVAL = 1.0
-MOST_CALLS = 1024
+MAX_CALLS = 1024
 
 Spawn = Callable[[socket.socket], Awaitable[int]]
 """Starts a bridge with that socket as its standard input, and returns its pidfd."""
@@ -29,21 +29,21 @@ Answer = Callable[[str, Tool], Awaitable[str]]
 
 
 @dataclass(frozen=True)
-class _Door:
+class _Listener:
     order: messages.Open
     listener: socket.socket
 
 
-class Link:
+class BridgeClient:
     """The listeners stay open here, so a caller waits in the backlog while a bridge starts."""
 
     def __init__(self, spawn: Spawn, answer: Answer, linger: Callable[[], float]) -> None:
         self._spawn = spawn
         self._answer = answer
         self._linger = linger
-        self._doors: dict[str, _Door] = {}
+        self._doors: dict[str, _Listener] = {}
         self._calls: dict[int, anyio.CancelScope] = {}
-        self._line: Line[messages.Report] | None = None
+        self._line: IpcChannel[messages.Report] | None = None
         self._life = anyio.CancelScope()
         self._wanted = anyio.Event()
 
@@ -53,7 +53,7 @@ class Link:
 
     @contextmanager
     def serving(self, order: messages.Open, listener: socket.socket) -> Iterator[None]:
-        self._doors[order.session] = _Door(order, listener)
+        self._doors[order.session] = _Listener(order, listener)
         if self._line:
             self._line.post(order, listener.fileno())
         self._set_deadline()
@@ -85,7 +85,7 @@ class Link:
 
     async def _keep_one(self) -> None:
         ours, theirs = channel.pair()
-        with closing(Line(ours, messages.REPORTS)) as line:
+        with closing(IpcChannel(ours, messages.REPORTS)) as line:
             with theirs:
                 pidfd = await self._spawn(theirs)
             with beneath.closing(pidfd), self._life:
@@ -97,7 +97,7 @@ class Link:
                     self._line = None
                     processes.send_signal(pidfd, SIGKILL)
 
-    async def _converse(self, line: Line[messages.Report]) -> None:
+    async def _converse(self, line: IpcChannel[messages.Report]) -> None:
         for door in self._doors.values():
             line.post(door.order, door.listener.fileno())
         self._calls.clear()
@@ -109,19 +109,21 @@ class Link:
                     os.close(descriptor)
                 self._hear(line, tasks, report)
 
-    def _hear(self, line: Line[messages.Report], tasks: TaskGroup, report: messages.Report) -> None:
+    def _hear(
+        self, line: IpcChannel[messages.Report], tasks: TaskGroup, report: messages.Report
+    ) -> None:
         if isinstance(report, messages.Abandon):
             with suppress(KeyError):
                 self._calls[report.number].cancel()
         elif report.number in self._calls:
             raise ValueError("a call's number came twice")
-        elif report.session not in self._doors or len(self._calls) >= MOST_CALLS:
+        elif report.session not in self._doors or len(self._calls) >= MAX_CALLS:
             _reply(line, report, "agentd cannot take this call now", failed=True)
         else:
             self._calls[report.number] = anyio.CancelScope()
             tasks.start_soon(self._carry_out, line, report)
 
-    async def _carry_out(self, line: Line[messages.Report], call: messages.Call) -> None:
+    async def _carry_out(self, line: IpcChannel[messages.Report], call: messages.Call) -> None:
         with self._calls[call.number]:
             try:
                 _reply(line, call, await self._answer(call.session, call.tool), failed=False)
@@ -133,8 +135,10 @@ class Link:
         del self._calls[call.number]
 
 
-def _reply(line: Line[messages.Report], call: messages.Call, text: str, *, failed: bool) -> None:
-    size = messages.LONGEST_REPLY
+def _reply(
+    line: IpcChannel[messages.Report], call: messages.Call, text: str, *, failed: bool
+) -> None:
+    size = messages.MAX_REPLY
     for start in range(0, len(text) or 1, size):
         piece, last = text[start : start + size], start + size >= len(text)
         line.post(messages.Reply(number=call.number, text=piece, failed=failed, last=last))

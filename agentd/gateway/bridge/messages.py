@@ -14,7 +14,7 @@ from agentd.gateway.messages import Count, Message, SessionId
 PORT = 31281
 URL = f"http://127.0.0.1:{PORT}/mcp"
 # In JSON, a character takes up to twelve bytes, and a message has to fit one packet.
-LONGEST_REPLY = 10_000
+MAX_REPLY = 10_000
 
 
 class Open(Message):

@@ -20,12 +20,12 @@ from pydantic import ValidationError
 from agentd import __version__
 from agentd.gateway.bridge import asgi, messages
 from agentd.gateway.bridge.tools import FOR_WRITERS, TOOLS, Tool
-from agentd.gateway.ipc import Line
-from agentd.gateway.process.listener import Doorway
+from agentd.gateway.ipc import IpcChannel
+from agentd.gateway.process.listener import Listener
 from agentd.kernel import channel
 from agentd.protocol.suggestions import READ_ONLY_HINT
 
-MOST_CONNECTIONS = 16
+MAX_CONNECTIONS = 16
 
 # A page in the session's own browser must not be able to call tools.
 _OWN_ADDRESS = TransportSecuritySettings(allowed_hosts=["127.0.0.1:*", "localhost:*"])
@@ -44,8 +44,8 @@ class Bridge:
     """It keeps no MCP session, so a CLI does not notice when another bridge takes its place."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._line = Line(connection, messages.ORDERS)
-        self._doorways: dict[str, Doorway] = {}
+        self._line = IpcChannel(connection, messages.ORDERS)
+        self._listeners: dict[str, Listener] = {}
         self._pending: dict[int, _Pending] = {}
         self._numbers = count()
         server: Server[Any] = Server(
@@ -69,11 +69,11 @@ class Bridge:
         match order:
             case messages.Open() if descriptor is not None:
                 serve = partial(asgi.serve, self._sdk.handle_request, {"door": order})
-                doorway = Doorway(socket.socket(fileno=descriptor), serve, None)
-                self._doorways[order.session] = doorway
-                tasks.start_soon(doorway.run, MOST_CONNECTIONS)
-            case messages.Close() if order.session in self._doorways:
-                self._doorways.pop(order.session).close()
+                listener = Listener(socket.socket(fileno=descriptor), serve, None)
+                self._listeners[order.session] = listener
+                tasks.start_soon(listener.run, MAX_CONNECTIONS)
+            case messages.Close() if order.session in self._listeners:
+                self._listeners.pop(order.session).close()
             case messages.Reply() if pending := self._pending.get(order.number):
                 pending.pieces.append(order.text)
                 pending.failed = order.failed

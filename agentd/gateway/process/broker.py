@@ -11,7 +11,7 @@ from agentd.gateway.messages import Key
 from agentd.gateway.metering import Meter
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.http import Exchange, Headers, Peer, Refusal, Url, end_to_end
-from agentd.gateway.process.session import Guest
+from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Cost
 
 MAX_BODY = 64 * 1024 * 1024
@@ -29,7 +29,7 @@ WITHHELD = (
 )
 
 
-async def call(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request) -> None:
+async def call(guest: GatewaySession, dialer: Dialer, client: Peer, request: h11.Request) -> None:
     """Serve `/PROVIDER/PATH`."""
     target, _, query = request.target.decode().partition("?")
     provider, _, path = target.removeprefix("/").partition("/")
@@ -58,7 +58,9 @@ async def call(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request)
 
 
 class _Call(Exchange):
-    def __init__(self, client: Peer, patience: float, guest: Guest, key: Key, cost: Cost) -> None:
+    def __init__(
+        self, client: Peer, patience: float, guest: GatewaySession, key: Key, cost: Cost
+    ) -> None:
         super().__init__(client, patience)
         self._guest = guest
         self._provider = key.provider
@@ -113,7 +115,7 @@ class _Call(Exchange):
         return text.replace(self._secret, b"*" * len(self._secret))
 
 
-def _key_for(guest: Guest, provider: str) -> Key:
+def _key_for(guest: GatewaySession, provider: str) -> Key:
     for key in guest.policy.keys:
         if key.provider == provider:
             return key
@@ -121,7 +123,9 @@ def _key_for(guest: Guest, provider: str) -> Key:
     raise NotFound("no_key", cause, "ask the user to set one with: agentctl secret set PROVIDER")
 
 
-def _check_token(guest: Guest, request: h11.Request, parameters: list[tuple[str, str]]) -> None:
+def _check_token(
+    guest: GatewaySession, request: h11.Request, parameters: list[tuple[str, str]]
+) -> None:
     """The listener already says who calls. This stops a web page in the session's own browser."""
     shown = [value for name, value in request.headers if name in CREDENTIALS]
     shown += [value.encode() for name, value in parameters if name == "key"]
@@ -142,7 +146,7 @@ def _cost_of(key: Key, request: h11.Request, path: str) -> Cost:
     return cost
 
 
-def _check_limits(guest: Guest, request: h11.Request, cost: Cost) -> None:
+def _check_limits(guest: GatewaySession, request: h11.Request, cost: Cost) -> None:
     if int(dict(request.headers).get(b"content-length", 0)) > MAX_BODY:
         raise _too_large()
     if guest.calls_in_flight >= MAX_CALLS_AT_ONCE:

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address
 from anyio import Event
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from agentd.gateway.process.session import Guest
+from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.process.streams import Wire, connect, relay
 
 # Asks the supervisor for a socket on the far side, of IPv6 or not.
@@ -33,12 +33,12 @@ class PendingDial:
         self.answered.set()
 
 
-async def to_host(guest: Guest, port: int, near: Wire) -> None:
+async def to_host(guest: GatewaySession, port: int, near: Wire) -> None:
     async with await connect(LOOPBACK, port) as far:
         await relay(near, far, guest.stir)
 
 
-async def to_session(guest: Guest, port: int, dial: Dial, near: Wire) -> None:
+async def to_session(guest: GatewaySession, port: int, dial: Dial, near: Wire) -> None:
     # A server that was told to listen on `localhost` may have taken either.
     for address in (LOOPBACK, IPv6Address("::1")):
         inside = await dial(address.version == 6)

@@ -26,19 +26,19 @@ TOLD_WHY = 16
 
 
 @dataclass
-class Crowd:
+class ConnectionCount:
     """How many are inside. Doorways that share one share a bound."""
 
     size: int = 0
 
 
-class Doorway:
+class Listener:
     def __init__(
         self,
         listener: socket.socket,
         serve: Service,
         turn_away: Service | None,
-        crowd: Crowd | None = None,
+        connections: ConnectionCount | None = None,
     ) -> None:
         listener.setblocking(False)
         self.listener = listener
@@ -46,18 +46,18 @@ class Doorway:
         self._serve = serve
         self._turn_away = turn_away
         self._scope = CancelScope()
-        self._crowd = crowd or Crowd()
+        self._connections = connections or ConnectionCount()
 
     async def run(self, most: int) -> None:
         with self.listener, self._scope:
             async with create_task_group() as visits:
                 while True:
                     connection = await accept(self.listener)
-                    service = self._serve if self._crowd.size < most else self._turn_away
-                    if service is None or self._crowd.size >= most + TOLD_WHY:
+                    service = self._serve if self._connections.size < most else self._turn_away
+                    if service is None or self._connections.size >= most + TOLD_WHY:
                         connection.close()
                         continue
-                    self._crowd.size += 1
+                    self._connections.size += 1
                     visits.start_soon(self._attend, service, connection)
         self.emptied.set()
 
@@ -76,7 +76,7 @@ class Doorway:
             with suppress(OSError):
                 traceback.print_exc()
         finally:
-            self._crowd.size -= 1
+            self._connections.size -= 1
 
 
 async def accept(listener: socket.socket) -> socket.socket:

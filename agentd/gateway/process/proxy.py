@@ -13,13 +13,13 @@ from agentd.gateway.messages import Verdict
 from agentd.gateway.process import broker
 from agentd.gateway.process.dialer import Dialer, Route
 from agentd.gateway.process.http import Exchange, Peer, Refusal, Url, end_to_end, too_slow
-from agentd.gateway.process.session import MAX_REACHED, Guest
+from agentd.gateway.process.session import MAX_REACHED, GatewaySession
 from agentd.gateway.process.streams import Wire, relay
 from agentd.gateway.rules import Zone
 from agentd.protocol.hosts import Address, Destination
 
 
-async def serve(guest: Guest, dialer: Dialer, wire: Wire) -> None:
+async def serve(guest: GatewaySession, dialer: Dialer, wire: Wire) -> None:
     client = Peer(wire, h11.SERVER)
     is_brokered = False
     try:
@@ -59,7 +59,7 @@ async def _next_request(client: Peer, patience: float) -> h11.Request | None:
 
 
 async def _tunnel(
-    guest: Guest, dialer: Dialer, client: Peer, near: Wire, request: h11.Request
+    guest: GatewaySession, dialer: Dialer, client: Peer, near: Wire, request: h11.Request
 ) -> None:
     destination = Destination.parse(request.target.decode())
     headers = dict(request.headers)
@@ -76,7 +76,7 @@ async def _tunnel(
 
 
 class _Fetch(Exchange):
-    def __init__(self, client: Peer, patience: float, guest: Guest) -> None:
+    def __init__(self, client: Peer, patience: float, guest: GatewaySession) -> None:
         super().__init__(client, patience)
         self._guest = guest
 
@@ -86,7 +86,7 @@ class _Fetch(Exchange):
     on_download = on_upload
 
 
-async def _fetch(guest: Guest, dialer: Dialer, client: Peer, request: h11.Request) -> None:
+async def _fetch(guest: GatewaySession, dialer: Dialer, client: Peer, request: h11.Request) -> None:
     url = Url.parse(request.target.decode())
     if request.method.upper() in (b"TRACE", b"TRACK"):
         # Its reply is the request, with the password that we add for an upstream proxy.
@@ -103,7 +103,7 @@ async def _fetch(guest: Guest, dialer: Dialer, client: Peer, request: h11.Reques
 
 @asynccontextmanager
 async def _permitted(
-    guest: Guest, dialer: Dialer, destination: Destination
+    guest: GatewaySession, dialer: Dialer, destination: Destination
 ) -> AsyncIterator[Route]:
     """The way to a destination, for as long as the session may go there."""
     if not rules.lists(guest.rules, destination):
@@ -138,5 +138,5 @@ async def _permitted(
         yield Route(destination, addresses, found.is_proxied)
 
 
-def _how_to_ask(guest: Guest, wanted: Destination) -> str:
+def _how_to_ask(guest: GatewaySession, wanted: Destination) -> str:
     return f"ask the user to run, outside the session: agentctl allow {guest.id} {wanted}"

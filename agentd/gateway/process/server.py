@@ -19,12 +19,12 @@ from anyio import (
 from anyio.abc import TaskGroup
 
 from agentd.gateway import messages
-from agentd.gateway.ipc import Line
+from agentd.gateway.ipc import IpcChannel
 from agentd.gateway.messages import Door, Order, Purpose
 from agentd.gateway.process import forwards, proxy
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.listener import Doorway, accept
-from agentd.gateway.process.session import Guest
+from agentd.gateway.process.listener import Listener, accept
+from agentd.gateway.process.session import GatewaySession
 
 # Totals are gathered for so long, so that a busy session costs the supervisor little.
 REPORT_INTERVAL = 0.05
@@ -38,13 +38,13 @@ class Server:
         self._supervisor_uid = supervisor_uid
         self._run = os.urandom(8).hex()
         self._dialer = Dialer()
-        self._guests: dict[str, Guest] = {}
-        self._doorways: dict[str, dict[Door, Doorway]] = {}
+        self._guests: dict[str, GatewaySession] = {}
+        self._listeners: dict[str, dict[Door, Listener]] = {}
         self._watches: dict[str, CancelScope] = {}
-        self._line: Line[Order] | None = None
+        self._line: IpcChannel[Order] | None = None
         self._connected = Event()
         self._admitted: set[str] = set()
-        self._changed: set[Guest] = set()
+        self._changed: set[GatewaySession] = set()
         self._has_news = Event()
         self._dials: dict[int, forwards.PendingDial] = {}
         self._numbers = count()
@@ -64,12 +64,14 @@ class Server:
 
     def _leave_if_useless(self) -> None:
         """Without a supervisor, stay only to serve a session or to hand over what one did."""
-        has_work = any(self._doorways.values()) or any(map(Guest.totals, self._guests.values()))
+        has_work = any(self._listeners.values()) or any(
+            map(GatewaySession.totals, self._guests.values())
+        )
         if self._line is None and not has_work:
             self._tasks.cancel_scope.cancel()
 
     async def _obey(self, connection: socket.socket) -> None:
-        with closing(Line(connection, messages.ORDERS)) as line:
+        with closing(IpcChannel(connection, messages.ORDERS)) as line:
             self._greet(line)
             async with create_task_group() as tasks:
                 tasks.start_soon(line.deliver)
@@ -82,18 +84,20 @@ class Server:
             for dial in self._dials.values():
                 dial.answered.set()
 
-    def _greet(self, line: Line[Order]) -> None:
+    def _greet(self, line: IpcChannel[Order]) -> None:
         line.post(messages.Hello(version=messages.VERSION, run=self._run))
         for session, guest in self._guests.items():
-            for door, doorway in self._doorways[session].items():
-                line.post(messages.Held(session=session, door=door), doorway.listener.fileno())
+            for door, listener in self._listeners[session].items():
+                line.post(messages.Held(session=session, door=door), listener.listener.fileno())
             for tally in guest.totals():
                 line.post(tally)
         self._admitted.clear()
         self._line = line
         self._connected.set()
 
-    async def _carry_out(self, line: Line[Order], order: Order, descriptor: int | None) -> None:
+    async def _carry_out(
+        self, line: IpcChannel[Order], order: Order, descriptor: int | None
+    ) -> None:
         match order:
             case messages.Configure():
                 self._dialer.configure(order)
@@ -125,12 +129,12 @@ class Server:
         if guest := self._guests.get(policy.session):
             guest.admit(policy)
         else:
-            self._guests[policy.session] = Guest(policy, self._note_change)
-            self._doorways[policy.session] = {}
+            self._guests[policy.session] = GatewaySession(policy, self._note_change)
+            self._listeners[policy.session] = {}
 
-    def _open(self, guest: Guest, door: Door, listener: socket.socket) -> None:
-        doorways = self._doorways[guest.id]
-        if door in doorways:
+    def _open(self, guest: GatewaySession, door: Door, listener: socket.socket) -> None:
+        listeners = self._listeners[guest.id]
+        if door in listeners:
             listener.close()
             return
         dial = partial(self._dial, guest.id, door)
@@ -141,31 +145,31 @@ class Server:
             Purpose.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
         }
         turn_away = proxy.turn_away if door.purpose is Purpose.PROXY else None
-        crowd = guest.inbound if door.purpose is Purpose.PUBLISHED else guest.outbound
-        doorways[door] = Doorway(listener, services[door.purpose], turn_away, crowd)
-        self._tasks.start_soon(doorways[door].run, self._dialer.settings.connections)
+        connections = guest.inbound if door.purpose is Purpose.PUBLISHED else guest.outbound
+        listeners[door] = Listener(listener, services[door.purpose], turn_away, connections)
+        self._tasks.start_soon(listeners[door].run, self._dialer.settings.connections)
 
     async def _close(self, session: str, doors: Iterable[Door]) -> None:
-        doorways = self._doorways.get(session, {})
-        closed = [doorways.pop(door) for door in list(doors) if door in doorways]
-        for doorway in closed:
-            doorway.close()
+        listeners = self._listeners.get(session, {})
+        closed = [listeners.pop(door) for door in list(doors) if door in listeners]
+        for listener in closed:
+            listener.close()
         # A call that is cut still has its tokens to count. Only a DNS look-up can outlast this.
         with move_on_after(0.5):
-            for doorway in closed:
-                await doorway.emptied.wait()
+            for listener in closed:
+                await listener.emptied.wait()
 
     async def _watch(self, session: str, pidfd: int, scope: CancelScope) -> None:
         with scope:
             await wait_readable(pidfd)
-            await self._close(session, self._doorways.get(session, {}))
+            await self._close(session, self._listeners.get(session, {}))
             self._leave_if_useless()
         os.close(pidfd)
 
     async def _dismiss(self, session: str) -> None:
         self._watches.pop(session, CancelScope()).cancel()
-        await self._close(session, self._doorways.get(session, {}))
-        self._doorways.pop(session, None)
+        await self._close(session, self._listeners.get(session, {}))
+        self._listeners.pop(session, None)
         self._guests.pop(session, None)
         self._admitted.discard(session)
 
@@ -182,7 +186,7 @@ class Server:
             del self._dials[number]
         return dial.socket
 
-    def _note_change(self, guest: Guest) -> None:
+    def _note_change(self, guest: GatewaySession) -> None:
         self._changed.add(guest)
         self._has_news.set()
 

@@ -10,7 +10,7 @@ from anyio import CancelScope, CapacityLimiter
 from agentd.errors import Invalid
 from agentd.gateway.messages import Admit, OverBudget, Spent, Tally, Tried, Verdict
 from agentd.gateway.metering import Tokens
-from agentd.gateway.process.listener import Crowd
+from agentd.gateway.process.listener import ConnectionCount
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 
 # How many destinations are remembered for a session. Each becomes an audit record.
@@ -19,15 +19,15 @@ MAX_REACHED = 2000
 LOOKUPS_AT_ONCE = 4
 
 
-class Guest:
-    def __init__(self, policy: Admit, changed: Callable[["Guest"], None]) -> None:
+class GatewaySession:
+    def __init__(self, policy: Admit, changed: Callable[["GatewaySession"], None]) -> None:
         self.id = policy.session
         self.tokens = 0
         self.calls_in_flight = 0
         # Its own, so that a session that looks up slow names delays only itself.
         self.lookups = CapacityLimiter(LOOKUPS_AT_ONCE)
         # Apart, so that whoever floods a published port can't cut the session off.
-        self.outbound, self.inbound = Crowd(), Crowd()
+        self.outbound, self.inbound = ConnectionCount(), ConnectionCount()
         self._changed = changed
         self._last_active = time.monotonic()
         self._spent: dict[tuple[str, str], Spent] = {}

@@ -23,7 +23,7 @@ _EXCLUDES = f"\texcludesFile = {NOW}/exclude"
 
 
 @dataclass(frozen=True)
-class Outlook:
+class GitView:
     """What git has to overlook. Paths are relative to `project`."""
 
     project: str
@@ -66,18 +66,18 @@ def script(name: str) -> bytes:
     return resources.files(__package__).joinpath(name).read_bytes()
 
 
-def write(directory: Path, outlook: Outlook) -> None:
+def write(directory: Path, git_view: GitView) -> None:
     """Bring `directory`, which the session sees as NOW, up to date."""
-    blocks = [block for held in outlook.blocks.values() for block in held]
+    blocks = [block for held in git_view.blocks.values() for block in held]
     # Named by label, so that the name of a block never comes to mean another.
     wanted = {f"block-{block.split()[2]}": block for block in blocks}
-    ignored = [*outlook.covered, *outlook.made]
+    ignored = [*git_view.covered, *git_view.made]
     wanted |= {
-        "attributes": _attributes(outlook),
-        "exclude": _lines(filter(None, [outlook.own_ignores, *_patterns(ignored)])),
+        "attributes": _attributes(git_view),
+        "exclude": _lines(filter(None, [git_view.own_ignores, *_patterns(ignored)])),
         "config": _lines(["[core]", _EXCLUDES] if ignored else []),
-        "project": _lines([outlook.project] if outlook.guarded else []),
-        "guarded": "".join(f":(literal){path}\0" for path in outlook.guarded),
+        "project": _lines([git_view.project] if git_view.guarded else []),
+        "guarded": "".join(f":(literal){path}\0" for path in git_view.guarded),
     }
     # Git takes a missing file for an empty one, and in most folders all of these are empty.
     wanted = {name: text for name, text in wanted.items() if text}
@@ -87,9 +87,9 @@ def write(directory: Path, outlook: Outlook) -> None:
         (directory / name).unlink()
 
 
-def _attributes(outlook: Outlook) -> str:
-    lines = [f"{_quoted('/' + _literal(path))} filter=agentd-block" for path in outlook.blocks]
-    for path in outlook.covered:
+def _attributes(git_view: GitView) -> str:
+    lines = [f"{_quoted('/' + _literal(path))} filter=agentd-block" for path in git_view.blocks]
+    for path in git_view.covered:
         for pattern in (f"/{_literal(path)}", f"/{_literal(path)}/**"):
             lines.append(f"{_quoted(pattern)} filter=agentd-covered")
     return _lines(lines)

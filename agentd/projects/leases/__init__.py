@@ -6,6 +6,6 @@ swap      replacing a file safely     ledger    the front door: acquire, release
 """
 
 from agentd.projects.leases.journal import Journal, Kind
-from agentd.projects.leases.manager import Lease, Leases
+from agentd.projects.leases.manager import Lease, LeaseManager
 
-__all__ = ["Journal", "Kind", "Lease", "Leases"]
+__all__ = ["Journal", "Kind", "Lease", "LeaseManager"]

@@ -38,7 +38,7 @@ def listing(journal: Journal, project: str, is_live: Callable[[str], bool]) -> l
     return [Lease(path, kind, tuple(held)) for (path, kind), held in sorted(holders.items())]
 
 
-class Leases:
+class LeaseManager:
     """The leases in the open folder `root`. No method yields, so none needs a lock."""
 
     def __init__(self, journal: Journal, project: str, root: int) -> None:

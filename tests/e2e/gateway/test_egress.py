@@ -8,10 +8,10 @@ import pytest
 from agentd.client.audit import AuditCalls
 from agentd.client.network import NetworkCalls
 from agentd.errors import AgentdError, Forbidden, NotFound
-from agentd.features.network.egress import MOST_RULES
+from agentd.features.network.egress import MAX_RULES
 from agentd.protocol.sessions import StartSession
 from tests.rig import gated, web
-from tests.rig.daemon import LOGINS, PATIENCE, eventually
+from tests.rig.daemon import LOGINS, TIMEOUT, eventually
 from tests.rig.gated import CURL, Shell, sh
 
 
@@ -161,7 +161,7 @@ def test_a_model_call_that_is_under_way_outlasts_a_restart_of_the_daemon(team_wi
     def think(connection):
         web.read_request(connection)
         asked.set()
-        restarted.wait(PATIENCE)
+        restarted.wait(TIMEOUT)
         connection.sendall(web.reply(b'{"usage": {"output_tokens": 7}}'))
 
     daemon = team_with(gated.providers_at(f"http://127.0.0.1:{serve(think).port}"))
@@ -169,7 +169,7 @@ def test_a_model_call_that_is_under_way_outlasts_a_restart_of_the_daemon(team_wi
     gated.set_key(daemon, project)
     with Shell(daemon, "alice", project) as shell:
         shell.run(f"{gated.CALL} >/tmp/reply &")
-        assert asked.wait(PATIENCE)
+        assert asked.wait(TIMEOUT)
         NetworkCalls(daemon.restart().client().connection).denials(shell.id)
         restarted.set()
         assert "output_tokens" in shell.run("wait; cat /tmp/reply")
@@ -213,8 +213,8 @@ def test_a_host_asked_for_beneath_a_saved_wildcard_goes_when_that_is_revoked(tea
 def test_a_session_whose_list_is_full_does_not_stop_the_owner_saving_a_host(team, project):
     calls = NetworkCalls(team.client().connection)
     with Shell(team, "bob", project) as shell:
-        room = MOST_RULES - len(calls.hosts(shell.id))
+        room = MAX_RULES - len(calls.hosts(shell.id))
         calls.allow(shell.id, [f"n{number}.example.org" for number in range(room)])
         saved = calls.allow_in_project(project.name, ["example.org"])
         assert [entry.host for entry in saved] == ["example.org"]
-        assert len(calls.hosts(shell.id)) == MOST_RULES
+        assert len(calls.hosts(shell.id)) == MAX_RULES

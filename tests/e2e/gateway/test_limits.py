@@ -6,7 +6,7 @@ from agentd.errors import AgentdError, TooMany
 from agentd.protocol.people import AddPerson
 from agentd.protocol.sessions import StartSession, State
 from tests.rig import gated
-from tests.rig.daemon import PATIENCE, eventually, unique
+from tests.rig.daemon import TIMEOUT, eventually, unique
 from tests.rig.gated import CALL, Shell, set_key, sh
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS
 
@@ -43,7 +43,7 @@ def newcomer(daemon):
 
 
 def ending(daemon, session):
-    return daemon.client().sessions.wait(session, timeout=PATIENCE)
+    return daemon.client().sessions.wait(session, timeout=TIMEOUT)
 
 
 def test_a_runaway_a_fork_bomb_and_a_hog_are_stopped_while_a_neighbour_works(

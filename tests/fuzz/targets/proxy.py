@@ -15,7 +15,7 @@ from anyio.abc import ByteStream
 from agentd.gateway.messages import Admit, Key
 from agentd.gateway.process import proxy
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.session import Guest
+from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.providers import Api
 from agentd.protocol.hosts import Destination
 
@@ -125,7 +125,7 @@ def check(data):
 
 
 async def _serve(client):
-    await proxy.serve(Guest(POLICY, lambda guest: None), DIALER, client)
+    await proxy.serve(GatewaySession(POLICY, lambda guest: None), DIALER, client)
 
 
 def _check_passed_on(destination, sent):

@@ -1,6 +1,6 @@
 """Only allowed commands get through a usage terminal, and no key can act on the screen."""
 
-from agentd.terminal.input_filter import LONGEST_LINE, Erased, Passed, Sieve
+from agentd.terminal.input_filter import MAX_LINE, Erased, InputFilter, Passed
 
 ALLOWED = ("/usage", "/status")
 
@@ -9,20 +9,20 @@ WORDS = [b"/usage", b"/status", b"\r", b"\x7f", b"\x1b[", b"\x1bO", b"\x1b]52;",
 
 
 def check(data):
-    sieve, piece, keys = Sieve(ALLOWED), 1 + data[0] if data else 1, data[1:]
+    input_filter, piece, keys = InputFilter(ALLOWED), 1 + data[0] if data else 1, data[1:]
     passed = 0
     for start in range(0, len(keys), piece):
-        for verdict in sieve.feed(keys[start : start + piece]):
+        for verdict in input_filter.feed(keys[start : start + piece]):
             if isinstance(verdict, Passed):
                 assert verdict.command in ALLOWED
                 passed += 1
             elif isinstance(verdict, Erased):
                 assert _is_harmless(verdict.line) and verdict.line not in ALLOWED
-        assert _is_harmless(sieve.line)
+        assert _is_harmless(input_filter.line)
     assert passed <= min(keys.count(b"/"), keys.count(b"\r") + keys.count(b"\n"))
     # No keys leave it in a state from which Ctrl-U does not recover.
-    assert list(sieve.feed(b"\x15/usage\r")) == [Passed("/usage")]
+    assert list(input_filter.feed(b"\x15/usage\r")) == [Passed("/usage")]
 
 
 def _is_harmless(line):
-    return line.isprintable() and len(line) <= LONGEST_LINE
+    return line.isprintable() and len(line) <= MAX_LINE

@@ -7,7 +7,7 @@ import pytest
 
 from agentd.agents.catalog import Catalog
 from agentd.agents.credentials import Credential
-from agentd.agents.login_dir import Annex
+from agentd.agents.login_dir import LoginDir
 from agentd.kernel.beneath import FOLDER, closing
 
 LOGINS = {p.name: p.login for p in Catalog(Path("/nonexistent")).all() if p.login}
@@ -21,7 +21,7 @@ SAVED = {
 
 
 def furnish(home, agent):
-    annex = Annex(agent, LOGINS[agent])
+    annex = LoginDir(agent, LOGINS[agent])
     with closing(os.open(home, FOLDER)) as folder:
         annex.furnish(folder, (os.getuid(), os.getgid()))
     return annex

@@ -15,7 +15,7 @@ from functools import partial
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from agentd.gateway.client import Link
+from agentd.gateway.client import GatewayClient
 from agentd.gateway.messages import Admit, Configure, Door, Purpose
 from tests.rig import web
 
@@ -39,7 +39,7 @@ class Supervisor:
     def running(self):
         runtime = os.open(self.folder, os.O_PATH)
         with start_blocking_portal("trio") as self.portal:
-            self.link = self.portal.call(Link, runtime, self.settings, self)
+            self.link = self.portal.call(GatewayClient, runtime, self.settings, self)
             task, _ = self.portal.start_task(self.link.run)
             try:
                 yield self

@@ -4,7 +4,7 @@ import pytest
 
 from agentd.errors import Invalid
 from agentd.gateway.usage_store import DAY, by_day
-from agentd.gateway.vault import MOST_MASKED, Holder, Vault, masked
+from agentd.gateway.vault import MAX_MASKED, Holder, Vault, masked
 from agentd.protocol.secrets import Scope
 from agentd.settings import Config
 
@@ -53,5 +53,5 @@ def test_a_setting_that_the_gateway_could_not_use_is_named_at_the_start(tmp_path
 
 
 def test_however_many_lines_secrets_have_the_text_is_passed_over_a_bounded_number_of_times():
-    lines = [f"line {number:05}" for number in range(MOST_MASKED + 1)]
+    lines = [f"line {number:05}" for number in range(MAX_MASKED + 1)]
     assert masked(f"{lines[0]} {lines[-1]}", ["\n".join(lines)]) == f"********** {lines[-1]}"

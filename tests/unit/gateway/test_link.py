@@ -45,7 +45,7 @@ def test_a_gateway_that_hangs_is_killed_so_that_revoking_works(supervisor, serve
         session = gateway.session(place)
         with session.tunnel(place) as connection, monkeypatch.context() as patch:
             gateway.processes[0].send_signal(signal.SIGSTOP)
-            patch.setattr(client, "PATIENCE", 0.01)
+            patch.setattr(client, "TIMEOUT", 0.01)
             session.change(allowed=())
             assert connection.recv(1) == b""
         assert " 403 " in session.get(f"http://{place}/")

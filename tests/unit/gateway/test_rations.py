@@ -2,13 +2,13 @@ import anyio
 import pytest
 
 from agentd.errors import TooMany
-from agentd.features.audit.quota import TIME_FOR_THE_WHOLE, TRICKLE, Rations
+from agentd.features.audit.quota import TIME_FOR_THE_WHOLE, TRICKLE, AuditQuota
 
 SHARE = 1000
 
 
 def with_ann_past_her_share():
-    made = Rations(16 * SHARE)
+    made = AuditQuota(16 * SHARE)
     made.charge("ann", 2 * SHARE)
     return made
 

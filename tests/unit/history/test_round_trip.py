@@ -11,7 +11,7 @@ import pytest
 
 from agentd.history import changes, fast_check, listing, restore, scan, store
 from agentd.history.changes import Span, Wishes
-from agentd.history.scan import Survey, Surveyor
+from agentd.history.scan import Scan, Scanner
 from agentd.history.shell import Outcome
 from agentd.kernel.beneath import closing
 from agentd.settings import CheckpointSettings
@@ -65,13 +65,13 @@ def on_disk(folder):
 async def test_any_tree_comes_back_from_any_other(tmp_path, seed):
     chance, shell = random.Random(seed), PlainShell(tmp_path)
     objects = store.Store(shell)
-    surveyor = Surveyor(shell, objects, CheckpointSettings())
+    scanner = Scanner(shell, objects, CheckpointSettings())
     scramble(shell.folder, chance)
-    original, then = on_disk(shell.folder), await surveyor.survey(Survey(), hold_on=False)
+    original, then = on_disk(shell.folder), await scanner.survey(Scan(), hold_on=False)
     tree = await objects.save(then.manifest, None)
 
     scramble(shell.folder, chance)
-    now = (await surveyor.survey(then, hold_on=True)).manifest
+    now = (await scanner.survey(then, hold_on=True)).manifest
     assert await objects.load(await objects.save(now, (tree, then.manifest))) == now
     span = Span(await objects.load(tree), now, now)
     verdicts = changes.plan(span, Wishes())
@@ -88,12 +88,12 @@ async def test_building_on_earlier_surveys_gives_what_a_first_one_would(
     monkeypatch.setattr(listing, "_WORTH_SHARING", seed % 2 * 1000)
     monkeypatch.setattr(listing, "_SAMPLE", 1)
     chance, shell = random.Random(seed), PlainShell(tmp_path)
-    surveyor, latest = Surveyor(shell, store.Store(shell), CheckpointSettings()), Survey()
+    scanner, latest = Scanner(shell, store.Store(shell), CheckpointSettings()), Scan()
     for rules in ("", "*.log", "*.log\nb/", "a", ""):
         scramble(shell.folder, chance)
         (shell.folder / ".gitignore").write_text(rules)
-        latest = await surveyor.survey(latest, hold_on=False)
-        first = await surveyor.survey(Survey(), hold_on=False)
+        latest = await scanner.survey(latest, hold_on=False)
+        first = await scanner.survey(Scan(), hold_on=False)
         assert (latest.manifest, latest.size) == (first.manifest, first.size)
         assert latest.files == sum(not e.is_folder for e in first.manifest.entries.values())
 
@@ -140,28 +140,28 @@ async def test_neither_a_glance_nor_a_shortcut_misses_a_change(tmp_path, monkeyp
     for name, content in FILES.items():
         (shell.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (shell.folder / name).write_text(content)
-    surveyor = Surveyor(shell, store.Store(shell), CheckpointSettings())
+    scanner = Scanner(shell, store.Store(shell), CheckpointSettings())
     time.sleep(0.02)  # the longest tick of the kernel's clock, twice
-    before = await surveyor.survey(Survey(), hold_on=False)
+    before = await scanner.survey(Scan(), hold_on=False)
     assert before.half and before.ruling.grounds
 
     subprocess.run(["sh", "-ec", script], cwd=shell.folder, check=True)
     with closing(os.open(shell.folder, os.O_PATH)) as root:
         assert fast_check.is_unchanged(root, before) == (script in NOTHING_NEW)
-    after = await surveyor.survey(before, hold_on=False)
-    assert after.manifest == (await surveyor.survey(Survey(), hold_on=False)).manifest
+    after = await scanner.survey(before, hold_on=False)
+    assert after.manifest == (await scanner.survey(Scan(), hold_on=False)).manifest
     assert (after.manifest == before.manifest) == (script in NOTHING_NEW)
 
 
 async def test_a_glance_does_not_vouch_for_rules_that_a_session_held_on_to(tmp_path, monkeypatch):
     monkeypatch.setattr(scan, "_SETTLED_AFTER", -60)
     shell = PlainShell(tmp_path)
-    surveyor = Surveyor(shell, store.Store(shell), CheckpointSettings())
+    scanner = Scanner(shell, store.Store(shell), CheckpointSettings())
     (shell.folder / "a").touch()
-    start = await surveyor.survey(Survey(), hold_on=False)
+    start = await scanner.survey(Scan(), hold_on=False)
     (shell.folder / ".gitignore").write_text("a")
-    end = await surveyor.survey(start, hold_on=True)
-    next_start = await surveyor.survey(end, hold_on=False)
+    end = await scanner.survey(start, hold_on=True)
+    next_start = await scanner.survey(end, hold_on=False)
     assert b"a" in end.manifest.entries and b"a" not in next_start.manifest.entries
     with closing(os.open(shell.folder, os.O_PATH)) as root:
         assert fast_check.is_unchanged(root, next_start) and not fast_check.is_unchanged(root, end)

@@ -46,8 +46,8 @@ def test_a_fifo_for_an_alias_blocks_nothing(nvm, tmp_path):
 )
 def test_the_git_identity_is_the_accounts_own(tmp_path, text):
     (tmp_path / ".gitconfig").write_bytes(text.encode())
-    own = accounts.Account("one", os.geteuid(), str(tmp_path))
+    own = accounts.UnixAccount("one", os.geteuid(), str(tmp_path))
     assert accounts.git_identity("one", own) == ("Some One", "one@example.org")
 
-    linked_to_anothers = accounts.Account("two", os.geteuid() + 1, str(tmp_path))
+    linked_to_anothers = accounts.UnixAccount("two", os.geteuid() + 1, str(tmp_path))
     assert accounts.git_identity("two", linked_to_anothers)[0] == "two"

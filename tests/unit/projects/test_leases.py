@@ -18,7 +18,7 @@ import agentd
 from agentd.errors import Conflict
 from agentd.kernel import files
 from agentd.projects import git
-from agentd.projects.leases import Journal, Kind, Leases, manager, markers
+from agentd.projects.leases import Journal, Kind, LeaseManager, manager, markers
 
 SCHEMA = (Path(agentd.__file__).parent / "store/migrations/0003_sharing.sql").read_text()
 PROMPT = "Be brief.\n\nSay CODEWORD."
@@ -33,7 +33,7 @@ class Folder:
         self.database.executescript(SCHEMA)
         self.journal = Journal(self.database)
         self.root = os.open(path, os.O_PATH)
-        self.leases = Leases(self.journal, "app", self.root)
+        self.leases = LeaseManager(self.journal, "app", self.root)
 
     def counts(self):
         return {
@@ -239,7 +239,7 @@ def test_git_is_shown_exactly_what_a_release_would_leave(tmp_path, content):
     for name in ("clean", "clean.awk"):
         (tmp_path / name).write_bytes(git.script(name))
     (tmp_path / "now").mkdir(exist_ok=True)
-    git.write(tmp_path / "now", git.Outlook("/app", {"AGENTS.md": [BLOCK.decode()]}))
+    git.write(tmp_path / "now", git.GitView("/app", {"AGENTS.md": [BLOCK.decode()]}))
     shown = subprocess.run(
         ["sh", tmp_path / "clean"], input=content, capture_output=True, check=True
     )

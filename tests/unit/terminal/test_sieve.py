@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.terminal.input_filter import LONGEST_LINE, Erased, Left, Passed, Sieve
+from agentd.terminal.input_filter import MAX_LINE, Erased, InputFilter, Left, Passed
 
 ALLOWED = ("/usage", "/status")
 PIECES = [
@@ -19,8 +19,8 @@ PIECES = [
 
 
 def verdicts(*reads):
-    sieve = Sieve(ALLOWED)
-    return [verdict for keys in reads for verdict in sieve.feed(keys)]
+    input_filter = InputFilter(ALLOWED)
+    return [verdict for keys in reads for verdict in input_filter.feed(keys)]
 
 
 def test_a_line_is_held_back_until_enter():
@@ -55,4 +55,4 @@ def test_no_keys_get_anything_else_through_or_onto_the_screen(reads):
         if isinstance(verdict, Passed):
             assert verdict.command in ALLOWED
         elif isinstance(verdict, Erased):
-            assert verdict.line.isprintable() and len(verdict.line) <= LONGEST_LINE
+            assert verdict.line.isprintable() and len(verdict.line) <= MAX_LINE
