@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, provided
 from agentd.features.agents.install import AgentInstaller
 from agentd.protocol.agents import AgentInfo, CheckAgent, Checked, InstallAgent
@@ -14,31 +15,39 @@ TheManaging = Annotated[AgentInstaller, provided(AgentInstaller)]
 
 
 @router.get("")
+@audit.read
 async def list_agents(
     caller: TheCaller, managing: TheManaging, search_path: Annotated[tuple[str, ...], Query()] = ()
 ) -> list[AgentInfo]:
+    """List the agent CLIs, with the copy of each that the caller's sessions would run."""
     return managing.describe(caller, search_path)
 
 
 @router.post("/{agent}/check")
+@audit.change
 async def check_agent(
     caller: TheCaller, peer: ThePeer, managing: TheManaging, agent: str, request: CheckAgent
 ) -> Checked:
-    """Try the copy that the caller's sessions would run, against a mock provider."""
+    """Test the copy of the CLI that the caller's sessions would run, against a mock provider."""
     async with peer.while_connected():
         return await managing.check(caller, agent, request.search_path)
 
 
 @router.post("/{agent}/install")
+@audit.change
 async def install_agent(
     caller: TheCaller, peer: ThePeer, managing: TheManaging, agent: str, request: InstallAgent
 ) -> Checked:
-    """Administrators: fetch a copy for everybody. It is switched to only if it passes its check."""
+    """Install a copy of the CLI for everybody, if it passes its check. For administrators."""
     async with peer.while_connected():
         return await managing.install(caller, agent, request)
 
 
 @router.delete("/{agent}", status_code=204)
+@audit.revocation
 async def remove_agent(caller: TheCaller, managing: TheManaging, agent: str) -> None:
-    """Administrators: remove the managed copy. Running sessions keep it until they end."""
+    """Remove the copy that agentd installed. For administrators.
+
+    Running sessions keep it until they end.
+    """
     await managing.remove(caller, agent)

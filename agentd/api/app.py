@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from agentd import __version__
-from agentd.api import daemon, people, problems, projects, sessions, terminal
+from agentd.api import audit, daemon, people, problems, projects, sessions, terminal
 from agentd.protocol.daemon import Problem
 from agentd.protocol.wire import ACT_AS_HEADER
 
@@ -60,5 +60,7 @@ def create_app(
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, problems.handle)
     for router in (*_ROUTERS, *more_routers):
+        for route in router.routes:
+            audit.class_of(route)  # raises unless the route says how it is audited
         app.include_router(router, prefix="/v1")
     return app

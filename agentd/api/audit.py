@@ -1,23 +1,24 @@
 """The audit log: what every request writes to it, and the routes that read it.
 
-Requests are recorded here, around the routes, so that a new route can't forget to.
+Every route declares how it is audited, with a decorator from here beneath its router's. `audited`
+runs around all routes and does the recording.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request
+from fastapi.routing import APIRoute
+from starlette.routing import BaseRoute
 
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
-from agentd.people.slots import People
-from agentd.projects.registry import Projects
 from agentd.protocol.audit import AuditRecord, AuditVerdict
-from agentd.protocol.projects import Role
 from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
 
@@ -37,16 +38,53 @@ RECORDED = frozenset(
         *("toolchains", "unprotect", "version", "watch", "worktree", "write"),
     )
 )
-_STOPPING = ("stop_", "signal_", "shut_down", "deny")
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
+RequestTest = Callable[[Request, dict[str, Any]], bool]
+"""Takes a request and the details that are recorded of it."""
+
+
+@dataclass(frozen=True)
+class AuditClass:
+    """A decorator that declares how a route's requests are recorded."""
+
+    changes_state: bool
+    only_revokes: RequestTest
+
+    def __call__(self, endpoint: Endpoint) -> Endpoint:
+        _DECLARED[endpoint] = self
+        return endpoint
+
+
+_DECLARED: dict[Callable[..., object], AuditClass] = {}
+
+
+def revocation_if(test: RequestTest) -> AuditClass:
+    """A `revocation` for the requests that pass the test, and a `change` for the others."""
+    return AuditClass(changes_state=True, only_revokes=test)
+
+
+read = AuditClass(changes_state=False, only_revokes=lambda *_: False)
+"""Recorded only when it is forbidden, or made as another person."""
+change = revocation_if(lambda *_: False)
+"""Recorded first, and refused if the record cannot be written."""
+revocation = revocation_if(lambda *_: True)
+"""Stops something or takes access away, so it goes ahead even if it cannot be recorded."""
+
+
+def class_of(route: BaseRoute) -> AuditClass:
+    if isinstance(route, APIRoute) and route.endpoint in _DECLARED:
+        return _DECLARED[route.endpoint]
+    raise TypeError(f"{route!r} needs @audit.read, @audit.change or @audit.revocation")
 
 
 async def audited(request: Request) -> AsyncIterator[None]:
     """Record a request before it is carried out, and its refusal afterwards."""
-    parts, action = request.app.state.parts, request.scope["route"].name
-    auditing: AuditRecorder = parts[AuditRecorder]
+    route = request.scope["route"]
+    action, declared = route.name, class_of(route)
+    auditing: AuditRecorder = request.app.state.parts[AuditRecorder]
     real = real_caller(request)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
-    only_reads = request.method == "GET" or action.startswith("get_")
 
     async def attempt(action: str, details: dict[str, Any]) -> int | None:
         if not real.admin:
@@ -54,9 +92,9 @@ async def audited(request: Request) -> AsyncIterator[None]:
         return auditing.attempt(action, *who, details)
 
     number = None
-    if who[1] or not only_reads:
+    if who[1] or declared.changes_state:
         details = await _details(request)
-        if only_reads or _takes_away(request, action, details):
+        if not declared.changes_state or declared.only_revokes(request, details):
             number = await attempt(action, details)
             real_caller(request, afresh=True)  # the slot may have gone while they queued
         else:
@@ -66,7 +104,7 @@ async def audited(request: Request) -> AsyncIterator[None]:
     try:
         yield
     except Exception as error:
-        if not only_reads or isinstance(error, Forbidden):
+        if declared.changes_state or isinstance(error, Forbidden):
             facts: dict[str, object] = {"request": number, "of": action}
             facts |= await _subject(request) | {"code": getattr(error, "code", "bad_request")}
             await attempt("refused", facts)
@@ -107,23 +145,8 @@ async def _subject(request: Request) -> dict[str, Any]:
     return subject
 
 
-def _takes_away(request: Request, action: str, details: dict[str, Any]) -> bool:
-    """Stopping and revoking work even when nothing can be recorded."""
-    if request.method == "DELETE" or action.startswith(_STOPPING):
-        return True
-    if action == "change_person":
-        return details.keys() == {"admin", *request.path_params} and details["admin"] is False
-    if action == "review_trust":
-        return not details.get("accept")
-    if action == "share_project" and details.get("role") == Role.READER:
-        parts = request.app.state.parts
-        with suppress(AgentdError):
-            project = parts[Projects].get(details["name"], None, admin=True)
-            return project.role_of(parts[People].get(details["person"]).uid) is Role.EDITOR
-    return False
-
-
 @router.get("")
+@read
 async def list_audit(
     caller: TheCaller,
     auditing: TheAuditing,
@@ -132,15 +155,16 @@ async def list_audit(
     action: Annotated[str | None, Query(description="How the action starts.")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> list[AuditRecord]:
-    """The latest records that match, the oldest first."""
+    """List the latest audit records that match, oldest first. For administrators."""
     caller.require_admin("read the audit log")
     return await auditing.search(person=person, session=session, action=action, most=limit)
 
 
 @router.get("/verify")
+@read
 async def verify_audit(
     caller: TheCaller, auditing: TheAuditing, expect: str | None = None
 ) -> AuditVerdict:
-    """Check the chain. `expect` is the head that an earlier check gave."""
+    """Check the audit log's hash chain. `expect` is the head that an earlier check returned."""
     caller.require_admin("read the audit log")
     return await auditing.verify(expect)

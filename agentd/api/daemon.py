@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from agentd import __version__
+from agentd.api import audit
 from agentd.api.peers import TheCaller, TheSessions, provided
 from agentd.confine.cgroups import CgroupTree
 from agentd.kernel import landlock
@@ -32,12 +33,14 @@ class ShutdownSignal:
 
 
 @router.get("/status")
+@audit.read
 async def get_status(
     caller: TheCaller,
     sessions: TheSessions,
     config: Annotated[Config, provided(Config)],
     groups: Annotated[CgroupTree, provided(CgroupTree)],
 ) -> Status:
+    """Show the daemon's version, folders and kernel features, and who it takes the caller for."""
     return Status(
         version=__version__,
         pid=os.getpid(),
@@ -55,13 +58,14 @@ async def get_status(
 
 
 @router.post("/shutdown", status_code=204)
+@audit.revocation
 async def shut_down(
     caller: TheCaller,
     sessions: TheSessions,
     shutdown: Annotated[ShutdownSignal, provided(ShutdownSignal)],
     request: Shutdown | None = None,
 ) -> None:
-    """Stop the daemon. Sessions go on, unless they are to be stopped too."""
+    """Stop the daemon. Sessions keep running unless `stop_sessions` is set."""
     caller.require_admin("shut the daemon down")
     if request and request.stop_sessions:
         await sessions.stop_all("shutdown")
@@ -89,8 +93,9 @@ class _EventStream(StreamingResponse):
 
 
 @router.get("/events", response_class=StreamingResponse)
+@audit.read
 async def stream_events(
     caller: TheCaller, events: Annotated[Events, provided(Events)]
 ) -> StreamingResponse:
-    """Server-sent events, from now on: the caller's own, or all for an administrator."""
+    """Stream server-sent events from now on: the caller's own, or all for an administrator."""
     return _EventStream(events, caller)

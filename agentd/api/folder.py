@@ -1,9 +1,10 @@
 """A shared folder's leases, and what the caller trusts in it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.workspace.trust import TrustService
 from agentd.protocol.sharing import LeaseInfo, ReviewTrust, TrustReview
@@ -13,17 +14,23 @@ router = APIRouter(tags=["folder"])
 TheTrustService = Annotated[TrustService, provided(TrustService)]
 
 
+def _accepts_nothing(request: Request, details: dict[str, Any]) -> bool:
+    return not details.get("accept")
+
+
 @router.get("/leases")
+@audit.read
 async def list_leases(
     caller: TheCaller, trust_service: TheTrustService, project: str | None = None
 ) -> list[LeaseInfo]:
-    """Of one project, or of all that the caller has a role in."""
+    """List the leased paths of one project, or of every project that the caller has a role in."""
     return trust_service.leases(caller, project)
 
 
 @router.post("/trust")
+@audit.revocation_if(_accepts_nothing)
 async def review_trust(
     caller: TheCaller, trust_service: TheTrustService, request: ReviewTrust
 ) -> TrustReview:
-    """List the files that need the caller's trust, after accepting or revoking those named."""
+    """Accept or revoke trust in the named files, then list those that need the caller's trust."""
     return trust_service.review(caller, request)

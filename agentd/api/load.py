@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.limits.load import Gauges
 from agentd.protocol.load import Load
@@ -12,6 +13,7 @@ router = APIRouter(tags=["sessions"])
 
 
 @router.get("/load")
+@audit.read
 async def get_load(caller: TheCaller, gauges: Annotated[Gauges, provided(Gauges)]) -> list[Load]:
-    """CPU time, memory and tokens of each live session that the caller may see."""
+    """Show the CPU time, memory and tokens of each live session that the caller may see."""
     return await gauges.read(caller)

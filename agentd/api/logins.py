@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from agentd.agents.credentials import login_of
+from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, provided
 from agentd.features.logins.account_usage import UsageViews
 from agentd.features.logins.accounts import SharedAccounts
@@ -31,31 +32,36 @@ TheViews = Annotated[UsageViews, provided(UsageViews)]
 
 
 @router.get("/logins/{agent}")
+@audit.read
 async def get_login(caller: TheCaller, logins: TheLogins, agent: str) -> LoginInfo:
-    """The caller's own. No route returns a credential."""
+    """Show whether the caller is signed in to this agent. No route returns a credential."""
     return logins.own(caller, agent)
 
 
 @router.get("/logins/{agent}/files")
+@audit.read
 async def get_login_files(caller: TheCaller, logins: TheLogins, agent: str) -> LoginFiles:
+    """Show where this agent's CLI keeps its credential and settings, relative to a home."""
     return logins.files(agent)
 
 
 @router.put("/logins/{agent}")
+@audit.change
 async def import_login(
     caller: TheCaller, logins: TheLogins, agent: str, request: ImportLogin
 ) -> LoginInfo:
-    """Replaces the login. Settings that the home already has are left as they are."""
+    """Replace the login with a credential from elsewhere. Existing settings files are kept."""
     return logins.bring_in(caller, agent, request)
 
 
 @router.post("/logins/{agent}/begin")
+@audit.change
 async def begin_sign_in(
     caller: TheCaller, peer: ThePeer, logins: TheLogins, agent: str, request: SignIn
 ) -> SigningIn:
-    """Start the CLI's own sign-in, in place of any that the caller has left open.
+    """Start the CLI's own sign-in, ending any that the caller left open.
 
-    Unless it has already ended, the master of a pty that shows it comes with the answer.
+    While the CLI runs, the answer carries the master of a pty that shows it (SCM_RIGHTS).
     """
     master = await logins.begin(caller, agent, request)
     peer.enclose([] if master is None else [master])
@@ -63,51 +69,65 @@ async def begin_sign_in(
 
 
 @router.post("/logins/{agent}/finish")
+@audit.change
 async def finish_sign_in(caller: TheCaller, logins: TheLogins, agent: str) -> LoginInfo:
-    """End the CLI if it still runs. Refused if it has saved no new login."""
+    """End the sign-in and keep its login. Refused if the CLI saved no new login."""
     return await logins.finish(caller, agent)
 
 
 @router.get("/accounts")
+@audit.read
 async def list_accounts(caller: TheCaller, shared: TheAccounts) -> list[AccountInfo]:
+    """List the shared accounts that the caller may use, or all for an administrator."""
     return [shared.describe(caller, account) for account in shared.visible_to(caller)]
 
 
 @router.post("/accounts", status_code=201)
+@audit.change
 async def add_account(caller: TheCaller, shared: TheAccounts, request: AddAccount) -> AccountInfo:
+    """Create a shared account for a subscription or for providers' keys. For administrators."""
     return shared.add(caller, request)
 
 
 @router.get("/accounts/{account}")
+@audit.read
 async def get_account(caller: TheCaller, shared: TheAccounts, account: str) -> AccountInfo:
+    """Show who manages and uses a shared account, and whether it is signed in."""
     return shared.describe(caller, shared.find(caller, account))
 
 
 @router.patch("/accounts/{account}")
+@audit.change
 async def change_account(
     caller: TheCaller, shared: TheAccounts, account: str, request: ChangeAccount
 ) -> AccountInfo:
-    """Ends the sessions of those who may no longer use it."""
+    """Change who manages or uses the account, and stop the sessions of those who lose access."""
     return await shared.change(caller, account, request)
 
 
 @router.delete("/accounts/{account}")
+@audit.revocation
 async def remove_account(caller: TheCaller, shared: TheAccounts, account: str) -> AccountInfo:
-    """Forgets its login and its keys, and ends the sessions that use it."""
+    """Delete the account with its login and keys, and stop the sessions that use it."""
     return await shared.remove(caller, account)
 
 
 @router.get("/accounts/{account}/usage")
+@audit.read
 async def get_account_usage(caller: TheCaller, views: TheViews, account: str) -> AccountUsage:
-    """What its CLI shows of its usage, at most a minute old."""
+    """Show the subscription's usage as its CLI reports it, at most a minute old."""
     return await views.collect(views.shared.find(caller, account))
 
 
 @router.post("/accounts/{account}/terminal")
+@audit.change
 async def open_usage_terminal(
     caller: TheCaller, peer: ThePeer, views: TheViews, account: str, request: OpenUsage
 ) -> UsageTerminal:
-    """For managers. The answer comes with a descriptor (SCM_RIGHTS): the master of a pty."""
+    """Open the CLI in a terminal that accepts only its usage commands. For managers.
+
+    The answer carries the master of a pty (SCM_RIGHTS).
+    """
     found = views.shared.to_manage(caller, account)
     peer.enclose([await views.open_terminal(found, request)])
     return UsageTerminal(views.commands(found))

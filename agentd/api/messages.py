@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
 from agentd.features.agents.approvals import Approvals
 from agentd.features.agents.ask import AskService
@@ -21,51 +22,64 @@ TheResuming = Annotated[ResumeService, provided(ResumeService)]
 
 
 @router.post("/sessions/{session}/send")
+@audit.change
 async def send_message(
     caller: TheCaller, peer: ThePeer, messaging: TheMessaging, found: TheSession, request: Send
 ) -> Sent:
-    """Answers when the message has been typed. Hanging up before that takes it off the queue."""
+    """Type a message to the agent, and answer once it is typed, or with `wait` once it replied.
+
+    Disconnecting before the message is typed takes it off the queue.
+    """
     async with peer.while_connected():
         return await messaging.send(caller, found, request)
 
 
 @router.get("/sessions/{session}/approval")
+@audit.read
 async def get_approval(approvals: TheApprovals, found: TheSession) -> Approval:
-    """The request for approval that is open now."""
+    """Show the permission request that the agent is waiting on."""
     return await approvals.pending(found)
 
 
 @router.post("/sessions/{session}/approve", status_code=204)
+@audit.change
 async def approve(
     caller: TheCaller, approvals: TheApprovals, found: TheSession, request: Decide
 ) -> None:
+    """Answer yes to the agent's permission request, if `id` is still the open one."""
     await approvals.decide(caller, found, request.id, approve=True)
 
 
 @router.post("/sessions/{session}/deny", status_code=204)
+@audit.revocation
 async def deny(
     caller: TheCaller, approvals: TheApprovals, found: TheSession, request: Decide
 ) -> None:
+    """Answer no to the agent's permission request, if `id` is still the open one."""
     await approvals.decide(caller, found, request.id, approve=False)
 
 
 @router.post("/ask")
+@audit.change
 async def ask(caller: TheCaller, peer: ThePeer, asking: TheAsking, request: Ask) -> Answer:
-    """Run one headless turn. Hanging up ends it."""
+    """Run one turn of an agent without a terminal, and return its reply. Disconnecting ends it."""
     async with peer.while_connected():
         return await asking.ask(caller, request)
 
 
 @router.post("/sessions/{session}/resume", status_code=201)
+@audit.change
 async def resume_session(
     caller: TheCaller, resuming: TheResuming, found: TheSession, request: Resume | None = None
 ) -> SessionInfo:
-    """A new session, with the ended one's name, options and conversation."""
+    """Start a new session with an ended session's name, options and conversation."""
     return (await resuming.resume(caller, found, request or Resume())).info()
 
 
 @router.post("/adopt", status_code=201)
+@audit.change
 async def adopt_conversation(
     caller: TheCaller, resuming: TheResuming, request: Adopt
 ) -> SessionInfo:
+    """Copy a conversation from the caller's home on the host, and resume it in a new session."""
     return (await resuming.adopt(caller, request)).info()

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, TheSession, provided
 from agentd.features.admin.projects import ProjectService
 from agentd.features.audit.denials import Denials
@@ -21,28 +22,37 @@ Named = Annotated[list[str], Query()]
 
 
 @router.get("/denials")
+@audit.read
 async def list_denials(caller: TheCaller, denials: TheDenials) -> list[Denial]:
-    """The latest thousand destinations that the caller's sessions were refused."""
+    """List the latest thousand destinations that the caller's sessions were refused."""
     return await denials.listed(caller, None)
 
 
 @router.get("/sessions/{session}/denials")
+@audit.read
 async def list_session_denials(
     caller: TheCaller, denials: TheDenials, found: TheSession
 ) -> list[Denial]:
+    """List the destinations that this session was refused, with the rule that would allow each."""
     return await denials.listed(caller, found)
 
 
 @router.get("/sessions/{session}/hosts")
+@audit.read
 async def list_session_hosts(network: TheNetwork, found: TheSession) -> list[AllowedHost]:
+    """List the hosts that the session may reach, with the source of each rule."""
     return network.hosts_of(found)
 
 
 @router.post("/sessions/{session}/hosts")
+@audit.change
 async def allow_session_hosts(
     caller: TheCaller, network: TheNetwork, found: TheSession, request: Hosts
 ) -> list[AllowedHost]:
-    """Answers once they can be reached. With `save`, the session may have ended."""
+    """Let the session reach more hosts, and answer once it can.
+
+    With `save` they are added to the project's list too, even if the session has ended.
+    """
     if not request.save:
         await network.allow(caller, found, request.hosts)
         return network.hosts_of(found)
@@ -52,53 +62,64 @@ async def allow_session_hosts(
 
 
 @router.delete("/sessions/{session}/hosts")
+@audit.revocation
 async def revoke_session_hosts(
     network: TheNetwork, found: TheSession, host: Named
 ) -> list[AllowedHost]:
-    """Answers once the connections to them are cut."""
+    """Take hosts off the session's allowlist, and answer once its connections to them are cut."""
     await network.revoke(found, host)
     return network.hosts_of(found)
 
 
 @router.get("/projects/{name}/hosts")
+@audit.read
 async def list_project_hosts(
     caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str
 ) -> list[AllowedHost]:
+    """List the hosts that are saved in the project's allowlist."""
     return network.saved_in(sharing.find(caller, name))
 
 
 @router.post("/projects/{name}/hosts")
+@audit.change
 async def allow_project_hosts(
     caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str, request: Hosts
 ) -> list[AllowedHost]:
-    """For all of the project's sessions, those that are running too."""
+    """Add hosts to the project's allowlist. Its running sessions get them too."""
     project = sharing.find(caller, name)
     await network.save(caller, project, request.hosts)
     return network.saved_in(project)
 
 
 @router.delete("/projects/{name}/hosts")
+@audit.revocation
 async def revoke_project_hosts(
     caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str, host: Named
 ) -> list[AllowedHost]:
+    """Take hosts off the project's allowlist. For the project's owner."""
     project = sharing.owned(caller, name)
     await network.forget(project, host)
     return network.saved_in(project)
 
 
 @router.get("/sessions/{session}/forwards")
+@audit.read
 async def list_forwards(forwards: TheForwards, found: TheSession) -> list[Forward]:
+    """List the ports that are forwarded between the host and the session."""
     return forwards.of(found)
 
 
 @router.post("/sessions/{session}/forwards", status_code=201)
+@audit.change
 async def add_forward(
     caller: TheCaller, forwards: TheForwards, found: TheSession, request: AddForward
 ) -> Forward:
+    """Forward a TCP port from the host to the session, or from the session to the host."""
     return await forwards.add(caller, found, request)
 
 
 @router.delete("/sessions/{session}/forwards/{direction}/{port}")
+@audit.revocation
 async def remove_forward(
     forwards: TheForwards, found: TheSession, direction: Direction, port: int
 ) -> list[Forward]:

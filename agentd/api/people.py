@@ -1,10 +1,11 @@
 """The slot table."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.admin.people import PeopleService
 from agentd.people.callers import Caller
@@ -22,35 +23,51 @@ def _shown_to(caller: Caller, people_service: PeopleService, person: Person) -> 
     return info if caller.admin or caller.uid == person.uid else replace(info, toolchains=None)
 
 
+def _only_drops_admin(request: Request, details: dict[str, Any]) -> bool:
+    return details.keys() == {"admin", *request.path_params} and details["admin"] is False
+
+
 @router.get("")
+@audit.read
 async def list_people(caller: TheCaller, people_service: ThePeopleService) -> list[PersonInfo]:
+    """List everybody who has a slot. Only administrators see other people's toolchains."""
     return [_shown_to(caller, people_service, person) for person in people_service.people.all()]
 
 
 @router.post("", status_code=201)
+@audit.change
 async def add_person(
     caller: TheCaller, people_service: ThePeopleService, request: AddPerson
 ) -> PersonInfo:
+    """Give a person a slot: a uid and a home for their sessions. For administrators."""
     return people_service.describe(people_service.add(caller, request))
 
 
 @router.get("/{name}")
+@audit.read
 async def get_person(caller: TheCaller, people_service: ThePeopleService, name: str) -> PersonInfo:
+    """Show a person's uid, Unix account, rights and git identity."""
     return _shown_to(caller, people_service, people_service.people.get(name))
 
 
 @router.patch("/{name}")
+@audit.revocation_if(_only_drops_admin)
 async def change_person(
     caller: TheCaller, people_service: ThePeopleService, name: str, request: ChangePerson
 ) -> PersonInfo:
+    """Change a person's git identity or toolchains, or as an administrator their rights.
+
+    Taking away a Unix account or administrator's rights stops that person's sessions.
+    """
     return people_service.describe(
         await people_service.change(caller, people_service.people.get(name), request)
     )
 
 
 @router.delete("/{name}")
+@audit.revocation
 async def remove_person(
     caller: TheCaller, people_service: ThePeopleService, name: str
 ) -> RemovedPerson:
-    """Stop their sessions and archive their homes. The uid is never given out again."""
+    """Remove a person, stop their sessions and archive their homes. The uid is never reused."""
     return await people_service.remove(caller, people_service.people.get(name))

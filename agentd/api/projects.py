@@ -1,14 +1,17 @@
 """Projects, and who shares them."""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
+from agentd.errors import AgentdError
 from agentd.features.admin.projects import ProjectService
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.leases import SessionLeases
-from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Share
+from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role, Share
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
@@ -16,25 +19,42 @@ TheSharing = Annotated[ProjectService, provided(ProjectService)]
 TheLeasing = Annotated[SessionLeases, provided(SessionLeases)]
 
 
+def _demotes_editor(request: Request, details: dict[str, Any]) -> bool:
+    if details.get("role") == Role.READER:
+        service: ProjectService = request.app.state.parts[ProjectService]
+        with suppress(AgentdError):
+            project = service.projects.get(details["name"], None, admin=True)
+            return project.role_of(service.people.get(details["person"]).uid) is Role.EDITOR
+    return False
+
+
 @router.get("")
+@audit.read
 async def list_projects(caller: TheCaller, sharing: TheSharing) -> list[ProjectInfo]:
+    """List the projects that the caller has a role in, or all for an administrator."""
     return [sharing.describe_for(caller, project) for project in sharing.visible_to(caller)]
 
 
 @router.post("", status_code=201)
+@audit.change
 async def add_project(caller: TheCaller, sharing: TheSharing, request: AddProject) -> ProjectInfo:
+    """Register a folder on the host, so that sessions can work in it."""
     return sharing.add(caller, request)
 
 
 @router.get("/{name}")
+@audit.read
 async def get_project(caller: TheCaller, sharing: TheSharing, name: str) -> ProjectInfo:
+    """Show a project's folder, members and settings."""
     return sharing.describe_for(caller, sharing.find(caller, name))
 
 
 @router.patch("/{name}")
+@audit.change
 async def change_project(
     caller: TheCaller, sharing: TheSharing, leasing: TheLeasing, name: str, request: ChangeProject
 ) -> ProjectInfo:
+    """Change a project's settings, folder or owner. Only an administrator changes the owner."""
     changed = await sharing.change(caller, name, request)
     if request.path:  # what we could not clear away while the folder was missing
         await leasing.settle(Checkout(name))
@@ -42,12 +62,14 @@ async def change_project(
 
 
 @router.delete("/{name}")
+@audit.revocation
 async def remove_project(caller: TheCaller, sharing: TheSharing, name: str) -> ProjectInfo:
-    """Forget the project. Its folder is not touched."""
+    """Unregister a project that has no live session. Its folder is not touched."""
     return sharing.remove(caller, name)
 
 
 @router.put("/{name}/members/{person}")
+@audit.revocation_if(_demotes_editor)
 async def share_project(
     caller: TheCaller, sharing: TheSharing, name: str, person: str, request: Share
 ) -> ProjectInfo:
@@ -56,6 +78,7 @@ async def share_project(
 
 
 @router.delete("/{name}/members/{person}")
+@audit.revocation
 async def unshare_project(
     caller: TheCaller, sharing: TheSharing, name: str, person: str
 ) -> ProjectInfo:

@@ -6,6 +6,7 @@ from typing import Annotated
 import anyio
 from fastapi import APIRouter, Query
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, TheSessions, provided
 from agentd.errors import Invalid, TimedOut
 from agentd.protocol.policy import AskPolicy, Policy
@@ -29,20 +30,22 @@ _MAX_GRACE = 600
 
 
 @router.get("/sessions")
+@audit.read
 async def list_sessions(
     caller: TheCaller, sessions: TheSessions, all: bool = False
 ) -> list[SessionInfo]:
-    """The live sessions; with `all`, the latest thousand that have ended too."""
+    """List the live sessions, and with `all` also the latest thousand that have ended."""
     return [session.info() for session in sessions.visible_to(caller, ended_too=all)]
 
 
 @router.post("/sessions", status_code=201)
+@audit.change
 async def start_session(
     caller: TheCaller, peer: ThePeer, starter: TheStarter, request: StartSession
 ) -> SessionInfo:
-    """Answers once the program runs.
+    """Start a confined session, and answer once its program runs.
 
-    Without a terminal, four descriptors come with the answer (SCM_RIGHTS): the session's stdin,
+    Without a terminal, the answer carries four descriptors (SCM_RIGHTS): the session's stdin,
     stdout and stderr, and a lifeline. Closing the lifeline ends the session.
     """
     started = await starter.start(caller, request)
@@ -52,6 +55,7 @@ async def start_session(
 
 
 @router.post("/exec")
+@audit.change
 async def run_command(
     caller: TheCaller, peer: ThePeer, starter: TheStarter, request: RunCommand
 ) -> CommandResult:
@@ -64,24 +68,28 @@ async def run_command(
 
 
 @router.post("/policy")
+@audit.read
 async def get_policy(caller: TheCaller, starter: TheStarter, request: AskPolicy) -> Policy:
-    """The plan that such a session would get. Nothing is started."""
+    """Show what a session with these options could read, write and reach. Nothing is started."""
     return await starter.policy(caller, request.session, request.path)
 
 
 @router.get("/sessions/{session}")
+@audit.read
 async def get_session(found: TheSession) -> SessionInfo:
+    """Show a session's state and, once it has ended, its exit code."""
     return found.info()
 
 
 @router.get("/sessions/{session}/wait")
+@audit.read
 async def wait_for_session(
     peer: ThePeer,
     found: TheSession,
     state: Annotated[list[State], Query()] = [State.EXITED],  # noqa: B006 - FastAPI copies it
     timeout: Annotated[float | None, Query(ge=0, allow_inf_nan=False)] = None,
 ) -> SessionInfo:
-    """Answers when the session is in one of these states, or has ended."""
+    """Wait until the session is in one of these states, or has ended."""
     async with peer.while_connected():
         with anyio.move_on_after(timeout) as wait:
             await found.reaches(state)
@@ -92,10 +100,11 @@ async def wait_for_session(
 
 
 @router.post("/sessions/{session}/stop")
+@audit.revocation
 async def stop_session(
     sessions: TheSessions, found: TheSession, request: Stop | None = None
 ) -> SessionInfo:
-    """Answers when every process is gone. Stopping an ended session changes nothing."""
+    """End the session, and answer when every process is gone. An ended session is left as is."""
     grace = request.grace if request else None
     if grace is not None and not 0 <= grace <= _MAX_GRACE:
         remedy = f"choose from 0 to {_MAX_GRACE} seconds"
@@ -105,5 +114,7 @@ async def stop_session(
 
 
 @router.post("/sessions/{session}/signal", status_code=204)
+@audit.revocation
 async def signal_session(found: TheSession, request: Signal) -> None:
+    """Send a signal to the process group of the session's program."""
     found.signal(request.number)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 
+from agentd.api import audit
 from agentd.api.peers import ThePeer, caller_of, provided, session_of
 from agentd.errors import Invalid
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
@@ -30,17 +31,21 @@ WithTerminal = Annotated[Session, Depends(_with_terminal)]
 
 
 @router.get("/screen")
+@audit.read
 async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool = False) -> Screen:
+    """Return the text that the session's terminal shows now."""
     return await terminals.screen(found, colours=colours)
 
 
 @router.get("/logs")
+@audit.read
 async def get_logs(terminals: TheTerminals, found: WithTerminal) -> Log:
-    """The scrollback and the screen, of an ended session too."""
+    """Return the terminal's scrollback and screen. It works for an ended session too."""
     return Log(audience.without_notice(await terminals.log(found)))
 
 
 @router.post("/attach")
+@audit.change
 async def attach(
     peer: ThePeer,
     terminals: TheTerminals,
@@ -48,10 +53,10 @@ async def attach(
     found: WithTerminal,
     request: Attach,
 ) -> Attached:
-    """The answer comes with a descriptor (SCM_RIGHTS): the master of a pty that shows the session.
+    """Attach to the session's terminal. The answer carries the master of a pty (SCM_RIGHTS).
 
-    Read it, write it and set its size. It reaches its end when the viewer detaches or the session
-    ends, and closing it detaches.
+    Read it, write it and set its size. It reaches end of file when the viewer detaches or the
+    session ends, and closing it detaches.
     """
     if request.columns not in _SIZES or request.rows not in _SIZES:
         cause = f"a terminal cannot be {request.columns} by {request.rows}"
@@ -61,8 +66,9 @@ async def attach(
 
 
 @router.post("/keys", status_code=204)
+@audit.change
 async def press_keys(terminals: TheTerminals, found: WithTerminal, request: Keys) -> None:
-    """Press keys, whatever is on the screen."""
+    """Press named keys in the session's terminal, whatever is on its screen."""
     if not 0 < len(request.keys) <= _MAX_KEYS:
         raise Invalid(
             "out_of_range", f"{len(request.keys)} keys were named", f"name 1 to {_MAX_KEYS}"

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.limits.budgets import Budgets
 from agentd.gateway.usage_store import DAYS_KEPT
@@ -15,11 +16,15 @@ _USUAL = (Grouping.DAY, Grouping.PERSON, Grouping.PROJECT)
 
 
 @router.get("/usage")
+@audit.read
 async def get_usage(
     caller: TheCaller,
     budgets: Annotated[Budgets, provided(Budgets)],
     by: Annotated[list[Grouping] | None, Query()] = None,
     days: Annotated[int, Query(ge=1, le=DAYS_KEPT)] = 30,
 ) -> list[Usage]:
-    """The caller's own, or everyone's for an administrator. Usually by day, person and project."""
+    """Sum the caller's usage, or everyone's for an administrator.
+
+    Without `by`, it is grouped by day, person and project.
+    """
     return await budgets.usage(caller, by or _USUAL, days)

@@ -113,10 +113,5 @@ def _routes(openapi):
 
     yield from ("", "## Routes")
     for tag, found in groupby(sorted(api.operations(openapi).items(), key=subject), subject):
-        rows = [(f"`{route}`", _about(operation)) for route, operation in found]
+        rows = [(f"`{route}`", operation["description"]) for route, operation in found]
         yield from ("", f"### {tag.capitalize()}", *_table(("Route", "Meaning"), rows))
-
-
-def _about(operation):
-    name = operation["summary"].capitalize()
-    return operation.get("description", f"{name}.")

@@ -1,0 +1,56 @@
+"""What every route has to declare."""
+
+import importlib
+import pkgutil
+import re
+
+import pytest
+from fastapi import APIRouter
+
+from agentd import api
+from agentd.api import audit
+from agentd.api.app import create_app
+
+MODULES = [
+    importlib.import_module(m.name) for m in pkgutil.iter_modules(api.__path__, "agentd.api.")
+]
+ROUTES = [
+    route for module in MODULES if hasattr(module, "router") for route in module.router.routes
+]
+
+
+def names(declared):
+    return {route.name for route in ROUTES if audit.class_of(route) is declared}
+
+
+def using(method):
+    return {route.name for route in ROUTES if method in route.methods}
+
+
+def test_a_route_that_does_not_say_how_it_is_audited_is_refused():
+    router = APIRouter()
+
+    @router.get("/new")
+    async def get_new() -> None: ...
+
+    with pytest.raises(TypeError, match="get_new"):
+        create_app({}, [router])
+    audit.read(get_new)
+    create_app({}, [router])
+
+
+def test_only_routes_that_change_nothing_go_unrecorded():
+    assert names(audit.read) == using("GET") | {"get_diff", "get_policy"}
+
+
+def test_only_stopping_and_revoking_go_ahead_without_a_record():
+    stopping = {"stop_session", "signal_session", "shut_down", "deny"}
+    assert names(audit.revocation) == using("DELETE") | stopping
+
+
+def test_no_description_only_repeats_the_name_of_its_route():
+    def new_words(route):
+        return set(re.findall(r"[a-z]{4,}", route.description.lower())) - set(route.name.split("_"))
+
+    assert len(ROUTES) >= 93
+    assert [route.name for route in ROUTES if len(new_words(route)) < 3] == []
