@@ -25,6 +25,8 @@ MS_AGENT_NEEDS = (
     "aiohttp python-dotenv json5 markdown mcp<2 modelscope omegaconf openai requests pillow numpy "
     "loguru"
 )
+FROM_CONDA = {"git": "2.56.0", "tmux": "3.6a"}
+"""Programs that are also tested in a newer build than Debian's."""
 ARCH = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 
 
@@ -58,6 +60,17 @@ def command(name):
     """The path of a CLI's command, installed first if need be."""
     pin = PINS[name]
     return _cached(f"{name}-{pin.version}", lambda prefix: _install(pin, prefix)) / "bin" / name
+
+
+def from_conda(name):
+    """The path of conda-forge's build of a program, installed first if need be."""
+    if not shutil.which("micromamba"):
+        import pytest  # only here: `make test` runs this file before it has installed pytest
+
+        pytest.skip(f"conda-forge's {name} is installed with micromamba, which is not on PATH")
+    package = f"{name}={FROM_CONDA[name]}"
+    prefix = _cached(package.replace("=", "-"), lambda prefix: _conda_install(package, prefix))
+    return prefix / "bin" / name
 
 
 def ms_agent():
@@ -108,10 +121,13 @@ def _npm_install(spec, prefix, path=os.environ["PATH"]):
     (prefix / "bin").mkdir()
 
 
+def _conda_install(package, prefix):
+    _run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package)
+
+
 def _install_node(prefix):
     if shutil.which("micromamba"):
-        package = f"nodejs={NODE_VERSION}"
-        _run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package)
+        _conda_install(f"nodejs={NODE_VERSION}", prefix)
     else:
         _npm_install(f"node-linux-{ARCH}@{NODE_VERSION}", prefix)
         (prefix / "bin/node").symlink_to(f"../node_modules/node-linux-{ARCH}/bin/node")
@@ -137,3 +153,6 @@ if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
         for installed in pool.map(command, sys.argv[1:] or PINS):
             print(installed)
+    if shutil.which("micromamba") and not sys.argv[1:]:
+        for program in FROM_CONDA:
+            print(from_conda(program))
