@@ -123,6 +123,18 @@ class Mask:
 
 
 @dataclass(frozen=True)
+class Redirect:
+    """Mount a symbolic link over the file at the target, if there is one.
+
+    A program that follows links before it replaces a file, as git does, then replaces `to`.
+    """
+
+    target: str
+    to: str
+    why: str
+
+
+@dataclass(frozen=True)
 class Guard:
     """Mount the target onto itself, so that it cannot be renamed or removed.
 
@@ -142,7 +154,7 @@ class Unmount:
     why: str
 
 
-Step = Bind | Device | Tmpfs | Special | File | Link | Names | Mask | Guard | Unmount
+Step = Bind | Device | Tmpfs | Special | File | Link | Names | Mask | Redirect | Guard | Unmount
 
 
 @dataclass(frozen=True)

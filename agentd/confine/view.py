@@ -40,13 +40,20 @@ def detach_sources(steps: Sequence[Step], id_maps: Mapping[Owner, int]) -> dict[
                 trees[step] = _detach_bind(step, id_maps)
             elif isinstance(step, plan.Device):
                 trees[step] = _clone(step.source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)
-    if masks := [step for step in steps if isinstance(step, plan.Mask)]:
+    if made := [step for step in steps if isinstance(step, plan.Mask | plan.Redirect)]:
         with closing(stage()) as scratch:
-            for number, mask in enumerate(masks):
-                with closing(_write(scratch, str(number), mask.content, mask.mode)) as file:
-                    trees[mask] = mounts.clone_tree(file)
-                mounts.restrict(trees[mask], MOUNT_ATTR_RDONLY)
+            for number, step in enumerate(made):
+                with closing(_make_cover(scratch, str(number), step)) as file:
+                    trees[step] = mounts.clone_tree(file)
+                mounts.restrict(trees[step], MOUNT_ATTR_RDONLY)
     return trees
+
+
+def _make_cover(folder: int, name: str, step: plan.Mask | plan.Redirect) -> int:
+    if isinstance(step, plan.Mask):
+        return _write(folder, name, step.content, step.mode)
+    os.symlink(step.to, name, dir_fd=folder)
+    return openat2(folder, name, os.O_PATH | os.O_NOFOLLOW)
 
 
 def stage() -> int:
@@ -172,7 +179,7 @@ class View:
                     os.symlink(step.to, name, dir_fd=parent)
             case plan.Names():
                 self._names(step)
-            case plan.Mask():
+            case plan.Mask() | plan.Redirect():
                 self._mask(step.target, trees[step])
             case plan.Guard():
                 self._guard(step)

@@ -65,7 +65,7 @@ def _print_plan(plan: Policy) -> None:
 
 
 def _why(step: StepInfo) -> str:
-    if step.kind == "link":
+    if step.kind in ("link", "redirect"):
         return f"a link to {step.source}"
     mapped = "" if step.id_mapped_from is None else f"; id-mapped from uid {step.id_mapped_from}"
     return step.why + mapped

@@ -56,7 +56,7 @@ def describe(step: Step) -> StepInfo:
         target=step.target,
         access=_access(step) or "none",
         why=step.why,
-        source=step.to if isinstance(step, steps.Link) else source,
+        source=step.to if isinstance(step, steps.Link | steps.Redirect) else source,
         id_mapped_from=mapped_from.uid if mapped_from else None,
     )
 
@@ -67,7 +67,7 @@ def _access(step: Step) -> Access | None:
             return step.access
         case steps.Special():
             return Access.WRITE
-        case steps.File() | steps.Link():
+        case steps.File() | steps.Link() | steps.Redirect():
             return Access.READ
         case steps.Names():
             return Access.LIST
@@ -131,7 +131,7 @@ def _resolve(plan: Plan, path: str) -> str:
         candidate = os.path.normpath(os.path.join(resolved, pending.pop()))
         step = _governing(plan, candidate)
         link = _inspect(step, candidate)[1] if isinstance(step, steps.Bind) else None
-        if isinstance(step, steps.Link):
+        if isinstance(step, steps.Link | steps.Redirect):
             link = step.to
         if link is None:
             resolved = candidate
