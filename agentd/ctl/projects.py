@@ -56,7 +56,7 @@ def _paths(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> ob
 
 
 def _customs(command: Decorated) -> Decorated:
-    """Each arrives as a keyword named after its field of SetCustoms."""
+    """Each arrives as a keyword named after its field of SetProjectSettings."""
     for names, metavar, callback, text in (
         (["--hide"], "REL", _paths, "Hide this path from every session."),
         (["--unprotect"], "REL", _paths, "Lift this guard in every session."),

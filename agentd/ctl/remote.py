@@ -8,9 +8,10 @@ import os
 import re
 import sys
 
-from agentd.errors import Invalid
+from agentd.ctl import output
+from agentd.errors import AgentdError, Invalid
 
-ARRIVING = "--over-ssh"
+OVER_SSH = "--over-ssh"
 """Comes first in the remote command, followed by the folder to work in."""
 
 OWN_OPTIONS = ("--host", "--socket", "--as")
@@ -23,7 +24,7 @@ _UNQUOTABLE = re.compile(r"[%'\\!\x00-\x1f\x7f]")
 
 def route(arguments: list[str]) -> list[str]:
     """The arguments to act on here. If they are for another host, this does not return."""
-    if arguments[:1] == [ARRIVING] and len(arguments) > 1:
+    if arguments[:1] == [OVER_SSH] and len(arguments) > 1:
         folder, *rest = map(_unescape, arguments[1:])
         _arrive(folder)
         return rest
@@ -37,10 +38,20 @@ def route(arguments: list[str]) -> list[str]:
     if host is None or not command or command[0] in _ALWAYS_HERE:
         return arguments
 
-    from agentd.ctl import ssh
-
     kept = [f"{name}={value}" for name, value in options.items()]
-    sys.exit(ssh.run(host, [*kept, *command], failed=125 if command[0] == "exec" else 1))
+    try:
+        sys.exit(_run_on(host, [*kept, *command]))
+    except AgentdError as error:
+        output.complain(error)
+        sys.exit(125 if command[0] == "exec" else 1)
+
+
+def _run_on(address_or_name: str, arguments: list[str]) -> int:
+    from agentd.ctl import hosts, ssh  # not at the top: local commands start faster without them
+
+    host = hosts.find(address_or_name)
+    words = [host.agentctl, OVER_SSH, *map(quoted, (host.folder, *arguments))]
+    return ssh.run(host, " ".join(words))
 
 
 def quoted(argument: str) -> str:

@@ -1,4 +1,4 @@
-"""Running another host's agentctl on our own stdin, stdout and stderr."""
+"""Runs a command on another host through ssh, with our own stdin, stdout and stderr."""
 
 import os
 import shlex
@@ -7,28 +7,19 @@ import subprocess
 import sys
 import tempfile
 
-from agentd.ctl import hosts, output
-from agentd.ctl.remote import ARRIVING, quoted
-from agentd.errors import AgentdError, Unavailable
+from agentd.ctl import hosts
+from agentd.errors import Unavailable
 from agentd.protocol.text import printable
 
 _SSH_FAILED = 255
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
-def run(address_or_name: str, arguments: list[str], *, failed: int) -> int:
-    """The remote command's exit status, or `failed` if the host was not reached."""
-    try:
-        return _run(hosts.find(address_or_name), arguments)
-    except AgentdError as error:
-        output.complain(error)
-        return failed
-
-
-def _run(host: hosts.Host, arguments: list[str]) -> int:
+def run(host: hosts.Host, command: str) -> int:
+    """Run a shell command on the host, and return its exit status."""
     # ssh's own complaints are kept apart, to tell its status 255 from a command's.
     with tempfile.NamedTemporaryFile("r", errors="replace", prefix="agentctl-ssh-") as log:
-        status = _wait(_command(host, arguments, log.name))
+        status = _wait(_argv(host, command, log.name))
         complaints = log.read().splitlines()
     failure = complaints.pop() if status == _SSH_FAILED and complaints else None
     for line in complaints:
@@ -39,7 +30,7 @@ def _run(host: hosts.Host, arguments: list[str]) -> int:
     return status
 
 
-def _command(host: hosts.Host, arguments: list[str], log: str) -> list[str]:
+def _argv(host: hosts.Host, command: str, log: str) -> list[str]:
     # A remote terminal would merge the two outputs and rewrite line ends, which no pipe may get.
     terminal = "-t" if all(map(os.isatty, range(3))) else "-T"
     argv = [*shlex.split(os.environ.get("AGENTD_SSH") or "ssh"), terminal, "-e", "none"]
@@ -48,8 +39,7 @@ def _command(host: hosts.Host, arguments: list[str], log: str) -> list[str]:
         argv += ["-l", host.login]
     if host.port:
         argv += ["-p", str(host.port)]
-    remote = [host.agentctl, ARRIVING, *map(quoted, (host.folder, *arguments))]
-    return [*argv, "--", host.name, " ".join(remote)]
+    return [*argv, "--", host.name, command]
 
 
 def _wait(argv: list[str]) -> int:

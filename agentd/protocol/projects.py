@@ -41,7 +41,7 @@ class ProjectInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SetCustoms(Request):
+class SetProjectSettings(Request):
     """What holds for all of a project's sessions. Null leaves a field as it is."""
 
     prompts: dict[str, str] | None = None
@@ -55,8 +55,12 @@ class SetCustoms(Request):
     hide: tuple[str, ...] | None = None
 
 
+SetCustoms = SetProjectSettings
+"""Its name in version 0.1.0."""
+
+
 @dataclass(frozen=True)
-class AddProject(SetCustoms):
+class AddProject(SetProjectSettings):
     name: str
     path: str
     owner: str | None = None
@@ -65,7 +69,7 @@ class AddProject(SetCustoms):
 
 
 @dataclass(frozen=True)
-class ChangeProject(SetCustoms):
+class ChangeProject(SetProjectSettings):
     """Null leaves a field as it is."""
 
     path: str | None = None

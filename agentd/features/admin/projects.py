@@ -15,7 +15,14 @@ from agentd.projects.folders import FolderRules, Opened
 from agentd.projects.registry import Project, Projects
 from agentd.projects.settings import ProjectSettings, checked_prompt
 from agentd.projects.skills import Skills
-from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role, SetCustoms
+from agentd.protocol.projects import (
+    AddProject,
+    ChangeProject,
+    Kind,
+    ProjectInfo,
+    Role,
+    SetProjectSettings,
+)
 from agentd.protocol.sharing import Mode
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
@@ -162,13 +169,13 @@ class ProjectService:
             project, f"its people's homes stay, until an administrator removes: {homes}"
         )
 
-    def _set_customs(self, caller: Caller, project: Project, request: SetCustoms) -> None:
+    def _set_customs(self, caller: Caller, project: Project, request: SetProjectSettings) -> None:
         customs = self.projects.customs.of(project.id)
         if (amended := self._amended(caller, project.kind, customs, request)) != customs:
             self.projects.customs.save(project.id, amended)
 
     def _amended(
-        self, caller: Caller, kind: Kind, customs: ProjectSettings, request: SetCustoms
+        self, caller: Caller, kind: Kind, customs: ProjectSettings, request: SetProjectSettings
     ) -> ProjectSettings:
         def paths(new: tuple[str, ...] | None, old: tuple[str, ...]) -> tuple[str, ...]:
             return old if new is None else guards.checked(new)
