@@ -1,0 +1,245 @@
+"""Git gives the same exit statuses, output, commits and files in a session as outside.
+
+Each test makes twin repositories, and runs one seeded random sequence of commands in both. They
+have agents' folders, a leased block in AGENTS.md, a submodule and files in Git LFS.
+"""
+
+import random
+import shlex
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from agentd.protocol.projects import ChangeProject
+from agentd.protocol.sharing import Route
+from tests.rig.daemon import Project
+from tests.rig.folders import PROMPT, end, hold, staying
+from tests.rig.git_hosts import LFS, GitHost, git_host
+
+USER_SETTINGS = """[alias]
+\tlast = log -1 --format=%s
+[init]
+\tdefaultBranch = main
+[pull]
+\trebase = true
+[protocol "file"]
+\tallow = always
+"""
+
+# work/ is the project. Its remote is two commits ahead, and the second changes an agent's file.
+REPOSITORIES = r"""
+mkdir remotes; git init -q --bare remotes/origin.git; git init -q --bare remotes/library.git
+git init -q library; cd library; echo 1 > code; git add .; git commit -qm library
+git push -q ../remotes/library.git main; cd ..
+git init -q theirs; cd theirs; git remote add origin ../remotes/origin.git
+mkdir -p .claude/commands src docs
+echo '{"model": "sonnet"}' > .claude/settings.json; echo review > .claude/commands/review.md
+echo '# Rules' > AGENTS.md; echo '*.log' > .gitignore; seq 20 > README.md
+for name in src/a src/b src/c docs/d; do echo $name > $name; done
+git lfs track '*.bin'; yes first | head -c 200000 > model.bin
+git submodule -q add ../library.git library; git submodule -q add ../library.git vendor
+git add .; git commit -qm first; git push -qu origin main
+git switch -qc topic; echo topic >> src/b; echo '# On the topic' >> AGENTS.md
+yes topic | head -c 200000 > model.bin; git commit -qam topic; git push -q origin topic
+git switch -qc agents main; echo plan > .claude/commands/plan.md; git add .; git commit -qm plan
+git push -q origin agents; git switch -q main
+git clone -q ../remotes/origin.git ../work
+(cd ../work; git remote set-url origin ../remotes/origin.git; git submodule -q update --init library
+ git branch -q topic origin/topic)
+echo theirs > docs/theirs; git add .; git commit -qm theirs; git push -q origin main main:plain
+echo again >> .claude/commands/review.md; sed -i 1s/^/new/ README.md; git commit -qam again
+git push -q origin main; cd ..; rm -rf theirs library
+"""
+
+# In these, $N is the step's number and $FILE one of FILES.
+FILES = ("src/a", "src/b", "README.md", "AGENTS.md", "docs/d")
+EDITS = (
+    "echo line $N >> $FILE",
+    "echo line $N >> $FILE && git add $FILE",
+    "echo $N > src/new$N",
+    "echo $N > out$N.log; echo $N > notes$N.swp",
+    "yes $N | head -c 200000 > model.bin",
+    "yes $N | head -c 200000 > data$N.bin && git add data$N.bin",
+    "chmod +x src/a",
+    # The same size, and mostly the same second: only the inode tells git that they changed.
+    "mv src/a swap && mv src/c src/a && mv swap src/c",
+)
+READING = (
+    "git status",
+    "git status --short --branch --untracked-files=all",
+    "git diff",
+    "git diff --stat HEAD",
+    "git diff --cached",
+    "git log --all --graph --stat",
+    "git last",
+    "git show HEAD:AGENTS.md HEAD:model.bin",
+    "git blame -s $FILE",
+    "git grep -n line HEAD",
+    "git ls-files --modified --others --exclude-standard",
+    "git branch -avv",
+    "git stash list",
+    "git describe --always --dirty",
+    "git submodule status",
+    "git lfs ls-files",
+    "git fsck --no-dangling",
+    "git ls-remote origin",
+)
+WRITING = (
+    "git add -A",
+    "git add -u",
+    "git commit -m $N",
+    "git commit -am $N",
+    "git add -A && git commit -m $N",
+    "git commit --amend -m amended$N",
+    "git restore $FILE",
+    "git restore --staged .",
+    "git checkout HEAD -- model.bin",
+    "git reset",
+    "git reset --soft HEAD && git reset --keep",
+    "git mv docs/d docs/e && git mv docs/e docs/d",
+    "git rm --cached $FILE && git add $FILE",
+    "git switch -c branch$N",
+    "git switch topic",
+    "git switch main",
+    "git tag -m $N tag$N",
+    "git fetch",
+    "git push origin HEAD:refs/heads/pushed$N",
+    "git gc",
+    "cd library && echo $N >> code && git commit -am $N",
+)
+# These write .git/config, a hook or a file in an agent's folder, or remove untracked folders.
+GUARDED = (
+    "git stash",
+    "git stash && git stash pop",
+    "git stash -u && git stash pop",
+    "git stash pop || git reset --hard",
+    "git clean -fd",
+    "git clean -fdx",
+    "git reset --hard",
+    "git restore .",
+    "git fetch && git merge --ff-only origin/main",
+    "git merge --no-edit topic || git merge --abort",
+    "git commit -am $N; git merge --no-edit origin/agents || git merge --abort",
+    "git commit -am $N; git fetch && git rebase origin/main || git rebase --abort",
+    "git commit -am $N; git cherry-pick origin/topic || git cherry-pick --abort",
+    "git commit -am $N; git revert --no-edit HEAD || git revert --abort",
+    "git commit -am $N; git pull || git rebase --abort",
+    "git switch agents",
+    "git switch -c up$N && git push -u origin HEAD && git pull",
+    "git branch old$N origin/topic && git branch -m old$N new$N",
+    "git remote add other$N ../remotes/origin.git && git fetch other$N",
+    "git config test.step $N && git config test.step",
+    "git submodule update --init",
+    "git worktree add wt$N.log -b tree$N && git worktree remove --force wt$N.log",
+    "printf '#!/bin/sh\\necho hook $N >> $1\\n' > hook && chmod +x hook"
+    " && mv hook .git/hooks/commit-msg && git commit --allow-empty -m $N",
+)
+
+# It must not refresh the index, which would mend what a command had left wrong there.
+STATE = r"""
+git for-each-ref --format='%(refname) %(objectname) %(upstream)'; git rev-parse HEAD
+git ls-files --stage; git --no-optional-locks status --porcelain --branch
+find . -name .git -prune -o -type f ! -name AGENTS.md -size +0 -print | sort | xargs md5sum
+grep -v -e CODEWORD -e agentd -e '^$' AGENTS.md
+"""
+
+
+@dataclass(frozen=True)
+class Twins:
+    host: GitHost
+    inside: Project
+    outside: Project
+
+    def step(self, run, command, number=0, file=""):
+        """Run a command on both sides, and return the exit status that they agree on."""
+        date = f"'{1_800_000_000 + number} +0000'"
+        script = (
+            f"export GIT_AUTHOR_DATE={date} GIT_COMMITTER_DATE={date} GIT_EDITOR=true\n"
+            f"{command.replace('$N', str(number)).replace('$FILE', file)}"
+        )
+        results = []
+        for twin, (status, output) in (
+            (self.inside, run(f"sh -c {shlex.quote(script)}")),
+            (self.outside, self.host.run(self.outside.path, script)),
+        ):
+            results.append((status, output.replace(str(twin.path.parent), "").splitlines()))
+        assert results[0] == results[1], f"step {number}: {command}"
+        return results[0][0]
+
+    def follow(self, run, commands, seed):
+        """Returns how many of the commands succeeded."""
+        chance, succeeded = random.Random(seed), 0
+        for number, command in enumerate(chance.sample(commands, len(commands)), 1):
+            file = chance.choice(FILES)
+            print(number, command, file)
+            # Messages for people name files and times in no fixed order.
+            quiet = command if command in READING else f"({command}) >/dev/null 2>&1"
+            succeeded += self.step(run, quiet, number, file) == 0
+            if command not in READING:
+                self.step(run, STATE, number)
+        return succeeded
+
+    @contextmanager
+    def session(self, *options):
+        """A shell in the project, while another session holds the block and an agent's folders."""
+        daemon, person = self.host.daemon, self.host.person
+        holder = hold(daemon, person, self.inside)
+        remotes = self.inside.path.with_name("remotes")
+        try:
+            with staying(daemon, person, self.inside, "--write", remotes, *options) as run:
+                assert run("grep -c CODEWORD AGENTS.md && test -d .codex") == (0, "1")
+                yield run
+        finally:
+            end(daemon, holder)
+
+
+@pytest.fixture(scope="module", params=["root", "rootless"])
+def host(request):
+    with git_host(root=request.param == "root") as made:
+        made.configure(system=LFS, user=USER_SETTINGS)
+        made.put(".config/git/ignore", "*.swp\n")
+        install = "mkdir -p ~/.local/bin; touch ~/.local/bin/claude ~/.local/bin/codex"
+        made.daemon.sh(made.person, made.project("true"), install)
+        settings = shlex.quote(LFS + USER_SETTINGS)
+        copy = f"echo {settings} >> ~/.gitconfig; mkdir -p ~/.config/git; cd ~/.config/git"
+        made.daemon.sh(made.person, made.project("true"), f"{copy}; echo '*.swp' > ignore")
+        yield made
+
+
+@pytest.fixture
+def twins(host):
+    daemon = host.daemon
+    folders = daemon.folder("alice"), daemon.folder("alice")
+    for folder in folders:
+        dates = "export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'"
+        host.sh(folder, dates + REPOSITORIES)
+    inside = daemon.add_project(host.person, path=folders[0] / "work")
+    leased = ChangeProject(prompts={"": PROMPT}, instructions=Route.BLOCK)
+    daemon.client().projects.change(inside.name, leased)
+    daemon.ctl("trust", "--yes", "-p", inside.name, person=host.person)
+    return Twins(host, inside, Project("", folders[1] / "work"))
+
+
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
+)
+def test_git_does_the_same_in_a_session_as_outside(twins, seed):
+    host = twins.host
+    commands = (*EDITS, *EDITS, *READING, *WRITING)
+    with twins.session() as run:
+        succeeded = twins.follow(run, commands, f"{seed} {host.daemon.uid}")
+    assert succeeded > 0.7 * len(commands)
+
+    host.daemon.ctl("trust", "--yes", "-p", twins.inside.name, person=host.person)
+    twins.step(lambda script: host.run(twins.inside.path, script), f"{STATE}cat AGENTS.md; ls -A")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_so_do_the_commands_that_meet_a_guard(twins, seed):
+    host = twins.host
+    with twins.session() as run:
+        twins.follow(run, (*EDITS, *EDITS, *WRITING, *GUARDED), f"{seed} {host.daemon.uid}")
+    host.daemon.ctl("trust", "--yes", "-p", twins.inside.name, person=host.person)
+    twins.step(lambda script: host.run(twins.inside.path, script), f"{STATE}cat AGENTS.md; ls -A")
