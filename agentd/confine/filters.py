@@ -17,7 +17,7 @@ import pyseccomp
 from pyseccomp import ERRNO, MASKED_EQ, Arg, SyscallFilter
 
 from agentd.confine.plan import Plan
-from agentd.kernel import landlock, namespaces
+from agentd.kernel import files, landlock, namespaces
 
 # Calls that are newer than some libseccomp that we support. The numbers hold on every architecture.
 _BY_NUMBER = {
@@ -88,8 +88,8 @@ def _refusals(forbidden_modes: tuple[int, ...], unix_sockets: bool, own_pids: bo
     # The kernel ignores the upper half of the request, so the filter has to as well.
     for request in (termios.TIOCSTI, termios.TIOCLINUX):
         _add(rules, refuse, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
-    # Landlock has no say in another process's limits, and init has the session's uid. With too few
-    # descriptors it could not end the session. Without a pid namespace, the daemon may be next.
+    # Landlock does not govern another process's limits, and init has the session's uid. With too
+    # few descriptors it could not end the session. Without a pid namespace, any pid is at risk.
     others = Arg(0, MASKED_EQ, 0xFFFFFFFF, 1) if own_pids else Arg(0, pyseccomp.NE, 0)
     _add(rules, refuse, "prlimit64", others, Arg(2, pyseccomp.NE, 0))
     unsupported = ERRNO(errno.EAFNOSUPPORT)
@@ -123,7 +123,7 @@ def _add(rules: SyscallFilter, action: int, name: str, *conditions: Arg) -> None
 
 
 def _export(rules: SyscallFilter) -> bytes:
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(files.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

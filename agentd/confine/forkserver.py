@@ -1,7 +1,7 @@
 """The launcher's process: one thread, the standard library, and nothing but forking.
 
-It forks first and the child reads its job afterwards, so this process never holds anything of any
-session's for the next one to inherit. It exits when the supervisor does; its children stay.
+It forks first and the child reads its request afterwards, so this process never holds one session's
+data for the next to inherit. It exits when the supervisor does; its children stay.
 """
 
 import gc
@@ -15,7 +15,7 @@ from agentd.confine import handlers, init, requests
 from agentd.kernel import channel, namespaces, processes
 
 # Clear of the numbers that a helper's own descriptors are about to take.
-_CONVERSATION_FLOOR = 32
+_MIN_CONNECTION_FD = 32
 
 
 def serve() -> None:
@@ -38,7 +38,7 @@ def serve() -> None:
 
 
 def _fork(
-    supervisor: socket.socket, flags: int, conversation: int, cgroup: int | None = None
+    supervisor: socket.socket, flags: int, connection: int, cgroup: int | None = None
 ) -> None:
     owner = os.geteuid(), os.getegid()
     try:
@@ -47,32 +47,32 @@ def _fork(
         channel.send(supervisor, requests.failure(error))
         return
     if pid == 0:
-        _child(conversation, owner if flags & namespaces.CLONE_NEWUSER else None)
+        _child(connection, owner if flags & namespaces.CLONE_NEWUSER else None)
     channel.send(supervisor, {"pid": pid}, [pidfd])
     os.close(pidfd)
 
 
 def _child(descriptor: int, unmapped: tuple[int, int] | None) -> NoReturn:
-    """Do one job. One that ends in exec closes the conversation, which says "done"."""
+    """Handle one request. If that ends in exec, the closed connection reports success."""
     try:
-        conversation = socket.socket(fileno=processes.move_above(_CONVERSATION_FLOOR, descriptor))
-        with requests.reporting(conversation):
+        connection = socket.socket(fileno=processes.move_above(_MIN_CONNECTION_FD, descriptor))
+        with requests.reporting(connection):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            processes.close_all_but(conversation.fileno())
+            processes.close_all_but(connection.fileno())
             for _ in range(3):
                 os.open(os.devnull, os.O_RDWR)
             if unmapped:
                 uid, gid = unmapped
                 namespaces.map_ids("self", [(uid, uid, 1)], [(gid, gid, 1)])
-            channel.send(conversation, {}, _do(requests.receive(conversation), conversation))
+            channel.send(connection, {}, _handle(requests.receive(connection), connection))
     finally:
         os._exit(125)
 
 
-def _do(request: requests.Request, conversation: socket.socket) -> list[int]:
+def _handle(request: requests.Request, connection: socket.socket) -> list[int]:
     match request:
         case requests.CreateSandbox():
-            init.run(request, conversation)
+            init.run(request, connection)
         case requests.Spawn():
             handlers.spawn(request)
         case requests.MakeSocket():
@@ -82,4 +82,4 @@ def _do(request: requests.Request, conversation: socket.socket) -> list[int]:
         case requests.Amend():
             handlers.amend(request)
             return []
-    raise TypeError(f"{type(request).__name__} is a job for a cell")
+    raise TypeError(f"{type(request).__name__} must be sent to a sandbox")

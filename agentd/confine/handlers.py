@@ -1,4 +1,4 @@
-"""The launcher's small jobs. Each runs in a child that exists for nothing else."""
+"""Handlers for the launcher's small requests. Each runs in a child process of its own."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ _ID_COUNT = 2**32 - 1
 
 def make_socket(request: requests.MakeSocket) -> int:
     if request.inside is not None:
-        _gain_authority(request.inside)
+        _enter_user_namespace(request.inside)
         namespaces.enter(request.inside, CLONE_NEWNET)
     return socket.socket(request.family, request.kind).detach()
 
@@ -47,11 +47,11 @@ def _swapping(one: int, other: int) -> list[Extent]:
 
 
 def amend(request: requests.Amend) -> None:
-    """Build in a copy of the view, and mount each finished tree in the real one at a stroke.
+    """Build in a copy of the view, and mount each finished tree in the real one atomically.
 
-    Built in place, a folder would be seen half made, and with nothing in it covered yet.
+    Built in place, a folder would be visible half made, before its guards and masks are mounted.
     """
-    _gain_authority(request.inside)
+    _enter_user_namespace(request.inside)
     namespaces.unshare(CLONE_NEWNS)
     os.umask(0)
     trees = view.detach_sources(request.steps, request.id_maps)
@@ -62,9 +62,9 @@ def amend(request: requests.Amend) -> None:
     draft = _view(request.user)
     draft.apply([step for step in request.steps if not isinstance(step, Unmount)], trees)
     draft.seal()
-    grafts = draft.cut()
+    finished = draft.clone_outermost()
     namespaces.enter(request.inside, CLONE_NEWNS)
-    live.graft(grafts)
+    live.attach_all(finished)
 
 
 def _view(user: Owner) -> view.View:
@@ -72,7 +72,7 @@ def _view(user: Owner) -> view.View:
     return view.View(root, user, ours=grants)
 
 
-def _gain_authority(init: int) -> None:
+def _enter_user_namespace(init: int) -> None:
     if os.geteuid() != 0:
         namespaces.enter(init, CLONE_NEWUSER)
 

@@ -1,4 +1,4 @@
-"""Process 1 of a session: lay the groundwork of its view, and wait for its program.
+"""Process 1 of a session: apply the base mounts, then wait for the program.
 
 When init exits the kernel ends every other process in its pid namespace; where it has none, init
 ends them itself. It stays outside the program's Landlock domain, so the program can neither trace
@@ -31,7 +31,7 @@ STATUS_SIZE = 128
 _HANDLED = (*FORWARDED, STOP, KILL, signal.SIGCHLD)
 
 
-def run(sandbox: requests.CreateSandbox, conversation: socket.socket) -> NoReturn:
+def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
     # Process 1 never sees a signal that it has no handler for, unless the signal is blocked.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     os.umask(0)
@@ -39,18 +39,18 @@ def run(sandbox: requests.CreateSandbox, conversation: socket.socket) -> NoRetur
         privileges.empty_bounding_set()
     else:
         processes.adopt_orphans()
-    rules, ourselves = landlock.Ruleset(), os.pidfd_open(os.getpid())
+    rules, ourselves = landlock.Ruleset(), processes.pidfd_open(os.getpid())
     executed, _ = os.pipe()
     if (child := os.fork()) == 0:
-        conversation.close()
-        program.stand_by(sandbox, ourselves, rules)
+        connection.close()
+        program.await_plan(sandbox, ourselves, rules)
     try:
         if sandbox.namespaces:
             _mount_base(sandbox.base_mounts)
             program.allow_in_view(rules, sandbox.base_mounts)
-        processes.close_all_but(0, 1, 2, conversation.fileno(), executed)
-        channel.send(conversation, {})
-        watch = _await_start(conversation)
+        processes.close_all_but(0, 1, 2, connection.fileno(), executed)
+        channel.send(connection, {})
+        watch = _await_start(connection)
         if not sandbox.namespaces:  # we may have to kill it, and cannot as long as it is root
             os.read(executed, 1)
         privileges.become(watch.user.uid, watch.user.gid)
@@ -62,7 +62,7 @@ def run(sandbox: requests.CreateSandbox, conversation: socket.socket) -> NoRetur
     os.pwrite(watch.status, status.ljust(STATUS_SIZE).encode(), 0)
     if not processes.has_children():
         with suppress(OSError):  # it is for the supervisor that started us, which may be gone
-            channel.send(conversation, {"alone": True})
+            channel.send(connection, {"alone": True})
     os._exit(code)
 
 
@@ -74,10 +74,10 @@ def _mount_base(base_mounts: Sequence[Step]) -> None:
     mounts.pivot_root(root)
 
 
-def _await_start(conversation: socket.socket) -> requests.Watch:
-    while isinstance(request := requests.receive(conversation), requests.MakeSocket):
+def _await_start(connection: socket.socket) -> requests.Watch:
+    while isinstance(request := requests.receive(connection), requests.MakeSocket):
         with socket.socket(request.family, request.kind) as made:
-            channel.send(conversation, {}, [made.fileno()])
+            channel.send(connection, {}, [made.fileno()])
     assert isinstance(request, requests.Watch)
     return request
 
@@ -109,8 +109,8 @@ def _pass_on(number: int, child: int) -> None:
     with suppress(ProcessLookupError):
         if number == STOP:
             # An interactive shell ignores TERM, and a stopped job hears nothing until CONT.
-            for farewell in (signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
-                os.kill(-1 if os.getpid() == 1 else -child, farewell)
+            for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
+                os.kill(-1 if os.getpid() == 1 else -child, each)
         elif number in FORWARDED:
             os.killpg(child, number)
 

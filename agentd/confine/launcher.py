@@ -52,7 +52,7 @@ class Launcher:
 
     def __init__(self, groups: CgroupTree) -> None:
         self.groups = groups
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._id_maps: dict[tuple[Owner, Owner], Descriptor] = {}
 
@@ -72,7 +72,7 @@ class Launcher:
             fds = [lent.enter_context(theirs).fileno()]
             if cgroup:
                 fds.append(lent.enter_context(closing(os.open(cgroup, FOLDER))))
-            async with self._turn:
+            async with self._lock:
                 answer, (pidfd,) = await self._request({"namespaces": namespaces}, fds)
             failed.pop_all()
         return Child(answer["pid"], pidfd, ours)
@@ -167,18 +167,18 @@ class Launcher:
         return {owner: self._id_maps[owner, user] for owner in owners}
 
 
-async def ask(conversation: socket.socket, request: requests.Request) -> list[int]:
-    """Have a child do a job, and return the descriptors that it made."""
-    with suppress(ConnectionError):  # it has already failed, and its last words say why
-        requests.send(conversation, request)
+async def ask(connection: socket.socket, request: requests.Request) -> list[int]:
+    """Send a child a request, and return the descriptors that it made."""
+    with suppress(ConnectionError):  # it has already failed, and its answer says why
+        requests.send(connection, request)
     with anyio.move_on_after(TIMEOUT):
         try:
-            return (await _answer(conversation))[1]
+            return (await _answer(connection))[1]
         except EOFError:
             if isinstance(request, requests.Run | requests.Spawn):
                 return []
             raise _died() from None
-        except ConnectionResetError:  # with our job unread
+        except ConnectionResetError:  # with our request unread
             raise _died() from None
     raise TimedOut(
         "launcher_stuck",

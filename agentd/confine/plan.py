@@ -114,7 +114,7 @@ class Names:
 
 @dataclass(frozen=True)
 class Mask:
-    """Cover whatever is at the target, if anything: a folder looks empty, a file has `content`."""
+    """Hide whatever is at the target, if anything: a folder looks empty, a file has `content`."""
 
     target: str
     why: str
@@ -138,7 +138,7 @@ class Redirect:
 class Guard:
     """Mount the target onto itself, so that it cannot be renamed or removed.
 
-    For reading, it cannot be changed either. A target that is missing is passed over.
+    For reading, it cannot be changed either. A target that is missing is skipped.
     """
 
     target: str
@@ -180,7 +180,7 @@ class Plan:
 
 
 def landlock_rules(steps: Sequence[Step]) -> Iterator[tuple[str, Access]]:
-    """The same steps again, as the second wall takes them."""
+    """The Landlock rules that repeat these steps, as a second line of defence."""
     yield "/", Access.LIST
     for step in steps:
         if isinstance(step, Bind | Device | Tmpfs):

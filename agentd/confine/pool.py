@@ -1,7 +1,7 @@
-"""A cell is all of a session that depends on nothing in the request, made ahead of it.
+"""A pool of warm sandboxes: the part of a session that can be made before its request arrives.
 
-That is a cgroup, the namespaces, a loopback, the groundwork of the view, init, and the process that
-will become the program.
+That is a cgroup, the namespaces, a loopback, the base mounts, init, and the process that will
+become the program.
 """
 
 import os
@@ -27,10 +27,10 @@ from agentd.kernel.beneath import closing
 log = structlog.get_logger()
 
 _SPARES = 2
-"""A terminal session takes a second cell for its checkpoint."""
+"""A terminal session takes a second sandbox for its checkpoint."""
 _SPARE_SOCKETS = 2
 """For the proxy and the bridge to listen on."""
-_RESTOCK_AFTER = 0.05
+_REFILL_DELAY = 0.05
 """Long enough for a short command to end first, and not share the processor with this."""
 
 _LOOPBACK_INDEX = 1
@@ -67,30 +67,30 @@ class WarmSandbox:
         self._program.setblocking(False)
         self._sockets: list[socket.socket] = []
 
-    async def furnish(self, ground: BaseMountSource | None) -> None:
-        """Without a `ground`, there are no namespaces to furnish."""
+    async def set_up(self, base: BaseMountSource | None) -> None:
+        """Without a `base`, the sandbox has no namespaces."""
         with self._programs_end as end, ExitStack() as opened:
-            if ground:
-                self._version, self.base_mounts = ground.version(), ground.steps(opened)
+            if base:
+                self._version, self.base_mounts = base.version(), base.steps(opened)
             await self.init.ask(
-                requests.CreateSandbox(self.base_mounts, bool(ground), Descriptor(end.fileno()))
+                requests.CreateSandbox(self.base_mounts, bool(base), Descriptor(end.fileno()))
             )
-        if ground:
+        if base:
             with await self._make_socket(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
                 await anyio.to_thread.run_sync(_raise_loopback, netlink)
             for _ in range(_SPARE_SOCKETS):
                 self._sockets.append(await self._make_socket(socket.AF_INET, socket.SOCK_STREAM))
 
-    def is_fit(self, ground: BaseMountSource | None) -> bool:
+    def is_usable(self, base: BaseMountSource | None) -> bool:
         alive = not any(map(processes.has_exited, (self.init.pidfd, self._program.fileno())))
-        return alive and (ground is None or ground.version() == self._version)
+        return alive and (base is None or base.version() == self._version)
 
     async def _make_socket(self, family: int, kind: int) -> socket.socket:
         (made,) = await self.init.ask(requests.MakeSocket(family, kind))
         return socket.socket(fileno=made)
 
     async def socket(self) -> socket.socket:
-        """A TCP socket in the cell's network namespace."""
+        """A TCP socket in the sandbox's network namespace."""
         if self._sockets:
             return self._sockets.pop()
         return await self._make_socket(socket.AF_INET, socket.SOCK_STREAM)
@@ -104,12 +104,12 @@ class WarmSandbox:
         lifeline: int | None = None,
     ) -> None:
         """Enforce the plan. Returns once its program has been executed, or has failed to be."""
-        laid = len(self.base_mounts)
-        assert plan.steps[:laid] == self.base_mounts, "the plan was made for another cell"
+        applied = len(self.base_mounts)
+        assert plan.steps[:applied] == self.base_mounts, "the plan was made for another sandbox"
         with ExitStack() as opened:
             tasks = [os.open(group / "tasks", os.O_WRONLY) for group in to_join]
             request = requests.Run(
-                plan=replace(plan, steps=plan.steps[laid:]),
+                plan=replace(plan, steps=plan.steps[applied:]),
                 id_maps=await self._launcher.id_maps(plan.steps, plan.user),
                 filters=filters.for_plan(plan),
                 join=tuple(Descriptor(opened.enter_context(closing(file))) for file in tasks),
@@ -124,7 +124,7 @@ class WarmSandbox:
             await ask(self._program, request)
 
     def close(self) -> None:
-        """Let go of what only a start needs."""
+        """Close what only a start needs."""
         for spare in (self._program, self._programs_end, *self._sockets):
             spare.close()
 
@@ -144,17 +144,17 @@ class WarmSandbox:
 
 
 class SandboxPool:
-    """Hands out cells, and keeps spare ones ready."""
+    """Hands out sandboxes, and keeps spare ones ready."""
 
-    def __init__(self, launcher: Launcher, ground: BaseMountSource | None) -> None:
+    def __init__(self, launcher: Launcher, base: BaseMountSource | None) -> None:
         self._launcher = launcher
-        self._ground = ground
+        self._base = base
         self._spares: list[WarmSandbox] = []
         self._wanted = anyio.Event()
 
     async def ready(self) -> None:
         """Make sure of a spare, for a `take` that follows with no await between."""
-        while self._spares and not self._spares[-1].is_fit(self._ground):
+        while self._spares and not self._spares[-1].is_usable(self._base):
             await self._spares.pop().discard()
         if not self._spares:
             self._spares.append(await self._make())
@@ -173,10 +173,12 @@ class SandboxPool:
                         self._spares.append(await self._make())
                 except (AgentdError, OSError) as error:
                     log.warning("cannot prepare a session", cause=str(error))
+                except Exception:  # a start will meet it too, and must be all that fails
+                    log.exception("cannot prepare a session")
                 await self._wanted.wait()
                 while self._wanted.is_set():
                     self._wanted = anyio.Event()
-                    await anyio.sleep(_RESTOCK_AFTER)
+                    await anyio.sleep(_REFILL_DELAY)
         finally:
             while self._spares:
                 await self._spares.pop().discard()
@@ -184,11 +186,11 @@ class SandboxPool:
     async def _make(self) -> WarmSandbox:
         # Version 2 can allow a rename between folders, which git needs. Version 3 can refuse a
         # truncation, which only matters where no mount is read-only.
-        _require_landlock(*((2, "5.19") if self._ground else (3, "6.2")))
+        _require_landlock(*((2, "5.19") if self._base else (3, "6.2")))
         name = secrets.token_hex(6)
         group = self._launcher.groups.create(name)
         flags = 0
-        if self._ground:
+        if self._base:
             flags = _NAMESPACES | (namespaces.CLONE_NEWUSER if os.geteuid() else 0)
         try:
             sandbox = WarmSandbox(
@@ -199,7 +201,7 @@ class SandboxPool:
                 cgroups.remove(group)
             raise
         try:
-            await sandbox.furnish(self._ground)
+            await sandbox.set_up(self._base)
         except BaseException:
             await sandbox.discard()
             raise
@@ -223,8 +225,8 @@ def _raise_loopback(netlink: socket.socket) -> None:
         raise Unavailable("cannot_confine", cause, remedy) from error
 
 
-def _require_landlock(least: int, linux: str) -> None:
-    if (version := landlock.abi()) < least:
+def _require_landlock(minimum: int, linux: str) -> None:
+    if (version := landlock.abi()) < minimum:
         raise Unavailable(
             "no_landlock",
             "this kernel's Landlock is too old" if version else "this kernel offers no Landlock",

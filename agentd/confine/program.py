@@ -1,4 +1,4 @@
-"""The process that becomes a session's program: it finishes the view, and walls itself in.
+"""The process that becomes a session's program: it finishes the view and confines itself.
 
 Init forks it ahead of the request. Until its plan comes it stays in the host's mount namespace,
 so that it finds the plan's folders as they are then.
@@ -26,11 +26,11 @@ _RIGHTS = {
 }
 
 
-def stand_by(sandbox: requests.CreateSandbox, init: int, rules: landlock.Ruleset) -> NoReturn:
-    """Wait for the plan. Executing its program closes the conversation, which says "done"."""
-    conversation = socket.socket(fileno=sandbox.for_program)
-    with requests.reporting(conversation):
-        request = requests.receive(conversation)
+def await_plan(sandbox: requests.CreateSandbox, init: int, rules: landlock.Ruleset) -> NoReturn:
+    """Wait for the plan. Executing its program closes the connection, which reports success."""
+    connection = socket.socket(fileno=sandbox.for_program)
+    with requests.reporting(connection):
+        request = requests.receive(connection)
         assert isinstance(request, requests.Run)
         for tasks in request.join:
             for member in (0, os.getppid()):
@@ -48,7 +48,7 @@ def stand_by(sandbox: requests.CreateSandbox, init: int, rules: landlock.Ruleset
 
 def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
     for path, access in landlock_rules(steps):
-        with suppress(FileNotFoundError):  # a later step has covered it
+        with suppress(FileNotFoundError):  # a later mount hides it
             handle = openat2(AT_FDCWD, path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)
             rules.allow(handle, _RIGHTS[access])
 
@@ -61,7 +61,7 @@ def _finish_view(request: requests.Run, base_mounts: Sequence[Step], init: int) 
     namespaces.enter(init, namespaces.CLONE_NEWNS)
     root = os.open("/", os.O_PATH)
     building = view.View(root, plan.user, ours=root)
-    building.take_over(base_mounts)
+    building.resume_after(base_mounts)
     building.apply(plan.steps, trees)
     building.seal()
     mounts.restrict(root, mounts.MOUNT_ATTR_RDONLY, recursive=False)
@@ -79,7 +79,7 @@ def _take_stdio(request: requests.Run) -> None:
 
 def _execute(request: requests.Run, rules: landlock.Ruleset) -> NoReturn:
     plan = request.plan
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     privileges.become(plan.user.uid, plan.user.gid)
     try:
         os.chdir(plan.cwd)
@@ -90,7 +90,7 @@ def _execute(request: requests.Run, rules: landlock.Ruleset) -> NoReturn:
     for program in request.filters:
         seccomp.load(program)
 
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, most), most))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard_limit), hard_limit))
     os.umask(0o022)
     processes.reset_signals()
     try:

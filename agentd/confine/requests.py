@@ -1,7 +1,7 @@
-"""What the supervisor asks of a child of the launcher, and how the asking travels.
+"""The supervisor's requests to a child of the launcher, and their wire format.
 
-Jobs go down as pickles, which is safe since only the supervisor holds the other end. Answers come
-up as JSON, so that nothing a child says can run in the supervisor.
+Requests are pickled, which is safe since only the supervisor holds the other end. Answers are JSON,
+so that nothing a child sends can run in the supervisor.
 """
 
 import io
@@ -15,23 +15,23 @@ from typing import Any
 
 from agentd.confine.plan import Descriptor, Owner, Plan, Step
 from agentd.errors import AgentdError, TooMany
-from agentd.kernel import channel
+from agentd.kernel import channel, files
 from agentd.kernel.beneath import closing
 
 
 @dataclass(frozen=True)
 class CreateSandbox:
-    """Become a session's init: lay the groundwork, and fork the program's process."""
+    """Become a session's init: apply the base mounts, and fork the program's process."""
 
     base_mounts: tuple[Step, ...]
     namespaces: bool
     for_program: Descriptor
-    """The conversation on which that process gets its `Run`."""
+    """The connection on which that process gets its `Run`."""
 
 
 @dataclass(frozen=True)
 class Watch:
-    """For init: give up root, and see the program through. It is not answered."""
+    """For init: give up root, and wait for the program to end. There is no answer."""
 
     user: Owner
     status: Descriptor
@@ -109,7 +109,7 @@ class _Unpacker(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def send(conversation: socket.socket, request: Request) -> None:
+def send(connection: socket.socket, request: Request) -> None:
     fds: list[int] = []
 
     def enclose(descriptor: Descriptor) -> tuple[Any, ...]:
@@ -117,7 +117,7 @@ def send(conversation: socket.socket, request: Request) -> None:
         return _enclosed, (len(fds) - 1,)
 
     # In a memfd, because a plan with its argv can be larger than any packet.
-    with closing(os.memfd_create("job")) as body:
+    with closing(files.memfd_create("request")) as body:
         with open(body, "wb", closefd=False) as file:
             packer = pickle.Pickler(file)
             packer.dispatch_table = {Descriptor: enclose}  # persistent_id would be asked of all
@@ -128,11 +128,11 @@ def send(conversation: socket.socket, request: Request) -> None:
                 f"the session needs {len(fds)} mounts, and the limit is 250",
                 "grant one common folder instead of many paths",
             )
-        channel.send(conversation, {}, [body, *fds])
+        channel.send(connection, {}, [body, *fds])
 
 
-def receive(conversation: socket.socket) -> Request:
-    _, (body, *fds) = channel.receive(conversation)
+def receive(connection: socket.socket) -> Request:
+    _, (body, *fds) = channel.receive(connection)
     with open(body, "rb") as file:
         file.seek(0)
         request: Request = _Unpacker(file, fds).load()
@@ -140,14 +140,14 @@ def receive(conversation: socket.socket) -> Request:
 
 
 @contextmanager
-def reporting(conversation: socket.socket) -> Iterator[None]:
+def reporting(connection: socket.socket) -> Iterator[None]:
     """Around the whole life of a child: however the block is left, the process ends."""
     try:
         yield
     except AgentdError as error:
-        channel.send(conversation, {"failure": {"status": error.status, "details": error.args}})
+        channel.send(connection, {"failure": {"status": error.status, "details": error.args}})
     except Exception as error:
-        channel.send(conversation, failure(error))
+        channel.send(connection, failure(error))
     finally:
         os._exit(125)
 

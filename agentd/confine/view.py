@@ -22,7 +22,7 @@ INERT = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV
 MAX_NAMES = 20_000
 
 # A folder that every host has, and that is of no more use once the sources are detached.
-_STAGE = "/dev"
+_STAGING_POINT = "/dev"
 
 _SPECIAL_OPTIONS = {
     "proc": {"hidepid": "ptraceable"},
@@ -43,13 +43,13 @@ def detach_sources(steps: Sequence[Step], id_maps: Mapping[Owner, int]) -> dict[
     if made := [step for step in steps if isinstance(step, plan.Mask | plan.Redirect)]:
         with closing(stage()) as scratch:
             for number, step in enumerate(made):
-                with closing(_make_cover(scratch, str(number), step)) as file:
+                with closing(_make_replacement(scratch, str(number), step)) as file:
                     trees[step] = mounts.clone_tree(file)
                 mounts.restrict(trees[step], MOUNT_ATTR_RDONLY)
     return trees
 
 
-def _make_cover(folder: int, name: str, step: plan.Mask | plan.Redirect) -> int:
+def _make_replacement(folder: int, name: str, step: plan.Mask | plan.Redirect) -> int:
     if isinstance(step, plan.Mask):
         return _write(folder, name, step.content, step.mode)
     os.symlink(step.to, name, dir_fd=folder)
@@ -59,8 +59,8 @@ def _make_cover(folder: int, name: str, step: plan.Mask | plan.Redirect) -> int:
 def stage() -> int:
     """A new tmpfs, attached: older kernels will neither mount on nor clone a detached one."""
     tree = mounts.create("tmpfs", INERT, mode="0755")
-    with closing(os.open(_STAGE, os.O_PATH)) as place:
-        mounts.attach(tree, place)
+    with closing(os.open(_STAGING_POINT, os.O_PATH)) as mount_point:
+        mounts.attach(tree, mount_point)
     return tree
 
 
@@ -81,13 +81,13 @@ def _detach_bind(step: plan.Bind, id_maps: Mapping[Owner, int]) -> int:
 
 def _clone(source: plan.Source, attributes: int) -> int:
     # The descriptor belongs to the supervisor's mount namespace, from which nothing can be cloned.
-    # So find its twin in ours, and insist that it is the same file.
-    with closing(openat2(AT_FDCWD, source.path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)) as twin:
-        if not os.path.sameopenfile(twin, source.descriptor):
+    # So open the path again in our namespace, and check that it is the same file.
+    with closing(openat2(AT_FDCWD, source.path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)) as ours:
+        if not os.path.sameopenfile(ours, source.descriptor):
             raise Conflict(
                 "folder_changed", f"{source.path} was replaced during the start", "try again"
             )
-        tree = mounts.clone_tree(twin)
+        tree = mounts.clone_tree(ours)
     mounts.restrict(tree, attributes)
     return tree
 
@@ -112,9 +112,9 @@ def _about(step: Step) -> Iterator[None]:
         ) from error
 
 
-class Graft(NamedTuple):
+class Attachment(NamedTuple):
     target: str
-    place: int
+    mount_point: int
     """What was at the target before."""
     tree: int
 
@@ -127,10 +127,10 @@ class View:
         self._user = user
         self._our_devices = {os.fstat(ours).st_dev}
         self._to_seal: list[int] = []
-        self._attached: list[Graft] = []
+        self._attached: list[Attachment] = []
 
-    def take_over(self, steps: Sequence[Step]) -> None:
-        """Go on from steps that another process has applied, and has not sealed."""
+    def resume_after(self, steps: Sequence[Step]) -> None:
+        """Continue after steps that another process has applied, and has not sealed."""
         for step in steps:
             if isinstance(step, plan.Tmpfs):
                 self._own(step, self._open(step.target))
@@ -144,20 +144,20 @@ class View:
         for tree in self._to_seal:
             mounts.restrict(tree, MOUNT_ATTR_RDONLY, recursive=False)
 
-    def cut(self) -> list[Graft]:
+    def clone_outermost(self) -> list[Attachment]:
         """Detached copies of the outermost mounts that were made here, with all that is in them."""
-        outermost: dict[str, Graft] = {}
+        outermost: dict[str, Attachment] = {}
         for made in self._attached:
             if not any(made.target.startswith(f"{outer}/") for outer in outermost):
                 outermost[made.target] = outermost.get(made.target, made)._replace(tree=made.tree)
         return [made._replace(tree=mounts.clone_tree(made.tree)) for made in outermost.values()]
 
-    def graft(self, grafts: Sequence[Graft]) -> None:
-        for target, before, tree in grafts:
-            place = self._open(target, os.O_NOFOLLOW)
-            if not os.path.sameopenfile(place, before):
+    def attach_all(self, attachments: Sequence[Attachment]) -> None:
+        for target, before, tree in attachments:
+            mount_point = self._open(target, os.O_NOFOLLOW)
+            if not os.path.sameopenfile(mount_point, before):
                 raise Conflict("folder_changed", f"{target} was replaced meanwhile", "try again")
-            mounts.attach(tree, place)
+            mounts.attach(tree, mount_point)
 
     def _apply(self, step: Step, trees: Mapping[Step, int]) -> None:
         match step:
@@ -221,9 +221,9 @@ class View:
         folder = stat.S_ISDIR(os.fstat(tree).st_mode)
         self._attach_at(tree, target, self._mount_point(target, folder=folder))
 
-    def _attach_at(self, tree: int, target: str, place: int) -> None:
-        mounts.attach(tree, place)
-        self._attached.append(Graft(target, place, tree))
+    def _attach_at(self, tree: int, target: str, mount_point: int) -> None:
+        mounts.attach(tree, mount_point)
+        self._attached.append(Attachment(target, mount_point, tree))
 
     def _tmpfs(self, step: plan.Tmpfs) -> None:
         options: dict[str, str | int] = {"mode": f"{step.mode:o}"}
@@ -241,20 +241,20 @@ class View:
             self._to_seal.append(tree)
 
     def _mask(self, target: str, file: int) -> None:
-        if (place := self._find(target, os.O_NOFOLLOW)) is None:
+        if (mount_point := self._find(target, os.O_NOFOLLOW)) is None:
             return
-        if stat.S_ISDIR(os.fstat(place).st_mode):
+        if stat.S_ISDIR(os.fstat(mount_point).st_mode):
             self._tmpfs(plan.Tmpfs(target, Access.LIST, "a mask"))
         else:
-            self._attach_at(file, target, place)
+            self._attach_at(file, target, mount_point)
 
     def _guard(self, step: plan.Guard) -> None:
-        if (place := self._find(step.target, os.O_NOFOLLOW)) is None:
+        if (mount_point := self._find(step.target, os.O_NOFOLLOW)) is None:
             return
-        tree = mounts.clone_tree(place)
+        tree = mounts.clone_tree(mount_point)
         if step.access is not Access.WRITE:
             mounts.restrict(tree, MOUNT_ATTR_RDONLY)
-        self._attach_at(tree, step.target, place)
+        self._attach_at(tree, step.target, mount_point)
 
     def _names(self, step: plan.Names) -> None:
         self._tmpfs(plan.Tmpfs(step.target, Access.LIST, step.why))

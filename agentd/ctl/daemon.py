@@ -1,7 +1,6 @@
 """The daemon's status, events and end."""
 
 import json
-import os
 import select
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ import click
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.errors import TimedOut
+from agentd.kernel import processes
 from agentd.protocol import wire
 
 _TIMEOUT = 30
@@ -61,7 +61,7 @@ def shutdown(client: Client, stop_sessions: bool) -> None:
     """
     before, pidfd = client.daemon.status(), None
     with suppress(ProcessLookupError):  # it is in another pid namespace
-        pidfd = os.pidfd_open(before.pid)
+        pidfd = processes.pidfd_open(before.pid)
     client.daemon.shutdown(stop_sessions=stop_sessions)
     if pidfd is not None and not select.select([pidfd], [], [], _TIMEOUT)[0]:
         raise TimedOut(

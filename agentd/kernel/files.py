@@ -1,4 +1,4 @@
-"""What it takes to replace or remove a file without racing those who use it."""
+"""Anonymous files, and replacing or removing a file without racing those who use it."""
 
 import ctypes
 import fcntl
@@ -13,6 +13,11 @@ RENAME_EXCHANGE = 2
 
 AT_EMPTY_PATH = 0x1000
 MAX_HANDLE_SZ = 128
+MFD_CLOEXEC = 1
+
+
+def memfd_create(name: str) -> int:
+    return checked(libc.memfd_create(name.encode(), MFD_CLOEXEC), "memfd_create")
 
 
 def renameat2(folder: int, old: str, new: str, flags: int) -> None:

@@ -6,6 +6,7 @@ import signal
 import struct
 from collections.abc import Iterable
 
+from agentd.kernel.processes import pidfd_open
 from agentd.kernel.syscall import Call, checked, libc, syscall
 
 CLONE_PIDFD = 0x00001000
@@ -32,7 +33,7 @@ def fork(flags: int = 0, cgroup: int | None = None) -> tuple[int, int]:
             return 0, -1
         if cgroup is not None:
             _write(f"/proc/self/fd/{cgroup}/cgroup.procs", str(pid))
-        return pid, os.pidfd_open(pid)
+        return pid, pidfd_open(pid)
     pidfd = ctypes.c_int(-1)
     flags |= CLONE_PIDFD | (0 if cgroup is None else CLONE_INTO_CGROUP)
     fields = (flags, ctypes.addressof(pidfd), 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup or 0)

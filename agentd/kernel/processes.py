@@ -28,10 +28,14 @@ def birth(pid: int) -> str:
     return f"{boot_id()}:{int(after_name[19])}"
 
 
+def pidfd_open(pid: int) -> int:
+    return syscall(Call.pidfd_open, pid, 0)
+
+
 def find(pid: int, born: str) -> int | None:
     """A pidfd for that very process, if it still exists."""
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = pidfd_open(pid)
     except OSError:
         return None
     # Opened first and checked second: the other way round, the pid could change hands between.
@@ -50,7 +54,7 @@ def has_exited(pidfd: int) -> bool:
 
 def send_signal(pidfd: int, number: int) -> None:
     with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, number)
+        syscall(Call.pidfd_send_signal, pidfd, number, None, 0)
 
 
 def adopt_orphans() -> None:

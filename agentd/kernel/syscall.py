@@ -1,22 +1,30 @@
-"""Raw system calls, for those that `os` lacks."""
+"""Raw system calls, for those that `os` lacks.
+
+That includes calls which only some builds of Python have: one built against old headers, as
+conda-forge's is, has no `pidfd_open`, `pidfd_send_signal` or `memfd_create`.
+"""
 
 import ctypes
 import os
 from enum import IntEnum
 
-# PyDLL keeps the GIL during a call, which clone3 needs: the child must wake up holding it.
-libc = ctypes.PyDLL(None, use_errno=True)
-libc.syscall.restype = ctypes.c_long
+libc = ctypes.CDLL(None, use_errno=True)
+# A PyDLL keeps the GIL during a call, which clone3 needs: the child must wake up holding it.
+# No other call may, or one thread that waits on a hung mount would stop all the others.
+_libc_with_gil = ctypes.PyDLL(None, use_errno=True)
+libc.syscall.restype = _libc_with_gil.syscall.restype = ctypes.c_long
 
 
 class Call(IntEnum):
     """Calls from Linux 5.1 on have one number on every architecture."""
 
+    pidfd_send_signal = 424
     open_tree = 428
     move_mount = 429
     fsopen = 430
     fsconfig = 431
     fsmount = 432
+    pidfd_open = 434
     clone3 = 435
     close_range = 436
     openat2 = 437
@@ -37,7 +45,8 @@ def checked(result: int, about: str) -> int:
 def syscall(call: Call, *arguments: int | bytes | None, about: str = "") -> int:
     """Make a system call. Bytes are passed by pointer, so a packed struct is just bytes."""
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    return checked(libc.syscall(ctypes.c_long(call), *words), about or call.name)
+    library = _libc_with_gil if call is Call.clone3 else libc
+    return checked(library.syscall(ctypes.c_long(call), *words), about or call.name)
 
 
 def prctl(option: int, *arguments: int) -> int:

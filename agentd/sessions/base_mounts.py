@@ -1,4 +1,4 @@
-"""The groundwork of every view: /usr, /proc, some devices, and a little of /etc."""
+"""The mounts that every view starts with: /usr, /proc, some devices, and a little of /etc."""
 
 import os
 from collections.abc import Iterator

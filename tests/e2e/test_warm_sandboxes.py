@@ -1,4 +1,4 @@
-"""A view that was begun ahead shows the host as it is at the start, and changes at a stroke."""
+"""A view that was begun ahead shows the host as it is at the start, and changes atomically."""
 
 import os
 import shutil
@@ -38,8 +38,8 @@ def spare_programs(daemon):
     def waiting():
         launchers = children(daemon.process.pid)
         inits = [pid for launcher in launchers for pid in children(launcher)]
-        laid = [pid for pid in inits if not os.path.exists(f"/proc/{pid}/root/etc/passwd")]
-        return len(laid) == 2 and [int(pid) for init in laid for pid in children(init)]
+        mounted = [pid for pid in inits if not os.path.exists(f"/proc/{pid}/root/etc/passwd")]
+        return len(mounted) == 2 and [int(pid) for init in mounted for pid in children(init)]
 
     def steadily():
         try:
