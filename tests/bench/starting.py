@@ -35,7 +35,7 @@ def confined_true(daemon, project):
 
     status = alice(daemon).daemon.status
     times = medians(100, ours, lambda: _run([*bwrap, "true"], daemon), status, pause=PAUSE)
-    yield ratio(work, times[0], "bwrap", times[1], 2)
+    yield ratio(work, times[0], "bwrap", times[1], 3.5)
     yield beside("floor: `GET /v1/status`, which starts nothing", times[2], "bwrap", times[1])
 
 

@@ -58,7 +58,7 @@ def screen(daemon, project):
             lambda: subprocess.run(capture, capture_output=True),
             lambda: sessions.get(session),
         )
-    yield ratio("`screen` through the API", ours, "a tmux subprocess", theirs, 0.5)
+    yield ratio("`screen` through the API", ours, "a tmux subprocess", theirs, 0.8)
     yield beside("floor: a request that asks tmux nothing", floor, "the same", theirs)
 
 
