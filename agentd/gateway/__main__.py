@@ -1,7 +1,7 @@
 """Start the gateway: `python -m agentd.gateway [--uid N]`.
 
-The working directory is the runtime folder, and standard input is the line to the supervisor that
-started it. Later supervisors find it at its socket in that folder.
+The working directory is the runtime folder, and standard input is the channel to the supervisor
+that started it. Later supervisors find it at its socket in that folder.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from contextlib import suppress
 import anyio
 
 from agentd.gateway.ipc import SOCKET_NAME
-from agentd.gateway.privileges import shed_privileges
+from agentd.gateway.privileges import drop_privileges
 from agentd.gateway.process.server import Server
 
 
@@ -26,7 +26,7 @@ def main() -> None:
 
 async def _serve(uid: int | None) -> None:
     server = Server(_listen(), supervisor_uid=os.geteuid())
-    shed_privileges(uid)
+    drop_privileges(uid)
     await server.run(socket.socket(fileno=sys.stdin.fileno()))
 
 

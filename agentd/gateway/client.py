@@ -1,12 +1,11 @@
-"""The supervisor's end of the line: keep a gateway running, and keep it told.
+"""The supervisor's client of the gateway: it keeps one running, and keeps it up to date.
 
-The link holds the state that the gateway should have, with a copy of every listener. So when the
+The client holds the state that the gateway should have, with a copy of every listener. So when the
 gateway dies, connections wait in the listeners' backlogs for the next one, and none is refused.
 """
 
 import os
 import socket
-from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
@@ -16,15 +15,13 @@ import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
 from agentd.errors import AgentdError
-from agentd.gateway import messages, reconnect
-from agentd.gateway.ipc import IpcChannel
-from agentd.gateway.messages import Admit, Door, Purpose, Report, Tally
-from agentd.kernel import beneath, channel
+from agentd.gateway import messages
+from agentd.gateway.helper import Helper
+from agentd.gateway.ipc import SOCKET_NAME, IpcChannel
+from agentd.gateway.messages import REPORTS, Admit, Command, Door, OpenDoor, Purpose, Report, Tally
 
-# A gateway that takes longer over a question is killed, so that revoking always works.
+# A gateway that takes longer to answer is killed, so that revoking always works.
 TIMEOUT = 20
-# One that dies at once is not restarted any faster than this.
-RESTART_INTERVAL = 0.5
 # Most commands are over by then, and never connect. Any other session must be known to the gateway
 # even if it has not, so that it keeps its network should the supervisor die.
 SHORT_LIFE = 0.1
@@ -34,10 +31,10 @@ log = structlog.get_logger()
 
 
 class Owner(Protocol):
-    """What the link needs of the supervisor."""
+    """What the client needs of the supervisor."""
 
-    async def spawn(self, line: socket.socket) -> int:
-        """Start a gateway with `line` as its standard input, and return its pidfd."""
+    async def spawn(self, channel: socket.socket) -> int:
+        """Start a gateway with `channel` as its standard input, and return its pidfd."""
 
     def heard(self, run: str, tally: Tally) -> None:
         """Take a total that the gateway `run` has counted. The same one may come again."""
@@ -53,23 +50,14 @@ class Owner(Protocol):
 class _Entry:
     policy: Admit
     is_held: bool
-    pidfd: int | None = None
-    doors: dict[Door, socket.socket] = field(default_factory=dict)
+    attached: dict[Command, int] = field(default_factory=dict)
+    """The commands that come with a descriptor, and our copy of each."""
 
 
 @dataclass
 class _Question:
     answered: anyio.Event = field(default_factory=anyio.Event)
     quiet: float | None = None
-
-
-@dataclass
-class _Gateway:
-    line: IpcChannel[Report]
-    run: str
-    conversation: anyio.CancelScope
-    questions: dict[int, _Question] = field(default_factory=dict)
-    dials: int = 0
 
 
 class GatewayClient:
@@ -79,10 +67,12 @@ class GatewayClient:
         self._owner = owner
         self._entries: dict[str, _Entry] = {}
         self._inherited: dict[tuple[str, Door], socket.socket] = {}
-        self._gateway: _Gateway | None = None
-        self._pidfd: int | None = None
-        self._may_start = True
-        self._wanted = anyio.Event()
+        self._run: str | None = None  # That of the gateway, once it has said hello.
+        self._questions: dict[int, _Question] = {}
+        self._dials = 0
+        self._helper = Helper(
+            "gateway", REPORTS, owner.spawn, self._serve, lambda: bool(self._entries)
+        )
         self._handed_over = anyio.Event()
         self._recovered = anyio.Event()
         self._numbers = count()
@@ -90,7 +80,7 @@ class GatewayClient:
     async def run(self, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Counts as started once a gateway that outlived the last supervisor has told us all."""
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_one_running)
+            tasks.start_soon(self._supervise)
             await self._handed_over.wait()
             task_status.started()
 
@@ -122,7 +112,7 @@ class GatewayClient:
         self.renew(policy.session)
         if not hold:
             self.release(policy.session)
-        self._wanted.set()
+        self._helper.wake()
 
     def release(self, session: str) -> None:
         if (entry := self._entries.get(session)) and entry.is_held:
@@ -131,38 +121,35 @@ class GatewayClient:
 
     async def release_when_needed(self, session: str) -> None:
         """At the first knock on the proxy's door, or once the session proves not to be short."""
-        entry = self._entries.get(session)
-        if entry and entry.is_held and [door.purpose for door in entry.doors] == [Purpose.PROXY]:
-            with anyio.move_on_after(SHORT_LIFE):
-                await anyio.wait_readable(*entry.doors.values())
+        if (entry := self._entries.get(session)) and entry.is_held:
+            listeners = {c.door: fd for c, fd in entry.attached.items() if isinstance(c, OpenDoor)}
+            if [door.purpose for door in listeners] == [Purpose.PROXY]:
+                with anyio.move_on_after(SHORT_LIFE):
+                    await anyio.wait_readable(*listeners.values())
         self.release(session)
 
     def renew(self, session: str) -> None:
         """Tell the gateway a session's policy, with its token ceiling as it now stands."""
-        if self._gateway and (entry := self._entries.get(session)) and not entry.is_held:
-            ceiling = self._owner.ceiling(self._gateway.run, session)
+        if self._run and (entry := self._entries.get(session)) and not entry.is_held:
+            ceiling = self._owner.ceiling(self._run, session)
             self._post(entry.policy.model_copy(update={"token_ceiling": ceiling}))
 
     def watch(self, session: str, pidfd: int) -> None:
-        self._entries[session].pidfd = os.dup(pidfd)
-        self._post_for(session, messages.Watch(session=session), pidfd)
+        self._attach(session, messages.Watch(session=session), os.dup(pidfd))
 
     def open_door(self, session: str, door: Door, listener: socket.socket) -> None:
-        """The listener is now the link's to close."""
-        self._entries[session].doors[door] = listener
-        self._post_for(session, messages.OpenDoor(session=session, door=door), listener.fileno())
+        """The listener is now the client's to close."""
+        self._attach(session, OpenDoor(session=session, door=door), listener.detach())
 
     def close_door(self, session: str, door: Door) -> None:
-        self._entries[session].doors.pop(door).close()
+        os.close(self._entries[session].attached.pop(OpenDoor(session=session, door=door)))
         self._post(messages.CloseDoor(session=session, door=door))
 
     def dismiss(self, session: str) -> bool:
         """Returns whether the gateway may have heard of the session, and so have totals for it."""
         entry = self._entries.pop(session)
-        for listener in entry.doors.values():
-            listener.close()
-        if entry.pidfd is not None:
-            os.close(entry.pidfd)
+        for descriptor in entry.attached.values():
+            os.close(descriptor)
         if entry.is_held and self._recovered.is_set():  # or else the last supervisor told it
             return False
         self._post(messages.Dismiss(session=session))
@@ -174,131 +161,101 @@ class GatewayClient:
         Returns for how long `session` has been quiet, if the gateway knows. With no gateway there
         is nothing to wait for: the next one starts from the present state.
         """
-        gateway = self._gateway
-        if gateway is None:
+        if self._run is None:
             return None
         number = next(self._numbers)
-        question = gateway.questions[number] = _Question()
-        gateway.line.post(messages.Ask(number=number, session=session))
+        question = self._questions[number] = _Question()
+        self._post(messages.Ask(number=number, session=session))
         with anyio.move_on_after(TIMEOUT):
             await question.answered.wait()
-            return question.quiet
-        log.error("gateway does not answer")
-        gateway.conversation.cancel()
-        await question.answered.wait()
-        return None
+        if self._questions.pop(number, None):  # Unanswered: it has hung, or is dying.
+            log.error("gateway does not answer")
+            await self._helper.kill()
+        return question.quiet
 
     async def end_gateway(self) -> None:
         """For a supervisor that leaves no session behind."""
-        self._may_start = False
-        if self._pidfd is not None:
-            with beneath.closing(os.dup(self._pidfd)) as pidfd:
-                await reconnect.kill(pidfd)
+        await self._helper.kill()
 
-    def _post(self, order: messages.Order, descriptor: int | None = None) -> None:
-        if self._gateway:
-            self._gateway.line.post(order, descriptor)
+    def _post(self, command: Command, descriptor: int | None = None) -> None:
+        if self._run:
+            self._helper.post(command, descriptor)
 
-    def _post_for(self, session: str, order: messages.Order, descriptor: int | None = None) -> None:
-        if not self._entries[session].is_held:
-            self._post(order, descriptor)
+    def _attach(self, session: str, command: Command, descriptor: int) -> None:
+        entry = self._entries[session]
+        entry.attached[command] = descriptor
+        if not entry.is_held:
+            self._post(command, descriptor)
 
-    async def _keep_one_running(self) -> None:
-        if found := reconnect.find(self._runtime):
-            await self._keep(*found)
+    async def _supervise(self) -> None:
+        await self._helper.adopt(self._runtime, SOCKET_NAME)
         self._handed_over.set()
-        while True:
-            while not (self._entries and self._may_start):
-                self._wanted = anyio.Event()
-                await self._wanted.wait()
-            earliest_restart = anyio.current_time() + RESTART_INTERVAL
-            try:
-                await self._keep(*await self._start_one())
-            except (AgentdError, OSError) as error:
-                log.error("gateway not started", cause=str(error))
-            await anyio.sleep_until(earliest_restart)
+        await self._helper.run()
 
-    async def _start_one(self) -> tuple[socket.socket, int]:
-        ours, theirs = channel.pair()
-        with ours, theirs:
-            pidfd = await self._owner.spawn(theirs)
-            return ours.dup(), pidfd
-
-    async def _keep(self, connection: socket.socket, pidfd: int) -> None:
-        """Returns when this gateway is dead. Cancellation, as at shutdown, leaves it alive."""
-        with beneath.closing(pidfd), closing(IpcChannel(connection, messages.REPORTS)) as line:
-            self._pidfd = pidfd
-            try:
-                await self._converse(line)
-            except* (EOFError, OSError, ValueError, RecursionError) as failures:
-                if self._may_start:
-                    log.warning("gateway lost", cause=type(failures.exceptions[0]).__name__)
-            finally:
-                gateway, self._gateway, self._pidfd = self._gateway, None, None
-            await reconnect.kill(pidfd)
-            for question in gateway.questions.values() if gateway else ():
-                question.answered.set()
-
-    async def _converse(self, line: IpcChannel[Report]) -> None:
+    async def _serve(self, channel: IpcChannel[Report], tasks: TaskGroup) -> None:
         with anyio.fail_after(TIMEOUT):
-            hello, _ = await line.receive()
+            hello, _ = await channel.receive()
         if not isinstance(hello, messages.Hello):
             raise ValueError("no greeting")
-        async with anyio.create_task_group() as tasks:
-            gateway = self._gateway = _Gateway(line, hello.run, tasks.cancel_scope)
+        self._run, self._dials = hello.run, 0
+        if self._handed_over.is_set():
             self._post(self._settings)
             for session, entry in self._entries.items():
                 self._tell(session, entry)
-            tasks.start_soon(line.deliver)
-            if not self._handed_over.is_set():
-                tasks.start_soon(self._take_over, gateway, hello.version)
+        else:
+            tasks.start_soon(self._take_over, hello.version)
+        try:
             while True:
-                self._hear(gateway, tasks, *await line.receive())
+                self._hear(hello.run, tasks, *await channel.receive())
+        finally:
+            self._run = None
+            for question in self._questions.values():
+                question.answered.set()
 
     def _tell(self, session: str, entry: _Entry) -> None:
-        self.renew(session)
-        for door, listener in entry.doors.items():
-            order = messages.OpenDoor(session=session, door=door)
-            self._post_for(session, order, listener.fileno())
-        if entry.pidfd is not None:
-            self._post_for(session, messages.Watch(session=session), entry.pidfd)
+        if not entry.is_held:
+            self.renew(session)
+            for command, descriptor in entry.attached.items():
+                self._post(command, descriptor)
 
-    async def _take_over(self, gateway: _Gateway, version: str) -> None:
+    async def _take_over(self, version: str) -> None:
+        """Its listeners and totals come before its answer. Another version is told no more."""
         with anyio.move_on_after(TIMEOUT - 1):
             await self.settle()
             if version == messages.VERSION:
+                self._post(self._settings)
                 self._handed_over.set()
                 return
         log.info("replacing the gateway", its_version=version)
-        gateway.conversation.cancel()
+        await self._helper.kill()
 
-    def _hear(self, gateway: _Gateway, tasks: TaskGroup, report: Report, fd: int | None) -> None:
+    def _hear(self, run: str, tasks: TaskGroup, report: Report, fd: int | None) -> None:
         match report:
             case messages.Held() if fd is not None and not self._handed_over.is_set():
                 self._inherited[report.session, report.door] = socket.socket(fileno=fd)
                 return
-            case messages.Answer() if report.number in gateway.questions:
-                question = gateway.questions.pop(report.number)
+            case messages.Answer() if report.number in self._questions:
+                question = self._questions.pop(report.number)
                 question.quiet = report.quiet
                 question.answered.set()
-            case messages.Dial() if gateway.dials < MAX_DIALS:
-                gateway.dials += 1
-                tasks.start_soon(self._dial, gateway, report)
+            case messages.Dial() if self._dials < MAX_DIALS:
+                self._dials += 1
+                tasks.start_soon(self._dial, report)
             case messages.Spent() | messages.Tried() | messages.OverBudget():
-                self._owner.heard(gateway.run, report)
+                self._owner.heard(run, report)
         if fd is not None:
             os.close(fd)
 
-    async def _dial(self, gateway: _Gateway, request: messages.Dial) -> None:
+    async def _dial(self, request: messages.Dial) -> None:
         await self._recovered.wait()
         answer, door = messages.Dialled(number=request.number), request.door
         entry = self._entries.get(request.session)
-        is_open = entry is not None and door in entry.doors
+        is_open = entry and OpenDoor(session=request.session, door=door) in entry.attached
         try:
             if not is_open or door.purpose not in (Purpose.PUBLISHED, Purpose.SSH_AGENT):
                 raise ConnectionRefusedError
             with await self._owner.dial(request) as far:
-                gateway.line.post(answer, far.fileno())
+                self._post(answer, far.fileno())
         except (AgentdError, OSError):
-            gateway.line.post(answer)
-        gateway.dials -= 1
+            self._post(answer)
+        self._dials -= 1

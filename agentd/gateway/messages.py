@@ -1,6 +1,6 @@
 """All that the supervisor and the gateway can say to each other.
 
-Orders go down and declare a state, so saying one twice is harmless. Reports go up and carry
+Commands go down and declare a state, so saying one twice is harmless. Reports go up and carry
 running totals, so hearing one twice is harmless too. That is the whole of recovery: whichever
 end restarts, both say everything again.
 
@@ -21,7 +21,7 @@ VERSION = __version__
 
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
-Place = Annotated[str, Field(pattern=r"^[a-z0-9_.:\[\]-]{1,260}$")]
+HostPort = Annotated[str, Field(pattern=r"^[a-z0-9_.:\[\]-]{1,260}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -109,7 +109,7 @@ class Prune(Message):
 
 
 class Ask(Message):
-    """Answered once every earlier order is carried out and every total is reported."""
+    """Answered once every earlier command is carried out and every total is reported."""
 
     kind: Literal["ask"] = "ask"
     number: Count
@@ -179,10 +179,10 @@ class Tried(Message):
 
     kind: Literal["tried"] = "tried"
     session: SessionId
-    destination: Place
+    destination: HostPort
     verdict: Verdict
     # The rule that would let it through.
-    wanted: Place
+    wanted: HostPort
     count: Count
     last: Annotated[float, Field(ge=0, lt=2**35)]
 
@@ -192,9 +192,9 @@ class OverBudget(Message):
     session: SessionId
 
 
-Order = Configure | Admit | OpenDoor | CloseDoor | Watch | Dismiss | Prune | Ask | Dialled
+Command = Configure | Admit | OpenDoor | CloseDoor | Watch | Dismiss | Prune | Ask | Dialled
 Tally = Spent | Tried | OverBudget
 Report = Hello | Held | Answer | Dial | Tally
 
-ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
+COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

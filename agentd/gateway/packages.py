@@ -30,13 +30,13 @@ print(PyPI.simple_url, "https://" + PyPI.file_storage_domain)
 class Indexes:
     destinations: frozenset[Destination]
     environment: dict[str, str]
-    """What sends a session's pip, uv and npm to the same places. It holds no credentials."""
+    """What sends a session's pip, uv and npm to the same indexes. It holds no credentials."""
 
     @property
     def loopback_ports(self) -> set[int]:
         """Of mirrors on this very host, for which clients go round the proxy."""
         here = ("localhost", "127.0.0.1")
-        return {place.port for place in self.destinations if str(place.host) in here}
+        return {index.port for index in self.destinations if str(index.host) in here}
 
 
 class Packages:

@@ -12,14 +12,14 @@ PR_SET_DUMPABLE = 4
 MAX_LOG = 4 * 2**20
 
 
-def shed_privileges(uid: int | None) -> None:
+def drop_privileges(uid: int | None) -> None:
     # The interpreter may live where the new uid can't go, and an upgrade may replace our files
     # while we run. With no finders, a late import fails on every host and not only on those.
     sys.meta_path.clear()
     os.chdir("/")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_LOG, MAX_LOG))
     if uid is not None:
         privileges.become(uid, uid)

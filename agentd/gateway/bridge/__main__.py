@@ -1,4 +1,4 @@
-"""Start the bridge: `python -m agentd.gateway.bridge [--uid N]`, with its line as stdin."""
+"""Start the bridge: `python -m agentd.gateway.bridge [--uid N]`, with its channel as stdin."""
 
 import argparse
 import socket
@@ -7,7 +7,7 @@ import sys
 import anyio
 
 from agentd.gateway.bridge.server import Bridge
-from agentd.gateway.privileges import shed_privileges
+from agentd.gateway.privileges import drop_privileges
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
 
 async def _serve(uid: int | None) -> None:
     bridge = Bridge(socket.socket(fileno=sys.stdin.fileno()))
-    shed_privileges(uid)
+    drop_privileges(uid)
     await bridge.run()
 
 

@@ -30,7 +30,7 @@ async def serve(app: ASGIApp, state: Mapping[str, object], stream: ByteStream) -
 
     async def send(message: Message) -> None:
         if message["type"] == "http.response.start":
-            # An idle connection would hold one of the session's few places.
+            # An idle connection would hold one of the session's few connections.
             headers = [*message["headers"], (b"connection", b"close")]
             await peer.send(h11.Response(status_code=message["status"], headers=headers))
         elif request.method != b"HEAD":

@@ -54,8 +54,8 @@ class Abandon(Message):
     number: Count
 
 
-Order = Open | Close | Reply
+Command = Open | Close | Reply
 Report = Call | Abandon
 
-ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
+COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

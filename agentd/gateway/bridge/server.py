@@ -44,7 +44,7 @@ class Bridge:
     """It keeps no MCP session, so a CLI does not notice when another bridge takes its place."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._line = IpcChannel(connection, messages.ORDERS)
+        self._channel = IpcChannel(connection, messages.COMMANDS)
         self._listeners: dict[str, Listener] = {}
         self._pending: dict[int, _Pending] = {}
         self._numbers = count()
@@ -57,36 +57,36 @@ class Bridge:
 
     async def run(self) -> None:
         """Until the supervisor is gone, without which no tool could do anything."""
-        with closing(self._line):
+        with closing(self._channel):
             async with self._sdk.run(), anyio.create_task_group() as tasks:
-                tasks.start_soon(self._line.deliver)
+                tasks.start_soon(self._channel.deliver)
                 with suppress(EOFError, ConnectionError):
                     while True:
-                        self._carry_out(tasks, *await self._line.receive())
+                        self._execute(tasks, *await self._channel.receive())
                 tasks.cancel_scope.cancel()
 
-    def _carry_out(self, tasks: TaskGroup, order: messages.Order, descriptor: int | None) -> None:
-        match order:
+    def _execute(self, tasks: TaskGroup, command: messages.Command, descriptor: int | None) -> None:
+        match command:
             case messages.Open() if descriptor is not None:
-                serve = partial(asgi.serve, self._sdk.handle_request, {"door": order})
+                serve = partial(asgi.serve, self._sdk.handle_request, {"caller": command})
                 listener = Listener(socket.socket(fileno=descriptor), serve, None)
-                self._listeners[order.session] = listener
+                self._listeners[command.session] = listener
                 tasks.start_soon(listener.run, MAX_CONNECTIONS)
-            case messages.Close() if order.session in self._listeners:
-                self._listeners.pop(order.session).close()
-            case messages.Reply() if pending := self._pending.get(order.number):
-                pending.pieces.append(order.text)
-                pending.failed = order.failed
-                if order.last:
+            case messages.Close() if command.session in self._listeners:
+                self._listeners.pop(command.session).close()
+            case messages.Reply() if pending := self._pending.get(command.number):
+                pending.pieces.append(command.text)
+                pending.failed = command.failed
+                if command.last:
                     pending.answered.set()
 
     async def _call_tool(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        door, kind = _door(context), TOOLS.get(params.name)
+        caller, kind = _caller(context), TOOLS.get(params.name)
         if kind is None:
-            return _result(f"agentd has no such tool; it has {', '.join(_offered(door))}")
-        if params.name not in _offered(door):
+            return _result(f"agentd has no such tool; it has {', '.join(_offered(caller))}")
+        if params.name not in _offered(caller):
             return _result(READ_ONLY_HINT)
         given = (params.arguments or {}).items()
         try:
@@ -95,36 +95,36 @@ class Bridge:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             return _result("; ".join(faults))
-        return await self._pass_up(door.session, tool)
+        return await self._pass_up(caller.session, tool)
 
     async def _pass_up(self, session: str, tool: Tool) -> types.CallToolResult:
         call = messages.Call(number=next(self._numbers), session=session, tool=tool)
         if len(json.dumps(call.model_dump(mode="json"))) > channel.MAX_BYTES:
             return _result(f"that is over {channel.MAX_BYTES} bytes as JSON; send it in parts")
         pending = self._pending[call.number] = _Pending()
-        self._line.post(call)
+        self._channel.post(call)
         try:
             await pending.answered.wait()
         finally:
             del self._pending[call.number]
             if not pending.answered.is_set():
-                self._line.post(messages.Abandon(number=call.number))
+                self._channel.post(messages.Abandon(number=call.number))
         return _result("".join(pending.pieces), failed=pending.failed)
 
 
 async def _list_tools(context: Context, _: object) -> types.ListToolsResult:
-    return types.ListToolsResult(tools=[_describe(name) for name in _offered(_door(context))])
+    return types.ListToolsResult(tools=[_describe(name) for name in _offered(_caller(context))])
 
 
-def _door(context: Context) -> messages.Open:
-    """Who is calling: the listener that was knocked on says so, and nothing in the request."""
+def _caller(context: Context) -> messages.Open:
+    """Who is calling: the listener that took the connection says so, and nothing in the request."""
     assert context.request
-    door: messages.Open = context.request.state.door
-    return door
+    caller: messages.Open = context.request.state.caller
+    return caller
 
 
-def _offered(door: messages.Open) -> list[str]:
-    return [name for name, kind in TOOLS.items() if not (door.read_only and kind in FOR_WRITERS)]
+def _offered(caller: messages.Open) -> list[str]:
+    return [name for name, kind in TOOLS.items() if not (caller.read_only and kind in FOR_WRITERS)]
 
 
 def _describe(name: str) -> types.Tool:

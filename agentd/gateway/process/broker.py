@@ -29,40 +29,40 @@ WITHHELD = (
 )
 
 
-async def call(guest: GatewaySession, dialer: Dialer, client: Peer, request: h11.Request) -> None:
+async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h11.Request) -> None:
     """Serve `/PROVIDER/PATH`."""
     target, _, query = request.target.decode().partition("?")
     provider, _, path = target.removeprefix("/").partition("/")
     parameters = parse_qsl(query)
-    key = _key_for(guest, provider)
-    _check_token(guest, request, parameters)
+    key = _key_for(session, provider)
+    _check_token(session, request, parameters)
     cost = _cost_of(key, request, f"/{path}")
     base = Url.parse(key.url)
     kept = urlencode([pair for pair in parameters if pair[0] in QUERY_PARAMETERS])
     url = replace(base, path=f"{base.path.rstrip('/')}/{path}?{kept}".removesuffix("?"))
-    _check_limits(guest, request, cost)
+    _check_limits(session, request, cost)
 
-    exchange = _Call(client, dialer.settings.patience, guest, key, cost)
-    guest.calls_in_flight += 1
+    exchange = _Call(client, dialer.settings.patience, session, key, cost)
+    session.calls_in_flight += 1
     try:
-        with guest.for_as_long_as(lambda: key in guest.policy.keys):
+        with session.cancel_unless(lambda: key in session.policy.keys):
             # An administrator wrote this URL, so its address is not ours to judge.
-            route = await dialer.find(url.destination, guest.lookups)
+            route = await dialer.find(url.destination, session.lookups)
             headers = _headers(request, url, key)
             async with dialer.request(route, url, request.method, headers) as (onward, stream):
                 await exchange.run(onward, stream)
     finally:
-        guest.calls_in_flight -= 1
-        guest.stir()
+        session.calls_in_flight -= 1
+        session.touch()
         exchange.charge()
 
 
 class _Call(Exchange):
     def __init__(
-        self, client: Peer, patience: float, guest: GatewaySession, key: Key, cost: Cost
+        self, client: Peer, timeout: float, session: GatewaySession, key: Key, cost: Cost
     ) -> None:
-        super().__init__(client, patience)
-        self._guest = guest
+        super().__init__(client, timeout)
+        self._session = session
         self._provider = key.provider
         self._is_owed = cost is Cost.METERED
         self._meter = Meter(key.api)
@@ -73,7 +73,7 @@ class _Call(Exchange):
     def charge(self) -> None:
         if self._is_owed and self._is_billable():
             self._is_owed = False
-            self._guest.spend(self._provider, *self._meter.finish())
+            self._session.spend(self._provider, *self._meter.finish())
 
     def _is_billable(self) -> bool:
         """A provider charges for a call that it got whole, even if nobody waited for the reply."""
@@ -115,8 +115,8 @@ class _Call(Exchange):
         return text.replace(self._secret, b"*" * len(self._secret))
 
 
-def _key_for(guest: GatewaySession, provider: str) -> Key:
-    for key in guest.policy.keys:
+def _key_for(session: GatewaySession, provider: str) -> Key:
+    for key in session.policy.keys:
         if key.provider == provider:
             return key
     cause = f"this session has no key for the provider {provider[:64]!a}"
@@ -124,12 +124,12 @@ def _key_for(guest: GatewaySession, provider: str) -> Key:
 
 
 def _check_token(
-    guest: GatewaySession, request: h11.Request, parameters: list[tuple[str, str]]
+    session: GatewaySession, request: h11.Request, parameters: list[tuple[str, str]]
 ) -> None:
     """The listener already says who calls. This stops a web page in the session's own browser."""
     shown = [value for name, value in request.headers if name in CREDENTIALS]
     shown += [value.encode() for name, value in parameters if name == "key"]
-    token = guest.policy.token.encode()
+    token = session.policy.token.encode()
     if not any(hmac.compare_digest(value.removeprefix(b"Bearer "), token) for value in shown):
         cause = "the call does not carry this session's token"
         raise Refusal(401, "bad_token", cause, "use the key that is in the session's environment")
@@ -146,13 +146,13 @@ def _cost_of(key: Key, request: h11.Request, path: str) -> Cost:
     return cost
 
 
-def _check_limits(guest: GatewaySession, request: h11.Request, cost: Cost) -> None:
+def _check_limits(session: GatewaySession, request: h11.Request, cost: Cost) -> None:
     if int(dict(request.headers).get(b"content-length", 0)) > MAX_BODY:
         raise _too_large()
-    if guest.calls_in_flight >= MAX_CALLS_AT_ONCE:
+    if session.calls_in_flight >= MAX_CALLS_AT_ONCE:
         cause = f"this session has {MAX_CALLS_AT_ONCE} model calls under way"
         raise Refusal(429, "too_many_calls", cause, "wait for one to end")
-    if cost is Cost.METERED and not guest.may_spend():
+    if cost is Cost.METERED and not session.may_spend():
         # Not 429, which every SDK retries.
         cause = "the token budget is spent"
         raise Refusal(402, "token_budget", cause, "see what was used with: agentctl usage")

@@ -27,7 +27,7 @@ from anyio.streams.tls import TLSStream
 from agentd.gateway import rules
 from agentd.gateway.messages import Configure
 from agentd.gateway.process.http import Headers, Peer, Refusal, Url
-from agentd.gateway.process.streams import Wire, connect
+from agentd.gateway.process.streams import SocketStream, connect
 from agentd.protocol.hosts import Address, Destination, Rule, parse_host
 
 # How long one address has to itself before the next is tried beside it (RFC 8305).
@@ -77,7 +77,7 @@ class Dialer:
             raise Refusal(502, "unknown_host", f"{host} does not resolve", "check its spelling")
         return Route(destination, addresses, is_proxied)
 
-    async def tunnel(self, route: Route) -> tuple[Wire, bytes]:
+    async def tunnel(self, route: Route) -> tuple[SocketStream, bytes]:
         """A connection to the destination, and what has already been read from it."""
         with self._explained(route):
             wire = await self._first_hop(route)
@@ -103,7 +103,7 @@ class Dialer:
             stream = await self._secured(wire, route) if url.is_secure else wire
             yield h11.Request(method=method, target=target, headers=headers), stream
 
-    async def _secured(self, wire: Wire, route: Route) -> TLSStream:
+    async def _secured(self, wire: SocketStream, route: Route) -> TLSStream:
         with self._explained(route):
             name = str(route.destination.host)
             return await TLSStream.wrap(
@@ -117,13 +117,13 @@ class Dialer:
             return (self._pinned[host],)
         return await to_thread.run_sync(look_up, host, limiter=lookups)
 
-    async def _first_hop(self, route: Route) -> Wire:
+    async def _first_hop(self, route: Route) -> SocketStream:
         if self._proxy and route.is_proxied:
             addresses = await self._resolve(self._proxy.host, self._proxy_lookups)
             return await _race(addresses, self._proxy.port)
         return await _race(route.addresses, route.destination.port)
 
-    async def _ask_proxy(self, wire: Wire, route: Route) -> bytes:
+    async def _ask_proxy(self, wire: SocketStream, route: Route) -> bytes:
         proxy, target = Peer(wire, h11.CLIENT), str(route.destination).encode()
         headers = [(b"Host", target), *self._proxy_headers]
         request = h11.Request(method="CONNECT", target=target, headers=headers)
@@ -138,19 +138,19 @@ class Dialer:
 
     @contextmanager
     def _explained(self, route: Route) -> Iterator[None]:
-        place = f"{route.destination}{' (by the upstream proxy)' if route.is_proxied else ''}"
+        target = f"{route.destination}{' (by the upstream proxy)' if route.is_proxied else ''}"
         try:
             with fail_after(self.settings.patience):
                 yield
         except TimeoutError:
-            raise Refusal(504, "unreachable", f"{place} does not answer", "try again") from None
+            raise Refusal(504, "unreachable", f"{target} does not answer", "try again") from None
         except ssl.SSLCertVerificationError as error:
-            cause = f"the certificate of {place} is not trusted: {error.verify_message}"
+            cause = f"the certificate of {target} is not trusted: {error.verify_message}"
             remedy = "if a private authority signed it, add that to the server's trust store"
             raise Refusal(502, "bad_certificate", cause, remedy) from None
         except (OSError, BrokenResourceError, EndOfStream, h11.RemoteProtocolError) as error:
             why = ascii(getattr(error, "strerror", None) or "it broke off").strip("'")
-            cause = f"{place} can't be reached: {why}"
+            cause = f"{target} can't be reached: {why}"
             raise Refusal(502, "unreachable", cause, "check the host and the port") from None
 
 
@@ -167,9 +167,9 @@ def look_up(name: str) -> tuple[Address, ...]:
     return tuple(address for address in in_turns if address is not None)[:MAX_ADDRESSES]
 
 
-async def _race(addresses: tuple[Address, ...], port: int) -> Wire:
+async def _race(addresses: tuple[Address, ...], port: int) -> SocketStream:
     """The first of the addresses to answer."""
-    connected: list[Wire] = []
+    connected: list[SocketStream] = []
     failure = OSError(0, "its name does not resolve")
 
     async def attempt(address: Address, failed: Event) -> None:

@@ -1,4 +1,4 @@
-"""The doors that lead to one fixed place: a host's port, a session's port, an ssh-agent."""
+"""Listeners with one fixed destination: a host's port, a session's port, an ssh-agent."""
 
 import socket
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ from anyio import Event
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from agentd.gateway.process.session import GatewaySession
-from agentd.gateway.process.streams import Wire, connect, relay
+from agentd.gateway.process.streams import SocketStream, connect, relay
 
 # Asks the supervisor for a socket on the far side, of IPv6 or not.
 Dial = Callable[[bool], Awaitable[socket.socket | None]]
@@ -33,30 +33,30 @@ class PendingDial:
         self.answered.set()
 
 
-async def to_host(guest: GatewaySession, port: int, near: Wire) -> None:
+async def to_host(session: GatewaySession, port: int, near: SocketStream) -> None:
     async with await connect(LOOPBACK, port) as far:
-        await relay(near, far, guest.stir)
+        await relay(near, far, session.touch)
 
 
-async def to_session(guest: GatewaySession, port: int, dial: Dial, near: Wire) -> None:
+async def to_session(session: GatewaySession, port: int, dial: Dial, near: SocketStream) -> None:
     # A server that was told to listen on `localhost` may have taken either.
     for address in (LOOPBACK, IPv6Address("::1")):
         inside = await dial(address.version == 6)
         if inside is None:
             return None
-        async with Wire(inside) as far:
+        async with SocketStream(inside) as far:
             try:
                 await far.connect(address, port)
             except ConnectionRefusedError:
                 continue
-            return await relay(near, far, guest.stir)
+            return await relay(near, far, session.touch)
 
 
-async def to_ssh_agent(dial: Dial, near: Wire) -> None:
+async def to_ssh_agent(dial: Dial, near: SocketStream) -> None:
     connection = await dial(False)
     if connection is None:
         return
-    async with Wire(connection) as agent:
+    async with SocketStream(connection) as agent:
         requests, replies = BufferedByteReceiveStream(near), BufferedByteReceiveStream(agent)
         while True:
             request = await _receive_framed(requests)

@@ -111,9 +111,9 @@ class Peer:
 class Exchange:
     """One request and its reply, each passed on piece by piece as it comes."""
 
-    def __init__(self, client: Peer, patience: float) -> None:
+    def __init__(self, client: Peer, timeout: float) -> None:
         self.client = client
-        self._patience = patience
+        self._timeout = timeout
         self._failure: Exception | None = None
 
     async def run(self, request: h11.Request, stream: ByteStream) -> None:
@@ -174,17 +174,17 @@ class Exchange:
         exchange.cancel()
 
     async def _next_piece(self) -> bytes:
-        with move_on_after(self._patience):
+        with move_on_after(self._timeout):
             try:
                 event = await self.client.receive()
             except OSError:
                 raise h11.RemoteProtocolError("the connection was reset") from None
             return bytes(event.data) if isinstance(event, h11.Data) else b""
-        raise too_slow(self._patience)
+        raise too_slow(self._timeout)
 
 
-def too_slow(patience: float) -> Refusal:
-    return Refusal(408, "too_slow", f"the request stalled for {patience:g} s", "send it again")
+def too_slow(timeout: float) -> Refusal:
+    return Refusal(408, "too_slow", f"the request stalled for {timeout:g} s", "send it again")
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], *, without: Iterable[bytes] = ()) -> Headers:

@@ -1,4 +1,4 @@
-"""Serve one listening socket, with a bound on how many come in at once."""
+"""Serve one listening socket, with a bound on the connections that are open at once."""
 
 import socket
 import traceback
@@ -17,17 +17,17 @@ from anyio import (
     wait_readable,
 )
 
-from agentd.gateway.process.streams import Wire
+from agentd.gateway.process.streams import SocketStream
 
-Service = Callable[[Wire], Awaitable[None]]
+Service = Callable[[SocketStream], Awaitable[None]]
 
-# How many more than the bound are told why they can't come in. The rest are just dropped.
-TOLD_WHY = 16
+# How many connections over the limit are told why they are refused. The rest are just closed.
+MAX_REFUSING = 16
 
 
 @dataclass
 class ConnectionCount:
-    """How many are inside. Doorways that share one share a bound."""
+    """How many connections are open. Listeners that share a count share its limit."""
 
     size: int = 0
 
@@ -37,38 +37,38 @@ class Listener:
         self,
         listener: socket.socket,
         serve: Service,
-        turn_away: Service | None,
+        refuse: Service | None,
         connections: ConnectionCount | None = None,
     ) -> None:
         listener.setblocking(False)
-        self.listener = listener
+        self.socket = listener
         self.emptied = Event()
         self._serve = serve
-        self._turn_away = turn_away
+        self._refuse = refuse
         self._scope = CancelScope()
         self._connections = connections or ConnectionCount()
 
-    async def run(self, most: int) -> None:
-        with self.listener, self._scope:
-            async with create_task_group() as visits:
+    async def run(self, limit: int) -> None:
+        with self.socket, self._scope:
+            async with create_task_group() as tasks:
                 while True:
-                    connection = await accept(self.listener)
-                    service = self._serve if self._connections.size < most else self._turn_away
-                    if service is None or self._connections.size >= most + TOLD_WHY:
+                    connection = await accept(self.socket)
+                    service = self._serve if self._connections.size < limit else self._refuse
+                    if service is None or self._connections.size >= limit + MAX_REFUSING:
                         connection.close()
                         continue
                     self._connections.size += 1
-                    visits.start_soon(self._attend, service, connection)
+                    tasks.start_soon(self._handle, service, connection)
         self.emptied.set()
 
     def close(self) -> None:
         """Stop listening, and cut every connection that came in here."""
         self._scope.cancel()
 
-    async def _attend(self, service: Service, connection: socket.socket) -> None:
+    async def _handle(self, service: Service, connection: socket.socket) -> None:
         try:
             with connection:
-                await service(Wire(connection))
+                await service(SocketStream(connection))
         except* (OSError, BrokenResourceError, EndOfStream, IncompleteRead):
             pass  # One end or the other went away, which is how most connections end.
         except* Exception:

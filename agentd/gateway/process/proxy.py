@@ -14,23 +14,23 @@ from agentd.gateway.process import broker
 from agentd.gateway.process.dialer import Dialer, Route
 from agentd.gateway.process.http import Exchange, Peer, Refusal, Url, end_to_end, too_slow
 from agentd.gateway.process.session import MAX_REACHED, GatewaySession
-from agentd.gateway.process.streams import Wire, relay
+from agentd.gateway.process.streams import SocketStream, relay
 from agentd.gateway.rules import Zone
 from agentd.protocol.hosts import Address, Destination
 
 
-async def serve(guest: GatewaySession, dialer: Dialer, wire: Wire) -> None:
+async def serve(session: GatewaySession, dialer: Dialer, wire: SocketStream) -> None:
     client = Peer(wire, h11.SERVER)
     is_brokered = False
     try:
         while request := await _next_request(client, dialer.settings.patience):
             is_brokered = request.target.startswith(b"/")
             if request.method == b"CONNECT":
-                await _tunnel(guest, dialer, client, wire, request)
+                await _tunnel(session, dialer, client, wire, request)
             elif is_brokered:
-                await broker.call(guest, dialer, client, request)
+                await broker.call(session, dialer, client, request)
             else:
-                await _fetch(guest, dialer, client, request)
+                await _fetch(session, dialer, client, request)
             if client.state.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
                 return
             client.state.start_next_cycle()
@@ -43,50 +43,52 @@ async def serve(guest: GatewaySession, dialer: Dialer, wire: Wire) -> None:
         await client.refuse(Refusal(error.error_status_hint, "bad_request", cause, remedy))
 
 
-async def turn_away(wire: Wire) -> None:
+async def refuse(wire: SocketStream) -> None:
     cause = "this session has too many connections open"
     remedy = "close some, or ask an administrator to raise network.connections"
     await Peer(wire, h11.SERVER).refuse(TooMany("too_many_connections", cause, remedy))
 
 
-async def _next_request(client: Peer, patience: float) -> h11.Request | None:
-    with move_on_after(patience):
+async def _next_request(client: Peer, timeout: float) -> h11.Request | None:
+    with move_on_after(timeout):
         event = await client.receive()
         return event if isinstance(event, h11.Request) else None
     if client.state.trailing_data[0]:
-        raise too_slow(patience)
+        raise too_slow(timeout)
     return None
 
 
 async def _tunnel(
-    guest: GatewaySession, dialer: Dialer, client: Peer, near: Wire, request: h11.Request
+    session: GatewaySession, dialer: Dialer, client: Peer, near: SocketStream, request: h11.Request
 ) -> None:
     destination = Destination.parse(request.target.decode())
     headers = dict(request.headers)
     if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)):
         raise Invalid("bad_request", "a CONNECT request has no body", "send it without one")
     await client.receive()  # The end of that empty body.
-    async with _permitted(guest, dialer, destination) as route:
+    async with _permitted(session, dialer, destination) as route:
         far, greeting = await dialer.tunnel(route)
         async with far:
             await client.send(h11.Response(status_code=200, reason="Connected", headers=[]))
             await near.send(greeting)
             await far.send(client.state.trailing_data[0])
-            await relay(near, far, guest.stir)
+            await relay(near, far, session.touch)
 
 
 class _Fetch(Exchange):
-    def __init__(self, client: Peer, patience: float, guest: GatewaySession) -> None:
-        super().__init__(client, patience)
-        self._guest = guest
+    def __init__(self, client: Peer, timeout: float, session: GatewaySession) -> None:
+        super().__init__(client, timeout)
+        self._session = session
 
     def on_upload(self, data: bytes) -> None:
-        self._guest.stir()
+        self._session.touch()
 
     on_download = on_upload
 
 
-async def _fetch(guest: GatewaySession, dialer: Dialer, client: Peer, request: h11.Request) -> None:
+async def _fetch(
+    session: GatewaySession, dialer: Dialer, client: Peer, request: h11.Request
+) -> None:
     url = Url.parse(request.target.decode())
     if request.method.upper() in (b"TRACE", b"TRACK"):
         # Its reply is the request, with the password that we add for an upstream proxy.
@@ -95,29 +97,32 @@ async def _fetch(guest: GatewaySession, dialer: Dialer, client: Peer, request: h
     headers = [(b"Host", url.authority.encode()), (b"Connection", b"close")]
     headers += end_to_end(request.headers.raw_items(), without=[b"host", b"max-forwards"])
     async with (
-        _permitted(guest, dialer, url.destination) as route,
+        _permitted(session, dialer, url.destination) as route,
         dialer.request(route, url, request.method, headers) as (onward, stream),
     ):
-        await _Fetch(client, dialer.settings.patience, guest).run(onward, stream)
+        await _Fetch(client, dialer.settings.patience, session).run(onward, stream)
 
 
 @asynccontextmanager
 async def _permitted(
-    guest: GatewaySession, dialer: Dialer, destination: Destination
+    session: GatewaySession, dialer: Dialer, destination: Destination
 ) -> AsyncIterator[Route]:
     """The way to a destination, for as long as the session may go there."""
-    if not rules.lists(guest.rules, destination):
-        guest.note(destination, Verdict.UNLISTED, destination)
+    if not rules.lists(session.rules, destination):
+        session.note(destination, Verdict.UNLISTED, destination)
         cause = f"{destination} is not on this session's allowlist"
-        raise Forbidden("host_not_allowed", cause, _how_to_ask(guest, destination))
-    found = await dialer.find(destination, guest.lookups)
+        raise Forbidden("host_not_allowed", cause, _how_to_ask(session, destination))
+    found = await dialer.find(destination, session.lookups)
     own = own_addresses()
 
     def may_reach(address: Address) -> bool:
         zone = rules.zone_of(address, own)
-        if rules.lists(guest.mirrors, destination) and zone not in (Zone.LINK_LOCAL, Zone.UNUSABLE):
+        if rules.lists(session.mirrors, destination) and zone not in (
+            Zone.LINK_LOCAL,
+            Zone.UNUSABLE,
+        ):
             return True
-        return rules.reaches(guest.rules, address, destination.port, zone)
+        return rules.reaches(session.rules, address, destination.port, zone)
 
     addresses = tuple(filter(may_reach, found.addresses))
     # An upstream proxy picks an address by itself, so there every one has to pass.
@@ -125,18 +130,18 @@ async def _permitted(
         refused = [address for address in found.addresses if address not in addresses]
         first = min(refused, key=lambda address: address.version)
         wanted = Destination(first, destination.port)
-        guest.note(destination, Verdict.NOT_PUBLIC, wanted)
+        session.note(destination, Verdict.NOT_PUBLIC, wanted)
         cause = f"{destination} is at {first} ({rules.zone_of(first, own)} address)"
-        raise Forbidden("address_not_allowed", cause, _how_to_ask(guest, wanted))
-    if guest.policy.public and not guest.note(destination, Verdict.REACHED, destination):
+        raise Forbidden("address_not_allowed", cause, _how_to_ask(session, wanted))
+    if session.policy.public and not session.note(destination, Verdict.REACHED, destination):
         cause = f"this session has reached {MAX_REACHED} hosts, and no more can be logged"
         raise TooMany("too_many_hosts", cause, "start a new session")
-    guest.stir()
-    with guest.for_as_long_as(
-        lambda: rules.lists(guest.rules, destination) and all(map(may_reach, addresses))
+    session.touch()
+    with session.cancel_unless(
+        lambda: rules.lists(session.rules, destination) and all(map(may_reach, addresses))
     ):
         yield Route(destination, addresses, found.is_proxied)
 
 
-def _how_to_ask(guest: GatewaySession, wanted: Destination) -> str:
-    return f"ask the user to run, outside the session: agentctl allow {guest.id} {wanted}"
+def _how_to_ask(session: GatewaySession, wanted: Destination) -> str:
+    return f"ask the user to run, outside the session: agentctl allow {session.id} {wanted}"

@@ -8,24 +8,26 @@ from datetime import UTC, datetime
 from anyio import CancelScope, CapacityLimiter
 
 from agentd.errors import Invalid
-from agentd.gateway.messages import Admit, OverBudget, Spent, Tally, Tried, Verdict
+from agentd.gateway.messages import Admit, Door, OverBudget, Spent, Tally, Tried, Verdict
 from agentd.gateway.metering import Tokens
-from agentd.gateway.process.listener import ConnectionCount
+from agentd.gateway.process.listener import ConnectionCount, Listener
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 
 # How many destinations are remembered for a session. Each becomes an audit record.
 MAX_REFUSED = 200
 MAX_REACHED = 2000
-LOOKUPS_AT_ONCE = 4
+MAX_LOOKUPS = 4
 
 
 class GatewaySession:
     def __init__(self, policy: Admit, changed: Callable[["GatewaySession"], None]) -> None:
         self.id = policy.session
+        self.listeners: dict[Door, Listener] = {}
+        self.watch = CancelScope()  # Around the wait for the session's end.
         self.tokens = 0
         self.calls_in_flight = 0
         # Its own, so that a session that looks up slow names delays only itself.
-        self.lookups = CapacityLimiter(LOOKUPS_AT_ONCE)
+        self.lookups = CapacityLimiter(MAX_LOOKUPS)
         # Apart, so that whoever floods a published port can't cut the session off.
         self.outbound, self.inbound = ConnectionCount(), ConnectionCount()
         self._changed = changed
@@ -48,7 +50,7 @@ class GatewaySession:
                 scope.cancel()
 
     @contextmanager
-    def for_as_long_as(self, holds: Callable[[], bool]) -> Iterator[None]:
+    def cancel_unless(self, holds: Callable[[], bool]) -> Iterator[None]:
         """Cancel the block as soon as a change of policy makes `holds` false."""
         with CancelScope() as scope:
             self._permits[scope] = holds
@@ -59,7 +61,7 @@ class GatewaySession:
             finally:
                 del self._permits[scope]
 
-    def stir(self) -> None:
+    def touch(self) -> None:
         self._last_active = time.monotonic()
 
     @property
@@ -93,9 +95,9 @@ class GatewaySession:
     def note(self, destination: Destination, verdict: Verdict, wanted: Destination) -> bool:
         """Count a try. False if the session has tried too many destinations to keep another."""
         was_reached = verdict is Verdict.REACHED
-        tries, most = (self._reached, MAX_REACHED) if was_reached else (self._refused, MAX_REFUSED)
+        tries, limit = (self._reached, MAX_REACHED) if was_reached else (self._refused, MAX_REFUSED)
         before = tries.get(destination)
-        if before is None and len(tries) >= most:
+        if before is None and len(tries) >= limit:
             return False
         tries[destination] = Tried(
             session=self.id,

@@ -13,7 +13,7 @@ from agentd.protocol.hosts import Address
 CHUNK = 256 * 1024
 
 
-class Wire(ByteStream):
+class SocketStream(ByteStream):
     """A connected socket. anyio's own would do, but for a socket made in another namespace."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -57,8 +57,8 @@ class Wire(ByteStream):
         self.socket.close()
 
 
-async def connect(address: Address, port: int) -> Wire:
-    wire = Wire(socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6))
+async def connect(address: Address, port: int) -> SocketStream:
+    wire = SocketStream(socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6))
     try:
         await wire.connect(address, port)
     except BaseException:
@@ -67,10 +67,10 @@ async def connect(address: Address, port: int) -> Wire:
     return wire
 
 
-async def relay(near: Wire, far: Wire, moved: Callable[[], None]) -> None:
+async def relay(near: SocketStream, far: SocketStream, moved: Callable[[], None]) -> None:
     """Copy both ways until both are done. Either may finish first and still listen."""
 
-    async def copy(source: Wire, sink: Wire) -> None:
+    async def copy(source: SocketStream, sink: SocketStream) -> None:
         with suppress(EndOfStream):
             while True:
                 await sink.send(await source.receive(CHUNK))

@@ -3,7 +3,7 @@ import socket
 import h11
 
 from agentd.gateway.process.http import Exchange, Peer, Refusal
-from agentd.gateway.process.streams import Wire
+from agentd.gateway.process.streams import SocketStream
 
 
 async def test_a_server_that_speaks_first_is_passed_on_or_refused():
@@ -13,9 +13,9 @@ async def test_a_server_that_speaks_first_is_passed_on_or_refused():
         with session, near, far, server:
             session.sendall(b"GET / HTTP/1.1\r\nHost: example.org\r\n\r\n")
             server.sendall(greeting)
-            client = Peer(Wire(near), h11.SERVER)
+            client = Peer(SocketStream(near), h11.SERVER)
             try:
-                await Exchange(client, patience=60).run(await client.receive(), Wire(far))
+                await Exchange(client, timeout=60).run(await client.receive(), SocketStream(far))
             except Refusal as refusal:
                 assert (greeting[:3], refusal.code) == (b"SSH", "bad_answer")
             else:
