@@ -26,7 +26,7 @@ def make_id_map(request: requests.MakeIdMap) -> int:
         signal.pause()
         os._exit(0)
     try:
-        uids = [(request.owner.uid, request.user.uid, 1)]
+        uids = _swapping(request.owner.uid, request.user.uid)
         namespaces.map_ids(pid, uids, _swapping(request.owner.gid, request.user.gid))
         return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
     finally:
@@ -37,8 +37,8 @@ def make_id_map(request: requests.MakeIdMap) -> int:
 def _swapping(one: int, other: int) -> list[Extent]:
     """A map that swaps two ids and keeps the rest.
 
-    The kernel refuses every change to a file whose group is unmapped, and the owner's files need
-    not all have the folder's group.
+    The kernel refuses to write, replace or remove a file whose uid or gid is unmapped, whatever
+    its mode says. A folder often holds such files: a colleague's, or an index that root wrote.
     """
     low, high = sorted((one, other))
     gaps = [(0, low), (low + 1, high), (high + 1, _ID_COUNT)]
