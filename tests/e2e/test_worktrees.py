@@ -169,3 +169,48 @@ def test_a_repositorys_filter_gets_neither_the_main_checkout_nor_a_hold_on_the_d
     git(repo.path, "config", "filter.probe.smudge", smudge)
     seen = sh(team, "bob", repo, "cat a.txt", worktree="w").stdout
     assert seen.split() == ["a", ".agentd-worktrees", ".git"]
+
+
+@pytest.fixture
+def with_submodule(team, repo):
+    """Returns a script that checks the submodule out. Its remote has a tag on no branch."""
+    library = commit_all(team.folder("alice", {"code": "1\n", ".gitignore": "built\n"}, 0o755))
+    git(library, "tag", "v1", git(library, "commit-tree", "-mRelease", "HEAD^{tree}").strip())
+    git(repo.path, "clone", "--quiet", "--bare", library, ".git/library.git")
+    local = "-c", "protocol.file.allow=always"
+    git(repo.path, *local, "submodule", "--quiet", "add", f"{repo.path}/.git/library.git", "lib")
+    git(repo.path, "commit", "--quiet", "--message=Add a submodule")
+    return f"git {' '.join(local)} submodule --quiet update --init && test -e lib/code"
+
+
+def test_a_worktree_with_a_submodule_is_removed_like_any_other(team, repo, with_submodule):
+    assert "is kept" not in sh(team, "alice", repo, with_submodule, worktree="w").stderr
+    assert worktrees(team, repo) == {}
+    assert not (repo.path / ".git/worktrees").exists()
+    assert (repo.path / "lib/code").exists()
+
+
+@pytest.mark.parametrize(
+    ("work", "cause"),
+    [
+        ("touch new", "not committed"),
+        ("touch built", "such as lib/built"),
+        ("echo 2 > code; git stash -q", "submodule lib has commits"),
+        ("git commit -q --allow-empty -m x; git tag mine; git checkout -q @~", "lib has commits"),
+        ("git branch mine v1; cd ..; rm -r lib; mkdir lib", "submodule lib has commits"),
+    ],
+)
+def test_work_in_a_submodule_keeps_the_worktree(team, repo, with_submodule, work, cause):
+    git(repo.path, "config", "submodule.lib.ignore", "all")
+    script = f"{with_submodule} && cd lib && {work}"
+    assert cause in sh(team, "alice", repo, script, worktree="w").stderr
+    assert list(worktrees(team, repo)) == ["w"]
+
+
+def test_a_checkout_that_fails_does_not_blame_the_branch_or_leave_it_behind(team, repo):
+    (repo.path / ".git/info/attributes").write_text("a.txt filter=broken\n")
+    git(repo.path, "config", "filter.broken.smudge", "false")
+    git(repo.path, "config", "filter.broken.required", "true")
+    said = team.refused("run", "-d", "-p", repo.name, "--worktree", "w", person="alice")
+    assert "filter broken failed" in said and "choose a branch" not in said
+    assert_nothing_is_left(repo)
