@@ -17,12 +17,12 @@ MAX_ENTRIES = 50_000
 
 
 def require(profile: Profile, home: int, conversation: str) -> None:
-    """Refuse to go on unless the conversation is there: some CLIs would start an empty one."""
+    """Raise unless the conversation is saved. Some CLIs would silently start an empty one."""
     if _find(profile, home, conversation) is None:
         raise NotFound(
             "no_conversation",
             f"{profile.name} has no saved conversation {conversation} in this home",
-            "nothing is saved before the first message; start anew with `agentctl run` or `ask`",
+            "nothing is saved before the first message; start one with `agentctl run` or `ask`",
         )
 
 
@@ -42,7 +42,7 @@ def adopt(
     if path is None:
         raise NotFound(
             "no_conversation",
-            f"{profile.name} has no conversation {conversation} in your login's home",
+            f"{profile.name} has no conversation {conversation} in your real home",
             "give its full id, as that CLI's own resume list shows it",
         )
     try:
@@ -59,7 +59,7 @@ def adopt(
 
 
 def arguments_again(profile: Profile, argv: Sequence[str], opening: str | None) -> tuple[str, ...]:
-    """A session's arguments, less those that chose a conversation or were its first message."""
+    """A session's arguments, without those that chose a conversation or were its first message."""
     kept, previous = [], None
     once = profile.conversations.first_start_args
     for argument in argv:
@@ -81,7 +81,7 @@ def _find(profile: Profile, home: int, conversation: str) -> str | None:
         raise Invalid(
             "cannot_resume",
             f"the profile {profile.name} has no way to resume a conversation",
-            "start anew with `agentctl run` or `ask`",
+            "start a new conversation with `agentctl run` or `ask`",
         )
     values = {"conversation": conversation, "conversation_prefix": conversation[:8]}
     pattern = filled(profile.conversations.file, values).split("/")

@@ -1,7 +1,7 @@
 """A CLI's login file: when it expires, and what may be lent of it.
 
-Providers let a refresh token be used once. A borrower who had it could therefore spoil the login
-for everybody, without writing to any file.
+A refresh token works only once. A borrower who used it would sign everybody else out, without
+writing to any file, so borrowers get a copy that lacks it.
 """
 
 import base64
@@ -36,7 +36,7 @@ class Credential:
 
     @classmethod
     def parse(cls, login: Login, content: bytes) -> "Credential | None":
-        """None for anything but a JSON object with something in it."""
+        """Returns None unless the content is a non-empty JSON object."""
         try:
             document = json.loads(content)
             if not (document and isinstance(document, dict)):

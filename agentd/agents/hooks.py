@@ -1,7 +1,8 @@
 """How a CLI's hooks reach the supervisor.
 
-Each kind of hook replaces one file with the JSON that it was given, then rings a FIFO. Files, and
-not a socket, because they never grow, need only `sh`, and wait for a supervisor that is down.
+Each kind of hook replaces one file with the JSON that it was given, then writes to a FIFO to wake
+the supervisor. Files suit this better than a socket: they never grow, need only `sh`, and are still
+there after the supervisor was down.
 """
 
 import json
@@ -17,12 +18,12 @@ from agentd.kernel.beneath import closing, openat2, read_handle
 SCRIPT_PATH = "/etc/agentd/hook"
 MAX_REPORT = 1 << 20
 BELL = ".hook-bell"
-# It goes into argv and into a glob, and comes from the session.
+# A conversation's id comes from the session, and goes into argv and into a glob.
 CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 
 
 def script(folder: str) -> str:
-    """It prints nothing and never fails: a CLI would show either to the model."""
+    """The script prints nothing and never fails, because a CLI would show either to the model."""
     return f"""#!/bin/sh
 exec >/dev/null 2>&1
 PATH=/usr/bin:/bin
@@ -50,7 +51,7 @@ class Report:
         return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
     def request(self, names: Reports) -> str:
-        """A line for each field. Indented, deep nesting would be a thousand times longer."""
+        """One line for each field. Indenting could make deep JSON a thousand times longer."""
         present = [name for name in names.request if name in self.fields]
         try:
             lines = [f"{n}: {json.dumps(self.fields[n], ensure_ascii=False)}" for n in present]
@@ -79,13 +80,13 @@ def _fields(handle: int) -> Document:
 
 
 def open_bell(folder: int) -> int | None:
-    """A descriptor that is readable when a hook has run, unless the session has spoilt it."""
+    """A descriptor that becomes readable when a hook runs. None if the FIFO was replaced."""
     with suppress(OSError):
         with suppress(FileExistsError):
             os.mkfifo(BELL, 0o600, dir_fd=folder)
         with closing(openat2(folder, BELL, os.O_PATH)) as handle:
             if stat.S_ISFIFO(os.fstat(handle).st_mode):
-                # For writing too, or it would read as ended after the first ring.
+                # Opened for writing too, or it would be at end of file after the first hook.
                 bell = os.open(f"/proc/self/fd/{handle}", os.O_RDWR | os.O_NONBLOCK)
                 owner = os.fstat(folder)
                 os.fchown(bell, owner.st_uid, owner.st_gid)

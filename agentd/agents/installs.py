@@ -1,4 +1,4 @@
-"""Find a CLI on the host, and the least that a session must see in order to run it.
+"""Find a CLI on the host, and the paths that a session needs in order to run it.
 
 Nothing here is trusted: a person controls their PATH and their links. Whoever uses an `Install`
 checks each of its paths as a grant.

@@ -55,12 +55,12 @@ def _may_exist(project: int, path: str) -> bool:
         except (FileNotFoundError, NotADirectoryError):
             return False
         if stat.S_ISLNK(info.st_mode):
-            break  # it leads somewhere in the session's view, which is not ours
+            break  # the link resolves in the session's view, which we cannot see from here
     return True
 
 
 def limits_note(session: str, writable: Sequence[str], read_only: Sequence[str]) -> str:
-    """What an agent would otherwise find out by failing, or by doing what it should not."""
+    """The note that tells an agent its limits, so that it need not find them by trial."""
     closed = f" Read-only: {', '.join(read_only)}." if read_only else ""
     return f"""# Limits of this session
 

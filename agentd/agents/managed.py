@@ -20,10 +20,10 @@ PLACE = "/agent/program"
 @dataclass(frozen=True)
 class ManagedInstall:
     folder: str
-    """Its name among the copies."""
+    """The name of the copy's folder."""
     version: str
     argv: tuple[str, ...]
-    """In a session's view."""
+    """The command, with paths as a session sees them."""
 
 
 class ManagedInstalls:

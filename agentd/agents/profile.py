@@ -109,7 +109,7 @@ class Rule(Table):
     state: Activity
     title: re.Pattern[str] | None = None
     screen: re.Pattern[str] | None = None
-    # The last one that ran.
+    # The last hook that ran.
     hook: Hook | Literal["any"] | None = None
 
 
@@ -152,7 +152,7 @@ class Conversations(Table):
 
 
 class ProjectFiles(Table):
-    """What the CLI makes of a project. Paths are relative to it; a final `/` means a folder."""
+    """The CLI's files in a project. Paths are relative to it; a final `/` means a folder."""
 
     guard: tuple[RelativePath, ...] = ()
     trust: tuple[RelativePath, ...] = ()
@@ -188,7 +188,7 @@ class Login(Table):
     refresh_fields: tuple[str, ...] = ("refresh_token", "refreshToken", "refresh")
     # The dotted path, where `*` is any key, of its expiry in milliseconds or of a JWT.
     expiry: str | None = None
-    # They make the CLI refresh a login that is about to expire. Without them it takes a short turn.
+    # Arguments that make the CLI refresh an expiring login. Without them, a short turn is run.
     refresh_args: tuple[str, ...] = ()
 
 

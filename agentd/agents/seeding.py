@@ -1,4 +1,4 @@
-"""Answer a CLI's first-run questions in its own settings files, overruling nobody."""
+"""Answer a CLI's first-run questions in its settings files, without changing existing values."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def seed(home: int, owner: tuple[int, int], path: str, defaults: Document) -> st
         wanted = merged(present, merged(defaults, present))  # their values, in their order
         if wanted != present:
             os.close(make_folders(home, os.path.dirname(path), owner))
-            # Not indented: a session can nest so deeply that this would be a thousand times longer.
+            # Not indented: that could make a session's deeply nested JSON a thousand times longer.
             write_file(home, path, f"{json.dumps(wanted)}\n".encode(), owner, mode)
     except OSError as error:
         return error.strerror

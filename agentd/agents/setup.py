@@ -8,7 +8,7 @@ from agentd.agents.profile import Document, Fragment
 
 
 class Setup:
-    """Several features add to one: a key and an MCP server may belong in the same file."""
+    """Collects fragments from several features, since a key and an MCP server may share a file."""
 
     def __init__(self, **values: str) -> None:
         self.values = values
@@ -32,7 +32,7 @@ class Setup:
         return {path: encoded(path, content) for path, content in self._files.items()}
 
     def move_files(self, to: str) -> None:
-        """Put the files beneath `to` and not /etc, and have all that names them follow."""
+        """Move the files from /etc to beneath `to`, and rewrite every mention of their paths."""
         folders = "|".join({re.escape(path.split("/")[2]) for path in self._files})
         mention = re.compile(rf"(?<![\w.-])/etc(?=/(?:{folders})\b)")
 

@@ -11,43 +11,45 @@ from agentd.protocol.agents import AgentInfo, CheckAgent, Checked, InstallAgent
 
 router = APIRouter(prefix="/agents", tags=["agents"])
 
-TheManaging = Annotated[AgentInstaller, provided(AgentInstaller)]
+TheInstaller = Annotated[AgentInstaller, provided(AgentInstaller)]
 
 
 @router.get("")
 @audit.read
 async def list_agents(
-    caller: TheCaller, managing: TheManaging, search_path: Annotated[tuple[str, ...], Query()] = ()
+    caller: TheCaller,
+    installer: TheInstaller,
+    search_path: Annotated[tuple[str, ...], Query()] = (),
 ) -> list[AgentInfo]:
     """List the agent CLIs, with the copy of each that the caller's sessions would run."""
-    return managing.describe(caller, search_path)
+    return installer.describe(caller, search_path)
 
 
 @router.post("/{agent}/check")
 @audit.change
 async def check_agent(
-    caller: TheCaller, peer: ThePeer, managing: TheManaging, agent: str, request: CheckAgent
+    caller: TheCaller, peer: ThePeer, installer: TheInstaller, agent: str, request: CheckAgent
 ) -> Checked:
     """Test the copy of the CLI that the caller's sessions would run, against a mock provider."""
     async with peer.while_connected():
-        return await managing.check(caller, agent, request.search_path)
+        return await installer.check(caller, agent, request.search_path)
 
 
 @router.post("/{agent}/install")
 @audit.change
 async def install_agent(
-    caller: TheCaller, peer: ThePeer, managing: TheManaging, agent: str, request: InstallAgent
+    caller: TheCaller, peer: ThePeer, installer: TheInstaller, agent: str, request: InstallAgent
 ) -> Checked:
     """Install a copy of the CLI for everybody, if it passes its check. For administrators."""
     async with peer.while_connected():
-        return await managing.install(caller, agent, request)
+        return await installer.install(caller, agent, request)
 
 
 @router.delete("/{agent}", status_code=204)
 @audit.revocation
-async def remove_agent(caller: TheCaller, managing: TheManaging, agent: str) -> None:
+async def remove_agent(caller: TheCaller, installer: TheInstaller, agent: str) -> None:
     """Remove the copy that agentd installed. For administrators.
 
     Running sessions keep it until they end.
     """
-    await managing.remove(caller, agent)
+    await installer.remove(caller, agent)

@@ -56,7 +56,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.parts = parts
-    app.add_middleware(problems.Screening)
+    app.add_middleware(problems.RequestCheck)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, problems.handle)
     for router in (*_ROUTERS, *more_routers):

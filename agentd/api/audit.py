@@ -24,10 +24,10 @@ from agentd.sessions.registry import Sessions
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 
-TheAuditing = Annotated[AuditRecorder, provided(AuditRecorder)]
+TheRecorder = Annotated[AuditRecorder, provided(AuditRecorder)]
 
-# The fields of a request whose values are kept. Of any other, only the name is, so that a new
-# field which carries a credential is safe without anyone having thought of this list.
+# The request fields whose values are recorded. For any other field only the name is recorded, so
+# a new field that carries a credential is safe by default.
 RECORDED = frozenset(
     (
         *("accept", "account", "admin", "agent", "allow_hosts", "channel", "checkpoint"),
@@ -82,25 +82,25 @@ async def audited(request: Request) -> AsyncIterator[None]:
     """Record a request before it is carried out, and its refusal afterwards."""
     route = request.scope["route"]
     action, declared = route.name, class_of(route)
-    auditing: AuditRecorder = request.app.state.parts[AuditRecorder]
+    recorder: AuditRecorder = request.app.state.parts[AuditRecorder]
     real = real_caller(request)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
 
     async def attempt(action: str, details: dict[str, Any]) -> int | None:
         if not real.admin:
-            await auditing.quota.wait_turn(real.actor)
-        return auditing.attempt(action, *who, details)
+            await recorder.quota.wait_turn(real.actor)
+        return recorder.attempt(action, *who, details)
 
     number = None
     if who[1] or declared.changes_state:
         details = await _details(request)
         if not declared.changes_state or declared.only_revokes(request, details):
             number = await attempt(action, details)
-            real_caller(request, afresh=True)  # the slot may have gone while they queued
+            real_caller(request, refresh=True)  # the person may have been removed during the wait
         else:
             if not real.admin:
-                auditing.quota.require(real.actor)
-            number = auditing.require(action, *who, details)
+                recorder.quota.require(real.actor)
+            number = recorder.require(action, *who, details)
     try:
         yield
     except Exception as error:
@@ -117,7 +117,7 @@ async def _details(request: Request) -> dict[str, Any]:
     kept = {name: value for name, value in fields if name in RECORDED}
     if others := [name for name, _ in fields if name not in RECORDED]:
         kept["unrecorded"] = others
-    # Apart, or a parameter that the route ignores could stand in for the field that it obeys.
+    # Kept separate, so that a query parameter cannot hide the body's field of the same name.
     given = request.query_params
     if query := {name: given.getlist(name) for name in given if name in RECORDED}:
         kept["query"] = query
@@ -149,7 +149,7 @@ async def _subject(request: Request) -> dict[str, Any]:
 @read
 async def list_audit(
     caller: TheCaller,
-    auditing: TheAuditing,
+    recorder: TheRecorder,
     person: str | None = None,
     session: Annotated[str | None, Query(description="Its id.")] = None,
     action: Annotated[str | None, Query(description="How the action starts.")] = None,
@@ -157,14 +157,14 @@ async def list_audit(
 ) -> list[AuditRecord]:
     """List the latest audit records that match, oldest first. For administrators."""
     caller.require_admin("read the audit log")
-    return await auditing.search(person=person, session=session, action=action, most=limit)
+    return await recorder.search(person=person, session=session, action=action, most=limit)
 
 
 @router.get("/verify")
 @read
 async def verify_audit(
-    caller: TheCaller, auditing: TheAuditing, expect: str | None = None
+    caller: TheCaller, recorder: TheRecorder, expect: str | None = None
 ) -> AuditVerdict:
     """Check the audit log's hash chain. `expect` is the head that an earlier check returned."""
     caller.require_admin("read the audit log")
-    return await auditing.verify(expect)
+    return await recorder.verify(expect)

@@ -1,4 +1,4 @@
-"""The daemon's status, its events, and its end."""
+"""The daemon's status, events and shutdown."""
 
 import json
 import os
@@ -40,7 +40,7 @@ async def get_status(
     config: Annotated[Config, provided(Config)],
     groups: Annotated[CgroupTree, provided(CgroupTree)],
 ) -> Status:
-    """Show the daemon's version, folders and kernel features, and who it takes the caller for."""
+    """Show the daemon's version, folders and kernel features, and the caller's identity."""
     return Status(
         version=__version__,
         pid=os.getpid(),
@@ -73,7 +73,7 @@ async def shut_down(
 
 
 class _EventStream(StreamingResponse):
-    """Listens from before its headers go out, so that a client who has them misses nothing."""
+    """Subscribes before it sends its headers, so a client that has the headers misses no event."""
 
     media_type = "text/event-stream"
 

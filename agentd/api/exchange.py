@@ -1,8 +1,8 @@
 """One request and its answer on the control socket, between h11 and the ASGI application.
 
-Not an ASGI server: none tells a route the peer's uid or sends descriptors with an answer, and the
-tasks, locks and queues of a general one took twice as long as most of our routes. Connecting to a
-Unix socket costs next to nothing, so a connection is never used again.
+A general ASGI server would not do. None gives a route the peer's uid or sends descriptors with an
+answer, and the tasks, locks and queues of one took twice as long as most of our routes. Connecting
+to a Unix socket is very cheap, so connections are not reused.
 """
 
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""Speaking to agents: messages, approvals, headless turns and resuming."""
+"""Messages to agents, approvals, headless turns and resumes."""
 
 from typing import Annotated
 
@@ -15,23 +15,23 @@ from agentd.protocol.sessions import SessionInfo
 
 router = APIRouter(tags=["messages"])
 
-TheMessaging = Annotated[MessageService, provided(MessageService)]
+TheMessages = Annotated[MessageService, provided(MessageService)]
 TheApprovals = Annotated[Approvals, provided(Approvals)]
-TheAsking = Annotated[AskService, provided(AskService)]
-TheResuming = Annotated[ResumeService, provided(ResumeService)]
+TheAskService = Annotated[AskService, provided(AskService)]
+TheResumeService = Annotated[ResumeService, provided(ResumeService)]
 
 
 @router.post("/sessions/{session}/send")
 @audit.change
 async def send_message(
-    caller: TheCaller, peer: ThePeer, messaging: TheMessaging, found: TheSession, request: Send
+    caller: TheCaller, peer: ThePeer, messages: TheMessages, found: TheSession, request: Send
 ) -> Sent:
     """Type a message to the agent, and answer once it is typed, or with `wait` once it replied.
 
     Disconnecting before the message is typed takes it off the queue.
     """
     async with peer.while_connected():
-        return await messaging.send(caller, found, request)
+        return await messages.send(caller, found, request)
 
 
 @router.get("/sessions/{session}/approval")
@@ -61,25 +61,25 @@ async def deny(
 
 @router.post("/ask")
 @audit.change
-async def ask(caller: TheCaller, peer: ThePeer, asking: TheAsking, request: Ask) -> Answer:
+async def ask(caller: TheCaller, peer: ThePeer, asks: TheAskService, request: Ask) -> Answer:
     """Run one turn of an agent without a terminal, and return its reply. Disconnecting ends it."""
     async with peer.while_connected():
-        return await asking.ask(caller, request)
+        return await asks.ask(caller, request)
 
 
 @router.post("/sessions/{session}/resume", status_code=201)
 @audit.change
 async def resume_session(
-    caller: TheCaller, resuming: TheResuming, found: TheSession, request: Resume | None = None
+    caller: TheCaller, resumes: TheResumeService, found: TheSession, request: Resume | None = None
 ) -> SessionInfo:
     """Start a new session with an ended session's name, options and conversation."""
-    return (await resuming.resume(caller, found, request or Resume())).info()
+    return (await resumes.resume(caller, found, request or Resume())).info()
 
 
 @router.post("/adopt", status_code=201)
 @audit.change
 async def adopt_conversation(
-    caller: TheCaller, resuming: TheResuming, request: Adopt
+    caller: TheCaller, resumes: TheResumeService, request: Adopt
 ) -> SessionInfo:
     """Copy a conversation from the caller's home on the host, and resume it in a new session."""
-    return (await resuming.adopt(caller, request)).info()
+    return (await resumes.adopt(caller, request)).info()

@@ -17,7 +17,7 @@ router = APIRouter(tags=["network"])
 TheNetwork = Annotated[Egress, provided(Egress)]
 TheDenials = Annotated[Denials, provided(Denials)]
 TheForwards = Annotated[Forwards, provided(Forwards)]
-TheSharing = Annotated[ProjectService, provided(ProjectService)]
+TheProjects = Annotated[ProjectService, provided(ProjectService)]
 Named = Annotated[list[str], Query()]
 
 
@@ -74,19 +74,19 @@ async def revoke_session_hosts(
 @router.get("/projects/{name}/hosts")
 @audit.read
 async def list_project_hosts(
-    caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str
+    caller: TheCaller, network: TheNetwork, projects: TheProjects, name: str
 ) -> list[AllowedHost]:
     """List the hosts that are saved in the project's allowlist."""
-    return network.saved_in(sharing.find(caller, name))
+    return network.saved_in(projects.find(caller, name))
 
 
 @router.post("/projects/{name}/hosts")
 @audit.change
 async def allow_project_hosts(
-    caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str, request: Hosts
+    caller: TheCaller, network: TheNetwork, projects: TheProjects, name: str, request: Hosts
 ) -> list[AllowedHost]:
     """Add hosts to the project's allowlist. Its running sessions get them too."""
-    project = sharing.find(caller, name)
+    project = projects.find(caller, name)
     await network.save(caller, project, request.hosts)
     return network.saved_in(project)
 
@@ -94,10 +94,10 @@ async def allow_project_hosts(
 @router.delete("/projects/{name}/hosts")
 @audit.revocation
 async def revoke_project_hosts(
-    caller: TheCaller, network: TheNetwork, sharing: TheSharing, name: str, host: Named
+    caller: TheCaller, network: TheNetwork, projects: TheProjects, name: str, host: Named
 ) -> list[AllowedHost]:
     """Take hosts off the project's allowlist. For the project's owner."""
-    project = sharing.owned(caller, name)
+    project = projects.owned(caller, name)
     await network.forget(project, host)
     return network.saved_in(project)
 

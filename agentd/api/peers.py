@@ -1,4 +1,4 @@
-"""What a route knows of the other end, and how it gets at the daemon's parts."""
+"""The dependencies of routes: the connection, the caller, the session and the services."""
 
 import os
 import socket
@@ -21,7 +21,7 @@ _UCRED = struct.Struct("iII")
 
 
 class Peer:
-    """One connection's other end. One that has left is silent, and what is sent to it is lost."""
+    """A connected client. After it disconnects, reads are empty and writes are dropped."""
 
     def __init__(self, link: socket.socket) -> None:
         link.setblocking(False)
@@ -88,17 +88,17 @@ async def _peer(request: Request) -> Peer:
     return peer
 
 
-def real_caller(request: Request, *, afresh: bool = False) -> Caller:
-    """Who is there, whomever they may ask to act as. After any wait, ask `afresh`."""
+def real_caller(request: Request, *, refresh: bool = False) -> Caller:
+    """The connected caller, ignoring `Agentd-As`. It is cached, so pass `refresh` after a wait."""
     state = request.scope["state"]
-    if afresh or "caller" not in state:
+    if refresh or "caller" not in state:
         state["caller"] = identify(request.app.state.parts[People], state["peer"].uid)
     caller: Caller = state["caller"]
     return caller
 
 
 async def caller_of(request: Request) -> Caller:
-    """Whose rights apply."""
+    """The caller whose rights apply, which `Agentd-As` may change."""
     if (act_as := request.headers.get(ACT_AS_HEADER)) is None:
         return real_caller(request)
     return identify(request.app.state.parts[People], request.state.peer.uid, act_as)

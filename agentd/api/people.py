@@ -14,12 +14,12 @@ from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedP
 
 router = APIRouter(prefix="/people", tags=["people"])
 
-ThePeopleService = Annotated[PeopleService, provided(PeopleService)]
+TheService = Annotated[PeopleService, provided(PeopleService)]
 
 
-def _shown_to(caller: Caller, people_service: PeopleService, person: Person) -> PersonInfo:
-    """Colleagues may know of each other, in order to share, but not where each keeps things."""
-    info = people_service.describe(person)
+def _shown_to(caller: Caller, service: PeopleService, person: Person) -> PersonInfo:
+    """Everybody may see who else has a slot, in order to share, but not their toolchain paths."""
+    info = service.describe(person)
     return info if caller.admin or caller.uid == person.uid else replace(info, toolchains=None)
 
 
@@ -29,45 +29,39 @@ def _only_drops_admin(request: Request, details: dict[str, Any]) -> bool:
 
 @router.get("")
 @audit.read
-async def list_people(caller: TheCaller, people_service: ThePeopleService) -> list[PersonInfo]:
+async def list_people(caller: TheCaller, service: TheService) -> list[PersonInfo]:
     """List everybody who has a slot. Only administrators see other people's toolchains."""
-    return [_shown_to(caller, people_service, person) for person in people_service.people.all()]
+    return [_shown_to(caller, service, person) for person in service.people.all()]
 
 
 @router.post("", status_code=201)
 @audit.change
-async def add_person(
-    caller: TheCaller, people_service: ThePeopleService, request: AddPerson
-) -> PersonInfo:
+async def add_person(caller: TheCaller, service: TheService, request: AddPerson) -> PersonInfo:
     """Give a person a slot: a uid and a home for their sessions. For administrators."""
-    return people_service.describe(people_service.add(caller, request))
+    return service.describe(service.add(caller, request))
 
 
 @router.get("/{name}")
 @audit.read
-async def get_person(caller: TheCaller, people_service: ThePeopleService, name: str) -> PersonInfo:
+async def get_person(caller: TheCaller, service: TheService, name: str) -> PersonInfo:
     """Show a person's uid, Unix account, rights and git identity."""
-    return _shown_to(caller, people_service, people_service.people.get(name))
+    return _shown_to(caller, service, service.people.get(name))
 
 
 @router.patch("/{name}")
 @audit.revocation_if(_only_drops_admin)
 async def change_person(
-    caller: TheCaller, people_service: ThePeopleService, name: str, request: ChangePerson
+    caller: TheCaller, service: TheService, name: str, request: ChangePerson
 ) -> PersonInfo:
     """Change a person's git identity or toolchains, or as an administrator their rights.
 
     Taking away a Unix account or administrator's rights stops that person's sessions.
     """
-    return people_service.describe(
-        await people_service.change(caller, people_service.people.get(name), request)
-    )
+    return service.describe(await service.change(caller, service.people.get(name), request))
 
 
 @router.delete("/{name}")
 @audit.revocation
-async def remove_person(
-    caller: TheCaller, people_service: ThePeopleService, name: str
-) -> RemovedPerson:
+async def remove_person(caller: TheCaller, service: TheService, name: str) -> RemovedPerson:
     """Remove a person, stop their sessions and archive their homes. The uid is never reused."""
-    return await people_service.remove(caller, people_service.people.get(name))
+    return await service.remove(caller, service.people.get(name))

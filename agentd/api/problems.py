@@ -67,8 +67,8 @@ def _explain(error: BaseException) -> AgentdError:
     return AgentdError("internal_error", cause, "see the daemon's log")
 
 
-class Screening:
-    """Reads a bounded body before the routes do, and lets no exception out."""
+class RequestCheck:
+    """Reads and checks the body before any route does, and turns exceptions into problems."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -108,7 +108,7 @@ async def _read_body(receive: Receive) -> bytes:
             message = await receive()
             if message["type"] == "http.disconnect":
                 raise ConnectionAbortedError
-            # Past the limit, read on: a client that is still sending would not hear the answer.
+            # Past the limit, read on: a client that is still sending would miss the answer.
             if len(body) <= MAX_BODY:
                 body += message.get("body", b"")
             if not message.get("more_body"):

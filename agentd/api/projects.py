@@ -15,8 +15,8 @@ from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Rol
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
-TheSharing = Annotated[ProjectService, provided(ProjectService)]
-TheLeasing = Annotated[SessionLeases, provided(SessionLeases)]
+TheProjects = Annotated[ProjectService, provided(ProjectService)]
+TheLeases = Annotated[SessionLeases, provided(SessionLeases)]
 
 
 def _demotes_editor(request: Request, details: dict[str, Any]) -> bool:
@@ -30,57 +30,57 @@ def _demotes_editor(request: Request, details: dict[str, Any]) -> bool:
 
 @router.get("")
 @audit.read
-async def list_projects(caller: TheCaller, sharing: TheSharing) -> list[ProjectInfo]:
+async def list_projects(caller: TheCaller, projects: TheProjects) -> list[ProjectInfo]:
     """List the projects that the caller has a role in, or all for an administrator."""
-    return [sharing.describe_for(caller, project) for project in sharing.visible_to(caller)]
+    return [projects.describe_for(caller, project) for project in projects.visible_to(caller)]
 
 
 @router.post("", status_code=201)
 @audit.change
-async def add_project(caller: TheCaller, sharing: TheSharing, request: AddProject) -> ProjectInfo:
+async def add_project(caller: TheCaller, projects: TheProjects, request: AddProject) -> ProjectInfo:
     """Register a folder on the host, so that sessions can work in it."""
-    return sharing.add(caller, request)
+    return projects.add(caller, request)
 
 
 @router.get("/{name}")
 @audit.read
-async def get_project(caller: TheCaller, sharing: TheSharing, name: str) -> ProjectInfo:
+async def get_project(caller: TheCaller, projects: TheProjects, name: str) -> ProjectInfo:
     """Show a project's folder, members and settings."""
-    return sharing.describe_for(caller, sharing.find(caller, name))
+    return projects.describe_for(caller, projects.find(caller, name))
 
 
 @router.patch("/{name}")
 @audit.change
 async def change_project(
-    caller: TheCaller, sharing: TheSharing, leasing: TheLeasing, name: str, request: ChangeProject
+    caller: TheCaller, projects: TheProjects, leases: TheLeases, name: str, request: ChangeProject
 ) -> ProjectInfo:
     """Change a project's settings, folder or owner. Only an administrator changes the owner."""
-    changed = await sharing.change(caller, name, request)
-    if request.path:  # what we could not clear away while the folder was missing
-        await leasing.settle(Checkout(name))
+    changed = await projects.change(caller, name, request)
+    if request.path:  # release the leases that could not be while the folder was missing
+        await leases.settle(Checkout(name))
     return changed
 
 
 @router.delete("/{name}")
 @audit.revocation
-async def remove_project(caller: TheCaller, sharing: TheSharing, name: str) -> ProjectInfo:
+async def remove_project(caller: TheCaller, projects: TheProjects, name: str) -> ProjectInfo:
     """Unregister a project that has no live session. Its folder is not touched."""
-    return sharing.remove(caller, name)
+    return projects.remove(caller, name)
 
 
 @router.put("/{name}/members/{person}")
 @audit.revocation_if(_demotes_editor)
 async def share_project(
-    caller: TheCaller, sharing: TheSharing, name: str, person: str, request: Share
+    caller: TheCaller, projects: TheProjects, name: str, person: str, request: Share
 ) -> ProjectInfo:
     """Give a person a role. Demoting an editor stops their sessions in the project."""
-    return await sharing.set_role(caller, name, person, request.role)
+    return await projects.set_role(caller, name, person, request.role)
 
 
 @router.delete("/{name}/members/{person}")
 @audit.revocation
 async def unshare_project(
-    caller: TheCaller, sharing: TheSharing, name: str, person: str
+    caller: TheCaller, projects: TheProjects, name: str, person: str
 ) -> ProjectInfo:
     """Take a person's role away, and stop their sessions in the project."""
-    return await sharing.set_role(caller, name, person, None)
+    return await projects.set_role(caller, name, person, None)

@@ -46,7 +46,7 @@ class ControlServer:
         self._connections = Counter[int]()
 
     async def serve(self, listener: socket.socket, until: anyio.Event) -> None:
-        """Whoever connects after `until` is left in the socket's queue, for the next daemon."""
+        """Serve until `until` is set. Later connections stay queued for the next daemon."""
         listener.setblocking(False)
         async with anyio.create_task_group() as connections, anyio.create_task_group() as accepting:
             accepting.start_soon(self._accept, listener, connections)
@@ -78,7 +78,7 @@ class ControlServer:
             self._connections[peer.uid] -= 1
 
     def _refusal(self, uid: int) -> AgentdError | None:
-        """Decided before a byte of theirs is read."""
+        """Why this uid may not be served, if so. It is decided before the request is read."""
         try:
             identify(self._people, uid)
         except AgentdError as error:

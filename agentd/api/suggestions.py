@@ -82,5 +82,5 @@ async def add_guest(caller: TheCaller, guests: TheGuests, project: str, guest: s
 async def remove_guest(
     caller: TheCaller, guests: TheGuests, project: str, guest: str
 ) -> list[Guest]:
-    """Stop the project `guest` from asking this Crew, and end the answers under way."""
+    """Stop the project `guest` from asks this Crew, and end the answers under way."""
     return await guests.turn_out(caller, project, guest)

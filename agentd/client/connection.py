@@ -41,12 +41,12 @@ def is_installed() -> bool:
 
 
 def route(*parts: str) -> str:
-    """A path from its parts, so that a name can never be more than one."""
+    """Join path segments, quoting each so that a name cannot span several."""
     return "/" + "/".join(quote(os.fsencode(part or " "), safe="") for part in parts)
 
 
 class Connection:
-    """Each call connects afresh, so one object serves many threads and outlasts a restart."""
+    """Each call opens a new connection, so threads can share this, and it survives a restart."""
 
     def __init__(self, socket_path: str | None = None, act_as: str | None = None) -> None:
         self.socket_path = socket_path or default_socket()
@@ -63,7 +63,7 @@ class Connection:
         return wire.decode(kind, json.loads(content or b"null")), fds
 
     def lines(self, path: str, **query: Any) -> Iterator[bytes]:
-        """The lines of an answer that has no end. The daemon has the request on return."""
+        """The lines of a streamed answer. The daemon has accepted the request when this returns."""
         return _split(self.stream("GET", path, None, query, []))
 
     def stream(
@@ -132,7 +132,7 @@ def _raise_gone() -> bytes:
 
 
 def _body(link: socket.socket, data: bytes, length: int) -> Iterator[bytes]:
-    """With a negative length, all until the daemon closes."""
+    """Yield `length` bytes, or with a negative length everything until the daemon closes."""
     with link:
         yield data
         remaining = length - len(data)

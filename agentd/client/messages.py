@@ -1,4 +1,4 @@
-"""Calls that speak to the program in a session."""
+"""Calls about messages to agents, approvals, headless turns and resuming."""
 
 from agentd.client.connection import Calls, route
 from agentd.protocol.messages import Adopt, Answer, Approval, Ask, Decide, Resume, Send, Sent

@@ -21,5 +21,5 @@ class ServiceCalls(Calls):
     def restore(self, request: Restore) -> None:
         """Returns once the daemon serves the restored state."""
         self._call(object, "POST", "/restore", request)
-        # It takes no further connection until then, so any call will do to wait for that.
+        # The daemon accepts no connection during the restore, so any call waits for its end.
         self._call(object, "GET", "/status")

@@ -12,10 +12,14 @@ from agentd.protocol.logins import AddAccount, ChangeAccount, OpenUsage
 from agentd.protocol.text import printable
 
 _managers = click.option(
-    "--manager", "managers", multiple=True, metavar="PERSON", help="Signs it in, and may share it."
+    "--manager",
+    "managers",
+    multiple=True,
+    metavar="PERSON",
+    help="Who may sign it in and share it.",
 )
 _users = click.option(
-    "--user", "users", multiple=True, metavar="PERSON", help="Only these and its managers use it."
+    "--user", "users", multiple=True, metavar="PERSON", help="Who may use it, besides managers."
 )
 _OWN_SCREEN, _USUAL_SCREEN = b"\x1b[?1049h", b"\x1b[m\x1b[?1049l"
 
@@ -98,7 +102,7 @@ def change(
     everyone: bool | None,
     as_json: bool,
 ) -> None:
-    """Replace its managers or its users. Whoever loses it has their sessions on it stopped.
+    """Replace an account's managers or users, and stop the sessions of those who lose access.
 
     \b
     Example:
@@ -113,7 +117,7 @@ def change(
 @output.json_option
 @click.pass_obj
 def remove(client: Client, name: str, as_json: bool) -> None:
-    """Forget an account's login and keys, and stop the sessions that use it.
+    """Delete an account with its login and keys, and stop the sessions that use it.
 
     \b
     Example:
@@ -150,7 +154,7 @@ def login(
         cause = f"{name} holds only providers' keys, and has no subscription"
         raise Conflict("no_login", cause, f"use `agentctl secret set PROVIDER --account {name}`")
     if importing or home:
-        done = logins.bring_in(client, agent, name, home)
+        done = logins.import_login(client, agent, name, home)
     else:
         done = logins.sign_in(client, agent, name, args)
     logins.report(done, as_json=as_json)
@@ -158,7 +162,7 @@ def login(
 
 @account.command()
 @click.argument("name")
-@click.option("--text", "as_text", is_flag=True, help="Managers: print it, as others get it.")
+@click.option("--text", "as_text", is_flag=True, help="Managers: print text, as users get it.")
 @output.json_option
 @click.pass_obj
 def usage(client: Client, name: str, as_text: bool, as_json: bool) -> None:

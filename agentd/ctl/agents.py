@@ -46,7 +46,7 @@ def list_agents(client: Client, as_json: bool) -> None:
 @output.json_option
 @click.pass_obj
 def check(client: Client, name: str, as_json: bool) -> None:
-    """Prove that a CLI starts, gets its instructions, runs a tool and resumes.
+    """Check that a CLI starts, gets its instructions, runs a tool and resumes.
 
     It runs confined, in an empty home, against a mock provider. No account is needed.
 

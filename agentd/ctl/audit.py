@@ -19,10 +19,10 @@ _ONLY_IN_JSON = ("view", "variables", "terms", "uid", "cwd", "unrecorded")
 @click.command()
 @click.option("--person", metavar="NAME", help="Only what was done by or as this person.")
 @click.option("--session", metavar="SESSION", help="Only what concerns this session.")
-@click.option("--action", metavar="START", help="Only the actions that start like this.")
-@click.option("-n", "--limit", type=int, metavar="N", help="How many. By default, the last 100.")
+@click.option("--action", metavar="START", help="Only actions with this prefix.")
+@click.option("-n", "--limit", type=int, metavar="N", help="How many records. By default, 100.")
 @click.option("--verify", is_flag=True, help="Check that nothing was edited, removed or cut off.")
-@click.option("--expect", metavar="HEAD", help="Verify against the head of an earlier check too.")
+@click.option("--expect", metavar="HEAD", help="Also verify the head that an earlier check gave.")
 @output.json_option
 @click.pass_obj
 def audit(
@@ -40,7 +40,7 @@ def audit(
         _report(calls.verify(expect), as_json=as_json)
         return
     if wanted["session"]:
-        with suppress(NotFound):  # the log outlasts a session's record, and knows it by id
+        with suppress(NotFound):  # a pruned session can still be found in the log by its id
             wanted["session"] = client.sessions.get(wanted["session"]).id
     records = calls.records(**wanted)
     if as_json:

@@ -15,7 +15,7 @@ from agentd.protocol.service import MakeBackup, Restore
 @output.json_option
 @click.pass_obj
 def backup(client: Client, file: str, no_homes: bool, replace: bool, as_json: bool) -> None:
-    """Write the daemon's state to a file, while sessions go on.
+    """Write the daemon's state to a file, while sessions keep running.
 
     The file holds every secret and login, unencrypted. Projects' folders and the settings are not
     in it.
@@ -35,10 +35,10 @@ def backup(client: Client, file: str, no_homes: bool, replace: bool, as_json: bo
 
 @click.command()
 @click.argument("file", type=PATH)
-@click.option("--stop-sessions", is_flag=True, help="Stop live sessions, or else it is refused.")
+@click.option("--stop-sessions", is_flag=True, help="Required if any session is live.")
 @click.pass_obj
 def restore(client: Client, file: str, stop_sessions: bool) -> None:
-    """Bring back the state in a backup. What it replaces is kept.
+    """Replace the daemon's state with a backup. The old state is kept.
 
     \b
     Example:

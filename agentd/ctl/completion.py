@@ -11,7 +11,7 @@ from agentd.ctl import names
 
 VARIABLE = "_AGENTCTL_COMPLETE"
 
-# By a parameter's name or its metavar, so that a new command has completion without asking for it.
+# Keyed by a parameter's name or metavar, so that a new command gets completion automatically.
 _KINDS = {
     **dict.fromkeys(("session", "sessions", "words"), "session"),
     **dict.fromkeys(("person", "owner", "act_as"), "person"),
@@ -71,8 +71,8 @@ def completion(context: click.Context, shell: str) -> None:
     print(_SHELLS[shell](context.find_root().command, {}, "agentctl", VARIABLE).source())
 
 
-def teach(command: click.Command, group: str = "") -> None:
-    """Give a command's parameters, and those of its subcommands, their live names."""
+def install(command: click.Command, group: str = "") -> None:
+    """Make the parameters of a command and its subcommands complete the daemon's names."""
     for parameter in command.params:
         kind = _KINDS.get(parameter.name or "") or _KINDS.get((parameter.metavar or "").lower())
         if parameter.name == "name" and isinstance(parameter, click.Argument):
@@ -84,7 +84,7 @@ def teach(command: click.Command, group: str = "") -> None:
         if kind:
             parameter.shell_complete = partial(_complete, kind)  # type: ignore[method-assign]
     for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
-        teach(subcommand, command.name or "")
+        install(subcommand, command.name or "")
 
 
 def _complete(kind: str, ctx: click.Context, incomplete: str) -> list[CompletionItem]:

@@ -1,4 +1,4 @@
-"""The daemon's status, events and end."""
+"""`agentctl status`, `events` and `shutdown`."""
 
 import json
 import select
@@ -19,7 +19,7 @@ _TIMEOUT = 30
 @output.json_option
 @click.pass_obj
 def status(client: Client, as_json: bool) -> None:
-    """Show the daemon, and whom it takes you for.
+    """Show the daemon's version and folders, and who you are to it.
 
     \b
     Example:
@@ -50,7 +50,7 @@ def events(client: Client, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--stop-sessions", is_flag=True, help="Otherwise they go on, for the next daemon.")
+@click.option("--stop-sessions", is_flag=True, help="Otherwise they keep running.")
 @click.pass_obj
 def shutdown(client: Client, stop_sessions: bool) -> None:
     """Stop the daemon.

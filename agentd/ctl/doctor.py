@@ -20,9 +20,9 @@ from agentd.protocol.text import one_line
 @output.json_option
 @click.pass_obj
 def doctor(client: Client, as_json: bool) -> None:
-    """Check the host, then start a real session and try to get out of it.
+    """Check the host, then start a real session and test its confinement.
 
-    The exit status is 1 if a promise does not hold. The JSON is fit for a support request: it has
+    The exit status is 1 if any check fails. The JSON is safe to attach to a support request: it has
     names and paths, and no secrets.
 
     \b

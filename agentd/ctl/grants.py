@@ -15,8 +15,8 @@ from agentd.protocol.grants import AddGrant, Grant
 @click.argument("session")
 @click.argument("path", required=False)
 @click.option("--write", is_flag=True, help="Make it writable.")
-@click.option("--name", help="Its name beneath /agent/grants. By default, its own.")
-@click.option("--revoke", is_flag=True, help="Take it back, by its path or its name.")
+@click.option("--name", help="Its name beneath /agent/grants. By default, the folder's.")
+@click.option("--revoke", is_flag=True, help="Revoke the grant with this path or name.")
 @output.json_option
 @click.pass_obj
 def grant(
@@ -28,7 +28,7 @@ def grant(
     revoke: bool,
     as_json: bool,
 ) -> None:
-    """Show a running session one more folder, read-only. With none, list its grants.
+    """Give a running session one more folder, read-only. Without PATH, list its grants.
 
     \b
     Examples:

@@ -10,7 +10,7 @@ from agentd.ctl import output
 @click.command()
 @click.argument("crew")
 @click.option("--add", multiple=True, metavar="PROJECT", help="Let its sessions ask this Crew.")
-@click.option("--remove", multiple=True, metavar="PROJECT", help="Stop that, at once.")
+@click.option("--remove", multiple=True, metavar="PROJECT", help="Stop it from asking, at once.")
 @output.json_option
 @click.pass_obj
 def guests(

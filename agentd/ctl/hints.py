@@ -1,4 +1,4 @@
-"""Explaining a command's failure, where the cause is ours and its own message cannot say so."""
+"""Hints for failures that agentd causes, and that the failing command cannot explain itself."""
 
 import os
 from contextlib import suppress
@@ -25,7 +25,7 @@ class ReadOnlyHint:
         os.close(source)
 
     def offer(self, *, plan: bool = False) -> None:
-        """For a command that has failed."""
+        """Print the hint, if the failed command's stderr shows a refused write."""
         from agentd.protocol.suggestions import READ_ONLY_HINT, WRITE_REFUSED
 
         if not WRITE_REFUSED.search(self._tail.decode(errors="replace")):
@@ -38,7 +38,7 @@ class ReadOnlyHint:
 
 
 def about_order(error: click.UsageError, arguments: list[str]) -> click.UsageError:
-    """The error of a command with these arguments, or a better one if some are agentctl's own."""
+    """Return `error`, or a clearer one if an option of agentctl's came after the command."""
     for word in takewhile("--".__ne__, arguments):
         option = word.partition("=")[0]
         is_the_cause = not isinstance(error, click.NoSuchOption) or error.option_name == option

@@ -17,7 +17,11 @@ from agentd.kernel.path_trust import changeable_by_others, closed_to_others
 from agentd.protocol.locations import SYSTEM
 from agentd.protocol.userdb import our_drop_ins
 
-SERVICE, SOCKET, HOLDER = UNITS = ("agentd.service", "agentd.socket", "agentd-sessions.service")
+SERVICE, SOCKET, SESSIONS_UNIT = UNITS = (
+    "agentd.service",
+    "agentd.socket",
+    "agentd-sessions.service",
+)
 PROGRAMS = Path(sysconfig.get_path("scripts"))
 
 _COMMANDS = ("agentd", "agentctl")
@@ -35,11 +39,11 @@ def check() -> None:
     for path in (_PACKAGE, *(PROGRAMS / name for name in _COMMANDS), *python):
         if not path.exists():
             raise Conflict("bad_install", f"{path} is missing", _REINSTALL)
-        if place := changeable_by_others(path):
-            cause = f"root would run {path}, which others can change through {place}"
+        if folder := changeable_by_others(path):
+            cause = f"root would run {path}, which others can change through {folder}"
             raise Forbidden("bad_install", cause, _REINSTALL)
-        if place := closed_to_others(path):
-            cause = f"people could not run {path}, as {place} is closed to them"
+        if folder := closed_to_others(path):
+            cause = f"people could not run {path}, as {folder} is closed to them"
             raise Forbidden("bad_install", cause, _REINSTALL)
     taken = [unit for unit in _units() if os.path.lexists(unit) and not _is_signed(unit)]
     taken += [link for link in _links() if os.path.lexists(link) and not _is_our_command(link)]
@@ -48,7 +52,7 @@ def check() -> None:
         raise Conflict("not_ours", cause, "move it away; `systemctl edit agentd` adjusts our unit")
 
 
-def put_in_place() -> Iterator[str]:
+def install() -> Iterator[str]:
     config = Path(SYSTEM.config)
     for folder in (config.parent, config.parent / "profiles", _LINK_FOLDER, _UNIT_FOLDER):
         if not folder.is_dir():
@@ -71,11 +75,11 @@ def put_in_place() -> Iterator[str]:
             yield _write(unit, content, 0o644)
 
 
-def is_in_place() -> bool:
+def is_installed() -> bool:
     return any(map(_is_signed, _units()))
 
 
-def take_away() -> Iterator[str]:
+def uninstall() -> Iterator[str]:
     links = [link for link in _links() if link.is_symlink() and _is_our_command(link)]
     for path in (*links, *filter(_is_signed, _units()), *our_drop_ins(_USERDB)):
         path.unlink()
@@ -98,7 +102,7 @@ def _is_our_command(link: Path) -> bool:
     """This install's program, or the link that an earlier install made to its own."""
     if link.resolve() == (PROGRAMS / link.name).resolve():
         return True
-    return link.is_symlink() and link.readlink().name == link.name and is_in_place()
+    return link.is_symlink() and link.readlink().name == link.name and is_installed()
 
 
 def _shipped(folder: str, name: str) -> bytes:

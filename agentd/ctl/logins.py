@@ -51,7 +51,7 @@ def login(
     calls = LoginCalls(client.connection)
     found = with_daemon(client, lambda: calls.get(agent))
     if importing or home:
-        found = bring_in(client, agent, None, home)
+        found = import_login(client, agent, None, home)
     elif not status:
         found = sign_in(client, agent, None, args)
     report(found, as_json=as_json)
@@ -73,7 +73,7 @@ def sign_in(client: Client, agent: str, account: str | None, args: tuple[str, ..
     return calls.finish(agent)
 
 
-def bring_in(client: Client, agent: str, account: str | None, home: str | None) -> LoginInfo:
+def import_login(client: Client, agent: str, account: str | None, home: str | None) -> LoginInfo:
     if client.connection.act_as and not home:
         cause = f"that would give your own login to {client.connection.act_as}"
         raise Invalid("whose_login", cause, "name the home to import from, with --from")
@@ -81,12 +81,12 @@ def bring_in(client: Client, agent: str, account: str | None, home: str | None) 
     files = calls.files(agent)
     credential = _read(files, files.credential, home)
     if credential is None:
-        cause = f"there is no login to {agent} in {_place(files, files.credential, home)}"
+        cause = f"there is no login to {agent} in {_locate(files, files.credential, home)}"
         raise NotFound("no_login", cause, "sign in instead, without --import")
     found = {path: _read(files, path, home) for path in (() if account else files.settings)}
     settings = {path: text for path, text in found.items() if text is not None}
     done = calls.bring_in(agent, ImportLogin(credential, settings, account, search_path()))
-    warning = "a login can be refreshed from one place only: sign in anew for use outside agentd"
+    warning = "a login can be refreshed from one place only: sign in again for use outside agentd"
     return replace(done, notices=(*done.notices, warning))
 
 
@@ -99,7 +99,7 @@ def report(found: LoginInfo, *, as_json: bool) -> None:
     output.tell(*found.notices)
 
 
-def _place(files: LoginFiles, path: str, home: str | None) -> Path:
+def _locate(files: LoginFiles, path: str, home: str | None) -> Path:
     moved = None if home else os.environ.get(files.config_variable)
     if moved and PurePosixPath(path).is_relative_to(files.config_folder):
         return Path(moved, PurePosixPath(path).relative_to(files.config_folder))
@@ -107,10 +107,10 @@ def _place(files: LoginFiles, path: str, home: str | None) -> Path:
 
 
 def _read(files: LoginFiles, path: str, home: str | None) -> str | None:
-    """Somebody else's home could link to a file that only the caller may read."""
-    place = _place(files, path, home)
+    """Follows no link beneath `home`: its owner could link to a file that only the caller reads."""
+    located = _locate(files, path, home)
     try:
-        with closing(os.open(home or place, os.O_PATH)) as opened:
+        with closing(os.open(home or located, os.O_PATH)) as opened:
             content = read_file(opened, path, MAX_FILE) if home else read_handle(opened, MAX_FILE)
         return content.decode("utf-8-sig")
     except FileNotFoundError:
@@ -118,4 +118,4 @@ def _read(files: LoginFiles, path: str, home: str | None) -> str | None:
     except (OSError, UnicodeDecodeError) as error:
         fault = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         remedy = "make it a plain UTF-8 file that you can read, or move it aside"
-        raise Invalid("bad_import", f"cannot import {place}: {fault}", remedy) from None
+        raise Invalid("bad_import", f"cannot import {located}: {fault}", remedy) from None

@@ -3,7 +3,7 @@
 # ruff: noqa: E402
 import gc
 
-# Imports make no garbage, yet set off collection after collection. See the end of this file.
+# Imports trigger many collections and free nothing. The end of this file turns the collector on.
 gc.disable()
 
 import importlib
@@ -22,11 +22,11 @@ from agentd.errors import AgentdError
 # By heading in the help. Each name is a click command in that module of this package.
 _SECTIONS = {
     "Sessions": {
-        "run": "running",
-        "exec": "executing",
-        "ask": "asking",
-        "attach": "running",
-        "resume": "resuming",
+        "run": "run",
+        "exec": "exec",
+        "ask": "ask",
+        "attach": "run",
+        "resume": "resume",
         "top": "top",
         **dict.fromkeys(("ps", "show", "wait", "stop"), "sessions"),
         **dict.fromkeys(("screen", "logs", "keys"), "terminal"),
@@ -57,7 +57,7 @@ _SECTIONS = {
         **dict.fromkeys(("status", "events", "shutdown"), "daemon"),
         **dict.fromkeys(("reload", "metrics"), "service"),
         "doctor": "doctor",
-        **dict.fromkeys(("install", "uninstall"), "installing"),
+        **dict.fromkeys(("install", "uninstall"), "install"),
         **dict.fromkeys(("backup", "restore"), "backups"),
         "completion": "completion",
     },
@@ -80,7 +80,7 @@ class _Commands(click.Group):
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         found = next((command for command in commands if command.name == cmd_name), None)
         if found and _COMPLETING:
-            _teach_completion(found)
+            _install_completion(found)
         return found
 
     def resolve_command(
@@ -112,7 +112,7 @@ class _Commands(click.Group):
 
             raise hints.about_order(error, arguments) from None
         except AgentdError as error:
-            output.complain(error)  # here, where it can still ask the daemon what was meant
+            output.complain(error)  # inside the context, whose client can look up a similar name
             sys.exit(1)
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
@@ -139,20 +139,20 @@ def agentctl(context: click.Context, socket_path: str | None, act_as: str | None
       agentctl undo review               take its changes back
     """
     context.obj = Client(socket_path, act_as=act_as)
-    if sys.stdout:  # while click still knows what to do about a reader who has left
+    if sys.stdout:  # flush while click still handles a broken pipe
         context.call_on_close(sys.stdout.flush)
 
 
-def _teach_completion(command: click.Command) -> None:
+def _install_completion(command: click.Command) -> None:
     from agentd.ctl import completion
 
-    completion.teach(command)
+    completion.install(command)
 
 
 def main() -> None:
     try:
         if _COMPLETING:
-            _teach_completion(agentctl)
+            _install_completion(agentctl)
         agentctl(remote.route(sys.argv[1:]), prog_name="agentctl")
     except AgentdError as error:
         output.complain(error)
@@ -161,5 +161,5 @@ def main() -> None:
         sys.exit(128 + signal.SIGINT)
 
 
-gc.freeze()  # which also spares the collection at exit
+gc.freeze()  # this also shortens the collection at exit
 gc.enable()

@@ -1,4 +1,4 @@
-"""Speaking to the program in a session."""
+"""`agentctl send`, `approve` and `deny`."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ TAKES_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
 def text_from(argument: str) -> str:
-    """The text itself or, for `-`, standard input as an editor may have saved it."""
+    """The argument, or for `-` standard input without a BOM, CRs or the final newline."""
     if argument != "-":
         return argument
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
@@ -29,7 +29,7 @@ def text_from(argument: str) -> str:
 @click.argument("text")
 @click.option("--wait", is_flag=True, help="Wait for the agent's reply, and print it.")
 @click.option("--command", is_flag=True, help="Let the agent's CLI obey a leading / or !.")
-@click.option("--timeout", type=DURATION, help="Stay queued this long, behind a dialog too.")
+@click.option("--timeout", type=DURATION, help="Stay queued this long, even at a dialog.")
 @click.option("--no-enter", is_flag=True, help="Type it without pressing Enter.")
 @output.json_option
 @click.pass_obj

@@ -1,4 +1,4 @@
-"""The names that the daemon knows now, for completion and for mending a typo."""
+"""The names that the daemon knows now, for completion and for correcting a typo."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from agentd.client import Client
 from agentd.errors import AgentdError
 
-_ALIKE = 0.66  # one slip in a name of three letters leaves two thirds of it
+_MIN_SIMILARITY = 0.66  # low enough to match a three-letter name with one wrong letter
 
 
 def _sessions(client: Client) -> list[str]:
@@ -37,7 +37,7 @@ _KINDS_BY_CODE = {
 
 
 def known(client: Client, kind: str) -> list[str]:
-    """Nothing, if the daemon is away or will not say."""
+    """The names of this kind. Empty if the daemon is down or refuses."""
     try:
         return sorted(set(_SOURCES[kind](client))) if kind in _SOURCES else []
     except AgentdError:
@@ -48,12 +48,12 @@ def nearest(typed: str, names: list[str]) -> str | None:
     import difflib
 
     by_lower = {name.lower(): name for name in names if name != typed}
-    close = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=_ALIKE)
+    close = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=_MIN_SIMILARITY)
     begun = [name for name in by_lower if typed and name.startswith(typed.lower())]
     return next((by_lower[name] for name in (*close, *begun)), None)
 
 
 def meant(client: Client, error: AgentdError) -> str | None:
-    """For a name that was not found, a like one that exists. The cause has the name in quotes."""
+    """The existing name nearest to one that was not found, which the error's cause quotes."""
     kind, typed = _KINDS_BY_CODE.get(error.code), re.search(r"'([^']+)'", error.cause)
     return nearest(typed[1], known(client, kind)) if kind and typed else None

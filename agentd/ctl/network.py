@@ -50,7 +50,7 @@ def allow(
     revoke: bool,
     as_json: bool,
 ) -> None:
-    """Let a running session reach hosts. With none, list what it may reach.
+    """Let a running session reach hosts. Without a host, list what it may reach.
 
     \b
     Examples:
@@ -99,8 +99,8 @@ def _show_hosts(allowed: list[AllowedHost], *, as_json: bool) -> None:
 @click.command()
 @click.argument("session")
 @click.argument("port", type=PORT, required=False)
-@click.option("--to-host", is_flag=True, help="PORT is the host's, for the session to reach.")
-@click.option("--listen", type=PORT, metavar="PORT", help="Its number on the other side.")
+@click.option("--to-host", is_flag=True, help="Let the session reach the host's PORT.")
+@click.option("--listen", type=PORT, metavar="PORT", help="The port to listen on, if it differs.")
 @click.option("--remove", is_flag=True, help="Close the forward, and cut its connections.")
 @output.json_option
 @click.pass_obj
@@ -113,7 +113,7 @@ def forward(
     remove: bool,
     as_json: bool,
 ) -> None:
-    """Publish a session's port on the host's loopback. With none, list its forwards.
+    """Publish a session's port on the host's loopback. Without PORT, list its forwards.
 
     \b
     Examples:

@@ -63,19 +63,19 @@ def _many(*names: str, **settings: Any) -> Callable[[Decorated], Decorated]:
 
 
 _OPTIONS: tuple[Callable[[Any], Any], ...] = (
-    click.option("-p", "--project", metavar="NAME", help="By default, the one that you are in."),
+    click.option("-p", "--project", metavar="NAME", help="By default, the project you are in."),
     click.option("--plan", is_flag=True, help="Make the project read-only."),
-    _many("--read", type=PATH, help="Also show this, read-only."),
-    _many("--write", type=PATH, help="Also show this, writable."),
-    _many("--list", type=PATH, help="Also show the names in this folder."),
+    _many("--read", type=PATH, help="Let it read this host path."),
+    _many("--write", type=PATH, help="Let it write this host path."),
+    _many("--list", type=PATH, help="Let it list the names in this host folder."),
     _many("--protect", metavar="REL", help="Guard this path of the project; REL/ is a folder."),
-    _many("--unprotect", metavar="REL", help="The owner: lift this guard."),
+    _many("--unprotect", metavar="REL", help="Owners: lift the guard on this path."),
     _many("--hide", metavar="REL", help="Hide this path of the project."),
     _many("--allow-host", "allow_hosts", metavar="HOST[:PORT]", help="Let it reach this host."),
     click.option(
-        "--network", type=click.Choice(["none", "allowlist", "public"]), help="What it may reach."
+        "--network", type=click.Choice(["none", "allowlist", "public"]), help="The network mode."
     ),
-    _many("--env", type=Parsed("K=V", _variable), help="Set a variable."),
+    _many("--env", type=Parsed("K=V", _variable), help="Set an environment variable."),
     click.option("--memory", type=SIZE, help="Limit its memory, as 512M."),
     click.option("--tasks", type=int, metavar="N", help="Limit its processes and threads."),
     click.option("--cpu", type=float, metavar="CORES", help="Limit its CPU, as 1.5."),
@@ -83,28 +83,30 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     click.option("--idle", type=DURATION, help="Stop it when it has done nothing for this long."),
     click.option("--tmp-size", type=SIZE, help="Limit its /tmp, as 512M."),
     _many(
-        "--host-port", "host_ports", type=int, metavar="PORT", help="Let it reach a host's port."
+        "--host-port", "host_ports", type=int, metavar="PORT", help="Forward this host port to it."
     ),
     click.option(
         "--ssh-agent", is_flag=True, callback=_agent_socket, help="Lend it your ssh-agent."
     ),
     _many("--secret", "secrets", metavar="[VAR=]NAME", help="Give it a secret, as a variable."),
-    _many("--secret-file", "secret_files", metavar="NAME", help="Or as /agent/secrets/NAME."),
+    _many("--secret-file", "secret_files", metavar="NAME", help="Give it /agent/secrets/NAME."),
     click.option("--max-tokens", type=int, metavar="N", help="Stop it after this many tokens."),
     click.option("--worktree", metavar="BRANCH", help="Work in a git worktree of its own."),
     click.option(
         "--checkpoint/--no-checkpoint",
         default=None,
-        help="Make `undo` possible. By default, for all but exec.",
+        help="Take checkpoints, for `undo`. On by default, except for exec.",
     ),
     click.option("--account", metavar="NAME", help="Use this shared provider account."),
 )
 
-agent_option = click.option("-a", "--agent", default="shell", metavar="AGENT", help="The profile.")
+agent_option = click.option(
+    "-a", "--agent", default="shell", metavar="AGENT", help="The agent's profile."
+)
 
 
 def session_options(command: Decorated) -> Decorated:
-    """Each arrives as a keyword named after its field of StartSession."""
+    """Add the options. Each is passed as a keyword named after its field of StartSession."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

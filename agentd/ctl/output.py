@@ -35,7 +35,7 @@ def complain(error: AgentdError) -> None:
 
 
 def tell(*notices: str) -> None:
-    """Remarks for the person, kept apart from what a script reads."""
+    """Print notices to stderr, where they stay out of a script's input."""
     for notice in notices:
         print(f"agentctl: {one_line(notice)}", file=sys.stderr)
 
@@ -52,7 +52,7 @@ def _is_terminal(stream: TextIO) -> bool:
 
 @contextmanager
 def progress(doing: str) -> Iterator[None]:
-    """Show on a terminal that the block is at work, if it takes long. It must print nothing."""
+    """Show a spinner on a terminal if the block takes long. The block must print nothing."""
     if not _is_terminal(sys.stderr):
         yield
         return

@@ -9,7 +9,7 @@ from agentd.ctl import output, toolchains
 from agentd.ctl.options import PATH
 from agentd.protocol.people import AddPerson, ChangePerson
 
-_login = click.option("--login", metavar="USER", help='The host account or uid; "" for none.')
+_login = click.option("--login", metavar="USER", help='Their Unix account or uid; "" for none.')
 _git_name = click.option("--git-name", metavar="NAME", help="The name on their commits.")
 _git_email = click.option("--git-email", metavar="EMAIL", help="The email on their commits.")
 
@@ -33,7 +33,7 @@ def person() -> None:
 @output.json_option
 @click.pass_obj
 def add(client: Client, /, as_json: bool, **fields: Any) -> None:
-    """Give a person a slot. Their login is the ordinary account of that name, unless you say.
+    """Give a person a slot. By default they call from the Unix account of the same name.
 
     \b
     Example:
@@ -87,9 +87,9 @@ def show(client: Client, name: str, as_json: bool) -> None:
 @click.option("--admin/--no-admin", default=None, help="Give or take an administrator's rights.")
 @_git_name
 @_git_email
-@click.option("--toolchain", "added", type=PATH, multiple=True, help="Show this in every session.")
-@click.option("--find-toolchains", is_flag=True, help="Add those found in your home.")
-@click.option("--no-toolchains", is_flag=True, help="First forget those that are saved.")
+@click.option("--toolchain", "added", type=PATH, multiple=True, help="Add a read-only toolchain.")
+@click.option("--find-toolchains", is_flag=True, help="Add the toolchains found in your home.")
+@click.option("--no-toolchains", is_flag=True, help="Remove the saved toolchains first.")
 @output.json_option
 @click.pass_obj
 def change(

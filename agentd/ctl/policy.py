@@ -20,7 +20,7 @@ from agentd.protocol.text import one_line
 @click.argument("path", required=False)
 @click.pass_obj
 def policy(client: Client, /, path: str | None, as_json: bool, **options: Any) -> None:
-    """Print the plan that `run` with these options would get; or say whether it may write PATH.
+    """Show what a session with these options could do, or whether it could write PATH.
 
     \b
     Examples:

@@ -20,7 +20,7 @@ _SCOPE = ("systemd-run", "--user", "--scope", "--quiet", "--collect", "-p", "Del
 
 
 def with_daemon(client: Client, call: Callable[[], T]) -> T:
-    """Make the call; if no daemon is there and none is meant to be, start one first."""
+    """Make the call. If no daemon answers, and none is installed or named, start a private one."""
     try:
         return call()
     except NoDaemon as error:
@@ -32,8 +32,8 @@ def with_daemon(client: Client, call: Callable[[], T]) -> T:
     return call()
 
 
-def mention_overshadowed(client: Client) -> None:
-    """A private daemon's sessions go on when the service is installed, and drop out of sight."""
+def mention_private_sessions(client: Client) -> None:
+    """Point out a private daemon's sessions, which `ps` misses once the service is installed."""
     path = os.path.join(locations.private().runtime_dir, locations.CONTROL_SOCKET)
     if os.path.dirname(client.connection.socket_path) == locations.SYSTEM.runtime_dir:
         with suppress(AgentdError):

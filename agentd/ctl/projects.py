@@ -55,14 +55,14 @@ def _paths(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> ob
     return tuple(filter(None, values)) if values else None
 
 
-def _customs(command: Decorated) -> Decorated:
-    """Each arrives as a keyword named after its field of SetProjectSettings."""
+def _settings_options(command: Decorated) -> Decorated:
+    """Add the options. Each is passed as a keyword named after its field of SetProjectSettings."""
     for names, metavar, callback, text in (
         (["--hide"], "REL", _paths, "Hide this path from every session."),
         (["--unprotect"], "REL", _paths, "Lift this guard in every session."),
         (["--protect"], "REL", _paths, "Guard this path in every session; REL/ is a folder."),
         (["--skills"], "[MODE=]DIR", _skills, "A folder with one skill in each subfolder."),
-        (["--prompt-file", "prompts"], "[MODE=]FILE", _prompts, "What its agents are told."),
+        (["--prompt-file", "prompts"], "[MODE=]FILE", _prompts, "The prompt for its agents."),
     ):
         option = click.option(*names, multiple=True, metavar=metavar, callback=callback, help=text)
         command = option(command)
@@ -86,7 +86,7 @@ def project() -> None:
 @click.argument("path", type=PATH)
 @click.option("--owner", metavar="PERSON", help="By default, you.")
 @click.option("--kind", type=click.Choice([kind.value for kind in Kind]), default=Kind.CODE.value)
-@_customs
+@_settings_options
 @output.json_option
 @click.pass_obj
 def add(client: Client, /, as_json: bool, **fields: Any) -> None:
@@ -134,9 +134,9 @@ def show(client: Client, name: str, as_json: bool) -> None:
 
 @project.command("set")
 @click.argument("name")
-@click.option("--path", type=PATH, help="Its folder has moved, or was replaced.")
-@click.option("--owner", metavar="PERSON", help="Administrators: hand it over.")
-@_customs
+@click.option("--path", type=PATH, help="Register its moved or replaced folder.")
+@click.option("--owner", metavar="PERSON", help="Administrators: change its owner.")
+@_settings_options
 @output.json_option
 @click.pass_obj
 def change(client: Client, /, name: str, as_json: bool, **fields: Any) -> None:
@@ -189,7 +189,7 @@ def unshare(client: Client, name: str, person: str, as_json: bool) -> None:
 @output.json_option
 @click.pass_obj
 def remove(client: Client, name: str, as_json: bool) -> None:
-    """Forget a project. Its folder is not touched.
+    """Unregister a project. Its folder is not touched.
 
     \b
     Example:

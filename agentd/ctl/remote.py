@@ -1,7 +1,7 @@
 """`agentctl --host`: the same command, run by the other host's agentctl, through ssh.
 
 Forwarding the socket instead would not do: terminals and pipes come as descriptors, which cannot
-leave their host. This way the remote daemon sees an ordinary local caller, who is the ssh login.
+leave their host. This way the remote daemon sees an ordinary local caller, the ssh user.
 """
 
 import os
@@ -18,7 +18,7 @@ OWN_OPTIONS = ("--host", "--socket", "--as")
 """agentctl's, which come before the command. Each takes a value."""
 
 _ALWAYS_HERE = ("completion", "--help", "-h", "--version")
-# All that some login shell (sh, fish, csh) reads specially even between single quotes.
+# Every character that some login shell (sh, fish, csh) reads specially even between single quotes.
 _UNQUOTABLE = re.compile(r"[%'\\!\x00-\x1f\x7f]")
 
 
@@ -96,5 +96,5 @@ def _hang_up_with_the_caller() -> None:
     watch.register(2, select.POLLHUP)
     watch.poll()
     os.kill(os.getpid(), signal.SIGHUP)
-    time.sleep(3)  # for `exec`, which has passed the signal on; our end then ends its session
+    time.sleep(3)  # `exec` has passed the signal on; our exit then ends its session
     os._exit(128 + signal.SIGHUP)

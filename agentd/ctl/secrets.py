@@ -39,7 +39,7 @@ def _read_value(name: str) -> str:
     if sys.stdin.isatty():
         return getpass.getpass(f"{name} (not shown): ")
     try:
-        # Enough more than the limit for the daemon to refuse it, whatever it is made of.
+        # Read past the limit, even after a BOM, so that the daemon refuses a longer value.
         value = sys.stdin.buffer.read(MAX_BYTES + 4).decode("utf-8-sig")
         if "\0" not in value:
             return value
@@ -64,7 +64,7 @@ def _show(secrets: list[SecretInfo]) -> None:
 
 @click.group()
 def secret() -> None:
-    """Keep provider keys out of sessions, and other secrets until they are asked for.
+    """Store providers' keys, which sessions never see, and other secrets.
 
     \b
     Example:

@@ -7,7 +7,7 @@ import click
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import DURATION
-from agentd.ctl.private import mention_overshadowed
+from agentd.ctl.private import mention_private_sessions
 from agentd.errors import Conflict
 from agentd.protocol.sessions import SessionInfo, State
 
@@ -26,7 +26,7 @@ def ps(client: Client, ended_too: bool, as_json: bool) -> None:
     sessions = client.sessions.all(ended_too=ended_too)
     if as_json:
         return output.print_json(sessions)
-    mention_overshadowed(client)
+    mention_private_sessions(client)
     now = time.time()
     output.table(
         ("id", "name", "person", "project", "agent", "state", "age"),

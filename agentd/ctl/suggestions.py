@@ -17,7 +17,9 @@ _GIST = 60
 
 _number = click.argument("number", metavar="ID", type=click.IntRange(1))
 _project = click.option("-p", "--project", metavar="NAME", help="Only this project's.")
-_all = click.option("--all", "decided_too", is_flag=True, help="Also those that are decided.")
+_all = click.option(
+    "--all", "decided_too", is_flag=True, help="Include applied and dismissed ones."
+)
 
 
 @click.group(invoke_without_command=True)
@@ -80,7 +82,7 @@ def show(client: Client, number: int, only_patch: bool, as_json: bool) -> None:
         names = ("id", "project", "person", "session", "kind", "subject", "state")
         output.fields({name: getattr(found, name) for name in names})
         print(f"\n{printable(found.text)}", end="\n\n" if patch else "\n")
-    # A file gets the patch's own bytes; a person gets to see every one of them.
+    # Redirected, the patch is exact. On a terminal, its control characters are escaped.
     print(patch if only_patch and not sys.stdout.isatty() else printable(patch), end="")
 
 
@@ -95,7 +97,7 @@ def add(client: Client, project: str, text: str, patch: BinaryIO | None, as_json
 
     \b
     Example:
-      git diff | agentctl suggestions add shop 'Mend the typo' --patch -
+      git diff | agentctl suggestions add shop 'Fix the typo' --patch -
     """
     try:
         diff = patch.read(4 * MAX_PATCH + 4).decode("utf-8-sig") if patch else None

@@ -21,7 +21,7 @@ def find() -> tuple[str, ...]:
 
 
 def propose(client: Client, person: str | None) -> None:
-    """Ask once, and save the answer. With nobody to ask, say how to."""
+    """Ask once, and save the answer. Without a terminal, print the command to use."""
     if person is None or client.connection.act_as or not (found := find()):
         return
     if client.people.get(person).toolchains is not None:

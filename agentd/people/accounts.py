@@ -26,7 +26,7 @@ class UnixAccount:
 
 
 def by_uid(uid: int) -> UnixAccount:
-    """A uid needs no entry to be somebody's: containers and some directories have none."""
+    """Also works for a uid with no passwd entry, as in containers and some directory services."""
     try:
         return _account(pwd.getpwuid(uid))
     except KeyError:
@@ -91,7 +91,7 @@ def git_identity(name: str, account: UnixAccount | None) -> tuple[str, str]:
 
 
 def _read_own(account: UnixAccount, path: str) -> str:
-    # Links are followed, as dotfile managers make them. What counts is whose file they lead to.
+    # Links are followed, as dotfile managers make them. The account must own the target.
     with closing(os.open(path, os.O_PATH)) as handle:
         if os.fstat(handle).st_uid != account.uid:
             raise PermissionError(path)

@@ -15,7 +15,7 @@ _SKELETON = {".bashrc": "bashrc", ".profile": "profile"}
 
 
 class Homes:
-    """The folders above a home are the daemon's alone: the only way in is a session's mount."""
+    """Only the daemon can enter the folders above a home. A session reaches it through a mount."""
 
     def __init__(self, state_dir: Path, runtime_dir: Path, parent_dir_mode: int = 0o700) -> None:
         self._parent_dir_mode = parent_dir_mode
@@ -24,11 +24,11 @@ class Homes:
         self._sockets = runtime_dir / "people"
 
     def path(self, person: Person, home: str = CODE) -> Path:
-        # By uid as well as name, so that a later person of the same name never finds this one.
+        # The uid is part of the path, so that a later person of the same name gets a new home.
         return self._homes / f"{person.name}-{person.uid}" / home
 
     def prepare(self, person: Person, home: str = CODE) -> Path:
-        """Converge a home, and give it what it lacks of the files that make it ready for work."""
+        """Create the home or reset its owner and mode, and add any missing dotfile."""
         path = self.path(person, home)
         owner = person.uid, person.gid
         converge(self._homes, self._parent_dir_mode)
@@ -36,7 +36,7 @@ class Homes:
         with closing(os.open(converge(path, 0o700, owner), FOLDER)) as folder:
             for name in (*_SKELETON, ".gitconfig", ".local"):
                 if not os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):
-                    # Whatever a session has left in the way, or a full disk, only costs a dotfile.
+                    # A missing dotfile is no reason to fail, whether the disk is full or not.
                     with suppress(OSError):
                         _seed(folder, name, person)
         return path

@@ -55,7 +55,7 @@ class People:
         return next(map(_person, self._database.execute(query, (uid, _OWN_SLOT))), None)
 
     def own_slot(self) -> Person:
-        """For errands that are nobody's. It is filed as removed, so no name or list leads to it."""
+        """The slot of agentd's own internal sessions. It is marked removed, so it is unlisted."""
         if self._config.rootless:
             return self.all()[0]
         query = "SELECT * FROM people WHERE name = ?"
@@ -69,7 +69,7 @@ class People:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)
 
     def add(self, request: AddPerson) -> Person:
-        """Add a person. Asking again for what is already so changes nothing."""
+        """Add a person. Repeating the same request changes nothing."""
         name = check_name(request.name, "person")
         account = accounts.choose(name, request.login)
         if existing := next(iter(self._select("AND name = ?", name)), None):
@@ -78,7 +78,7 @@ class People:
                 return existing
             raise Conflict(
                 "person_exists",
-                f"{name} already has a slot, with another login or other rights",
+                f"{name} already has a slot, with another Unix account or other rights",
                 f"change it with `agentctl person set {name}`",
             )
         if self._config.rootless:
@@ -91,7 +91,7 @@ class People:
         return self._insert(name, Owner(uid, uid), account, request)
 
     def enrol_starter(self) -> None:
-        """Give the one who started a private daemon a slot in it."""
+        """Give the user who started a private daemon a slot in it."""
         if not self.by_login(os.geteuid()):
             account = accounts.by_uid(os.geteuid())
             name = as_name(account.name)
@@ -152,8 +152,8 @@ class People:
         if account is None:
             return
         if (other := self.by_login(account.uid)) and other != person:
-            cause = f"the login {account.name} is already {other.name}'s"
-            raise Conflict("login_taken", cause, "give each person a login of their own")
+            cause = f"the Unix account {account.name} is already {other.name}'s"
+            raise Conflict("login_taken", cause, "give each person their own Unix account")
         if not self._config.rootless and account.uid in self._uids_given():
             cause = f"uid {account.uid} is a slot, and sessions run as it"
             raise Conflict("login_taken", cause, "name the account that the person logs in with")

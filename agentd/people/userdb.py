@@ -12,7 +12,7 @@ from agentd.protocol.userdb import SERVICE, our_drop_ins
 
 
 def publish(folder: Path, people: Iterable[Person]) -> None:
-    """Make our drop-ins say exactly this. The folder is shared, and others' stay as they are."""
+    """Make agentd's drop-ins match `people`. Other programs' files in the folder are untouched."""
     with suppress(FileExistsError):
         folder.mkdir()
         folder.chmod(0o755)

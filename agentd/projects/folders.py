@@ -71,7 +71,7 @@ class Opened:
 
     @property
     def owner(self) -> Owner:
-        """Whom a session stands in for here. It gets no group that the owner is not in."""
+        """The ids that an id-mapped mount maps from. Never a group that the owner is not in."""
         uid, gid = self.info.st_uid, self.info.st_gid
         try:
             account = pwd.getpwuid(uid)
@@ -112,7 +112,7 @@ class FolderRules:
         """Open what the asker has named, or say why they may not have it."""
         not_theirs = Forbidden(
             "not_your_folder",
-            f"{path} does not belong to your login",
+            f"{path} does not belong to your Unix account",
             "name one that you own; an administrator can register it for you, or make it grantable",
         )
         try:
@@ -120,24 +120,24 @@ class FolderRules:
         except NotFound:
             if asker.admin or could_look(os.path.realpath(path[:_PATH_MAX]), asker):
                 raise
-            raise not_theirs from None  # whether it is there is none of their business
+            raise not_theirs from None  # do not reveal whether the path exists
         is_open = self._is_grantable(opened, write) and could_look(opened.path, asker)
         if not (asker.admin or self._is_theirs(opened, asker) or is_open):
             raise not_theirs
-        self._check_place(opened.path, write=write)
+        self._check_path(opened.path, write=write)
         if not (opened.is_folder or stat.S_ISREG(opened.info.st_mode)):
             cause = f"{path} is neither a folder nor a regular file"
             raise Invalid("bad_path", cause, "name a folder or a file")
         return opened
 
     def may_list_the_host(self, asker: Asker) -> bool:
-        """Only where there is no view of the session's own, whose / it could always list."""
+        """Only in Landlock-only mode. With namespaces, a session lists its own / anyway."""
         return asker.admin and not self._config.namespaces
 
     def mapping(self, opened: Opened, asker: Asker, *, write: bool) -> Owner | None:
         """Whose files a grant shows as the session's own.
 
-        Nobody's for a folder that is merely grantable and only to be read: its modes still count.
+        None for a read-only grant of a folder that is only grantable, so that its modes apply.
         """
         if self._config.rootless or is_system(opened.path):
             return None
@@ -152,7 +152,7 @@ class FolderRules:
         grantable = self._config.settings.folders.grantable
         return any(within(opened.path, str(folder)) for folder in grantable)
 
-    def _check_place(self, path: str, *, write: bool) -> None:
+    def _check_path(self, path: str, *, write: bool) -> None:
         if path == self.daemon_home() and self._config.private:
             cause = f"{path} is your whole home, which no session may have"
             raise Forbidden("folder_off_limits", cause, "change to a project's folder, or name one")
@@ -170,7 +170,7 @@ class FolderRules:
                 raise _off_limits(f"{path} would let a session change agentd itself, in {trusted}")
 
     def _trusted_folders(self) -> list[str]:
-        """Where the daemon takes its orders from. A private one may well run from a checkout."""
+        """The daemon's settings and, unless it is private and may run from a checkout, its code."""
         folders = [self._config.file, self._config.file.parent / "profiles"]
         if not self._config.private:
             folders += [
@@ -184,7 +184,7 @@ class FolderRules:
 
 
 def could_look(path: str, asker: Asker) -> bool:
-    """Whether the asker's login could get through the folders that lead there."""
+    """Whether the asker's Unix account could traverse the folders above `path`."""
     for folder in reversed(Path(path).parents):
         try:
             info = folder.stat()

@@ -82,7 +82,7 @@ class Projects:
         return self._select("WHERE path > ? AND path < ?", f"{folder}/", f"{folder}0")
 
     def add(self, name: str, kind: Kind, owner: int, folder: Opened) -> Project:
-        """Register a folder. Asking again for what is already so changes nothing."""
+        """Register a folder. Repeating the same request changes nothing."""
         check_name(name, "project")
         for existing in self._select("WHERE name = ?", name):
             if (existing.path, existing.owner, existing.kind) == (folder.path, owner, kind):

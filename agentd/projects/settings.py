@@ -1,4 +1,4 @@
-"""What a project's owner has laid down for all its sessions."""
+"""The settings that a project's owner has saved for all its sessions."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from agentd.projects.skills import Skills
 from agentd.protocol import wire
 from agentd.protocol.sharing import Mode, Route
 
-# The private route may be one argument, of which Linux takes 128 KiB.
+# Private instructions may be passed as one argument, and Linux limits that to 128 KiB.
 MAX_PROMPT = 100_000
 
 
@@ -44,7 +44,7 @@ class ProjectSettings:
         return self.skills.get(mode or "", self.skills.get(""))
 
     def route(self, *, private_daemon: bool) -> Route:
-        """Beside a private daemon the person's own editor is open, and would show the block."""
+        """A private daemon defaults to PRIVATE: its user's own editor would show the block."""
         return self.instructions or (Route.PRIVATE if private_daemon else Route.BLOCK)
 
 
@@ -57,9 +57,9 @@ class ProjectSettingsStore:
         row = self._database.execute(query, (project,)).fetchone()
         return wire.decode(ProjectSettings, json.loads(row[0])) if row else ProjectSettings()
 
-    def save(self, project: int, customs: ProjectSettings) -> None:
+    def save(self, project: int, settings: ProjectSettings) -> None:
         with self._database:
             self._database.execute(
                 "INSERT OR REPLACE INTO project_customs VALUES (?, ?)",
-                (project, json.dumps(wire.encode(customs))),
+                (project, json.dumps(wire.encode(settings))),
             )

@@ -17,13 +17,13 @@ _HANDLE = os.O_PATH | os.O_DIRECTORY
 
 @dataclass(frozen=True)
 class Skills:
-    """It was checked as a grant when it was named, and has to keep the owner that it had then."""
+    """The folder was checked as a grant when it was set, and must still have the same owner."""
 
     path: str
     uid: int
     id_mapped: bool
     excluded: tuple[str, ...] = ()
-    """Subfolders that are no skills, whatever they hold."""
+    """Subfolders that are never treated as skills."""
 
     def names(self) -> list[str]:
         with closing(self._open()) as folder:

@@ -8,9 +8,9 @@ from agentd.errors import TooMany
 from agentd.protocol.suggestions import Standing, Wish
 
 MAX_OPEN = 50
-"""Of one person, in one project."""
+"""Open suggestions of one person in one project."""
 MAX_DECIDED = 500
-"""Kept for each project."""
+"""Applied and dismissed suggestions that are kept for each project."""
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ class AgentInfo:
     """Whether the profile has been tested against the real CLI."""
     managed: bool
     version: str | None
-    """Of the managed copy."""
+    """The managed copy's version."""
     path: str | None
-    """Of the copy that the caller's sessions would run. Null if there is none."""
+    """The copy that the caller's sessions would run. Null if there is none."""
     warnings: tuple[str, ...]
 
 

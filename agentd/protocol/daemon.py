@@ -13,7 +13,7 @@ class Status:
     private: bool
     root: bool
     person: str | None
-    """Whom the daemon takes the caller for."""
+    """The caller's name. Null for root without a slot."""
     admin: bool
     sessions: int
     """The live sessions that the caller may see."""
@@ -42,7 +42,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Problem:
-    """An error, after RFC 9457."""
+    """An error, as RFC 9457 defines it."""
 
     title: str
     status: int

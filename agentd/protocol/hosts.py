@@ -1,4 +1,4 @@
-"""How a place on the network is written: in a request to the gateway, and in an allowlist."""
+"""Parsing and printing the hosts in requests to the gateway and in allowlists."""
 
 import ipaddress
 import re
@@ -23,7 +23,7 @@ _HOST_AND_PORT = re.compile(r"(?:\[(?P<v6>[^]]*:[^]]*)]|(?P<host>[^]:[]*))(?::(?
 
 @dataclass(frozen=True)
 class Destination:
-    """One host and port, spelled the one way that we compare and print."""
+    """One host and port, in the canonical form that is compared and printed."""
 
     host: str | Address
     port: int

@@ -11,4 +11,4 @@ class Load:
     memory: int | None
     """Bytes."""
     tokens: int
-    """As far as its model calls went through the key broker."""
+    """Counts only the model calls that went through the key broker."""

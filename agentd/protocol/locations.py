@@ -1,4 +1,4 @@
-"""Where a daemon keeps its things when nothing says otherwise."""
+"""The default paths of a daemon's settings, state and sockets."""
 
 import os
 from typing import NamedTuple
@@ -17,11 +17,11 @@ SYSTEM = Locations("/etc/agentd/agentd.toml", "/var/lib/agentd", "/run/agentd")
 
 
 def private() -> Locations:
-    """Those of a daemon that serves only the person who started it."""
+    """The paths of a daemon that serves only the person who started it."""
     config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     # Beside the state rather than in XDG_RUNTIME_DIR, which cron lacks and logging out removes:
-    # sessions outlive a login, and must be found again from any other.
+    # sessions keep running after a logout, and must be found again from any shell.
     return Locations(
         f"{config_home}/agentd/agentd.toml", f"{state_home}/agentd", f"{state_home}/agentd/run"
     )

@@ -15,7 +15,7 @@ class LoginFiles:
     settings: tuple[str, ...]
     config_variable: str
     config_folder: str
-    """What that variable moves, if it is set."""
+    """The folder that the variable relocates, if it is set."""
 
 
 @dataclass(frozen=True)
@@ -109,4 +109,4 @@ class OpenUsage(Request):
 @dataclass(frozen=True)
 class UsageTerminal:
     commands: tuple[str, ...]
-    """All that gets through."""
+    """The only commands that reach the CLI."""

@@ -1,4 +1,4 @@
-"""Speaking to an agent, on the wire."""
+"""Messages to an agent, on the wire."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Send(Request):
     wait: bool = False
     """Answer when the agent's turn is over, with its reply."""
     timeout: float | None = None
-    """Seconds, for all of it. With one, the message also stays queued while a dialog is open."""
+    """Seconds for the whole call. If set, the message also stays queued while a dialog is open."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Sent:
 
 @dataclass(frozen=True)
 class Approval:
-    """What an agent asks leave to do. The session wrote all of it."""
+    """An agent's request for permission. All of it comes from the session, and is untrusted."""
 
     id: str
     """Changes when the dialog does."""
@@ -40,7 +40,7 @@ class Approval:
 @dataclass(frozen=True)
 class Decide(Request):
     id: str
-    """Of the approval that was seen. If another is open now, nothing is answered."""
+    """The id of the request that was shown. If another is open now, nothing is answered."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Ask(Request):
     session: StartSession
     text: str
     channel: bool = False
-    """A shared channel's turn: read-only, in a home of its own."""
+    """The message comes from a shared chat, so the turn is read-only and has a separate home."""
     conversation: str | None = None
-    """Go on with this one."""
+    """The id of a conversation to continue."""
     continue_last: bool = False
-    """Go on with the caller's last `ask` of this agent, in this project and mode."""
+    """Continue the caller's last `ask` of this agent, in this project and mode."""
 
 
 @dataclass(frozen=True)
@@ -78,4 +78,4 @@ class Adopt(Request):
     session: StartSession
     conversation: str
     home: str | None = None
-    """By default, the login's."""
+    """By default, the home of the caller's Unix account."""

@@ -11,7 +11,7 @@ class PersonInfo:
     uid: int
     """The slot: the uid that this person's sessions run as."""
     login: str | None
-    """The host account from which this person calls."""
+    """The Unix account from which this person calls."""
     admin: bool
     home: str
     git_name: str
@@ -24,7 +24,7 @@ class PersonInfo:
 class AddPerson(Request):
     name: str
     login: str | None = None
-    """An account's name or uid. By default the ordinary account called `name`; "" for none."""
+    """A Unix account's name or uid. By default the ordinary account called `name`; "" for none."""
     admin: bool = False
     git_name: str | None = None
     git_email: str | None = None

@@ -43,6 +43,6 @@ class Policy:
     steps: tuple[StepInfo, ...]
     limits: dict[str, float]
     terms: dict[str, str]
-    """The walls that are not mounts, by subject: the network, Landlock, seccomp."""
+    """The restrictions that are not mounts, by subject: the network, Landlock, seccomp."""
     notices: tuple[str, ...]
     verdict: Verdict | None = None

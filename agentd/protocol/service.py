@@ -24,7 +24,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
-    """It holds names and paths, and nothing that a person or a session has written."""
+    """Doctor's findings: names and paths, and nothing that a person or a session has written."""
 
     healthy: bool
     """No finding is a failure."""
@@ -52,7 +52,7 @@ class BackupInfo:
     size: int
     homes: bool
     remarks: tuple[str, ...]
-    """On files that changed while they were read."""
+    """Warnings about files that changed while they were read."""
 
 
 @dataclass(frozen=True)

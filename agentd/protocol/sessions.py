@@ -17,7 +17,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class StartSession(Request):
-    """What to run, where, and within what. Host paths are absolute."""
+    """What to run, where, and with which access and limits. Host paths are absolute."""
 
     project: str | None = None
     """By default, the one that holds `cwd`."""
@@ -88,13 +88,13 @@ class SessionInfo:
     terminal: bool
     cwd: str
     pid: int
-    """Of its init, on the host."""
+    """The host pid of its init process."""
     started_at: float
     ended_at: float | None
     notices: tuple[str, ...] = ()
     """What the person should know about this session."""
     resumable: bool = False
-    """It has ended, and left a conversation for `resume` to go on with."""
+    """It has ended, and left a conversation that `resume` can continue."""
 
 
 @dataclass(frozen=True)

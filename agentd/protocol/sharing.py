@@ -7,7 +7,7 @@ from agentd.protocol.wire import Request
 
 
 class Mode(StrEnum):
-    """Of a Crew session."""
+    """The mode of a Crew session."""
 
     BUILDER = "builder"
     RUN = "run"

@@ -1,4 +1,4 @@
-"""Telling our userdb drop-ins from everybody else's, for the daemon and for `uninstall`."""
+"""Finds the userdb drop-ins that agentd wrote, for the daemon and for `uninstall`."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ SERVICE = "agentd-supervisor"
 
 
 def our_drop_ins(folder: Path) -> list[Path]:
-    """The links first, as they are known only by what they lead to."""
+    """Links come first: a link is recognised by its target, so it must be removed before that."""
     candidates = [*folder.glob("*.user"), *folder.glob("*.group")]
     return sorted(filter(_is_ours, candidates), key=Path.is_symlink, reverse=True)
 

@@ -37,7 +37,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(kind: type[T], data: Any) -> T:
-    """Build `kind` from plain data, passing over fields that a newer daemon has added."""
+    """Build `kind` from plain data, ignoring fields that a newer daemon has added."""
     return typing.cast(T, _decode(kind, data))
 
 

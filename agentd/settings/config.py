@@ -15,7 +15,7 @@ from agentd.settings.schema import Settings
 
 
 class Config:
-    """The settings in force, and where they came from. Read `settings` anew for each use."""
+    """The settings in force, and their source. A reload replaces `settings`, so don't cache it."""
 
     def __init__(
         self, file: Path | None = None, *, private: bool = False, flags: Mapping[str, Any] = {}
@@ -34,7 +34,7 @@ class Config:
 
     @property
     def parent_dir_mode(self) -> int:
-        """The mode of the folders above a home. With no mount to lead there, a slot has to walk."""
+        """The mode of the folders above a home. Without mounts, a slot has to traverse them."""
         return 0o700 if self.namespaces or self.rootless else 0o711
 
     def load(self) -> Settings:
@@ -61,7 +61,7 @@ class Config:
         except ValueError as error:
             cause = f"{self.file} is not valid TOML: {error}"
             raise Invalid("bad_settings", cause, "correct it, and save it as UTF-8") from error
-        # Checked here, because BaseSettings takes keys such as `_env_file` as orders to itself.
+        # Checked here, because BaseSettings takes keys such as `_env_file` as its own arguments.
         if unknown := sorted(values.keys() - Settings.model_fields.keys()):
             cause = "; ".join(f"unknown setting {key}" for key in unknown)
             raise Invalid("bad_settings", cause, f"correct or remove it in {self.file}")

@@ -29,7 +29,7 @@ class Slots(Section):
     first_uid: Uid = 70001
     """The first uid to give to a person. Uids and gids that the host uses are skipped."""
     last_uid: Uid = 79999
-    """The last. A uid is never given out twice."""
+    """The last uid to give to a person. A uid is never given out twice."""
     gateway_uid: Uid = 70000
     """The uid and gid of the gateway. Nothing else should run as it."""
 
@@ -44,7 +44,7 @@ class Slots(Section):
 
 class Folders(Section):
     grantable: tuple[AbsolutePath, ...] = ()
-    """Folders beneath which anyone may register and grant what their login does not own."""
+    """Folders beneath which anyone may register and grant paths that they do not own."""
     etc: tuple[AbsolutePath, ...] = ()
     """Further files and folders of the host's /etc to show in every session, read-only."""
 
@@ -89,11 +89,11 @@ class CheckpointSettings(Section):
     enabled: bool = True
     """Whether `run` and `ask` take checkpoints without being asked to."""
     max_files: Count = 100_000
-    """A project with more files and folders than this, ignored ones apart, gets no checkpoint."""
+    """A project with more files and folders than this, not counting ignored ones, gets none."""
     max_project_size: Size = 2**30
-    """Nor does one whose files add up to more than this."""
+    """A project whose files add up to more than this gets no checkpoint."""
     max_file_size: Size = 64 * 2**20
-    """A larger file is left out."""
+    """A file larger than this is left out of checkpoints."""
     max_store_size: Size = 4 * 2**30
     """When a person's checkpoints of one project take more room, the oldest are dropped."""
     keep: Duration = 7 * 86400.0
@@ -142,29 +142,29 @@ class SessionLimits(Section):
     memory: Size | None = None
     """A session's memory, /tmp included."""
     tasks: Count | None = None
-    """Its processes and threads."""
+    """A session's processes and threads."""
     cpu: Annotated[float, Field(ge=0.01, le=10_000)] | None = None
-    """Its share of the CPU, in cores."""
+    """A session's share of the CPU, in cores."""
     timeout: Period | None = None
-    """How long it may run."""
+    """How long a session may run."""
     idle: Period | None = None
-    """How long it may do nothing."""
+    """How long a session may be idle."""
     max_tokens: Count | None = None
-    """The tokens that it may use with brokered keys."""
+    """The tokens that a session may use with brokered keys."""
 
 
 class LimitCeiling(SessionLimits):
     tmp_size: Size | None = None
-    """The size of its /tmp, of which sessions.tmp_size is the default."""
+    """The size of a session's /tmp. Its default is sessions.tmp_size."""
 
 
 class LimitSettings(SessionLimits):
     ceiling: LimitCeiling = LimitCeiling()
-    """How far a project's owner may raise each limit. Where none is set, not at all."""
+    """How far a project's owner may raise each limit. A limit with no ceiling cannot be raised."""
     sessions: Count | None = None
     """How many sessions may run at once."""
     sessions_per_person: Count | None = 250
-    """How many of them may be one person's."""
+    """How many sessions one person may run at once."""
     daily_tokens: Count | None = None
     """The tokens that one person may use with brokered keys in a day (UTC)."""
     daily_time: Period | None = None
@@ -175,7 +175,7 @@ class AuditSettings(Section):
     keep: Period = 365 * 86400.0
     """How long audit records are kept."""
     size: Annotated[Size, Field(ge=2**20)] = 512 * 2**20
-    """The most that the audit log holds. Beyond it, the oldest records go."""
+    """The audit log's largest size. Beyond it, the oldest records are deleted."""
 
 
 class Settings(BaseSettings):
@@ -189,9 +189,9 @@ class Settings(BaseSettings):
     )
 
     state_dir: AbsolutePath = Path(locations.SYSTEM.state_dir)
-    """The database, homes and session records. One daemon to a folder."""
+    """The folder for the database, homes and session records. Each daemon needs its own."""
     runtime_dir: AbsolutePath = Path(locations.SYSTEM.runtime_dir)
-    """The control socket and the socket folders."""
+    """The folder for the control socket and the sessions' sockets."""
     cgroup: AbsolutePath | None = None
     """A delegated cgroup v2 folder to keep sessions in. By default, the daemon's own."""
     userdb_dir: AbsolutePath | None = None
@@ -201,7 +201,7 @@ class Settings(BaseSettings):
     backend: Literal["trio", "asyncio"] = "trio"
     """The event loop."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least that is logged."""
+    """The lowest level that is logged."""
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
     bridge: BridgeSettings = BridgeSettings()
@@ -225,4 +225,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings  # the file arrives as arguments, and yields to variables
+        return (
+            env_settings,
+            init_settings,
+        )  # the file arrives as arguments, and variables override it

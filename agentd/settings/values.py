@@ -40,7 +40,7 @@ def _read_by(parse: Callable[[str], object]) -> AfterValidator:
 def _url(pattern: str, example: str) -> AfterValidator:
     def parse(text: str) -> Destination:
         if match := re.fullmatch(pattern, text):
-            return Destination.parse(match["place"], 80)
+            return Destination.parse(match["host"], 80)
         raise ValueError(f"write a URL like {example}")  # not quoted: it may hold a password
 
     return _read_by(parse)
@@ -55,8 +55,8 @@ Period = Annotated[Duration, Field(gt=0)]
 Host = Annotated[str, _read_by(parse_host)]
 Hosts = Annotated[tuple[Annotated[str, _read_by(Rule.parse)], ...], Field(max_length=100)]
 ProxyUrl = Annotated[
-    str, _url(r"http://([^/@\s]+@)?(?P<place>[\w.:\[\]-]+)/?", "http://proxy.example.org:3128")
+    str, _url(r"http://([^/@\s]+@)?(?P<host>[\w.:\[\]-]+)/?", "http://proxy.example.org:3128")
 ]
 ProviderUrl = Annotated[
-    str, _url(r"https?://(?P<place>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org")
+    str, _url(r"https?://(?P<host>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org")
 ]

@@ -1,4 +1,4 @@
-"""The state folder as one file, and back.
+"""Backing up and restoring the state folder.
 
 An archive is a gzipped tar of the state folder, with a snapshot in place of the live database.
 GNU tar does the walking: it works relative to descriptors, follows no link that a session swaps
@@ -31,7 +31,7 @@ _WORK = "restore-work"
 _STAGED = "restore-staged"
 _REPLACED = "replaced"
 _DATABASE_FILES = tuple(database.FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))
-_OF_THIS_RUN = (
+_TRANSIENT = (
     *("*.lock", "*.log", "*.log.1", "private", "sockets", "spare-homes"),
     *("restore-*", "backup-*", _REPLACED),
 )
@@ -47,9 +47,9 @@ async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bo
     names = [
         entry.name
         for entry in sorted(state_dir.iterdir())
-        if not (entry.name in leave_out or entry == runtime_dir or _is_of_this_run(entry))
+        if not (entry.name in leave_out or entry == runtime_dir or _is_transient(entry))
     ]
-    async with _workroom(state_dir / "backup-work") as work:
+    async with _scratch_folder(state_dir / "backup-work") as work:
         await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work, homes)
         options = ("--create", "--sparse", "--warning=no-file-ignored")
         exclusions = ("--anchored", f"--exclude={_TOO_LONG}")
@@ -63,7 +63,7 @@ async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bo
 
 async def stage(state_dir: Path, archive: BinaryIO) -> None:
     """Unpack and check an archive, for `swap_in`. The state itself is not touched."""
-    async with _workroom(state_dir / _WORK) as work:
+    async with _scratch_folder(state_dir / _WORK) as work:
         status, remarks = await _tar("--extract", "-p", "-C", str(work), stdin=archive)
         if status != 0:
             raise _unusable(f"it cannot be unpacked: {'; '.join(remarks[:3])}")
@@ -86,12 +86,12 @@ def swap_in(state_dir: Path) -> Path:
     aside = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=replaced))
     if (staged / database.FILE_NAME).exists():
         _carry_uids_over(state_dir / database.FILE_NAME, staged / database.FILE_NAME)
-        # The old database's log must never meet the new database.
+        # SQLite must never apply the old write-ahead log to the new database.
         for name in _DATABASE_FILES:
             if (state_dir / name).exists():
                 (state_dir / name).rename(aside / name)
     for entry in sorted(staged.iterdir()):
-        if _is_of_this_run(entry):
+        if _is_transient(entry):
             entry.rename(aside / f"unused-{entry.name}")
             continue
         if os.path.lexists(state_dir / entry.name):
@@ -107,7 +107,7 @@ def _snapshot(live: Path, folder: Path, homes: bool) -> None:
         closing(sqlite3.connect(folder / live.name)) as copy,
     ):
         source.backup(copy)
-        # These go on here. A daemon that is given the backup must not take them for its own.
+        # Mark live sessions as ended, so that a daemon restored from this does not adopt them.
         with copy:
             copy.execute(
                 "UPDATE sessions SET record = json_set(record, '$.born', '',"
@@ -131,7 +131,7 @@ def _check(path: Path) -> None:
 
 
 def _carry_uids_over(current: Path, restored: Path) -> None:
-    """Those who joined after the backup are gone with the restore, but their uids stay spent."""
+    """People added after the backup disappear with the restore. Keep their uids from reuse."""
     try:
         with closing(sqlite3.connect(f"{current.as_uri()}?mode=ro", uri=True)) as old:
             people = old.execute("SELECT uid, gid, name FROM people").fetchall()
@@ -160,8 +160,8 @@ async def _tar(
 
 
 @asynccontextmanager
-async def _workroom(path: Path) -> AsyncIterator[Path]:
-    """Emptied in a thread: a backup that is refused at its last byte has unpacked every home."""
+async def _scratch_folder(path: Path) -> AsyncIterator[Path]:
+    """A scratch folder. It is removed in a thread, because it may hold every home."""
     await anyio.to_thread.run_sync(remove_tree, path)  # a crash may have left it
     try:
         yield converge(path, 0o700)
@@ -170,8 +170,8 @@ async def _workroom(path: Path) -> AsyncIterator[Path]:
             await anyio.to_thread.run_sync(remove_tree, path)
 
 
-def _is_of_this_run(entry: Path) -> bool:
-    return any(map(entry.match, _OF_THIS_RUN))
+def _is_transient(entry: Path) -> bool:
+    return any(map(entry.match, _TRANSIENT))
 
 
 def _unusable(fault: str) -> Invalid:

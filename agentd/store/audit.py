@@ -18,11 +18,11 @@ from typing import Any, Self
 from agentd.errors import Unavailable
 from agentd.kernel.beneath import closing
 
-SYSTEM = "(agentd)"  # The actor of what nobody asked for. No person can have this name.
+SYSTEM = "(agentd)"  # The actor of the daemon's own actions. No person can have this name.
 PRUNED = "audit.pruned"
 HEAD_LOST = "audit.head_lost"
 
-FILES = 16  # The log is cut into about so many, and retention removes the oldest whole.
+FILES = 16  # The log is split into about this many files. Retention deletes whole files.
 HEAD_SIZE = 128
 
 # ASCII, with control characters escaped: even `cat` can't be made to drive a terminal.
@@ -31,7 +31,7 @@ as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 @dataclass(frozen=True)
 class Mark:
-    """A place in the chain. Whoever keeps one elsewhere can check all that came before it."""
+    """A position in the chain. A copy kept elsewhere lets you verify every record up to it."""
 
     number: int = 0
     hash: str = "0" * 64
@@ -57,7 +57,7 @@ class Record:
     hash: str = ""
 
     def sealed(self) -> tuple[bytes, Mark]:
-        """Its line and its place. The hash is of the line as it is with an empty one."""
+        """The record's line and position. The hash covers the line with an empty `hash` field."""
         start, end = as_json(vars(self) | {"hash": ""}).removesuffix('"}'), '"}\n'
         digest = hashlib.sha256(f"{start}{end}".encode()).hexdigest()
         return f"{start}{digest}{end}".encode(), Mark(self.number, digest)
@@ -78,13 +78,13 @@ class AuditLog:
         self._max_bytes = max_bytes
         self._max_age = max_age
         self._today = datetime.now(UTC).date()
-        noted, found = self._noted_head(), self._found_head()
-        # After a crash the log may be one ahead. If it is behind, it was cut: carrying on from
-        # the noted head leaves that as a gap for good.
-        self.head = noted if noted and noted.number >= found.number else found
+        saved, found = self._saved_head(), self._found_head()
+        # After a crash the log may be one record ahead of the head file. If it is behind, it was
+        # truncated, and continuing from the head file leaves a gap that `verify` always finds.
+        self.head = saved if saved and saved.number >= found.number else found
         self._file: Path | None = None
         self._file_size = 0
-        if noted is None and found.number:
+        if saved is None and found.number:
             with suppress(Unavailable):
                 self.append(HEAD_LOST, SYSTEM)
 
@@ -138,20 +138,20 @@ class AuditLog:
                 rest = line
                 while rest:
                     rest = rest[log.write(rest) :]
-                self._note_head(head)
+                self._save_head(head)
             except OSError:
                 log.truncate(size)
                 raise
         self.head, self._file_size = head, size + len(line)
         return len(line)
 
-    def _note_head(self, head: Mark) -> None:
-        """In place and always as long, so that it needs no new block on a full disk."""
+    def _save_head(self, head: Mark) -> None:
+        """Overwrite the head file at a fixed length, which needs no new block on a full disk."""
         with closing(_private(self._head_file, os.O_WRONLY | os.O_CREAT)) as file:
             os.write(file, f"{head!s:<{HEAD_SIZE - 1}}\n".encode())
 
     def _needs_new_file(self) -> bool:
-        """Each run and each day starts one too, so that age counts, and a torn line stays alone."""
+        """Also daily, for retention by age, and at startup, since the last line may be torn."""
         is_full = self._file_size >= self._max_bytes // FILES
         return self._file is None or is_full or datetime.now(UTC).date() != self._today
 
@@ -159,22 +159,22 @@ class AuditLog:
         kept = [(path, path.stat()) for path in self._files() if path != self._file]
         size = sum(status.st_size for _, status in kept) + self._max_bytes // FILES
         oldest = (datetime.now(UTC) - self._max_age).timestamp()
-        doomed = []
+        expired = []
         while kept and (size > self._max_bytes or kept[0][1].st_mtime < oldest):
             path, status = kept.pop(0)
             size -= status.st_size
-            doomed.append(path)
-        if doomed:
+            expired.append(path)
+        if expired:
             first_kept = int(kept[0][0].stem) if kept else self.head.number + 1
-            removed = {"from": int(doomed[0].stem), "to": first_kept - 1}
+            removed = {"from": int(expired[0].stem), "to": first_kept - 1}
             self._write(PRUNED, SYSTEM, None, removed)
-            for path in doomed:
+            for path in expired:
                 path.unlink()
 
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("[0-9]" * 12 + ".jsonl"))
 
-    def _noted_head(self) -> Mark | None:
+    def _saved_head(self) -> Mark | None:
         try:
             return Mark.parse(self._head_file.read_text())
         except (FileNotFoundError, ValueError):

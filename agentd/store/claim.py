@@ -1,4 +1,4 @@
-"""One daemon to a folder."""
+"""Locks a folder, so that only one daemon uses it."""
 
 import fcntl
 import os
@@ -10,18 +10,18 @@ from agentd.errors import Conflict, Forbidden
 from agentd.kernel.beneath import closing
 
 # What agentctl, systemd or our other claim may have put into a new folder before us.
-_FORERUNNERS = ("agentd-*.lock", "daemon.log", "control.sock")
+_EXPECTED_IN_NEW_FOLDER = ("agentd-*.lock", "daemon.log", "control.sock")
 _OURS = b"This folder was empty when agentd first took it.\n"
 
 
 @contextmanager
 def claim(folder: Path, mode: int, lock_name: str) -> Iterator[None]:
-    """Make the folder if need be, and hold its lock. The kernel lets go when we die."""
+    """Make the folder if need be, and hold its lock. The kernel releases it when we exit."""
     folder.mkdir(mode, parents=True, exist_ok=True)
     if folder.stat().st_uid != os.geteuid():
         raise _foreign(f"{folder} belongs to uid {folder.stat().st_uid}, not to the daemon's user")
     # /tmp or a home may have been named by mistake: its mode is not ours to change.
-    is_new = all(any(map(entry.match, _FORERUNNERS)) for entry in folder.iterdir())
+    is_new = all(any(map(entry.match, _EXPECTED_IN_NEW_FOLDER)) for entry in folder.iterdir())
     if is_new or _was_new(folder / lock_name):
         folder.chmod(mode)
     elif folder.stat().st_mode & 0o022:

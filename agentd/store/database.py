@@ -11,7 +11,7 @@ from agentd.errors import Conflict, Unavailable
 
 FILE_NAME = "agentd.db"
 
-# Twice what SQLite lets its log reach before it starts it afresh.
+# Twice the size at which SQLite checkpoints its write-ahead log and restarts it.
 _LOG_RESERVE = 8 * 2**20
 
 
@@ -25,7 +25,7 @@ def refuse_newer(path: Path) -> None:
     """Raise if a later agentd wrote this database, and leave it as it is."""
     if not path.exists():
         return
-    # A writer would fold in the log that a crash left; a reader would leave a new log behind.
+    # Opening for writing would checkpoint a log left by a crash. Read-only would leave a new log.
     mode = "ro" if _log_of(path).exists() else "rw"
     with _opening(path), closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True)) as peek:
         version = _version(peek)
@@ -64,9 +64,9 @@ def _migrate(database: sqlite3.Connection) -> None:
 
 
 def _reserve_log(path: Path) -> None:
-    """Take the log's room now, so that a right can still be revoked once the disk is full.
+    """Allocate the write-ahead log now, so that access can still be revoked on a full disk.
 
-    SQLite passes over zeros at the log's end, and holds no lock there for our close to drop.
+    SQLite ignores zeros at the log's end. It holds no lock on the log that our close could drop.
     """
     with suppress(OSError), _log_of(path).open("r+b") as log:
         os.posix_fallocate(log.fileno(), 0, _LOG_RESERVE)

@@ -81,7 +81,7 @@ def test_an_install_is_checked_as_a_grant(bench, project):
     arguments = ("run", "-d", "-p", project.name, "-a", "claude")
     for folder in (bobs, alices):
         refused = bench.daemon.refused(*arguments, uid=LOGINS["alice"], env={"PATH": str(folder)})
-        assert "does not belong to your login" in refused
+        assert "does not belong to your Unix account" in refused
     bench.daemon.ctl(*arguments, uid=LOGINS["bob"], env={"PATH": str(bobs)})
     bobs.chmod(0o700)
     listed = bench.daemon.ctl("agent", "list", uid=LOGINS["alice"], env={"PATH": str(bobs)})

@@ -140,7 +140,7 @@ def test_skills_are_projected_updated_for_the_next_session_and_never_take_over(t
     assert counts(team, project)[".agents/skills/review"] == 2
     theirs = team.folder("bob", SKILLS)
     refusal = team.refused("project", "set", project.name, "--skills", theirs, person="alice")
-    assert "does not belong to your login" in refusal
+    assert "does not belong to your Unix account" in refusal
 
 
 def test_a_folder_that_was_moved_away_is_cleared_once_it_is_found_again(team):

@@ -50,7 +50,7 @@ def test_a_plan_session_reads_the_history_and_cannot_add_to_it(team, linked):
 def test_a_colleague_gets_the_repository_only_once_it_is_shared_too(team, main, linked):
     before = sh(team, "bob", linked, f"ls {main}/.git || echo absent")
     assert before.stdout == "absent\n"
-    assert "does not belong to your login" in before.stderr
+    assert "does not belong to your Unix account" in before.stderr
     team.add_project("alice", path=main, editors=["bob"])
     assert sh(team, "bob", linked, COMMIT).stdout.split() == ["Second", "First"]
 

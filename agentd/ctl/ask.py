@@ -18,9 +18,9 @@ from agentd.protocol.text import printable
 @click.argument("text")
 @session_options
 @click.option("-a", "--agent", default="claude", metavar="AGENT", help="By default, claude.")
-@click.option("--channel", is_flag=True, help="A shared channel's turn: read-only.")
-@click.option("--continue", "continue_last", is_flag=True, help="Go on from your last such ask.")
-@click.option("--conversation", metavar="ID", help="Go on with this conversation.")
+@click.option("--channel", is_flag=True, help="Read-only, with a separate home.")
+@click.option("--continue", "continue_last", is_flag=True, help="Continue your last ask here.")
+@click.option("--conversation", metavar="ID", help="Continue this conversation.")
 @output.json_option
 @click.pass_obj
 def ask(
@@ -36,8 +36,8 @@ def ask(
 ) -> None:
     """Run one turn of an agent with no terminal, and print its answer.
 
-    PROJECT may be . for the one that you are in. With - as TEXT, read it from stdin.
-    Nobody is there to approve, so the agent may do all that the session's plan allows.
+    PROJECT may be . for the project that you are in. With - as TEXT, read it from stdin.
+    Nobody is there to approve tool calls, so the agent may do all that its confinement allows.
 
     \b
     Examples:

@@ -42,15 +42,15 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     if not detach:
         require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
     toolchains.propose(client, with_daemon(client, client.daemon.status).person)
-    request = fitted(start_request(**options))
+    request = with_terminal_size(start_request(**options))
     folder.offer(client, request)
     with output.progress("starting"):
         session = client.sessions.start(request)
     follow(client, session, detach=detach, as_json=as_json)
 
 
-def fitted(request: StartSession) -> StartSession:
-    """With the size of our terminal, if there is one."""
+def with_terminal_size(request: StartSession) -> StartSession:
+    """The request with the size of our terminal, if there is one."""
     if not os.isatty(1):
         return request
     columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
@@ -117,15 +117,15 @@ def _ended_within(client: Client, session: SessionInfo, seconds: float) -> Sessi
     try:
         return client.sessions.wait(session.id, timeout=seconds)
     except TimedOut:
-        # With an exit code it has ended, and the daemon is only clearing up after it.
+        # With an exit code it has ended, and the daemon is only cleaning up after it.
         ending = client.sessions.get(session.id).exit_code is not None
         return client.sessions.wait(session.id) if ending else None
 
 
 def _report_end(client: Client, started: SessionInfo, ended: SessionInfo) -> None:
-    """The viewer's screen has gone with it, so print again what it last showed."""
-    last_words = client.terminal.logs(ended.id).splitlines()[-_LAST_LINES:]
-    for line in last_words:
+    """The session's screen disappeared when it ended, so print its last lines again."""
+    last_lines = client.terminal.logs(ended.id).splitlines()[-_LAST_LINES:]
+    for line in last_lines:
         print(printable(line), file=sys.stderr if ended.exit_code else sys.stdout)
     output.tell(*ended.notices[len(started.notices) :])
     report_limits(ended)

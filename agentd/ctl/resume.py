@@ -1,4 +1,4 @@
-"""`agentctl resume`: a conversation, back in a terminal."""
+"""`agentctl resume`: continues a conversation in a new terminal session."""
 
 import os
 from typing import Any
@@ -10,7 +10,7 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import PATH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
-from agentd.ctl.running import fitted, follow, require_terminal
+from agentd.ctl.run import follow, require_terminal, with_terminal_size
 from agentd.protocol.messages import Adopt, Resume
 
 
@@ -50,7 +50,7 @@ def resume(
     if not detach:
         require_terminal("use `resume -d`")
     home = options.pop("home") or (None if client.connection.act_as else os.environ.get("HOME"))
-    start = fitted(start_request(**options, argv=argv))
+    start = with_terminal_size(start_request(**options, argv=argv))
     if adopt:
         session = with_daemon(client, lambda: client.messages.adopt(Adopt(start, target, home)))
     else:

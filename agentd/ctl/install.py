@@ -8,7 +8,7 @@ import click
 
 from agentd.client import Client, NoDaemon
 from agentd.ctl import layout
-from agentd.ctl.layout import HOLDER, SERVICE, SOCKET
+from agentd.ctl.layout import SERVICE, SESSIONS_UNIT, SOCKET
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, Unavailable
 from agentd.protocol.locations import CONTROL_SOCKET, SYSTEM
 
@@ -40,7 +40,7 @@ def install() -> None:
 
 def _install() -> Iterator[str]:
     changed = False
-    for change in layout.put_in_place():
+    for change in layout.install():
         changed = True
         yield change
     if changed:
@@ -56,7 +56,7 @@ def _install() -> Iterator[str]:
 
 
 @click.command()
-@click.option("--stop-sessions", is_flag=True, help="Stop live sessions, or else it is refused.")
+@click.option("--stop-sessions", is_flag=True, help="Required if any session is live.")
 def uninstall(stop_sessions: bool) -> None:
     """Remove the service. The settings, the state and people's homes stay.
 
@@ -65,27 +65,27 @@ def uninstall(stop_sessions: bool) -> None:
       sudo agentctl uninstall --stop-sessions
     """
     _require_systemd_and_root()
-    if not layout.is_in_place():
+    if not layout.is_installed():
         print("agentd is not installed as a service, so there was nothing to change")
         return
     _end_sessions(allowed=stop_sessions)
     _systemctl("disable", "--now", SOCKET, SERVICE)
-    _report(layout.take_away())
-    # In this order, since the holder's unit refuses to be stopped for as long as it is there.
+    _report(layout.uninstall())
+    # Reload first: the sessions' unit refuses to be stopped while systemd has its file loaded.
     _systemctl("daemon-reload")
-    _systemctl("stop", HOLDER, check=False)
+    _systemctl("stop", SESSIONS_UNIT, check=False)
     _systemctl("reset-failed", *layout.UNITS, check=False)
     print(f"kept {os.path.dirname(SYSTEM.config)} and the state folder")
 
 
 def _end_sessions(*, allowed: bool) -> None:
-    """Through the daemon, which takes what it has leased out of people's folders."""
+    """Let the daemon stop them, so that it also removes its leases from people's folders."""
     client = Client(_CONTROL_SOCKET)
     remedy = "add --stop-sessions, or run `sudo agentctl shutdown --stop-sessions` first"
     try:
         live = client.daemon.status().sessions
     except NoDaemon:
-        if not allowed and _is("active", HOLDER):
+        if not allowed and _is("active", SESSIONS_UNIT):
             cause = "the daemon does not answer, and sessions may be live"
             raise Conflict("sessions_live", cause, remedy) from None
         return
@@ -102,7 +102,7 @@ def _report(changes: Iterable[str]) -> int:
             count += 1
     except OSError as error:
         cause = f"cannot change {error.filename}: {error.strerror}"
-        raise Unavailable("install_failed", cause, "mend that, and run this again") from None
+        raise Unavailable("install_failed", cause, "fix that, and run this again") from None
     return count
 
 
@@ -116,7 +116,7 @@ def _require_systemd_and_root() -> None:
 
 
 def _check_settings() -> None:
-    """With the new code, while the old daemon still serves."""
+    """Check the settings with the new code, while the old daemon is still serving."""
     argv = [str(layout.PROGRAMS / "agentd"), "--check"]
     result = subprocess.run(argv, env={"PATH": os.defpath}, capture_output=True, text=True)
     if result.returncode:

@@ -48,7 +48,7 @@ def execute(client: Client, /, **options: Any) -> None:
     try:
         piped = with_daemon(client, lambda: client.sessions.start_piped(request))
         output.tell(*piped.session.notices)
-        ended = _see_through(client, piped, plan=request.plan)
+        ended = _relay_until_exit(client, piped, plan=request.plan)
     except AgentdError as error:
         output.complain(error)
         sys.exit(FAILED)
@@ -59,12 +59,12 @@ def execute(client: Client, /, **options: Any) -> None:
     sys.exit(FAILED if ended.exit_code is None else ended.exit_code)
 
 
-def _see_through(client: Client, piped: Piped, *, plan: bool) -> SessionInfo:
+def _relay_until_exit(client: Client, piped: Piped, *, plan: bool) -> SessionInfo:
     def pass_on(number: int, _: object) -> None:
         try:
             client.sessions.signal(piped.session.id, number)
         except AgentdError:
-            os._exit(128 + number)  # which cuts the lifeline
+            os._exit(128 + number)  # exiting closes the lifeline, which ends the session
 
     for number in FORWARDED:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -94,7 +94,7 @@ def _pump(source: int, sink: int, ours: int) -> None:
 
 
 def _wait(client: Client, session_id: str) -> SessionInfo:
-    """The command does not need the daemon, so its status is worth waiting out a restart for."""
+    """Wait for the exit status, across a restart of the daemon: the command keeps running."""
     give_up = None
     while True:
         try:
