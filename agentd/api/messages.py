@@ -1,4 +1,4 @@
-"""Messages to agents, approvals, headless turns and resumes."""
+"""Messages to agents, approvals, headless turns and resuming."""
 
 from typing import Annotated
 
