@@ -10,9 +10,10 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.history.manifest import Entry, Manifest
 from agentd.history.store import Store
 from agentd.projects import leases
-from agentd.projects.leases import blocks, folders, markers
+from agentd.projects.leases import blocks, folders
 from agentd.projects.leases.journal import Entry as Leased
 from agentd.projects.registry import Projects
+from agentd.protocol import markers
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Counted claims on what we put into a project's folder.
 
-markers   the block's text            journal   who holds what, and what may be on disk
+manager   acquire, release, recover   journal   who holds what, and what may be on disk
 blocks    the block in AGENTS.md      folders   empty folders to mount on
-swap      replacing a file safely     ledger    the front door: acquire, release, recover
+swap      replacing a file safely
+
+The block's text is in `agentd.protocol.markers`.
 """
 
 from agentd.projects.leases.journal import Journal, Kind

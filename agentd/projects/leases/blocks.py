@@ -12,8 +12,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agentd.kernel.beneath import FOLDER, RESOLVE_BENEATH, closing, openat2, path_of, read_file
-from agentd.projects.leases import markers, swap
+from agentd.projects.leases import swap
 from agentd.projects.leases.journal import Entry, Journal
+from agentd.protocol import markers
 
 NAME = "AGENTS.md"
 

@@ -1,6 +1,6 @@
 """Taking the block out gives every byte back. An input is a prompt, a file and an edit."""
 
-from agentd.projects.leases import markers
+from agentd.protocol import markers
 
 APART = b"\xff"
 NONCE = "0f1e2d3c"

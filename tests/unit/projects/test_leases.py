@@ -18,7 +18,8 @@ import agentd
 from agentd.errors import Conflict
 from agentd.kernel import files
 from agentd.projects import git
-from agentd.projects.leases import Journal, Kind, LeaseManager, manager, markers
+from agentd.projects.leases import Journal, Kind, LeaseManager, manager
+from agentd.protocol import markers
 
 SCHEMA = (Path(agentd.__file__).parent / "store/migrations/0003_sharing.sql").read_text()
 PROMPT = "Be brief.\n\nSay CODEWORD."
