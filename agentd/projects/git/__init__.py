@@ -6,6 +6,7 @@ is added to the repository, and no variable is needed, which agents tend to drop
     the block in AGENTS.md    a clean filter takes it out
     a file that we cover      a clean filter answers with what the index has
     a file that we made       it is ignored
+    a held file's stand-in    a filter swaps it for the held content: see `held.stand_ins`
 """
 
 import functools
@@ -31,6 +32,11 @@ class GitView:
     covered: Sequence[str] = ()
     made: Sequence[str] = ()
     guarded: Sequence[str] = ()
+    """Git cannot replace or remove these."""
+    needs_trust: Sequence[str] = ()
+    """Git checks out a stand-in for what the person has not accepted at or beneath these."""
+    held: Sequence[str] = ()
+    """Files that somebody holds a change to, so that a stand-in may be in their place."""
     # Git takes one ignore file from its settings, so ours has to repeat the person's.
     own_ignores: str = ""
 
@@ -53,6 +59,13 @@ def config(*, has_etc: bool) -> str:
         "\tsmudge = cat",
         "\trequired = true",
     ]
+    for name, smudge in (("agentd-trust", "smudge"), ("agentd-held", "release")):
+        lines += [
+            f'[filter "{name}"]',
+            f"\tclean = /bin/sh {FOLDER}/stand-in clean %f",
+            f"\tsmudge = /bin/sh {FOLDER}/stand-in {smudge} %f",
+            "\trequired = true",
+        ]
     if has_etc:
         lines += ["[include]", f"\tpath = {NOW}/config"]
     else:
@@ -76,8 +89,10 @@ def write(directory: Path, git_view: GitView) -> None:
         "attributes": _attributes(git_view),
         "exclude": _lines(filter(None, [git_view.own_ignores, *_patterns(ignored)])),
         "config": _lines(["[core]", _EXCLUDES] if ignored else []),
-        "project": _lines([git_view.project] if git_view.guarded else []),
+        "project": _lines([git_view.project] if ignored or git_view.guarded else []),
         "guarded": "".join(f":(literal){path}\0" for path in git_view.guarded),
+        "held": "".join(f":(literal){path}\0" for path in git_view.held),
+        "ours": _lines(_patterns(ignored)),
     }
     # Git takes a missing file for an empty one, and in most folders all of these are empty.
     wanted = {name: text for name, text in wanted.items() if text}
@@ -89,9 +104,12 @@ def write(directory: Path, git_view: GitView) -> None:
 
 def _attributes(git_view: GitView) -> str:
     lines = [f"{_quoted('/' + _literal(path))} filter=agentd-block" for path in git_view.blocks]
-    for path in git_view.covered:
-        for pattern in (f"/{_literal(path)}", f"/{_literal(path)}/**"):
-            lines.append(f"{_quoted(pattern)} filter=agentd-covered")
+    # Of two lines for one file, the later wins.
+    filtered = {"held": git_view.held, "trust": git_view.needs_trust, "covered": git_view.covered}
+    for name, paths in filtered.items():
+        for path in paths:
+            for pattern in (f"/{_literal(path)}", f"/{_literal(path)}/**"):
+                lines.append(f"{_quoted(pattern)} filter=agentd-{name}")
     return _lines(lines)
 
 
