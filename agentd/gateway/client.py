@@ -19,6 +19,7 @@ from agentd.gateway import messages
 from agentd.gateway.helper import Helper
 from agentd.gateway.ipc import SOCKET_NAME, IpcChannel
 from agentd.gateway.messages import REPORTS, Admit, Command, Door, OpenDoor, Purpose, Report, Tally
+from agentd.kernel import waiting
 
 # A gateway that takes longer to answer is killed, so that revoking always works.
 TIMEOUT = 20
@@ -120,12 +121,14 @@ class GatewayClient:
             self._tell(session, entry)
 
     async def release_when_needed(self, session: str) -> None:
-        """At the first knock on the proxy's door, or once the session proves not to be short."""
+        """At its first connection or look-up, or once the session proves not to be short."""
         if (entry := self._entries.get(session)) and entry.is_held:
             listeners = {c.door: fd for c, fd in entry.attached.items() if isinstance(c, OpenDoor)}
-            if [door.purpose for door in listeners] == [Purpose.PROXY]:
+            if listeners and all(
+                door.purpose in (Purpose.PROXY, Purpose.DNS) for door in listeners
+            ):
                 with anyio.move_on_after(SHORT_LIFE):
-                    await anyio.wait_readable(*listeners.values())
+                    await waiting.any_readable(listeners.values())
         self.release(session)
 
     def renew(self, session: str) -> None:
@@ -136,6 +139,10 @@ class GatewayClient:
 
     def watch(self, session: str, pidfd: int) -> None:
         self._attach(session, messages.Watch(session=session), os.dup(pidfd))
+
+    def keep_names(self, session: str, file: int) -> None:
+        """The file is now the client's to close. Only the gateway reads it."""
+        self._attach(session, messages.Names(session=session), file)
 
     def open_door(self, session: str, door: Door, listener: socket.socket) -> None:
         """The listener is now the client's to close."""

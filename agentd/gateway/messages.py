@@ -31,7 +31,8 @@ class Message(BaseModel):
 
 
 class Purpose(StrEnum):
-    PROXY = "proxy"  # in the session: the proxy and the key broker
+    PROXY = "proxy"  # in the session: the proxy, the key broker and diverted connections
+    DNS = "dns"  # in the session: the stub resolver, on UDP
     HOST_PORT = "host_port"  # in the session: leads to a port of the host
     SSH_AGENT = "ssh_agent"  # in the session: leads to the person's ssh-agent
     PUBLISHED = "published"  # on the host: leads to a port of the session
@@ -97,6 +98,13 @@ class Watch(Message):
     session: SessionId
 
 
+class Names(Message):
+    """Comes with the file in which gateways keep the names that the session has looked up."""
+
+    kind: Literal["names"] = "names"
+    session: SessionId
+
+
 class Dismiss(Message):
     kind: Literal["dismiss"] = "dismiss"
     session: SessionId
@@ -140,7 +148,7 @@ class Held(Message):
 class Answer(Message):
     kind: Literal["answer"] = "answer"
     number: Count
-    # For how many seconds the session in question has moved no byte and awaited no model.
+    # For how many seconds that session has moved no byte, and no model has written for it.
     quiet: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
 
@@ -192,7 +200,7 @@ class OverBudget(Message):
     session: SessionId
 
 
-Command = Configure | Admit | OpenDoor | CloseDoor | Watch | Dismiss | Prune | Ask | Dialled
+Command = Configure | Admit | OpenDoor | CloseDoor | Watch | Names | Dismiss | Prune | Ask | Dialled
 Tally = Spent | Tried | OverBudget
 Report = Hello | Held | Answer | Dial | Tally
 

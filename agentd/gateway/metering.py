@@ -1,6 +1,7 @@
 """Count the tokens of one model call, from the reply as it streams past."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,9 +11,13 @@ from agentd.gateway.providers import Api
 # The longest event, or reply that is not a stream, in which we look for the usage.
 MAX_DOCUMENT = 8 * 1024 * 1024
 BYTES_PER_TOKEN = 4
-# A response that OpenAI makes in the background is never counted to us. This is the longest.
-BACKGROUND_TOKENS = 128_000
-_TEXT_FIELDS = frozenset({"text", "content", "delta", "arguments", "partial_json", "thinking"})
+# The longest reply of any model. One that OpenAI makes in the background, and so never counts to
+# us, is charged as much.
+MAX_OUTPUT_TOKENS = 128_000
+_TEXT_FIELDS = frozenset(
+    {"text", "content", "delta", "arguments", "partial_json"}
+    | {"thinking", "reasoning", "reasoning_content"}
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,12 @@ class Meter:
             self._reply_bytes += len(self._pending)
             self._pending.clear()
 
+    @property
+    def output_so_far(self) -> int:
+        """An estimate, in tokens. Of a stream it leaves out an event that is still arriving."""
+        unread = 0 if self._is_stream else len(self._pending)
+        return math.ceil((self._reply_bytes + unread) / BYTES_PER_TOKEN)
+
     def finish(self) -> tuple[Tokens, bool]:
         """What the call cost, and whether that is an estimate."""
         self._read(self._pending)
@@ -95,7 +106,7 @@ class Meter:
         if not isinstance(holder, dict):
             return
         if holder.get("background") is True:
-            self._reply_bytes = BACKGROUND_TOKENS * BYTES_PER_TOKEN
+            self._reply_bytes = MAX_OUTPUT_TOKENS * BYTES_PER_TOKEN
         usage = holder.get("usage") or holder.get("usageMetadata")
         if not isinstance(usage, dict):
             return

@@ -3,8 +3,9 @@
 import os
 from importlib import resources
 
-# Beneath the range of ephemeral ports, and far from those that development servers like.
-PORT = 31280
+from agentd.confine import network
+
+PORT = network.GATEWAY_PORT
 URL = f"http://127.0.0.1:{PORT}"
 CONNECT = "/etc/agentd/connect"
 

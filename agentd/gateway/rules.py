@@ -81,6 +81,11 @@ def lists(rules: Iterable[Rule], destination: Destination) -> bool:
     )
 
 
+def listed_port(rules: Iterable[Rule], name: str) -> int | None:
+    """One of the ports on which the name is allowed. Without any, it may not be looked up."""
+    return next((next(iter(rule.ports)) for rule in rules if rule.covers_name(name)), None)
+
+
 def reaches(rules: Iterable[Rule], address: Address, port: int, zone: Zone) -> bool:
     """The second: may a listed destination be reached at this address?"""
     if zone is Zone.PUBLIC:

@@ -1,8 +1,9 @@
 """Descriptors, awaited. Kept apart so that the launcher needs only the standard library."""
 
 import os
+import select
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -28,6 +29,13 @@ async def receive(connection: socket.socket) -> tuple[channel.Message, list[int]
             return channel.receive(connection)
         except BlockingIOError:
             await anyio.wait_readable(connection)
+
+
+async def any_readable(descriptors: Iterable[int]) -> None:
+    with select.epoll() as poller:
+        for descriptor in descriptors:
+            poller.register(descriptor, select.EPOLLIN)
+        await anyio.wait_readable(poller.fileno())
 
 
 async def read(descriptor: int, size: int = 65536) -> bytes:

@@ -1,6 +1,7 @@
 """The key broker: take a model call with the session's token, and pass it on with the real key."""
 
 import hmac
+import re
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlencode
 
@@ -8,24 +9,28 @@ import h11
 
 from agentd.errors import Forbidden, NotFound, TooLarge
 from agentd.gateway.messages import Key
-from agentd.gateway.metering import Meter
+from agentd.gateway.metering import MAX_OUTPUT_TOKENS, Meter
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.http import Exchange, Headers, Peer, Refusal, Url, end_to_end
 from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Cost
 
 MAX_BODY = 64 * 1024 * 1024
+MAX_REPLY = 256 * 1024 * 1024
 MAX_ERROR = 64 * 1024
 # A call is counted when it ends, so this also bounds how far a session can overshoot its budget.
 MAX_CALLS_AT_ONCE = 32
 
 CREDENTIALS = (b"authorization", b"x-api-key", b"x-goog-api-key")
-# What could choose another site, method or payer, or hide the usage from us.
+# What could choose another site or method, or hide the usage from us.
 WITHHELD = (
     *CREDENTIALS,
     *b"host cookie accept-encoding range forwarded x-forwarded-host x-original-url x-rewrite-url"
-    b" x-http-method x-http-method-override x-method-override openai-organization openai-project"
-    b" x-goog-user-project x-goog-fieldmask".split(),
+    b" x-http-method x-http-method-override x-method-override x-goog-fieldmask".split(),
+)
+# What could choose who pays. Each provider has its own names for that, and adds to them.
+NAMES_A_PAYER = re.compile(
+    rb"organi[sz]ation|workspace|project|account|tenant|billing|quota|(^|[-_])(org|team)([-_]|$)"
 )
 
 
@@ -55,19 +60,22 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
         session.calls_in_flight -= 1
         session.touch()
         exchange.charge()
+        if exchange.is_over_budget:
+            session.may_spend()  # This reports it.
 
 
 class _Call(Exchange):
     def __init__(
         self, client: Peer, timeout: float, session: GatewaySession, key: Key, cost: Cost
     ) -> None:
-        super().__init__(client, timeout)
+        super().__init__(client, timeout, session.touch)
         self._session = session
         self._provider = key.provider
         self._is_owed = cost is Cost.METERED
         self._meter = Meter(key.api)
         self._secret = key.secret.encode()
-        self._uploaded = 0
+        self._uploaded = self._downloaded = 0
+        self.is_over_budget = False
         self._status: int | None = None
 
     def charge(self) -> None:
@@ -87,9 +95,23 @@ class _Call(Exchange):
         if self._uploaded > MAX_BODY:
             raise _too_large()
         self._meter.sent(len(data))
+        self._touch()
 
     def on_download(self, data: bytes) -> None:
+        before = self._meter.output_so_far
         self._meter.feed(data)
+        if self._meter.output_so_far > before:  # A stalled stream may go on sending pings.
+            self._touch()
+        self._downloaded += len(data)
+        # No honest reply is this far over, so the one that uses up a budget still arrives whole.
+        excess = self._meter.output_so_far - max(self._session.tokens_left, 0)
+        self.is_over_budget = self._is_owed and excess > MAX_OUTPUT_TOKENS
+        if self.is_over_budget or self._downloaded > MAX_REPLY:
+            raise ConnectionAbortedError
+
+    async def pass_interim(self, head: h11.InformationalResponse) -> None:
+        """Without its reason and headers, which could quote the key."""
+        await self.client.send(h11.InformationalResponse(status_code=head.status_code, headers=[]))
 
     async def pass_reply(self, head: h11.Response, server: Peer) -> None:
         self._status = head.status_code
@@ -160,12 +182,13 @@ def _check_limits(session: GatewaySession, request: h11.Request, cost: Cost) -> 
 
 def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
     dialect = DIALECTS[key.api]
+    payers = [name for name, _ in request.headers if NAMES_A_PAYER.search(name)]
     return [
         (b"Host", url.authority.encode()),
         (dialect.key_header.encode(), f"{dialect.key_prefix}{key.secret}".encode()),
         (b"Accept-Encoding", b"identity"),
         (b"Connection", b"close"),
-        *end_to_end(request.headers.raw_items(), without=WITHHELD),
+        *end_to_end(request.headers.raw_items(), without=[*WITHHELD, *payers]),
     ]
 
 

@@ -47,6 +47,8 @@ class Route:
 class Dialer:
     def __init__(self) -> None:
         self._tls = ssl.create_default_context()
+        # Python 3.13 turns this on, and then rejects many a company's authority that curl accepts.
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._proxy_lookups = CapacityLimiter(16)
         self.configure(Configure())
 

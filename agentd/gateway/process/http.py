@@ -1,7 +1,7 @@
 """HTTP/1.1 on a stream, and passing one request from a session on to a server."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -19,17 +19,21 @@ from anyio import (
 from anyio.abc import ByteStream
 
 from agentd.errors import AgentdError, Invalid
+from agentd.gateway.process.streams import relay
 from agentd.protocol.hosts import Destination
 
 Headers = list[tuple[bytes, bytes]]
 
 MAX_HEAD = 64 * 1024
 LINGER = 1.0
-# These describe one connection, not the message. Transfer-Encoding stays: h11 frames by it.
+# These describe one connection, not the message, as do those that Connection names (RFC 9110,
+# 7.6.1). Trailer goes because trailer fields are not passed on.
 HOP_BY_HOP = frozenset(
-    b"connection expect keep-alive proxy-authenticate proxy-authorization proxy-connection te"
-    b" trailer upgrade".split()
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer"
+    b" upgrade".split()
 )
+# These stay whatever Connection says, since h11 frames the body for the next hop by them.
+FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 
 
 class Refusal(AgentdError):
@@ -50,7 +54,7 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> Self:
         scheme, _, rest = text.partition("://")
-        if scheme.lower() not in ("http", "https"):
+        if scheme.lower() not in ("http", "https", "ws"):
             raise Invalid("bad_request", "the target is not an HTTP URL", "use http:// or CONNECT")
         authority = rest.partition("/")[0].partition("?")[0]
         is_secure = scheme.lower() == "https"
@@ -111,15 +115,15 @@ class Peer:
 class Exchange:
     """One request and its reply, each passed on piece by piece as it comes."""
 
-    def __init__(self, client: Peer, timeout: float) -> None:
+    def __init__(self, client: Peer, timeout: float, touch: Callable[[], None]) -> None:
+        """`touch` is called whenever the exchange makes progress."""
         self.client = client
+        self._touch = touch
         self._timeout = timeout
         self._failure: Exception | None = None
 
     async def run(self, request: h11.Request, stream: ByteStream) -> None:
         server = Peer(stream, h11.CLIENT)
-        if self.client.state.they_are_waiting_for_100_continue:
-            await self.client.send(h11.InformationalResponse(status_code=100, headers=[]))
         # h11 must know of the request before it reads from a server that speaks first.
         head = server.state.send(request) or b""
         # Both at once: a server may answer before it has read the request, and a client that
@@ -134,9 +138,22 @@ class Exchange:
             tasks.cancel_scope.cancel()
         if self._failure:
             raise self._failure
+        if server.state.their_state is h11.SWITCHED_PROTOCOL:
+            await self.client.stream.send(server.state.trailing_data[0])
+            await stream.send(self.client.state.trailing_data[0])
+            await relay(self.client.stream, stream, self._touch)
 
     def on_upload(self, data: bytes) -> None:
         """Sees each piece of the request's body before the server does, and may refuse it."""
+        self._touch()
+
+    async def pass_interim(self, head: h11.InformationalResponse) -> None:
+        headers = end_to_end(head.headers.raw_items()) + upgrade_of(head)
+        await self.client.send(
+            h11.InformationalResponse(
+                status_code=head.status_code, reason=head.reason, headers=headers
+            )
+        )
 
     async def pass_reply(self, head: h11.Response, server: Peer) -> None:
         headers = end_to_end(head.headers.raw_items())
@@ -149,11 +166,15 @@ class Exchange:
         await self.client.send(h11.EndOfMessage())
 
     def on_download(self, data: bytes) -> None:
-        """Sees each piece of the reply's body before the client does."""
+        """Sees each piece of the reply's body before the client does, and may end the reply."""
+        self._touch()
 
     async def _download(self, server: Peer) -> None:
         while isinstance(head := await server.receive(), h11.InformationalResponse):
-            pass
+            if self.client.state.their_http_version != b"1.0":  # which has no 1xx replies
+                await self.pass_interim(head)
+            if head.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+                return
         if not isinstance(head, h11.Response):
             raise ConnectionResetError
         await self.pass_reply(head, server)
@@ -190,7 +211,22 @@ def too_slow(timeout: float) -> Refusal:
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], *, without: Iterable[bytes] = ()) -> Headers:
     """The headers that are passed on to the next hop."""
     given = list(headers)
-    dropped = {*HOP_BY_HOP, *without}
+    dropped = {*HOP_BY_HOP, *without, *(_connection_options(given) - FRAMING)}
     if any(name.lower() == b"transfer-encoding" for name, _ in given):
         dropped.add(b"content-length")  # With both, the next hop might see another end of body.
     return [(name, value) for name, value in given if name.lower() not in dropped]
+
+
+def upgrade_of(head: h11.Request | h11.InformationalResponse) -> Headers:
+    """The headers that offer the next hop the same change of protocol, or accept it."""
+    # Not h2c, which depends on another hop-by-hop header, and which clients can do without.
+    offers = [(b"Upgrade", value) for name, value in head.headers if name == b"upgrade"]
+    offers = [offer for offer in offers if offer[1].lower() != b"h2c"]
+    if offers and head.http_version != b"1.0" and b"upgrade" in _connection_options(head.headers):
+        return [(b"Connection", b"Upgrade"), *offers]
+    return []
+
+
+def _connection_options(headers: Iterable[tuple[bytes, bytes]]) -> set[bytes]:
+    values = (value for name, value in headers if name.lower() == b"connection")
+    return {option.strip().lower() for value in values for option in value.split(b",")}

@@ -2,8 +2,9 @@
 
 import socket
 import traceback
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from anyio import (
@@ -16,6 +17,7 @@ from anyio import (
     sleep,
     wait_readable,
 )
+from anyio.abc import TaskGroup
 
 from agentd.gateway.process.streams import SocketStream
 
@@ -23,6 +25,7 @@ Service = Callable[[SocketStream], Awaitable[None]]
 
 # How many connections over the limit are told why they are refused. The rest are just closed.
 MAX_REFUSING = 16
+MAX_DATAGRAM = 4096
 
 
 @dataclass
@@ -32,7 +35,29 @@ class ConnectionCount:
     size: int = 0
 
 
-class Listener:
+class BaseListener(ABC):
+    def __init__(self, bound: socket.socket) -> None:
+        bound.setblocking(False)
+        self.socket = bound
+        self.emptied = Event()
+        self._scope = CancelScope()
+
+    async def run(self, limit: int) -> None:
+        with self.socket, self._scope:
+            async with create_task_group() as tasks:
+                while True:
+                    await self._take_next(tasks, limit)
+        self.emptied.set()
+
+    def close(self) -> None:
+        """Stop listening, and cut every connection that came in here."""
+        self._scope.cancel()
+
+    @abstractmethod
+    async def _take_next(self, tasks: TaskGroup, limit: int) -> None: ...
+
+
+class Listener(BaseListener):
     def __init__(
         self,
         listener: socket.socket,
@@ -40,43 +65,62 @@ class Listener:
         refuse: Service | None,
         connections: ConnectionCount | None = None,
     ) -> None:
-        listener.setblocking(False)
-        self.socket = listener
-        self.emptied = Event()
+        super().__init__(listener)
         self._serve = serve
         self._refuse = refuse
-        self._scope = CancelScope()
         self._connections = connections or ConnectionCount()
 
-    async def run(self, limit: int) -> None:
-        with self.socket, self._scope:
-            async with create_task_group() as tasks:
-                while True:
-                    connection = await accept(self.socket)
-                    service = self._serve if self._connections.size < limit else self._refuse
-                    if service is None or self._connections.size >= limit + MAX_REFUSING:
-                        connection.close()
-                        continue
-                    self._connections.size += 1
-                    tasks.start_soon(self._handle, service, connection)
-        self.emptied.set()
-
-    def close(self) -> None:
-        """Stop listening, and cut every connection that came in here."""
-        self._scope.cancel()
+    async def _take_next(self, tasks: TaskGroup, limit: int) -> None:
+        connection = await accept(self.socket)
+        service = self._serve if self._connections.size < limit else self._refuse
+        if service is None or self._connections.size >= limit + MAX_REFUSING:
+            connection.close()
+        else:
+            self._connections.size += 1
+            tasks.start_soon(self._handle, service, connection)
 
     async def _handle(self, service: Service, connection: socket.socket) -> None:
-        try:
-            with connection:
-                await service(SocketStream(connection))
-        except* (OSError, BrokenResourceError, EndOfStream, IncompleteRead):
-            pass  # One end or the other went away, which is how most connections end.
-        except* Exception:
-            # Our own bug. Letting it propagate would let one session cut everybody's connections.
-            with suppress(OSError):
-                traceback.print_exc()
-        finally:
-            self._connections.size -= 1
+        with _contained(self._connections), connection:
+            await service(SocketStream(connection))
+
+
+class DatagramListener(BaseListener):
+    """A datagram over the limit is dropped, and its sender tries again."""
+
+    def __init__(
+        self, bound: socket.socket, answer: Callable[[bytes], Awaitable[bytes | None]]
+    ) -> None:
+        super().__init__(bound)
+        self._answer = answer
+        self._pending = ConnectionCount()
+
+    async def _take_next(self, tasks: TaskGroup, limit: int) -> None:
+        await wait_readable(self.socket)
+        with suppress(OSError):
+            datagram, sender = self.socket.recvfrom(MAX_DATAGRAM)
+            if self._pending.size < limit:
+                self._pending.size += 1
+                tasks.start_soon(self._handle, datagram, sender)
+
+    async def _handle(self, datagram: bytes, sender: tuple[str, int]) -> None:
+        with _contained(self._pending):
+            if reply := await self._answer(datagram):
+                self.socket.sendto(reply, sender)
+
+
+@contextmanager
+def _contained(count: ConnectionCount) -> Iterator[None]:
+    """Around the work for one client, which has been added to `count`."""
+    try:
+        yield
+    except* (OSError, BrokenResourceError, EndOfStream, IncompleteRead):
+        pass  # One end or the other went away, which is how most connections end.
+    except* Exception:
+        # Our own bug. Letting it propagate would let one session cut everybody's connections.
+        with suppress(OSError):
+            traceback.print_exc()
+    finally:
+        count.size -= 1
 
 
 async def accept(listener: socket.socket) -> socket.socket:

@@ -1,22 +1,24 @@
 """A session's one HTTP listener: CONNECT and absolute URLs are proxied, paths go to the broker."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import h11
 from anyio import move_on_after
 
-from agentd.errors import AgentdError, Forbidden, Invalid, TooMany
-from agentd.gateway import rules
-from agentd.gateway.interfaces import own_addresses
-from agentd.gateway.messages import Verdict
+from agentd.errors import AgentdError, Invalid, TooMany
 from agentd.gateway.process import broker
-from agentd.gateway.process.dialer import Dialer, Route
-from agentd.gateway.process.http import Exchange, Peer, Refusal, Url, end_to_end, too_slow
-from agentd.gateway.process.session import MAX_REACHED, GatewaySession
+from agentd.gateway.process.access import permitted
+from agentd.gateway.process.dialer import Dialer
+from agentd.gateway.process.http import (
+    Exchange,
+    Peer,
+    Refusal,
+    Url,
+    end_to_end,
+    too_slow,
+    upgrade_of,
+)
+from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.process.streams import SocketStream, relay
-from agentd.gateway.rules import Zone
-from agentd.protocol.hosts import Address, Destination
+from agentd.protocol.hosts import Destination
 
 
 async def serve(session: GatewaySession, dialer: Dialer, wire: SocketStream) -> None:
@@ -66,24 +68,13 @@ async def _tunnel(
     if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)):
         raise Invalid("bad_request", "a CONNECT request has no body", "send it without one")
     await client.receive()  # The end of that empty body.
-    async with _permitted(session, dialer, destination) as route:
+    async with permitted(session, dialer, destination) as route:
         far, greeting = await dialer.tunnel(route)
         async with far:
             await client.send(h11.Response(status_code=200, reason="Connected", headers=[]))
             await near.send(greeting)
             await far.send(client.state.trailing_data[0])
             await relay(near, far, session.touch)
-
-
-class _Fetch(Exchange):
-    def __init__(self, client: Peer, timeout: float, session: GatewaySession) -> None:
-        super().__init__(client, timeout)
-        self._session = session
-
-    def on_upload(self, data: bytes) -> None:
-        self._session.touch()
-
-    on_download = on_upload
 
 
 async def _fetch(
@@ -94,54 +85,12 @@ async def _fetch(
         # Its reply is the request, with the password that we add for an upstream proxy.
         raise Refusal(405, "bad_request", "TRACE is not passed on", "use another method")
     # Host comes from the URL that was judged, or one server's other sites would be in reach.
-    headers = [(b"Host", url.authority.encode()), (b"Connection", b"close")]
+    headers = [(b"Host", url.authority.encode())]
+    upgrade = [] if url.is_secure else upgrade_of(request)
+    headers += upgrade or [(b"Connection", b"close")]
     headers += end_to_end(request.headers.raw_items(), without=[b"host", b"max-forwards"])
     async with (
-        _permitted(session, dialer, url.destination) as route,
+        permitted(session, dialer, url.destination) as route,
         dialer.request(route, url, request.method, headers) as (onward, stream),
     ):
-        await _Fetch(client, dialer.settings.patience, session).run(onward, stream)
-
-
-@asynccontextmanager
-async def _permitted(
-    session: GatewaySession, dialer: Dialer, destination: Destination
-) -> AsyncIterator[Route]:
-    """The way to a destination, for as long as the session may go there."""
-    if not rules.lists(session.rules, destination):
-        session.note(destination, Verdict.UNLISTED, destination)
-        cause = f"{destination} is not on this session's allowlist"
-        raise Forbidden("host_not_allowed", cause, _how_to_ask(session, destination))
-    found = await dialer.find(destination, session.lookups)
-    own = own_addresses()
-
-    def may_reach(address: Address) -> bool:
-        zone = rules.zone_of(address, own)
-        if rules.lists(session.mirrors, destination) and zone not in (
-            Zone.LINK_LOCAL,
-            Zone.UNUSABLE,
-        ):
-            return True
-        return rules.reaches(session.rules, address, destination.port, zone)
-
-    addresses = tuple(filter(may_reach, found.addresses))
-    # An upstream proxy picks an address by itself, so there every one has to pass.
-    if addresses != found.addresses and (found.is_proxied or not addresses):
-        refused = [address for address in found.addresses if address not in addresses]
-        first = min(refused, key=lambda address: address.version)
-        wanted = Destination(first, destination.port)
-        session.note(destination, Verdict.NOT_PUBLIC, wanted)
-        cause = f"{destination} is at {first} ({rules.zone_of(first, own)} address)"
-        raise Forbidden("address_not_allowed", cause, _how_to_ask(session, wanted))
-    if session.policy.public and not session.note(destination, Verdict.REACHED, destination):
-        cause = f"this session has reached {MAX_REACHED} hosts, and no more can be logged"
-        raise TooMany("too_many_hosts", cause, "start a new session")
-    session.touch()
-    with session.cancel_unless(
-        lambda: rules.lists(session.rules, destination) and all(map(may_reach, addresses))
-    ):
-        yield Route(destination, addresses, found.is_proxied)
-
-
-def _how_to_ask(session: GatewaySession, wanted: Destination) -> str:
-    return f"ask the user to run, outside the session: agentctl allow {session.id} {wanted}"
+        await Exchange(client, dialer.settings.patience, session.touch).run(onward, stream)

@@ -21,9 +21,9 @@ from anyio.abc import TaskGroup
 from agentd.gateway import messages
 from agentd.gateway.ipc import IpcChannel
 from agentd.gateway.messages import Command, Door, Purpose
-from agentd.gateway.process import forwards, proxy
+from agentd.gateway.process import dns, forwards, transparent
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.listener import Listener, accept
+from agentd.gateway.process.listener import BaseListener, DatagramListener, Listener, accept
 from agentd.gateway.process.session import GatewaySession
 
 # Totals are gathered for so long, so that a busy session costs the supervisor little.
@@ -105,9 +105,11 @@ class Server:
                 await _close(session, [command.door])
             case messages.Watch() if descriptor is not None:
                 session = self._sessions[command.session]
-                session.watch.cancel()
+                session.stop_watching()
                 session.watch = CancelScope()
                 self._tasks.start_soon(self._watch, session, descriptor, session.watch)
+            case messages.Names() if descriptor is not None:
+                self._sessions[command.session].names.load(descriptor)
             case messages.Dismiss() if session := self._sessions.get(command.session):
                 await self._dismiss(session)
             case messages.Prune():
@@ -129,22 +131,28 @@ class Server:
         else:
             self._sessions[policy.session] = GatewaySession(policy, self._note_change)
 
-    def _open(self, session: GatewaySession, door: Door, listener: socket.socket) -> None:
-        listeners = session.listeners
-        if door in listeners:
-            listener.close()
-            return
+    def _open(self, session: GatewaySession, door: Door, bound: socket.socket) -> None:
+        if door in session.listeners:
+            bound.close()
+        else:
+            listener = session.listeners[door] = self._listener_for(session, door, bound)
+            self._tasks.start_soon(listener.run, self._dialer.settings.connections)
+
+    def _listener_for(
+        self, session: GatewaySession, door: Door, bound: socket.socket
+    ) -> BaseListener:
+        if door.purpose is Purpose.DNS:
+            return DatagramListener(bound, partial(dns.answer, session, self._dialer))
         dial = partial(self._dial, session.id, door)
         services = {
-            Purpose.PROXY: partial(proxy.serve, session, self._dialer),
+            Purpose.PROXY: partial(transparent.serve, session, self._dialer),
             Purpose.HOST_PORT: partial(forwards.to_host, session, door.leads_to),
             Purpose.PUBLISHED: partial(forwards.to_session, session, door.leads_to, dial),
             Purpose.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
         }
-        refuse = proxy.refuse if door.purpose is Purpose.PROXY else None
+        refuse = transparent.refuse if door.purpose is Purpose.PROXY else None
         connections = session.inbound if door.purpose is Purpose.PUBLISHED else session.outbound
-        listeners[door] = Listener(listener, services[door.purpose], refuse, connections)
-        self._tasks.start_soon(listeners[door].run, self._dialer.settings.connections)
+        return Listener(bound, services[door.purpose], refuse, connections)
 
     async def _watch(self, session: GatewaySession, pidfd: int, scope: CancelScope) -> None:
         with scope:
@@ -154,8 +162,9 @@ class Server:
         os.close(pidfd)
 
     async def _dismiss(self, session: GatewaySession) -> None:
-        session.watch.cancel()
+        session.stop_watching()
         await _close(session, session.listeners)
+        session.names.close()
         del self._sessions[session.id]
         self._admitted.discard(session.id)
 

@@ -1,5 +1,6 @@
 """What the gateway knows of one session: what it may do, and what it has done."""
 
+import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,8 @@ from anyio import CancelScope, CapacityLimiter
 from agentd.errors import Invalid
 from agentd.gateway.messages import Admit, Door, OverBudget, Spent, Tally, Tried, Verdict
 from agentd.gateway.metering import Tokens
-from agentd.gateway.process.listener import ConnectionCount, Listener
+from agentd.gateway.process.listener import BaseListener, ConnectionCount
+from agentd.gateway.process.names import NameTable
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 
 # How many destinations are remembered for a session. Each becomes an audit record.
@@ -22,8 +24,9 @@ MAX_LOOKUPS = 4
 class GatewaySession:
     def __init__(self, policy: Admit, changed: Callable[["GatewaySession"], None]) -> None:
         self.id = policy.session
-        self.listeners: dict[Door, Listener] = {}
-        self.watch = CancelScope()  # Around the wait for the session's end.
+        self.listeners: dict[Door, BaseListener] = {}
+        self.watch: CancelScope | None = None  # Around the wait for the session's end.
+        self.names = NameTable()
         self.tokens = 0
         self.calls_in_flight = 0
         # Its own, so that a session that looks up slow names delays only itself.
@@ -33,8 +36,8 @@ class GatewaySession:
         self._changed = changed
         self._last_active = time.monotonic()
         self._spent: dict[tuple[str, str], Spent] = {}
-        self._refused: dict[Destination, Tried] = {}
-        self._reached: dict[Destination, Tried] = {}
+        self._refused: dict[Destination | str, Tried] = {}
+        self._reached: dict[Destination | str, Tried] = {}
         self._unreported: dict[Hashable, Tally] = {}
         self._permits: dict[CancelScope, Callable[[], bool]] = {}
         self.admit(policy)
@@ -61,12 +64,16 @@ class GatewaySession:
             finally:
                 del self._permits[scope]
 
+    def stop_watching(self) -> None:
+        if self.watch:
+            self.watch.cancel()
+
     def touch(self) -> None:
         self._last_active = time.monotonic()
 
     @property
     def quiet(self) -> float:
-        return 0 if self.calls_in_flight else time.monotonic() - self._last_active
+        return time.monotonic() - self._last_active
 
     def spend(self, provider: str, tokens: Tokens, is_estimate: bool) -> None:
         day = datetime.now(UTC).date().isoformat()
@@ -85,14 +92,20 @@ class GatewaySession:
         self.tokens += tokens.total
         self._report((provider, day), self._spent[provider, day])
 
-    def may_spend(self) -> bool:
+    @property
+    def tokens_left(self) -> float:
         ceiling = self.policy.token_ceiling
-        if ceiling is None or self.tokens < ceiling:
+        return math.inf if ceiling is None else ceiling - self.tokens
+
+    def may_spend(self) -> bool:
+        if self.tokens_left > 0:
             return True
         self._report(OverBudget, OverBudget(session=self.id))
         return False
 
-    def note(self, destination: Destination, verdict: Verdict, wanted: Destination) -> bool:
+    def note(
+        self, destination: Destination | str, verdict: Verdict, wanted: Destination | str
+    ) -> bool:
         """Count a try. False if the session has tried too many destinations to keep another."""
         was_reached = verdict is Verdict.REACHED
         tries, limit = (self._reached, MAX_REACHED) if was_reached else (self._refused, MAX_REFUSED)

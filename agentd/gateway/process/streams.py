@@ -67,10 +67,10 @@ async def connect(address: Address, port: int) -> SocketStream:
     return wire
 
 
-async def relay(near: SocketStream, far: SocketStream, moved: Callable[[], None]) -> None:
+async def relay(near: ByteStream, far: ByteStream, moved: Callable[[], None]) -> None:
     """Copy both ways until both are done. Either may finish first and still listen."""
 
-    async def copy(source: SocketStream, sink: SocketStream) -> None:
+    async def copy(source: ByteStream, sink: ByteStream) -> None:
         with suppress(EndOfStream):
             while True:
                 await sink.send(await source.receive(CHUNK))

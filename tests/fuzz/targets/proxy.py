@@ -13,7 +13,7 @@ import trio
 from anyio.abc import ByteStream
 
 from agentd.gateway.messages import Admit, Key
-from agentd.gateway.process import proxy
+from agentd.gateway.process import access, proxy
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.providers import Api
@@ -100,7 +100,7 @@ class Stay(Dialer):
 
 LISTED = Destination(ip_address("192.0.2.7"), 80)
 DIALER = Stay()
-proxy.own_addresses = frozenset
+access.own_addresses = frozenset
 # As pytest-trio does for Hypothesis: an input that failed must fail again.
 trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = True
 
@@ -125,7 +125,7 @@ def check(data):
 
 
 async def _serve(client):
-    await proxy.serve(GatewaySession(POLICY, lambda guest: None), DIALER, client)
+    await proxy.serve(GatewaySession(POLICY, lambda session: None), DIALER, client)
 
 
 def _check_passed_on(destination, sent):

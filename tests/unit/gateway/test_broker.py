@@ -1,7 +1,12 @@
 import json
+import queue
 import socket
+import ssl
+import subprocess
 import threading
+import time
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import pytest
@@ -9,6 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentd.gateway.messages import Key, OverBudget, Spent
+from agentd.gateway.metering import MAX_OUTPUT_TOKENS
+from agentd.gateway.process.broker import MAX_REPLY
+from agentd.gateway.process.dialer import Dialer
 from tests.rig import web
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS, Provider
 
@@ -140,7 +148,6 @@ def test_a_reply_is_not_buffered_and_hanging_up_stops_the_model_but_is_charged(g
     with session.connect() as connection:
         connection.sendall(raw_call("x" * 400))
         assert web.read_until(connection, b"data: 1\n\n").endswith(b"data: 1\n\n")
-        assert gateway.settle(session.id) == 0
     assert stopped.wait(60)
     spent = session.await_tally(Spent)
     assert (spent.input, spent.estimated) == (100, 1)
@@ -154,6 +161,86 @@ def test_calls_are_refused_once_the_ceiling_is_reached(gateway, provider):
     assert [reply.status_code for reply in replies] == [200, 200, 402]
     assert "the token budget is spent" in replies[-1].text
     assert len(provider.requests) == 2 and session.tallies(OverBudget)
+
+
+def endless(connection, event=b'data: {"delta": "%s"}\n\n' % (b"x" * 4000)):
+    web.read_request(connection)
+    connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+    while True:
+        connection.sendall(event)
+
+
+def test_a_reply_that_never_ends_is_cut_soon_after_the_budget(gateway, serve):
+    session = brokered(gateway, f"http://127.0.0.1:{serve(endless).port}")
+    gateway.ceilings[session.id] = 1000
+    session.change()
+    answer = session.send(raw_call())
+    assert answer.startswith("HTTP/1.1 200") and not answer.endswith("\r\n0\r\n\r\n")
+    assert MAX_OUTPUT_TOKENS < session.await_tally(Spent).output < 1.2 * MAX_OUTPUT_TOKENS
+    assert session.await_tally(OverBudget)
+
+
+def test_a_reply_that_never_ends_is_cut_without_a_budget_too(gateway, serve):
+    comments = partial(endless, event=b":" * 2**20 + b"\n")
+    with brokered(gateway, f"http://127.0.0.1:{serve(comments).port}").connect() as connection:
+        connection.sendall(raw_call())
+        received = sum(map(len, iter(lambda: connection.recv(2**20), b"")))
+    assert 0.99 * MAX_REPLY < received < 1.01 * MAX_REPLY
+
+
+def test_a_model_keeps_a_session_busy_by_writing_and_not_by_pings(gateway, serve):
+    events = queue.Queue()
+
+    def stream(connection):
+        web.read_request(connection)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+        while event := events.get():
+            connection.sendall(event)
+
+    session = brokered(gateway, f"http://127.0.0.1:{serve(stream).port}")
+    with session.connect() as connection:
+        connection.sendall(raw_call())
+        web.read_until(connection)
+        for event, is_activity in ((b'{"type": "ping"}', False), (b'{"delta": "word"}', True)):
+            time.sleep(0.3)
+            sent_at = time.monotonic()
+            events.put(b"data: %s\n\n" % event)
+            web.read_until(connection, event)
+            quiet = gateway.settle(session.id)
+            assert quiet <= time.monotonic() - sent_at if is_activity else quiet >= 0.3
+    events.put(None)
+
+
+def test_a_call_cannot_choose_who_pays(gateway, provider):
+    payers = ["anthropic-workspace-id", "anthropic-organization-id", "OpenAI-Project", "x-org-id"]
+    payers += ["OpenAI-Organization", "chatgpt-account-id", "x-goog-user-project", "x_tenant"]
+    kept = {"anthropic-beta": "b", "x-stainless-arch": "x64", "originator": "codex"}
+    call(brokered(gateway, provider.url), headers=BEARER | kept | dict.fromkeys(payers, "theirs"))
+    [request] = provider.requests
+    assert "theirs" not in request.headers.values()
+    assert {name: request.headers[name] for name in kept} == kept
+
+
+def test_an_authority_without_key_usage_is_trusted_as_curl_trusts_it(monkeypatch, serve, tmp_path):
+    script = """key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        openssl req -x509 $key -subj /CN=company -keyout ca.key -out ca.pem
+        openssl req -x509 $key -subj /CN=site -keyout site.key -out site.pem -CA ca.pem \\
+            -CAkey ca.key -addext subjectAltName=DNS:example.org \
+            -addext basicConstraints=CA:FALSE"""
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "site.pem", tmp_path / "site.key")
+    server = ("127.0.0.1", serve(web.echo, tls=tls).port)
+    as_in_3_13 = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+    as_in_3_13.verify_flags |= ssl.VERIFY_X509_STRICT
+
+    def shake_hands(context):
+        context.wrap_socket(socket.create_connection(server), server_hostname="example.org").close()
+
+    with pytest.raises(ssl.SSLCertVerificationError, match="key usage"):
+        shake_hands(as_in_3_13)
+    monkeypatch.setattr(ssl, "create_default_context", lambda: as_in_3_13)
+    shake_hands(Dialer()._tls)
 
 
 def test_an_oversized_call_is_refused_before_it_is_read(gateway, provider):

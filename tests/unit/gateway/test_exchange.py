@@ -15,7 +15,9 @@ async def test_a_server_that_speaks_first_is_passed_on_or_refused():
             server.sendall(greeting)
             client = Peer(SocketStream(near), h11.SERVER)
             try:
-                await Exchange(client, timeout=60).run(await client.receive(), SocketStream(far))
+                await Exchange(client, 60, lambda: None).run(
+                    await client.receive(), SocketStream(far)
+                )
             except Refusal as refusal:
                 assert (greeting[:3], refusal.code) == (b"SSH", "bad_answer")
             else:

@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import threading
 from contextlib import ExitStack
@@ -6,9 +7,11 @@ from ipaddress import ip_address
 
 import pytest
 
+from agentd.gateway import upstream
 from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Tried, Verdict
 from agentd.gateway.process.session import MAX_REFUSED
+from agentd.settings.schema import NetworkSettings
 from tests.rig import web
 
 
@@ -67,6 +70,112 @@ def test_a_request_goes_to_the_site_that_was_judged_and_loses_its_proxy_headers(
         "X-Kept: 1",
         "",
     ]
+
+
+def test_headers_that_connection_names_go_no_further_in_either_direction(gateway, serve):
+    def answer(connection):
+        seen = b"".join(web.read_request(connection))
+        connection.sendall(web.reply(seen, headers="Connection: x-far\r\nX-Far: 1\r\nX-Up: 1\r\n"))
+
+    target = f"127.0.0.1:{serve(answer).port}"
+    head, seen, body = (
+        gateway.session(target)
+        .send(
+            f"PUT http://{target}/ HTTP/1.1\r\nHost: x\r\nConnection: X-Near ,content-length\r\n"
+            "Connection: close\r\nX-Near: 1\r\nX-Down: 1\r\nUpgrade: x\r\n"
+            "Content-Length: 2\r\n\r\nhi"
+        )
+        .lower()
+        .split("\r\n\r\n")
+    )
+    assert "x-up" in head and "x-far" not in head
+    assert "x-down" in seen and "x-near" not in seen and "upgrade" not in seen and body == "hi"
+
+
+@pytest.mark.parametrize(
+    ("version", "statuses"), [("1.1", ["103", "102", "200"]), ("1.0", ["200"])]
+)
+def test_interim_replies_reach_a_client_that_knows_them(gateway, serve, version, statuses):
+    def hint(connection):
+        web.read_request(connection)
+        interim = b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 102 Wait\r\n\r\n"
+        connection.sendall(interim + web.reply(b""))
+
+    target = f"127.0.0.1:{serve(hint).port}"
+    request = f"GET http://{target}/ HTTP/{version}\r\nHost: x\r\nConnection: close\r\n\r\n"
+    answer = gateway.session(target).send(request)
+    assert re.findall(r"HTTP/1.1 (\d+)", answer) == statuses
+    assert ("Link: </a>" in answer) == ("103" in statuses)
+
+
+@pytest.mark.parametrize("status", [b"100", b"401"])
+def test_the_server_decides_whether_a_body_that_waits_is_sent(gateway, serve, status):
+    def decide(connection):
+        assert b"Expect: 100-continue" in web.read_until(connection)
+        connection.sendall(b"HTTP/1.1 %s X\r\n\r\n" % status)
+        connection.sendall(web.reply(web.read_until(connection, b"hi")))
+
+    target = f"127.0.0.1:{serve(decide).port}"
+    with gateway.session(target).connect() as connection:
+        head = f"PUT http://{target}/ HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\n"
+        connection.sendall(f"{head}Content-Length: 2\r\n\r\n".encode())
+        assert web.read_until(connection).split()[1] == status
+        if status == b"100":
+            connection.sendall(b"hi")
+            assert web.read_until(connection, b"\r\n\r\nhi").startswith(b"HTTP/1.1 200")
+
+
+UPGRADE = "Host: x\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n"
+
+
+@pytest.mark.parametrize("scheme", ["http", "ws"])
+def test_an_upgraded_connection_carries_every_byte_until_it_is_revoked(gateway, serve, scheme):
+    def switch(connection):
+        upgrade = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
+        assert upgrade in web.read_until(connection)
+        connection.sendall(b"HTTP/1.1 101 Yes\r\n%sSec-WebSocket-Accept: k\r\n\r\nfirst " % upgrade)
+        web.echo(connection)
+
+    target = f"127.0.0.1:{serve(switch).port}"
+    session = gateway.session(target)
+    with session.connect() as connection:
+        connection.sendall(f"GET {scheme}://{target}/ HTTP/1.1\r\n{UPGRADE}early ".encode())
+        assert set(web.read_until(connection).decode().splitlines()) == {
+            *("HTTP/1.1 101 Yes", "Connection: Upgrade", "Upgrade: websocket"),
+            *("Sec-WebSocket-Accept: k", ""),
+        }
+        connection.sendall(b"late")
+        assert web.read_until(connection, b"late") == b"first early late"
+        session.change(allowed=())
+        assert connection.recv(1) == b""
+
+
+def test_a_declined_upgrade_leaves_the_next_request_to_be_judged(gateway, serve):
+    target = f"127.0.0.1:{serve(web.mirror).port}"
+    requests = (f"GET http://{host}/ HTTP/1.1\r\n{UPGRADE}" for host in (target, "example.org"))
+    answers = gateway.session(target).send("".join(requests))
+    assert re.findall(r"HTTP/1.1 (\d+) ", answers) == ["200", "403"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "environment", "chosen"),
+    [
+        ({}, {"no_proxy": "example.org"}, (None, ())),
+        ({}, {"https_proxy": "socks5://proxy:1080"}, (None, ())),
+        ({}, {"HTTPS_PROXY": "proxy:3128", "NO_PROXY": "*"}, ("http://proxy:3128", ("*:*",))),
+        ({"upstream": "http://set:1"}, {"https_proxy": "http://proxy:2"}, ("http://set:1", ())),
+        (
+            {},
+            {"https_proxy": "http://a:b@proxy:2/", "no_proxy": ".corp, git:22,,::1,10.1.0.0/8,<x>"},
+            (
+                "http://a:b@proxy:2/",
+                ("corp:*", "*.corp:*", "git:22", "*.git:22", "[::1]:*", "10.0.0.0/8:*"),
+            ),
+        ),
+    ],
+)
+def test_the_daemons_own_proxy_serves_where_the_settings_name_none(settings, environment, chosen):
+    assert upstream.choose(NetworkSettings(**settings), environment) == chosen
 
 
 def test_each_request_on_a_kept_connection_is_judged(gateway, serve):

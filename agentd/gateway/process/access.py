@@ -1,0 +1,59 @@
+"""The checks on every connection that a session makes, through the proxy or not."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from agentd.errors import Forbidden, TooMany
+from agentd.gateway import rules
+from agentd.gateway.interfaces import own_addresses
+from agentd.gateway.messages import Verdict
+from agentd.gateway.process.dialer import Dialer, Route
+from agentd.gateway.process.session import MAX_REACHED, GatewaySession
+from agentd.gateway.rules import Zone
+from agentd.protocol.hosts import Address, Destination
+
+
+@asynccontextmanager
+async def permitted(
+    session: GatewaySession, dialer: Dialer, destination: Destination
+) -> AsyncIterator[Route]:
+    """The way to a destination, for as long as the session may go there."""
+    if not isinstance(destination.host, str) and (name := session.names.name_at(destination.host)):
+        destination = Destination(name, destination.port)
+    if not rules.lists(session.rules, destination):
+        session.note(destination, Verdict.UNLISTED, destination)
+        cause = f"{destination} is not on this session's allowlist"
+        raise Forbidden("host_not_allowed", cause, _how_to_ask(session, destination))
+    found = await dialer.find(destination, session.lookups)
+    own = own_addresses()
+
+    def may_reach(address: Address) -> bool:
+        zone = rules.zone_of(address, own)
+        if rules.lists(session.mirrors, destination) and zone not in (
+            Zone.LINK_LOCAL,
+            Zone.UNUSABLE,
+        ):
+            return True
+        return rules.reaches(session.rules, address, destination.port, zone)
+
+    addresses = tuple(filter(may_reach, found.addresses))
+    # An upstream proxy picks an address by itself, so there every one has to pass.
+    if addresses != found.addresses and (found.is_proxied or not addresses):
+        refused = [address for address in found.addresses if address not in addresses]
+        first = min(refused, key=lambda address: address.version)
+        wanted = Destination(first, destination.port)
+        session.note(destination, Verdict.NOT_PUBLIC, wanted)
+        cause = f"{destination} is at {first} ({rules.zone_of(first, own)} address)"
+        raise Forbidden("address_not_allowed", cause, _how_to_ask(session, wanted))
+    if session.policy.public and not session.note(destination, Verdict.REACHED, destination):
+        cause = f"this session has reached {MAX_REACHED} hosts, and no more can be logged"
+        raise TooMany("too_many_hosts", cause, "start a new session")
+    session.touch()
+    with session.cancel_unless(
+        lambda: rules.lists(session.rules, destination) and all(map(may_reach, addresses))
+    ):
+        yield Route(destination, addresses, found.is_proxied)
+
+
+def _how_to_ask(session: GatewaySession, wanted: Destination) -> str:
+    return f"ask the user to run, outside the session: agentctl allow {session.id} {wanted}"

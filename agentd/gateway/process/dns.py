@@ -1,0 +1,121 @@
+"""A session's stub resolver. It answers an allowed name with an address that leads to the gateway.
+
+No query is passed on, and no real address reaches the session.
+"""
+
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from ipaddress import IPv4Address
+from typing import Self
+
+from agentd.errors import AgentdError, Invalid
+from agentd.gateway import rules
+from agentd.gateway.messages import Verdict
+from agentd.gateway.process.dialer import Dialer
+from agentd.gateway.process.session import GatewaySession
+from agentd.protocol.hosts import Destination, parse_host
+
+TTL = 60
+LOOPBACK = IPv4Address("127.0.0.1")
+
+# RFC 1035, section 4.1.
+_HEADER = struct.Struct("!HHHHHH")
+_TYPE_AND_CLASS = struct.Struct("!HH")
+_RECORD = struct.Struct("!HHHIH")
+_QR, _OPCODE, _RD, _RA = 0x8000, 0x7800, 0x0100, 0x0080
+_A, _PTR, _IN = 1, 12, 1
+_QUESTIONS_NAME = 0xC000 | _HEADER.size
+_MAX_LABEL, _MAX_NAME = 63, 255
+
+
+class Rcode(IntEnum):
+    NOERROR = 0
+    FORMERR = 1
+    SERVFAIL = 2
+    NXDOMAIN = 3
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    type: int
+    encoded: bytes
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        """The one at the start of `data`. ValueError if it is malformed or not of class IN."""
+        labels, end = [], 0
+        while end < min(len(data), _MAX_NAME) and 0 < data[end] <= _MAX_LABEL:
+            labels.append(data[end + 1 : end + 1 + data[end]])
+            end += 1 + data[end]
+        size = end + 1 + _TYPE_AND_CLASS.size
+        if len(data) < size or data[end] or any(b"." in label for label in labels):
+            raise ValueError("not a question")
+        kind, family = _TYPE_AND_CLASS.unpack_from(data, end + 1)
+        if family != _IN:
+            raise ValueError("not about the Internet")
+        return cls(b".".join(labels).lower().decode("latin-1"), kind, data[:size])
+
+
+async def answer(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes | None:
+    """None for a datagram that is no query."""
+    if len(query) < _HEADER.size:
+        return None
+    number, flags, questions, *_ = _HEADER.unpack_from(query)
+    if flags & _QR:
+        return None
+    reply_flags = _QR | _RA | flags & (_OPCODE | _RD)
+    try:
+        if flags & _OPCODE or questions != 1:
+            raise ValueError("not a standard query")
+        question = Question.parse(query[_HEADER.size :])
+    except ValueError:
+        return _HEADER.pack(number, reply_flags | Rcode.FORMERR, 0, 0, 0, 0)
+    if question.name.endswith(".arpa") and question.type == _PTR:
+        code, data = _reverse(session, question.name)
+    else:
+        code, data = await _forward(session, dialer, question)
+    record = _RECORD.pack(_QUESTIONS_NAME, question.type, _IN, TTL, len(data)) + data
+    header = _HEADER.pack(number, reply_flags | code, 1, bool(data), 0, 0)
+    return header + question.encoded + (record if data else b"")
+
+
+async def _forward(
+    session: GatewaySession, dialer: Dialer, question: Question
+) -> tuple[Rcode, bytes]:
+    name, wants_address = question.name, question.type == _A
+    if f".{name}".endswith(".localhost"):  # RFC 6761
+        return Rcode.NOERROR, LOOPBACK.packed if wants_address else b""
+    if not _is_host_name(name):
+        return Rcode.NXDOMAIN, b""
+    port = rules.listed_port(session.rules, name)
+    if port is None:
+        if wants_address:  # One look-up is several queries, and counts once.
+            session.note(name, Verdict.UNLISTED, name)
+        return Rcode.NXDOMAIN, b""
+    try:
+        if name not in session.names:
+            await dialer.find(Destination(name, port), session.lookups)
+        return Rcode.NOERROR, session.names.address_of(name).packed if wants_address else b""
+    except AgentdError:
+        return Rcode.NXDOMAIN, b""
+    except OSError:
+        return Rcode.SERVFAIL, b""
+
+
+def _reverse(session: GatewaySession, pointer: str) -> tuple[Rcode, bytes]:
+    octets = pointer.removesuffix(".in-addr.arpa").split(".")
+    with suppress(ValueError):
+        if name := session.names.name_at(IPv4Address(".".join(reversed(octets)))):
+            labels = [*name.encode().split(b"."), b""]
+            return Rcode.NOERROR, b"".join(bytes([len(label)]) + label for label in labels)
+    return Rcode.NXDOMAIN, b""
+
+
+def _is_host_name(name: str) -> bool:
+    try:
+        return parse_host(name) == name
+    except Invalid:
+        return False
