@@ -3,6 +3,8 @@
 There are two. The first allows calls by name, and answers all others with ENOSYS, as an older
 kernel would: bpf, io_uring, keyrings, mounts, and whatever is added to Linux next. The second
 refuses some arguments of allowed calls. The kernel applies the stricter answer.
+
+The first also notifies init of two calls; `openat2` says why.
 """
 
 import errno
@@ -17,10 +19,12 @@ import pyseccomp
 from pyseccomp import ERRNO, MASKED_EQ, Arg, SyscallFilter
 
 from agentd.confine.plan import Plan
-from agentd.kernel import files, landlock, namespaces
+from agentd.confine.requests import Filters
+from agentd.kernel import files, landlock, namespaces, seccomp
 
 # Calls that are newer than some libseccomp that we support. The numbers hold on every architecture.
 _BY_NUMBER = {
+    "openat2": 437,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
@@ -34,8 +38,9 @@ _BY_NUMBER = {
     "mseal": 462,
 }
 
-# Where each call has its mode. openat2 keeps it in a struct that no filter can read, and clone3 its
-# flags, so neither is allowed at all. mkdir is absent because the kernel drops these bits there.
+_NOTIFIED = ("openat2", "landlock_restrict_self")
+
+# Where each call has its mode. mkdir is absent because the kernel drops these bits there.
 _MODE_ARGUMENT = {
     "chmod": 1,
     "fchmod": 1,
@@ -55,34 +60,41 @@ _CTL_OPTIMIZE = 8
 _BINARY_TREE = 2
 
 
-def for_plan(plan: Plan) -> tuple[bytes, bytes]:
-    forbidden_modes = (stat.S_ISUID,) if plan.may_set_gid else (stat.S_ISUID, stat.S_ISGID)
+def for_plan(plan: Plan) -> Filters:
     # With neither a view nor Landlock in the way, any of the host's sockets would do, ours too.
     unix_sockets = plan.namespaces or landlock.governs(landlock.RESOLVE_UNIX)
-    return _refusals(forbidden_modes, unix_sockets, plan.namespaces), _allowlist()
+    refusals = _refusals(plan.forbidden_modes, unix_sockets, plan.namespaces)
+    return Filters(_allowlist(_NOTIFIED), _allowlist(()), refusals, _number("seccomp"))
 
 
 @functools.cache
-def _allowlist() -> bytes:
+def _allowlist(notified: tuple[str, ...]) -> bytes:
     rules = _new_filter(ERRNO(errno.ENOSYS))
     for line in resources.files(__package__).joinpath("syscalls.txt").read_text().splitlines():
         for name in line.partition("#")[0].split():
-            _add(rules, pyseccomp.ALLOW, name)
+            if name not in notified:
+                _add(rules, pyseccomp.ALLOW, name)
+    for name in notified:
+        _add(rules, pyseccomp.NOTIFY, name)
     return _export(rules)
 
 
 @functools.cache
-def _refusals(forbidden_modes: tuple[int, ...], unix_sockets: bool, own_pids: bool) -> bytes:
+def _refusals(forbidden_modes: int, unix_sockets: bool, own_pids: bool) -> bytes:
     rules = _new_filter(pyseccomp.ALLOW)
     refuse = ERRNO(errno.EPERM)
     # Through an id-mapped mount, a setuid file would be the folder's owner's on the host.
-    for bit in forbidden_modes:
+    for bit in filter(None, (forbidden_modes & stat.S_ISUID, forbidden_modes & stat.S_ISGID)):
         for name, index in _MODE_ARGUMENT.items():
             _add(rules, refuse, name, _has(index, bit))
         for name, index in _OPEN_FLAGS_ARGUMENT.items():
             for flag in _CREATING:
                 _add(rules, refuse, name, _has(index, flag), _has(index + 1, bit))
+    # Of two listeners the later one is asked, and it could let openat2 proceed. The kernel gives
+    # this same answer, but only for as long as init's listener is open.
+    _add(rules, ERRNO(errno.EBUSY), "seccomp", _has(1, seccomp.SECCOMP_FILTER_FLAG_NEW_LISTENER))
     # Every other kind of namespace takes a capability, which only a user namespace would give.
+    # clone3 keeps its flags where no filter can read them, so it is not on the allowlist.
     for name in ("clone", "unshare"):
         _add(rules, refuse, name, _has(0, namespaces.CLONE_NEWUSER))
     # The kernel ignores the upper half of the request, so the filter has to as well.
@@ -116,9 +128,12 @@ def _has(index: int, bit: int) -> Arg:
     return Arg(index, MASKED_EQ, bit, bit)
 
 
+def _number(name: str) -> int:
+    return _BY_NUMBER.get(name) or int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
+
+
 def _add(rules: SyscallFilter, action: int, name: str, *conditions: Arg) -> None:
-    number = _BY_NUMBER.get(name) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
-    if number >= 0:  # negative: this architecture has no such call
+    if (number := _number(name)) >= 0:  # negative: this architecture has no such call
         rules.add_rule(action, number, *conditions)
 
 

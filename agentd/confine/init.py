@@ -15,9 +15,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from agentd.confine import program, requests, view
+from agentd.confine import openat2, program, requests, view
 from agentd.confine.plan import Owner, Step
 from agentd.kernel import channel, landlock, mounts, namespaces, privileges, processes
+from agentd.kernel.beneath import closing, read_file
 from agentd.protocol.signals import FORWARDED
 
 STOP = signal.SIGPWR
@@ -37,24 +38,27 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
     os.umask(0)
     if sandbox.namespaces:
         privileges.empty_bounding_set()
+        _randomize_pids()
     else:
         processes.adopt_orphans()
     rules, ourselves = landlock.Ruleset(), processes.pidfd_open(os.getpid())
-    executed, _ = os.pipe()
+    from_program, to_init = channel.pair()
     if (child := os.fork()) == 0:
         connection.close()
-        program.await_plan(sandbox, ourselves, rules)
+        program.await_plan(sandbox, ourselves, to_init, rules)
+    to_init.close()
     try:
         if sandbox.namespaces:
             _mount_base(sandbox.base_mounts)
             program.allow_in_view(rules, sandbox.base_mounts)
-        processes.close_all_but(0, 1, 2, connection.fileno(), executed)
+        processes.close_all_but(0, 1, 2, connection.fileno(), from_program.fileno(), rules.fileno())
         channel.send(connection, {})
         watch = _await_start(connection)
         if not sandbox.namespaces:  # we may have to kill it, and cannot as long as it is root
-            os.read(executed, 1)
+            select.select([from_program], [], [])
         privileges.become(watch.user.uid, watch.user.gid)
-        code = _wait_for(child, watch.lifeline)
+        proxy = openat2.Proxy(rules, watch.forbidden_modes)
+        code = _wait_for(child, watch.lifeline, from_program, proxy)
     finally:
         if not sandbox.namespaces:
             processes.kill_descendants()
@@ -64,6 +68,23 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
         with suppress(OSError):  # it is for the supervisor that started us, which may be gone
             channel.send(connection, {"alone": True})
     os._exit(code)
+
+
+def _randomize_pids() -> None:
+    """Start this namespace's pids at a random number.
+
+    Programs name files after their pid, in a home or a project that other sessions share. If every
+    session counted from 2, they would overwrite each other's.
+    """
+    # Any /proc acts on our namespace. Root mounts its own, as its service has /proc/sys read-only.
+    with closing(os.open("/proc", os.O_PATH) if os.geteuid() else mounts.create("proc", 0)) as proc:
+        pid_max = int(read_file(proc, "sys/kernel/pid_max", 32))
+        last_pid = 1 + int.from_bytes(os.urandom(4)) % (pid_max - 1)
+        with (
+            suppress(OSError),  # a kernel without CONFIG_CHECKPOINT_RESTORE, or a read-only file
+            closing(os.open("sys/kernel/ns_last_pid", os.O_WRONLY, dir_fd=proc)) as file,
+        ):
+            os.write(file, b"%d" % last_pid)
 
 
 def _mount_base(base_mounts: Sequence[Step]) -> None:
@@ -82,7 +103,9 @@ def _await_start(connection: socket.socket) -> requests.Watch:
     return request
 
 
-def _wait_for(child: int, lifeline: int | None) -> int:
+def _wait_for(
+    child: int, lifeline: int | None, from_program: socket.socket, proxy: openat2.Proxy
+) -> int:
     """Reap orphans and pass signals on until the program ends. Returns its status, as a shell's."""
     signals, wakeup = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -91,17 +114,28 @@ def _wait_for(child: int, lifeline: int | None) -> int:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED)
     poller = select.poll()
     poller.register(signals, select.POLLIN)
+    poller.register(from_program, select.POLLIN)
     if lifeline is not None:
         poller.register(lifeline, select.POLLHUP)
 
     while (code := _reap(child)) is None:
-        for descriptor, _ in poller.poll():
+        for descriptor, events in poller.poll():
             if descriptor == lifeline:
                 return 128 + signal.SIGKILL
-            for number in os.read(signals, 64):
-                if number == KILL:
-                    return 128 + signal.SIGKILL
-                _pass_on(number, child)
+            if descriptor == signals:
+                for number in os.read(signals, 64):
+                    if number == KILL:
+                        return 128 + signal.SIGKILL
+                    _pass_on(number, child)
+            elif descriptor == from_program.fileno():
+                poller.unregister(from_program)
+                with suppress(EOFError):  # it has failed, or could make no seccomp listener
+                    _, (listener,) = channel.receive(from_program)
+                    poller.register(listener, select.POLLIN)
+            elif events & select.POLLIN:
+                proxy.handle(descriptor)
+            else:  # the listener, whose last process has ended
+                poller.unregister(descriptor)
     return code
 
 

@@ -4,6 +4,7 @@ The planner decides and the launcher applies. Steps are applied in order. A step
 path in the session's view, and its `why` is what `agentctl policy` shows beside it.
 """
 
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -177,6 +178,10 @@ class Plan:
     may_set_gid: bool = False
     namespaces: bool = True
     """Without, nothing is mounted: each step is only a rule for Landlock, about its source."""
+
+    @property
+    def forbidden_modes(self) -> int:
+        return stat.S_ISUID if self.may_set_gid else stat.S_ISUID | stat.S_ISGID
 
 
 def landlock_rules(steps: Sequence[Step]) -> Iterator[tuple[str, Access]]:

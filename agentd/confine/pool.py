@@ -118,9 +118,8 @@ class WarmSandbox:
             # Init first: if we die between the two, no program runs that nobody watches.
             watched = None if lifeline is None else Descriptor(lifeline)
             with suppress(ConnectionError):  # then the program's process has gone with it
-                requests.send(
-                    self.init.conversation, requests.Watch(plan.user, Descriptor(status), watched)
-                )
+                watch = requests.Watch(plan.user, Descriptor(status), watched, plan.forbidden_modes)
+                requests.send(self.init.conversation, watch)
             await ask(self._program, request)
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from typing import NoReturn
 from agentd.confine import requests, view
 from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
 from agentd.errors import Invalid
-from agentd.kernel import landlock, mounts, namespaces, privileges, processes, seccomp
+from agentd.kernel import channel, landlock, mounts, namespaces, privileges, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
 
 _USUAL_OPEN_FILES = 1024
@@ -26,7 +26,9 @@ _RIGHTS = {
 }
 
 
-def await_plan(sandbox: requests.CreateSandbox, init: int, rules: landlock.Ruleset) -> NoReturn:
+def await_plan(
+    sandbox: requests.CreateSandbox, init: int, to_init: socket.socket, rules: landlock.Ruleset
+) -> NoReturn:
     """Wait for the plan. Executing its program closes the connection, which reports success."""
     connection = socket.socket(fileno=sandbox.for_program)
     with requests.reporting(connection):
@@ -43,7 +45,7 @@ def await_plan(sandbox: requests.CreateSandbox, init: int, rules: landlock.Rules
                 if isinstance(step, Bind | Device):
                     rules.allow(step.source.descriptor, _RIGHTS[step.access])
         _take_stdio(request)
-        _execute(request, rules)
+        _execute(request, rules, to_init)
 
 
 def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
@@ -77,7 +79,19 @@ def _take_stdio(request: requests.Run) -> None:
         processes.renumber([console] * 3)
 
 
-def _execute(request: requests.Run, rules: landlock.Ruleset) -> NoReturn:
+def _load_filters(filters: requests.Filters, to_init: socket.socket) -> None:
+    try:
+        listener = seccomp.load_with_listener(filters.allowlist, filters.seccomp_call)
+        channel.send(to_init, {}, [listener])
+    except OSError as error:
+        # A process can have one listener, and a container around the daemon may have taken it.
+        if error.errno != errno.EBUSY:
+            raise
+        seccomp.load(filters.allowlist_without_listener)
+    seccomp.load(filters.refusals)
+
+
+def _execute(request: requests.Run, rules: landlock.Ruleset, to_init: socket.socket) -> NoReturn:
     plan = request.plan
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     privileges.become(plan.user.uid, plan.user.gid)
@@ -87,8 +101,7 @@ def _execute(request: requests.Run, rules: landlock.Ruleset) -> NoReturn:
         cause = f"the session cannot enter {plan.cwd}: {error.strerror}"
         raise Invalid("bad_cwd", cause, "start it from another folder of the project") from error
     rules.enforce()
-    for program in request.filters:
-        seccomp.load(program)
+    _load_filters(request.filters, to_init)
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard_limit), hard_limit))
     os.umask(0o022)

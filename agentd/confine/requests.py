@@ -37,6 +37,17 @@ class Watch:
     status: Descriptor
     lifeline: Descriptor | None
     """A pipe. When its other end closes, the session ends."""
+    forbidden_modes: int
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A session's seccomp filters: one of the two allowlists, then the refusals."""
+
+    allowlist: bytes
+    allowlist_without_listener: bytes
+    refusals: bytes
+    seccomp_call: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class Run:
 
     plan: Plan
     id_maps: Mapping[Owner, Descriptor]
-    filters: tuple[bytes, ...]
+    filters: Filters
     join: tuple[Descriptor, ...]
     """The `tasks` files of cgroups v1."""
     stdio: tuple[Descriptor, ...]

@@ -51,6 +51,9 @@ class Ruleset:
         attributes = struct.pack("QQQ", self._handled, 0, scopes)
         self._descriptor = syscall(Call.landlock_create_ruleset, attributes, len(attributes), 0)
 
+    def fileno(self) -> int:
+        return self._descriptor
+
     def allow(self, beneath: int, rights: int) -> None:
         rights &= self._handled
         if not stat.S_ISDIR(os.fstat(beneath).st_mode):

@@ -1,5 +1,6 @@
 """The descriptor-based mount API: a mount is made detached, adjusted, and only then attached."""
 
+import ctypes
 import os
 import select
 import struct
@@ -29,6 +30,8 @@ MS_PRIVATE = 0x40000
 MNT_DETACH = 2
 UMOUNT_NOFOLLOW = 8
 
+PROC_SUPER_MAGIC = 0x9FA0
+
 
 class MountTable:
     """Tells whether anything has been mounted, unmounted or remounted in our namespace."""
@@ -42,6 +45,12 @@ class MountTable:
         """A number that has grown if there was a change since the last call."""
         self._changes += len(self._poller.poll(0))
         return self._changes
+
+
+def is_procfs(descriptor: int) -> bool:
+    statfs = (ctypes.c_long * 32)()  # larger than the struct, which begins with f_type
+    checked(libc.fstatfs(descriptor, statfs), "fstatfs")
+    return bool(statfs[0] == PROC_SUPER_MAGIC)
 
 
 def clone_tree(source: int) -> int:

@@ -46,6 +46,11 @@ def find(pid: int, born: str) -> int | None:
     return None
 
 
+def umask_of(pid: int) -> int:
+    with open(f"/proc/{pid}/status", "rb") as file:
+        return int(file.read().partition(b"\nUmask:")[2][:5] or b"0", 8)
+
+
 def has_exited(pidfd: int) -> bool:
     poller = select.poll()
     poller.register(pidfd, select.POLLIN)

@@ -163,7 +163,7 @@ def test_no_call_leaves_a_setuid_or_setgid_file(team, project):
         "openat2": "call('syscall', 437, -100, b'f', struct.pack('3Q', 0o100, 0o4755, 0), 24)",
     }
     found = outcomes(team, "bob", project, by_number)
-    assert found == {"fchmodat2": "EPERM", "openat2": "ENOSYS"}
+    assert found == {"fchmodat2": "EPERM", "openat2": "EPERM"}
     assert not any(path.stat().st_mode & 0o6000 for path in project.path.iterdir())
 
 
