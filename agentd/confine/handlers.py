@@ -17,7 +17,7 @@ def make_socket(request: requests.MakeSocket) -> int:
     if request.inside is not None:
         _enter_user_namespace(request.inside)
         namespaces.enter(request.inside, CLONE_NEWNET)
-    return socket.socket(request.family, request.kind).detach()
+    return socket.socket(request.family, request.kind, request.protocol).detach()
 
 
 def make_id_map(request: requests.MakeIdMap) -> int:

@@ -97,8 +97,11 @@ def _mount_base(base_mounts: Sequence[Step]) -> None:
 
 def _await_start(connection: socket.socket) -> requests.Watch:
     while isinstance(request := requests.receive(connection), requests.MakeSocket):
-        with socket.socket(request.family, request.kind) as made:
-            channel.send(connection, {}, [made.fileno()])
+        try:
+            with socket.socket(request.family, request.kind, request.protocol) as made:
+                channel.send(connection, {}, [made.fileno()])
+        except OSError as error:  # a kernel may lack the protocol, and the sandbox do without it
+            channel.send(connection, requests.failure(error))
     assert isinstance(request, requests.Watch)
     return request
 

@@ -141,12 +141,12 @@ class Launcher:
         child.conversation.close()
         return child.pidfd
 
-    async def socket_inside(self, init: int, family: int = socket.AF_INET) -> socket.socket:
-        """A TCP socket in a running session's network namespace."""
+    async def socket_inside(
+        self, init: int, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM
+    ) -> socket.socket:
+        """A socket in a running session's network namespace."""
         async with self._handler() as child:
-            (made,) = await child.ask(
-                requests.MakeSocket(family, socket.SOCK_STREAM, Descriptor(init))
-            )
+            (made,) = await child.ask(requests.MakeSocket(family, kind, Descriptor(init)))
         return socket.socket(fileno=made)
 
     async def amend(self, init: int, user: Owner, steps: Sequence[Step]) -> None:

@@ -15,13 +15,12 @@ from typing import Protocol
 
 import anyio
 import structlog
-from pyroute2 import IPRoute, NetlinkError
 
-from agentd.confine import filters, requests
+from agentd.confine import filters, network, requests
 from agentd.confine.launcher import Child, Launcher, ask
 from agentd.confine.plan import Descriptor, Plan, Step
 from agentd.errors import AgentdError, Unavailable
-from agentd.kernel import cgroups, channel, landlock, namespaces, processes
+from agentd.kernel import cgroups, channel, landlock, namespaces, processes, tproxy
 from agentd.kernel.beneath import closing
 
 log = structlog.get_logger()
@@ -33,8 +32,6 @@ _SPARE_SOCKETS = 2
 _REFILL_DELAY = 0.05
 """Long enough for a short command to end first, and not share the processor with this."""
 
-_LOOPBACK_INDEX = 1
-_SCOPE_HOST = 254
 # Init makes the mount namespace once it has forked, and the program the cgroup namespace.
 _NAMESPACES = (
     namespaces.CLONE_NEWPID
@@ -66,6 +63,9 @@ class WarmSandbox:
         self._program, self._programs_end = channel.pair()
         self._program.setblocking(False)
         self._sockets: list[socket.socket] = []
+        self._resolver: socket.socket | None = None
+        self.divert_error: str | None = None
+        """Why only programs that use the proxy can reach the gateway, if that is so."""
 
     async def set_up(self, base: BaseMountSource | None) -> None:
         """Without a `base`, the sandbox has no namespaces."""
@@ -76,17 +76,37 @@ class WarmSandbox:
                 requests.CreateSandbox(self.base_mounts, bool(base), Descriptor(end.fileno()))
             )
         if base:
-            with await self._make_socket(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
-                await anyio.to_thread.run_sync(_raise_loopback, netlink)
+            await self._set_up_network()
             for _ in range(_SPARE_SOCKETS):
                 self._sockets.append(await self._make_socket(socket.AF_INET, socket.SOCK_STREAM))
+
+    async def _set_up_network(self) -> None:
+        make = self._make_socket
+        resolver = self._resolver = await make(socket.AF_INET, socket.SOCK_DGRAM)
+        try:
+            netfilter = await make(socket.AF_NETLINK, socket.SOCK_DGRAM, tproxy.NETLINK_NETFILTER)
+            await anyio.to_thread.run_sync(network.divert, netfilter, resolver)
+        except (AgentdError, OSError) as error:
+            self.divert_error = error.cause if isinstance(error, AgentdError) else error.strerror
+            self._close_resolver()
+        with await make(socket.AF_NETLINK, socket.SOCK_DGRAM) as netlink:
+            await anyio.to_thread.run_sync(network.raise_loopback, netlink, not self.divert_error)
+
+    def take_resolver(self) -> socket.socket | None:
+        """The UDP socket that gets the session's DNS queries. None if there is a `divert_error`."""
+        resolver, self._resolver = self._resolver, None
+        return resolver
+
+    def _close_resolver(self) -> None:
+        if resolver := self.take_resolver():
+            resolver.close()
 
     def is_usable(self, base: BaseMountSource | None) -> bool:
         alive = not any(map(processes.has_exited, (self.init.pidfd, self._program.fileno())))
         return alive and (base is None or base.version() == self._version)
 
-    async def _make_socket(self, family: int, kind: int) -> socket.socket:
-        (made,) = await self.init.ask(requests.MakeSocket(family, kind))
+    async def _make_socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        (made,) = await self.init.ask(requests.MakeSocket(family, kind, protocol=protocol))
         return socket.socket(fileno=made)
 
     async def socket(self) -> socket.socket:
@@ -104,6 +124,7 @@ class WarmSandbox:
         lifeline: int | None = None,
     ) -> None:
         """Enforce the plan. Returns once its program has been executed, or has failed to be."""
+        self._close_resolver()  # If nobody has taken it, a query must fail and not wait.
         applied = len(self.base_mounts)
         assert plan.steps[:applied] == self.base_mounts, "the plan was made for another sandbox"
         with ExitStack() as opened:
@@ -124,6 +145,7 @@ class WarmSandbox:
 
     def close(self) -> None:
         """Close what only a start needs."""
+        self._close_resolver()
         for spare in (self._program, self._programs_end, *self._sockets):
             spare.close()
 
@@ -205,23 +227,6 @@ class SandboxPool:
             await sandbox.discard()
             raise
         return sandbox
-
-
-def _raise_loopback(netlink: socket.socket) -> None:
-    # A netlink socket belongs to the namespace that it was made in, so nobody has to enter that.
-    # In a worker thread, because pyroute2 runs an asyncio loop of its own.
-    try:
-        with IPRoute(fileno=netlink.detach()) as route:
-            route.link("set", index=_LOOPBACK_INDEX, state="up")
-            # The address of its host name. With 127.0.0.1 alone, glibc decides that there is no
-            # IPv4, and a program that asks with AI_ADDRCONFIG cannot even resolve localhost.
-            route.addr(
-                "add", index=_LOOPBACK_INDEX, address="127.0.1.1", prefixlen=8, scope=_SCOPE_HOST
-            )
-    except NetlinkError as error:
-        cause = f"cannot bring up a session's loopback: {os.strerror(error.code)}"
-        remedy = "give the daemon CAP_NET_ADMIN, which a container often withholds"
-        raise Unavailable("cannot_confine", cause, remedy) from error
 
 
 def _require_landlock(minimum: int, linux: str) -> None:

@@ -69,6 +69,7 @@ class MakeSocket:
     family: int
     kind: int
     inside: Descriptor | None = None
+    protocol: int = 0
 
 
 @dataclass(frozen=True)
