@@ -25,7 +25,8 @@ class Exchange:
         self._peer = peer
         self._http = h11.Connection(h11.SERVER)
         self._unsent = b""
-        self._wants_body = True
+        self._head_only = False
+        self._serving = anyio.CancelScope()
 
     async def serve(self, app: ASGIApp) -> None:
         request = None
@@ -35,8 +36,9 @@ class Exchange:
         except Invalid as error:
             return await self.refuse(error)
         if isinstance(request, h11.Request):
-            self._wants_body = request.method != b"HEAD"
-            await app(self._scope(request), self._receive, self._send)
+            self._head_only = request.method == b"HEAD"
+            with self._serving:
+                await app(self._scope(request), self._receive, self._send)
 
     async def refuse(self, error: AgentdError) -> None:
         """Answer without a request having been read."""
@@ -48,7 +50,7 @@ class Exchange:
             "type": "http",
             "asgi": {"version": "3.0"},
             "http_version": request.http_version.decode(),
-            "method": request.method.decode(),
+            "method": "GET" if self._head_only else request.method.decode(),
             "path": unquote(path),
             "raw_path": path,
             "query_string": query,
@@ -85,8 +87,10 @@ class Exchange:
             self._unsent = self._http.send(head)  # it goes with the body, in one packet
             return
         data, self._unsent = self._unsent, b""
-        if self._wants_body and message.get("body"):
+        if message.get("body") and not self._head_only:
             data += self._http.send(h11.Data(message["body"]))
         if not message.get("more_body"):
             data += self._http.send(h11.EndOfMessage())
         await self._peer.send(data)
+        if self._head_only and message.get("more_body"):
+            self._serving.cancel()  # a stream would never end

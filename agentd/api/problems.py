@@ -12,6 +12,7 @@ import structlog
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentd.errors import AgentdError, Invalid, TooLarge, Unavailable, with_status
@@ -38,9 +39,19 @@ def answer(error: BaseException) -> Response:
 
 async def handle(request: Request, error: Exception) -> Response:
     response = answer(error)
-    if isinstance(error, HTTPException):
-        response.headers.update(error.headers or {})
+    if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+        response.headers["Allow"] = ", ".join(_allowed_methods(request))
     return response
+
+
+def _allowed_methods(request: Request) -> list[str]:
+    """Those of every route with this path. Starlette would name only the first route's."""
+
+    def is_routed(method: str) -> bool:
+        scope = {**request.scope, "method": "GET" if method == "HEAD" else method}
+        return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
+
+    return list(filter(is_routed, ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")))
 
 
 def _explain(error: BaseException) -> AgentdError:

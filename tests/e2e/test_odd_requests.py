@@ -47,9 +47,24 @@ def test_what_is_not_http_is_refused_with_the_cause(team, sent):
     assert head.startswith(b"HTTP/1.1 4") and json.loads(body)["code"] == "bad_http"
 
 
-def test_an_answer_to_head_has_no_body(team):
-    head, body = answer_to(team, b"HEAD /v1/openapi.json HTTP/1.1\r\nHost: a\r\n\r\n")
-    assert head.startswith(b"HTTP/1.1 200") and body == b""
+@pytest.mark.parametrize("path", ["openapi.json", "people", "sessions/0"])
+def test_head_gets_the_headers_of_get_and_no_body(team, path):
+    request = f" /v1/{path} HTTP/1.1\r\nHost: a\r\n\r\n".encode()
+    head, body = answer_to(team, b"GET" + request)
+    assert body and answer_to(team, b"HEAD" + request) == (head, b"")
+
+
+def test_head_of_a_stream_ends(team):
+    head, body = answer_to(team, b"HEAD /v1/events HTTP/1.1\r\nHost: a\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200") and b"text/event-stream" in head and body == b""
+
+
+def test_a_wrong_method_is_told_all_those_that_the_document_gives(api):
+    for path, operations in api.get("/openapi.json").json()["paths"].items():
+        refusal = api.options(path.removeprefix("/v1"))
+        documented = {*map(str.upper, operations), *(["HEAD"] if "get" in operations else [])}
+        assert refusal.json()["code"] == "method_not_allowed"
+        assert set(refusal.headers["allow"].split(", ")) == documented, path
 
 
 def test_a_client_that_asks_before_sending_its_body_is_told_to_go_on(team, project):
