@@ -9,7 +9,7 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
-from agentd.protocol.policy import Policy, StepInfo, Verdict
+from agentd.protocol.policy import PathVerdict, Policy, StepInfo
 from agentd.protocol.text import one_line
 
 
@@ -37,7 +37,7 @@ def policy(client: Client, /, path: str | None, as_json: bool, **options: Any) -
         _print_plan(answer)
 
 
-def _print_verdict(verdict: Verdict) -> None:
+def _print_verdict(verdict: PathVerdict) -> None:
     if verdict.writable:
         may = "yes, it may write"
     else:

@@ -32,11 +32,15 @@ class InstallAgent(Request):
 
 
 @dataclass(frozen=True)
-class Finding:
+class AgentFinding:
     check: str
     passed: bool | None
     """Null if it was not tried."""
     detail: str = ""
+
+
+Finding = AgentFinding
+"""Its name in version 0.1.0."""
 
 
 @dataclass(frozen=True)
@@ -44,4 +48,4 @@ class Checked:
     agent: str
     version: str | None
     passed: bool
-    findings: tuple[Finding, ...]
+    findings: tuple[AgentFinding, ...]

@@ -25,11 +25,15 @@ class StepInfo:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PathVerdict:
     path: str
     readable: bool
     writable: bool
     why: str
+
+
+Verdict = PathVerdict
+"""Its name in version 0.1.0."""
 
 
 @dataclass(frozen=True)
@@ -45,4 +49,4 @@ class Policy:
     terms: dict[str, str]
     """The restrictions that are not mounts, by subject: the network, Landlock, seccomp."""
     notices: tuple[str, ...]
-    verdict: Verdict | None = None
+    verdict: PathVerdict | None = None
