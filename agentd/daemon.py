@@ -29,6 +29,7 @@ from agentd.errors import AgentdError, Conflict
 from agentd.features.admin.backups import open_backup
 from agentd.kernel import systemd
 from agentd.protocol.locations import CONTROL_SOCKET
+from agentd.protocol.text import printable
 from agentd.settings import Config
 from agentd.store import archives, database
 from agentd.store.claim import claim
@@ -80,7 +81,7 @@ def main() -> int:
         failure = _first(errors)
     if failure:
         remedy = getattr(failure, "remedy", "check that path, its owner and the free disk space")
-        print(f"agentd: {failure}\n{remedy}", file=sys.stderr)
+        print(printable(f"agentd: {failure}\n{remedy}"), file=sys.stderr)
     return 1 if failure else 0
 
 

@@ -9,7 +9,7 @@ import structlog
 from structlog.processors import JSONRenderer, TimeStamper, add_log_level, format_exc_info
 
 from agentd.kernel import systemd
-from agentd.protocol.text import one_line
+from agentd.protocol.text import one_line, printable
 from agentd.settings import Settings
 
 _PRIORITIES = {
@@ -44,7 +44,7 @@ class _Stderr:
     def write(self, line: str) -> None:
         # A full disk or a closed pipe must not keep a session from being stopped.
         with suppress(OSError):
-            print(line, file=sys.stderr, flush=True)
+            print(printable(line), file=sys.stderr, flush=True)
 
     debug = info = warning = error = critical = write
 

@@ -17,6 +17,7 @@ from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
 from agentd.errors import Invalid
 from agentd.kernel import channel, landlock, mounts, namespaces, privileges, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
+from agentd.protocol.text import one_line
 
 _USUAL_OPEN_FILES = 1024
 _RIGHTS = {
@@ -109,5 +110,5 @@ def _execute(request: requests.Run, rules: landlock.Ruleset, to_init: socket.soc
     try:
         os.execvpe(plan.argv[0], list(plan.argv), plan.environment)
     except OSError as error:
-        os.write(2, os.fsencode(f"agentd: cannot run {plan.argv[0]}: {error.strerror}\n"))
+        os.write(2, f"agentd: cannot run {one_line(plan.argv[0])}: {error.strerror}\n".encode())
         os._exit(127 if error.errno == errno.ENOENT else 126)

@@ -7,6 +7,7 @@ from itertools import takewhile
 import click
 
 from agentd.ctl import output, relay, remote
+from agentd.protocol.text import printable
 
 _KEPT = 2**16
 
@@ -35,6 +36,12 @@ class ReadOnlyHint:
         else:
             from_here = "from here, that is `agentctl suggestions add PROJECT TEXT`"
             output.tell(READ_ONLY_HINT, from_here)
+
+
+def escaped(error: click.UsageError) -> click.UsageError:
+    """click repeats some arguments as they were typed, control characters included."""
+    message = printable(error.format_message())
+    return error if message == error.format_message() else click.UsageError(message, error.ctx)
 
 
 def about_order(error: click.UsageError, arguments: list[str]) -> click.UsageError:

@@ -110,7 +110,7 @@ class _Commands(click.Group):
         except click.UsageError as error:
             from agentd.ctl import hints
 
-            raise hints.about_order(error, arguments) from None
+            raise hints.escaped(hints.about_order(error, arguments)) from None
         except AgentdError as error:
             output.complain(error)  # inside the context, whose client can look up a similar name
             sys.exit(1)

@@ -45,3 +45,23 @@ def test_a_private_daemon_says_once_that_it_has_registered_a_folder(make_daemon)
     first, second = (daemon.ctl("exec", "true", cwd=folder).stderr for _ in range(2))
 
     assert f"{folder} is now the project {folder.name}" in first and second == ""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "exec -p {p} -- {x}",
+        "exec -p {p} --read /{x} true",
+        "exec -p {x} true",
+        "ps {x}",
+        "--{x}",
+        "suggestions add {p} text --patch {x}",
+        "show {x}",
+        "run --memory {x}",
+        "{x}",
+    ],
+)
+def test_an_error_never_echoes_an_escape_sequence(team, project, line):
+    arguments = line.format(p=project.name, x="\x1b]0;title\x07").split()
+    said = team.ctl(*arguments, person="alice", check=False).stderr
+    assert "]0;title" in said and "\x1b" not in said and "\x07" not in said
