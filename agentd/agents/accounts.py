@@ -31,7 +31,7 @@ class Account:
     name: str
     agent: str | None
     members: Members
-    supervisor: int | None
+    keeper: int | None
     """Who signed it in."""
     search_path: tuple[str, ...]
     """Where the keeper's install of the CLI is."""

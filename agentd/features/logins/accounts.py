@@ -54,7 +54,7 @@ class SharedAccounts:
 
     def keeper_of(self, account: Account) -> Person:
         """Whose install of the CLI is trusted with the whole credential: always a manager's."""
-        for uid in sorted(account.members.managers, key=lambda uid: uid != account.supervisor):
+        for uid in sorted(account.members.managers, key=lambda uid: uid != account.keeper):
             if person := self.people.by_uid(uid):
                 return person
         remedy = f"an administrator names one with `agentctl account set {account.name} --manager`"
@@ -62,7 +62,7 @@ class SharedAccounts:
 
     def search_path_of(self, account: Account) -> tuple[str, ...]:
         """It names folders that its giver can write, so it counts only while they manage."""
-        return account.search_path if self.keeper_of(account).uid == account.supervisor else ()
+        return account.search_path if self.keeper_of(account).uid == account.keeper else ()
 
     def describe(self, caller: Caller, account: Account) -> AccountInfo:
         return AccountInfo(

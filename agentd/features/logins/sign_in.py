@@ -208,8 +208,8 @@ class Logins:
     ) -> LoginInfo:
         assert account.agent
         self.shared.accounts.save_credential(account, credential)
-        supervisor = caller.person or self.shared.keeper_of(account)
-        self.shared.accounts.set_keeper(account, supervisor.uid, search_path)
+        keeper = caller.person or self.shared.keeper_of(account)
+        self.shared.accounts.set_keeper(account, keeper.uid, search_path)
         self.copies.announce_change()
         self.shared.events.publish("account.signed_in", account=account.name)
         return LoginInfo(account.agent, account.name, True, credential.expires_at)

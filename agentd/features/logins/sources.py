@@ -111,12 +111,12 @@ class AccountLogin(LoginSource):
         account, old = self.shared.accounts.by_id(self.account.id), self.read()
         if not (account and old):
             return
-        login, supervisor = login_of(self.profile), self.shared.keeper_of(account)
-        async with errands.spare_home(supervisor) as home:
-            put_in_home(home, (supervisor.uid, supervisor.gid), login.credential, old.content)
+        login, keeper = login_of(self.profile), self.shared.keeper_of(account)
+        async with errands.spare_home(keeper) as home:
+            put_in_home(home, (keeper.uid, keeper.gid), login.credential, old.content)
             try:
                 search_path = self.shared.search_path_of(account)
-                await self._have_cli_refresh(errands, supervisor, home, search_path)
+                await self._have_cli_refresh(errands, keeper, home, search_path)
             finally:  # the old refresh token may be spent, however the errand ended
                 new = Credential.in_home(login, home)
                 is_later = new and (new.expires_at or 0) > (old.expires_at or 0)
