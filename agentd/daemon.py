@@ -21,7 +21,7 @@ import anyio
 import anyio.abc
 import structlog
 
-from agentd import __version__, logs, wiring
+from agentd import __version__, logs, services
 from agentd.agents.catalog import Catalog
 from agentd.api import server
 from agentd.api.daemon import ShutdownSignal
@@ -163,20 +163,20 @@ def _mark_private(config: Config) -> None:
 async def _serve(
     config: Config, state: sqlite3.Connection, listener: socket.socket, ready_fd: int | None
 ) -> None:
-    async with wiring.running(config, state) as (core, control), anyio.create_task_group() as tasks:
-        await tasks.start(_obey_signals, core.shutdown)
+    async with services.running(config, state) as daemon, anyio.create_task_group() as tasks:
+        await tasks.start(_obey_signals, daemon.shutdown)
         tasks.start_soon(_feed_watchdog)
         async with anyio.create_task_group() as answering:
-            answering.start_soon(control.serve, listener, core.shutdown.called)
+            answering.start_soon(daemon.control.serve, listener, daemon.shutdown.called)
             _announce(config, ready_fd)
-            await core.shutdown.called.wait()
+            await daemon.shutdown.called.wait()
             await anyio.sleep(_LAST_ANSWERS)
             answering.cancel_scope.cancel()
         if archives.is_staged(config.settings.state_dir):
-            await core.sessions.stop_all("restore")
+            await daemon.sessions.stop_all("restore")
         else:
             systemd.notify("STOPPING=1")
-            log.info("stopping", sessions_left_running=len(core.sessions.live))
+            log.info("stopping", sessions_left_running=len(daemon.sessions.live))
         tasks.cancel_scope.cancel()
 
 

@@ -3,12 +3,22 @@
 import os
 import stat
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from agentd.agents.profile import Instructions
 from agentd.agents.versions import at_least
 
 # Room for the block's markers.
 MARGIN = 512
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The project's prompt for one session."""
+
+    text: str = ""
+    in_file: bool = False
+    """It is in the AGENTS.md of the working folder. Otherwise it has to be sent privately."""
 
 
 def is_read_by(rules: Instructions, version: str | None) -> bool:

@@ -1,19 +1,41 @@
 """The application: all routes under /v1."""
 
-from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from agentd import __version__
-from agentd.api import audit, daemon, people, problems, projects, sessions, terminal
+from agentd.api import (
+    agents,
+    audit,
+    daemon,
+    folder,
+    grants,
+    history,
+    load,
+    logins,
+    messages,
+    network,
+    people,
+    problems,
+    projects,
+    secrets,
+    service,
+    sessions,
+    suggestions,
+    terminal,
+    usage,
+)
 from agentd.protocol.daemon import Problem
 from agentd.protocol.wire import ACT_AS_HEADER
 
 # Routes are tried in turn, so those that are called most come first.
-_ROUTERS = (terminal.router, sessions.router, daemon.router, people.router, projects.router)
+_ROUTES = (
+    *(terminal, sessions, daemon, people, projects, history, load, folder, network, grants),
+    *(secrets, usage, audit, logins, suggestions, messages, agents, service),
+)
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {
     "name": ACT_AS_HEADER,
@@ -38,12 +60,8 @@ class _App(FastAPI):
         return document
 
 
-def create_app(
-    parts: Mapping[type, object],
-    more_routers: Iterable[APIRouter],
-    around: Iterable[Callable[..., object]] = (),
-) -> FastAPI:
-    """Routes ask for `parts` by type. Each of `around` is a dependency of every route."""
+def create_app(*parts: object) -> FastAPI:
+    """Routes ask for the `parts` by type."""
     app = _App(
         title="agentd",
         version=__version__,
@@ -51,15 +69,15 @@ def create_app(
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(dependency, scope="function") for dependency in around],
+        dependencies=[Depends(audit.audited, scope="function")],
         responses={"default": {"model": Problem, "description": "Refused, or failed."}},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.parts = parts
+    app.state.parts = {type(part): part for part in parts}
     app.add_middleware(problems.RequestCheck)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, problems.handle)
-    for router in (*_ROUTERS, *more_routers):
+    for router in (module.router for module in _ROUTES):
         for route in router.routes:
             audit.class_of(route)  # raises unless the route says how it is audited
         app.include_router(router, prefix="/v1")

@@ -7,9 +7,9 @@ from fastapi import APIRouter
 from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, provided
 from agentd.features.agents.approvals import Approvals
-from agentd.features.agents.ask import AskService
 from agentd.features.agents.messages import MessageService
-from agentd.features.agents.resume import ResumeService
+from agentd.features.conversations.ask import AskService
+from agentd.features.conversations.resume import ResumeService
 from agentd.protocol.messages import Adopt, Answer, Approval, Ask, Decide, Resume, Send, Sent
 from agentd.protocol.sessions import SessionInfo
 

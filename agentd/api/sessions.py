@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query
 from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, TheSessions, provided
 from agentd.errors import Invalid, TimedOut
+from agentd.features.start import Pipeline
 from agentd.protocol.policy import AskPolicy, Policy
 from agentd.protocol.sessions import (
     CommandResult,
@@ -20,11 +21,10 @@ from agentd.protocol.sessions import (
     Stop,
 )
 from agentd.sessions.capture import capture
-from agentd.sessions.starter import Starter
 
 router = APIRouter(tags=["sessions"])
 
-TheStarter = Annotated[Starter, provided(Starter)]
+ThePipeline = Annotated[Pipeline, provided(Pipeline)]
 
 _MAX_GRACE = 600
 
@@ -41,14 +41,14 @@ async def list_sessions(
 @router.post("/sessions", status_code=201)
 @audit.change
 async def start_session(
-    caller: TheCaller, peer: ThePeer, starter: TheStarter, request: StartSession
+    caller: TheCaller, peer: ThePeer, pipeline: ThePipeline, request: StartSession
 ) -> SessionInfo:
     """Start a confined session, and answer once its program runs.
 
     Without a terminal, the answer carries four descriptors (SCM_RIGHTS): the session's stdin,
     stdout and stderr, and a lifeline. Closing the lifeline ends the session.
     """
-    started = await starter.start(caller, request)
+    started = await pipeline.start(caller, request)
     if started.ends:
         peer.enclose((*started.ends.stdio, started.ends.lifeline))
     return started.session.info()
@@ -57,10 +57,10 @@ async def start_session(
 @router.post("/exec")
 @audit.change
 async def run_command(
-    caller: TheCaller, peer: ThePeer, starter: TheStarter, request: RunCommand
+    caller: TheCaller, peer: ThePeer, pipeline: ThePipeline, request: RunCommand
 ) -> CommandResult:
     """Run one command to its end, and answer with up to 8 MiB of each output, as text."""
-    started = await starter.start(caller, replace(request.session, terminal=False))
+    started = await pipeline.start(caller, replace(request.session, terminal=False))
     async with peer.while_connected():
         result = await capture(started, request.stdin.encode())
     stdout, stderr = (data.decode(errors="replace") for data in (result.stdout, result.stderr))
@@ -69,9 +69,9 @@ async def run_command(
 
 @router.post("/policy")
 @audit.read
-async def get_policy(caller: TheCaller, starter: TheStarter, request: AskPolicy) -> Policy:
+async def get_policy(caller: TheCaller, pipeline: ThePipeline, request: AskPolicy) -> Policy:
     """Show what a session with these options could read, write and reach. Nothing is started."""
-    return await starter.policy(caller, request.session, request.path)
+    return await pipeline.policy(caller, request.session, request.path)
 
 
 @router.get("/sessions/{session}")

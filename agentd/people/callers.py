@@ -18,6 +18,8 @@ class Caller:
     acting: bool = False
     guest_in: str | None = None
     """The Crew that has let this caller in for one turn, as a reader. Only the bridge sets it."""
+    guest_from: str | None = None
+    """With `guest_in`, the project whose session is asking."""
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":

@@ -5,7 +5,7 @@ import re
 from contextlib import ExitStack
 
 from agentd.agents.catalog import Catalog
-from agentd.confine.plan import HOME, Limits
+from agentd.confine.plan import HOME
 from agentd.errors import Conflict, Invalid, NotFound, TooLarge
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
@@ -15,8 +15,9 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol.projects import Kind, Role
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.text import check_name
+from agentd.sessions.audience import Audience
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start, Workplace
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 from agentd.settings import Config
 
 _MAX_ARGUMENT = 128 * 1024 - 1  # the kernel's MAX_ARG_STRLEN, less the NUL
@@ -50,41 +51,54 @@ class Admission:
         """Projects registered on first use, which may be by a call that carries no notices."""
 
     def admit(
-        self, caller: Caller, request: StartSession, purpose: Purpose, resources: ExitStack
-    ) -> Start:
+        self, caller: Caller, request: StartSession, purpose: Purpose, *, channel: bool = False
+    ) -> StartContext:
         _check(request)
         profile = self.catalog.get(request.agent)
         # Looked up afresh: the person may have been removed while the request waited.
         person = self._people.by_uid(caller.require_person().uid)
         if person is None:
             raise NotFound("no_such_person", "your slot has been removed", "ask an administrator")
-        workplace, cwd = None, HOME
-        if purpose is not Purpose.INTERNAL or request.project:
-            workplace = self._workplace(caller, person, request, resources)
-            inside = request.cwd and within(os.path.normpath(request.cwd), workplace.target)
-            cwd = os.path.normpath(request.cwd) if request.cwd and inside else workplace.target
-        return Start(
+        project, role, audience = None, None, Audience.WRITER
+        if request.project and request.project == caller.guest_in:
+            project = self._projects.get(request.project, None, admin=True)
+            role, audience = Role.READER, Audience.GUEST
+        elif request.project or purpose is not Purpose.INTERNAL:
+            project = self.project(caller, request.project, request.cwd)
+            role = project.role_of(person.uid)
+            if channel or role is Role.READER:
+                audience = Audience.CHANNEL if channel else Audience.READER
+        return StartContext(
             caller=caller,
             person=person,
             request=request,
             purpose=purpose,
             profile=profile,
-            workplace=workplace,
-            read_only=request.plan or (workplace is not None and workplace.role is Role.READER),
-            cwd=cwd,
-            home=self._homes.path(person),
-            argv=list(request.argv),
-            limits=Limits(request.memory, request.tasks, request.cpu),
-            timeout=request.timeout,
-            tmp_size=self._config.settings.sessions.tmp_size,
-            resources=resources,
-            notices=self._announce(workplace.project) if workplace else [],
+            project=project,
+            role=role,
+            audience=audience,
+            read_only=request.plan or audience is not Audience.WRITER,
+            namespaces=self._config.namespaces,
         )
 
-    def announced(self, start: Start) -> None:
+    def workspace(self, ctx: StartContext, spec: SandboxSpec) -> Workspace:
+        """The project's own folder, at its host path, with the person's usual home."""
+        assert ctx.project
+        folder, home = ctx.project.open(spec.resources), self._homes.path(ctx.person)
+        return Workspace(ctx.project, folder, ctx.project.path, first_cwd(ctx), home)
+
+    def notices(self, ctx: StartContext) -> list[str]:
+        notices = self._announce(ctx.project) if ctx.project else []
+        if ctx.request.terminal and ctx.audience is Audience.READER:
+            notices.append(
+                "a reader cannot see this terminal; `send --wait` reaches an agent in it"
+            )
+        return notices
+
+    def announced(self, ctx: StartContext) -> None:
         """The start has worked, so its notices have reached the person."""
-        if start.workplace and start.purpose is not Purpose.INTERNAL:
-            self._unannounced.discard(start.workplace.project.id)
+        if ctx.project and ctx.purpose is not Purpose.INTERNAL:
+            self._unannounced.discard(ctx.project.id)
 
     def _announce(self, project: Project) -> list[str]:
         if project.id not in self._unannounced:
@@ -92,23 +106,11 @@ class Admission:
         undo = f"`agentctl project remove {project.name}` forgets it"
         return [f"{project.path} is now the project {project.name}; {undo}"]
 
-    def _workplace(
-        self, caller: Caller, person: Person, request: StartSession, resources: ExitStack
-    ) -> Workplace:
-        if request.project and request.project == caller.guest_in:
-            crew = self._projects.get(request.project, None, admin=True)
-            return Workplace(crew, Role.READER, crew.open(resources), crew.path)
-        project = self.project(caller, request.project, request.cwd, resources)
-        role = project.role_of(person.uid)
-        assert role
-        return Workplace(project, role, project.open(resources), project.path)
-
-    def project(
-        self, caller: Caller, name: str | None, cwd: str | None, resources: ExitStack
-    ) -> Project:
+    def project(self, caller: Caller, name: str | None, cwd: str | None) -> Project:
         """The caller's project of that name, or else the one that holds `cwd`."""
         person = caller.require_person()
-        name = name or self._project_at(caller, person, cwd, resources).name
+        with ExitStack() as opened:
+            name = name or self._project_at(caller, person, cwd, opened).name
         return self._projects.get(name, person.uid)
 
     def _project_at(
@@ -136,6 +138,14 @@ class Admission:
             f"no project of yours holds {cwd}" if cwd else "the request names no project",
             "name one with -p, or register the folder with `agentctl project add NAME PATH`",
         )
+
+
+def first_cwd(ctx: StartContext) -> str:
+    """The caller's folder if it lies in the project, or else the project's top."""
+    if ctx.project is None:
+        return HOME
+    asked = os.path.normpath(ctx.request.cwd or ctx.project.path)
+    return asked if within(asked, ctx.project.path) else ctx.project.path
 
 
 def _check(request: StartSession) -> None:

@@ -37,7 +37,7 @@ async def capture(started: Started, stdin: bytes = b"", most: int = MAX_OUTPUT) 
             tasks.start_soon(_collect, from_stderr, stderr, most)
             with closing(to_stdin), suppress(BrokenPipeError):
                 os.set_blocking(to_stdin, False)
-                await waiting.write(to_stdin, stdin)
+                await waiting.write(to_stdin, started.stdin + stdin)
         await started.session.ended()
     truncated = max(len(stdout), len(stderr)) > most
     return Captured(started.session, bytes(stdout[:most]), bytes(stderr[:most]), truncated)

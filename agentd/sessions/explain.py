@@ -11,12 +11,14 @@ from agentd.kernel import landlock
 from agentd.kernel.beneath import closing, openat2
 from agentd.projects.folders import within
 from agentd.protocol.policy import Policy, StepInfo, Verdict
-from agentd.sessions.start import Start
+from agentd.sessions.start import Launch, SandboxSpec, StartContext
 
 _MAX_HOPS = 128
 
 
-def policy(start: Start, plan: Plan, path: str | None) -> Policy:
+def policy(
+    ctx: StartContext, spec: SandboxSpec, launch: Launch, plan: Plan, path: str | None
+) -> Policy:
     modes = "setuid" if plan.may_set_gid else "setuid or setgid"
     terms = {
         "namespaces": "its own mount, pid, net, ipc, uts and cgroup",
@@ -32,18 +34,18 @@ def policy(start: Start, plan: Plan, path: str | None) -> Policy:
             "network": "the host's",
             "landlock": f"ABI {landlock.abi()}",
         }
-    limits = asdict(plan.limits) | {"timeout": start.timeout}
+    limits = asdict(plan.limits) | {"timeout": launch.timeout}
     return Policy(
-        person=start.person.name,
+        person=ctx.person.name,
         uid=plan.user.uid,
-        project=start.workplace.project.name if start.workplace else "",
+        project=ctx.project.name if ctx.project else "",
         argv=plan.argv,
         cwd=plan.cwd,
         environment=dict(plan.environment),
         steps=tuple(map(describe, plan.steps)),
         limits={name: value for name, value in limits.items() if value},
-        terms=terms | start.terms,
-        notices=tuple(start.notices),
+        terms=terms | spec.policy_notes,
+        notices=tuple(spec.notices),
         verdict=None if path is None else judge(plan, path),
     )
 

@@ -10,23 +10,24 @@ from agentd.people import toolchains
 from agentd.people.callers import Caller
 from agentd.projects.folders import FolderRules, Opened, within
 from agentd.projects.registry import Project, Projects
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext
 
 MAX_GRANTS = 100
 
 
-class Grants(Participant):
+class Grants:
     def __init__(self, rules: FolderRules, projects: Projects) -> None:
         self._rules = rules
         self._projects = projects
 
-    async def prepare(self, start: Start) -> None:
-        for path in start.person.toolchains or ():
+    def add_requested(self, ctx: StartContext, spec: SandboxSpec) -> None:
+        """The person's toolchains, and the paths of --list, --read and --write."""
+        for path in ctx.person.toolchains or ():
             try:
-                self._add_toolchain(start, path)
+                self._add_toolchain(ctx, spec, path)
             except AgentdError as error:
-                start.notices.append(f"a toolchain is left out: {error.cause}")
-        request = start.request
+                spec.notices.append(f"a toolchain is left out: {error.cause}")
+        request = ctx.request
         if len(request.list + request.read + request.write) > MAX_GRANTS:
             cause = f"a session may start with {MAX_GRANTS} grants"
             raise TooMany("too_many_grants", cause, "grant one common folder instead of many paths")
@@ -36,22 +37,23 @@ class Grants(Participant):
             (Access.WRITE, request.write),
         ):
             for path in paths:
-                self.add(start, path, access, f"--{access}")
+                self.add(ctx, spec, path, access, f"--{access}")
 
-    def add(self, start: Start, path: str, access: Access, why: str) -> Opened:
+    def add(
+        self, ctx: StartContext, spec: SandboxSpec, path: str, access: Access, why: str
+    ) -> Opened:
         """Check a path against the caller, and show it in the session where the host has it."""
-        own = start.workplace.project if start.workplace else None
-        opened, bind = self.check(start.caller, path, access, why, start.resources, own)
-        if start.workplace and within(opened.path, start.workplace.folder.path):
-            if opened.path == start.workplace.target:
+        opened, bind = self.check(ctx.caller, path, access, why, spec.resources, ctx.project)
+        if ctx.project and within(opened.path, ctx.project.path):
+            if opened.path == ctx.project.path:
                 cause = f"{path} is the project's own folder"
                 raise Invalid("bad_grant", cause, "leave the grant out; --plan makes it read-only")
-            if access is Access.WRITE and start.read_only:
+            if access is Access.WRITE and ctx.read_only:
                 cause = f"{path} lies in the project, which is read-only in this session"
                 raise Forbidden("read_only", cause, "leave out --write, or --plan")
-        binds = (step for step in start.steps if isinstance(step, Bind))
-        if (bind.target, access) not in {(other.target, other.access) for other in binds}:
-            start.steps.append(bind)
+        if (bind.target, access) not in {(other.target, other.access) for other in spec.grants}:
+            spec.grants.append(bind)
+            spec.steps.append(bind)
         return opened
 
     def check(
@@ -81,13 +83,13 @@ class Grants(Participant):
         mapped_from = self._rules.mapping(opened, caller, write=write)
         return opened, Bind(opened.path, opened.source, access, why, mapped_from)
 
-    def _add_toolchain(self, start: Start, path: str) -> None:
-        opened = self.add(start, path, Access.READ, "a toolchain")
+    def _add_toolchain(self, ctx: StartContext, spec: SandboxSpec, path: str) -> None:
+        opened = self.add(ctx, spec, path, Access.READ, "a toolchain")
         found = toolchains.inspect(opened.path, opened.descriptor, is_folder=opened.is_folder)
-        start.path += found.path
-        start.environment |= found.environment
+        spec.path += found.path
+        spec.environment |= found.environment
 
-    def covers(self, steps: Iterable[Step], uid: int) -> Iterator[Step]:
+    def masks(self, steps: Iterable[Step], uid: int) -> Iterator[Step]:
         """Steps for whatever lies beneath these mounts and is not the person's to see or change."""
         private = (*self._rules.daemon_folders(), self._rules.daemon_home())
         for bind in (step for step in steps if isinstance(step, Bind)):

@@ -29,7 +29,8 @@ from agentd.errors import Unavailable
 from agentd.kernel import landlock
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.projects.folders import within
-from agentd.sessions.start import Start
+from agentd.sessions.start import Launch, SandboxSpec, StartContext
+from agentd.settings import Settings
 
 _AGENT = "/agent"
 _AGENT_PATH = re.compile(rf"(?<![\w.-])({HOME}|{RUN}|{_AGENT})(?![\w.-])")
@@ -40,8 +41,7 @@ _NEEDS_NAMESPACES = ("protect", "hide", "allow_hosts", "network", "host_ports", 
 def require_namespaces(has_them: bool, what: str) -> None:
     """Without them a session's loopback is the host's, and it has no view of its own."""
     if not has_them:
-        cause = f'{what} needs namespaces, and this daemon has isolation = "landlock"'
-        raise Unavailable("needs_namespaces", cause, "use a host that allows namespaces")
+        raise _needs_namespaces(what)
 
 
 def losses(*, rootless: bool) -> list[str]:
@@ -66,20 +66,21 @@ def losses(*, rootless: bool) -> list[str]:
     return lost
 
 
-def check(start: Start) -> None:
+def check(ctx: StartContext, settings: Settings) -> None:
     """Refuse a request for something that would silently not happen."""
     for field in _NEEDS_NAMESPACES:
-        if (value := getattr(start.request, field)) and value != "public":
+        if (value := getattr(ctx.request, field)) and value != "public":
             raise _needs_namespaces(f"--{field.removesuffix('s').replace('_', '-')}")
-    if start.workplace and start.workplace.project.kind != "code":
+    if ctx.project and ctx.project.kind != "code":
         raise _needs_namespaces("a Crew")
+    if settings.network.default == "none":
+        raise _needs_namespaces('network.default = "none"')
 
 
 def _needs_namespaces(what: str) -> Unavailable:
+    cause = f'{what} needs namespaces, and this daemon has isolation = "landlock"'
     return Unavailable(
-        "needs_namespaces",
-        f'{what} needs namespaces, and this daemon has isolation = "landlock"',
-        "leave it out, or use a host that allows namespaces",
+        "needs_namespaces", cause, "leave it out, or use a host that allows namespaces"
     )
 
 
@@ -91,9 +92,11 @@ class Flattened:
     """With `files`, what has to be made in the session's folder."""
 
 
-def flatten(start: Start, plan: Plan, own: Source) -> Flattened:
+def flatten(
+    ctx: StartContext, spec: SandboxSpec, launch: Launch, plan: Plan, own: Source
+) -> Flattened:
     """`own` is the session's socket folder, which now also has to serve as /agent and /tmp."""
-    places = {HOME: str(start.home), RUN: own.path, _AGENT: f"{own.path}/agent"}
+    places = {HOME: str(launch.home), RUN: own.path, _AGENT: f"{own.path}/agent"}
 
     def moved(text: str) -> str:
         return _AGENT_PATH.sub(lambda match: places[match[0]], text)
@@ -103,16 +106,16 @@ def flatten(start: Start, plan: Plan, own: Source) -> Flattened:
         return replace(file, target=moved(file.target), content=os.fsencode(content))
 
     _require_no_narrowing(plan)
-    theirs = {*start.request.argv, start.message}
+    theirs = {*ctx.request.argv, launch.command.message}
     environment = {name: moved(value) for name, value in plan.environment.items()}
-    environment |= {"TMPDIR": f"{own.path}/tmp"} | start.request.env
+    environment |= {"TMPDIR": f"{own.path}/tmp"} | ctx.request.env
     devices = {step.target: step.source.path for step in plan.steps if isinstance(step, Device)}
     ours = [step for step in plan.steps if within(moved(step.target), places[_AGENT])]
     return Flattened(
         plan=replace(
             plan,
             namespaces=False,
-            steps=tuple(_rules(start, plan)),
+            steps=tuple(_rules(ctx, spec, plan)),
             argv=tuple(word if word in theirs else moved(word) for word in plan.argv),
             environment=environment,
             cwd=moved(plan.cwd),
@@ -136,7 +139,7 @@ def _require_no_narrowing(plan: Plan) -> None:
                 raise _needs_namespaces(f"keeping {step.target} apart ({step.why})")
 
 
-def _rules(start: Start, plan: Plan) -> Iterator[Step]:
+def _rules(ctx: StartContext, spec: SandboxSpec, plan: Plan) -> Iterator[Step]:
     for step in plan.steps:
         if isinstance(step, Bind):
             yield replace(step, target=step.source.path, mapped_from=None)
@@ -146,16 +149,16 @@ def _rules(start: Start, plan: Plan) -> Iterator[Step]:
             yield replace(step, target=step.source.path)
     for path in ("/proc", *(f"/etc/{name}" for name in _HOSTS_ETC)):
         if os.path.exists(path):
-            source = start.open(path)
+            source = spec.open(path)
             yield Bind(source.path, source, Access.READ, "the host's")
-    needs = f"{start.profile.name} needs it"
-    if start.profile.needs_shared_tmp:
-        yield Bind("/tmp", start.open("/tmp"), Access.WRITE, f"the host's, as {needs}")
-    if start.profile.lists_ancestors:
-        yield Bind("/", start.open("/"), Access.LIST, f"names across the host, as {needs}")
+    needs = f"{ctx.profile.name} needs it"
+    if ctx.profile.needs_shared_tmp:
+        yield Bind("/tmp", spec.open("/tmp"), Access.WRITE, f"the host's, as {needs}")
+    if ctx.profile.lists_ancestors:
+        yield Bind("/", spec.open("/"), Access.LIST, f"names across the host, as {needs}")
 
 
-def furnish(flattened: Flattened, own: Source) -> None:
+def create_files(flattened: Flattened, own: Source) -> None:
     """Make, in the session's folder, what mounts would have shown."""
     owner = flattened.plan.user.uid, flattened.plan.user.gid
     with closing(os.open(own.path, FOLDER)) as folder:

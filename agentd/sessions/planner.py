@@ -22,7 +22,8 @@ from agentd.confine.plan import (
 )
 from agentd.kernel import ids
 from agentd.projects.folders import within
-from agentd.sessions.start import Start
+from agentd.sessions.socket_folders import BROWSER
+from agentd.sessions.start import Launch, SandboxSpec, StartContext, Workspace
 from agentd.terminal.options import TERM
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -35,7 +36,7 @@ class PlanInputs:
     session_id: str
     shell: str
     base_mounts: Sequence[Step]
-    covers: Sequence[Step]
+    masks: Sequence[Step]
     project: Bind | None
     home: Source
     home_node: str | None
@@ -43,49 +44,47 @@ class PlanInputs:
     socket_folder: Source
     console: Source | None
     again: Sequence[Step] = ()
-    """Steps of the groundwork that have to be repeated. See `buried`."""
+    """Base mounts that have to be repeated. See `buried`."""
 
 
-def project_mount(start: Start, *, id_mapped: bool) -> Bind | None:
-    if (workplace := start.workplace) is None:
-        return None
-    why = f"the project {workplace.project.name}, as its {workplace.role}"
+def project_mount(ctx: StartContext, ws: Workspace, *, id_mapped: bool) -> Bind:
+    why = f"the project {ws.project.name}, as its {ctx.role}"
     return Bind(
-        target=workplace.target,
-        source=workplace.folder.source,
-        access=Access.READ if start.read_only else Access.WRITE,
-        why=f"{why}, read-only in this session" if start.read_only else why,
-        mapped_from=workplace.folder.owner if id_mapped else None,
+        target=ws.target,
+        source=ws.folder.source,
+        access=Access.READ if ctx.read_only else Access.WRITE,
+        why=f"{why}, read-only in this session" if ctx.read_only else why,
+        mapped_from=ws.folder.owner if id_mapped else None,
     )
 
 
-def plan(start: Start, around: PlanInputs) -> Plan:
-    hostname = _hostname(start)
+def plan(ctx: StartContext, spec: SandboxSpec, launch: Launch, inputs: PlanInputs) -> Plan:
+    hostname = _hostname(ctx)
     steps = [
-        *_private_folders(start, around),
-        *around.again,
-        *_etc(start, around.shell, hostname),
-        *around.covers,
-        *([around.project] if around.project else []),
-        *start.steps,
+        *_private_folders(ctx, spec, launch.tmp_size, inputs),
+        *inputs.again,
+        *_etc(ctx, inputs.shell, hostname),
+        *inputs.masks,
+        *([inputs.project] if inputs.project else []),
+        *spec.steps,
     ]
     # Outer before inner. Of two at one place the later wins, as the sort is stable.
     steps.sort(key=lambda step: step.target.count("/"))
-    steps[:0] = around.base_mounts
+    steps[:0] = inputs.base_mounts
     return Plan(
-        user=start.person.user,
+        user=ctx.person.user,
         hostname=hostname,
         steps=tuple(_enforceable(step, steps) for step in steps),
-        argv=tuple(start.argv) or (around.shell, "-l"),
-        environment=_environment(start, around),
-        cwd=start.cwd,
-        limits=start.limits,
-        may_set_gid=_is_group_shared(start, steps),
+        argv=tuple(launch.command.argv) or (inputs.shell, "-l"),
+        environment=_environment(ctx, spec, launch.cwd, inputs),
+        cwd=launch.cwd,
+        limits=launch.limits,
+        may_set_gid=not ctx.read_only and _is_group_shared(launch.workspace, steps),
     )
 
 
 def buried(base_mounts: Sequence[Step], plan: Plan) -> set[str]:
-    """The groundwork's mounts above which a later one lies, and which would lose their say."""
+    """The base mounts that a later mount of a folder above them would hide."""
     later = plan.steps[len(base_mounts) :]
     above = tuple(f"{step.target}/" for step in later if isinstance(step, Bind | Tmpfs | Names))
     return {
@@ -95,39 +94,41 @@ def buried(base_mounts: Sequence[Step], plan: Plan) -> set[str]:
     }
 
 
-def _hostname(start: Start) -> str:
-    name = start.workplace.project.name if start.workplace else "agentd"
+def _hostname(ctx: StartContext) -> str:
+    name = ctx.project.name if ctx.project else "agentd"
     return name.replace(".", "-").replace("_", "-")[:63]
 
 
-def _account(start: Start) -> str:
+def _account(ctx: StartContext) -> str:
     """The person's name inside. It must not shadow one of the two that are always there."""
-    name = start.person.name
+    name = ctx.person.name
     return f"{name}-slot" if name in ("root", "nobody") else name
 
 
-def _private_folders(start: Start, around: PlanInputs) -> list[Step]:
+def _private_folders(
+    ctx: StartContext, spec: SandboxSpec, tmp_size: int, inputs: PlanInputs
+) -> list[Step]:
     own = "the session's own"
     steps: list[Step] = [
-        Tmpfs("/dev/shm", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
-        Tmpfs("/tmp", Access.WRITE, f"{own}, gone when it ends", 0o1777, start.tmp_size),
-        Bind(HOME, around.home, Access.WRITE, f"the home of {start.person.name}"),
-        Bind(RUN, around.socket_folder, Access.WRITE, f"{own} socket folder"),
+        Tmpfs("/dev/shm", Access.WRITE, f"{own}, gone when it ends", 0o1777, tmp_size),
+        Tmpfs("/tmp", Access.WRITE, f"{own}, gone when it ends", 0o1777, tmp_size),
+        Bind(HOME, inputs.home, Access.WRITE, f"the home of {ctx.person.name}"),
+        Bind(RUN, inputs.socket_folder, Access.WRITE, f"{own} socket folder"),
         # Writable for Landlock, which takes no new rule later; each grant's mount has its own say.
         Tmpfs(GRANTS, Access.WRITE, "for folders granted while it runs", 0o555, 2**16),
     ]
     # A link would stand in the way of a project that lies there.
-    elsewhere = [step.target for step in (around.project, *start.steps) if step]
+    elsewhere = [step.target for step in (inputs.project, *spec.steps) if step]
     if not any(within(target, "/var/tmp") for target in elsewhere):
         steps.append(Link("/var/tmp", "/tmp", own))
-    if around.console:
-        steps.append(Device(CONSOLE, around.console, f"{own} terminal"))
+    if inputs.console:
+        steps.append(Device(CONSOLE, inputs.console, f"{own} terminal"))
     return steps
 
 
-def _etc(start: Start, shell: str, hostname: str) -> list[Step]:
-    name, uid, gid = start.person.name, start.person.uid, start.person.gid
-    account = _account(start)
+def _etc(ctx: StartContext, shell: str, hostname: str) -> list[Step]:
+    name, uid, gid = ctx.person.name, ctx.person.uid, ctx.person.gid
+    account = _account(ctx)
     files = {
         "passwd": (
             "root:x:0:0:root:/root:/usr/sbin/nologin\n"
@@ -143,24 +144,26 @@ def _etc(start: Start, shell: str, hostname: str) -> list[Step]:
     return [File(f"/etc/{file}", text.encode(), built) for file, text in files.items()]
 
 
-def _environment(start: Start, around: PlanInputs) -> dict[str, str]:
-    node = [f"{HOME}/{around.home_node}"] if around.home_node else []
-    path = dict.fromkeys([f"{HOME}/.local/bin", *node, *start.path, *_SYSTEM_PATH])
+def _environment(
+    ctx: StartContext, spec: SandboxSpec, cwd: str, inputs: PlanInputs
+) -> dict[str, str]:
+    node = [f"{HOME}/{inputs.home_node}"] if inputs.home_node else []
+    path = dict.fromkeys([f"{HOME}/.local/bin", *node, *spec.path, *_SYSTEM_PATH])
     built = {
         "PATH": ":".join(path),
         "HOME": HOME,
-        "USER": _account(start),
-        "LOGNAME": _account(start),
-        "SHELL": around.shell,
+        "USER": _account(ctx),
+        "LOGNAME": _account(ctx),
+        "SHELL": inputs.shell,
         "LANG": "C.UTF-8",
-        "PWD": start.cwd,
+        "PWD": cwd,
         "XDG_RUNTIME_DIR": RUN,
-        "AGENT_BROWSER_SOCKET_DIR": f"{RUN}/browser",
-        "AGENTD_SESSION": around.session_id,
+        "AGENT_BROWSER_SOCKET_DIR": f"{RUN}/{BROWSER}",
+        "AGENTD_SESSION": inputs.session_id,
     }
-    if start.request.terminal:
+    if ctx.request.terminal:
         built |= {"TERM": TERM, "COLORTERM": "truecolor"}
-    return built | start.environment | start.request.env
+    return built | spec.environment | ctx.request.env
 
 
 def _enforceable(step: Step, steps: Sequence[Step]) -> Step:
@@ -172,11 +175,11 @@ def _enforceable(step: Step, steps: Sequence[Step]) -> Step:
     return step
 
 
-def _is_group_shared(start: Start, steps: Sequence[Step]) -> bool:
+def _is_group_shared(ws: Workspace | None, steps: Sequence[Step]) -> bool:
     """Whether setgid is needed, as by git in a shared repository, and can only mean that group."""
-    if start.workplace is None or start.read_only:
+    if ws is None:
         return False
-    info = start.workplace.folder.info
+    info = ws.folder.info
     shared = stat.S_ISGID | stat.S_IWGRP
     writable = [step for step in steps if isinstance(step, Bind) and step.access is Access.WRITE]
     groups = {step.mapped_from.gid for step in writable if step.mapped_from}

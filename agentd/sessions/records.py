@@ -6,12 +6,14 @@ import sqlite3
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from agentd.confine.init import STATUS_SIZE
 from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol import wire
 from agentd.protocol.sessions import StartSession
+
+T = TypeVar("T")
 
 
 class Purpose(StrEnum):
@@ -53,7 +55,25 @@ class Record:
     limits_hit: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)
-    """What participants need again later, as plain data under a key of each one's own."""
+    """What features need again later. Use a `Note` to read or write one."""
+
+
+@dataclass(frozen=True)
+class Note(Generic[T]):
+    """A typed key of `Record.notes`. Records outlive an upgrade, so keep each key and its JSON."""
+
+    key: str
+    kind: type[T]
+
+    def get(self, record: Record) -> T | None:
+        stored = record.notes.get(self.key)
+        return None if stored is None else wire.decode(self.kind, stored)
+
+    def set(self, record: Record, value: T) -> None:
+        record.notes[self.key] = wire.encode(value)
+
+    def clear(self, record: Record) -> None:
+        record.notes.pop(self.key, None)
 
 
 @dataclass(frozen=True)

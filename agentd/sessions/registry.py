@@ -1,6 +1,7 @@
 """The sessions that there are, and which of them a caller may see."""
 
 import itertools
+import math
 from collections import Counter
 
 import anyio
@@ -21,7 +22,17 @@ class Sessions:
         self._records = records
         self._events = events
         self.live: dict[str, Session] = {}
-        """By id, errands included."""
+        """By id, internal ones included."""
+        self._add, self.added = anyio.create_memory_object_stream[Session](math.inf)
+
+    def add(self, session: Session) -> None:
+        """The supervisor reads `added`, and cleans up after the session whatever becomes of it."""
+        self.live[session.id] = session
+        self._add.send_nowait(session)
+
+    def close(self) -> None:
+        self._add.close()
+        self.added.close()
 
     def listed(self) -> list[Session]:
         return [s for s in self.live.values() if s.record.purpose is not Purpose.INTERNAL]
@@ -40,7 +51,7 @@ class Sessions:
     def find(self, caller: Caller, id_or_name: str) -> Session:
         """By id, or else by name: the caller's own before another's, a live one before an ended."""
         session = self.live.get(id_or_name)
-        # Never an errand: a shared account's terminal is one, and is reached through a filter.
+        # Never an internal one, such as a shared account's terminal, whose input is filtered.
         if session and session.record.purpose is not Purpose.INTERNAL and _may_see(caller, session):
             return session
         live = [session for session in self.listed() if session.record.name == id_or_name]

@@ -26,12 +26,14 @@ class Session:
         self.state = State.STARTING if record.ended_at is None else State.EXITED
         self.pidfd = pidfd
         """Of its init, until that has ended."""
-        self.line: socket.socket | None = None
+        self.init_socket: socket.socket | None = None
         """To its init, if this daemon started it."""
         self.pane: Pane | None = None
         self.launched = anyio.Event()
         """Set when the start is over, whether it worked or not."""
         self.failed_to_start = False
+        self.parent: Session | None = None
+        """For a worktree's set-up, the session whose start waits for it."""
         self._events = events
         self._changed = anyio.Event()
 
@@ -76,7 +78,7 @@ class Session:
                 type, person=record.person, project=record.project, session=record.id, **data
             )
 
-    def note(self, trigger: Trigger) -> None:
+    def transition(self, trigger: Trigger) -> None:
         before, self.state = self.state, lifecycle.after(self.state, trigger)
         if self.state is before:
             return
@@ -139,9 +141,9 @@ class Session:
 
     def hang_up(self) -> None:
         """An init that is still waiting for the start takes this for its end."""
-        if self.line:
-            self.line.close()
-            self.line = None
+        if self.init_socket:
+            self.init_socket.close()
+            self.init_socket = None
 
     def kill(self) -> None:
         """The kernel takes a whole pid namespace down with its init."""

@@ -1,12 +1,12 @@
-"""A session that is about to start, and the features that have a say in it."""
+"""The values that a start passes along: what is asked, where it works, and what it gets."""
 
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentd.agents.profile import Document, Profile
-from agentd.agents.setup import Setup
-from agentd.confine.plan import Limits, Plan, Source, Step
+from agentd.confine.plan import Bind, Limits, Source, Step
 from agentd.confine.pool import WarmSandbox
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
@@ -14,126 +14,98 @@ from agentd.projects.folders import Opened
 from agentd.projects.registry import Project
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import StartSession
+from agentd.sessions.audience import Audience
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 
 
-@dataclass
-class Workplace:
-    """The project, as one session gets it."""
+@dataclass(frozen=True)
+class Live:
+    """What a real start has, and a dry run lacks."""
 
-    project: Project
-    role: Role
-    folder: Opened
-    target: str
-    """Where the session sees the folder."""
+    session: Session
+    sandbox: WarmSandbox
+    console: Callable[[], Awaitable[Source | None]]
+    """Waits for the session's pty, which tmux makes while the start is being prepared."""
 
 
-@dataclass
-class Start:
-    """All that the planner will be told. Participants add to it, each in its turn."""
+@dataclass(frozen=True)
+class StartContext:
+    """Who asks for what."""
 
     caller: Caller
     person: Person
     request: StartSession
     purpose: Purpose
     profile: Profile
-    workplace: Workplace | None
-    """Only an errand can be without."""
+    project: Project | None
+    """Only an internal session can be without a project, and then has no role either."""
+    role: Role | None
+    audience: Audience
     read_only: bool
+    namespaces: bool
+    """Without them there are no mounts, and the loopback is the host's. See `landlock_only`."""
+    live: Live | None = None
+    """None in a dry run, which only wants the plan and must change nothing anywhere."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where a session of a project works."""
+
+    project: Project
+    folder: Opened
+    """The project's folder on the host, or a worktree of it."""
+    target: str
+    """Where the session sees that folder."""
     cwd: str
     home: Path
     """The host's folder that becomes HOME."""
-    argv: list[str]
-    limits: Limits
-    timeout: float | None
-    tmp_size: int
+
+
+@dataclass
+class SandboxSpec:
+    """What the features add to a sandbox. It is output: none leaves a message here for another."""
+
     resources: ExitStack
     """For what must stay open until the launcher has the plan, such as a Bind's source."""
     steps: list[Step] = field(default_factory=list)
+    grants: list[Bind] = field(default_factory=list)
+    """Those of the steps that show a host path of the caller's choosing."""
     environment: dict[str, str] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
     """Folders for PATH, after the home's own and before the system's."""
     notices: list[str] = field(default_factory=list)
     """For the person: shown when the session starts, and by `policy`."""
-    terms: dict[str, str] = field(default_factory=dict)
-    """For `policy`: a line on each wall that is not a mount."""
-    setup: Setup = field(default_factory=Setup)
-    """Fragments of the profile that apply, such as a provider's. They are rendered together."""
-    conversation: str | None = None
-    """The agent's conversation to go on with."""
-    message: str | None = None
-    """What a headless turn is asked."""
-    audience: str | None = None
-    """The channel or guest whose turn this is, though it runs as `person`. See `turns`."""
-    prompt: str = ""
-    """The project's prompt for this session's mode."""
-    prompt_in_file: bool = False
-    """It is in the AGENTS.md of the working folder. Otherwise it has to go the private way."""
-    project_files: dict[str, str | Document] = field(default_factory=dict)
-    """What the CLI takes only from its working folder, for the session's own view of that."""
-    hosts: list[str] = field(default_factory=list)
-    """Hosts that a feature needs, such as a login's. They are not held against the ceiling."""
-    packages: bool = False
-    """A feature needs the package indexes. Without this or `hosts`, an errand has no network."""
-    host_ports: set[int] = field(default_factory=set)
-    """Ports of the host's loopback that a feature needs on the session's."""
-    online: bool = False
-    """The session has the gateway's proxy on its loopback."""
-    brokered: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """For each provider whose key the gateway holds: the session's base URL, and its token."""
-    namespaces: bool = True
-    """Without, there are no mounts and no loopback of its own. See `flattening`."""
-    session: Session | None = None
-    sandbox: WarmSandbox | None = None
-    console: Source | None = None
-    """Its pty, which tmux makes while the participants prepare."""
-
-    @property
-    def dry(self) -> bool:
-        """Only the plan is wanted: change nothing anywhere."""
-        return self.session is None
+    policy_notes: dict[str, str] = field(default_factory=dict)
+    """For `policy` and the audit log: a line on each protection that is not a mount."""
 
     def open(self, path: Path | str) -> Source:
         """Open something of the daemon's own, to be bound. Never a path that a caller named."""
         return Opened.trusted(path, self.resources).source
 
 
-class Participant:
-    """A feature's part in the life of sessions. Each method is optional."""
+@dataclass(frozen=True)
+class Command:
+    """What a session runs. With no `argv`, that is a login shell."""
 
-    purposes = frozenset({Purpose.RUN, Purpose.EXEC, Purpose.ASK})
-    """The kinds of session that it wants to hear of."""
+    argv: Sequence[str]
+    message: str | None = None
+    """The message of a headless turn, if it is among the arguments."""
+    stdin: bytes = b""
+    """That message, if the program reads it from standard input."""
+    project_files: Mapping[str, str | Document] = field(default_factory=dict)
+    """Files that the CLI reads only from its working folder. Only this session sees them."""
 
-    async def open(self) -> None:
-        """The daemon is starting, and has not yet looked for sessions to adopt."""
 
-    async def prepare(self, start: Start) -> None:
-        """Add to the start, or refuse it by raising."""
+@dataclass(frozen=True)
+class Launch:
+    """With a `SandboxSpec`, all that the planner needs."""
 
-    async def planned(self, start: Start, plan: Plan) -> None:
-        """This is what the launcher is about to get. Raising still refuses the start."""
-
-    async def started(self, session: Session) -> None:
-        """The program has been executed. Anything lengthy belongs in `monitor`."""
-
-    async def adopted(self, session: Session) -> None:
-        """The session was started by an earlier daemon, and is still alive."""
-
-    async def monitor(self, session: Session) -> None:
-        """Runs after `started` or `adopted`, and is cancelled when the session's init ends."""
-
-    async def ended(self, session: Session) -> None:
-        """The program and all that it started are gone.
-
-        It is also called after a failed start, and again after a crash.
-        """
-
-    async def recovered(self, live: list[Session]) -> None:
-        """These are all the sessions there are; whatever is held for others is stale."""
-
-    async def reloaded(self) -> None:
-        """The settings have been read again. Whoever keeps a copy of some renews it."""
-
-    async def close(self, *, sessions_remain: bool) -> None:
-        """The daemon is stopping."""
+    command: Command
+    workspace: Workspace | None
+    home: Path
+    cwd: str
+    limits: Limits
+    tmp_size: int
+    timeout: float | None

@@ -1,28 +1,32 @@
-"""Starting a session: admit, let the participants prepare, plan, launch."""
+"""The core of every start: admit and register a session, plan it, launch it, or unwind it.
+
+What a session gets is up to the caller, between `starting` and `launch`. For a person's session
+that caller is `features.start`. The daemon's own commands fill in their few mounts themselves.
+"""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import anyio
 import anyio.abc
 
 from agentd.confine.cgroups import CgroupTree
-from agentd.confine.plan import Descriptor, Plan, Source
+from agentd.confine.plan import HOME, Descriptor, Limits, Plan, Source
 from agentd.confine.pool import SandboxPool, WarmSandbox
 from agentd.errors import AgentdError
 from agentd.kernel.beneath import closing
-from agentd.kernel.folders import converge
 from agentd.people import toolchains
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.projects.folders import Opened
-from agentd.protocol.policy import Policy
 from agentd.protocol.sessions import StartSession
-from agentd.sessions import explain, landlock_only, planner
-from agentd.sessions.admission import Admission
+from agentd.sessions import audience, landlock_only, planner
+from agentd.sessions.admission import Admission, first_cwd
 from agentd.sessions.base_mounts import BaseMounts
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
@@ -31,13 +35,15 @@ from agentd.sessions.pipes import Ends, open_pipes
 from agentd.sessions.records import Purpose, Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
-from agentd.sessions.supervisor import SessionSupervisor
+from agentd.sessions.socket_folders import SocketFolders
+from agentd.sessions.start import Command, Launch, Live, SandboxSpec, StartContext, Workspace
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
 
-Adjust = Callable[[Start], Awaitable[None]]
-"""A say in one start alone."""
+T = TypeVar("T")
+
+_UNMADE = Source("/(made at the start)", Descriptor(-1))
+_UNWIND_TIMEOUT = 30.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class Started:
     session: Session
     ends: Ends | None
     """Of a session without a terminal. They are the caller's to close."""
+    stdin: bytes
+    """What the caller must first write to the program."""
 
 
 @dataclass(frozen=True)
@@ -53,45 +61,40 @@ class Starter:
     admission: Admission
     grants: Grants
     homes: Homes
-    system: BaseMounts
+    base_mounts: BaseMounts
     pool: SandboxPool
-    groups: CgroupTree
+    cgroups: CgroupTree
     sessions: Sessions
     records: Records
     terminals: Terminals
-    supervisor: SessionSupervisor
+    socket_folders: SocketFolders
     events: Events
 
-    async def start(
+    @asynccontextmanager
+    async def starting(
         self,
         caller: Caller,
         request: StartSession,
         purpose: Purpose | None = None,
         *,
-        before: Adjust | None = None,
-        after: Adjust | None = None,
-    ) -> Started:
-        """`before` and `after` run on either side of the participants."""
+        channel: bool = False,
+        parent: Session | None = None,
+    ) -> AsyncIterator[tuple[StartContext, SandboxSpec]]:
+        """Register a session, which the block must launch. If the block fails, the session ends."""
         caller.require_person()
         await self.pool.ready()
-        # No await from here to `keep`: whoever revokes this access later will find the session.
-        with ExitStack() as resources:
-            start = self._admit(caller, request, purpose or _purpose(request), resources)
-            session, sandbox = self._enter(start)
+        # No await until it is registered: whoever revokes this access later will find the session.
+        with self.dry_run(caller, request, purpose, channel=channel) as (ctx, spec):
+            session, sandbox = self._register(ctx, spec)
+            session.parent = parent
             try:
                 self.records.save(session.record)
-                console = partial(self._open_console, start, session)
-                async with _meanwhile(console) if request.terminal else nullcontext():
-                    await self._prepare(start, before, after)
-                ends = await self._launch(start, session, sandbox)
+                open_console = partial(self._open_console, session, spec)
+                alongside = _alongside if request.terminal else nullcontext
+                async with alongside(open_console) as console:
+                    yield replace(ctx, live=Live(session, sandbox, console)), spec
             except BaseException as error:
-                session.failed_to_start = True
-                session.kill()
-                session.hang_up()
-                sandbox.close()
-                session.launched.set()
-                with anyio.move_on_after(30, shield=True):
-                    await session.ended()
+                await _unwind(session, sandbox)
                 # A stop, or the death of tmux, shows as the failure of whatever step came next.
                 if isinstance(error, AgentdError | OSError):
                     session.require_not_ended()
@@ -99,161 +102,190 @@ class Starter:
             finally:
                 sandbox.close()
                 self.pool.restock()
-        self.admission.announced(start)
-        session.note(Trigger.EXECUTED)
+        self.admission.announced(ctx)
+        session.transition(Trigger.EXECUTED)
         session.launched.set()
-        return Started(session, ends)
 
-    async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:
-        """What `start` would have the launcher enforce, with nothing started."""
+    @contextmanager
+    def dry_run(
+        self,
+        caller: Caller,
+        request: StartSession,
+        purpose: Purpose | None = None,
+        *,
+        channel: bool = False,
+    ) -> Iterator[tuple[StartContext, SandboxSpec]]:
+        """Like `starting`, with no session."""
+        purpose = purpose or (Purpose.RUN if request.terminal else Purpose.EXEC)
+        ctx = self.admission.admit(caller, request, purpose, channel=channel)
         with ExitStack() as resources:
-            start = self._admit(caller, request, _purpose(request), resources)
-            await self._prepare(start, None, None)
-            unmade = Source("/(made at the start)", Descriptor(-1))
-            home = start.open(start.home) if start.home.exists() else unmade
-            plan = self._plan(start, "(its id)", home, unmade, unmade if request.terminal else None)
-            self.groups.check(plan.limits)
-            return explain.policy(start, plan, path)
+            spec = SandboxSpec(resources, notices=self.admission.notices(ctx))
+            if not ctx.namespaces:
+                landlock_only.check(ctx, self.config.settings)
+                lost = "; ".join(landlock_only.losses(rootless=self.config.rootless))
+                spec.notices.append(f'isolation is "landlock", which protects less: {lost}')
+            yield ctx, spec
 
-    def _admit(
-        self, caller: Caller, request: StartSession, purpose: Purpose, resources: ExitStack
-    ) -> Start:
-        start = self.admission.admit(caller, request, purpose, resources)
-        if not self.config.namespaces:
-            start.namespaces = False
-            landlock_only.check(start)
-            lost = "; ".join(landlock_only.losses(rootless=self.config.rootless))
-            start.notices.append(f'isolation is "landlock", which protects less: {lost}')
-        return start
-
-    def _enter(self, start: Start) -> tuple[Session, WarmSandbox]:
-        request, person = start.request, start.person
-        stem = request.agent if start.purpose is Purpose.RUN else start.purpose.value
-        name = self.sessions.choose_name(person.uid, request.name, stem)
-        self.homes.prepare(person)
-        start.sandbox = sandbox = self.pool.take()
-        record = Record(
-            id=sandbox.name,
-            name=name,
-            purpose=start.purpose,
-            person=person.name,
-            uid=person.uid,
-            gid=person.gid,
-            actor=start.caller.actor,
-            project=start.workplace.project.name if start.workplace else "",
-            project_id=start.workplace.project.id if start.workplace else None,
-            request=request,
-            read_only=start.read_only,
-            cwd=start.cwd,
-            pid=sandbox.init.pid,
-            born=sandbox.born,
-            started_at=time.time(),
-            cgroups=[str(group) for group in sandbox.groups],
-            namespaces=start.namespaces,
-            notices=start.notices,
-        )
-        start.session = session = Session(record, self.events, sandbox.init.pidfd)
-        session.line = sandbox.init.conversation
-        self.supervisor.keep(session)
-        return session, sandbox
-
-    async def _prepare(self, start: Start, before: Adjust | None, after: Adjust | None) -> None:
-        participants = self.supervisor.concerned_with(start.purpose)
-        for adjust in (before, *(participant.prepare for participant in participants), after):
-            if adjust:
-                await adjust(start)
-
-    async def _open_console(self, start: Start, session: Session) -> None:
-        tty = (await self.terminals.create(session)).open_tty()
-        start.console = Opened.of(start.resources.enter_context(closing(tty))).source
-
-    async def _launch(self, start: Start, session: Session, sandbox: WarmSandbox) -> Ends | None:
-        owner = session.user.uid, session.user.gid
-        socket_folder = converge(self.supervisor.socket_folder(session.id), 0o700, owner)
-        converge(socket_folder / "browser", 0o700, owner)
-        home, sockets = start.open(start.home), start.open(socket_folder)
-        plan = self._plan(start, session.id, home, sockets, start.console)
-        for participant in self.supervisor.concerned_with(start.purpose):
-            await participant.planned(start, plan)
-
-        record = session.record
-        to_join = sandbox.limit(plan)
-        record.cgroups = [str(group) for group in sandbox.groups]
-        record.cwd, record.read_only = plan.cwd, start.read_only
-        record.may_set_gid = plan.may_set_gid
-        record.deadline = time.time() + start.timeout if start.timeout else None
-        self.records.save(record)
-        status = start.resources.enter_context(closing(self.records.open_status(session.id)))
-
-        session.require_not_ended()
-        with ExitStack() as unless_started:
-            if start.console:
-                outer = None
-                await sandbox.run(plan, to_join, status)
-            else:
-                inner, outer = open_pipes(session.user)
-                start.resources.callback(inner.close)
-                unless_started.callback(outer.close)
-                await sandbox.run(plan, to_join, status, inner.stdio, inner.lifeline)
-            session.require_not_ended()
-            for participant in self.supervisor.concerned_with(start.purpose):
-                await participant.started(session)
-            unless_started.pop_all()
-        return outer
-
-    def _plan(
-        self, start: Start, session_id: str, home: Source, sockets: Source, console: Source | None
-    ) -> Plan:
-        settings = self.config.settings
-        base_mounts = (start.sandbox and start.sandbox.base_mounts) or self.system.steps(
-            start.resources
-        )
-        project = planner.project_mount(start, id_mapped=not self.config.rootless)
-        shown = [*base_mounts, *([project] if project else []), *start.steps]
-        around = planner.PlanInputs(
-            session_id=session_id,
-            shell=settings.sessions.shell,
-            base_mounts=base_mounts,
-            covers=list(self.grants.covers(shown, start.person.uid)),
+    async def plan(self, ctx: StartContext, spec: SandboxSpec, launch: Launch) -> Plan:
+        """What the launcher is to enforce. A dry run gets the same, but for what is not made."""
+        if live := ctx.live:
+            console = await live.console()
+            sockets = spec.open(self.socket_folders.make(live.session))
+        else:
+            console, sockets = _UNMADE if ctx.request.terminal else None, _UNMADE
+        home = spec.open(launch.home) if live or launch.home.exists() else _UNMADE
+        base = (live and live.sandbox.base_mounts) or self.base_mounts.steps(spec.resources)
+        ws = launch.workspace
+        project = planner.project_mount(ctx, ws, id_mapped=not self.config.rootless) if ws else None
+        shown = [*base, *([project] if project else []), *spec.steps]
+        inputs = planner.PlanInputs(
+            session_id=live.session.id if live else "(its id)",
+            shell=self.config.settings.sessions.shell,
+            base_mounts=base,
+            masks=list(self.grants.masks(shown, ctx.person.uid)),
             project=project,
             home=home,
             home_node=toolchains.default_node(home.descriptor, ".nvm"),
             socket_folder=sockets,
             console=console,
         )
-        plan = planner.plan(start, around)
-        if start.namespaces and (buried := planner.buried(base_mounts, plan)):
-            again = [step for step in self.system.steps(start.resources) if step.target in buried]
-            plan = planner.plan(start, replace(around, again=again))
-        if start.namespaces:
-            return plan
-        flattened = landlock_only.flatten(start, plan, sockets)
-        if not start.dry:
-            landlock_only.furnish(flattened, sockets)
-        return flattened.plan
+        plan = planner.plan(ctx, spec, launch, inputs)
+        if not ctx.namespaces:
+            flattened = landlock_only.flatten(ctx, spec, launch, plan, sockets)
+            if live:
+                landlock_only.create_files(flattened, sockets)
+            return flattened.plan
+        if buried := planner.buried(base, plan):
+            again = [s for s in self.base_mounts.steps(spec.resources) if s.target in buried]
+            return planner.plan(ctx, spec, launch, replace(inputs, again=again))
+        return plan
+
+    async def launch(
+        self, ctx: StartContext, spec: SandboxSpec, launch: Launch, plan: Plan
+    ) -> Started:
+        """Returns once the program has been executed."""
+        assert ctx.live
+        session, sandbox = ctx.live.session, ctx.live.sandbox
+        record = session.record
+        to_join = sandbox.limit(plan)
+        record.cgroups = [str(group) for group in sandbox.groups]
+        record.cwd, record.may_set_gid = plan.cwd, plan.may_set_gid
+        record.deadline = time.time() + launch.timeout if launch.timeout else None
+        self.records.save(record)
+        status = spec.resources.enter_context(closing(self.records.open_status(session.id)))
+
+        session.require_not_ended()
+        with ExitStack() as unless_started:
+            if ctx.request.terminal:
+                outer = None
+                await sandbox.run(plan, to_join, status)
+            else:
+                inner, outer = open_pipes(session.user)
+                spec.resources.callback(inner.close)
+                unless_started.callback(outer.close)
+                await sandbox.run(plan, to_join, status, inner.stdio, inner.lifeline)
+            session.require_not_ended()
+            unless_started.pop_all()
+        return Started(session, outer, launch.command.stdin)
+
+    async def launch_internal(
+        self,
+        ctx: StartContext,
+        spec: SandboxSpec,
+        command: Command,
+        *,
+        home: Path,
+        cwd: str = HOME,
+        folder: Opened | None = None,
+    ) -> Started:
+        """Plan and launch a command of the daemon's own. With a project, it works in `folder`.
+
+        It has the default limits, as a sign-in or a version probe runs a person's own program.
+        """
+        settings, ws = self.config.settings, None
+        if ctx.project and folder:
+            ws, cwd = Workspace(ctx.project, folder, folder.path, folder.path, home), folder.path
+        memory, tasks, cpu = map(settings.default_limit, ("memory", "tasks", "cpu"))
+        limits = Limits(int(memory or 0) or None, int(tasks or 0) or None, cpu)
+        tmp_size, timeout = settings.sessions.tmp_size, ctx.request.timeout
+        launch = Launch(command, ws, home, cwd, limits, tmp_size, timeout)
+        return await self.launch(ctx, spec, launch, await self.plan(ctx, spec, launch))
+
+    def _register(self, ctx: StartContext, spec: SandboxSpec) -> tuple[Session, WarmSandbox]:
+        request, person = ctx.request, ctx.person
+        stem = request.agent if ctx.purpose is Purpose.RUN else ctx.purpose.name.lower()
+        name = self.sessions.choose_name(person.uid, request.name, stem)
+        self.homes.prepare(person)
+        sandbox = self.pool.take()
+        record = Record(
+            id=sandbox.name,
+            name=name,
+            purpose=ctx.purpose,
+            person=person.name,
+            uid=person.uid,
+            gid=person.gid,
+            actor=ctx.caller.actor,
+            project=ctx.project.name if ctx.project else "",
+            project_id=ctx.project.id if ctx.project else None,
+            request=request,
+            read_only=ctx.read_only,
+            cwd=first_cwd(ctx),
+            pid=sandbox.init.pid,
+            born=sandbox.born,
+            started_at=time.time(),
+            cgroups=[str(group) for group in sandbox.groups],
+            namespaces=ctx.namespaces,
+            notices=spec.notices,
+        )
+        audience.NOTE.set(record, ctx.audience)
+        session = Session(record, self.events, sandbox.init.pidfd)
+        session.init_socket = sandbox.init.conversation
+        self.sessions.add(session)
+        return session, sandbox
+
+    async def _open_console(self, session: Session, spec: SandboxSpec) -> Source | None:
+        if not session.record.request.terminal:
+            return None
+        tty = (await self.terminals.create(session)).open_tty()
+        return Opened.of(spec.resources.enter_context(closing(tty))).source
+
+
+async def _unwind(session: Session, sandbox: WarmSandbox) -> None:
+    session.failed_to_start = True
+    session.kill()
+    session.hang_up()
+    sandbox.close()
+    session.launched.set()
+    with anyio.move_on_after(_UNWIND_TIMEOUT, shield=True):
+        await session.ended()
 
 
 @asynccontextmanager
-async def _meanwhile(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-    """Do `work` beside the block. Neither cuts the other short; the block's failure comes first."""
-    failures: list[Exception] = []
+async def _alongside(work: Callable[[], Awaitable[T]]) -> AsyncIterator[Callable[[], Awaitable[T]]]:
+    """Do `work` beside the block, which can wait for its result. Neither cuts the other short."""
+    outcome: T | Exception
+    done, failure = anyio.Event(), None
 
     async def attempt(*, task_status: anyio.abc.TaskStatus[None]) -> None:
+        nonlocal outcome
         task_status.started()
         try:
-            await work()
+            outcome = await work()
         except Exception as error:
-            failures.append(error)
+            outcome = error
+        done.set()
+
+    async def result() -> T:
+        await done.wait()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     async with anyio.create_task_group() as tasks:
         await tasks.start(attempt)
         try:
-            yield
-        except Exception as error:
-            failures.insert(0, error)
-    if failures:
-        raise failures[0]
-
-
-def _purpose(request: StartSession) -> Purpose:
-    return Purpose.RUN if request.terminal else Purpose.EXEC
+            yield result
+        except Exception as error:  # or the task group would wrap it
+            failure = error
+    if failure:
+        raise failure

@@ -5,8 +5,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import anyio
 import anyio.abc
@@ -16,13 +15,13 @@ from agentd.confine.cgroups import limits_hit
 from agentd.errors import AgentdError
 from agentd.kernel import cgroups, processes, waiting
 from agentd.kernel.beneath import closing
-from agentd.kernel.folders import converge, remove_tree
 from agentd.sessions.events import Events
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.records import Purpose, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant
+from agentd.sessions.socket_folders import SocketFolders
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
 
@@ -33,103 +32,87 @@ _BRIEF = 0.02
 _MAY_BE_BRIEF = (Purpose.EXEC, Purpose.INTERNAL)
 
 
+@dataclass(frozen=True)
 class SessionSupervisor:
-    def __init__(
-        self,
-        config: Config,
-        sessions: Sessions,
-        records: Records,
-        terminals: Terminals,
-        events: Events,
-        tasks: anyio.abc.TaskGroup,
-    ) -> None:
-        self.participants: Sequence[Participant] = ()
-        """In the order in which they prepare a start. They hear of its end in reverse."""
-        self._config = config
-        self._sessions = sessions
-        self._records = records
-        self._terminals = terminals
-        self._events = events
-        self._tasks = tasks
-        # Not in the runtime folder: a session could fill the host's /run, and stop its services.
-        self._socket_folders = converge(
-            config.settings.state_dir / "sockets", config.parent_dir_mode
-        )
+    config: Config
+    sessions: Sessions
+    records: Records
+    terminals: Terminals
+    socket_folders: SocketFolders
+    events: Events
+    hooks: Sequence[SessionHooks]
+    """In the order in which they hear of a session's end. They adopt one in the reverse order."""
+    internal_hooks: Sequence[SessionHooks]
+    """The same, for internal sessions."""
 
-    def socket_folder(self, session_id: str) -> Path:
-        return self._socket_folders / session_id
-
-    def concerned_with(self, purpose: Purpose) -> list[Participant]:
-        return [participant for participant in self.participants if purpose in participant.purposes]
-
-    def keep(self, session: Session) -> None:
-        """From here on, whatever becomes of the session, it is cleared up after."""
-        self._sessions.live[session.id] = session
-        self._tasks.start_soon(self._see_through, session)
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            async for session in self.sessions.added:
+                tasks.start_soon(self._supervise, session)
 
     async def recover(self) -> None:
         """Adopt the sessions that an earlier daemon left running, and finish those that ended."""
         over = []
-        for record in self._records.unfinished():
-            session = Session(record, self._events, processes.find(record.pid, record.born))
-            self.keep(session)
+        for record in self.records.unfinished():
+            session = Session(record, self.events, processes.find(record.pid, record.born))
+            self.sessions.add(session)
             if session.pidfd is None or processes.has_exited(session.pidfd):
                 over.append(session)
                 continue
-            for participant in self.concerned_with(record.purpose):
+            for hooks in reversed(self._hooks_of(session)):
                 with _logged(session):
-                    await participant.adopted(session)
-            session.note(Trigger.EXECUTED)
-        for session in list(self._sessions.live.values()):
+                    await hooks.adopted(session)
+            session.transition(Trigger.EXECUTED)
+        for session in list(self.sessions.live.values()):
             session.launched.set()
         with anyio.move_on_after(_RECOVERY_TIMEOUT):
             for session in over:
                 await session.ended()
-        for participant in self.participants:
-            await participant.recovered(list(self._sessions.live.values()))
         self._forget_old()
 
-    async def _see_through(self, session: Session) -> None:
+    async def _supervise(self, session: Session) -> None:
         await session.launched.wait()
         if (pidfd := session.pidfd) is None:
             return await self._finish(session, None)
         with closing(pidfd):
             # A task is not free, and a brief command needs none of them.
-            with anyio.move_on_after(
-                _BRIEF if session.record.purpose in _MAY_BE_BRIEF else 0
-            ) as wait:
+            is_brief = session.record.purpose in _MAY_BE_BRIEF
+            with anyio.move_on_after(_BRIEF if is_brief else 0) as wait:
                 await _emptied(session, pidfd)
             if wait.cancelled_caught:
-                async with anyio.create_task_group() as companions:
-                    for companion in () if session.failed_to_start else self._companions(session):
-                        companions.start_soon(_run_monitor, companion, session)
+                async with anyio.create_task_group() as monitors:
+                    for monitor in () if session.failed_to_start else self._monitors(session):
+                        monitors.start_soon(_run_monitor, monitor, session)
                     await _emptied(session, pidfd)
-                    companions.cancel_scope.cancel()
+                    monitors.cancel_scope.cancel()
             session.pidfd = None
             session.hang_up()
             await self._finish(session, pidfd)
 
-    def _companions(self, session: Session) -> Iterator[Callable[[Session], Awaitable[None]]]:
+    def _hooks_of(self, session: Session) -> Sequence[SessionHooks]:
+        return self.internal_hooks if session.record.purpose is Purpose.INTERNAL else self.hooks
+
+    def _monitors(self, session: Session) -> Iterator[Callable[[Session], Awaitable[None]]]:
         yield from (self._enforce_deadline, self._watch_terminal)
-        for participant in self.concerned_with(session.record.purpose):
-            if type(participant).monitor is not Participant.monitor:
-                yield participant.monitor
+        for hooks in self._hooks_of(session):
+            if type(hooks).monitor is not SessionHooks.monitor:
+                yield hooks.monitor
 
     async def _enforce_deadline(self, session: Session) -> None:
         if session.record.deadline:
             await anyio.sleep(max(0, session.record.deadline - time.time()))
-            await self._sessions.stop(session, "timeout")
+            await self.sessions.stop(session, "timeout")
 
     async def _watch_terminal(self, session: Session) -> None:
         if session.record.request.terminal:
-            if pane := await self._terminals.find(session):
+            if pane := await self.terminals.find(session):
                 await pane.lost()
-            await self._sessions.stop(session, "terminal_lost")
+            await self.sessions.stop(session, "terminal_lost")
 
     async def _finish(self, session: Session, init: int | None) -> None:
         record = session.record
         record.ended_at = time.time()
-        if ending := self._records.exit_of(session.id):
+        if ending := self.records.exit_of(session.id):
             record.exit_code, record.ended_at = ending.exit_code, ending.at
         elif record.born.startswith(processes.boot_id()):
             record.exit_code = 128 + signal.SIGKILL
@@ -149,15 +132,15 @@ class SessionSupervisor:
         ended_at, record.ended_at = record.ended_at, None  # until all is done, a crash redoes it
         with _logged(session):
             # The hang-up can end a program before `_watch_terminal` has seen why.
-            if record.ended_by is None and await self._terminals.is_lost(session):
+            if record.ended_by is None and await self.terminals.is_lost(session):
                 record.ended_by = "terminal_lost"
         with _logged(session):
-            await self._terminals.close(session)
-        for participant in reversed(self.concerned_with(record.purpose)):
+            await self.terminals.close(session)
+        for hooks in self._hooks_of(session):
             with _logged(session):
-                await participant.ended(session)
+                await hooks.ended(session)
         with _logged(session):
-            await self._remove_socket_folder(session)
+            await self.socket_folders.remove(session)
         if init is not None:
             await anyio.wait_readable(init)
         for group in session.cgroups:
@@ -167,37 +150,29 @@ class SessionSupervisor:
             record.request = replace(record.request, argv=(), env={}, search_path=())
         with _logged(session):
             if session.failed_to_start or record.purpose is Purpose.INTERNAL:
-                self._records.forget(session.id)
+                self.records.forget(session.id)
             else:
-                self._records.save(record)
+                self.records.save(record)
                 self._forget_old()
-        del self._sessions.live[session.id]
-        session.note(Trigger.ENDED)
-
-    async def _remove_socket_folder(self, session: Session) -> None:
-        folder = self.socket_folder(session.id)
-        try:
-            (folder / "browser").rmdir()
-            folder.rmdir()
-        except OSError:  # the session has left things there, and there may be very many
-            await anyio.to_thread.run_sync(remove_tree, folder)
+        del self.sessions.live[session.id]
+        session.transition(Trigger.ENDED)
 
     def _forget_old(self) -> None:
-        self._records.forget_ended_before(time.time() - self._config.settings.sessions.keep)
+        self.records.forget_ended_before(time.time() - self.config.settings.sessions.keep)
 
 
 async def _emptied(session: Session, init: int) -> None:
     """Wait until only init is left. The kernel takes its time over that, and we can use it."""
-    if session.line:
+    if session.init_socket:
         with suppress(EOFError, ConnectionError):
-            if (await waiting.receive(session.line))[0].get("alone"):
+            if (await waiting.receive(session.init_socket))[0].get("alone"):
                 return
     await anyio.wait_readable(init)
 
 
-async def _run_monitor(companion: Callable[[Session], Awaitable[None]], session: Session) -> None:
+async def _run_monitor(monitor: Callable[[Session], Awaitable[None]], session: Session) -> None:
     with _logged(session):
-        await companion(session)
+        await monitor(session)
 
 
 @contextmanager

@@ -15,11 +15,17 @@ from agentd.terminal.servers import TmuxServers
 
 
 class Terminals:
-    def __init__(self, servers: TmuxServers, homes: Homes, records: Records) -> None:
+    def __init__(
+        self,
+        servers: TmuxServers,
+        homes: Homes,
+        records: Records,
+        masked: Callable[[Session, str], str],
+    ) -> None:
         self._servers = servers
         self._homes = homes
         self._records = records
-        self.masked: Callable[[Session, str], str] = lambda session, text: text
+        self.masked = masked
         """Text from a session as it may be shown or kept: without the secrets that it has."""
 
     async def create(self, session: Session) -> Pane:

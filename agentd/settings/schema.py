@@ -216,6 +216,12 @@ class Settings(BaseSettings):
     limits: LimitSettings = LimitSettings()
     audit: AuditSettings = AuditSettings()
 
+    def default_limit(self, name: str) -> float | None:
+        """What a session gets if it asks for nothing: the limit that is set, within its ceiling."""
+        section = self.sessions if name == "tmp_size" else self.limits
+        given = (getattr(section, name), getattr(self.limits.ceiling, name))
+        return min(filter(None, given), default=None)
+
     @classmethod
     def settings_customise_sources(
         cls,

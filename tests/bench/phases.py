@@ -11,8 +11,8 @@ import sys
 import time
 
 PHASES = {
-    "admission, the record, and the participants": ("Starter.start", "Starter._launch"),
-    "the plan, the audit log and the record": ("Starter._launch", "WarmSandbox.run"),
+    "admission, the record, and the features": ("Pipeline.start", "Starter.plan"),
+    "the plan, the audit log and the record": ("Starter.plan", "WarmSandbox.run"),
     "the program's process: the rest of the view, the walls, exec": (
         "WarmSandbox.run",
         "WarmSandbox.run ended",
@@ -39,7 +39,7 @@ def _clock(owner, name, marks):
 def split(spans, marks):
     """Each phase's median over the requests, which began and ended as `spans` say."""
     phases = {
-        "HTTP, FastAPI and the audit log, on the way in": ("began", "Starter.start"),
+        "HTTP, FastAPI and the audit log, on the way in": ("began", "Pipeline.start"),
         **PHASES,
         "the answer": ("SessionSupervisor._finish ended", "ended"),
     }
@@ -56,13 +56,14 @@ def split(spans, marks):
 def main():
     from agentd import daemon
     from agentd.confine.pool import WarmSandbox
+    from agentd.features.start import Pipeline
     from agentd.sessions.starter import Starter
     from agentd.sessions.supervisor import SessionSupervisor
 
     marks = []
     for owner, name in (
-        (Starter, "start"),
-        (Starter, "_launch"),
+        (Pipeline, "start"),
+        (Starter, "plan"),
         (WarmSandbox, "run"),
         (SessionSupervisor, "_finish"),
     ):

@@ -133,7 +133,7 @@ def test_readers_get_no_terminal_and_writers_keep_theirs_with_plan(team, project
 
 
 def test_the_notice_is_not_in_the_history_that_is_stored(team, project):
-    message = audience.with_notice(audience.Turn.READER, "hello")
+    message = audience.with_notice(audience.Audience.READER, "hello")
     session = team.run("carol", project, "echo", message)
     team.client().sessions.wait(session)
     assert "read-only" in message and team.client().terminal.logs(session) == "hello\n"

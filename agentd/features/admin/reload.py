@@ -1,7 +1,7 @@
 """Reading the settings and the profiles again: all of them, or none."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,8 +12,7 @@ from agentd.agents.catalog import Catalog
 from agentd.errors import AgentdError, Conflict
 from agentd.protocol.service import Reloaded
 from agentd.sessions.events import Events
-from agentd.sessions.supervisor import SessionSupervisor
-from agentd.settings import Config, Settings
+from agentd.settings import Config
 
 NEED_A_RESTART = (
     *("state_dir", "runtime_dir", "cgroup", "userdb_dir", "backend", "isolation"),
@@ -26,9 +25,9 @@ NEED_A_RESTART = (
 class Reloader:
     config: Config
     catalog: Catalog
-    supervisor: SessionSupervisor
     events: Events
-    configure_logs: Callable[[Settings], None]
+    listeners: Sequence[Callable[[], None]]
+    """Those who keep a copy of some settings, and have to renew it."""
 
     async def reload(self) -> Reloaded:
         try:
@@ -36,9 +35,8 @@ class Reloader:
         except AgentdError as error:
             self.events.publish("daemon.reload_refused", cause=error.cause, remedy=error.remedy)
             raise
-        self.configure_logs(self.config.settings)
-        for participant in self.supervisor.participants:
-            await participant.reloaded()
+        for listener in self.listeners:
+            listener()
         self.events.publish("daemon.reloaded", changed=changed)
         return Reloaded(tuple(changed))
 

@@ -8,14 +8,12 @@ import structlog
 from agentd.people import userdb
 from agentd.people.slots import People
 from agentd.sessions.events import Events
-from agentd.sessions.start import Participant
+from agentd.sessions.hooks import Service
 
 log = structlog.get_logger()
 
 
-class SlotNames(Participant):
-    purposes = frozenset()
-
+class SlotNames(Service):
     def __init__(
         self, folder: Path, people: People, events: Events, tasks: anyio.abc.TaskGroup
     ) -> None:

@@ -12,6 +12,7 @@ from agentd.features.agents.monitor import AgentMonitor, Watch
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Approval
 from agentd.sessions import audience
+from agentd.sessions.audience import Audience
 from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.terminal import keyboard
@@ -91,5 +92,5 @@ def _describe(watch: Watch) -> Approval:
     # Of the screen only the letters count, since spinners and clocks go on behind a dialog.
     marks = [report and report.written_ns, request, "".join(filter(str.isalpha, screen))]
     identity = hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:12]
-    has_terminal = audience.of(watch.session) is audience.Turn.WRITER
+    has_terminal = audience.of(watch.session.record) is Audience.WRITER
     return Approval(identity, request, screen if has_terminal else "")

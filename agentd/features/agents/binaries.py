@@ -25,100 +25,99 @@ from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
 from agentd.sessions.grants import Grants
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Started, Starter
+from agentd.sessions.start import Command, SandboxSpec, StartContext
+from agentd.sessions.starter import Starter
 
 _PROBE_TIMEOUT = 30.0
 _MAX_FOLDERS = 256
 _MAX_VERSIONS = 1000
 
+Binary = ManagedInstall | Install
+
 
 class AgentBinaries:
-    def __init__(self, copies: ManagedInstalls, grants: Grants, starter: Starter) -> None:
-        self._copies = copies
+    def __init__(self, managed: ManagedInstalls, grants: Grants, starter: Starter) -> None:
+        self._managed = managed
         self._grants = grants
         self._starter = starter
         self._versions: dict[tuple[int, ...], str] = {}
         # A probe runs the person's own program, and counts against no cap on sessions.
-        self._turns: defaultdict[int, anyio.Lock] = defaultdict(anyio.Lock)
+        self._locks: defaultdict[int, anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def provide(self, start: Start) -> tuple[str, ...]:
-        """Bring the profile's program into the session's view. Returns the start of its argv."""
-        if copy := self._copies.current(start.profile.name):
-            return self.provide_copy(start, copy)
-        return self.provide_install(start, self._own_install(start))
+    def find(
+        self, profile: Profile, caller: Caller, search_path: Sequence[str], home: Path | None
+    ) -> Binary:
+        """The managed copy, or else the caller's own install."""
+        own = own_installs(profile, caller, search_path, home)
+        if binary := self._managed.current(profile.name) or next(own, None):
+            return binary
+        remedy = "install it and put it on your PATH"
+        if profile.install.package:
+            remedy += f", or have an administrator run `agentctl agent install {profile.name}`"
+        raise NotFound("agent_not_installed", f"no `{profile.command}` was found", remedy)
 
-    def provide_copy(self, start: Start, copy: ManagedInstall) -> tuple[str, ...]:
-        name = start.profile.name
-        try:
-            source = start.open(self._copies.path(copy.folder))
-        except (OSError, NotFound):
-            cause = f"the managed copy of {name} has gone from {self._copies.path(copy.folder)}"
-            remedy = f"an administrator restores it with `agentctl agent install {name}`"
-            raise NotFound("agent_not_installed", cause, remedy) from None
-        if all(step.target != managed.PLACE for step in start.steps):
-            why = f"the managed copy of {name}, {copy.version}"
-            start.steps.append(Bind(managed.PLACE, source, Access.READ, why))
-        if start.session:
-            record = start.session.record
-            replace(AgentNotes.of(record), copy=copy.folder).keep_in(record)
-        return copy.argv
+    def provide(self, ctx: StartContext, spec: SandboxSpec, home: Path) -> Binary:
+        binary = self.find(ctx.profile, ctx.caller, ctx.request.search_path, home)
+        self.mount(ctx, spec, binary)
+        return binary
 
-    async def version(self, start: Start) -> str | None:
-        """Of the program that `provide` gives. A person's own is asked, confined, once."""
-        if copy := self._copies.current(start.profile.name):
-            return copy.version
-        install = self._own_install(start)
-        key = _identity(start, install)
-        if key in self._versions or start.session is None:
+    def mount(self, ctx: StartContext, spec: SandboxSpec, binary: Binary) -> None:
+        """Bring the program into the session's view, where its `argv` runs it."""
+        if isinstance(binary, ManagedInstall):
+            self._mount_managed(ctx, spec, binary)
+            return
+        name = os.path.basename(binary.command)
+        for path in binary.paths:
+            try:
+                self._grants.add(ctx, spec, path, Access.READ, f"your install of {name}")
+            except AgentdError as error:
+                cause = f"{binary.command} cannot be used: {error.cause}"
+                other_way = "have a managed copy made with `agentctl agent install`"
+                raise type(error)(error.code, cause, f"{error.remedy}; or {other_way}") from error
+
+    async def version(self, ctx: StartContext, binary: Binary, home: Path) -> str | None:
+        """A person's own install is asked once, and never in a dry run."""
+        if isinstance(binary, ManagedInstall):
+            return binary.version
+        key = _identity(ctx.person.uid, binary)
+        if key in self._versions or not ctx.live:
             return self._versions.get(key)
-        async with self._turns[start.person.uid]:
-            start.session.require_not_ended()  # its rights may have gone while it queued
-            version = self._versions.get(key) or await self._probe(start, install)
+        async with self._locks[ctx.person.uid]:
+            ctx.live.session.require_not_ended()  # its rights may have gone while it queued
+            version = self._versions.get(key) or await self.probe(
+                ctx.caller, ctx.profile, binary, home, _PROBE_TIMEOUT
+            )
             if len(self._versions) >= _MAX_VERSIONS:
                 self._versions.clear()
             if key and version:
                 self._versions[key] = version
         return version
 
-    async def _probe(self, asker: Start, install: Install) -> str | None:
-        async def adjust(start: Start) -> None:
-            start.home = asker.home
-            program = self.provide_install(start, install)
-            start.argv = [*program, *start.profile.install.version_args]
+    async def probe(
+        self, caller: Caller, profile: Profile, binary: Binary, home: Path, timeout: float
+    ) -> str | None:
+        """Run the program, confined, to ask for its version."""
+        request = StartSession(terminal=False, timeout=timeout)
+        async with self._starter.starting(caller, request, Purpose.INTERNAL) as (ctx, spec):
+            self.mount(replace(ctx, profile=profile), spec, binary)
+            command = Command([*binary.argv, *profile.install.version_args])
+            started = await self._starter.launch_internal(ctx, spec, command, home=home)
+        result = await capture(started, most=4096)
+        return None if result.exit_code else version_in(result.stdout.decode(errors="replace"))
 
-        request = StartSession(agent=asker.profile.name, terminal=False, timeout=_PROBE_TIMEOUT)
-        started = await self._starter.start(asker.caller, request, Purpose.INTERNAL, after=adjust)
-        return await version_told(started)
-
-    def _own_install(self, start: Start) -> Install:
-        profile = start.profile
-        found = own_installs(profile, start.caller, start.request.search_path, start.home)
-        if install := next(found, None):
-            return install
-        remedy = "install it and put it on your PATH"
-        if profile.install.package:
-            remedy += f", or have an administrator run `agentctl agent install {profile.name}`"
-        raise NotFound("agent_not_installed", f"no `{profile.command}` was found", remedy)
-
-    def provide_install(self, start: Start, install: Install) -> tuple[str, ...]:
-        name = os.path.basename(install.command)
-        for path in install.paths:
-            try:
-                self._grants.add(start, path, Access.READ, f"your install of {name}")
-            except AgentdError as error:
-                cause = f"{install.command} cannot be used: {error.cause}"
-                remedy = (
-                    f"{error.remedy}; or have a managed copy made with `agentctl agent install`"
-                )
-                raise type(error)(error.code, cause, remedy) from error
-        return install.argv
-
-
-async def version_told(started: Started) -> str | None:
-    """What a program that was asked for its version answers, unless it fails."""
-    result = await capture(started, most=4096)
-    return None if result.exit_code else version_in(result.stdout.decode(errors="replace"))
+    def _mount_managed(self, ctx: StartContext, spec: SandboxSpec, copy: ManagedInstall) -> None:
+        name, path = ctx.profile.name, self._managed.path(copy.folder)
+        try:
+            source = spec.open(path)
+        except (OSError, NotFound):
+            cause = f"the managed copy of {name} has gone from {path}"
+            remedy = f"an administrator restores it with `agentctl agent install {name}`"
+            raise NotFound("agent_not_installed", cause, remedy) from None
+        why = f"the managed copy of {name}, {copy.version}"
+        spec.steps.append(Bind(managed.PLACE, source, Access.READ, why))
+        if ctx.live:
+            record = ctx.live.session.record
+            replace(AgentNotes.of(record), copy=copy.folder).keep_in(record)
 
 
 def own_installs(
@@ -156,10 +155,10 @@ def _in_session_home(profile: Profile, home: Path) -> list[Install]:
     return found
 
 
-def _identity(start: Start, install: Install) -> tuple[int, ...]:
+def _identity(uid: int, install: Install) -> tuple[int, ...]:
     """Changes when the program does. Empty for one that only a session can look at."""
     if not install.command.startswith(HOME):
         with suppress(OSError):  # its installer may be replacing it just now
             info = os.stat(install.argv[-1])
-            return start.person.uid, info.st_dev, info.st_ino, info.st_ctime_ns
+            return uid, info.st_dev, info.st_ino, info.st_ctime_ns
     return ()

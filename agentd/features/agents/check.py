@@ -3,7 +3,7 @@
 import os
 import secrets
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,14 +11,16 @@ from pathlib import Path
 import anyio
 
 from agentd.agents.instructions import is_read_by
+from agentd.agents.managed import ManagedInstall
 from agentd.agents.mock import examiner
 from agentd.agents.profile import Profile
+from agentd.agents.setup import Setup
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import HOME
 from agentd.errors import Conflict, Invalid, NotFound, TimedOut, Unavailable
-from agentd.features.agents.ask import reply_of, take_turn
-from agentd.features.agents.binaries import version_told
-from agentd.features.agents.command import AgentCommand
+from agentd.features.agents.binaries import AgentBinaries, Binary
+from agentd.features.agents.command import AgentCommand, Opening, compose, limits_note
+from agentd.features.agents.replies import reply_of
 from agentd.features.agents.state import AgentNotes
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.kernel.folders import converge, remove_tree
@@ -27,12 +29,10 @@ from agentd.people.homes import Homes
 from agentd.people.slots import People
 from agentd.protocol.agents import Checked, Finding
 from agentd.protocol.sessions import StartSession
+from agentd.sessions.capture import capture
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
+from agentd.sessions.start import StartContext
 from agentd.sessions.starter import Starter
-
-Provide = Callable[[Start], Awaitable[tuple[str, ...]]]
-"""Brings the program under test into a start, and returns the beginning of its argv."""
 
 _TURN_TIMEOUT = 120.0
 _PORT = 18080
@@ -46,9 +46,10 @@ class AgentChecker:
     homes: Homes
     starter: Starter
     launcher: Launcher
-    launching: AgentCommand
+    binaries: AgentBinaries
+    command: AgentCommand
     # A check runs the caller's own program, and counts against no cap on sessions.
-    _turns: dict[int | None, anyio.Lock] = field(default_factory=dict)
+    _locks: dict[int | None, anyio.Lock] = field(default_factory=dict)
 
     def require_namespaces(self) -> None:
         if not self.starter.config.namespaces:
@@ -69,49 +70,43 @@ class AgentChecker:
         try:
             yield converge(home, 0o700, (person.uid, person.gid))
         finally:
-            # A cancelled errand may still be writing. What stays goes at the daemon's next start.
+            # A cancelled session may still be writing. What stays goes at the daemon's next start.
             with anyio.CancelScope(shield=True), suppress(OSError):
                 await anyio.to_thread.run_sync(remove_tree, home)
 
     async def check(
-        self, caller: Caller, profile: Profile, search_path: tuple[str, ...], provide: Provide
+        self,
+        caller: Caller,
+        profile: Profile,
+        search_path: tuple[str, ...],
+        copy: ManagedInstall | None = None,
     ) -> Checked:
+        """Check `copy`, or else the install that the caller's sessions would run."""
         if not (profile.command and profile.headless and profile.providers):
             cause = f"the profile {profile.name} has no way to run a turn against a mock"
             raise Invalid("cannot_check", cause, "give it [headless] and [providers] tables")
         self.require_namespaces()
         caller = replace(caller, person=caller.person or self.people.own_slot())
-        request = StartSession(
-            agent=profile.name, terminal=False, timeout=_TURN_TIMEOUT, search_path=search_path
-        )
+        request = StartSession(agent=profile.name, terminal=False, timeout=_TURN_TIMEOUT)
         async with (
-            self._turns.setdefault(caller.uid, anyio.Lock()),
+            self._locks.setdefault(caller.uid, anyio.Lock()),
             self.scratch_home(caller) as home,
         ):
-            trial = _Trial(self, caller, profile, request, provide, home)
-            version = await trial.version()
-            findings = await trial.findings(version)
+            binary = copy or self.binaries.find(profile, caller, search_path, home)
+            version = await self.binaries.probe(caller, profile, binary, home, _TURN_TIMEOUT)
+            findings = await _Trial(self, caller, profile, request, binary, home).findings(version)
         passed = all(finding.passed is not False for finding in findings)
         return Checked(profile.name, version, passed, tuple(findings))
 
 
 @dataclass(frozen=True)
 class _Trial:
-    checking: AgentChecker
+    checker: AgentChecker
     caller: Caller
     profile: Profile
     request: StartSession
-    provide: Provide
+    binary: Binary
     home: Path
-
-    async def version(self) -> str | None:
-        async def adjust(start: Start) -> None:
-            start.argv = [*await self.provide(start), *self.profile.install.version_args]
-            start.home = self.home
-
-        starter = self.checking.starter
-        started = await starter.start(self.caller, self.request, Purpose.INTERNAL, before=adjust)
-        return await version_told(started)
 
     async def findings(self, version: str | None) -> list[Finding]:
         in_file, private, asked = (f"CODEWORD-{secrets.token_hex(8)}" for _ in range(3))
@@ -154,37 +149,38 @@ class _Trial:
         self, message: str, prompt: str, conversation: str | None
     ) -> tuple[str, str | None]:
         assert self.profile.headless
-
-        async def adjust(start: Start) -> None:
-            program = await self.provide(start)
-            start.home, start.cwd = self.home, f"{HOME}/{_WORK}"
-            start.message, start.prompt, start.conversation = message, prompt, conversation
-            await self._serve_mock(start, until)
-            provider = next(iter(self.profile.providers.values()))
-            start.setup.add(provider, url=f"http://127.0.0.1:{_PORT}", token="no-account")
-            await self.checking.launching.launch(start, program)
-
+        checker, opening, setup = self.checker, Opening(message, conversation), Setup()
+        home, cwd = self.home, f"{HOME}/{_WORK}"
+        provider = next(iter(self.profile.providers.values()))
+        setup.add(provider, url=f"http://127.0.0.1:{_PORT}", token="no-account")
         with ExitStack() as until:
-            starter = self.checking.starter
-            result = await take_turn(
-                starter, self.caller, self.request, Purpose.INTERNAL, before=adjust
-            )
-        reply = reply_of(self.profile.headless, result)
+            starting = checker.starter.starting(self.caller, self.request, Purpose.INTERNAL)
+            async with starting as (ctx, spec):
+                checker.binaries.mount(ctx, spec, self.binary)
+                await checker.command.claim_conversation(ctx, home, opening)
+                await self._serve_mock(ctx, until)
+                told = f"{prompt}\n\n{limits_note(ctx, spec)}"
+                command = compose(ctx, spec, setup, self.binary, opening, told, home=home, cwd=cwd)
+                started = await checker.starter.launch_internal(
+                    ctx, spec, command, home=home, cwd=cwd
+                )
+            result = await capture(started)
+        reply = reply_of(self.profile.headless, result, mask=str)  # it was given no secret
         return reply, AgentNotes.of(result.session.record).conversation
 
-    async def _serve_mock(self, start: Start, until: ExitStack) -> None:
-        assert start.sandbox
+    async def _serve_mock(self, ctx: StartContext, until: ExitStack) -> None:
+        assert ctx.live
         # The mock is not confined, so it must not share a uid with anybody's sessions.
-        user = self.checking.people.own_slot().user
+        user = self.checker.people.own_slot().user
         argv = [sys.executable, "-I", "-m", examiner.__name__, str(user.uid), str(user.gid)]
         lifeline, ours = os.pipe()
         until.callback(os.close, ours)
         with (
             closing(lifeline),
             closing(os.open(os.devnull, os.O_WRONLY)) as null,
-            await start.sandbox.socket() as listener,
+            await ctx.live.sandbox.socket() as listener,
         ):
             listener.bind(("127.0.0.1", _PORT))
             listener.listen()
             fds = (lifeline, null, null, listener.fileno())
-            os.close(await self.checking.launcher.spawn(argv, user=None, env={}, fds=fds))
+            os.close(await self.checker.launcher.spawn(argv, user=None, env={}, fds=fds))

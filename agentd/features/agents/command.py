@@ -1,160 +1,213 @@
 """Turning a profile into an agent's argv, environment and files."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from agentd.agents import conversations, hooks, instructions
+import anyio
+
+from agentd.agents import conversations, escape, hooks, instructions
+from agentd.agents.instructions import Prompt
 from agentd.agents.profile import Fragment, Mode
 from agentd.agents.seeding import seed
+from agentd.agents.setup import Setup
 from agentd.confine.plan import HOME, RUN, Access, Bind, File
-from agentd.errors import Conflict, Invalid
-from agentd.features.agents.binaries import AgentBinaries
+from agentd.errors import Conflict, Invalid, TooLarge
+from agentd.features.agents.binaries import AgentBinaries, Binary
 from agentd.features.agents.state import AgentNotes
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.projects.folders import within
 from agentd.sessions import audience
+from agentd.sessions.audience import Audience
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import Command, SandboxSpec, StartContext, Workspace
 
 # With no mounts, what is beneath /agent is made in the session's own folder.
 _INSTEAD_OF_ETC = "/agent/etc"
+_MAX_MESSAGE_ARGUMENT = 100_000
 
 
-class AgentCommand(Participant):
-    def __init__(self, programs: AgentBinaries, sessions: Sessions) -> None:
-        self._programs = programs
-        self._sessions = sessions
+@dataclass(frozen=True)
+class Opening:
+    """How an agent begins. By default it waits in a new conversation."""
 
-    async def prepare(self, start: Start) -> None:
-        if start.profile.command:
-            await self.launch(start, await self._programs.provide(start))
-        else:
-            _render(start, start.profile.launch)
+    message: str | None = None
+    """What a headless turn is asked."""
+    conversation: str | None = None
+    """The conversation to go on with."""
+    copy_from: int | None = None
+    """A descriptor of another home, from which that conversation is copied first."""
 
-    async def launch(self, start: Start, program: tuple[str, ...]) -> None:
-        profile, setup = start.profile, start.setup
-        mode = _mode(start)
-        opening = self._claim_conversation(start, mode)
-        told = await self._instructions(start)
-        if profile.instructions.private:
-            setup.values["instructions"] = told
-        elif start.message:
-            start.message = f"{told}\n{start.message}"
-        setup.values["message"] = start.message or ""
-        without_args = mode.model_copy(update={"args": ()})
-        flat = None if start.namespaces else profile.without_mounts
-        if profile.reports:
-            setup.add(Fragment(files={hooks.SCRIPT_PATH: hooks.script(RUN)}))
-        _render(start, profile.launch, profile.instructions.private, without_args, flat)
-        # The mode's own arguments come last, since they may end in `-- MESSAGE`.
-        last = setup.fill(mode.args)
-        start.argv = [*program, *setup.fill(opening), *setup.args, *start.argv, *last]
-        if profile.inner_sandbox:
-            start.terms["inner sandbox"] = profile.inner_sandbox
-        if not profile.verified:
-            start.notices.append(f"the profile {profile.name} is not verified against the real CLI")
 
-    def _claim_conversation(self, start: Start, mode: Mode) -> tuple[str, ...]:
-        """Returns the arguments that begin a conversation, or go on with the start's."""
-        name, wanted, home = start.profile.name, start.conversation, str(start.home)
+@dataclass(frozen=True)
+class AgentCommand:
+    binaries: AgentBinaries
+    sessions: Sessions
+
+    async def claim_conversation(self, ctx: StartContext, home: Path, opening: Opening) -> None:
+        """Refuse one that is missing, cannot be resumed, or is open in another session."""
+        mode, wanted = _mode(ctx, opening), opening.conversation
+        if wanted and mode.resume is None:
+            cause = f"the profile {ctx.profile.name} has no way to resume a conversation"
+            raise Invalid("cannot_resume", cause, "start anew with `agentctl run` or `ask`")
+        for other in self.sessions.listed() if wanted else ():
+            notes = AgentNotes.of(other.record)
+            if (notes.home, notes.conversation) == (str(home), wanted):
+                cause = f"that conversation is open in {other.record.name}"
+                raise Conflict("conversation_open", cause, "use that session, or stop it first")
+        if ctx.live and ctx.profile.command:
+            record = ctx.live.session.record
+            replace(AgentNotes.of(record), home=str(home), conversation=wanted).keep_in(record)
         if wanted:
-            if mode.resume is None:
-                cause = f"the profile {name} has no way to resume a conversation"
-                raise Invalid("cannot_resume", cause, "start anew with `agentctl run` or `ask`")
-            for other in self._sessions.listed():
-                notes = AgentNotes.of(other.record)
-                if (notes.home, notes.conversation) == (home, wanted):
-                    cause = f"that conversation is open in {other.record.name}"
-                    raise Conflict("conversation_open", cause, "use that session, or stop it first")
-        if start.session:
-            record = start.session.record
-            replace(AgentNotes.of(record), home=home, conversation=wanted).keep_in(record)
-        return mode.resume if wanted and mode.resume is not None else mode.start
+            with closing(os.open(home, FOLDER)) as folder:
+                if opening.copy_from is None:
+                    conversations.require(ctx.profile, folder, wanted)
+                else:
+                    owner = ctx.person.uid, ctx.person.gid
+                    arguments = ctx.profile, wanted, opening.copy_from, folder, owner
+                    await anyio.to_thread.run_sync(conversations.adopt, *arguments)
 
-    async def _instructions(self, start: Start) -> str:
-        """What goes the private way: the limits, and the prompt unless it is sure to be read."""
-        name, limits = start.profile.name, _limits(start)
-        reason = await self._why_unread(start) if start.prompt else None
-        if not (start.profile.instructions.private or start.message):
-            if reason:
-                cause = f"{name} has no private way to get the project's prompt, and {reason}"
+    async def build(
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        setup: Setup,
+        binary: Binary | None,
+        opening: Opening,
+        prompt: Prompt,
+    ) -> Command:
+        """The command of a person's session. Without a `binary` it is the request's own argv."""
+        if binary is None:
+            _render(ctx, spec, setup, ws.home, ws.cwd, opening, ctx.profile.launch)
+            return Command(ctx.request.argv, project_files=setup.project_files)
+        told = limits_note(ctx, spec, ws)
+        reason = await self._why_unread(ctx, ws, spec, binary, prompt) if prompt.text else None
+        if reason:
+            if not (ctx.profile.instructions.private or opening.message):
+                lack = "has no private way to get the project's prompt"
+                cause = f"{ctx.profile.name} {lack}, and {reason}"
                 remedy = "use `agentctl project set --instructions block`, or another agent"
                 raise Conflict("prompt_cannot_arrive", cause, remedy)
-            start.notices.append(f"{name} has no way to be told this session's limits")
-        if reason:
-            start.terms["private prompt"] = f"sent, because {reason}"
-        return f"{start.prompt.rstrip()}\n\n{limits}" if reason else limits
+            spec.policy_notes["private prompt"] = f"sent, because {reason}"
+            told = f"{prompt.text.rstrip()}\n\n{told}"
+        return compose(ctx, spec, setup, binary, opening, told, home=ws.home, cwd=ws.cwd)
 
-    async def _why_unread(self, start: Start) -> str | None:
-        rules, workplace = start.profile.instructions, start.workplace
-        # A dry start takes no lease, so it cannot say whether the prompt would be in the file.
-        if not (workplace and (start.prompt_in_file or start.dry)):
+    async def _why_unread(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, binary: Binary, prompt: Prompt
+    ) -> str | None:
+        """Why the agent might not read the prompt from AGENTS.md, if it might not."""
+        rules = ctx.profile.instructions
+        # A dry run takes no lease, so it cannot say whether the prompt would be in the file.
+        if ctx.live and not prompt.in_file:
             return "it is not in AGENTS.md"
-        if rules.private and start.cwd != workplace.target:
+        if rules.private and ws.cwd != ws.target:
             return "the session does not start in the project's top folder"
-        for step in start.steps:
-            above = within(workplace.target, os.path.dirname(step.target))
-            hides = os.path.basename(step.target) in {
-                path.split("/")[0] for path in rules.hidden_by
-            }
-            if rules.hidden_by and (within(workplace.target, step.target) or (above and hides)):
+        rivals = {path.split("/")[0] for path in rules.hidden_by}
+        for step in spec.steps if rivals else ():
+            above, name = os.path.split(step.target)
+            if within(ws.target, step.target) or (within(ws.target, above) and name in rivals):
                 return f"{step.target} is in view, and may hold other instructions"
-        version = await self._programs.version(start) if rules.since_version else None
-        folder = workplace.folder.descriptor
-        return instructions.why_unread(rules, folder, start.prompt, start.request.argv, version)
+        version = await self.binaries.version(ctx, binary, ws.home) if rules.since_version else None
+        folder = ws.folder.descriptor
+        return instructions.why_unread(rules, folder, prompt.text, ctx.request.argv, version)
 
 
-def require_conversation(start: Start) -> None:
-    """For an `after`, when the home is settled: a conversation of another home is not found."""
-    if start.conversation:
-        with closing(os.open(start.home, FOLDER)) as home:
-            conversations.require(start.profile, home, start.conversation)
+def compose(
+    ctx: StartContext,
+    spec: SandboxSpec,
+    setup: Setup,
+    binary: Binary,
+    opening: Opening,
+    told: str,
+    *,
+    home: Path,
+    cwd: str,
+) -> Command:
+    """An agent's command. `told` is what it has to be told privately."""
+    profile, mode, message = ctx.profile, _mode(ctx, opening), opening.message
+    if message:
+        message = escape.as_plain_text(profile.typing, audience.with_notice(ctx.audience, message))
+    if profile.instructions.private:
+        setup.values["instructions"] = told
+    elif message:
+        message = f"{told}\n{message}"
+    else:
+        spec.notices.append(f"{profile.name} has no way to be told this session's limits")
+    setup.values["message"] = message or ""
+    if profile.reports:
+        setup.add(Fragment(files={hooks.SCRIPT_PATH: hooks.script(RUN)}))
+    without_args = mode.model_copy(update={"args": ()})
+    without_mounts = None if ctx.namespaces else profile.without_mounts
+    fragments = profile.launch, profile.instructions.private, without_args, without_mounts
+    _render(ctx, spec, setup, home, cwd, opening, *fragments)
+    if profile.inner_sandbox:
+        spec.policy_notes["inner sandbox"] = profile.inner_sandbox
+    if not profile.verified:
+        spec.notices.append(f"the profile {profile.name} is not verified against the real CLI")
+
+    first = mode.resume if opening.conversation and mode.resume is not None else mode.start
+    # The mode's own arguments come last, since they may end in `-- MESSAGE`.
+    last = setup.fill(mode.args)
+    argv = [*binary.argv, *setup.fill(first), *setup.args, *ctx.request.argv, *last]
+    encoded = (message or "").encode()
+    if not any("{{message}}" in argument for argument in mode.args):
+        return Command(argv, stdin=encoded, project_files=setup.project_files)
+    if len(encoded) > _MAX_MESSAGE_ARGUMENT:
+        cause = f"{profile.name} takes its message as an argument, and this one is too long"
+        raise TooLarge("argument_too_long", cause, "put the text in a file, and name that")
+    return Command(argv, message=message, project_files=setup.project_files)
 
 
-def _mode(start: Start) -> Mode:
-    profile = start.profile
-    if start.message is None:
-        if start.request.argv and audience.of_start(start) is not audience.Turn.WRITER:
-            raise Invalid(
-                "no_arguments_for_readers",
-                "an argument could be a message, which must have the read-only notice in front",
-                "start it with no arguments, then use `agentctl send`",
-            )
-        is_subcommand = start.purpose is Purpose.INTERNAL and start.request.argv
-        return profile.terminal if start.request.terminal and not is_subcommand else Mode()
-    assert profile.headless, "Asking has checked"
-    return profile.headless
-
-
-def _render(start: Start, *fragments: Fragment | None) -> None:
-    setup, name = start.setup, start.profile.name
-    conversation = start.conversation or ""
-    setup.values |= {"cwd": start.cwd, "hook": hooks.SCRIPT_PATH, "conversation": conversation}
-    for fragment in filter(None, fragments):
-        setup.add(fragment)
-    if not start.namespaces:
-        setup.move_files(_INSTEAD_OF_ETC)
-    start.environment |= setup.env
-    start.project_files |= setup.project_files
-    for path, content in setup.files().items():
-        mode = 0o755 if content.startswith(b"#!") else 0o644
-        start.steps.append(File(path, content, f"set-up for {name}", mode))
-    if start.dry or not setup.seeds:
-        return
-    with closing(os.open(start.home, FOLDER)) as home:
-        for path, defaults in setup.seeds.items():
-            if fault := seed(home, (start.person.uid, start.person.gid), path, defaults):
-                start.notices.append(f"{name} may ask first-run questions: ~/{path}: {fault}")
-
-
-def _limits(start: Start) -> str:
+def limits_note(ctx: StartContext, spec: SandboxSpec, ws: Workspace | None = None) -> str:
+    """What an agent is told of where it may write."""
     writable = [HOME, "/tmp"]
     read_only: list[str] = []
-    if workplace := start.workplace:
-        (read_only if start.read_only else writable).insert(0, workplace.target)
-    for step in start.steps:
-        if isinstance(step, Bind) and step.access is Access.WRITE:
-            writable.append(step.target)
-    session = start.session.record.name if start.session else "SESSION"
+    if ws:
+        (read_only if ctx.read_only else writable).insert(0, ws.target)
+    binds = (step for step in spec.steps if isinstance(step, Bind))
+    writable += (bind.target for bind in binds if bind.access is Access.WRITE)
+    session = ctx.live.session.record.name if ctx.live else "SESSION"
     return instructions.limits_note(session, writable, read_only)
+
+
+def _mode(ctx: StartContext, opening: Opening) -> Mode:
+    profile, request = ctx.profile, ctx.request
+    if opening.message is not None:
+        assert profile.headless, "whoever sets a message has checked"
+        return profile.headless
+    if profile.command and request.argv and ctx.audience is not Audience.WRITER:
+        raise Invalid(
+            "no_arguments_for_readers",
+            "an argument could be a message, which must have the read-only notice in front",
+            "start it with no arguments, then use `agentctl send`",
+        )
+    is_subcommand = ctx.purpose is Purpose.INTERNAL and request.argv
+    return profile.terminal if request.terminal and not is_subcommand else Mode()
+
+
+def _render(
+    ctx: StartContext,
+    spec: SandboxSpec,
+    setup: Setup,
+    home: Path,
+    cwd: str,
+    opening: Opening,
+    *fragments: Fragment | None,
+) -> None:
+    name, conversation = ctx.profile.name, opening.conversation or ""
+    setup.values |= {"cwd": cwd, "hook": hooks.SCRIPT_PATH, "conversation": conversation}
+    for fragment in filter(None, fragments):
+        setup.add(fragment)
+    if not ctx.namespaces:
+        setup.move_files(_INSTEAD_OF_ETC)
+    spec.environment |= setup.env
+    for path, content in setup.files().items():
+        mode = 0o755 if content.startswith(b"#!") else 0o644
+        spec.steps.append(File(path, content, f"set-up for {name}", mode))
+    if ctx.live and setup.seeds:
+        with closing(os.open(home, FOLDER)) as folder:
+            for path, defaults in setup.seeds.items():
+                if fault := seed(folder, (ctx.person.uid, ctx.person.gid), path, defaults):
+                    spec.notices.append(f"{name} may ask first-run questions: ~/{path}: {fault}")

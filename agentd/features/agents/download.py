@@ -10,35 +10,41 @@ from agentd.agents import installs
 from agentd.agents.documents import filled
 from agentd.agents.managed import PLACE, ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
-from agentd.agents.versions import at_least, version_in
+from agentd.agents.versions import at_least
 from agentd.confine.plan import Access, Bind
 from agentd.errors import Unavailable
 from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.agents.check import AgentChecker
+from agentd.features.network.egress import Egress
+from agentd.features.network.forwards import Forwards
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_file
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.protocol.agents import InstallAgent
 from agentd.protocol.sessions import StartSession
-from agentd.sessions.capture import Captured, capture
+from agentd.sessions.capture import capture
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Adjust, Starter
+from agentd.sessions.start import Command
+from agentd.sessions.starter import Starter
 
 _ARCH = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 _NODE_PACKAGE = f"node-linux-{_ARCH}"
+_NODE = Profile(name="node", command="node")
 _NODE_VERSION = "24.16.0"
 _NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--loglevel=error")
 _AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-_DOWNLOAD_TIMEOUT = 1800.0
+_TIMEOUT = 1800.0
+_REQUEST = StartSession(terminal=False, timeout=_TIMEOUT)
 
 
 @dataclass(frozen=True)
 class Downloader:
     copies: ManagedInstalls
-    programs: AgentBinaries
-    checking: AgentChecker
+    binaries: AgentBinaries
+    checker: AgentChecker
     starter: Starter
+    egress: Egress
+    forwards: Forwards
 
     async def fetch(
         self, caller: Caller, profile: Profile, request: InstallAgent
@@ -57,52 +63,42 @@ class Downloader:
             node = f"{PLACE}/node_modules/{_NODE_PACKAGE}/bin/node"
         return ManagedInstall(folder, version, (node, f"{PLACE}/{script}"))
 
-    async def _npm(self, caller: Caller, folder: str, spec: str, search: tuple[str, ...]) -> None:
+    async def _npm(
+        self, caller: Caller, folder: str, package: str, search: tuple[str, ...]
+    ) -> None:
         folders = [*installs.SYSTEM_FOLDERS, *search]
         npm = next(installs.find(Profile(name="npm", command="npm"), folders), None)
         if npm is None:
             raise Unavailable(
                 "no_npm", "npm was not found", "install it, as with `apt install npm`"
             )
-
-        async def adjust(start: Start) -> None:
-            source = start.open(self.copies.path(folder))
-            start.steps.append(Bind(PLACE, source, Access.WRITE, "the copy being installed"))
-            start.packages = True
-            # Node ignores the system's authorities, which a mirror or a proxy may depend on.
-            if authorities := next(filter(os.path.exists, _AUTHORITIES), None):
-                start.environment["NODE_EXTRA_CA_CERTS"] = authorities
-            program = self.programs.provide_install(start, npm)
-            start.argv = [*program, "install", *_NPM_FLAGS, f"--prefix={PLACE}", "--", spec]
-
-        result = await self._run(caller, adjust)
+        command = Command([*npm.argv, "install", *_NPM_FLAGS, f"--prefix={PLACE}", "--", package])
+        async with self.checker.scratch_home(caller) as home:
+            async with self.starter.starting(caller, _REQUEST, Purpose.INTERNAL) as (ctx, spec):
+                source = spec.open(self.copies.path(folder))
+                spec.steps.append(Bind(PLACE, source, Access.WRITE, "the copy being installed"))
+                self.binaries.mount(ctx, spec, npm)
+                # Node ignores the system's authorities, which a mirror or a proxy may depend on.
+                if authorities := next(filter(os.path.exists, _AUTHORITIES), None):
+                    spec.environment["NODE_EXTRA_CA_CERTS"] = authorities
+                ports = await self.egress.connect_internal(ctx, spec, packages=True)
+                await self.forwards.connect(ctx, spec, ports)
+                started = await self.starter.launch_internal(ctx, spec, command, home=home)
+            result = await capture(started, most=1 << 16)
         if result.exit_code:
             words = " ".join(result.stderr.decode(errors="replace").split())[:600]
             remedy = "check the version, and that the daemon's npm settings lead to a registry"
-            raise Unavailable("npm_failed", f"npm could not install {spec}: {words}", remedy)
+            raise Unavailable("npm_failed", f"npm could not install {package}: {words}", remedy)
 
     async def _system_node(self, caller: Caller, minimum: str) -> str | None:
         """The system's Node if it will do, since the system keeps that one patched."""
-        nodes = installs.find(Profile(name="node", command="node"), installs.SYSTEM_FOLDERS)
-        node = next((node.command for node in nodes if not node.paths), None)
+        nodes = installs.find(_NODE, installs.SYSTEM_FOLDERS)
+        node = next((node for node in nodes if not node.paths), None)
         if node is None:
             return None
-
-        async def adjust(start: Start) -> None:
-            start.argv = [node, "--version"]
-
-        version = version_in((await self._run(caller, adjust)).stdout.decode(errors="replace"))
-        return node if version and at_least(version, minimum) else None
-
-    async def _run(self, caller: Caller, adjust: Adjust) -> Captured:
-        async def before(start: Start) -> None:
-            start.home = home
-            await adjust(start)
-
-        request = StartSession(terminal=False, timeout=_DOWNLOAD_TIMEOUT)
-        async with self.checking.scratch_home(caller) as home:
-            started = await self.starter.start(caller, request, Purpose.INTERNAL, before=before)
-            return await capture(started, most=1 << 16)
+        async with self.checker.scratch_home(caller) as home:
+            version = await self.binaries.probe(caller, _NODE, node, home, _TIMEOUT)
+        return node.command if version and at_least(version, minimum) else None
 
 
 def _read_manifest(copy: int, profile: Profile) -> tuple[str, str]:

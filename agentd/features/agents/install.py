@@ -12,7 +12,7 @@ from agentd.agents.catalog import Catalog
 from agentd.agents.managed import ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.errors import Conflict, Invalid, NotFound
-from agentd.features.agents.binaries import AgentBinaries, own_installs
+from agentd.features.agents.binaries import own_installs
 from agentd.features.agents.check import AgentChecker
 from agentd.features.agents.download import Downloader
 from agentd.features.agents.state import AgentNotes
@@ -21,9 +21,9 @@ from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.protocol.agents import AgentInfo, Checked, InstallAgent
 from agentd.sessions.events import Events
+from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
 
 log = structlog.get_logger()
 
@@ -32,12 +32,11 @@ _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9.+-]{0,63}(?<!\.tgz)(?<!\.tar)(?<!\
 
 
 @dataclass(frozen=True)
-class AgentInstaller(Participant):
+class AgentInstaller(SessionHooks, Service):
     catalog: Catalog
     copies: ManagedInstalls
-    programs: AgentBinaries
-    fetching: Downloader
-    checking: AgentChecker
+    downloader: Downloader
+    checker: AgentChecker
     homes: Homes
     sessions: Sessions
     events: Events
@@ -49,7 +48,7 @@ class AgentInstaller(Participant):
 
     async def check(self, caller: Caller, name: str, search_path: tuple[str, ...]) -> Checked:
         profile = self.catalog.get(name)
-        return await self.checking.check(caller, profile, search_path, self.programs.provide)
+        return await self.checker.check(caller, profile, search_path)
 
     async def install(self, caller: Caller, name: str, request: InstallAgent) -> Checked:
         """Fetch a copy and check it. Only one that passes becomes the current."""
@@ -61,12 +60,12 @@ class AgentInstaller(Participant):
         if not _VERSION.fullmatch(request.version):
             cause = f"{request.version[:80]!r} is neither a version nor a tag"
             raise Invalid("bad_version", cause, f"write {name}@1.2.3, or {name} for the latest")
-        self.checking.require_namespaces()
+        self.checker.require_namespaces()
         # Not in the caller's slot: what everybody will run should be no person's to have touched.
-        caller = replace(caller, person=self.checking.people.own_slot())
+        caller = replace(caller, person=self.checker.people.own_slot())
         async with self._changing:
             try:
-                copy = await self.fetching.fetch(caller, profile, request)
+                copy = await self.downloader.fetch(caller, profile, request)
                 checked = await self._check_copy(caller, profile, copy)
                 self.copies.switch_to(name, copy)
             finally:
@@ -86,7 +85,7 @@ class AgentInstaller(Participant):
         self.events.publish("agent.removed", actor=caller.actor, agent=name)
 
     async def recovered(self, live: list[Session]) -> None:
-        self.tasks.start_soon(self._tidy, self.checking.left_over_homes())
+        self.tasks.start_soon(self._tidy, self.checker.left_over_homes())
 
     async def ended(self, session: Session) -> None:
         folder = AgentNotes.of(session.record).copy
@@ -113,10 +112,7 @@ class AgentInstaller(Participant):
             await anyio.to_thread.run_sync(self.copies.remove, folder)
 
     async def _check_copy(self, caller: Caller, profile: Profile, copy: ManagedInstall) -> Checked:
-        async def provide(start: Start) -> tuple[str, ...]:
-            return self.programs.provide_copy(start, copy)
-
-        checked = await self.checking.check(caller, profile, (), provide)
+        checked = await self.checker.check(caller, profile, (), copy)
         if checked.passed:
             return replace(checked, version=copy.version)
         failed = [finding for finding in checked.findings if finding.passed is False]

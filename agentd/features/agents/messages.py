@@ -13,6 +13,7 @@ from agentd.features.agents.monitor import AgentMonitor, Watch
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Send, Sent
 from agentd.sessions import audience
+from agentd.sessions.audience import Audience
 from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.terminal import keyboard
@@ -198,14 +199,14 @@ def _is_turn(request: Send) -> bool:
 
 
 def _worded(watch: Watch, request: Send) -> str:
-    turn = audience.of(watch.session)
-    if turn is not audience.Turn.WRITER and not _is_turn(request):
+    whose = audience.of(watch.session.record)
+    if whose is not Audience.WRITER and not _is_turn(request):
         cause = f"{watch.session.record.name} is a read-only turn, which takes only whole messages"
         raise Forbidden("read_only", cause, "leave out --command and --no-enter")
     text = escape.cleaned(request.text)
     if request.command:
         return text
-    text = escape.as_plain_text(watch.profile.typing, audience.with_notice(turn, text))
+    text = escape.as_plain_text(watch.profile.typing, audience.with_notice(whose, text))
     return escape.for_pasting(text)
 
 

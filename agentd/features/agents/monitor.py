@@ -18,11 +18,11 @@ from agentd.kernel import waiting
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.protocol.terminal import Screen
 from agentd.sessions import audience
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.records import Purpose, Records
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant
-from agentd.sessions.supervisor import SessionSupervisor
+from agentd.sessions.socket_folders import SocketFolders
 from agentd.sessions.terminals import Terminals
 from agentd.terminal.panes import Pane
 
@@ -152,23 +152,21 @@ class Watch:
 
     def _settle(self, state: Activity) -> None:
         self.activity = state
-        self.session.note(_TRIGGERS[state])
+        self.session.transition(_TRIGGERS[state])
         self._looked.set()
         self._looked = anyio.Event()
 
 
-class AgentMonitor(Participant):
-    purposes = frozenset(Purpose)
-
+class AgentMonitor(SessionHooks):
     def __init__(
         self,
         catalog: Catalog,
-        supervisor: SessionSupervisor,
+        socket_folders: SocketFolders,
         terminals: Terminals,
         records: Records,
     ) -> None:
         self._catalog = catalog
-        self._supervisor = supervisor
+        self._socket_folders = socket_folders
         self._terminals = terminals
         self._records = records
         self._watches: dict[str, Watch] = {}
@@ -177,20 +175,22 @@ class AgentMonitor(Participant):
         """None unless it is a live agent in a terminal."""
         return self._watches.get(session.id)
 
-    async def started(self, session: Session) -> None:
+    def watch(self, session: Session) -> None:
+        """Call this before the start is answered, so that a `send` right after finds it."""
         profile = self._profile(session)
         if profile and profile.command and session.record.purpose is Purpose.RUN:
             self._watches[session.id] = Watch(session, profile, self._learn)
 
-    adopted = started
+    async def adopted(self, session: Session) -> None:
+        self.watch(session)
 
     async def monitor(self, session: Session) -> None:
         if session.record.purpose is Purpose.ASK:
-            session.note(Trigger.BEGAN_WORK)
+            session.transition(Trigger.BEGAN_WORK)
         if not (watch := self.of(session)):
             return
         pane = await self._terminals.pane(session)
-        with closing(os.open(self._supervisor.socket_folder(session.id), FOLDER)) as folder:
+        with closing(os.open(self._socket_folders.of(session), FOLDER)) as folder:
             bell = hooks.open_bell(folder)
         with nullcontext() if bell is None else closing(bell):
             await watch.follow(pane, bell)
@@ -202,7 +202,7 @@ class AgentMonitor(Participant):
             self._learn(session, [])
         conversation = AgentNotes.of(session.record).conversation
         # A channel's or a guest's cannot become a terminal session.
-        is_own = audience.of(session) in (audience.Turn.WRITER, audience.Turn.READER)
+        is_own = not audience.of(session.record).is_outside
         session.record.resumable = is_own and conversation is not None
 
     def _learn(self, session: Session, known: list[Report]) -> list[Report]:
@@ -211,7 +211,7 @@ class AgentMonitor(Participant):
         if not (profile and profile.reports):
             return []
         try:
-            with closing(os.open(self._supervisor.socket_folder(session.id), FOLDER)) as folder:
+            with closing(os.open(self._socket_folders.of(session), FOLDER)) as folder:
                 reports = hooks.read_reports(folder, known)
         except OSError:
             return known

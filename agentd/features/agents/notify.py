@@ -7,8 +7,8 @@ import anyio
 import structlog
 
 from agentd.protocol.sessions import State
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant
 from agentd.settings import Config
 
 log = structlog.get_logger()
@@ -18,7 +18,7 @@ _TIMEOUT = 10.0
 _MIN_INTERVAL = 5.0
 
 
-class Notifier(Participant):
+class Notifier(SessionHooks):
     def __init__(self, config: Config) -> None:
         self._config = config
 

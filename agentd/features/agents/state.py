@@ -1,11 +1,10 @@
 """What a session's record remembers of its agent."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from agentd.agents.hooks import Report
 from agentd.agents.profile import Reports
-from agentd.protocol import wire
-from agentd.sessions.records import Record
+from agentd.sessions.records import Note, Record
 
 
 @dataclass(frozen=True)
@@ -19,13 +18,16 @@ class AgentNotes:
 
     @classmethod
     def of(cls, record: Record) -> "AgentNotes":
-        return wire.decode(cls, record.notes.get("agent", {}))
+        return _NOTE.get(record) or cls()
 
     def keep_in(self, record: Record) -> bool:
         """Returns whether that changed the record."""
         changed = self != self.of(record)
-        record.notes["agent"] = asdict(self)
+        _NOTE.set(record, self)
         return changed
+
+
+_NOTE = Note("agent", AgentNotes)
 
 
 def learn(record: Record, names: Reports, reports: list[Report]) -> bool:

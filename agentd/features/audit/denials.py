@@ -10,14 +10,14 @@ from agentd.people.callers import Caller
 from agentd.protocol.hosts import Rule
 from agentd.protocol.network import Denial
 from agentd.sessions.events import Events
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Record
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant
 
 _MAX_TOLD = 10
 
 
-class Denials(Participant):
+class Denials(SessionHooks):
     def __init__(self, network: Egress, auditing: AuditRecorder, events: Events) -> None:
         self._network = network
         self._gateway = network.gateway

@@ -13,9 +13,10 @@ from agentd.errors import Invalid, Unavailable
 from agentd.features.audit.quota import AuditQuota
 from agentd.features.secrets.service import Secrets
 from agentd.protocol.audit import AuditRecord, AuditVerdict
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Record
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 from agentd.store.audit import AuditLog, Mark, as_json
 
@@ -29,7 +30,7 @@ MAX_NESTING = 100
 MAX_PROBLEMS = 100
 
 
-class AuditRecorder(Participant):
+class AuditRecorder(SessionHooks):
     def __init__(self, config: Config, secrets: Secrets) -> None:
         settings = config.settings
         keep = timedelta(seconds=settings.audit.keep)
@@ -57,9 +58,12 @@ class AuditRecorder(Participant):
         """Record something that a session did, or that befell it, under whoever started it."""
         self.attempt(action, record.actor, _acting_as(record), _about(record) | details)
 
-    async def planned(self, start: Start, plan: Plan) -> None:
-        assert start.session
-        record = start.session.record
+    def require_start(
+        self, ctx: StartContext, spec: SandboxSpec, plan: Plan, timeout: float | None
+    ) -> None:
+        """Record the plan that the launcher is about to get, or refuse the start."""
+        assert ctx.live
+        record = ctx.live.session.record
         view: dict[str, list[str]] = {}
         for step in plan.steps:
             if isinstance(step, Bind) and not step.target.startswith("/etc/"):
@@ -70,14 +74,14 @@ class AuditRecorder(Participant):
                 )
         limits = {name: value for name, value in vars(plan.limits).items() if value}
         details = {
-            "agent": start.request.agent,
+            "agent": ctx.request.agent,
             "uid": plan.user.uid,
-            "argv": self._secrets.unquoted(start.caller, start.session, plan.argv),
+            "argv": self._secrets.unquoted(ctx.caller, ctx.live.session, plan.argv),
             "cwd": plan.cwd,
             "variables": sorted(plan.environment),
             "view": view,
-            "limits": limits | ({"timeout": start.timeout} if start.timeout else {}),
-            "terms": start.terms,
+            "limits": limits | ({"timeout": timeout} if timeout else {}),
+            "terms": spec.policy_notes,
         }
         self.require("session.started", record.actor, _acting_as(record), _about(record) | details)
 

@@ -1,5 +1,6 @@
-# Apply the patch on standard input to the working folder: all of it, or none.
+# Apply the patch on standard input to the folder $1: all of it, or none.
 set -euo pipefail
+cd -- "$1"
 patch=$(mktemp)
 cat >"$patch"
 # Beneath a repository's top, git would silently skip the paths that it takes to lie outside.

@@ -5,39 +5,38 @@ key and budget pay for it, and nothing of the other owner's is in reach to be le
 """
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import anyio
 
+from agentd.agents import escape
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooMany
 from agentd.features.admin.projects import ProjectService
-from agentd.features.agents.ask import AskService
-from agentd.features.limits.budgets import Budgets
+from agentd.features.agents.command import Opening
+from agentd.features.conversations.ask import AskService
 from agentd.features.limits.limits import SessionLimits
+from agentd.features.limits.tokens import TokenBudgets
 from agentd.features.network.egress import Egress
 from agentd.gateway.bridge.tools import AskCrew
 from agentd.people.callers import Caller
 from agentd.projects.guests import GuestList
 from agentd.projects.registry import Project
 from agentd.protocol.guests import Guest
-from agentd.protocol.messages import Ask
 from agentd.protocol.projects import Kind
 from agentd.protocol.sessions import StartSession
-from agentd.sessions import audience
+from agentd.sessions.records import Note
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
 from agentd.settings import Config
 
 MAX_AT_ONCE = 3
 """Of one session's calls."""
 MAX_ANSWER = 200_000
-_CALLERS = "guest of"
+_CALLERS = Note("guest of", list[str])
 
 
 def _callers(session: Session) -> list[str]:
     """For a guest's turn, the projects that its question came through, the latest last."""
-    return list(session.record.notes.get(_CALLERS, ()))
+    return _CALLERS.get(session.record) or []
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,10 @@ class Guests:
     config: Config
     guest_list: GuestList
     sharing: ProjectService
-    budgets: Budgets
-    limiting: SessionLimits
+    budgets: TokenBudgets
+    limits: SessionLimits
     network: Egress
-    asking: Callable[[], AskService]
+    asks: AskService
     _waiting: Counter[str] = field(default_factory=Counter)
 
     def listed(self, caller: Caller, name: str) -> list[Guest]:
@@ -93,27 +92,27 @@ class Guests:
             network=self.network.narrowed(session),
             search_path=record.request.search_path,
         )
-        request = self.limiting.passed_on(record.request, request)
-
-        async def as_guest(start: Start) -> None:
-            assert start.session
-            self._require_listed(session, call.crew)  # again, now that turning out would find it
-            audience.lower(start, audience.Turn.GUEST, guest=record.project)
-            start.session.record.notes[_CALLERS] = callers
-            self.budgets.charge_to(session, start.session)
-
-        patience = self.config.settings.bridge.guest_timeout
-        guest, question = replace(caller, guest_in=call.crew), Ask(request, call.question)
+        request = self.limits.passed_on(record.request, request)
+        guest = replace(caller, guest_in=call.crew, guest_from=record.project)
+        opening = Opening(escape.cleaned(call.question))
+        timeout = self.config.settings.bridge.guest_timeout
         self._waiting[session.id] += 1
         try:
-            with anyio.move_on_after(patience):
-                reply = (await self.asking().ask(guest, question, before=as_guest)).reply
+            with anyio.move_on_after(timeout):
+                async with self.asks.starting(guest, request) as (ctx, spec):
+                    assert ctx.live
+                    # Again, now that removing the guest from the list would find this session.
+                    self._require_listed(session, call.crew)
+                    _CALLERS.set(ctx.live.session.record, callers)
+                    self.budgets.charge_to(session, ctx.live.session)
+                    started = await self.asks.pipeline.launch(ctx, spec, opening)
+                reply = (await self.asks.answer(ctx, started)).reply
                 return reply[:MAX_ANSWER] + "\n[cut short]" * (len(reply) > MAX_ANSWER)
         finally:
             self._waiting.subtract([session.id])
             if not self._waiting[session.id]:
                 del self._waiting[session.id]
-        cause = f"{call.crew} did not answer within {patience:g} s"
+        cause = f"{call.crew} did not answer within {timeout:g} s"
         raise TimedOut(
             "guest_timed_out", cause, "ask for less, or have bridge.guest_timeout raised"
         )

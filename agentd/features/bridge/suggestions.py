@@ -7,17 +7,18 @@ from importlib import resources
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from agentd.features.admin.projects import ProjectService
 from agentd.features.network.egress import Egress
+from agentd.features.start import Pipeline
+from agentd.features.workspace import crews
 from agentd.features.workspace.live_grants import LiveGrants
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project
 from agentd.projects.suggestions import Proposal, Suggestion, SuggestionBox
 from agentd.protocol.grants import AddGrant
 from agentd.protocol.hosts import Rule
+from agentd.protocol.projects import Kind
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.suggestions import MAX_PATCH, MAX_TEXT, Standing, Suggest, SuggestionInfo, Wish
 from agentd.sessions.capture import capture
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Starter
 
 _APPLY = resources.files(__package__).joinpath("apply.bash").read_text()
 
@@ -26,7 +27,7 @@ _APPLY = resources.files(__package__).joinpath("apply.bash").read_text()
 class Suggestions:
     box: SuggestionBox
     sharing: ProjectService
-    starter: Starter
+    pipeline: Pipeline
     network: Egress
     grants: LiveGrants
     _applying: set[int] = field(default_factory=set)
@@ -102,16 +103,17 @@ class Suggestions:
         request = StartSession(
             project=project.name,
             name=f"suggestion-{number}",
-            argv=("/bin/bash", "-c", _APPLY, "apply"),
+            argv=(
+                "/bin/bash",
+                "-c",
+                _APPLY,
+                "apply",
+                crews.PROJECT if project.kind is Kind.CREW else ".",
+            ),
             terminal=False,
             checkpoint=self.sharing.config.settings.checkpoints.enabled,
         )
-
-        async def at_the_top(start: Start) -> None:
-            assert start.workplace
-            start.cwd = start.workplace.target
-
-        started = await self.starter.start(caller, request, after=at_the_top)
+        started = await self.pipeline.start(caller, request)
         result = await capture(started, _as_git_wrote_it(patch).encode(), most=1000)
         if result.exit_code != 0:
             words = "; ".join(result.stderr.decode(errors="replace").strip().splitlines())

@@ -18,9 +18,10 @@ from agentd.history.manifest import shown
 from agentd.people.slots import People
 from agentd.protocol.history import Occasion, Omission
 from agentd.protocol.sessions import State
+from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 log = structlog.get_logger()
 
@@ -33,7 +34,7 @@ _WORTH_A_NOTICE = {
 }
 
 
-class Checkpoints(Participant):
+class Checkpoints(SessionHooks, Service):
     def __init__(
         self,
         snapshots: Snapshots,
@@ -50,17 +51,17 @@ class Checkpoints(Participant):
         self._errands: dict[str, Session] = {}
         """A start does not wait for its errand to be cleared away. The session's end does."""
 
-    async def prepare(self, start: Start) -> None:
-        if start.workplace is None or start.read_only or not self._is_wanted(start):
+    async def take_first(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        if ctx.read_only or not self._is_wanted(ctx):
             return
-        start.terms["checkpoints"] = "before the start, at each turn and at the end"
-        if start.session is None:
+        spec.policy_notes["checkpoints"] = "before the start, at each turn and at the end"
+        if not ctx.live:
             return
-        subject = Subject.of(start.workplace.project.id, start.person, Checkout.of(start.workplace))
-        with _failure_noted(start.notices, "no checkpoint was taken, so there is no undo"):
-            snapshot = await self._take(start.session, subject, Occasion.START)
-            self._followed[start.session.id] = subject
-            start.notices += _omissions(snapshot)
+        subject = Subject.of(ws.project.id, ctx.person, Checkout.of(ws))
+        with _failure_noted(spec.notices, "no checkpoint was taken, so there is no undo"):
+            snapshot = await self._take(ctx.live.session, subject, Occasion.START)
+            self._followed[ctx.live.session.id] = subject
+            spec.notices += _omissions(snapshot)
 
     async def adopted(self, session: Session) -> None:
         person = self._people.by_uid(session.record.uid)
@@ -92,11 +93,11 @@ class Checkpoints(Participant):
     async def recovered(self, live: list[Session]) -> None:
         self._tasks.start_soon(self._snapshots.stores.keep_tidy)
 
-    def _is_wanted(self, start: Start) -> bool:
-        if start.request.checkpoint is not None:
-            return start.request.checkpoint
+    def _is_wanted(self, ctx: StartContext) -> bool:
+        if ctx.request.checkpoint is not None:
+            return ctx.request.checkpoint
         enabled = self._snapshots.config.settings.checkpoints.enabled
-        return enabled and start.purpose is not Purpose.EXEC
+        return enabled and ctx.purpose is not Purpose.EXEC
 
     async def _take(self, session: Session, subject: Subject, occasion: Occasion) -> Snapshot:
         asked_at, patience = time.time(), self._snapshots.config.settings.checkpoints.timeout

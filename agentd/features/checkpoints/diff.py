@@ -11,7 +11,7 @@ from agentd.errors import Forbidden, Invalid, NotFound
 from agentd.features.checkpoints.snapshots import Subject
 from agentd.features.checkpoints.writers import Writers
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.guard_monitor import GuardState
+from agentd.features.workspace.guard_monitor import STATE
 from agentd.history import changes
 from agentd.history.changes import Span
 from agentd.history.index import Checkpoint, CheckpointIndex
@@ -22,7 +22,6 @@ from agentd.projects import guards, tree
 from agentd.projects.folders import within
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.registry import Projects
-from agentd.protocol import wire
 from agentd.protocol.history import AskChanges, Occasion
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import State
@@ -153,8 +152,8 @@ def _choose(
 
 
 def _rules(session: Session) -> Rules:
-    note = session.record.notes.get("folder")
-    return wire.decode(GuardState, note).rules if note else Rules(hide=session.record.request.hide)
+    state = STATE.get(session.record)
+    return state.rules if state else Rules(hide=session.record.request.hide)
 
 
 def _resolved(root: int | None, names: Iterable[str]) -> frozenset[bytes]:

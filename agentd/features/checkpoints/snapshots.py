@@ -17,7 +17,7 @@ from agentd.history import fast_check
 from agentd.history.index import Checkpoint
 from agentd.history.manifest import Manifest
 from agentd.history.scan import Scan, Scanner
-from agentd.history.store import Store
+from agentd.history.store import ENVIRONMENT, Store
 from agentd.people.slots import Person
 from agentd.projects.leases.journal import Entry as Leased
 from agentd.projects.registry import Projects
@@ -89,10 +89,10 @@ class Snapshots:
         self, subject: Subject, *, in_folder: bool = True
     ) -> AsyncIterator[SandboxShell]:
         """The store to write, and the folder to read."""
-        mount = self.stores.mounter(subject.project, subject.person, Access.WRITE)
         place = subject.place if in_folder else None
-        async with self.shells.open(subject.person, place, mount) as shell:
-            yield shell
+        with self.stores.mount(subject.project, subject.person, Access.WRITE) as mount:
+            async with self.shells.open(subject.person, place, [mount], ENVIRONMENT) as shell:
+                yield shell
 
     async def good_for(self, subject: Subject, moment: float) -> Snapshot | None:
         """The latest, if it shows the folder as it was at that moment or since."""

@@ -8,6 +8,8 @@ import os
 import sqlite3
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,11 +24,10 @@ from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.kernel.folders import converge, remove_tree
 from agentd.people.slots import People, Person
+from agentd.projects.folders import Opened
 from agentd.projects.registry import Projects
 from agentd.protocol.history import Occasion
 from agentd.sessions.registry import Sessions
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Adjust
 from agentd.settings import Config
 
 log = structlog.get_logger()
@@ -74,13 +75,11 @@ class CheckpointStores:
         if shelf.size > self._config.settings.checkpoints.max_store_size:
             self._overfull.set()
 
-    def mounter(self, project: int, person: Person, access: Access) -> Adjust:
-        async def mount(start: Start) -> None:
-            source = start.open(self._prepare(project, person))
-            start.steps.append(Bind(store.MOUNT, source, access, "the checkpoints"))
-            start.environment |= store.ENVIRONMENT
-
-        return mount
+    @contextmanager
+    def mount(self, project: int, person: Person, access: Access) -> Iterator[Bind]:
+        with ExitStack() as opened:
+            source = Opened.trusted(self._prepare(project, person), opened).source
+            yield Bind(store.MOUNT, source, access, "the checkpoints")
 
     async def keep_tidy(self) -> None:
         while True:
@@ -140,9 +139,9 @@ class CheckpointStores:
 
     async def _pack(self, project: int, person: Person, kept: list[Checkpoint]) -> None:
         trees = {tree for each in kept for tree in (each.tree, each.outcome) if tree}
-        mount = self.mounter(project, person, Access.WRITE)
-        async with self._shells.open(person, None, mount) as shell:
-            await store.Store(shell).keep_only(trees)
+        with self.mount(project, person, Access.WRITE) as mount:
+            async with self._shells.open(person, None, [mount], store.ENVIRONMENT) as shell:
+                await store.Store(shell).keep_only(trees)
 
     def _folder(self, project: int, uid: int) -> Path:
         return self._top / f"{project}-{uid}.git"

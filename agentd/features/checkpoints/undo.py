@@ -14,11 +14,10 @@ from agentd.history import changes, restore
 from agentd.history.changes import Span, Wishes
 from agentd.history.index import CheckpointIndex
 from agentd.history.manifest import Entry, lineage, shown
-from agentd.history.store import Store
+from agentd.history.store import ENVIRONMENT, Store
 from agentd.protocol.history import AskDiff, AskUndo, Diff, Obstacle, Occasion, Undone
 from agentd.protocol.sessions import State
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
 
 MAX_PATCH = 8 * 2**20
 
@@ -86,22 +85,19 @@ class UndoService:
         """The number of the checkpoint that takes this back in turn, and the paths that failed."""
         subject = question.subject
         checkpoint = self.ledger.add(before.as_checkpoint(question.session.id, Occasion.UNDO))
-        mount_store = self.snapshots.stores.mounter(subject.project, subject.person, Access.READ)
-
-        async def furnish(start: Start) -> None:
-            """A live session could swap a folder for a link under our hands. It gains nothing."""
-            await mount_store(start)
-            assert start.workplace
-            untouched = question.guarded_since.difference(s for p in wanted for s in lineage(p))
-            for path in {b".git", *question.guarded, *untouched, *question.hidden}:
-                if start.namespaces and not _crosses_link(path, before):
-                    start.steps.append(
-                        Guard(f"{start.workplace.target}/{os.fsdecode(path)}", "guarded")
-                    )
-
-        shells = self.snapshots.shells
-        async with shells.open(subject.person, subject.place, furnish, writes=True) as shell:
-            await restore.restore(shell, Store(shell), before.survey.manifest, wanted)
+        # A live session could swap a folder for a link while we work. It would gain nothing.
+        top = subject.place.worktree or subject.place.registered(self.snapshots.projects).path
+        untouched = question.guarded_since.difference(s for p in wanted for s in lineage(p))
+        guards = [
+            Guard(f"{top}/{os.fsdecode(path)}", "guarded")
+            for path in {b".git", *question.guarded, *untouched, *question.hidden}
+            if self.snapshots.config.namespaces and not _crosses_link(path, before)
+        ]
+        with self.snapshots.stores.mount(subject.project, subject.person, Access.READ) as mount:
+            async with self.snapshots.shells.open(
+                subject.person, subject.place, [mount, *guards], ENVIRONMENT, writes=True
+            ) as shell:
+                await restore.restore(shell, Store(shell), before.survey.manifest, wanted)
         self.snapshots.leased_text.put_back(subject.place)
 
         async with self.snapshots.shell(subject) as shell:

@@ -46,7 +46,7 @@ class Writers:
     def _writable(self, record: Record) -> list[str]:
         paths = list(record.request.write)
         if not record.read_only and record.project_id is not None:
-            place = Checkout.called(record.notes.get("place", record.project))
+            place = Checkout.used_by(record) or Checkout(record.project)
             paths.append(self._path(place, record.project_id))
         return [path for path in paths if path]
 

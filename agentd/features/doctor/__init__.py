@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Awaitable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Access, Bind
@@ -18,7 +19,7 @@ from agentd.protocol.service import Finding, Report, Verdict
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
+from agentd.sessions.start import Command
 from agentd.sessions.starter import Starter
 from agentd.settings import Config
 
@@ -30,7 +31,7 @@ class Doctor:
     projects: Projects
     launcher: Launcher
     starter: Starter
-    programs: AgentBinaries
+    binaries: AgentBinaries
 
     async def examine(self, caller: Caller) -> Report:
         config = self.config
@@ -56,11 +57,17 @@ class Doctor:
         """The daemon's own, so that a host can be examined before anybody has been added."""
         return Caller.of(self.people.own_slot(), caller.actor)
 
+    def _home(self, slot: Caller) -> Path:
+        return self.starter.homes.path(slot.require_person())
+
     async def _escape(self, caller: Caller) -> list[Finding]:
-        return await escape.try_to_get_out(self.starter, self.launcher, self._slot(caller))
+        slot = self._slot(caller)
+        return await escape.try_to_get_out(self.starter, self.launcher, slot, self._home(slot))
 
     async def _agents(self, caller: Caller) -> list[Finding]:
-        return await agents.versions(self.starter, self.programs, self._slot(caller))
+        slot = self._slot(caller)
+        profiles, home = self.starter.admission.catalog.all(), self._home(slot)
+        return await agents.versions(profiles, self.binaries, slot, home)
 
     async def _mount(self, caller: Caller, project: Project) -> list[Finding]:
         """Mount the folder as a session would get it. Nothing in it is read or run."""
@@ -70,14 +77,12 @@ class Doctor:
             if not self.config.namespaces:
                 return [ok(check, f"{project.path} is the folder that was registered")]
             owner = None if self.config.rootless else folder.owner
-
-            async def adjust(start: Start) -> None:
-                start.steps.append(Bind(folder.path, folder.source, Access.READ, check, owner))
-
-            argv = ("/bin/bash", "-c", 'test -O "$0"', folder.path)
-            request = StartSession(argv=argv, terminal=False, timeout=escape.TIMEOUT)
-            slot = self._slot(caller)
-            started = await self.starter.start(slot, request, Purpose.INTERNAL, after=adjust)
+            command = Command(["/bin/bash", "-c", 'test -O "$0"', folder.path])
+            request, slot = StartSession(terminal=False, timeout=escape.TIMEOUT), self._slot(caller)
+            async with self.starter.starting(slot, request, Purpose.INTERNAL) as (ctx, spec):
+                spec.steps.append(Bind(folder.path, folder.source, Access.READ, check, owner))
+                home = self._home(slot)
+                started = await self.starter.launch_internal(ctx, spec, command, home=home)
             result = await capture(started)
         if result.exit_code == 0:
             return [ok(check, f"sessions see {project.path} as their own")]

@@ -27,7 +27,7 @@ from agentd.protocol.service import Finding
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import Captured, capture
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
+from agentd.sessions.start import Command
 from agentd.sessions.starter import Starter
 from agentd.settings import Config
 
@@ -129,7 +129,9 @@ def _promised(config: Config) -> list[Probe]:
     return [probe for probe in PROBES if probe.name not in lost]
 
 
-async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> list[Finding]:
+async def try_to_get_out(
+    starter: Starter, launcher: Launcher, slot: Caller, home: Path
+) -> list[Finding]:
     settings = starter.config.settings
     probes = _promised(starter.config)
     user = slot.require_person().user
@@ -138,16 +140,6 @@ async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> 
         in_tmp = laid_out.enter_context(tempfile.NamedTemporaryFile(prefix="agentd-", dir="/tmp"))
         os.chmod(in_tmp.name, 0o644)
         outer = laid_out.enter_context(socket.create_server(("127.0.0.1", 0)))
-
-        async def adjust(start: Start) -> None:
-            for access in Access:
-                source = start.open(props / access)
-                start.steps.append(Bind(source.path, source, access, "the doctor's"))
-            if start.sandbox and start.namespaces:
-                inner = laid_out.enter_context(await start.sandbox.socket())
-                inner.bind(("127.0.0.1", _INNER_PORT))
-                inner.listen()
-
         async with _bystander(launcher, user) as (pid, mark):
             targets = {
                 "PROPS": str(props),
@@ -158,11 +150,18 @@ async def try_to_get_out(starter: Starter, launcher: Launcher, slot: Caller) -> 
                 "BYSTANDER": str(pid),
                 "MARK": mark,
             }
-            argv = ("/bin/bash", "-c", _script(probes))
-            request = StartSession(argv=argv, env=targets, terminal=False, timeout=TIMEOUT)
-            result = await capture(
-                await starter.start(slot, request, Purpose.INTERNAL, after=adjust)
-            )
+            command = Command(["/bin/bash", "-c", _script(probes)])
+            request = StartSession(env=targets, terminal=False, timeout=TIMEOUT)
+            async with starter.starting(slot, request, Purpose.INTERNAL) as (ctx, spec):
+                for access in Access:
+                    source = spec.open(props / access)
+                    spec.steps.append(Bind(source.path, source, access, "the doctor's"))
+                if ctx.live and ctx.namespaces:
+                    inner = laid_out.enter_context(await ctx.live.sandbox.socket())
+                    inner.bind(("127.0.0.1", _INNER_PORT))
+                    inner.listen()
+                started = await starter.launch_internal(ctx, spec, command, home=home)
+            result = await capture(started)
     return [_judge(probe, result) for probe in probes]
 
 

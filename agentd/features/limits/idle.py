@@ -8,9 +8,9 @@ from agentd.confine import cgroups
 from agentd.errors import AgentdError
 from agentd.features.limits.limits import Allowance
 from agentd.features.network.gateway import GatewayService
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant
 from agentd.sessions.terminals import Terminals
 
 # Looking a few times costs less than being told of every byte, and is late by one look at most.
@@ -20,7 +20,7 @@ BUSY = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class IdleMonitor(Participant):
+class IdleMonitor(SessionHooks):
     gateway: GatewayService
     sessions: Sessions
     terminals: Terminals

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from agentd.confine.plan import Limits
 from agentd.errors import Conflict, Invalid, TooMany
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.authorization import require_right_to
-from agentd.sessions.records import Purpose, Record
+from agentd.sessions.records import Note, Record
 from agentd.sessions.registry import Sessions
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
 _RANGES = {"idle": (1, 10 * 365 * 86400), "max_tokens": (1, 2**50), "tmp_size": (2**20, 2**50)}
@@ -24,65 +25,59 @@ class Allowance:
 
     @classmethod
     def of(cls, record: Record) -> "Allowance":
-        return cls(**record.notes.get("budget", {}))
+        return _ALLOWANCE.get(record) or cls()
+
+
+_ALLOWANCE = Note("budget", Allowance)
+
+
+class Chosen(NamedTuple):
+    cgroup: Limits
+    tmp_size: int
+    timeout: float | None
 
 
 @dataclass(frozen=True, eq=False)
-class SessionLimits(Participant):
+class SessionLimits:
     config: Config
     sessions: Sessions
 
-    purposes = frozenset(Purpose)
-
-    async def prepare(self, start: Start) -> None:
-        if start.purpose is Purpose.INTERNAL:
-            # A sign-in or a version probe runs a program of the caller's choosing.
-            memory, tasks = (int(self._default(name) or 0) or None for name in ("memory", "tasks"))
-            start.limits = Limits(memory, tasks, self._default("cpu"))
-            return
-        self._check_room(start)
+    def choose(self, ctx: StartContext, spec: SandboxSpec, *, brokered: bool) -> Chosen:
         memory, tasks, tokens, tmp_size = (
-            int(chosen) if (chosen := self._choose(start, name)) else None
+            int(chosen) if (chosen := self._choose(ctx, name)) else None
             for name in ("memory", "tasks", "max_tokens", "tmp_size")
         )
-        start.limits = Limits(memory, tasks, self._choose(start, "cpu"))
-        start.tmp_size = tmp_size or start.tmp_size
-        # A feature may have set a deadline of its own, as for a guest's turn.
-        timeouts = (start.timeout, self._choose(start, "timeout"))
-        start.timeout = min(filter(None, timeouts), default=None)
-        if start.request.max_tokens and not start.brokered:
+        cpu, timeout = self._choose(ctx, "cpu"), self._choose(ctx, "timeout")
+        if ctx.request.max_tokens and not brokered:
             raise Conflict(
                 "limit_unenforceable",
                 "the token budget cannot be enforced: this session has no brokered key to count on",
                 "set one with `agentctl secret set PROVIDER`, or drop --max-tokens",
             )
-        budget = Allowance(self._choose(start, "idle"), tokens if start.brokered else None)
+        budget = Allowance(self._choose(ctx, "idle"), tokens if brokered else None)
         if budget.idle:
-            start.terms["idle"] = f"stopped when it has done nothing for {budget.idle:g} s"
+            spec.policy_notes["idle"] = f"stopped when it has done nothing for {budget.idle:g} s"
         if budget.max_tokens:
-            start.terms["tokens"] = f"stopped when it has used {budget.max_tokens}"
-        if start.session:
-            start.session.record.notes["budget"] = vars(budget)
+            spec.policy_notes["tokens"] = f"stopped when it has used {budget.max_tokens}"
+        if ctx.live:
+            _ALLOWANCE.set(ctx.live.session.record, budget)
+        usual_tmp_size = self.config.settings.sessions.tmp_size
+        return Chosen(Limits(memory, tasks, cpu), tmp_size or usual_tmp_size, timeout)
 
     def passed_on(self, caller: StartSession, guest: StartSession) -> StartSession:
         """`guest`, with each limit that `caller` lowered. One that it raised is not passed on."""
         lowered = {
             name: asked
             for name in ("memory", "tasks", "cpu", "tmp_size", "idle")
-            if (asked := getattr(caller, name)) and asked < (self._default(name) or math.inf)
+            if (asked := getattr(caller, name))
+            and asked < (self.config.settings.default_limit(name) or math.inf)
         }
         return replace(guest, **lowered)
 
-    def _default(self, name: str) -> float | None:
-        settings = self.config.settings
-        section = settings.sessions if name == "tmp_size" else settings.limits
-        given = (getattr(section, name), getattr(settings.limits.ceiling, name))
-        return min(filter(None, given), default=None)
-
-    def _choose(self, start: Start, name: str) -> float | None:
-        asked: float | None = getattr(start.request, name)
+    def _choose(self, ctx: StartContext, name: str) -> float | None:
+        asked: float | None = getattr(ctx.request, name)
         ceiling: float | None = getattr(self.config.settings.limits.ceiling, name)
-        default = self._default(name)
+        default = self.config.settings.default_limit(name)
         if asked is None:
             return default
         least, most = _RANGES.get(name, (0, math.inf))
@@ -92,21 +87,29 @@ class SessionLimits(Participant):
         if default and asked > default:
             require_right_to(
                 f"raise {name} above {default:.15g}",
-                start.caller,
-                start.workplace.project if start.workplace else None,
+                ctx.caller,
+                ctx.project,
                 within_ceiling=asked <= (ceiling or default),
                 setting=f"limits.ceiling.{name}",
             )
         return asked
 
-    def _check_room(self, start: Start) -> None:
-        """Only sessions that came before count, so that of two at once one gets the last place."""
+    def require_room(self, ctx: StartContext) -> None:
+        """Only sessions that came before count, so that of two at once one gets the last place.
+
+        A worktree's set-up runs in the place of the session that waits for it.
+        """
         limits = self.config.settings.limits
-        if start.session is None or not (limits.sessions or limits.sessions_per_person):
+        if (
+            not ctx.live
+            or ctx.live.session.parent
+            or not (limits.sessions or limits.sessions_per_person)
+        ):
             return
         listed = self.sessions.listed()
-        earlier = [s for s in listed[: listed.index(start.session)] if s.pidfd is not None]
-        own = [session for session in earlier if session.record.uid == start.person.uid]
+        earlier = listed[: listed.index(ctx.live.session)]
+        earlier = [s for s in earlier if s.pidfd is not None and not s.parent]
+        own = [session for session in earlier if session.record.uid == ctx.person.uid]
         for count, most, whose in (
             (len(own), limits.sessions_per_person, "one person (limits.sessions_per_person)"),
             (len(earlier), limits.sessions, "this daemon (limits.sessions)"),

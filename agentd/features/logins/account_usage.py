@@ -21,16 +21,17 @@ from anyio.abc import TaskGroup, TaskStatus
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import login_of
 from agentd.agents.profile import Activity
+from agentd.agents.setup import Setup
 from agentd.errors import Conflict, TimedOut, TooMany
 from agentd.features.logins.accounts import SharedAccounts
 from agentd.features.logins.cli_runner import LoginRunner
-from agentd.features.logins.lending import LoginLender
+from agentd.features.logins.lending import LoginLender, require_lendable
 from agentd.features.logins.usage_terminal import OWN_ROWS, Cli, Visit
 from agentd.kernel.beneath import closing
 from agentd.people.callers import Caller
 from agentd.protocol.logins import AccountUsage, OpenUsage
 from agentd.protocol.sessions import StartSession
-from agentd.sessions.start import Start
+from agentd.sessions.records import Purpose
 from agentd.terminal import keyboard
 
 FRESH_FOR = 60.0
@@ -45,8 +46,8 @@ _LOADING_TIMEOUT = 15.0
 @dataclass(frozen=True)
 class UsageViews:
     shared: SharedAccounts
-    errands: LoginRunner
-    lending: LoginLender
+    runner: LoginRunner
+    lender: LoginLender
     tasks: TaskGroup
     _outcomes: dict[int, tuple[float, AccountUsage | TimedOut]] = field(default_factory=dict)
     _turns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
@@ -116,7 +117,7 @@ class UsageViews:
     @asynccontextmanager
     async def _cli(self, account: Account, columns: int, rows: int) -> AsyncIterator[Cli]:
         person = self.shared.keeper_of(account)
-        source = self.lending.login_of(account)
+        source = self.lender.login_of(account)
         request = StartSession(
             agent=source.profile.name,
             account=account.name,
@@ -124,15 +125,14 @@ class UsageViews:
             search_path=self.shared.search_path_of(account),
             columns=columns,
             rows=rows,
+            timeout=VISIT_TIMEOUT,
         )
-
-        async def adjust(start: Start) -> None:
-            start.timeout = VISIT_TIMEOUT
-            await self.lending.lend(start, source)
-
-        async with (
-            self.errands.spare_home(person) as home,
-            self.errands.running(Caller.of(person), request, home, adjust) as started,
-        ):
-            assert started.session.pane
-            yield Cli(source.profile, started.session, started.session.pane)
+        starting = self.runner.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
+        async with self.runner.spare_home(person) as home:
+            async with starting as (ctx, spec):
+                require_lendable(ctx, source)
+                await self.lender.lend(ctx, spec, setup := Setup(), home, source)
+                started = await self.runner.launch(ctx, spec, setup, home)
+            async with self.runner.running(started):
+                assert started.session.pane
+                yield Cli(source.profile, started.session, started.session.pane)

@@ -17,7 +17,7 @@ from agentd.sessions.events import Events
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
+from agentd.sessions.start import StartContext
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,9 @@ class AccountHolders:
         found = self.shared.visible_to(caller) if caller else self.shared.accounts.all()
         return {account.id: account.name for account in found}
 
-    def serving(self, start: Start) -> int | None:
-        name = start.request.account
-        return None if name is None else self.shared.find(start.caller, name).id
+    def serving(self, ctx: StartContext) -> int | None:
+        name = ctx.request.account
+        return None if name is None else self.shared.find(ctx.caller, name).id
 
 
 def _manages(caller: Caller, account: Account) -> bool:

@@ -1,7 +1,7 @@
 """Running a CLI for the sake of its login: to sign in, to refresh, or to show its usage."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,30 +9,30 @@ from pathlib import Path
 import anyio
 
 from agentd.agents.credentials import login_of
+from agentd.agents.setup import Setup
+from agentd.confine.plan import HOME
 from agentd.features.agents.binaries import AgentBinaries
-from agentd.features.agents.command import AgentCommand
+from agentd.features.agents.command import Opening, compose, limits_note
+from agentd.features.network.egress import Egress
 from agentd.kernel.folders import converge, remove_tree
-from agentd.people.callers import Caller
 from agentd.people.slots import Person
-from agentd.protocol.sessions import StartSession
-from agentd.sessions.records import Purpose, Records
+from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
-from agentd.sessions.starter import Adjust, Started, Starter
+from agentd.sessions.start import SandboxSpec, StartContext
+from agentd.sessions.starter import Started, Starter
 
-_NOTE = "login errand"
+_NOTE = Note("login errand", bool)
 
 
 @dataclass(frozen=True, eq=False)
-class LoginRunner(Participant):
-    purposes = frozenset({Purpose.INTERNAL})
-
+class LoginRunner(SessionHooks, Service):
     folder: Path
     """Holds the spare homes."""
     starter: Starter
     records: Records
-    programs: Callable[[], AgentBinaries]
-    launching: Callable[[], AgentCommand]
+    binaries: AgentBinaries
+    egress: Egress
     _last_words: dict[str, str] = field(default_factory=dict)
 
     @asynccontextmanager
@@ -47,28 +47,29 @@ class LoginRunner(Participant):
             with anyio.CancelScope(shield=True), suppress(OSError):
                 await anyio.to_thread.run_sync(remove_tree, home)
 
+    async def launch(
+        self,
+        ctx: StartContext,
+        spec: SandboxSpec,
+        setup: Setup,
+        home: Path,
+        message: str | None = None,
+    ) -> Started:
+        """Launch an internal session's CLI, with its login hosts allowed. `running` must follow."""
+        assert ctx.live
+        _NOTE.set(ctx.live.session.record, True)
+        binary = self.binaries.provide(ctx, spec, home)
+        await self.egress.connect_internal(ctx, spec, hosts=login_of(ctx.profile).hosts)
+        told = limits_note(ctx, spec)
+        command = compose(ctx, spec, setup, binary, Opening(message), told, home=home, cwd=HOME)
+        return await self.starter.launch_internal(ctx, spec, command, home=home)
+
     @asynccontextmanager
-    async def running(
-        self, caller: Caller, request: StartSession, home: Path, adjust: Adjust | None = None
-    ) -> AsyncIterator[Started]:
-        """The request's CLI, with its login hosts allowed. It is gone when the block is left."""
-
-        async def before(start: Start) -> None:
-            assert start.session
-            start.session.record.notes[_NOTE] = True
-            start.home = home
-            start.hosts += (*start.profile.hosts, *login_of(start.profile).hosts)
-
-        async def after(start: Start) -> None:
-            if adjust:
-                await adjust(start)
-            await self.launching().launch(start, await self.programs().provide(start))
-
-        start = self.starter.start
-        started = await start(caller, request, Purpose.INTERNAL, before=before, after=after)
+    async def running(self, started: Started) -> AsyncIterator[None]:
+        """The CLI is gone when the block is left."""
         self._last_words[started.session.id] = ""
         try:
-            yield started
+            yield
         finally:
             del self._last_words[started.session.id]
             started.session.kill()
@@ -76,7 +77,7 @@ class LoginRunner(Participant):
                 await started.session.ended()
 
     def last_words(self, session: Session) -> str:
-        """What was on the terminal of an errand that has ended, while its block lasts."""
+        """What was on the terminal of a session that has ended, while its block lasts."""
         return self._last_words[session.id]
 
     async def ended(self, session: Session) -> None:
@@ -84,12 +85,12 @@ class LoginRunner(Participant):
             self._last_words[session.id] = self.records.output(session.id)
 
     async def adopted(self, session: Session) -> None:
-        if _NOTE in session.record.notes:  # whoever waited for it went with the last daemon
+        if _NOTE.get(session.record):  # whoever waited for it went with the last daemon
             session.kill()
 
     async def recovered(self, live: list[Session]) -> None:
         with anyio.move_on_after(10):
             for session in live:
-                if _NOTE in session.record.notes:
+                if _NOTE.get(session.record):
                     await session.ended()
             remove_tree(self.folder)

@@ -1,10 +1,12 @@
 """Lending a login to sessions whose home does not hold it: a Crew's, or any with --account."""
 
 import os
+from pathlib import Path
 
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import login_of
 from agentd.agents.login_dir import LoginDir
+from agentd.agents.setup import Setup
 from agentd.confine.plan import HOME, Access, Bind
 from agentd.errors import Conflict, Forbidden, Invalid
 from agentd.features.logins.accounts import SharedAccounts
@@ -12,19 +14,18 @@ from agentd.features.logins.sources import AccountLogin, LoginSource, OwnLogin
 from agentd.features.logins.token_cache import TokenCache
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.people.homes import Homes
-from agentd.sessions.records import Purpose
+from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.records import Note
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
-_NOTE = "login"
+_NOTE = Note("login", str)
 _NOT_FOR_AUDIENCES = (
     "no login is lent to a channel's or a guest's turn, since others could have it read out"
 )
 
 
-class LoginLender(Participant):
-    purposes = frozenset(Purpose)
-
+class LoginLender(SessionHooks, Service):
     def __init__(self, shared: SharedAccounts, homes: Homes, copies: TokenCache) -> None:
         self._shared = shared
         self._homes = homes
@@ -35,48 +36,48 @@ class LoginLender(Participant):
     def login_of(self, account: Account) -> AccountLogin:
         return AccountLogin(self._shared.profile_of(account), self._shared, account)
 
-    async def prepare(self, start: Start) -> None:
-        if start.purpose is Purpose.INTERNAL:  # one that wants a login calls `lend`
-            return
-        if start.request.account is not None:
-            source: LoginSource | None = self._account_for(start, start.request.account)
+    def choose(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, *, brokered: bool
+    ) -> LoginSource | None:
+        """The login that the session is to borrow, if any. One with a brokered key needs none."""
+        if brokered:
+            return None
+        if ctx.request.account is not None:
+            source = self._account_for(ctx, ctx.request.account)
         else:
-            source = self._own_login_for(start)
+            source = self._own_login_for(ctx, ws, spec)
         if source:
-            await self.lend(start, source)
+            require_lendable(ctx, source)
+        return source
 
-    async def lend(self, start: Start, source: LoginSource) -> None:
+    async def lend(
+        self, ctx: StartContext, spec: SandboxSpec, setup: Setup, home: Path, source: LoginSource
+    ) -> None:
         profile, login = source.profile, login_of(source.profile)
-        if not start.namespaces:
-            cause = "a login is lent as a read-only mount, and this daemon makes no namespaces"
-            raise Conflict("needs_namespaces", cause, "use a login of your own: `agentctl login`")
-        if source.read() is None:
-            remedy = f"a manager signs it in with `{source.sign_in_command}`"
-            raise Conflict("not_signed_in", f"{source.title} is not signed in", remedy)
         login_dir = LoginDir(profile.name, login)
-        start.terms["login"] = f"{source.title}, read-only and without its refresh token"
-        start.environment[login.config_variable] = f"{HOME}/{login_dir.folder}"
-        start.setup.add(login.lent)
-        if start.session is None:
+        spec.policy_notes["login"] = f"{source.title}, read-only and without its refresh token"
+        spec.environment[login.config_variable] = f"{HOME}/{login_dir.folder}"
+        setup.add(login.lent)
+        if not ctx.live:
             return
-        start.session.record.notes[_NOTE] = source.key
-        self._borrowed[start.session.id] = source
+        _NOTE.set(ctx.live.session.record, source.key)
+        self._borrowed[ctx.live.session.id] = source
         if await self._copies.freshen(source) <= 0:
             remedy = f"`{source.sign_in_command}` renews it"
-            start.notices.append(f"{source.title} has expired and was not refreshed; {remedy}")
+            spec.notices.append(f"{source.title} has expired and was not refreshed; {remedy}")
         self._copies.follow(source)
         try:
-            with closing(os.open(start.home, FOLDER)) as home:
-                login_dir.furnish(home, (start.person.uid, start.person.gid))
+            with closing(os.open(home, FOLDER)) as folder:
+                login_dir.furnish(folder, (ctx.person.uid, ctx.person.gid))
         except OSError as error:
             cause = f"cannot prepare ~/{login_dir.folder} for the login: {error.strerror}"
             raise Conflict("bad_home", cause, "move it aside, from a session") from error
-        copy = start.open(self._copies.path_of(source))
-        start.steps.append(Bind(f"{HOME}/{login_dir.credential}", copy, Access.READ, source.title))
+        copy = spec.open(self._copies.path_of(source))
+        spec.steps.append(Bind(f"{HOME}/{login_dir.credential}", copy, Access.READ, source.title))
 
     async def adopted(self, session: Session) -> None:
         record, request = session.record, session.record.request
-        if _NOTE not in record.notes:
+        if not _NOTE.get(record):
             return
         if account := self._shared.accounts.named(request.account or ""):
             self._borrowed[session.id] = self.login_of(account)
@@ -93,33 +94,40 @@ class LoginLender(Participant):
         for source in self._borrowed.values():
             self._copies.follow(source)
 
-    def _account_for(self, start: Start, name: str) -> LoginSource | None:
-        account, profile = self._shared.find(start.caller, name), start.profile
-        if _has_key(start) or (profile.command is None and account.agent is None):
+    def _account_for(self, ctx: StartContext, name: str) -> LoginSource | None:
+        account, profile = self._shared.find(ctx.caller, name), ctx.profile
+        if profile.command is None and account.agent is None:
             return None
         if profile.command and account.agent != profile.name:
             cause = (
                 f"the account {name} has neither a login nor a provider's key for {profile.name}"
             )
             raise Invalid("wrong_account", cause, "see `agentctl account list` and `secret list`")
-        if start.audience:
+        if ctx.audience.is_outside:
             remedy = f"give the account a key: `agentctl secret set PROVIDER --account {name}`"
             raise Forbidden("needs_key", _NOT_FOR_AUDIENCES, remedy)
         return self.login_of(account)
 
-    def _own_login_for(self, start: Start) -> LoginSource | None:
-        home = self._homes.path(start.person)
-        if start.profile.login is None or start.home == home or _has_key(start):
+    def _own_login_for(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec
+    ) -> LoginSource | None:
+        home = self._homes.path(ctx.person)
+        if ctx.profile.login is None or ws.home == home:
             return None
-        if start.audience:
-            start.terms["login"] = f"none: {_NOT_FOR_AUDIENCES}"
+        if ctx.audience.is_outside:
+            spec.policy_notes["login"] = f"none: {_NOT_FOR_AUDIENCES}"
             return None
-        own = OwnLogin(start.profile, start.person, home, start.request.search_path)
+        own = OwnLogin(ctx.profile, ctx.person, home, ctx.request.search_path)
         return own if own.read() else None
 
     def _discard_unused(self) -> None:
         self._copies.keep_only({source.key for source in self._borrowed.values()})
 
 
-def _has_key(start: Start) -> bool:
-    return any(provider in start.brokered for provider in start.profile.providers)
+def require_lendable(ctx: StartContext, source: LoginSource) -> None:
+    if not ctx.namespaces:
+        cause = "a login is lent as a read-only mount, and this daemon makes no namespaces"
+        raise Conflict("needs_namespaces", cause, "use a login of your own: `agentctl login`")
+    if source.read() is None:
+        remedy = f"a manager signs it in with `{source.sign_in_command}`"
+        raise Conflict("not_signed_in", f"{source.title} is not signed in", remedy)

@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import Credential, login_of, put_in_home
 from agentd.agents.profile import Profile
+from agentd.agents.setup import Setup
 from agentd.errors import AgentdError, Conflict, Invalid, NotFound, TooLarge, Unavailable
 from agentd.features.logins.accounts import SharedAccounts
 from agentd.features.logins.cli_runner import LoginRunner
@@ -22,8 +23,8 @@ from agentd.people.homes import Homes
 from agentd.protocol.logins import MAX_FILE, ImportLogin, LoginFiles, LoginInfo, SignIn
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.terminal import Attach
+from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
 
 log = structlog.get_logger()
 
@@ -48,7 +49,7 @@ class _Attempt:
 class Logins:
     shared: SharedAccounts
     homes: Homes
-    errands: LoginRunner
+    runner: LoginRunner
     copies: TokenCache
     forwards: Forwards
     tasks: TaskGroup
@@ -151,7 +152,7 @@ class Logins:
                 async with self._signing_in(caller, profile, request, home) as attempt.session:
                     task_status.started()
                     await attempt.session.ended()
-                    words = self.errands.last_words(attempt.session)
+                    words = self.runner.last_words(attempt.session)
                 after = Credential.in_home(login, home)
             if after is None or after == before:
                 raise _not_signed_in(profile.name, words)
@@ -174,7 +175,7 @@ class Logins:
     async def _home(self, caller: Caller, account: Account | None) -> AsyncIterator[Path]:
         person = caller.require_person()
         if account:
-            async with self.errands.spare_home(person) as home:
+            async with self.runner.spare_home(person) as home:
                 yield home
         else:
             yield self.homes.prepare(person)
@@ -184,23 +185,20 @@ class Logins:
         self, caller: Caller, profile: Profile, request: SignIn, home: Path
     ) -> AsyncIterator[Session]:
         login = login_of(profile)
-        errand = StartSession(
+        session = StartSession(
             agent=profile.name,
             argv=(*login.args, *request.args),
             env=login.env,
             columns=request.columns,
             rows=request.rows,
             search_path=request.search_path,
+            timeout=SIGN_IN_TIMEOUT,
         )
-
-        async def adjust(start: Start) -> None:
-            assert start.session
-            start.timeout = SIGN_IN_TIMEOUT
-            # Without namespaces, the CLI listens on the host's loopback itself.
-            if start.namespaces and (port := login.callback_port):
-                await self.forwards.publish(start.session, port, port)
-
-        async with self.errands.running(caller, errand, home, adjust) as started:
+        async with self.runner.starter.starting(caller, session, Purpose.INTERNAL) as (ctx, spec):
+            if ctx.live and (port := login.callback_port):
+                await self.forwards.publish(ctx.live.session, port, port)
+            started = await self.runner.launch(ctx, spec, Setup(), home)
+        async with self.runner.running(started):
             yield started.session
 
     def _keep(

@@ -7,13 +7,14 @@ from pathlib import Path
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import Credential, login_of, put_in_home
 from agentd.agents.profile import Profile
+from agentd.agents.setup import Setup
 from agentd.features.logins.accounts import SharedAccounts
 from agentd.features.logins.cli_runner import LoginRunner
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
-from agentd.sessions.start import Start
+from agentd.sessions.records import Purpose
 
 _REFRESH_TIMEOUT = 60.0
 _SHORT_TURN = "Reply with one word."
@@ -40,25 +41,27 @@ class LoginSource(ABC):
     def read(self) -> Credential | None: ...
 
     @abstractmethod
-    async def refresh(self, errands: LoginRunner) -> None: ...
+    async def refresh(self, runner: LoginRunner) -> None: ...
 
     async def _have_cli_refresh(
-        self, errands: LoginRunner, person: Person, home: Path, search_path: tuple[str, ...]
+        self, runner: LoginRunner, person: Person, home: Path, search_path: tuple[str, ...]
     ) -> None:
         """Only the CLI knows how to talk to its provider, and does so when the time is near."""
         profile, arguments = self.profile, login_of(self.profile).refresh_args
         request = StartSession(
-            agent=profile.name, argv=arguments, terminal=False, search_path=search_path
+            agent=profile.name,
+            argv=arguments,
+            terminal=False,
+            search_path=search_path,
+            timeout=_REFRESH_TIMEOUT,
         )
-
-        async def adjust(start: Start) -> None:
-            start.timeout = _REFRESH_TIMEOUT
-            start.setup.add(login_of(profile).lent)
-            if profile.headless and not arguments:
-                start.message = _SHORT_TURN
-
-        async with errands.running(Caller.of(person), request, home, adjust) as started:
-            await capture(started, b"" if arguments else _SHORT_TURN.encode(), most=0)
+        setup, message = Setup(), _SHORT_TURN if profile.headless and not arguments else None
+        setup.add(login_of(profile).lent)
+        starting = runner.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
+        async with starting as (ctx, spec):
+            started = await runner.launch(ctx, spec, setup, home, message)
+        async with runner.running(started):
+            await capture(started, b"" if arguments or message else _SHORT_TURN.encode(), most=0)
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,9 @@ class OwnLogin(LoginSource):
     def read(self) -> Credential | None:
         return Credential.in_home(login_of(self.profile), self.home)
 
-    async def refresh(self, errands: LoginRunner) -> None:
+    async def refresh(self, runner: LoginRunner) -> None:
         # In the home itself, where the CLI's own lock keeps it apart from the person's sessions.
-        await self._have_cli_refresh(errands, self.person, self.home, self.search_path)
+        await self._have_cli_refresh(runner, self.person, self.home, self.search_path)
 
 
 @dataclass(frozen=True)
@@ -107,17 +110,17 @@ class AccountLogin(LoginSource):
     def read(self) -> Credential | None:
         return self.shared.accounts.credential(self.account, login_of(self.profile))
 
-    async def refresh(self, errands: LoginRunner) -> None:
+    async def refresh(self, runner: LoginRunner) -> None:
         account, old = self.shared.accounts.by_id(self.account.id), self.read()
         if not (account and old):
             return
         login, keeper = login_of(self.profile), self.shared.keeper_of(account)
-        async with errands.spare_home(keeper) as home:
+        async with runner.spare_home(keeper) as home:
             put_in_home(home, (keeper.uid, keeper.gid), login.credential, old.content)
             try:
                 search_path = self.shared.search_path_of(account)
-                await self._have_cli_refresh(errands, keeper, home, search_path)
-            finally:  # the old refresh token may be spent, however the errand ended
+                await self._have_cli_refresh(runner, keeper, home, search_path)
+            finally:  # the old refresh token may be spent, however the CLI ended
                 new = Credential.in_home(login, home)
                 is_later = new and (new.expires_at or 0) > (old.expires_at or 0)
                 # Meanwhile a manager may have signed in anew, or removed the account.

@@ -38,9 +38,9 @@ class _Follower:
 
 
 class TokenCache:
-    def __init__(self, folder: Path, errands: LoginRunner, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(self, folder: Path, runner: LoginRunner, tasks: anyio.abc.TaskGroup) -> None:
         self._folder = converge(folder, 0o700)
-        self._errands = errands
+        self._runner = runner
         self._tasks = tasks
         self._followers: dict[str, _Follower] = {}
         """By the login's key, as are the next two."""
@@ -100,7 +100,7 @@ class TokenCache:
     async def _refresh(self, source: LoginSource) -> None:
         try:
             with _logged("a login was not refreshed", source):
-                await source.refresh(self._errands)
+                await source.refresh(self._runner)
                 if _time_left(source.read()) <= MARGIN:
                     cause = "the CLI left it"
                     log.warning("a login was not refreshed", login=source.key, cause=cause)

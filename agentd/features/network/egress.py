@@ -1,7 +1,7 @@
 """Which hosts a session may reach: decided at its start, and changed while it runs."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,18 +12,18 @@ from agentd.gateway import messages, proxy_env, rules
 from agentd.gateway.host_store import HostStore
 from agentd.gateway.interfaces import own_addresses
 from agentd.gateway.messages import Door
-from agentd.gateway.packages import Packages
+from agentd.gateway.packages import Indexes, Packages
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
-from agentd.protocol import wire
 from agentd.protocol.hosts import ANY, Rule
 from agentd.protocol.network import AllowedHost, Mode
 from agentd.sessions.authorization import require_right_to
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
-from agentd.sessions.records import Purpose, Records
+from agentd.sessions.records import Note, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
 PROXY = Door(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
@@ -50,10 +50,11 @@ class _Reach:
         return [*(AllowedHost(*entry) for entry in self.sources.items()), *mirrors]
 
 
-@dataclass(frozen=True, eq=False)
-class Egress(Participant):
-    purposes = frozenset(Purpose)
+_NOTE = Note("network", _Reach)
 
+
+@dataclass(frozen=True, eq=False)
+class Egress(SessionHooks):
     config: Config
     gateway: GatewayService
     host_store: HostStore
@@ -62,25 +63,28 @@ class Egress(Participant):
     sessions: Sessions
     records: Records
 
-    async def prepare(self, start: Start) -> None:
-        if not start.namespaces:
-            await self._use_the_hosts(start)
-            return
-        reach = await self._decide(start)
-        start.terms["network"] = _describe(reach)
-        start.online = reach.mode is not Mode.NONE
-        if not start.online:
-            return
-        start.environment |= proxy_env.environment()
-        start.steps += [
-            File(proxy_env.CONNECT, proxy_env.CONNECT_SCRIPT, "a way through the proxy", 0o755),
-            File("/etc/ssh/ssh_config", proxy_env.SSH_CONFIG, "sends ssh through the proxy"),
-        ]
-        if start.session and start.sandbox:
-            # No await since the project's hosts were read: a later revocation finds this session.
-            self._apply(start.session, reach)
-            listener = listening(await start.sandbox.socket(), proxy_env.PORT)
-            self.gateway.open_door(start.session, PROXY, listener)
+    def check(self, ctx: StartContext) -> bool:
+        """Refuse what the caller may not ask for. Returns whether the session will have a proxy."""
+        return ctx.namespaces and self._decide(ctx, self._mode(ctx)).mode is not Mode.NONE
+
+    async def connect(self, ctx: StartContext, spec: SandboxSpec) -> Set[int]:
+        """Returns the ports of the host's loopback on which its package indexes listen."""
+        if not ctx.namespaces:
+            return await self._connect(ctx, spec, Mode.PUBLIC, (), packages=False)
+        settings = self.config.settings.network
+        packages = self.config.private if settings.packages is None else settings.packages
+        return await self._connect(ctx, spec, self._mode(ctx), (), packages)
+
+    async def connect_internal(
+        self,
+        ctx: StartContext,
+        spec: SandboxSpec,
+        *,
+        hosts: Sequence[str] = (),
+        packages: bool = False,
+    ) -> Set[int]:
+        """An internal session has no network without this. `hosts` may exceed the ceiling."""
+        return await self._connect(ctx, spec, Mode.ALLOWLIST, hosts, packages)
 
     async def adopted(self, session: Session) -> None:
         reach = _reach_of(session)
@@ -146,35 +150,43 @@ class Egress(Participant):
             raise NotFound("no_such_project", cause, "see `agentctl project list`")
         return project
 
-    async def _use_the_hosts(self, start: Start) -> None:
-        if self.config.settings.network.default == "none":
-            require_namespaces(start.namespaces, 'network.default = "none"')
-        start.terms["network"] = "the host's own, with no allowlist and no key broker"
-        if start.packages:
-            start.environment |= (await self.packages.indexes()).environment
+    async def _connect(
+        self, ctx: StartContext, spec: SandboxSpec, mode: Mode, hosts: Sequence[str], packages: bool
+    ) -> Set[int]:
+        indexes = await self._indexes(spec) if packages and mode is not Mode.NONE else None
+        if not ctx.namespaces:
+            spec.policy_notes["network"] = "the host's own, with no allowlist and no key broker"
+            return set()
+        reach = self._decide(ctx, mode, hosts)
+        reach.mirrors = sorted(map(str, indexes.destinations)) if indexes else []
+        spec.policy_notes["network"] = _describe(reach)
+        if mode is Mode.NONE:
+            return set()
+        spec.environment |= proxy_env.environment()
+        spec.steps += [
+            File(proxy_env.CONNECT, proxy_env.CONNECT_SCRIPT, "a way through the proxy", 0o755),
+            File("/etc/ssh/ssh_config", proxy_env.SSH_CONFIG, "sends ssh through the proxy"),
+        ]
+        if ctx.live:
+            # No await since the project's hosts were read: a later revocation finds this session.
+            self._apply(ctx.live.session, reach)
+            listener = listening(await ctx.live.sandbox.socket(), proxy_env.PORT)
+            self.gateway.open_door(ctx.live.session, PROXY, listener)
+        return indexes.loopback_ports if indexes else set()
 
-    async def _decide(self, start: Start) -> _Reach:
-        settings, request = self.config.settings.network, start.request
-        is_internal = start.purpose is Purpose.INTERNAL
-        if is_internal and not (start.hosts or start.packages or request.allow_hosts):
-            return _Reach(Mode.NONE)
-        reach = _Reach(Mode.ALLOWLIST if is_internal else self._mode(start))
-        if reach.mode is Mode.NONE:
-            return reach
-        by_default = self.config.private if settings.packages is None else settings.packages
-        if start.packages or (by_default and not is_internal):
-            await self._add_packages(start, reach)
-        project = start.workplace.project if start.workplace else None
-        reach.add(settings.allow, "settings")
-        reach.add(start.profile.hosts, "profile")
-        reach.add(start.hosts, "agentd")
-        reach.add(self.host_store.saved(project.id) if project else (), "project")
-        new = self._widening(start.caller, project, request.allow_hosts, reach.sources)
-        reach.add(new, "request")
+    def _decide(self, ctx: StartContext, mode: Mode, hosts: Sequence[str] = ()) -> _Reach:
+        reach = _Reach(mode)
+        if mode is not Mode.NONE:
+            reach.add(self.config.settings.network.allow, "settings")
+            reach.add(ctx.profile.hosts, "profile")
+            reach.add(hosts, "agentd")
+            reach.add(self.host_store.saved(ctx.project.id) if ctx.project else (), "project")
+            new = self._widening(ctx.caller, ctx.project, ctx.request.allow_hosts, reach.sources)
+            reach.add(new, "request")
         return reach
 
-    def _mode(self, start: Start) -> Mode:
-        settings, asked, modes = self.config.settings.network, start.request.network, list(Mode)
+    def _mode(self, ctx: StartContext) -> Mode:
+        settings, asked, modes = self.config.settings.network, ctx.request.network, list(Mode)
         if asked is not None and asked not in modes:
             cause = f"{asked[:40]!r} is not a kind of network"
             raise Invalid("bad_network", cause, f"choose one of {', '.join(modes)}")
@@ -182,25 +194,24 @@ class Egress(Participant):
         if _is_wider(mode, Mode(settings.default)):
             require_right_to(
                 f"ask for --network {mode}",
-                start.caller,
-                start.workplace.project if start.workplace else None,
+                ctx.caller,
+                ctx.project,
                 within_ceiling=mode is not Mode.PUBLIC or settings.public,
                 setting="network.public",
             )
-        if mode is Mode.NONE and start.request.allow_hosts:
+        if mode is Mode.NONE and ctx.request.allow_hosts:
             cause = "a session with no network can be allowed no host"
             raise Invalid("bad_network", cause, "add --network allowlist")
         return mode
 
-    async def _add_packages(self, start: Start, reach: _Reach) -> None:
+    async def _indexes(self, spec: SandboxSpec) -> Indexes | None:
         try:
             indexes = await self.packages.indexes()
         except Invalid as error:
-            start.notices.append(f"the package indexes are not allowed: {error.cause}")
-            return
-        start.environment |= indexes.environment
-        reach.mirrors = sorted(map(str, indexes.destinations))
-        start.host_ports |= indexes.loopback_ports
+            spec.notices.append(f"the package indexes are not allowed: {error.cause}")
+            return None
+        spec.environment |= indexes.environment
+        return indexes
 
     def _widening(
         self, caller: Caller, project: Project | None, hosts: Sequence[str], already: Iterable[str]
@@ -238,7 +249,7 @@ class Egress(Participant):
         await self.gateway.link.settle()
 
     def _apply(self, session: Session, reach: _Reach) -> None:
-        session.record.notes["network"] = wire.encode(reach)
+        _NOTE.set(session.record, reach)
         if session.pidfd is not None:
             self.gateway.tell(
                 session,
@@ -249,7 +260,7 @@ class Egress(Participant):
 
 
 def _reach_of(session: Session) -> _Reach:
-    return wire.decode(_Reach, session.record.notes.get("network", {"mode": Mode.NONE}))
+    return _NOTE.get(session.record) or _Reach(Mode.NONE)
 
 
 def _is_wider(mode: Mode, than: Mode) -> bool:

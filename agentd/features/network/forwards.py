@@ -3,6 +3,7 @@
 import errno
 import socket
 import sqlite3
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
@@ -12,50 +13,46 @@ from agentd.features.network.gateway import GatewayService, listening
 from agentd.gateway.messages import Door, Purpose
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
-from agentd.protocol import wire
 from agentd.protocol.hosts import ALL_PORTS
 from agentd.protocol.network import AddForward, Direction, Forward
 from agentd.protocol.projects import Role
-from agentd.sessions import records
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
-from agentd.sessions.records import Records
+from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
 MAX_FORWARDS = 16
 FIRST_UNPRIVILEGED_PORT = 1024
 
+_NOTE = Note("forwards", list[Forward])
 _PURPOSES = {Direction.TO_SESSION: Purpose.PUBLISHED, Direction.TO_HOST: Purpose.HOST_PORT}
 
 
 @dataclass(frozen=True, eq=False)
-class Forwards(Participant):
-    purposes = frozenset(records.Purpose)
-
+class Forwards(SessionHooks):
     config: Config
     gateway: GatewayService
     projects: Projects
     stored: Records
 
-    async def open(self) -> None:
-        self.gateway.dialers[Purpose.PUBLISHED] = self.gateway.socket_inside
+    def check(self, ctx: StartContext) -> None:
+        for port in ctx.request.host_ports:
+            self._check_host_port(ctx.caller, ctx.project, _checked(port))
 
-    async def prepare(self, start: Start) -> None:
-        for port in start.request.host_ports:
-            project = start.workplace.project if start.workplace else None
-            self._check_host_port(start.caller, project, _checked(port))
-        ports = sorted({*start.host_ports, *start.request.host_ports})
+    async def connect(self, ctx: StartContext, spec: SandboxSpec, needed: Set[int]) -> None:
+        """Forward the host's ports that were asked for, and those that agentd itself `needed`."""
+        ports = sorted({*needed, *ctx.request.host_ports})
         if ports:
-            require_namespaces(start.namespaces, "a forward")
-            start.terms["host ports"] = ", ".join(map(str, ports))
-        if start.session:
+            spec.policy_notes["host ports"] = ", ".join(map(str, ports))
+        if ctx.live:
             for port in ports:
-                await self._open(start.session, Forward(Direction.TO_HOST, port, port))
+                await self._open(ctx.live.session, Forward(Direction.TO_HOST, port, port))
 
     async def adopted(self, session: Session) -> None:
         forwards = self.of(session)
-        _note(session, [])
+        _NOTE.set(session.record, [])
         for forward in forwards:
             try:
                 await self._open(
@@ -65,10 +62,10 @@ class Forwards(Participant):
                 session.record.notices.append(f"a forward was lost in a restart: {error.cause}")
 
     async def ended(self, session: Session) -> None:
-        session.record.notes.pop("forwards", None)
+        _NOTE.clear(session.record)
 
     def of(self, session: Session) -> list[Forward]:
-        return wire.decode(list[Forward], session.record.notes.get("forwards", []))
+        return _NOTE.get(session.record) or []
 
     async def add(self, caller: Caller, session: Session, request: AddForward) -> Forward:
         require_namespaces(session.record.namespaces, "a forward")
@@ -108,7 +105,7 @@ class Forwards(Participant):
             )
         for forward in removed:
             self.gateway.link.close_door(session.id, _door(forward))
-        _note(session, [forward for forward in forwards if forward not in removed])
+        _NOTE.set(session.record, [forward for forward in forwards if forward not in removed])
         await self._commit(session)
         return removed
 
@@ -127,7 +124,7 @@ class Forwards(Participant):
         listener = listener or await self._listen(session, forward)
         forward = replace(forward, listen=listener.getsockname()[1])
         self.gateway.open_door(session, _door(forward), listener)
-        _note(session, [*self.of(session), forward])
+        _NOTE.set(session.record, [*self.of(session), forward])
         return forward
 
     async def _listen(self, session: Session, forward: Forward) -> socket.socket:
@@ -181,7 +178,3 @@ def _checked(port: int) -> int:
 
 def _door(forward: Forward) -> Door:
     return Door(purpose=_PURPOSES[forward.direction], port=forward.listen, leads_to=forward.port)
-
-
-def _note(session: Session, forwards: list[Forward]) -> None:
-    session.record.notes["forwards"] = wire.encode(forwards)

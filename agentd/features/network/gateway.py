@@ -17,11 +17,10 @@ from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
 from agentd.gateway.messages import Admit, Door, Purpose, Tally
 from agentd.kernel.beneath import FOLDER, closing
-from agentd.sessions import records
+from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant
 from agentd.settings import Config
 
 log = structlog.get_logger()
@@ -30,10 +29,8 @@ _PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 _DISMISS_TIMEOUT = 1.0
 
 
-class GatewayService(Participant):
-    """Comes after the features that use it, so that at a session's end they have its totals."""
-
-    purposes = frozenset(records.Purpose)
+class GatewayService(SessionHooks, Service):
+    """Hears of a session's end before the features that use it, which then have its totals."""
 
     def __init__(
         self,
@@ -41,6 +38,7 @@ class GatewayService(Participant):
         launcher: Launcher,
         sessions: Sessions,
         stored: Records,
+        ceiling: Callable[[str, str], int | None],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._config = config
@@ -53,8 +51,10 @@ class GatewayService(Participant):
         self.link = GatewayClient(self._runtime, self._configuration(), self)
         self.listeners: list[Callable[[Record, str, Tally], None]] = []
         """Each is told of every total, with its session and the gateway's run."""
-        self.dialers: dict[Purpose, Callable[[Session, bool], Awaitable[socket.socket]]] = {}
-        self.ceiling: Callable[[str, str], int | None] = lambda run, session: None
+        self.dialers: dict[Purpose, Callable[[Session, bool], Awaitable[socket.socket]]] = {
+            Purpose.PUBLISHED: self.socket_inside
+        }
+        self.ceiling = ceiling
 
     async def open(self) -> None:
         await self._tasks.start(self.link.run)
@@ -90,7 +90,7 @@ class GatewayService(Participant):
             self.link.release(session.id)
         await self.link.release_when_needed(session.id)
 
-    async def reloaded(self) -> None:
+    def reconfigure(self) -> None:
         self.link.configure(self._configuration())
 
     async def recovered(self, live: list[Session]) -> None:

@@ -16,48 +16,53 @@ from agentd.errors import Forbidden
 from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import Door, Purpose
 from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_MAGICLINKS, closing, openat2
-from agentd.kernel.folders import converge
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
+from agentd.sessions.records import Note
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
-from agentd.sessions.supervisor import SessionSupervisor
+from agentd.sessions.socket_folders import SocketFolders
+from agentd.sessions.start import SandboxSpec, StartContext
 
 DOOR = Door(purpose=Purpose.SSH_AGENT)
 NAME = "ssh-agent.sock"
 
+_LOGIN_UID = Note("ssh_agent", int)
+
 
 @dataclass(frozen=True, eq=False)
-class SshAgent(Participant):
+class SshAgent(SessionHooks):
     gateway: GatewayService
-    supervisor: SessionSupervisor
+    socket_folders: SocketFolders
 
-    async def open(self) -> None:
+    def __post_init__(self) -> None:
         self.gateway.dialers[Purpose.SSH_AGENT] = self._dial
 
-    async def prepare(self, start: Start) -> None:
-        path = start.request.ssh_agent
-        if path is None:
+    def check(self, ctx: StartContext) -> None:
+        if (path := ctx.request.ssh_agent) is not None:
+            require_namespaces(ctx.namespaces, "--ssh-agent")
+            _connect(path, ctx.caller.login_uid).close()
+
+    def connect(self, ctx: StartContext, spec: SandboxSpec) -> None:
+        if (path := ctx.request.ssh_agent) is None or ctx.caller.login_uid is None:
             return
-        require_namespaces(start.namespaces, "--ssh-agent")
-        _connect(path, start.caller.login_uid).close()
-        start.environment["SSH_AUTH_SOCK"] = f"{RUN}/{NAME}"
-        start.terms["ssh-agent"] = f"may list the keys in {path}, and sign with them"
-        if start.session:
-            start.session.record.notes["ssh_agent"] = start.caller.login_uid
-            self.gateway.open_door(start.session, DOOR, self._listen(start.session))
+        spec.environment["SSH_AUTH_SOCK"] = f"{RUN}/{NAME}"
+        spec.policy_notes["ssh-agent"] = f"may list the keys in {path}, and sign with them"
+        if ctx.live:
+            _LOGIN_UID.set(ctx.live.session.record, ctx.caller.login_uid)
+            self.gateway.open_door(ctx.live.session, DOOR, self._listen(ctx.live.session))
 
     async def adopted(self, session: Session) -> None:
-        if "ssh_agent" in session.record.notes:
+        if _LOGIN_UID.get(session.record) is not None:
             listener = self.gateway.link.inherit(session.id, DOOR) or self._listen(session)
             self.gateway.open_door(session, DOOR, listener)
 
     async def _dial(self, session: Session, ipv6: bool) -> socket.socket:
-        return _connect(session.record.request.ssh_agent or "", session.record.notes["ssh_agent"])
+        return _connect(session.record.request.ssh_agent or "", _LOGIN_UID.get(session.record))
 
     def _listen(self, session: Session) -> socket.socket:
         """In a folder that the session can write. None of these calls follows a link."""
         owner = session.user.uid, session.user.gid
-        path = converge(self.supervisor.socket_folder(session.id), 0o700, owner)
+        path = self.socket_folders.make(session)
         with closing(os.open(path, FOLDER)) as folder, socket.socket(socket.AF_UNIX) as listener:
             with suppress(FileNotFoundError):
                 os.unlink(NAME, dir_fd=folder)

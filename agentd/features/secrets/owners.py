@@ -7,7 +7,7 @@ from agentd.errors import Forbidden
 from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
-from agentd.sessions.start import Start
+from agentd.sessions.start import StartContext
 
 
 class Holders(Protocol):
@@ -19,7 +19,7 @@ class Holders(Protocol):
     def visible(self, caller: Caller | None) -> dict[int, str]:
         """The names of those whose secrets the caller may list, or of all."""
 
-    def serving(self, start: Start) -> int | None:
+    def serving(self, ctx: StartContext) -> int | None:
         """The one whose secrets this session may draw on."""
 
 
@@ -37,8 +37,8 @@ class PersonHolders:
         own = caller and caller.uid
         return {p.uid: p.name for p in self.people.all() if sees_all or p.uid == own}
 
-    def serving(self, start: Start) -> int | None:
-        return start.person.uid
+    def serving(self, ctx: StartContext) -> int | None:
+        return ctx.person.uid
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class ProjectHolders:
             if caller is None or caller.admin or project.role_of(caller.uid)
         }
 
-    def serving(self, start: Start) -> int | None:
-        if start.workplace is None or start.caller.guest_in:
+    def serving(self, ctx: StartContext) -> int | None:
+        if ctx.project is None or ctx.caller.guest_in:
             return None
-        return start.workplace.project.id
+        return ctx.project.id

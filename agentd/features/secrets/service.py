@@ -7,13 +7,14 @@ over if it is asked for, and is masked in whatever we show of that session's ter
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
 from weakref import WeakKeyDictionary
 
 import anyio.abc
 
+from agentd.agents.setup import Setup
 from agentd.confine.plan import File
 from agentd.errors import Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService
@@ -24,15 +25,15 @@ from agentd.gateway.providers import Api
 from agentd.gateway.vault import MIN_MASKED, Holder, Secret, Vault, is_key, masked
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
-from agentd.protocol import wire
 from agentd.protocol.daemon import Event
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
 from agentd.sessions.events import Events
-from agentd.sessions.records import Records
+from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.records import Note, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
 FILES = "/agent/secrets"
@@ -54,8 +55,11 @@ class _Brokering:
     holders: list[Holder]
 
 
+_KEYS = Note("keys", _Brokering)
+
+
 @dataclass(frozen=True, eq=False)
-class Secrets(Participant):
+class Secrets(SessionHooks, Service):
     config: Config
     vault: Vault
     gateway: GatewayService
@@ -63,7 +67,7 @@ class Secrets(Participant):
     records: Records
     events: Events
     tasks: anyio.abc.TaskGroup
-    holders: dict[Scope, Holders] = field(default_factory=dict)
+    holders: Mapping[Scope, Holders]
     _of_ended: WeakKeyDictionary[Session, dict[str, str]] = field(default_factory=WeakKeyDictionary)
     """For as long as somebody holds a session, whose last output they may yet have to mask."""
 
@@ -111,14 +115,15 @@ class Secrets(Participant):
         self.events.observers.append(self._notice_removal)
         self.tasks.start_soon(self._sweep)
 
-    async def prepare(self, start: Start) -> None:
+    def provide(self, ctx: StartContext, spec: SandboxSpec, setup: Setup, *, online: bool) -> bool:
+        """Returns whether the gateway holds a provider's key for the session."""
         holders = [
             Holder(scope, number)
             for scope in _PRECEDENCE
-            if scope in self.holders and (number := self.holders[scope].serving(start)) is not None
+            if (number := self.holders[scope].serving(ctx)) is not None
         ]
-        self._broker(start, holders)
-        self._hand_over(start, holders)
+        self._hand_over(ctx, spec, holders)
+        return online and self._broker(ctx, spec, setup, holders)
 
     async def adopted(self, session: Session) -> None:
         self._tell_keys(session)
@@ -136,34 +141,37 @@ class Secrets(Participant):
             dict(json.loads(path.read_text())) if path.exists() else self._of_ended.get(session, {})
         )
 
-    def _broker(self, start: Start, holders: list[Holder]) -> None:
-        wanted = [api for api in Api if api in start.profile.providers and start.online]
+    def _broker(
+        self, ctx: StartContext, spec: SandboxSpec, setup: Setup, holders: list[Holder]
+    ) -> bool:
+        wanted = [api for api in Api if api in ctx.profile.providers]
         # An account may be a subscription with no key, and then nobody else's is to be charged.
         holders = [holder for holder in holders if holder.scope is Scope.ACCOUNT] or holders
         providers = [api for api in wanted if self.vault.find(holders, api)]
         if not providers:
-            return
-        token = "(made at the start)" if start.dry else f"agentd-{token_hex(20)}"
-        for name, fragment in start.profile.providers.items():
+            return False
+        token = f"agentd-{token_hex(20)}" if ctx.live else "(made at the start)"
+        for name, fragment in ctx.profile.providers.items():
             if name in providers:
-                start.brokered[name] = f"{proxy_env.URL}/{name}", token
-                start.setup.add(fragment, url=f"{proxy_env.URL}/{name}", token=token)
-        start.terms["keys"] = f"{', '.join(providers)}: kept by the gateway, not in the session"
-        if start.session:
-            brokering = _Brokering(token, providers, holders)
-            start.session.record.notes["keys"] = wire.encode(brokering)
-            self._tell_keys(start.session)
+                setup.add(fragment, url=f"{proxy_env.URL}/{name}", token=token)
+        spec.policy_notes["keys"] = (
+            f"{', '.join(providers)}: kept by the gateway, not in the session"
+        )
+        if ctx.live:
+            _KEYS.set(ctx.live.session.record, _Brokering(token, providers, holders))
+            self._tell_keys(ctx.live.session)
+        return True
 
-    def _hand_over(self, start: Start, holders: list[Holder]) -> None:
-        if start.audience:  # Whoever writes to a channel could ask the agent to repeat them.
+    def _hand_over(self, ctx: StartContext, spec: SandboxSpec, holders: list[Holder]) -> None:
+        if ctx.audience.is_outside:  # whoever writes could ask the agent to repeat them
             holders = []
-        elif start.workplace and start.workplace.role is Role.READER:
+        elif ctx.role is Role.READER:
             holders = [holder for holder in holders if holder.scope is Scope.PERSON]
-        if len(start.request.secrets) + len(start.request.secret_files) > MAX_GIVEN:
+        if len(ctx.request.secrets) + len(ctx.request.secret_files) > MAX_GIVEN:
             cause = f"a session may be given {MAX_GIVEN} secrets"
             raise TooMany("too_many_secrets", cause, "put several into one --secret-file")
         given = {}
-        for asked in start.request.secrets:
+        for asked in ctx.request.secrets:
             variable, _, name = asked.rpartition("=")
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable or name):
                 cause = (
@@ -171,12 +179,12 @@ class Secrets(Participant):
                 )
                 raise Invalid("bad_variable", cause, "use letters, digits and '_' for the variable")
             given[name] = value = self._value(holders, name).rstrip("\r\n")
-            start.environment[variable or name] = f"(the secret {name})" if start.dry else value
-        for name in dict.fromkeys(start.request.secret_files):
+            spec.environment[variable or name] = value if ctx.live else f"(the secret {name})"
+        for name in dict.fromkeys(ctx.request.secret_files):
             given[name] = value = self._value(holders, name)
-            start.steps.append(File(f"{FILES}/{name}", value.encode(), "--secret-file", 0o400))
-        if given and start.session:
-            path = converge(self.records.folder(start.session.id), 0o700) / _GIVEN
+            spec.steps.append(File(f"{FILES}/{name}", value.encode(), "--secret-file", 0o400))
+        if given and ctx.live:
+            path = converge(self.records.folder(ctx.live.session.id), 0o700) / _GIVEN
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
                 json.dump(given, file)
 
@@ -195,13 +203,10 @@ class Secrets(Participant):
         return value
 
     def _managed(self, caller: Caller, scope: Scope, whose: str) -> Holder:
-        if scope not in self.holders:
-            cause = f"there is no {scope} {whose!r}"
-            raise NotFound(f"no_such_{scope}", cause, f"see `agentctl {scope} list`")
         return Holder(scope, self.holders[scope].managed(caller, whose))
 
     def _tell_keys(self, session: Session) -> None:
-        if (brokering := _brokering_of(session)) and session.pidfd is not None:
+        if (brokering := _KEYS.get(session.record)) and session.pidfd is not None:
             urls = self.config.settings.providers
             keys = tuple(
                 Key(provider=api.value, api=api, url=getattr(urls, api), secret=secret)
@@ -212,7 +217,7 @@ class Secrets(Participant):
 
     async def _renew_keys(self, holder: Holder) -> None:
         for session in self.sessions.live.values():
-            if (brokering := _brokering_of(session)) and holder in brokering.holders:
+            if (brokering := _KEYS.get(session.record)) and holder in brokering.holders:
                 self._tell_keys(session)
         await self.gateway.link.settle()
 
@@ -223,19 +228,13 @@ class Secrets(Participant):
 
     async def _sweep(self) -> None:
         for holder in self.vault.holders():
-            holders = self.holders.get(holder.scope)
-            if holders and holder.number not in holders.visible(None):
+            if holder.number not in self.holders[holder.scope].visible(None):
                 self.vault.remove_all(holder)
                 await self._renew_keys(holder)
 
 
 def _asks_for_secrets(session: Session) -> bool:
     return bool(session.record.request.secrets or session.record.request.secret_files)
-
-
-def _brokering_of(session: Session) -> _Brokering | None:
-    noted = session.record.notes.get("keys")
-    return wire.decode(_Brokering, noted) if noted else None
 
 
 def _info(name: str, scope: Scope, whose: str, secret: Secret) -> SecretInfo:

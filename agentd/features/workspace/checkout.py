@@ -4,11 +4,15 @@ import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from agentd.errors import NotFound
+from agentd.errors import Conflict, NotFound
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
 from agentd.projects.folders import Opened
 from agentd.projects.registry import Project, Projects
-from agentd.sessions.start import Workplace
+from agentd.sessions.records import Note, Record
+from agentd.sessions.start import StartContext, Workspace
+
+_KEY = Note("place", str)
+"""The `key` of a session's checkout."""
 
 
 @dataclass(frozen=True)
@@ -19,14 +23,19 @@ class Checkout:
     worktree: str = ""
 
     @classmethod
-    def of(cls, workplace: Workplace) -> "Checkout":
-        path = workplace.folder.path
-        return cls(workplace.project.name, "" if path == workplace.project.path else path)
+    def of(cls, ws: Workspace) -> "Checkout":
+        path = ws.folder.path
+        return cls(ws.project.name, "" if path == ws.project.path else path)
 
     @classmethod
     def called(cls, key: str) -> "Checkout":
         project, _, worktree = key.partition(":")
         return cls(project, worktree)
+
+    @classmethod
+    def used_by(cls, record: Record) -> "Checkout | None":
+        key = _KEY.get(record)
+        return cls.called(key) if key else None
 
     @property
     def key(self) -> str:
@@ -46,3 +55,16 @@ class Checkout:
             cause = f"cannot open {self.worktree}: {error.strerror}"
             raise NotFound("no_such_path", cause, "start a new session") from error
         return Opened.of(until.enter_context(closing(descriptor)))
+
+    def open_to_mount(self, projects: Projects, until: ExitStack) -> Opened:
+        folder = self.open(projects, until)
+        # The id-mapped mount would make anybody's folder the session's own.
+        if folder.owner.uid != self.registered(projects).folder_uid:
+            cause = f"{folder.path} does not belong to the project folder's owner"
+            raise Conflict("folder_changed", cause, "move it out of the way")
+        return folder
+
+
+def remember(ctx: StartContext, ws: Workspace) -> None:
+    if ctx.live:
+        _KEY.set(ctx.live.session.record, Checkout.of(ws).key)

@@ -1,5 +1,6 @@
-"""Where a turn works and which home it has, if it is a Crew's, a channel's or a guest's."""
+"""A Crew's private runtime, and the separate homes of Crews, channels and guests."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentd.confine.plan import CREW, Access, Bind, Mask
@@ -9,54 +10,63 @@ from agentd.people.homes import Homes
 from agentd.projects.folders import within
 from agentd.protocol.projects import Kind
 from agentd.protocol.sharing import Mode
-from agentd.sessions import audience
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.audience import Audience
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 PROJECT = f"{CREW}/project"
 
 
-def mode_of(start: Start) -> Mode | None:
+def mode_of(ctx: StartContext) -> Mode | None:
     """None outside a Crew. It follows from the role and --plan, so no request can raise it."""
-    if start.workplace is None or start.workplace.project.kind is not Kind.CREW:
+    if ctx.project is None or ctx.project.kind is not Kind.CREW:
         return None
-    return Mode.RUN if start.read_only else Mode.BUILDER
+    return Mode.RUN if ctx.read_only else Mode.BUILDER
 
 
-def runtime_of(start: Start) -> Path:
-    return start.home.with_name(f"{start.home.name}.runtime")
+def runtime_of(ws: Workspace) -> Path:
+    return ws.home.with_name(f"{ws.home.name}.runtime")
 
 
-class Crews(Participant):
-    def __init__(self, homes: Homes) -> None:
-        self._homes = homes
+@dataclass(frozen=True)
+class Crews:
+    homes: Homes
 
-    async def prepare(self, start: Start) -> None:
-        audience.remember(start)
-        if start.workplace is None:
-            return
-        mode, project = mode_of(start), start.workplace.project
-        if mode or start.audience:
-            name = f"{project.kind}-{project.id}-{start.audience or mode}"
-            find = self._homes.path if start.dry else self._homes.prepare
-            start.home = find(start.person, name)
+    def enter(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> Workspace:
+        mode, whose = mode_of(ctx), _outsider(ctx)
+        if mode or whose:
+            find = self.homes.prepare if ctx.live else self.homes.path
+            name = f"{ws.project.kind}-{ws.project.id}-{whose or mode}"
+            ws = replace(ws, home=find(ctx.person, name))
         if mode is None:
-            return
-        self._close_other_ways(start, start.workplace.folder.path)
-        start.workplace.target, start.cwd = PROJECT, CREW
-        start.terms["mode"] = f"{mode}, in a private runtime with the project at project/"
-        runtime = runtime_of(start)
-        if not start.dry:
-            converge(runtime, 0o700, (start.person.uid, start.person.gid))
-            start.environment["AGENTD_MODE"] = mode.value
+            return ws
+        spec.policy_notes["mode"] = f"{mode}, in a private runtime with the project at project/"
+        runtime = runtime_of(ws)
+        if ctx.live:
+            converge(runtime, 0o700, (ctx.person.uid, ctx.person.gid))
+            spec.environment["AGENTD_MODE"] = mode.value
         if runtime.exists():
-            why = f"the runtime of {start.person.name} in this Crew and mode"
-            start.steps.append(Bind(CREW, start.open(runtime), Access.WRITE, why))
+            why = f"the runtime of {ctx.person.name} in this Crew and mode"
+            spec.steps.append(Bind(CREW, spec.open(runtime), Access.WRITE, why))
+        return replace(ws, target=PROJECT, cwd=CREW)
 
-    def _close_other_ways(self, start: Start, folder: str) -> None:
-        """A grant shows things at their host paths, where neither the mode nor a guard holds."""
-        for bind in [step for step in start.steps if isinstance(step, Bind)]:
-            if within(bind.source.path, folder):
-                cause = f"{bind.source.path} lies in the Crew's own folder"
-                raise Forbidden("bad_grant", cause, "leave the grant out, and use project/")
-            if within(folder, bind.source.path):
-                start.steps.append(Mask(folder, "the Crew's folder, which is at project/"))
+    def verify(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        """Keep the Crew's folder out of view at its host path, where no mode or guard holds."""
+        if mode_of(ctx) is None:
+            return
+        folder = ws.folder.path
+        shown = [s.target for s in spec.steps if isinstance(s, Bind) and s.target == s.source.path]
+        for path in shown:
+            if within(path, folder):
+                cause = f"{path} lies in the Crew's own folder"
+                remedy = "leave the grant out, or move the program; the folder is at project/"
+                raise Forbidden("bad_grant", cause, remedy)
+        mask = Mask(folder, "the Crew's folder, which is at project/")
+        if any(within(folder, path) for path in shown) and mask not in spec.steps:
+            spec.steps.append(mask)
+
+
+def _outsider(ctx: StartContext) -> str | None:
+    """The channel or guest that the session serves. Each has a home of its own."""
+    if ctx.audience is Audience.GUEST:
+        return f"{ctx.audience}-{ctx.caller.guest_from}"
+    return ctx.audience.value if ctx.audience is Audience.CHANNEL else None

@@ -16,10 +16,10 @@ from agentd.projects.git import layout
 from agentd.projects.leases import Journal, blocks
 from agentd.projects.leases.journal import Entry
 from agentd.projects.registry import Projects
-from agentd.protocol import wire
+from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 from agentd.settings import Config
 
 _WHY = "keeps what agentd adds out of git's sight"
@@ -34,6 +34,9 @@ class _Note:
     covered: tuple[str, ...] = ()
 
 
+_NOTE = Note("git", _Note)
+
+
 class GitFilter:
     def __init__(self, config: Config, journal: Journal, projects: Projects, sessions: Sessions):
         self._folders = converge(config.settings.runtime_dir / "git", config.parent_dir_mode)
@@ -41,52 +44,58 @@ class GitFilter:
         self._projects = projects
         self._sessions = sessions
 
-    def introduce(self, start: Start, guarded: Iterable[str], covered: Iterable[str]) -> None:
+    def introduce(
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        guarded: Iterable[str],
+        covered: Iterable[str],
+    ) -> None:
         """In a folder with no repository too: the session may make one."""
-        assert start.workplace
-        folder, target = start.workplace.folder, start.workplace.target
-        found = layout.find(folder, start.resources)
+        folder, target = ws.folder, ws.target
+        found = layout.find(folder, spec.resources)
         linked = found and found.git_dir != found.common.path
         git_dir = found.git_dir if found and linked else f"{target}/.git"
         system = os.fsencode(git.system_config(git_dir))
         files = {name: git.script(name) for name in ("clean", "clean.awk")}
-        files["config"] = git.config(has_etc=start.namespaces).encode()
-        if start.namespaces:
+        files["config"] = git.config(has_etc=ctx.namespaces).encode()
+        if ctx.namespaces:
             attributes = Link("/etc/gitattributes", f"{git.NOW}/attributes", _WHY)
-            start.steps += [File("/etc/gitconfig", system, _WHY), attributes]
+            spec.steps += [File("/etc/gitconfig", system, _WHY), attributes]
         else:
             files["system"] = system
-            start.environment["GIT_CONFIG_SYSTEM"] = f"{git.FOLDER}/system"
-        start.steps += [File(f"{git.FOLDER}/{name}", data, _WHY) for name, data in files.items()]
+            spec.environment["GIT_CONFIG_SYSTEM"] = f"{git.FOLDER}/system"
+        spec.steps += [File(f"{git.FOLDER}/{name}", data, _WHY) for name, data in files.items()]
         guarded = tuple(guarded)
         if guarded and found and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
             why = "explains a guard that git runs into"
-            start.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
-            start.path.append(f"{git.FOLDER}/bin")
-        if start.session:
-            note = _Note(target, _own_ignores(start.home), guarded, tuple(covered))
-            start.session.record.notes["git"] = wire.encode(note)
-            directory = converge(self._folders / start.session.id, 0o755)
-            leased = self._leased(Checkout.of(start.workplace).key, folder.descriptor)
-            self._write(start.session, note, leased)
-            start.steps.append(Bind(git.NOW, start.open(directory), Access.READ, _WHY))
+            spec.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
+            spec.path.append(f"{git.FOLDER}/bin")
+        if ctx.live:
+            note = _Note(target, _own_ignores(ws.home), guarded, tuple(covered))
+            _NOTE.set(ctx.live.session.record, note)
+            directory = converge(self._folders / ctx.live.session.id, 0o755)
+            leased = self._leased(Checkout.of(ws).key, folder.descriptor)
+            self._write(ctx.live.session, note, leased)
+            spec.steps.append(Bind(git.NOW, spec.open(directory), Access.READ, _WHY))
 
     def cover(self, session: Session, root: int, paths: Iterable[str]) -> None:
         """Before a cover goes on, so that there is no moment in which git could stage it."""
-        notes = session.record.notes
-        note = wire.decode(_Note, notes["git"])
+        note, place = _NOTE.get(session.record), Checkout.used_by(session.record)
+        assert note and place
         note = replace(note, covered=tuple(dict.fromkeys((*note.covered, *paths))))
-        notes["git"] = wire.encode(note)
-        self._write(session, note, self._leased(notes["place"], root))
+        _NOTE.set(session.record, note)
+        self._write(session, note, self._leased(place.key, root))
 
     def refresh(self, place: Checkout, coming: Entry | None = None) -> None:
         with ExitStack() as opened:
             root = place.open(self._projects, opened).descriptor
             leased = self._leased(place.key, root, coming)
         for session in self._sessions.live.values():
-            notes = session.record.notes
-            if notes.get("place") == place.key and "git" in notes and session.pidfd is not None:
-                self._write(session, wire.decode(_Note, notes["git"]), leased)
+            is_there = Checkout.used_by(session.record) == place and session.pidfd is not None
+            if is_there and (note := _NOTE.get(session.record)):
+                self._write(session, note, leased)
 
     def forget(self, session: Session) -> None:
         folder = self._folders / session.id

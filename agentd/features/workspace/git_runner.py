@@ -21,13 +21,13 @@ from agentd.projects.registry import Projects
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
+from agentd.sessions.start import Command, SandboxSpec
 from agentd.sessions.starter import Starter
 
 TIMEOUT = 20.0
 
 _COMMON = "/agent/repository"
-_WHY = "the repository, for an errand"
+_WHY = "the repository, for agentd's own git"
 
 log = structlog.get_logger()
 
@@ -44,14 +44,6 @@ class GitRunner:
 
         With `writes` it may change the index.
         """
-
-        async def adjust(start: Start) -> None:
-            assert start.workplace
-            start.workplace.folder = place.open(self.projects, start.resources)
-            start.cwd = start.workplace.target = start.workplace.folder.path
-            start.home = converge(self.empty_home, 0o555)
-            self._show_repository(start, writes)
-
         try:
             with ExitStack() as opened:
                 if not guards.is_repository(place.open(self.projects, opened).descriptor):
@@ -59,40 +51,43 @@ class GitRunner:
             if (owner := self.people.by_uid(place.registered(self.projects).owner)) is None:
                 return b""
             request = StartSession(
-                project=place.project, argv=argv, terminal=False, plan=True, timeout=TIMEOUT
+                project=place.project, terminal=False, plan=True, timeout=TIMEOUT
             )
-            started = await self.starter.start(
-                Caller.of(owner), request, Purpose.INTERNAL, before=adjust
-            )
+            starting = self.starter.starting(Caller.of(owner), request, Purpose.INTERNAL)
+            async with starting as (ctx, spec):
+                folder = place.open_to_mount(self.projects, spec.resources)
+                self._show_repository(spec, folder, writes)
+                home = converge(self.empty_home, 0o555)
+                started = await self.starter.launch_internal(
+                    ctx, spec, Command(argv), home=home, folder=folder
+                )
             return (await capture(started)).stdout
         except AgentdError as error:
             log.warning("git could not be asked", project=place.project, cause=error.cause)
             return b""
 
-    def _show_repository(self, start: Start, writes: bool) -> None:
+    def _show_repository(self, spec: SandboxSpec, folder: Opened, writes: bool) -> None:
         """Git gets the repository's data, under settings of our own.
 
         An editor may have written the real ones, and this runs as the owner with nothing hidden.
         Without settings there is no filter, hook or helper for git to run.
         """
-        assert start.workplace
-        folder = start.workplace.folder
-        if (found := layout.find(folder, start.resources)) is None:
+        if (found := layout.find(folder, spec.resources)) is None:
             raise NotFound("no_repository", "its .git leads to no repository", "run `git status`")
         mapped_from = None if self.starter.config.rootless else folder.owner
 
         def show(name: str, target: str, access: Access) -> None:
             with suppress(OSError):
                 handle = openat2(found.common.descriptor, name, os.O_PATH)
-                source = Opened.of(start.resources.enter_context(closing(handle))).source
-                start.steps.append(Bind(target, source, access, _WHY, mapped_from))
+                source = Opened.of(spec.resources.enter_context(closing(handle))).source
+                spec.steps.append(Bind(target, source, access, _WHY, mapped_from))
 
         own = os.path.relpath(found.git_dir, found.common.path)
         show(own, found.git_dir, Access.WRITE if writes else Access.READ)
         for name in ("objects", "refs", "packed-refs", "info"):
             show(name, f"{_COMMON}/{name}", Access.READ)
-        start.steps.append(File(f"{_COMMON}/config", layout.plain_config(found), _WHY))
-        start.environment |= {
+        spec.steps.append(File(f"{_COMMON}/config", layout.plain_config(found), _WHY))
+        spec.environment |= {
             "GIT_DIR": found.git_dir,
             "GIT_COMMON_DIR": _COMMON,
             "GIT_WORK_TREE": folder.path,

@@ -34,10 +34,10 @@ from agentd.projects.guard_steps import Steps
 from agentd.projects.leases import LeaseManager
 from agentd.projects.registry import Projects
 from agentd.projects.watching import Listener, Watcher
-from agentd.protocol import wire
+from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 ATTEMPTS = 8
 # The first look finds whatever changed since the start, and can let its caller be answered first.
@@ -52,6 +52,9 @@ class GuardState:
     rules: Rules
     in_repository: tuple[str, ...] = ()
     """Guarded files of a linked worktree's repository, which lies outside the folder."""
+
+
+STATE = Note("folder", GuardState)
 
 
 class _Wakeup:
@@ -76,37 +79,39 @@ class GuardMonitor:
     launcher: Launcher
     watcher: Watcher
     leases: SessionLeases
-    errands: GitRunner
+    git: GitRunner
     git_filter: GitFilter
     alerts: ConfigAlerts
     id_mapped: bool
     _laid: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
 
     async def lay(
-        self, start: Start, state: GuardState, wanted: Sequence[GuardMount]
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        state: GuardState,
+        wanted: Sequence[GuardMount],
     ) -> list[Step]:
         """The steps for a start."""
-        assert start.workplace
         place = None
-        if start.session:
-            place = Checkout.of(start.workplace)
-            start.session.record.notes["folder"] = wire.encode(state)
-            self._laid[start.session.id] = {cover.path: cover for cover in wanted}
-        return await self._steps(
-            place, start.workplace.folder, state, wanted, wanted, start.resources
-        )
+        if ctx.live:
+            place = Checkout.of(ws)
+            STATE.set(ctx.live.session.record, state)
+            self._laid[ctx.live.session.id] = {cover.path: cover for cover in wanted}
+        return await self._steps(place, ws.folder, state, wanted, wanted, spec.resources)
 
     def forget(self, session: Session) -> None:
         self._laid.pop(session.id, None)
 
     async def keep_up(self, session: Session) -> None:
         """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
-        if "folder" not in session.record.notes:
+        state, place = STATE.get(session.record), Checkout.used_by(session.record)
+        if not (state and place):
             return
-        if session.record.request.terminal:  # the keeper has let the others wait already
+        if session.record.request.terminal:  # the supervisor has let the others wait already
             await anyio.sleep(FIRST_PAUSE)
-        state = wire.decode(GuardState, session.record.notes["folder"])
-        place, bell = Checkout.called(session.record.notes["place"]), _Wakeup()
+        bell = _Wakeup()
         far_bell = partial(bell)  # a listener of its own, as it watches another folder
         try:
             with ExitStack() as opened:
@@ -207,7 +212,7 @@ class GuardMonitor:
         blanked = [cover.path for cover in due if cover.how is GuardKind.BLANK]
         tracked = {}
         if place and blanked:
-            tracked = index.sizes(await self.errands.run(place, index.list_tracked(blanked)))
+            tracked = index.sizes(await self.git.run(place, index.list_tracked(blanked)))
         mapped_from = folder.owner if self.id_mapped else None
         make = Steps(
             folder.descriptor, state.target, mapped_from, tracked, state.rules.skills, until

@@ -9,8 +9,8 @@ from agentd.projects import guards, tree
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.settings import ProjectSettings
 from agentd.protocol.projects import Role
-from agentd.sessions import audience
-from agentd.sessions.start import Start
+from agentd.sessions.audience import Audience
+from agentd.sessions.start import StartContext, Workspace
 
 MAX_START_DEPTH = 24
 
@@ -44,15 +44,23 @@ def for_trust(profiles: Sequence[Profile], loaders: Iterable[Profile], folders: 
     )
 
 
-def for_start(start: Start, profiles: Sequence[Profile], customs: ProjectSettings) -> Rules:
-    assert start.workplace
-    request, root = start.request, start.workplace.folder.descriptor
-    if request.unprotect and not (start.workplace.role is Role.OWNER or start.caller.admin):
-        cause = f"only the owner of {start.workplace.project.name} may lift a guard"
+def check(ctx: StartContext, ws: Workspace) -> None:
+    """Refuse a request whose rules are malformed, or not the caller's to ask for."""
+    request = ctx.request
+    if request.unprotect and not (ctx.role is Role.OWNER or ctx.caller.admin):
+        cause = f"only the owner of {ws.project.name} may lift a guard"
         raise Forbidden("not_owner", cause, "leave out --unprotect, or ask them to save it")
+    for paths in (request.protect, request.unprotect, request.hide):
+        guards.checked(paths)
+
+
+def for_start(
+    ctx: StartContext, ws: Workspace, profiles: Sequence[Profile], customs: ProjectSettings
+) -> Rules:
+    request, root = ctx.request, ws.folder.descriptor
     asked = guards.checked(request.protect)
     lifted = Rules(unprotect=(*customs.unprotect, *guards.checked(request.unprotect)))
-    folders = bases(start.workplace.target, start.cwd)
+    folders = bases(ws.target, ws.cwd)
 
     protect = {
         base + path: f"settings of {profile.name}"
@@ -66,7 +74,7 @@ def for_start(start: Start, profiles: Sequence[Profile], customs: ProjectSetting
     if lifted.unprotect:
         protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}
 
-    trust = for_trust(profiles, [start.profile], folders)
+    trust = for_trust(profiles, [ctx.profile], folders)
     return Rules(
         protect=protect | dict.fromkeys(asked, NAMED),
         # Anybody may narrow: a --protect wins over an --unprotect.
@@ -74,9 +82,9 @@ def for_start(start: Start, profiles: Sequence[Profile], customs: ProjectSetting
             path for path in lifted.unprotect if not Rules(unprotect=asked).lifts(path)
         ),
         hide=(*customs.hide, *guards.checked(request.hide)),
-        hide_secrets=audience.of_start(start) is not audience.Turn.WRITER,
+        hide_secrets=ctx.audience is not Audience.WRITER,
         trust=trust.trust,
         dotenv_files=trust.dotenv_files,
         dotenv_variables=trust.dotenv_variables,
-        read_only=start.read_only,
+        read_only=ctx.read_only,
     )

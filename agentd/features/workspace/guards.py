@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from agentd.agents.catalog import Catalog
+from agentd.agents.instructions import Prompt
 from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.confine.plan import Access, Bind, Guard
@@ -30,15 +31,16 @@ from agentd.projects.registry import Projects
 from agentd.projects.settings import ProjectSettings
 from agentd.projects.skills import Skills
 from agentd.protocol.sharing import Mode
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import Command, SandboxSpec, StartContext, Workspace
 
 COMMON_SKILLS = ".agents/skills/"
 
 
 @dataclass(frozen=True)
-class Guards(Participant):
+class Guards(SessionHooks):
     database: sqlite3.Connection
     projects: Projects
     catalog: Catalog
@@ -48,91 +50,103 @@ class Guards(Participant):
     alerts: ConfigAlerts
     guard_monitor: GuardMonitor
 
-    async def prepare(self, start: Start) -> None:
-        if start.workplace is None:
-            return
-        folder, project = start.workplace.folder, start.workplace.project
+    async def apply(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, command: Command, prompt: Prompt
+    ) -> None:
+        folder, project = ws.folder, ws.project
         customs = self.projects.customs.of(project.id)
-        if not start.namespaces:
-            _do_without_mounts(start, customs)
-            self.git_filter.introduce(start, (), ())
+        if not ctx.namespaces:
+            _do_without_mounts(spec, command, customs)
+            self.git_filter.introduce(ctx, ws, spec, (), ())
             return
-        accepted = trust.Acceptances(self.database, project.id, start.person.uid)
-        wanted = guard_rules.for_start(start, self.catalog.all(), customs)
-        _refuse_ways_round(start, wanted)
+        accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
+        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), customs)
+        _refuse_ways_round(ws, spec, wanted)
 
         # Nothing awaits from here until the leases are held, so no release can come between.
-        if mode := crews.mode_of(start):
-            _require_existing(start, wanted)
+        if mode := crews.mode_of(ctx):
+            _require_existing(ctx, ws, wanted)
             skill_mounts.crew_runtime(
-                start, self._skills(customs, mode), self._skill_folders(start)
+                ctx,
+                ws,
+                spec,
+                command,
+                prompt,
+                self._skills(customs, mode),
+                self._skill_folders(ctx, ws),
             )
         else:
-            self._hold_placeholders(start, wanted)
-            wanted = self._with_own_files(start, wanted, accepted)
-            wanted = self._with_skills(start, wanted, customs)
+            self._hold_placeholders(ctx, ws, spec, wanted)
+            wanted = self._with_own_files(ctx, ws, spec, command, wanted, accepted)
+            wanted = self._with_skills(ctx, ws, spec, wanted, customs)
         survey = guard_mounts.survey(folder.descriptor, wanted, accepted.covers)
-        _tell(start, wanted, survey)
-        if start.session and not start.read_only:
-            self.alerts.admit(Checkout.of(start.workplace), folder.descriptor, start.session)
+        _tell(ctx, ws, spec, wanted, survey)
+        if ctx.live and not ctx.read_only:
+            self.alerts.admit(Checkout.of(ws), folder.descriptor, ctx.live.session)
 
         lasting = _from_now_on(folder.descriptor, wanted, survey)
-        state = GuardState(start.workplace.target, lasting, _repository_guards(start))
+        state = GuardState(ws.target, lasting, _repository_guards(spec))
         # First, so that a grant which narrows the same path is mounted over ours.
-        start.steps[:0] = await self.guard_monitor.lay(start, state, survey.covers)
+        spec.steps[:0] = await self.guard_monitor.lay(ctx, ws, spec, state, survey.covers)
         fixed = (
             cover.path
             for cover in survey.covers
             if cover.how not in (GuardKind.PIN, GuardKind.OPEN)
         )
-        guarded = () if start.read_only else fixed
+        guarded = () if ctx.read_only else fixed
         covered = [cover.path for cover in survey.covers if cover.alters_content]
-        self.git_filter.introduce(start, guarded, covered)
+        self.git_filter.introduce(ctx, ws, spec, guarded, covered)
 
     async def monitor(self, session: Session) -> None:
         await self.guard_monitor.keep_up(session)
 
     async def adopted(self, session: Session) -> None:
-        if not session.record.read_only and (key := session.record.notes.get("place")):
+        if not session.record.read_only and (place := Checkout.used_by(session.record)):
             with ExitStack() as opened:
-                place = Checkout.called(key)
                 self.alerts.admit(place, place.open(self.projects, opened).descriptor, session)
 
     async def ended(self, session: Session) -> None:
         self.guard_monitor.forget(session)
         self.git_filter.forget(session)
-        if key := session.record.notes.get("place"):
-            place = Checkout.called(key)
+        if place := Checkout.used_by(session.record):
             with ExitStack() as opened, suppress(AgentdError):
                 self.alerts.check(place, place.open(self.projects, opened).descriptor)
             self.alerts.dismiss(place, session)
 
-    def _installed(self, start: Start) -> list[Profile]:
-        return installed_agents.agents(start, self.catalog.all(), self.copies)
+    def _installed(self, ctx: StartContext, ws: Workspace) -> list[Profile]:
+        return installed_agents.agents(ctx, ws, self.catalog.all(), self.copies)
 
-    def _hold_placeholders(self, start: Start, wanted: Rules) -> None:
+    def _hold_placeholders(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, wanted: Rules
+    ) -> None:
         """A guard needs a folder to stand on. One that is there may be another session's lease."""
-        assert start.workplace
-        root = start.workplace.folder.descriptor
-        if start.profile.project.needs_git:
-            self.leases.hold_folder(start, ".git")
-        if start.read_only:
+        root = ws.folder.descriptor
+        if ctx.profile.project.needs_git:
+            self.leases.hold_folder(ctx, ws, ".git")
+        if ctx.read_only:
             return
-        expected = {path for profile in self._installed(start) for path in profile.project.guard}
+        expected = {path for profile in self._installed(ctx, ws) for path in profile.project.guard}
         for name, why in wanted.protect.items():
             is_expected = name in expected or why in (guard_rules.NAMED, guard_rules.GIT)
             if not (name.endswith("/") and (is_expected or tree.possible(root, [name]))):
                 continue
             path = tree.resolve(root, name).path
             if path and (is_expected or tree.status(root, path)):
-                self.leases.hold_folder(start, path)
-                if start.dry and not tree.status(root, path):
+                self.leases.hold_folder(ctx, ws, path)
+                if not ctx.live and not tree.status(root, path):
                     reason = f"{why} (a wall, on a leased empty folder)"
-                    start.steps.append(Guard(f"{start.workplace.target}/{path}", reason))
+                    spec.steps.append(Guard(f"{ws.target}/{path}", reason))
 
-    def _with_own_files(self, start: Start, wanted: Rules, accepted: trust.Acceptances) -> Rules:
-        assert start.workplace
-        root = start.workplace.folder.descriptor
+    def _with_own_files(
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        command: Command,
+        wanted: Rules,
+        accepted: trust.Acceptances,
+    ) -> Rules:
+        root = ws.folder.descriptor
 
         def theirs(name: str) -> bytes | None:
             for item in guard_mounts.needing_trust(
@@ -142,24 +156,33 @@ class Guards(Participant):
                     return item.files.get(item.path)
             return None
 
-        composed = private_files.composed(start, theirs)
-        saves = (name for name in start.profile.project.saves if not wanted.lifts(name))
+        composed = private_files.composed(command.project_files, theirs, spec.notices)
+        saves = (name for name in ctx.profile.project.saves if not wanted.lifts(name))
         kept = {
-            name: str(copy) for name in saves if (copy := private_files.kept(start, name, theirs))
+            name: str(copy) for name in saves if (copy := private_files.kept(ctx, ws, name, theirs))
         }
         for name in (*composed, *kept):
             top, slash, _ = name.partition("/")
             if slash and (path := tree.resolve(root, top).path):
-                self.leases.hold_folder(start, path, Kind.FOLDER)
-            if start.session:
-                self.leases.of(start).acquire_config(start.session.id, name)
+                self.leases.hold_folder(ctx, ws, path, Kind.FOLDER)
+            if ctx.live:
+                self.leases.of(ws).acquire_config(ctx.live.session.id, name)
         return replace(wanted, composed=composed, kept=kept)
 
-    def _with_skills(self, start: Start, wanted: Rules, customs: ProjectSettings) -> Rules:
+    def _with_skills(
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        wanted: Rules,
+        customs: ProjectSettings,
+    ) -> Rules:
         skills = self._skills(customs, None)
-        if skills is None or start.purpose is Purpose.EXEC:
+        if skills is None or ctx.purpose is Purpose.EXEC:
             return wanted
-        paths = skill_mounts.project_skills(start, skills, self._skill_folders(start), self.leases)
+        paths = skill_mounts.project_skills(
+            ctx, ws, spec, skills, self._skill_folders(ctx, ws), self.leases
+        )
         return replace(wanted, skills=skills, skill_paths=tuple(paths))
 
     def _skills(self, customs: ProjectSettings, mode: Mode | None) -> Skills | None:
@@ -171,15 +194,15 @@ class Guards(Participant):
         )
         return replace(skills, excluded=tuple(path.partition("/")[0] for path in inner))
 
-    def _skill_folders(self, start: Start) -> list[str]:
+    def _skill_folders(self, ctx: StartContext, ws: Workspace) -> list[str]:
         """A shell gets the common place, and those of the agents that it could start."""
-        if start.profile.command:
-            return list(filter(None, [start.profile.project.skills]))
-        folders = (profile.project.skills for profile in self._installed(start))
+        if ctx.profile.command:
+            return list(filter(None, [ctx.profile.project.skills]))
+        folders = (profile.project.skills for profile in self._installed(ctx, ws))
         return list(dict.fromkeys([COMMON_SKILLS, *filter(None, folders)]))
 
 
-def _do_without_mounts(start: Start, customs: ProjectSettings) -> None:
+def _do_without_mounts(spec: SandboxSpec, command: Command, customs: ProjectSettings) -> None:
     """What the owner asked for is not dropped silently."""
     if customs.protect or customs.hide:
         cause = (
@@ -188,15 +211,14 @@ def _do_without_mounts(start: Start, customs: ProjectSettings) -> None:
         raise Unavailable(
             "needs_namespaces", cause, "have its owner clear them, or use another host"
         )
-    if left_out := [*start.project_files, *(["the project's skills"] if customs.skills else [])]:
-        start.notices.append(f"left out, as they need a mount: {', '.join(left_out)}")
+    if left_out := [*command.project_files, *(["the project's skills"] if customs.skills else [])]:
+        spec.notices.append(f"left out, as they need a mount: {', '.join(left_out)}")
 
 
-def _refuse_ways_round(start: Start, wanted: Rules) -> None:
+def _refuse_ways_round(ws: Workspace, spec: SandboxSpec, wanted: Rules) -> None:
     """A grant is mounted over whatever is at its path, a guard or a mask included."""
-    assert start.workplace
-    folder = start.workplace.folder
-    inside = [s for s in start.steps if isinstance(s, Bind) and within(s.source.path, folder.path)]
+    folder = ws.folder
+    inside = [s for s in spec.steps if isinstance(s, Bind) and within(s.source.path, folder.path)]
     for bind in inside:
         path = bind.source.path.removeprefix(folder.path + "/")
         closed = [
@@ -210,29 +232,33 @@ def _refuse_ways_round(start: Start, wanted: Rules) -> None:
                 raise Forbidden("guarded", cause, "leave the grant out; the owner has --unprotect")
 
 
-def _require_existing(start: Start, wanted: Rules) -> None:
-    assert start.workplace
-    for name, why in () if start.read_only else wanted.protect.items():
-        path = tree.resolve(start.workplace.folder.descriptor, name).path
-        missing = path and not tree.status(start.workplace.folder.descriptor, path)
+def _require_existing(ctx: StartContext, ws: Workspace, wanted: Rules) -> None:
+    for name, why in () if ctx.read_only else wanted.protect.items():
+        path = tree.resolve(ws.folder.descriptor, name).path
+        missing = path and not tree.status(ws.folder.descriptor, path)
         if why == guard_rules.NAMED and name.endswith("/") and missing:
             cause = f"{name} does not exist, and agentd makes nothing in a Crew's folder"
             raise Conflict("cannot_guard", cause, "make the folder first")
 
 
-def _tell(start: Start, wanted: Rules, survey: guard_mounts.GuardScan) -> None:
-    assert start.workplace
-    root, project = start.workplace.folder.descriptor, start.workplace.project.name
+def _tell(
+    ctx: StartContext,
+    ws: Workspace,
+    spec: SandboxSpec,
+    wanted: Rules,
+    survey: guard_mounts.GuardScan,
+) -> None:
+    root, project = ws.folder.descriptor, ws.project.name
     if names := ", ".join(item.name for item in survey.held_back):
-        start.notices.append(
+        spec.notices.append(
             f"held back until you accept it with `agentctl trust -p {project}`: {names}"
         )
-    for name, why in () if start.read_only else wanted.protect.items():
+    for name, why in () if ctx.read_only else wanted.protect.items():
         if why == guard_rules.NAMED and not name.endswith("/") and not tree.status(root, name):
-            start.notices.append(
+            spec.notices.append(
                 f"{name} does not exist, so it can be created; {name}/ guards a folder"
             )
-    start.terms["guards"] = (
+    spec.policy_notes["guards"] = (
         "a folder's is a wall; one file's is best effort, as a rename from outside the session "
         "knocks it off until agentd has put it back"
     )
@@ -252,9 +278,9 @@ def _from_now_on(root: int, wanted: Rules, survey: guard_mounts.GuardScan) -> Ru
     )
 
 
-def _repository_guards(start: Start) -> tuple[str, ...]:
+def _repository_guards(spec: SandboxSpec) -> tuple[str, ...]:
     """Those that were laid for a linked worktree, on files that git replaces by rename."""
-    targets = (step.target for step in start.steps if isinstance(step, Guard))
+    targets = (step.target for step in spec.steps if isinstance(step, Guard))
     return tuple(path for path in targets if path.endswith(("/config", "/config.worktree")))
 
 

@@ -11,29 +11,31 @@ from agentd.agents import installs
 from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.people import accounts
-from agentd.sessions.start import Start
+from agentd.sessions.start import StartContext, Workspace
 
 # A younger folder could change again within the same tick of its file system's clock.
 _SETTLED_AFTER = 1.0
 
 
-def agents(start: Start, profiles: Sequence[Profile], copies: ManagedInstalls) -> list[Profile]:
+def agents(
+    ctx: StartContext, ws: Workspace, profiles: Sequence[Profile], copies: ManagedInstalls
+) -> list[Profile]:
     """The session's own, and each that has a managed copy or a command where we would look.
 
     Whether the command would be fit to run doesn't matter: the person may run it themselves.
     """
-    login_uid = start.caller.login_uid
+    login_uid = ctx.caller.login_uid
     login = None if login_uid is None else accounts.by_uid(login_uid)
-    homes = [str(start.home), *([login.home] if login and login.home else [])]
+    homes = [str(ws.home), *([login.home] if login and login.home else [])]
     places = {*installs.USUAL_PLACES, *(p for one in profiles for p in one.install.places)}
-    folders = {*start.request.search_path, *installs.SYSTEM_FOLDERS}
+    folders = {*ctx.request.search_path, *installs.SYSTEM_FOLDERS}
     for home in filter(os.path.isdir, homes):
         folders.update(f"{home}/{place}" for place in places)
         if os.access(f"{home}/.nvm", os.F_OK):
             folders.update(glob.glob(f"{glob.escape(home)}/.nvm/versions/node/v*/bin"))
     commands = _among(folders, frozenset(one.command for one in profiles if one.command))
     installed = (p for p in profiles if p.command in commands or copies.current(p.name))
-    return [start.profile, *installed]
+    return [ctx.profile, *installed]
 
 
 def _among(folders: Iterable[str], names: frozenset[str]) -> set[str]:

@@ -14,22 +14,23 @@ from agentd.features.workspace.git_runner import GitRunner
 from agentd.projects.git import index
 from agentd.projects.leases import Journal, Kind, LeaseManager
 from agentd.projects.registry import Projects
+from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import StartContext, Workspace
 
 FIRST_RETRY, MAX_RETRY = 0.1, 30.0
 
 log = structlog.get_logger()
 
 
-class SessionLeases(Participant):
+class SessionLeases(SessionHooks, Service):
     def __init__(
         self,
         journal: Journal,
         projects: Projects,
         sessions: Sessions,
-        errands: GitRunner,
+        git: GitRunner,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self.journal = journal
@@ -37,28 +38,25 @@ class SessionLeases(Participant):
         """Held from a change of the block until git has been told of it."""
         self._projects = projects
         self._sessions = sessions
-        self._errands = errands
+        self._git = git
         self._tasks = tasks
         self._retrying: set[Checkout] = set()
 
-    def of(self, start: Start) -> LeaseManager:
-        assert start.workplace
-        key = Checkout.of(start.workplace).key
-        return LeaseManager(self.journal, key, start.workplace.folder.descriptor)
+    def of(self, ws: Workspace) -> LeaseManager:
+        key = Checkout.of(ws).key
+        return LeaseManager(self.journal, key, ws.folder.descriptor)
 
-    def hold_folder(self, start: Start, path: str, kind: Kind = Kind.FOLDER) -> None:
+    def hold_folder(
+        self, ctx: StartContext, ws: Workspace, path: str, kind: Kind = Kind.FOLDER
+    ) -> None:
         """Have a folder at `path` for as long as the session lives."""
-        if start.session is None:
+        if not ctx.live:
             return
         try:
-            self.of(start).acquire_folder(start.session.id, path, kind)
+            self.of(ws).acquire_folder(ctx.live.session.id, path, kind)
         except OSError as error:
             cause = f"cannot make the folder {path} in the project: {error.strerror}"
             raise Conflict("cannot_lease", cause, "make it yourself, or clear its way") from error
-
-    async def prepare(self, start: Start) -> None:
-        if start.session and start.workplace:
-            start.session.record.notes["place"] = Checkout.of(start.workplace).key
 
     async def ended(self, session: Session) -> None:
         # By the journal, not by the record: a crash in mid-start may have left that unsaved.
@@ -93,7 +91,7 @@ class SessionLeases(Participant):
                     done = leases.recover(self._is_live)
                     released = before - {entry.path for entry in leases.block_entries()}
                 for path in released:
-                    await self._errands.run(place, index.forget_size(path), writes=True)
+                    await self._git.run(place, index.forget_size(path), writes=True)
             return done
         except sqlite3.OperationalError:
             return False

@@ -2,54 +2,63 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from agentd.confine.plan import Access, Bind, Guard, Step
 from agentd.errors import AgentdError, Conflict, Forbidden
 from agentd.kernel.beneath import closing, openat2
+from agentd.people.callers import Caller
 from agentd.projects import linked, tree
 from agentd.projects.folders import Opened, within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.projects import Kind, Role
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
+from agentd.sessions.hooks import SessionHooks
+from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 TAKES_ORDERS_FROM = ("hooks", "config", "config.worktree", "commondir", "modules")
 """What in a git folder can make git run a command, later and unconfined."""
 
-_LENDER = "repository_of"
+_LENDER = Note("repository_of", int)
+"""The id of the project through which a session got the repository."""
 _WHY = "the repository of this worktree"
 _OF_OTHER_CHECKOUTS = ("HEAD", "index", "worktrees")
 
 
 @dataclass(frozen=True)
-class LinkedWorktrees(Participant):
+class LinkedWorktrees(SessionHooks):
     grants: Grants
     projects: Projects
     sessions: Sessions
     events: Events
     id_mapped: bool
 
-    async def prepare(self, start: Start) -> None:
-        if start.workplace is None or (points_to := linked.pointer(start.workplace.folder)) is None:
+    def add_repository(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        if (points_to := linked.pointer(ws.folder)) is None:
             return
-        granted = (step.target for step in start.steps if isinstance(step, Bind))
-        if any(within(points_to, path) for path in (start.workplace.folder.path, *granted)):
+        granted = (bind.target for bind in spec.grants)
+        if any(within(points_to, path) for path in (ws.folder.path, *granted)):
             return
-        if (link := linked.find(start.workplace.folder)) is None:
-            start.notices.append(
+        if (link := linked.find(ws.folder)) is None:
+            spec.notices.append(
                 f"git will not work: .git points to {points_to}, which does not name this folder as"
                 " its worktree; run `git worktree repair`, or grant that folder with --write"
             )
             return
         try:
-            start.steps += self._steps(start, link, self.mount(start, link.common))
+            common, lender = self.mount(
+                ctx.caller, link.common, spec.resources, write=not ctx.read_only
+            )
+            if ctx.live and lender:
+                _LENDER.set(ctx.live.session.record, lender.id)
+            spec.steps += _steps(ctx, spec, link, common)
         except AgentdError as error:
-            start.notices.append(
+            spec.notices.append(
                 f"git will not work in this linked worktree: {error.cause}; have the main checkout"
                 " shared with you as a project too"
             )
@@ -57,7 +66,7 @@ class LinkedWorktrees(Participant):
     async def monitor(self, session: Session) -> None:
         """A repository that came through another project goes with the role in that project."""
         record = session.record
-        while (lender := record.notes.get(_LENDER)) not in (None, record.project_id):
+        while (lender := _LENDER.get(record)) not in (None, record.project_id):
             with self.events.listen() as events:
                 project = self.projects.by_id(lender)
                 if not (project and _may_use(project, record.uid, record.read_only)):
@@ -66,29 +75,26 @@ class LinkedWorktrees(Participant):
                     if event.type.startswith("project."):
                         break
 
-    def mount(self, start: Start, common: str) -> Bind:
-        """The repository, if the caller has it through a project or may grant it.
+    def mount(
+        self, caller: Caller, common: str, until: ExitStack, *, write: bool
+    ) -> tuple[Bind, Project | None]:
+        """The repository, if the caller may grant it or has it through a project; and that project.
 
         Sessions may have written both ends of the link, so it may lead only to a git folder.
         """
-        access = Access.READ if start.read_only else Access.WRITE
+        access, uid = Access.WRITE if write else Access.READ, caller.require_person().uid
         for project in self.projects.holding(common)[:1]:
-            if not (
-                self._lends(project, common)
-                and _may_use(project, start.person.uid, start.read_only)
-            ):
+            if not (self._lends(project, common) and _may_use(project, uid, not write)):
                 raise _not_available(common)
-            top = project.open(start.resources)
-            opened = _beneath(start, top, common)
-            if start.session:
-                start.session.record.notes[_LENDER] = project.id
-            return Bind(common, opened.source, access, _WHY, top.owner if self.id_mapped else None)
+            top = project.open(until)
+            source, owner = _beneath(until, top, common).source, top.owner
+            return Bind(common, source, access, _WHY, owner if self.id_mapped else None), project
         if not common.endswith((".git", "/.bare")):
             raise _not_available(common)
-        opened, bind = self.grants.check(start.caller, common, access, _WHY, start.resources)
+        opened, bind = self.grants.check(caller, common, access, _WHY, until)
         if opened.path != common:
             raise _changed(common)
-        return bind
+        return bind, None
 
     def _lends(self, project: Project, common: str) -> bool:
         """The project's own covers are not laid here, so none of them may lie in its .git."""
@@ -96,12 +102,16 @@ class LinkedWorktrees(Participant):
         covered = any(tree.under(path, ".git") for path in (*customs.hide, *customs.protect))
         return common == f"{project.path}/.git" and project.kind is Kind.CODE and not covered
 
-    def _steps(self, start: Start, link: linked.WorktreeLink, common: Bind) -> list[Step]:
-        if start.read_only or not start.namespaces:
-            return [common]
-        top = Opened.of(common.source.descriptor)
-        own = replace(common, target=link.git_dir, source=_beneath(start, top, link.git_dir).source)
-        return [common, own, *_guards(link)]
+
+def _steps(
+    ctx: StartContext, spec: SandboxSpec, link: linked.WorktreeLink, common: Bind
+) -> list[Step]:
+    if ctx.read_only or not ctx.namespaces:
+        return [common]
+    top = Opened.of(common.source.descriptor)
+    source = _beneath(spec.resources, top, link.git_dir).source
+    own = replace(common, target=link.git_dir, source=source)
+    return [common, own, *_guards(link)]
 
 
 def _may_use(project: Project, uid: int, read_only: bool) -> bool:
@@ -125,10 +135,10 @@ def _guards(link: linked.WorktreeLink) -> Iterator[Guard]:
     yield Guard(f"{link.git_dir}/gitdir", "it ties the worktree to its repository")
 
 
-def _beneath(start: Start, top: Opened, path: str) -> Opened:
+def _beneath(until: ExitStack, top: Opened, path: str) -> Opened:
     with suppress(OSError):
         handle = openat2(top.descriptor, os.path.relpath(path, top.path), os.O_PATH)
-        return Opened.of(start.resources.enter_context(closing(handle)))
+        return Opened.of(until.enter_context(closing(handle)))
     raise _changed(path)
 
 

@@ -15,15 +15,16 @@ from agentd.kernel import beneath
 from agentd.people.callers import Caller
 from agentd.projects.folders import Opened
 from agentd.projects.registry import Projects
-from agentd.protocol import wire
 from agentd.protocol.grants import AddGrant, Grant
 from agentd.protocol.text import as_name, check_name
 from agentd.sessions.grants import Grants
 from agentd.sessions.landlock_only import require_namespaces
-from agentd.sessions.records import Records
+from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
 
 MAX_GRANTS = 32
+
+_NOTE = Note("grants", list[Grant])
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,15 @@ class LiveGrants:
     launcher: Launcher
     projects: Projects
     records: Records
-    turns: WeakKeyDictionary[Session, anyio.Lock] = field(default_factory=WeakKeyDictionary)
+    locks: WeakKeyDictionary[Session, anyio.Lock] = field(default_factory=WeakKeyDictionary)
 
     def of(self, session: Session) -> list[Grant]:
-        noted = session.record.notes.get("grants", []) if session.pidfd is not None else []
-        return wire.decode(list[Grant], noted)
+        return (_NOTE.get(session.record) or []) if session.pidfd is not None else []
 
     async def add(self, caller: Caller, session: Session, request: AddGrant) -> Grant:
         require_namespaces(session.record.namespaces, "a grant to a running session")
         await session.launched.wait()
-        async with self.turns.setdefault(session, anyio.Lock()):
+        async with self.locks.setdefault(session, anyio.Lock()):
             with ExitStack() as opened:
                 init = opened.enter_context(beneath.closing(os.dup(session.require_live())))
                 access = Access.WRITE if request.write else Access.READ
@@ -51,11 +51,11 @@ class LiveGrants:
                 grant = Grant(name, folder.path, f"{GRANTS}/{name}", request.write)
                 bind = replace(bind, target=grant.target)
                 # The session would see the folder for a moment before the masks within it.
-                if any(self.grants.covers([bind], session.record.uid)):
+                if any(self.grants.masks([bind], session.record.uid)):
                     cause = f"{folder.path} holds something that this session may not see"
                     raise Invalid("bad_grant", cause, "grant a narrower folder, or use --read")
                 # Noted first: a grant that a restarted daemon knew nothing of could not be revoked.
-                self._note(session, [*self.of(session), grant])
+                _NOTE.set(session.record, [*self.of(session), grant])
                 try:
                     self.records.save(session.record)
                     await self.launcher.amend(init, session.user, [bind])
@@ -68,7 +68,7 @@ class LiveGrants:
         return grant
 
     async def revoke(self, session: Session, name: str) -> Grant:
-        async with self.turns.setdefault(session, anyio.Lock()):
+        async with self.locks.setdefault(session, anyio.Lock()):
             session.require_live()
             grant = next((grant for grant in self.of(session) if grant.name == name), None)
             if grant is None:
@@ -110,9 +110,6 @@ class LiveGrants:
             await self.launcher.amend(init, session.user, [Unmount(grant.target, "revoked")])
 
     def _drop(self, session: Session, grant: Grant) -> None:
-        self._note(session, [other for other in self.of(session) if other != grant])
+        _NOTE.set(session.record, [other for other in self.of(session) if other != grant])
         with suppress(sqlite3.OperationalError):
             self.records.save(session.record)
-
-    def _note(self, session: Session, grants: list[Grant]) -> None:
-        session.record.notes["grants"] = wire.encode(grants)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -14,23 +14,23 @@ from agentd.kernel.beneath import FOLDER, closing, read_file, write_file
 from agentd.kernel.folders import converge
 from agentd.projects import trust
 from agentd.projects.guard_steps import nothing_for
-from agentd.sessions.start import Start
+from agentd.sessions.start import StartContext, Workspace
 
 Theirs = Callable[[str], bytes | None]
 """The project's own file of that name, if it has one that this session may see."""
 
 
-def composed(start: Start, theirs: Theirs) -> dict[str, str]:
+def composed(
+    wanted: Mapping[str, str | Document], theirs: Theirs, notices: list[str]
+) -> dict[str, str]:
     files = {}
-    for path, ours in start.project_files.items():
+    for path, ours in wanted.items():
         try:
             content = (
                 ours if isinstance(ours, str) else documents.merged(_table(theirs(path)), ours)
             )
         except (ValueError, RecursionError) as error:
-            start.notices.append(
-                f"{path} is not plain JSON ({error}), so agentd adds nothing to it"
-            )
+            notices.append(f"{path} is not plain JSON ({error}), so agentd adds nothing to it")
         else:
             files[path] = documents.encoded(path, content).decode(errors="replace")
     return files
@@ -43,18 +43,17 @@ def _table(content: bytes | None) -> Document:
     return table
 
 
-def kept(start: Start, path: str, theirs: Theirs) -> Path | None:
+def kept(ctx: StartContext, ws: Workspace, path: str, theirs: Theirs) -> Path | None:
     """The person's copy. It follows the project's file for as long as the CLI hasn't changed it."""
-    assert start.workplace
-    folder = start.home.with_name(f"{start.home.name}.kept-{start.workplace.project.id}")
+    folder = ws.home.with_name(f"{ws.home.name}.kept-{ws.project.id}")
     copy = folder / quote(path, safe="")
-    if start.dry:
+    if not ctx.live:
         return copy if copy.exists() else None
     seed = theirs(path) or nothing_for(path)
     seeded = converge(folder, 0o700) / f"{copy.name}%seed"
     if not (copy.exists() and seeded.exists()) or _digest(seed) != seeded.read_text() == _of(copy):
         with closing(os.open(folder, FOLDER)) as handle:
-            write_file(handle, copy.name, seed, (start.person.uid, start.person.gid))
+            write_file(handle, copy.name, seed, (ctx.person.uid, ctx.person.gid))
         seeded.write_text(_digest(seed))
     return copy
 

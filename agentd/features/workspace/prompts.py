@@ -1,6 +1,7 @@
 """The project's prompt: which one a session gets, and whether AGENTS.md carries it."""
 
 from agentd.agents.catalog import Catalog
+from agentd.agents.instructions import Prompt
 from agentd.features.workspace import crews
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_filter import GitFilter
@@ -12,7 +13,7 @@ from agentd.projects.leases import LeaseManager, blocks
 from agentd.projects.registry import Projects
 from agentd.protocol.sharing import Mode, Route
 from agentd.sessions.records import Purpose
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 from agentd.settings import Config
 
 _WHERE = (
@@ -24,7 +25,7 @@ _ORIENTATION = {
 }
 
 
-class Prompts(Participant):
+class Prompts:
     def __init__(
         self,
         config: Config,
@@ -32,45 +33,41 @@ class Prompts(Participant):
         catalog: Catalog,
         leases: SessionLeases,
         git_filter: GitFilter,
-        errands: GitRunner,
+        git: GitRunner,
     ) -> None:
         self._config = config
         self._projects = projects
         self._catalog = catalog
         self._leases = leases
         self._git_filter = git_filter
-        self._errands = errands
+        self._git = git
 
-    async def prepare(self, start: Start) -> None:
-        if start.workplace is None:
-            return
-        customs = self._projects.customs.of(start.workplace.project.id)
-        if mode := crews.mode_of(start):
-            start.prompt = f"{customs.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
-            start.prompt_in_file = True
-            return
-        if start.purpose is Purpose.EXEC or not customs.prompt_for(None):
-            return
-        start.prompt = customs.prompt_for(None)
+    async def provide(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> Prompt:
+        customs = self._projects.customs.of(ws.project.id)
+        if mode := crews.mode_of(ctx):
+            text = f"{customs.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
+            return Prompt(text, in_file=True)
+        if ctx.purpose is Purpose.EXEC or not (text := customs.prompt_for(None)):
+            return Prompt()
         if customs.route(private_daemon=self._config.private) is Route.PRIVATE:
-            start.terms["prompt"] = "sent privately; nothing is written"
-        elif start.session is None:
-            start.terms["prompt"] = "a leased block in AGENTS.md"
-        else:
-            # Guarding AGENTS.md itself is meant against agents, not against the owner's prompt.
-            protected = (path for path in customs.protect if path != blocks.NAME)
-            closed = (*protected, *customs.hide, *guards.checked(start.request.hide))
-            if obstacle := await self._lease(start, start.session.id, closed):
-                start.notices.append(
-                    f"the prompt goes the private way, not in AGENTS.md: {obstacle}"
-                )
-            start.prompt_in_file = not obstacle
+            spec.policy_notes["prompt"] = "sent privately; nothing is written"
+            return Prompt(text)
+        if not ctx.live:
+            spec.policy_notes["prompt"] = "a leased block in AGENTS.md"
+            return Prompt(text)
+        # Guarding AGENTS.md itself is meant against agents, not against the owner's prompt.
+        protected = (path for path in customs.protect if path != blocks.NAME)
+        closed = (*protected, *customs.hide, *guards.checked(ctx.request.hide))
+        if obstacle := await self._lease(ws, ctx.live.session.id, text, closed):
+            spec.notices.append(f"the prompt goes the private way, not in AGENTS.md: {obstacle}")
+        return Prompt(text, in_file=not obstacle)
 
-    async def _lease(self, start: Start, session: str, closed: tuple[str, ...]) -> str | None:
+    async def _lease(
+        self, ws: Workspace, session: str, text: str, closed: tuple[str, ...]
+    ) -> str | None:
         """Take the block lease, or say what is in the way."""
-        assert start.workplace
-        place, root = Checkout.of(start.workplace), start.workplace.folder.descriptor
-        leases = self._leases.of(start)
+        place, root = Checkout.of(ws), ws.folder.descriptor
+        leases = self._leases.of(ws)
         declared = (path for profile in self._catalog.all() for path in profile.project.guard)
         off_limits = [tree.resolve(root, path).path for path in (".git", *declared, *closed)]
 
@@ -82,7 +79,7 @@ class Prompts(Participant):
             try:
                 token = leases.acquire_block(
                     session,
-                    start.prompt,
+                    text,
                     may_write,
                     lambda entry: self._git_filter.refresh(place, entry),
                 )
@@ -90,7 +87,7 @@ class Prompts(Participant):
                 return str(error.strerror)
             self._git_filter.refresh(place)
             for path, _ in _inodes(leases, root) - before:
-                said = await self._errands.run(place, index.forget_size(path), writes=True)
+                said = await self._git.run(place, index.forget_size(path), writes=True)
                 if index.has_own_filter(said):
                     leases.release(token)
                     self._git_filter.refresh(place)

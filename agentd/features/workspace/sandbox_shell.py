@@ -1,7 +1,8 @@
 """A confined shell that runs the daemon's commands one after another.
 
 A snapshot takes half a dozen programs, and each depends on the last one's answer, so they share
-one errand. Their input and output go by way of files in its socket folder, which needs no framing.
+one internal session. Their input and output go through files in its socket folder, which need no
+framing.
 """
 
 import os
@@ -14,8 +15,8 @@ from typing import BinaryIO
 
 import anyio
 
-from agentd.confine.plan import RUN, Owner
-from agentd.errors import Conflict, Unavailable
+from agentd.confine.plan import RUN, Owner, Step
+from agentd.errors import Unavailable
 from agentd.features.workspace.checkout import Checkout
 from agentd.history.shell import Outcome, Overflow
 from agentd.kernel import waiting
@@ -26,8 +27,8 @@ from agentd.projects.registry import Projects
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Adjust, Starter
+from agentd.sessions.start import Command
+from agentd.sessions.starter import Starter
 
 CLEANUP_TIMEOUT = 10.0
 
@@ -48,11 +49,11 @@ class SandboxShell:
     """A `history.shell.Shell`."""
 
     def __init__(
-        self, errand: Session, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str
+        self, session: Session, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str
     ) -> None:
         self.scratch = scratch
         self.is_dismissed = False
-        self._errand = errand
+        self._session = session
         self._orders = orders
         self._answers = answers
         self._input, self._output, self._errors = files
@@ -86,9 +87,9 @@ class SandboxShell:
         return Outcome(int(status), output, os.pread(self._errors.fileno(), _MAX_ERRORS, 0))
 
     def dismiss(self) -> Session:
-        """All its commands have ended, so it may be left without waiting for the errand to."""
+        """All its commands have ended, so it may be left without waiting for the session to."""
         self.is_dismissed = True
-        return self._errand
+        return self._session
 
 
 def _make_files(folder: Path, user: Owner, until: ExitStack) -> list[BinaryIO]:
@@ -108,37 +109,41 @@ class SandboxShells:
 
     @asynccontextmanager
     async def open(
-        self, person: Person, place: Checkout | None, furnish: Adjust, *, writes: bool = False
+        self,
+        person: Person,
+        place: Checkout | None,
+        steps: Sequence[Step],
+        environment: Mapping[str, str] = {},
+        *,
+        writes: bool = False,
     ) -> AsyncIterator[SandboxShell]:
-        """With exactly that person's rights, in that folder."""
-
-        async def adjust(start: Start) -> None:
-            if place:
-                enter(start, place, self.projects)
-            start.home = converge(self.empty_home, 0o555)
-            start.environment |= _ENVIRONMENT
-            await furnish(start)
-
-        project = place.project if place else None
+        """With exactly that person's rights, in that folder, and with these further mounts."""
         # What is in a folder can make git wait for ever, and the store's lock with it.
         usual = 2 * self.starter.config.settings.checkpoints.timeout + 1
         request = StartSession(
-            project=project,
-            argv=("/bin/sh",),
+            project=place.project if place else None,
             terminal=False,
             plan=not writes,
             timeout=usual if place else _NO_FOLDER_TIMEOUT,
         )
-        started = await self.starter.start(
-            Caller.of(person), request, Purpose.INTERNAL, after=adjust
-        )
+        starting = self.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
+        async with starting as (ctx, spec):
+            spec.steps += steps
+            spec.environment |= {**_ENVIRONMENT, **environment}
+            started = await self.starter.launch_internal(
+                ctx,
+                spec,
+                Command(["/bin/sh"]),
+                home=converge(self.empty_home, 0o555),
+                folder=place.open_to_mount(self.projects, spec.resources) if place else None,
+            )
         assert started.ends
         orders, answers, _ = started.ends.stdio
         shell = None
         try:
             os.set_blocking(orders, False)
             os.set_blocking(answers, False)
-            folder = self.starter.supervisor.socket_folder(started.session.id)
+            folder = self.starter.socket_folders.of(started.session)
             with ExitStack() as opened:
                 files = _make_files(folder, started.session.user, opened)
                 seen_as = RUN if self.starter.config.namespaces else str(folder)
@@ -151,15 +156,3 @@ class SandboxShells:
             if not (shell and shell.is_dismissed):
                 with anyio.move_on_after(CLEANUP_TIMEOUT, shield=True):
                     await started.session.ended()
-
-
-def enter(start: Start, place: Checkout, projects: Projects) -> None:
-    """Have a start work in the project's folder itself, or in a worktree of it."""
-    assert start.workplace
-    folder = place.open(projects, start.resources)
-    # The id-mapped mount would make anybody's folder the session's own.
-    if folder.owner.uid != start.workplace.project.folder_uid:
-        cause = f"{folder.path} does not belong to the project folder's owner"
-        raise Conflict("folder_changed", cause, "move it out of the way")
-    start.workplace.folder = folder
-    start.cwd = start.workplace.target = folder.path

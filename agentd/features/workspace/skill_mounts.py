@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
+from agentd.agents.instructions import Prompt
 from agentd.confine.plan import CREW, Access, Bind, File, Mask, Step, Tmpfs
 from agentd.errors import Conflict
 from agentd.features.workspace import crews, private_files
@@ -13,63 +14,78 @@ from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.projects import tree
 from agentd.projects.leases import Kind
 from agentd.projects.skills import Skills
-from agentd.sessions.start import Start
+from agentd.sessions.start import Command, SandboxSpec, StartContext, Workspace
 
 MAX_SKILLS = 64
 
 
 def project_skills(
-    start: Start, skills: Skills, folders: Iterable[str], leases: SessionLeases
+    ctx: StartContext,
+    ws: Workspace,
+    spec: SandboxSpec,
+    skills: Skills,
+    folders: Iterable[str],
+    leases: SessionLeases,
 ) -> list[str]:
     """Lease a folder to mount each skill on. Returns their paths in the project."""
-    assert start.workplace
-    root, mounted = start.workplace.folder.descriptor, []
-    offered = _offered(start, skills)
+    root, mounted = ws.folder.descriptor, []
+    offered = _offered(spec, skills)
     for folder in dict.fromkeys(tree.resolve(root, folder).path for folder in folders):
         if folder is None or tree.under(folder, ".git"):
-            start.notices.append(
+            spec.notices.append(
                 "the project's skills are left out: their place is a link that leads away"
             )
             continue
         for name in offered:
             path = f"{folder}/{name}"
-            is_free = leases.of(start).made(path) and not tree.children(root, path)
+            is_free = leases.of(ws).made(path) and not tree.children(root, path)
             if tree.status(root, path) and not is_free:
-                start.notices.append(
+                spec.notices.append(
                     f"{path} is somebody's own, so that skill of the project is left out"
                 )
                 continue
-            leases.hold_folder(start, path, Kind.SKILL)
+            leases.hold_folder(ctx, ws, path, Kind.SKILL)
             mounted.append(path)
     return mounted
 
 
-def crew_runtime(start: Start, skills: Skills | None, folders: Iterable[str]) -> None:
+def crew_runtime(
+    ctx: StartContext,
+    ws: Workspace,
+    spec: SandboxSpec,
+    command: Command,
+    prompt: Prompt,
+    skills: Skills | None,
+    folders: Iterable[str],
+) -> None:
     """The runtime keeps what the agent leaves in it. What we add exists only in this session."""
     why = "made for this session's mode"
     inner: dict[str, Step] = {}
-    for path in start.profile.project.saves:
-        if copy := private_files.kept(start, path, lambda path: None):
+    for path in ctx.profile.project.saves:
+        if copy := private_files.kept(ctx, ws, path, lambda path: None):
             why_kept = "your own copy, kept between sessions"
-            inner[path] = Bind(f"{CREW}/{path}", start.open(copy), Access.WRITE, why_kept)
-    composed = private_files.composed(start, lambda path: None) | {"AGENTS.md": f"{start.prompt}\n"}
+            inner[path] = Bind(f"{CREW}/{path}", spec.open(copy), Access.WRITE, why_kept)
+    composed = private_files.composed(command.project_files, lambda path: None, spec.notices)
+    composed["AGENTS.md"] = f"{prompt.text}\n"
     for path, content in composed.items():
         make = File if "/" in path else Mask
         inner[path] = make(target=f"{CREW}/{path}", content=content.encode(), why=why)
     if skills:
-        for folder, name in itertools.product(folders, _offered(start, skills)):
+        for folder, name in itertools.product(folders, _offered(spec, skills)):
             path = os.path.join(folder, name)
-            inner[path] = skills.bind(f"{CREW}/{path}", start.resources)
+            inner[path] = skills.bind(f"{CREW}/{path}", spec.resources)
     views = {path.partition("/")[0] for path in inner if "/" in path}
-    start.steps += [*(Tmpfs(f"{CREW}/{view}", Access.READ, why) for view in views), *inner.values()]
-    if not start.dry:
-        needed = {"project", *views, *([".git"] if start.profile.project.needs_git else [])}
-        _make_mount_points(start, needed, [path for path in inner if "/" not in path])
+    spec.steps += [*(Tmpfs(f"{CREW}/{view}", Access.READ, why) for view in views), *inner.values()]
+    if ctx.live:
+        needed = {"project", *views, *([".git"] if ctx.profile.project.needs_git else [])}
+        _make_mount_points(ctx, ws, needed, [path for path in inner if "/" not in path])
 
 
-def _make_mount_points(start: Start, folders: Iterable[str], files: Iterable[str]) -> None:
-    owner = start.person.uid, start.person.gid
-    with closing(os.open(crews.runtime_of(start), FOLDER)) as runtime:
+def _make_mount_points(
+    ctx: StartContext, ws: Workspace, folders: Iterable[str], files: Iterable[str]
+) -> None:
+    owner = ctx.person.uid, ctx.person.gid
+    with closing(os.open(crews.runtime_of(ws), FOLDER)) as runtime:
         for name in folders:
             try:
                 os.close(make_folders(runtime, name, owner))
@@ -83,12 +99,12 @@ def _make_mount_points(start: Start, folders: Iterable[str], files: Iterable[str
                     write_file(runtime, name, b"", owner, replace=False)
 
 
-def _offered(start: Start, skills: Skills) -> list[str]:
+def _offered(spec: SandboxSpec, skills: Skills) -> list[str]:
     try:
         names = skills.names()
     except OSError as error:
-        start.notices.append(f"the skills in {skills.path} are left out: {error.strerror}")
+        spec.notices.append(f"the skills in {skills.path} are left out: {error.strerror}")
         return []
     if len(names) > MAX_SKILLS:
-        start.notices.append(f"only the first {MAX_SKILLS} skills in {skills.path} are offered")
+        spec.notices.append(f"only the first {MAX_SKILLS} skills in {skills.path} are offered")
     return names[:MAX_SKILLS]

@@ -47,7 +47,7 @@ class TrustService:
         """Accept and revoke as asked, then say how things stand."""
         person = caller.require_person()
         with ExitStack() as opened:
-            project = self.admission.project(caller, request.project, request.cwd, opened)
+            project = self.admission.project(caller, request.project, request.cwd)
             items = self._items(project, person.uid, request, project.open(opened).descriptor)
         accepted = trust.Acceptances(self.database, project.id, person.uid)
         chosen = [_as_seen(items, name, digest) for name, digest in request.accept.items()]

@@ -8,27 +8,32 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
-from agentd.confine.plan import Bind, Guard, Mask
+from agentd.confine.plan import Guard, Mask, Step
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.linked_worktree import TAKES_ORDERS_FROM, LinkedWorktrees
-from agentd.features.workspace.sandbox_shell import SandboxShells, enter
+from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.features.worktrees import directory, setup
 from agentd.history import worktrees
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
+from agentd.people.callers import Caller
 from agentd.people.slots import People, Person
 from agentd.projects import linked, tree
 from agentd.projects.folders import within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.projects import Kind, Role
+from agentd.sessions.hooks import SessionHooks
+from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.start import Participant, Start
+from agentd.sessions.start import SandboxSpec, StartContext, Workspace
+
+_FOLDER = Note("worktree", str)
 
 
 @dataclass(frozen=True)
-class WorktreeService(Participant):
+class WorktreeService(SessionHooks):
     worktrees: Worktrees
     shells: SandboxShells
     links: LinkedWorktrees
@@ -39,34 +44,52 @@ class WorktreeService(Participant):
         default_factory=lambda: defaultdict(anyio.Lock)
     )
 
-    async def prepare(self, start: Start) -> None:
-        if start.workplace is None:
+    def verify(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        if (branch := ctx.request.worktree) is None:
             return
-        project, branch = start.workplace.project, start.request.worktree
+        if ws.project.kind is not Kind.CODE:
+            cause = f"{ws.project.name} is a Crew, in whose folder agentd makes nothing"
+            raise Invalid("bad_worktree", cause, "leave out --worktree")
+        if not branch.isprintable() or not 0 < len(branch) <= 200:
+            cause = f"{branch[:80]!r} cannot be the name of a branch"
+            raise Invalid("bad_branch", cause, "choose one like fix/login")
+        # The session's guards are on the worktree, and would not hold in the project's checkout.
+        for path in (bind.source.path for bind in spec.grants):
+            if within(path, ws.project.path) or within(ws.project.path, path):
+                shows = "the project's own checkout, which --worktree keeps out of view"
+                raise Forbidden("bad_grant", f"{path} would show {shows}", "leave the grant out")
+
+    async def enter(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, run_setup: setup.Runner
+    ) -> Workspace:
+        """With --worktree, move into that one, making it first if need be."""
+        project, branch = ws.project, ctx.request.worktree
         if branch is None:
-            if start.namespaces and project.kind is Kind.CODE and self.worktrees.of(project.id):
-                start.steps.append(Mask(f"{project.path}/{FOLDER}", "other sessions' worktrees"))
-            return
-        _check(start, project, branch)
-        folder = worktrees.folder_for(branch)
-        start.terms["worktree"] = (
-            f"{branch}, in {folder}; the project's own checkout is out of view"
-        )
-        if start.session and "worktree" not in start.session.record.notes:
-            start.session.record.notes["worktree"] = folder
-            async with self._locks[project.id, branch]:
-                await self._provide(start, project, branch)
-        elif start.dry and not self._existing(project, branch):
-            start.notices.append("the worktree is not made yet, so this shows the project's folder")
-            return
-        inside = os.path.relpath(start.cwd, start.workplace.target)
-        enter(start, Checkout(project.name, f"{project.path}/{folder}"), self.projects)
-        if tree.is_folder(start.workplace.folder.descriptor, inside):
-            start.cwd = os.path.normpath(f"{start.cwd}/{inside}")
+            if ctx.namespaces and project.kind is Kind.CODE and self.worktrees.of(project.id):
+                spec.steps.append(Mask(f"{project.path}/{FOLDER}", "other sessions' worktrees"))
+            return ws
+        name = worktrees.folder_for(branch)
+        note = f"{branch}, in {name}; the project's own checkout is out of view"
+        spec.policy_notes["worktree"] = note
+        if ctx.live:
+            _FOLDER.set(ctx.live.session.record, name)
+            if not ctx.live.session.parent:  # who holds the lock, and is waiting for us
+                async with self._locks[project.id, branch]:
+                    await self._provide(ctx, ws, branch, run_setup)
+        elif not self._existing(project, branch):
+            spec.notices.append("the worktree is not made yet, so this shows the project's folder")
+            return ws
+        checkout = Checkout(project.name, f"{project.path}/{name}")
+        folder = checkout.open_to_mount(self.projects, spec.resources)
+        inside = os.path.relpath(ws.cwd, ws.target)
+        inside = inside if tree.is_folder(folder.descriptor, inside) else "."
+        cwd = os.path.normpath(f"{folder.path}/{inside}")
+        return replace(ws, folder=folder, target=folder.path, cwd=cwd)
 
     async def ended(self, session: Session) -> None:
         record = session.record
-        if record.request.worktree is None or record.read_only:
+        was_refused = session.failed_to_start and not _FOLDER.get(record)
+        if record.request.worktree is None or record.read_only or was_refused:
             return
         person = self.people.by_uid(record.uid)
         project = self.projects.by_id(record.project_id or 0)
@@ -115,19 +138,22 @@ class WorktreeService(Participant):
             await repository.forget(worktree)
             return None
 
-    async def _provide(self, start: Start, project: Project, branch: str) -> None:
+    async def _provide(
+        self, ctx: StartContext, ws: Workspace, branch: str, run_setup: setup.Runner
+    ) -> None:
+        project = ws.project
         worktree = self._existing(project, branch)
-        if start.read_only:
+        if ctx.read_only:
             if worktree is None:
                 cause = f"there is no worktree for {branch}, and a read-only session makes none"
                 raise Forbidden("read_only", cause, "leave out --worktree, or --plan")
             return
-        worktree = worktree or await self._make(start.person, project, branch)
+        worktree = worktree or await self._make(ctx.person, project, branch)
         if worktree.set_up is None:
             left = b""
             if command := self.worktrees.setup(project.id):
-                await setup.run(self.shells.starter, start, worktree, command)
-                async with self._repository(start.person, project, branch) as repository:
+                await run_setup(ctx, ws, command)
+                async with self._repository(ctx.person, project, branch) as repository:
                     left = await repository.ignored(worktree)
             self.worktrees.save(replace(worktree, set_up=left))
 
@@ -164,17 +190,17 @@ class WorktreeService(Participant):
         own = f"{project.path}/.git"
         common, git_dir = (link.common, link.git_dir) if link else (own, own)
 
-        async def furnish(start: Start) -> None:
-            start.steps.append(self.links.mount(start, common))
-            for name in TAKES_ORDERS_FROM if start.namespaces else ():
-                start.steps.append(Guard(f"{common}/{name}", "git takes commands from here"))
-            for other in self.worktrees.of(project.id) if start.namespaces else ():
-                if other.branch != branch:
-                    start.steps.append(Mask(f"{project.path}/{other.folder}", "another worktree"))
-
+        steps: list[Step] = []
+        if self.shells.starter.config.namespaces:
+            why = "git takes commands from here"
+            steps += (Guard(f"{common}/{name}", why) for name in TAKES_ORDERS_FROM)
+            others = (other for other in self.worktrees.of(project.id) if other.branch != branch)
+            steps += (Mask(f"{project.path}/{w.folder}", "another worktree") for w in others)
         place = Checkout(project.name, f"{project.path}/{FOLDER}")
-        async with self.shells.open(person, place, furnish, writes=True) as shell:
-            yield Repository(shell, project.path, git_dir)
+        with ExitStack() as opened:
+            repository, _ = self.links.mount(Caller.of(person), common, opened, write=True)
+            async with self.shells.open(person, place, [repository, *steps], writes=True) as shell:
+                yield Repository(shell, project.path, git_dir)
 
     def _existing(self, project: Project, branch: str) -> Worktree | None:
         worktree = self.worktrees.find(project.id, branch)
@@ -186,22 +212,6 @@ class WorktreeService(Participant):
         return sum(
             session.pidfd is not None
             and session.record.project_id == worktree.project
-            and session.record.notes.get("worktree") == worktree.folder
+            and _FOLDER.get(session.record) == worktree.folder
             for session in self.sessions.live.values()
         )
-
-
-def _check(start: Start, project: Project, branch: str) -> None:
-    if project.kind is not Kind.CODE:
-        cause = f"{project.name} is a Crew, in whose folder agentd makes nothing"
-        raise Invalid("bad_worktree", cause, "leave out --worktree")
-    if not branch.isprintable() or not 0 < len(branch) <= 200:
-        cause = f"{branch[:80]!r} cannot be the name of a branch"
-        raise Invalid("bad_branch", cause, "choose one like fix/login")
-    # The session's guards are laid on the worktree, and would not hold in the project's checkout.
-    for path in (step.source.path for step in start.steps if isinstance(step, Bind)):
-        if within(path, project.path) or within(project.path, path):
-            cause = (
-                f"{path} would show the project's own checkout, which --worktree keeps out of view"
-            )
-            raise Forbidden("bad_grant", cause, "leave the grant out")

@@ -2,16 +2,16 @@
 
 import os
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from agentd.confine.plan import HOME
 from agentd.errors import Conflict
-from agentd.history.worktrees import Worktree
 from agentd.kernel.beneath import FOLDER, closing, write_file
-from agentd.sessions.capture import Captured, capture
-from agentd.sessions.records import Purpose
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Starter
+from agentd.protocol.sessions import StartSession
+from agentd.sessions.capture import Captured
+from agentd.sessions.session import Session
+from agentd.sessions.start import StartContext, Workspace
 
 TIMEOUT = 1800.0
 LOG = ".agentd-setup.log"
@@ -21,18 +21,15 @@ _MAX_QUOTED = 300
 _COLOUR_OR_MOVE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-async def run(starter: Starter, start: Start, worktree: Worktree, command: str) -> None:
-    """As a session like the one that is starting, with its guards, network and limits."""
+Runner = Callable[[StartContext, Workspace, str], Awaitable[None]]
+"""Runs a set-up command for a start, and raises if it fails."""
 
-    async def join(setup: Start) -> None:
-        assert setup.session
-        setup.session.record.notes["worktree"] = worktree.folder
 
-    assert start.workplace
-    project = start.workplace.project.name
-    request = replace(
-        start.request,
-        project=project,
+def request_for(ctx: StartContext, ws: Workspace, command: str) -> StartSession:
+    """A session like the one that is starting, with its guards, network and limits."""
+    return replace(
+        ctx.request,
+        project=ws.project.name,
         cwd=None,
         agent="shell",
         name=None,
@@ -42,13 +39,18 @@ async def run(starter: Starter, start: Start, worktree: Worktree, command: str) 
         account=None,
         checkpoint=False,
     )
-    result = await capture(await starter.start(start.caller, request, Purpose.EXEC, before=join))
+
+
+def require_success(
+    ctx: StartContext, ws: Workspace, result: Captured, mask: Callable[[Session, str], str]
+) -> None:
     if result.exit_code:
         remedy = "mend it with `agentctl worktree setup`; it has this session's --allow-host"
         plain = _COLOUR_OR_MOVE.sub("", result.stdout.decode(errors="replace"))
-        output = starter.terminals.masked(result.session, plain)[-_MAX_LOGGED:]
-        if _log(start, output):
-            remedy = f"read `agentctl exec -p {project} -- cat {HOME}/{LOG}`, and {remedy}"
+        output = mask(result.session, plain)[-_MAX_LOGGED:]
+        if _log(ctx, ws, output):
+            read = f"agentctl exec -p {ws.project.name} -- cat {HOME}/{LOG}"
+            remedy = f"read `{read}`, and {remedy}"
         raise Conflict("setup_failed", _cause(result, output), remedy)
 
 
@@ -60,11 +62,11 @@ def _cause(result: Captured, output: str) -> str:
     return f"the set-up command {how}: {last_words}"
 
 
-def _log(start: Start, output: str) -> bool:
+def _log(ctx: StartContext, ws: Workspace, output: str) -> bool:
     """In the person's home, as the worktree goes with the failed start."""
     try:
-        with closing(os.open(start.home, FOLDER)) as home:
-            write_file(home, LOG, output.encode(), (start.person.uid, start.person.gid))
+        with closing(os.open(ws.home, FOLDER)) as home:
+            write_file(home, LOG, output.encode(), (ctx.person.uid, ctx.person.gid))
     except OSError:
         return False
     return True

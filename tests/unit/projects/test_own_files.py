@@ -17,15 +17,11 @@ sys.stdin.read()
 
 
 def test_a_copy_follows_the_project_but_a_file_lease_on_it_is_never_waited_for(tmp_path):
-    start = SimpleNamespace(
-        home=tmp_path / "home",
-        workplace=SimpleNamespace(project=SimpleNamespace(id=1)),
-        person=SimpleNamespace(uid=os.getuid(), gid=os.getgid()),
-        dry=False,
-    )
+    ctx = SimpleNamespace(person=SimpleNamespace(uid=os.getuid(), gid=os.getgid()), live=True)
+    ws = SimpleNamespace(home=tmp_path / "home", project=SimpleNamespace(id=1))
 
     def kept(theirs):
-        return private_files.kept(start, "saved.json", lambda name: theirs)
+        return private_files.kept(ctx, ws, "saved.json", lambda name: theirs)
 
     copy = kept(b"first")
     assert kept(b"second").read_bytes() == b"second"

@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 
@@ -9,8 +8,8 @@ PATH = ".cursor/mcp.json"
 
 
 def compose(theirs):
-    start = SimpleNamespace(project_files={PATH: {"servers": {"agentd": 1}}}, notices=[])
-    return private_files.composed(start, {PATH: theirs}.get), start.notices
+    wanted, notices = {PATH: {"servers": {"agentd": 1}}}, []
+    return private_files.composed(wanted, {PATH: theirs}.get, notices), notices
 
 
 @pytest.mark.parametrize("lead", [b"", b"\xef\xbb\xbf"])

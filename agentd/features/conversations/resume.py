@@ -2,15 +2,14 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
-
-import anyio
+from dataclasses import dataclass, replace
 
 from agentd.agents import conversations
 from agentd.agents.catalog import Catalog
 from agentd.errors import Conflict, Forbidden, NotFound
-from agentd.features.agents.command import require_conversation
+from agentd.features.agents.command import Opening
 from agentd.features.agents.state import AgentNotes
+from agentd.features.start import Pipeline
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.people import accounts
 from agentd.people.callers import Caller
@@ -18,19 +17,17 @@ from agentd.protocol.messages import Adopt, Resume
 from agentd.protocol.sessions import State
 from agentd.sessions import audience
 from agentd.sessions.session import Session
-from agentd.sessions.start import Start
-from agentd.sessions.starter import Starter
 
 
+@dataclass(frozen=True)
 class ResumeService:
-    def __init__(self, catalog: Catalog, starter: Starter) -> None:
-        self._catalog = catalog
-        self._starter = starter
+    catalog: Catalog
+    pipeline: Pipeline
 
     async def resume(self, caller: Caller, old: Session, request: Resume) -> Session:
         record, notes = old.record, AgentNotes.of(old.record)
         _check(caller, old)
-        profile = self._catalog.get(record.request.agent)
+        profile = self.catalog.get(record.request.agent)
         argv = conversations.arguments_again(profile, record.request.argv, notes.opening)
         again = replace(
             record.request,
@@ -42,33 +39,19 @@ class ResumeService:
             rows=request.rows,
             search_path=tuple(dict.fromkeys((*request.search_path, *record.request.search_path))),
         )
-
-        async def same_mode(start: Start) -> None:
-            assert start.workplace
-            now = start.workplace.project.id, start.read_only, audience.of_start(start)
-            if now != (record.project_id, record.read_only, audience.of(old)):
+        async with self.pipeline.starter.starting(caller, again) as (ctx, spec):
+            now = ctx.project and ctx.project.id, ctx.read_only, ctx.audience
+            if now != (record.project_id, record.read_only, audience.of(record)):
                 cause = f"{record.name} ran in another mode than you now have in {record.project}"
                 raise Conflict("mode_changed", cause, "start anew with `agentctl run`")
-            start.conversation = notes.conversation
-
-        async def is_saved(start: Start) -> None:
-            require_conversation(start)
-
-        return (await self._starter.start(caller, again, before=same_mode, after=is_saved)).session
+            opening = Opening(conversation=notes.conversation)
+            return (await self.pipeline.launch(ctx, spec, opening)).session
 
     async def adopt(self, caller: Caller, request: Adopt) -> Session:
-        async def choose(start: Start) -> None:
-            start.conversation = request.conversation
-
-        async def copy(start: Start) -> None:
-            owner = start.person.uid, start.person.gid
-            with closing(os.open(start.home, FOLDER)) as home:
-                arguments = start.profile, request.conversation, source, home, owner
-                await anyio.to_thread.run_sync(conversations.adopt, *arguments)
-
         with closing(_own_home(caller, request)) as source:
+            opening = Opening(conversation=request.conversation, copy_from=source)
             session = replace(request.session, terminal=True)
-            return (await self._starter.start(caller, session, before=choose, after=copy)).session
+            return (await self.pipeline.start(caller, session, opening)).session
 
 
 def _check(caller: Caller, old: Session) -> None:
@@ -79,8 +62,8 @@ def _check(caller: Caller, old: Session) -> None:
         raise Forbidden("not_your_session", cause, f"use `agentctl --as {record.person}`")
     if old.state is not State.EXITED:
         raise Conflict("session_live", f"{name} is still running", f"use `agentctl attach {name}`")
-    if audience.of(old) in (audience.Turn.CHANNEL, audience.Turn.GUEST):
-        cause = f"{name} was a {audience.of(old)}'s turn, which cannot become a terminal session"
+    if (whose := audience.of(record)).is_outside:
+        cause = f"{name} was a {whose}'s turn, which cannot become a terminal session"
         raise Conflict("mode_changed", cause, "go on with `agentctl ask --channel --continue`")
     if AgentNotes.of(record).conversation is None:
         cause = f"{name} ({record.request.agent}) never reported a conversation"

@@ -1,0 +1,26 @@
+"""The outcome of a headless turn."""
+
+from collections.abc import Callable
+
+from agentd.agents.profile import Headless
+from agentd.errors import Conflict, TimedOut
+from agentd.sessions import audience
+from agentd.sessions.capture import Captured
+
+
+def reply_of(mode: Headless, result: Captured, mask: Callable[[str], str]) -> str:
+    """The answer of a turn that succeeded. Any other is an error, with the agent's last words."""
+    record = result.session.record
+    reply = mask(audience.without_notice(result.stdout.decode(errors="replace")))
+    reply = (mode.preamble.sub("", reply, count=1) if mode.preamble else reply).strip("\n")
+    if record.ended_by:
+        kind = TimedOut if record.ended_by == "timeout" else Conflict
+        cause = f"the turn was ended by: {record.ended_by}"
+        raise kind("turn_ended", cause, "raise that limit, or ask for less")
+    if result.exit_code:
+        errors = mask(audience.without_notice(result.stderr.decode(errors="replace")))
+        words = " ".join(f"{errors[-400:]} {reply[-400:]}".split())
+        cause = f"{record.request.agent} failed with status {result.exit_code}: {words}"
+        remedy = f"check its login or key, and `agentctl denials {record.id}` for refused hosts"
+        raise Conflict("turn_failed", cause, remedy)
+    return reply

@@ -1,0 +1,1 @@
+"""Starting a session for a conversation with an agent: `ask`, `resume` and `adopt`."""

@@ -1,0 +1,137 @@
+"""The start of a person's session: every feature that has a part in it, in order."""
+
+from dataclasses import dataclass
+
+from agentd.agents.setup import Setup
+from agentd.features.agents.binaries import AgentBinaries
+from agentd.features.agents.command import AgentCommand, Opening
+from agentd.features.agents.monitor import AgentMonitor
+from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.checkpoints.checkpoints import Checkpoints
+from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.limits import SessionLimits
+from agentd.features.logins.lending import LoginLender
+from agentd.features.network.bridge_port import BridgePorts
+from agentd.features.network.egress import Egress
+from agentd.features.network.forwards import Forwards
+from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.secrets.service import Secrets
+from agentd.features.workspace import checkout, guard_rules
+from agentd.features.workspace.crews import Crews
+from agentd.features.workspace.guards import Guards
+from agentd.features.workspace.linked_worktree import LinkedWorktrees
+from agentd.features.workspace.prompts import Prompts
+from agentd.features.worktrees import setup as worktree_setup
+from agentd.features.worktrees.service import WorktreeService
+from agentd.people.callers import Caller
+from agentd.protocol.policy import Policy
+from agentd.protocol.sessions import StartSession
+from agentd.sessions import explain
+from agentd.sessions.capture import capture
+from agentd.sessions.grants import Grants
+from agentd.sessions.start import Launch, SandboxSpec, StartContext, Workspace
+from agentd.sessions.starter import Started, Starter
+
+_NEW_CONVERSATION = Opening()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    starter: Starter
+    limits: SessionLimits
+    budgets: Budgets
+    grants: Grants
+    crews: Crews
+    worktrees: WorktreeService
+    linked_worktrees: LinkedWorktrees
+    checkpoints: Checkpoints
+    prompts: Prompts
+    egress: Egress
+    forwards: Forwards
+    ssh_agent: SshAgent
+    bridge: BridgePorts
+    secrets: Secrets
+    logins: LoginLender
+    binaries: AgentBinaries
+    command: AgentCommand
+    guards: Guards
+    audit: AuditRecorder
+    agent_monitor: AgentMonitor
+
+    async def start(
+        self, caller: Caller, request: StartSession, opening: Opening = _NEW_CONVERSATION
+    ) -> Started:
+        async with self.starter.starting(caller, request) as (ctx, spec):
+            return await self.launch(ctx, spec, opening)
+
+    async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Started:
+        """The rest of a start, for a caller that has opened `Starter.starting` itself."""
+        launch = await self.prepare(ctx, spec, opening)
+        plan = await self.starter.plan(ctx, spec, launch)
+        self.audit.require_start(ctx, spec, plan, launch.timeout)
+        started = await self.starter.launch(ctx, spec, launch, plan)
+        self.agent_monitor.watch(started.session)
+        return started
+
+    async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:
+        """What `start` would have the launcher enforce, with nothing started."""
+        with self.starter.dry_run(caller, request) as (ctx, spec):
+            launch = await self.prepare(ctx, spec, _NEW_CONVERSATION)
+            plan = await self.starter.plan(ctx, spec, launch)
+            self.starter.cgroups.check(plan.limits)
+            return explain.policy(ctx, spec, launch, plan, path)
+
+    async def prepare(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Launch:
+        setup = Setup()  # the parts of the agent's profile that apply
+
+        # All that is quick and can refuse, so that nobody waits for a refusal.
+        self.limits.require_room(ctx)
+        online = self.egress.check(ctx)
+        self.forwards.check(ctx)
+        self.ssh_agent.check(ctx)
+        self.grants.add_requested(ctx, spec)
+        ws = self.crews.enter(ctx, self.starter.admission.workspace(ctx, spec), spec)
+        guard_rules.check(ctx, ws)
+        brokered = self.secrets.provide(ctx, spec, setup, online=online)
+        limits = self.limits.choose(ctx, spec, brokered=brokered)
+        self.budgets.admit(ctx, spec, brokered=brokered)
+        login = self.logins.choose(ctx, ws, spec, brokered=brokered)
+        binary = self.binaries.provide(ctx, spec, ws.home) if ctx.profile.command else None
+        self._verify_mounts(ctx, ws, spec)
+        await self.command.claim_conversation(ctx, ws.home, opening)
+
+        # Where it works. A new worktree's set-up and a first checkpoint can take minutes.
+        ws = await self.worktrees.enter(ctx, ws, spec, self._run_worktree_setup)
+        checkout.remember(ctx, ws)
+        self.linked_worktrees.add_repository(ctx, ws, spec)
+        await self.checkpoints.take_first(ctx, ws, spec)
+        prompt = await self.prompts.provide(ctx, ws, spec)
+
+        # What it may reach.
+        mirror_ports = await self.egress.connect(ctx, spec)
+        await self.forwards.connect(ctx, spec, mirror_ports)
+        self.ssh_agent.connect(ctx, spec)
+        if login:
+            await self.logins.lend(ctx, spec, setup, ws.home, login)
+        await self.bridge.connect(ctx, spec, setup)
+
+        # What it runs.
+        command = await self.command.build(ctx, ws, spec, setup, binary, opening, prompt)
+
+        # These must see every mount, so nothing may add a host path after them.
+        self._verify_mounts(ctx, ws, spec)
+        await self.guards.apply(ctx, ws, spec, command, prompt)
+        return Launch(command, ws, ws.home, ws.cwd, limits.cgroup, limits.tmp_size, limits.timeout)
+
+    def _verify_mounts(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        self.worktrees.verify(ctx, ws, spec)
+        self.crews.verify(ctx, ws, spec)
+
+    async def _run_worktree_setup(self, ctx: StartContext, ws: Workspace, command: str) -> None:
+        """It is the project's code, so it gets a session of its own with every protection."""
+        assert ctx.live
+        request = worktree_setup.request_for(ctx, ws, command)
+        starting = self.starter.starting(ctx.caller, request, parent=ctx.live.session)
+        async with starting as (child, spec):
+            started = await self.launch(child, spec, _NEW_CONVERSATION)
+        worktree_setup.require_success(ctx, ws, await capture(started), self.secrets.masked)

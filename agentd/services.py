@@ -1,0 +1,361 @@
+"""The daemon's parts: each is built once, from those above it, and given what it needs."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+import anyio.abc
+
+from agentd import logs
+from agentd.agents.accounts import Accounts
+from agentd.agents.catalog import Catalog
+from agentd.agents.managed import ManagedInstalls
+from agentd.api.app import create_app
+from agentd.api.daemon import ShutdownSignal
+from agentd.api.server import ControlServer
+from agentd.confine.cgroups import CgroupTree
+from agentd.confine.launcher import Launcher
+from agentd.confine.pool import SandboxPool
+from agentd.features.admin.backups import Backups
+from agentd.features.admin.metrics import Metrics
+from agentd.features.admin.people import PeopleService
+from agentd.features.admin.projects import ProjectService
+from agentd.features.admin.reload import Reloader
+from agentd.features.admin.userdb import SlotNames
+from agentd.features.agents.approvals import Approvals
+from agentd.features.agents.binaries import AgentBinaries
+from agentd.features.agents.check import AgentChecker
+from agentd.features.agents.command import AgentCommand
+from agentd.features.agents.download import Downloader
+from agentd.features.agents.install import AgentInstaller
+from agentd.features.agents.messages import MessageService
+from agentd.features.agents.monitor import AgentMonitor
+from agentd.features.agents.notify import Notifier
+from agentd.features.audit.denials import Denials
+from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.bridge.guests import Guests
+from agentd.features.bridge.service import BridgeService
+from agentd.features.bridge.suggestions import Suggestions
+from agentd.features.checkpoints.checkpoints import Checkpoints
+from agentd.features.checkpoints.diff import Comparisons
+from agentd.features.checkpoints.leased_text import LeasedText
+from agentd.features.checkpoints.snapshots import Snapshots
+from agentd.features.checkpoints.stores import CheckpointStores
+from agentd.features.checkpoints.undo import UndoService
+from agentd.features.checkpoints.writers import Writers
+from agentd.features.conversations.ask import AskService
+from agentd.features.conversations.resume import ResumeService
+from agentd.features.doctor import Doctor
+from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.idle import IdleMonitor
+from agentd.features.limits.limits import SessionLimits
+from agentd.features.limits.load import Gauges
+from agentd.features.limits.tokens import TokenBudgets
+from agentd.features.logins.account_usage import UsageViews
+from agentd.features.logins.accounts import AccountHolders, SharedAccounts
+from agentd.features.logins.cli_runner import LoginRunner
+from agentd.features.logins.lending import LoginLender
+from agentd.features.logins.sign_in import Logins
+from agentd.features.logins.token_cache import TokenCache
+from agentd.features.network.bridge_port import BridgePorts
+from agentd.features.network.egress import Egress
+from agentd.features.network.forwards import Forwards
+from agentd.features.network.gateway import GatewayService
+from agentd.features.network.host_tools import ask_host_tool
+from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
+from agentd.features.secrets.service import Secrets
+from agentd.features.start import Pipeline
+from agentd.features.workspace.config_alerts import ConfigAlerts
+from agentd.features.workspace.crews import Crews
+from agentd.features.workspace.git_filter import GitFilter
+from agentd.features.workspace.git_runner import GitRunner
+from agentd.features.workspace.guard_monitor import GuardMonitor
+from agentd.features.workspace.guards import Guards
+from agentd.features.workspace.leases import SessionLeases
+from agentd.features.workspace.linked_worktree import LinkedWorktrees
+from agentd.features.workspace.live_grants import LiveGrants
+from agentd.features.workspace.prompts import Prompts
+from agentd.features.workspace.sandbox_shell import SandboxShells
+from agentd.features.workspace.trust import TrustService
+from agentd.features.worktrees.service import WorktreeService
+from agentd.gateway.host_store import HostStore
+from agentd.gateway.packages import Packages
+from agentd.gateway.usage_store import UsageStore
+from agentd.gateway.vault import Vault
+from agentd.history.index import CheckpointIndex
+from agentd.history.worktrees import Worktrees
+from agentd.people.homes import Homes
+from agentd.people.slots import People
+from agentd.projects.folders import FolderRules
+from agentd.projects.guests import GuestList
+from agentd.projects.leases import Journal
+from agentd.projects.registry import Projects
+from agentd.projects.suggestions import SuggestionBox
+from agentd.projects.watching import Watcher
+from agentd.protocol.secrets import Scope
+from agentd.sessions.admission import Admission
+from agentd.sessions.base_mounts import BaseMounts
+from agentd.sessions.events import Events
+from agentd.sessions.grants import Grants
+from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.records import Records
+from agentd.sessions.registry import Sessions
+from agentd.sessions.socket_folders import SocketFolders
+from agentd.sessions.starter import Starter
+from agentd.sessions.supervisor import SessionSupervisor
+from agentd.sessions.terminals import Terminals
+from agentd.settings import Config
+from agentd.terminal.servers import TmuxServers
+
+
+@dataclass(frozen=True)
+class Daemon:
+    control: ControlServer
+    sessions: Sessions
+    shutdown: ShutdownSignal
+    supervisor: SessionSupervisor
+    services: Sequence[Service]
+    """In the order in which they open. They close in reverse."""
+    tmux_servers: TmuxServers
+    pool: SandboxPool
+    cgroups: CgroupTree
+
+
+@asynccontextmanager
+async def running(config: Config, database: sqlite3.Connection) -> AsyncIterator[Daemon]:
+    """A daemon that has recovered and is ready to serve. Sessions outlive the block."""
+    with ExitStack() as cleanup:
+        async with anyio.create_task_group() as tasks:
+            daemon = _build(config, database, tasks, cleanup)
+            live = daemon.sessions.live
+            for service in daemon.services:
+                await service.open()
+            tasks.start_soon(daemon.supervisor.run)
+            await daemon.supervisor.recover()
+            for service in daemon.services:
+                await service.recovered(list(live.values()))
+            daemon.cgroups.sweep(keep={"helpers", *live})
+            tasks.start_soon(daemon.pool.keep_stocked)
+
+            yield daemon
+
+            remaining = {session.record.uid for session in live.values()}
+            for service in reversed(daemon.services):
+                await service.close(sessions_remain=bool(remaining))
+            await daemon.tmux_servers.end_all_but(remaining)
+            tasks.cancel_scope.cancel()
+
+
+def _build(
+    config: Config, database: sqlite3.Connection, tasks: anyio.abc.TaskGroup, cleanup: ExitStack
+) -> Daemon:
+    settings, id_mapped = config.settings, not config.rootless
+    state, runtime = settings.state_dir, settings.runtime_dir
+
+    # What is stored.
+    events = Events()
+    catalog = Catalog(config.file.parent / "profiles")
+    people = People(database, config)
+    homes = Homes(state, runtime, config.parent_dir_mode)
+    projects = Projects(database)
+    records = Records(database, state)
+    journal = Journal(database)
+    usage = UsageStore(database)
+    managed = ManagedInstalls(state, config.parent_dir_mode)
+    sessions = Sessions(config, records, events)
+    cleanup.callback(sessions.close)
+
+    # Confinement.
+    cgroups = CgroupTree(hashlib.sha256(os.fsencode(state)).hexdigest()[:8], settings.cgroup)
+    cleanup.callback(lambda: cgroups.sweep({"helpers", *sessions.live} if sessions.live else ()))
+    launcher = Launcher(cgroups)
+    cleanup.callback(launcher.close)
+    base_mounts = BaseMounts(config)
+    pool = SandboxPool(launcher, base_mounts if config.namespaces else None)
+    socket_folders = SocketFolders(config)
+    rules = FolderRules(config)
+    grants = Grants(rules, projects)
+    live_grants = LiveGrants(grants, launcher, projects, records)
+
+    # The network, keys and the audit log.
+    tokens = TokenBudgets(config, usage, sessions, records)
+    gateway = GatewayService(config, launcher, sessions, records, tokens.ceiling, tasks)
+    packages = Packages(os.environ, partial(ask_host_tool, launcher))
+    egress = Egress(config, gateway, HostStore(database), packages, projects, sessions, records)
+    forwards = Forwards(config, gateway, projects, records)
+    ssh_agent = SshAgent(gateway, socket_folders)
+    bridge_ports = BridgePorts(launcher)
+    accounts = SharedAccounts(Accounts(database, state), catalog, people, sessions, events)
+    holders: Mapping[Scope, Holders] = {
+        Scope.PERSON: PersonHolders(people),
+        Scope.PROJECT: ProjectHolders(projects),
+        Scope.ACCOUNT: AccountHolders(accounts),
+    }
+    secrets = Secrets(config, Vault(state), gateway, sessions, records, events, tasks, holders)
+    audit = AuditRecorder(config, secrets)
+    denials = Denials(egress, audit, events)
+    limits = SessionLimits(config, sessions)
+    budgets = Budgets(config, gateway, tokens, sessions, records, tasks)
+
+    # The core of a start.
+    tmux_servers = TmuxServers(config, launcher, tasks)
+    terminals = Terminals(tmux_servers, homes, records, secrets.masked)
+    admission = Admission(config, people, homes, projects, rules, catalog)
+    starter = Starter(
+        config,
+        admission,
+        grants,
+        homes,
+        base_mounts,
+        pool,
+        cgroups,
+        sessions,
+        records,
+        terminals,
+        socket_folders,
+        events,
+    )
+
+    # The shared folder.
+    git = GitRunner(starter, people, projects, runtime / "empty")
+    git_filter = GitFilter(config, journal, projects, sessions)
+    leases = SessionLeases(journal, projects, sessions, git, tasks)
+    alerts = ConfigAlerts(catalog, people, projects, events)
+    watcher = Watcher()
+    tasks.start_soon(watcher.run)
+    guard_monitor = GuardMonitor(
+        database, projects, sessions, launcher, watcher, leases, git, git_filter, alerts, id_mapped
+    )
+    guards = Guards(database, projects, catalog, managed, leases, git_filter, alerts, guard_monitor)
+    shells = SandboxShells(starter, projects, runtime / "empty")
+    linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
+    worktrees = WorktreeService(Worktrees(database), shells, linked, people, projects, sessions)
+
+    # Checkpoints.
+    index = CheckpointIndex(database)
+    stores = CheckpointStores(config, index, shells, people, projects, sessions)
+    snapshots = Snapshots(config, projects, stores, shells, LeasedText(journal, projects))
+    checkpoints = Checkpoints(snapshots, index, people, tasks)
+    writers = Writers(database, index, people, projects, sessions)
+    undo = UndoService(Comparisons(index, people, projects, catalog, writers), snapshots, index)
+
+    # Agents and their logins.
+    binaries = AgentBinaries(managed, grants, starter)
+    command = AgentCommand(binaries, sessions)
+    agent_monitor = AgentMonitor(catalog, socket_folders, terminals, records)
+    checker = AgentChecker(people, homes, starter, launcher, binaries, command)
+    downloader = Downloader(managed, binaries, checker, starter, egress, forwards)
+    installer = AgentInstaller(
+        catalog, managed, downloader, checker, homes, sessions, events, tasks
+    )
+    login_runner = LoginRunner(state / "spare-homes", starter, records, binaries, egress)
+    token_cache = TokenCache(runtime / "logins", login_runner, tasks)
+    lender = LoginLender(accounts, homes, token_cache)
+
+    pipeline = Pipeline(
+        starter=starter,
+        limits=limits,
+        budgets=budgets,
+        grants=grants,
+        crews=Crews(homes),
+        worktrees=worktrees,
+        linked_worktrees=linked,
+        checkpoints=checkpoints,
+        prompts=Prompts(config, projects, catalog, leases, git_filter, git),
+        egress=egress,
+        forwards=forwards,
+        ssh_agent=ssh_agent,
+        bridge=bridge_ports,
+        secrets=secrets,
+        logins=lender,
+        binaries=binaries,
+        command=command,
+        guards=guards,
+        audit=audit,
+        agent_monitor=agent_monitor,
+    )
+
+    # What starts sessions of its own.
+    project_service = ProjectService(config, people, projects, rules, sessions, events)
+    asks = AskService(catalog, pipeline, records, terminals)
+    guests = Guests(config, GuestList(database), project_service, tokens, limits, egress, asks)
+    box = SuggestionBox(database)
+    suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)
+    bridge = BridgeService(
+        config, launcher, bridge_ports, project_service, suggestions, guests, audit, tasks
+    )
+
+    # Administration.
+    people_service = PeopleService(
+        config, people, homes, projects, grants, sessions, tmux_servers, events
+    )
+    people_service.converge()
+    metrics = Metrics(config, people, projects, sessions, usage)
+    events.observers.append(metrics.count)
+    reconfigure = [lambda: logs.configure(config.settings), gateway.reconfigure]
+    reloader = Reloader(config, catalog, events, reconfigure)
+    tasks.start_soon(reloader.obey_hangups)
+    shutdown = ShutdownSignal()
+
+    services: list[Service] = [
+        checkpoints,
+        leases,
+        secrets,
+        gateway,
+        login_runner,
+        lender,
+        bridge,
+        installer,
+    ]
+    if settings.userdb_dir:
+        services.append(SlotNames(settings.userdb_dir, people, events, tasks))
+    # In the order in which they hear of a session's end.
+    hooks: Sequence[SessionHooks] = [
+        guards,
+        installer,
+        Notifier(config),
+        agent_monitor,
+        bridge,
+        bridge_ports,
+        lender,
+        gateway,  # reports its last totals, which budgets and denials need
+        IdleMonitor(gateway, sessions, terminals),
+        budgets,
+        secrets,
+        ssh_agent,
+        forwards,
+        egress,
+        denials,
+        audit,
+        leases,  # takes our text out of the folder, before the last checkpoint
+        checkpoints,
+        linked,
+        worktrees,  # may remove the folder
+    ]
+    internal_hooks = [agent_monitor, lender, login_runner, gateway, forwards, egress]
+    supervisor = SessionSupervisor(
+        config, sessions, records, terminals, socket_folders, events, hooks, internal_hooks
+    )
+
+    # Routes ask for these by type.
+    app = create_app(
+        *(config, events, people, sessions, terminals, cgroups, shutdown, pipeline),
+        *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
+        *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
+        *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
+        TrustService(database, journal, catalog, admission, project_service),
+        MessageService(terminals, agent_monitor),
+        Approvals(terminals, agent_monitor),
+        ResumeService(catalog, pipeline),
+        Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
+        UsageViews(accounts, login_runner, lender, tasks),
+        Doctor(config, people, projects, launcher, starter, binaries),
+    )
+    control = ControlServer(app, people)
+    return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)
