@@ -5,7 +5,7 @@ A session can forge all three, so the answer informs people and authorises nothi
 
 from dataclasses import dataclass
 
-from agentd.agents.profile import Activity, Dialog, Hook, Profile, Rule
+from agentd.agents.profile import Activity, Dialog, Hook, Profile, StateRule
 
 # Input boxes and dialogs are at the bottom. The bounds also cap what a pattern can cost.
 MAX_LINES = 60
@@ -43,7 +43,7 @@ def has_draft(profile: Profile, observation: Observation) -> bool:
     return bool(profile.typing.draft and profile.typing.draft.search(observation.screen))
 
 
-def _holds(rule: Rule, observation: Observation) -> bool:
+def _holds(rule: StateRule, observation: Observation) -> bool:
     if rule.hook and (observation.hook is None or rule.hook not in ("any", observation.hook)):
         return False
     if rule.title and not rule.title.search(observation.title):

@@ -80,7 +80,7 @@ class WithoutMounts(Fragment):
     hooks_run: bool = True
 
 
-class Install(Table):
+class InstallSpec(Table):
     package: str | None = None
     # The program beneath node_modules, where the package's own `bin` needs its install script.
     native: RelativePath | None = None
@@ -103,7 +103,7 @@ class Instructions(Table):
     private: Fragment | None = None
 
 
-class Rule(Table):
+class StateRule(Table):
     """The agent is in `state` if every condition that is given holds."""
 
     state: Activity
@@ -203,13 +203,13 @@ class Profile(Table):
     # It uses fixed names in /tmp whatever TMPDIR says; it opens every folder above its workspace.
     needs_shared_tmp: bool = False
     lists_ancestors: bool = False
-    install: Install = Install()
+    install: InstallSpec = InstallSpec()
     launch: Fragment = Fragment()
     terminal: Mode = Mode()
     headless: Headless | None = None
     without_mounts: WithoutMounts = WithoutMounts()
     instructions: Instructions = Instructions()
-    states: tuple[Rule, ...] = ()
+    states: tuple[StateRule, ...] = ()
     reports: Reports | None = None
     typing: Typing = Typing()
     conversations: Conversations = Conversations()

@@ -14,14 +14,14 @@ import h11
 from starlette.types import ASGIApp, Message, Scope
 
 from agentd.api import problems
-from agentd.api.peers import Peer
+from agentd.api.peers import ControlPeer
 from agentd.errors import AgentdError, Invalid
 
 HEAD_TIMEOUT = 30.0
 
 
-class Exchange:
-    def __init__(self, peer: Peer) -> None:
+class ControlExchange:
+    def __init__(self, peer: ControlPeer) -> None:
         self._peer = peer
         self._http = h11.Connection(h11.SERVER)
         self._unsent = b""

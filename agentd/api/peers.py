@@ -20,7 +20,7 @@ from agentd.sessions.session import Session
 _UCRED = struct.Struct("iII")
 
 
-class Peer:
+class ControlPeer:
     """A connected client. After it disconnects, reads are empty and writes are dropped."""
 
     def __init__(self, link: socket.socket) -> None:
@@ -83,8 +83,8 @@ def provided(kind: type) -> Any:
     return Depends(look_up)
 
 
-async def _peer(request: Request) -> Peer:
-    peer: Peer = request.state.peer
+async def _peer(request: Request) -> ControlPeer:
+    peer: ControlPeer = request.state.peer
     return peer
 
 
@@ -112,7 +112,7 @@ async def session_of(request: Request, session: str) -> Session:
 
 # These call one another instead of depending on one another: FastAPI takes longer to resolve one
 # dependency than most routes take to run.
-ThePeer = Annotated[Peer, Depends(_peer)]
+ThePeer = Annotated[ControlPeer, Depends(_peer)]
 TheCaller = Annotated[Caller, Depends(caller_of)]
 TheSession = Annotated[Session, Depends(session_of)]
 TheSessions = Annotated[Sessions, provided(Sessions)]

@@ -11,8 +11,8 @@ import anyio.abc
 import structlog
 from starlette.types import ASGIApp
 
-from agentd.api.exchange import Exchange
-from agentd.api.peers import Peer
+from agentd.api.exchange import ControlExchange
+from agentd.api.peers import ControlPeer
 from agentd.errors import AgentdError, TooMany
 from agentd.kernel import beneath
 from agentd.people.callers import identify
@@ -57,21 +57,21 @@ class ControlServer:
         while True:
             await anyio.wait_readable(listener)
             try:
-                tasks.start_soon(self._serve_one, Peer(listener.accept()[0]))
+                tasks.start_soon(self._serve_one, ControlPeer(listener.accept()[0]))
             except BlockingIOError:
                 pass
             except OSError as error:  # out of descriptors, most likely: let some be closed
                 log.error("cannot accept a connection", cause=str(error))
                 await anyio.sleep(0.1)
 
-    async def _serve_one(self, peer: Peer) -> None:
+    async def _serve_one(self, peer: ControlPeer) -> None:
         self._connections[peer.uid] += 1
         try:
             with closing(peer):
                 if refusal := self._refusal(peer.uid):
-                    await Exchange(peer).refuse(refusal)
+                    await ControlExchange(peer).refuse(refusal)
                 else:
-                    await Exchange(peer).serve(self._app)
+                    await ControlExchange(peer).serve(self._app)
         except Exception:
             log.exception("a connection failed", uid=peer.uid)
         finally:

@@ -138,7 +138,7 @@ class ProviderSettings(Section):
     """Where the key `gemini` is sent, without /v1beta."""
 
 
-class SessionLimits(Section):
+class LimitValues(Section):
     memory: Size | None = None
     """A session's memory, /tmp included."""
     tasks: Count | None = None
@@ -153,12 +153,12 @@ class SessionLimits(Section):
     """The tokens that a session may use with brokered keys."""
 
 
-class LimitCeiling(SessionLimits):
+class LimitCeiling(LimitValues):
     tmp_size: Size | None = None
     """The size of a session's /tmp. Its default is sessions.tmp_size."""
 
 
-class LimitSettings(SessionLimits):
+class LimitSettings(LimitValues):
     ceiling: LimitCeiling = LimitCeiling()
     """How far a project's owner may raise each limit. A limit with no ceiling cannot be raised."""
     sessions: Count | None = None

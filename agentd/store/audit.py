@@ -46,7 +46,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Record:
+class ChainRecord:
     number: int
     time: str
     actor: str
@@ -109,7 +109,7 @@ class AuditLog:
                 f"make room in {self._folder}; stopping and revoking still work",
             ) from error
 
-    def newest_first(self) -> Iterator[Record]:
+    def newest_first(self) -> Iterator[ChainRecord]:
         for path in reversed(self._files()):
             yield from filter(None, map(_parse, reversed(_lines(path))))
 
@@ -128,7 +128,7 @@ class AuditLog:
     ) -> int:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         number = self.head.number + 1
-        record = Record(number, now, actor, acting_as, action, dict(details), self.head.hash)
+        record = ChainRecord(number, now, actor, acting_as, action, dict(details), self.head.hash)
         line, head = record.sealed()
         assert self._file
         # Opened for each record, so that nothing is written to a file that has been deleted.
@@ -196,7 +196,7 @@ class _Chain:
         self._pruned_to = 0
         self._problems: list[str] = []
 
-    def add(self, record: Record | None, line: bytes, where: str) -> None:
+    def add(self, record: ChainRecord | None, line: bytes, where: str) -> None:
         if record is None:
             self._problems.append(f"{where} is not a record")
             return
@@ -244,9 +244,9 @@ def _lines(path: Path) -> list[bytes]:
         return []
 
 
-def _parse(line: bytes) -> Record | None:
+def _parse(line: bytes) -> ChainRecord | None:
     try:
-        record = Record(**json.loads(line))
+        record = ChainRecord(**json.loads(line))
     except (ValueError, TypeError):
         return None
     return record if isinstance(record.number, int) and isinstance(record.details, dict) else None

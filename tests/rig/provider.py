@@ -15,7 +15,7 @@ import re
 import socket
 import threading
 
-from agentd.agents.mock.server import Server, shell_call, tool_call
+from agentd.agents.mock.server import MockServer, shell_call, tool_call
 from agentd.agents.mock.wire import INPUT_TOKENS, OUTPUT_TOKENS
 
 __all__ = [
@@ -80,7 +80,7 @@ class Provider:
         self._changed = threading.Condition()
         self._released = set()
         self._closed = False
-        self._server = Server(listener, self)
+        self._server = MockServer(listener, self)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()

@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 
-from agentd.agents.mock.server import Request, Server, shell_call, tool_call
+from agentd.agents.mock.server import MockRequest, MockServer, shell_call, tool_call
 from agentd.agents.mock.wire import ApiFormat, Json, Move
 from agentd.kernel import privileges
 
@@ -21,7 +21,7 @@ _MAX_MEMORY = 512 << 20
 
 
 class Examiner:
-    def hear(self, request: Request) -> None:
+    def hear(self, request: MockRequest) -> None:
         pass
 
     def decide(self, wire: ApiFormat, request: Json) -> Move:
@@ -37,7 +37,7 @@ class Examiner:
 def main() -> None:
     listener = socket.socket(fileno=3)
     listener.setblocking(True)
-    server = Server(listener, Examiner())
+    server = MockServer(listener, Examiner())
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     privileges.become(int(sys.argv[1]), int(sys.argv[2]))
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -12,7 +12,7 @@ from agentd.agents.mock.wire import ApiFormat, Json, Move, ToolCall, wire_for
 
 
 @dataclass(frozen=True)
-class Request:
+class MockRequest:
     method: str
     path: str
     headers: dict[str, str]
@@ -21,7 +21,7 @@ class Request:
 
 
 class Model(Protocol):
-    def hear(self, request: Request) -> None: ...
+    def hear(self, request: MockRequest) -> None: ...
 
     def decide(self, wire: ApiFormat, request: Json) -> Move | int:
         """A number is an HTTP error."""
@@ -44,7 +44,7 @@ def shell_call(tools: list[str], command: str) -> ToolCall | None:
     return None
 
 
-class Server(ThreadingHTTPServer):
+class MockServer(ThreadingHTTPServer):
     def __init__(self, listener: socket.socket, model: Model) -> None:
         super().__init__(listener.getsockname()[:2], _Handler, bind_and_activate=False)
         self.socket.close()
@@ -54,12 +54,12 @@ class Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
-    server: Server
+    server: MockServer
 
     def do_POST(self) -> None:
         body = self._read_body()
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.model.hear(Request(self.command, self.path, headers, body))
+        self.server.model.hear(MockRequest(self.command, self.path, headers, body))
         wire = wire_for(self.path) if self.command == "POST" else None
         if wire is None:
             return self._fail(404)

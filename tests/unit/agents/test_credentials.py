@@ -21,10 +21,10 @@ SAVED = {
 
 
 def furnish(home, agent):
-    annex = LoginDir(agent, LOGINS[agent])
+    login_dir = LoginDir(agent, LOGINS[agent])
     with closing(os.open(home, FOLDER)) as folder:
-        annex.furnish(folder, (os.getuid(), os.getgid()))
-    return annex
+        login_dir.furnish(folder, (os.getuid(), os.getgid()))
+    return login_dir
 
 
 @pytest.mark.parametrize("agent", SAVED)
@@ -49,10 +49,10 @@ def test_an_expiry_that_makes_no_sense_is_unknown(token):
 @pytest.mark.parametrize("agent", LOGINS)
 def test_the_annex_leads_back_to_each_usual_place_but_the_credentials(tmp_path, agent):
     furnish(tmp_path, agent)
-    annex = furnish(tmp_path, agent)
-    links = [path for path in (tmp_path / annex.folder).rglob("*") if path.is_symlink()]
+    login_dir = furnish(tmp_path, agent)
+    links = [path for path in (tmp_path / login_dir.folder).rglob("*") if path.is_symlink()]
     assert {link.resolve() for link in links} == {tmp_path / path for path in LOGINS[agent].keeps}
-    assert (tmp_path / annex.credential).read_bytes() == b""
+    assert (tmp_path / login_dir.credential).read_bytes() == b""
     assert not (tmp_path / LOGINS[agent].credential).exists()
 
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from agentd.errors import Unavailable
-from agentd.store.audit import PRUNED, AuditLog, Record
+from agentd.store.audit import PRUNED, AuditLog, ChainRecord
 
 
 def reopen(folder, max_bytes=2**20):
@@ -69,7 +69,7 @@ def test_cutting_the_end_and_deleting_the_head_is_found(tmp_path, log, file):
 
 def test_a_log_that_root_rewrote_whole_is_found_only_by_a_mark_kept_elsewhere(tmp_path, log, file):
     *kept, last = file.read_bytes().splitlines(keepends=True)
-    forged, head = replace(Record(**json.loads(last)), actor="eve").sealed()
+    forged, head = replace(ChainRecord(**json.loads(last)), actor="eve").sealed()
     file.write_bytes(b"".join([*kept, forged]))
     (tmp_path / "head").write_text(str(head))
     again = reopen(tmp_path)

@@ -1,4 +1,4 @@
-"""The vault, the ledger and the settings that they go by."""
+"""The vault, the usage store and their settings."""
 
 import pytest
 
