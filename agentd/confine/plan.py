@@ -70,6 +70,8 @@ class Tmpfs:
     why: str
     mode: int = 0o755
     size: int | None = None
+    lower: Source | None = None
+    """A folder of ours whose files it starts with, as an overlay's lower layer."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,16 @@ class Special:
     target: str
     filesystem: str
     why: str
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    """The session's own cgroup, read-only: in v2, or in the v1 hierarchy of these controllers."""
+
+    target: str
+    why: str
+    controllers: tuple[str, ...] = ()
+    access: Access = Access.READ
 
 
 @dataclass(frozen=True)
@@ -155,7 +167,20 @@ class Unmount:
     why: str
 
 
-Step = Bind | Device | Tmpfs | Special | File | Link | Names | Mask | Redirect | Guard | Unmount
+Step = (
+    Bind
+    | Device
+    | Tmpfs
+    | Special
+    | Cgroup
+    | File
+    | Link
+    | Names
+    | Mask
+    | Redirect
+    | Guard
+    | Unmount
+)
 
 
 @dataclass(frozen=True)
@@ -188,7 +213,7 @@ def landlock_rules(steps: Sequence[Step]) -> Iterator[tuple[str, Access]]:
     """The Landlock rules that repeat these steps, as a second line of defence."""
     yield "/", Access.LIST
     for step in steps:
-        if isinstance(step, Bind | Device | Tmpfs):
+        if isinstance(step, Bind | Device | Tmpfs | Cgroup):
             yield step.target, step.access
         elif isinstance(step, Special):
             yield step.target, Access.WRITE

@@ -49,6 +49,9 @@ class BaseMountSource(Protocol):
     def version(self) -> object:
         """It changes when steps that were applied earlier would no longer show the host's."""
 
+    async def refresh(self) -> object:
+        """Prepare for `steps`. Returns the version that they will show."""
+
 
 class WarmSandbox:
     def __init__(self, launcher: Launcher, name: str, init: Child, group: Path | None) -> None:
@@ -71,7 +74,8 @@ class WarmSandbox:
         """Without a `base`, the sandbox has no namespaces."""
         with self._programs_end as end, ExitStack() as opened:
             if base:
-                self._version, self.base_mounts = base.version(), base.steps(opened)
+                self._version = await base.refresh()
+                self.base_mounts = base.steps(opened)
             await self.init.ask(
                 requests.CreateSandbox(self.base_mounts, bool(base), Descriptor(end.fileno()))
             )

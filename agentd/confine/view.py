@@ -40,6 +40,8 @@ def detach_sources(steps: Sequence[Step], id_maps: Mapping[Owner, int]) -> dict[
                 trees[step] = _detach_bind(step, id_maps)
             elif isinstance(step, plan.Device):
                 trees[step] = _clone(step.source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)
+            elif isinstance(step, plan.Tmpfs) and step.lower:
+                trees[step] = _overlay(step.lower)
     if made := [step for step in steps if isinstance(step, plan.Mask | plan.Redirect)]:
         with closing(stage()) as scratch:
             for number, step in enumerate(made):
@@ -79,17 +81,58 @@ def _detach_bind(step: plan.Bind, id_maps: Mapping[Owner, int]) -> int:
     return tree
 
 
+def _overlay(lower: plan.Source) -> int:
+    """A new tmpfs over that folder. Where the host has overlayfs turned off, a copy of it."""
+    with closing(_reopen(lower)) as below, closing(stage()) as scratch:
+        for name in ("upper", "work"):
+            os.mkdir(name, 0o755, dir_fd=scratch)
+        layers = {
+            "lowerdir": f"/proc/self/fd/{below}",
+            "upperdir": f"/proc/self/fd/{scratch}/upper",
+            "workdir": f"/proc/self/fd/{scratch}/work",
+        }
+        flags = ["userxattr"] if os.geteuid() else []
+        try:
+            tree = mounts.create("overlay", INERT, *flags, **layers)
+        except OSError:
+            _copy_tree(layers["lowerdir"], layers["upperdir"])
+            with closing(openat2(scratch, "upper", os.O_PATH)) as upper:
+                tree = mounts.clone_tree(upper)
+    mounts.detach(_STAGING_POINT)
+    return tree
+
+
+def _copy_tree(source: str, target: str) -> None:
+    # shutil would bring the compression libraries into every init.
+    for entry in os.scandir(source):
+        copy = f"{target}/{entry.name}"
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry), copy)
+        elif entry.is_dir():
+            os.mkdir(copy, 0o755)
+            _copy_tree(entry.path, copy)
+        else:
+            with open(entry, "rb") as original, open(copy, "wb") as file:
+                file.write(original.read())
+            os.chmod(copy, entry.stat().st_mode)
+
+
 def _clone(source: plan.Source, attributes: int) -> int:
-    # The descriptor belongs to the supervisor's mount namespace, from which nothing can be cloned.
-    # So open the path again in our namespace, and check that it is the same file.
-    with closing(openat2(AT_FDCWD, source.path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)) as ours:
-        if not os.path.sameopenfile(ours, source.descriptor):
-            raise Conflict(
-                "folder_changed", f"{source.path} was replaced during the start", "try again"
-            )
+    with closing(_reopen(source)) as ours:
         tree = mounts.clone_tree(ours)
     mounts.restrict(tree, attributes)
     return tree
+
+
+def _reopen(source: plan.Source) -> int:
+    # The descriptor belongs to the supervisor's mount namespace, from which nothing can be cloned.
+    # So open the path again in our namespace, and check that it is the same file.
+    ours = openat2(AT_FDCWD, source.path, os.O_PATH, resolve=RESOLVE_NO_SYMLINKS)
+    if not os.path.sameopenfile(ours, source.descriptor):
+        raise Conflict(
+            "folder_changed", f"{source.path} was replaced during the start", "try again"
+        )
+    return ours
 
 
 def _write(folder: int, name: str, content: bytes, mode: int) -> int:
@@ -163,19 +206,26 @@ class View:
         match step:
             case plan.Bind() | plan.Device():
                 self._attach(trees[step], step.target)
-            case plan.Tmpfs():
+            case plan.Tmpfs(lower=None):
                 self._tmpfs(step)
+            case plan.Tmpfs():
+                self._attach(trees[step], step.target)
+                self._own(step, trees[step])
+            case plan.Cgroup():
+                filesystem = "cgroup" if step.controllers else "cgroup2"
+                tree = mounts.create(filesystem, INERT | MOUNT_ATTR_RDONLY, *step.controllers)
+                self._attach(tree, step.target)
             case plan.Special():
                 attributes = MOUNT_ATTR_NOSUID | mounts.MOUNT_ATTR_NOEXEC
                 options = _SPECIAL_OPTIONS[step.filesystem]
                 self._attach(mounts.create(step.filesystem, attributes, **options), step.target)
             case plan.File():
-                with self._parent(step.target) as (parent, name):
+                with self._replacing(step.target) as (parent, name):
                     os.close(_write(parent, name, step.content, step.mode))
                     if not step.mode & stat.S_IROTH:
                         os.chown(name, self._user.uid, self._user.gid, dir_fd=parent)
             case plan.Link():
-                with self._parent(step.target) as (parent, name):
+                with self._replacing(step.target) as (parent, name):
                     os.symlink(step.to, name, dir_fd=parent)
             case plan.Names():
                 self._names(step)
@@ -215,6 +265,14 @@ class View:
         with closing(self._mount_point(parent_path, folder=True)) as parent:
             if os.fstat(parent).st_dev not in self._our_devices:
                 raise OSError(errno.ENOENT, "it does not exist, and is not ours to make")
+            yield parent, name
+
+    @contextmanager
+    def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
+        """As `_parent`, with the name free: a lower layer may have a file there."""
+        with self._parent(path) as (parent, name):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=parent)
             yield parent, name
 
     def _attach(self, tree: int, target: str) -> None:

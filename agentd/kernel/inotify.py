@@ -11,6 +11,7 @@ _HEADER = struct.Struct("iIII")
 
 
 class Change(IntFlag):
+    ATTRIB = 0x4
     CLOSE_WRITE = 0x8
     MOVED_FROM = 0x40
     MOVED_TO = 0x80

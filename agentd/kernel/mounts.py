@@ -14,6 +14,7 @@ AT_RECURSIVE = 0x8000
 OPEN_TREE_CLONE = 1
 FSOPEN_CLOEXEC = 1
 FSMOUNT_CLOEXEC = 1
+FSCONFIG_SET_FLAG = 0
 FSCONFIG_SET_STRING = 1
 FSCONFIG_CMD_CREATE = 6
 MOVE_MOUNT_F_EMPTY_PATH = 0x04
@@ -59,13 +60,15 @@ def clone_tree(source: int) -> int:
     return syscall(Call.open_tree, source, b"", flags)
 
 
-def create(filesystem: str, attributes: int, **options: str | int) -> int:
+def create(filesystem: str, attributes: int, *flags: str, **options: str | int) -> int:
     """A new, detached file system."""
     about = f"mount {filesystem}"
     with closing(syscall(Call.fsopen, filesystem.encode(), FSOPEN_CLOEXEC, about=about)) as context:
         for key, value in {"source": filesystem, **options}.items():
             setting = (key.encode(), str(value).encode())
             syscall(Call.fsconfig, context, FSCONFIG_SET_STRING, *setting, 0, about=about)
+        for flag in flags:
+            syscall(Call.fsconfig, context, FSCONFIG_SET_FLAG, flag.encode(), None, 0, about=about)
         syscall(Call.fsconfig, context, FSCONFIG_CMD_CREATE, None, None, 0, about=about)
         return syscall(Call.fsmount, context, FSMOUNT_CLOEXEC, attributes, about=about)
 

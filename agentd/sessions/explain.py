@@ -65,7 +65,7 @@ def describe(step: Step) -> StepInfo:
 
 def _access(step: Step) -> Access | None:
     match step:
-        case steps.Bind() | steps.Device() | steps.Tmpfs() | steps.Guard():
+        case steps.Bind() | steps.Device() | steps.Tmpfs() | steps.Cgroup() | steps.Guard():
             return step.access
         case steps.Special():
             return Access.WRITE

@@ -13,7 +13,7 @@ from tests.rig.machine import PREFIX, SHARED, Machine, build_root
 # In the order in which they need one another.
 _MODULES = (
     "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk"
-    " crc16 crc32c_generic mbcache jbd2 ext4 netfs fscache 9pnet 9pnet_virtio 9p"
+    " crc16 crc32c_generic mbcache jbd2 ext4 netfs fscache 9pnet 9pnet_virtio 9p overlay"
 )
 _CONSOLE_UNIT = f"""
 [Service]
