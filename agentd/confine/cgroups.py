@@ -10,11 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentd.confine.plan import Limits
+from agentd.confine.plan import Cgroup, Limits, Mask, Step
 from agentd.errors import Unavailable
 from agentd.kernel import cgroups
 
 _CONTROLLERS = ("memory", "pids", "cpu")
+# The JVM ignores every v1 limit unless it finds all of these mounted.
+_EXPECTED_IN_V1 = {*_CONTROLLERS, "cpuacct", "cpuset"}
+_MOUNT_POINT = "/sys/fs/cgroup"
 _CPU_PERIOD = 100_000
 _SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 
@@ -36,6 +39,7 @@ class CgroupTree:
         bases = {key: path / f"agentd-{tag}" for key, path in writable.items()}
         self.unified = bases.get(cgroups.UNIFIED)
         self._legacy = {name: bases[name] for name in _CONTROLLERS if name in bases}
+        self._hierarchies = cgroups.hierarchies()
         self._enabled: Collection[str] = ()
         self.helpers = self.create("helpers")
         if self.unified:
@@ -83,6 +87,23 @@ class CgroupTree:
                 if file not in _SWAP_FILES or (group / file).exists():
                     (group / file).write_text(str(value))
         return to_join
+
+    def steps(self, limits: Limits) -> Iterator[Step]:
+        """Mounts that let a runtime find its limits. They show no group but the session's own."""
+        why = "the session's own cgroup"
+        if not self._hierarchies:
+            if self.unified:
+                yield Cgroup(_MOUNT_POINT, why)
+            return
+        if self.unified:
+            yield Cgroup(f"{_MOUNT_POINT}/unified", why)
+        joined = {controller for controller, _, _ in _settings(limits)} & self._legacy.keys()
+        for controllers in self._hierarchies if joined else ():
+            if _EXPECTED_IN_V1.intersection(controllers):
+                target = f"{_MOUNT_POINT}/{','.join(controllers)}"
+                yield Cgroup(target, why, controllers)
+                if joined.isdisjoint(controllers):
+                    yield Mask(target, "the session has no cgroup of its own there")
 
     def sweep(self, keep: Collection[str] = ()) -> None:
         """Remove our groups that hold no process, and with the last of them the base."""

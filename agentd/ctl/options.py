@@ -62,6 +62,13 @@ def _many(*names: str, **settings: Any) -> Callable[[Decorated], Decorated]:
     return click.option(*names, multiple=True, **settings)
 
 
+# By name, not as LC_*: people pass tokens through ssh under that prefix.
+_LOCALE_VARIABLES = (
+    *("TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE"),
+    *("LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY", "LC_NAME"),
+    *("LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME"),
+)
+
 _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     click.option("-p", "--project", metavar="NAME", help="By default, the project you are in."),
     click.option("--plan", is_flag=True, help="Make the project read-only."),
@@ -124,6 +131,18 @@ def search_path() -> tuple[str, ...]:
     return tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
 
 
+def time_zone_and_locale() -> dict[str, str]:
+    """The only variables of the caller's that a session gets without --env."""
+    # Not from os.environ, to which Python adds an LC_CTYPE of its own in the C locale.
+    with open("/proc/self/environ", "rb") as file:
+        variables = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+    found = {name: value for name, _, value in variables if name in _LOCALE_VARIABLES}
+    # TZ may name a link in the caller's home, which no session sees.
+    if os.path.isabs(zone := found.get("TZ", "").removeprefix(":")):
+        found["TZ"] = f":{os.path.realpath(zone)}"
+    return found
+
+
 def start_request(**options: Any) -> StartSession:
-    options["env"] = dict(options["env"])
+    options["env"] = time_zone_and_locale() | dict(options["env"])
     return StartSession(**options, cwd=current_folder(), search_path=search_path())

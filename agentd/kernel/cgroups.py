@@ -11,6 +11,12 @@ UNIFIED = ""
 """The key of cgroup v2 among the v1 controllers' names."""
 
 
+def hierarchies() -> list[tuple[str, ...]]:
+    """The controllers of each v1 hierarchy. On a host with pure cgroup v2 there are none."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    return [tuple(names.split(",")) for line in lines if (names := line.split(":")[1])]
+
+
 def own() -> dict[str, Path]:
     """This process's group in each mounted hierarchy, by controller."""
     groups = {}

@@ -92,12 +92,13 @@ class Daemon:
             **(env or {}),
         }
 
-    def start(self, *wrapper):
+    def start(self, *wrapper, as_root=()):
+        """`wrapper` runs as the daemon's uid, and `as_root` around that."""
         reader, writer = os.pipe()
         argv = [*wrapper, BIN / "agentd", "--config", self.config, "--ready-fd", str(writer)]
         with self.log.open("ab") as log, open(reader, "rb") as ready:
             self.process = subprocess.Popen(
-                as_user(self.uid, argv),
+                [*as_root, *as_user(self.uid, argv)],
                 env=self.env,
                 cwd="/",
                 stdin=subprocess.DEVNULL,

@@ -20,8 +20,8 @@ def alices(daemon):
     return Setting(daemon, person, daemon.add_project(person, path=daemon.folder("alice")))
 
 
-def started(daemon, *wrapper):
-    daemon.start(*wrapper)
+def started(daemon, *wrapper, **options):
+    daemon.start(*wrapper, **options)
     return daemon if daemon.uid else daemon.add_people()
 
 
