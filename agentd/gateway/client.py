@@ -18,7 +18,16 @@ from agentd.errors import AgentdError
 from agentd.gateway import messages
 from agentd.gateway.helper import Helper
 from agentd.gateway.ipc import SOCKET_NAME, IpcChannel
-from agentd.gateway.messages import REPORTS, Admit, Command, Door, OpenDoor, Purpose, Report, Tally
+from agentd.gateway.messages import (
+    REPORTS,
+    AddListener,
+    Admit,
+    Command,
+    Endpoint,
+    Purpose,
+    Report,
+    Total,
+)
 from agentd.kernel import waiting
 
 # A gateway that takes longer to answer is killed, so that revoking always works.
@@ -37,14 +46,14 @@ class Owner(Protocol):
     async def spawn(self, channel: socket.socket) -> int:
         """Start a gateway with `channel` as its standard input, and return its pidfd."""
 
-    def heard(self, run: str, tally: Tally) -> None:
+    def on_total(self, run: str, total: Total) -> None:
         """Take a total that the gateway `run` has counted. The same one may come again."""
 
     def ceiling(self, run: str, session: str) -> int | None:
         """At what count of its own the gateway `run` is to refuse the session's model calls."""
 
     async def dial(self, request: messages.Dial) -> socket.socket:
-        """A socket for the far side of a door."""
+        """A socket for the far side of an endpoint."""
 
 
 @dataclass
@@ -67,7 +76,7 @@ class GatewayClient:
         self._settings = settings
         self._owner = owner
         self._entries: dict[str, _Entry] = {}
-        self._inherited: dict[tuple[str, Door], socket.socket] = {}
+        self._inherited: dict[tuple[str, Endpoint], socket.socket] = {}
         self._run: str | None = None  # That of the gateway, once it has said hello.
         self._questions: dict[int, _Question] = {}
         self._dials = 0
@@ -85,9 +94,9 @@ class GatewayClient:
             await self._handed_over.wait()
             task_status.started()
 
-    def inherit(self, session: str, door: Door) -> socket.socket | None:
-        """The listener that the last supervisor made for a door, if the gateway still had it."""
-        return self._inherited.pop((session, door), None)
+    def inherit(self, session: str, endpoint: Endpoint) -> socket.socket | None:
+        """The listener that the last supervisor made, if the gateway still had it."""
+        return self._inherited.pop((session, endpoint), None)
 
     def recovered(self) -> None:
         """Every session that still lives has been admitted again. Forget the others."""
@@ -118,14 +127,16 @@ class GatewayClient:
     def release(self, session: str) -> None:
         if (entry := self._entries.get(session)) and entry.is_held:
             entry.is_held = False
-            self._tell(session, entry)
+            self._send_state(session, entry)
 
     async def release_when_needed(self, session: str) -> None:
         """At its first connection or look-up, or once the session proves not to be short."""
         if (entry := self._entries.get(session)) and entry.is_held:
-            listeners = {c.door: fd for c, fd in entry.attached.items() if isinstance(c, OpenDoor)}
+            listeners = {
+                c.endpoint: fd for c, fd in entry.attached.items() if isinstance(c, AddListener)
+            }
             if listeners and all(
-                door.purpose in (Purpose.PROXY, Purpose.DNS) for door in listeners
+                endpoint.purpose in (Purpose.PROXY, Purpose.DNS) for endpoint in listeners
             ):
                 with anyio.move_on_after(SHORT_LIFE):
                     await waiting.any_readable(listeners.values())
@@ -144,13 +155,15 @@ class GatewayClient:
         """The file is now the client's to close. Only the gateway reads it."""
         self._attach(session, messages.Names(session=session), file)
 
-    def open_door(self, session: str, door: Door, listener: socket.socket) -> None:
+    def add_listener(self, session: str, endpoint: Endpoint, listener: socket.socket) -> None:
         """The listener is now the client's to close."""
-        self._attach(session, OpenDoor(session=session, door=door), listener.detach())
+        self._attach(session, AddListener(session=session, endpoint=endpoint), listener.detach())
 
-    def close_door(self, session: str, door: Door) -> None:
-        os.close(self._entries[session].attached.pop(OpenDoor(session=session, door=door)))
-        self._post(messages.CloseDoor(session=session, door=door))
+    def remove_listener(self, session: str, endpoint: Endpoint) -> None:
+        os.close(
+            self._entries[session].attached.pop(AddListener(session=session, endpoint=endpoint))
+        )
+        self._post(messages.RemoveListener(session=session, endpoint=endpoint))
 
     def dismiss(self, session: str) -> bool:
         """Returns whether the gateway may have heard of the session, and so have totals for it."""
@@ -208,18 +221,18 @@ class GatewayClient:
         if self._handed_over.is_set():
             self._post(self._settings)
             for session, entry in self._entries.items():
-                self._tell(session, entry)
+                self._send_state(session, entry)
         else:
             tasks.start_soon(self._take_over, hello.version)
         try:
             while True:
-                self._hear(hello.run, tasks, *await channel.receive())
+                self._handle(hello.run, tasks, *await channel.receive())
         finally:
             self._run = None
             for question in self._questions.values():
                 question.answered.set()
 
-    def _tell(self, session: str, entry: _Entry) -> None:
+    def _send_state(self, session: str, entry: _Entry) -> None:
         if not entry.is_held:
             self.renew(session)
             for command, descriptor in entry.attached.items():
@@ -236,10 +249,10 @@ class GatewayClient:
         log.info("replacing the gateway", its_version=version)
         await self._helper.kill()
 
-    def _hear(self, run: str, tasks: TaskGroup, report: Report, fd: int | None) -> None:
+    def _handle(self, run: str, tasks: TaskGroup, report: Report, fd: int | None) -> None:
         match report:
             case messages.Held() if fd is not None and not self._handed_over.is_set():
-                self._inherited[report.session, report.door] = socket.socket(fileno=fd)
+                self._inherited[report.session, report.endpoint] = socket.socket(fileno=fd)
                 return
             case messages.Answer() if report.number in self._questions:
                 question = self._questions.pop(report.number)
@@ -249,17 +262,19 @@ class GatewayClient:
                 self._dials += 1
                 tasks.start_soon(self._dial, report)
             case messages.Spent() | messages.Tried() | messages.OverBudget():
-                self._owner.heard(run, report)
+                self._owner.on_total(run, report)
         if fd is not None:
             os.close(fd)
 
     async def _dial(self, request: messages.Dial) -> None:
         await self._recovered.wait()
-        answer, door = messages.Dialled(number=request.number), request.door
+        answer, endpoint = messages.Dialled(number=request.number), request.endpoint
         entry = self._entries.get(request.session)
-        is_open = entry and OpenDoor(session=request.session, door=door) in entry.attached
+        is_open = (
+            entry and AddListener(session=request.session, endpoint=endpoint) in entry.attached
+        )
         try:
-            if not is_open or door.purpose not in (Purpose.PUBLISHED, Purpose.SSH_AGENT):
+            if not is_open or endpoint.purpose not in (Purpose.PUBLISHED, Purpose.SSH_AGENT):
                 raise ConnectionRefusedError
             with await self._owner.dial(request) as far:
                 self._post(answer, far.fileno())

@@ -16,7 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from agentd import __version__
 from agentd.gateway.providers import Api
 
-# A supervisor replaces a gateway of any other version, so only `Hello` must stay as it is.
+# A supervisor replaces a gateway of any other version. First it sends that one an `Ask`, and takes
+# its listeners and totals. So `Ask` and the reports must keep their JSON from release to release.
 VERSION = __version__
 
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -27,7 +28,13 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        hide_input_in_errors=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
 
 
 class Purpose(StrEnum):
@@ -38,12 +45,15 @@ class Purpose(StrEnum):
     PUBLISHED = "published"  # on the host: leads to a port of the session
 
 
-class Door(Message):
-    """A listening socket. Whoever knocks on it is known by that alone."""
+class Endpoint(Message):
+    """A listening socket. Which one a connection came in on is all that identifies its session."""
 
     purpose: Purpose
     port: Port = 0
     leads_to: Port = 0
+
+
+EndpointField = Annotated[Endpoint, Field(alias="door")]  # as released
 
 
 class Key(Message):
@@ -77,22 +87,22 @@ class Admit(Message):
     token_ceiling: int | None = None
 
 
-class OpenDoor(Message):
+class AddListener(Message):
     """Comes with the listener."""
 
     kind: Literal["open_door"] = "open_door"
     session: SessionId
-    door: Door
+    endpoint: EndpointField
 
 
-class CloseDoor(Message):
+class RemoveListener(Message):
     kind: Literal["close_door"] = "close_door"
     session: SessionId
-    door: Door
+    endpoint: EndpointField
 
 
 class Watch(Message):
-    """Comes with a pidfd, so that doors close with their session while no supervisor is there."""
+    """Comes with a pidfd, so that listeners close with their session even with no supervisor."""
 
     kind: Literal["watch"] = "watch"
     session: SessionId
@@ -142,7 +152,7 @@ class Held(Message):
 
     kind: Literal["held"] = "held"
     session: SessionId
-    door: Door
+    endpoint: EndpointField
 
 
 class Answer(Message):
@@ -153,12 +163,12 @@ class Answer(Message):
 
 
 class Dial(Message):
-    """Somebody knocked on a door whose far side only the supervisor can make a socket for."""
+    """Asks for a socket on the far side of an endpoint, which only the supervisor can make."""
 
     kind: Literal["dial"] = "dial"
     number: Count
     session: SessionId
-    door: Door
+    endpoint: EndpointField
     ipv6: bool = False
 
 
@@ -200,9 +210,20 @@ class OverBudget(Message):
     session: SessionId
 
 
-Command = Configure | Admit | OpenDoor | CloseDoor | Watch | Names | Dismiss | Prune | Ask | Dialled
-Tally = Spent | Tried | OverBudget
-Report = Hello | Held | Answer | Dial | Tally
+Command = (
+    Configure
+    | Admit
+    | AddListener
+    | RemoveListener
+    | Watch
+    | Names
+    | Dismiss
+    | Prune
+    | Ask
+    | Dialled
+)
+Total = Spent | Tried | OverBudget
+Report = Hello | Held | Answer | Dial | Total
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

@@ -4,7 +4,7 @@ import shlex
 
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.network.egress import Egress
-from agentd.gateway.messages import Tally, Tried, Verdict
+from agentd.gateway.messages import Total, Tried, Verdict
 from agentd.gateway.rules import is_within
 from agentd.people.callers import Caller
 from agentd.protocol.hosts import Rule
@@ -27,7 +27,7 @@ class Denials(SessionHooks):
         self._gateway.listeners.append(self._heard)
 
     async def listed(self, caller: Caller, session: Session | None) -> list[Denial]:
-        await self._gateway.link.settle()
+        await self._gateway.client.settle()
         if session:
             return self._host_store.denials(session=session.id)
         return self._host_store.denials(uid=None if caller.admin else caller.uid)
@@ -52,17 +52,17 @@ class Denials(SessionHooks):
         allowed = [Rule.parse(entry.host) for entry in self._network.hosts_of(session)]
         return [denial for denial in denials if not is_within(Rule.parse(denial.allow), allowed)]
 
-    def _heard(self, record: Record, run: str, tally: Tally) -> None:
-        if not isinstance(tally, Tried):
+    def _heard(self, record: Record, run: str, total: Total) -> None:
+        if not isinstance(total, Tried):
             return
-        is_news = not self._host_store.has_tried(tally)
-        self._host_store.enter(run, tally)
+        is_news = not self._host_store.has_tried(total)
+        self._host_store.enter(run, total)
         if not is_news:
             return
-        if tally.verdict is Verdict.REACHED:
-            self._auditing.note("network.reached", record, host=tally.destination)
+        if total.verdict is Verdict.REACHED:
+            self._auditing.note("network.reached", record, host=total.destination)
             return
-        facts = {"host": tally.destination, "reason": tally.verdict.value, "allow": tally.wanted}
+        facts = {"host": total.destination, "reason": total.verdict.value, "allow": total.wanted}
         self._auditing.note("network.denied", record, **facts)
         self._events.publish(
             "network.denied",

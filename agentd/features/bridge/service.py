@@ -49,18 +49,18 @@ class BridgeService(SessionHooks, Service):
         self._tasks = tasks
         self._calls: Counter[str] = Counter()
         spawn = partial(spawn_helper, config, launcher, "agentd.gateway.bridge", env={})
-        self._link = BridgeClient(spawn, self._answer, lambda: config.settings.bridge.linger)
+        self._client = BridgeClient(spawn, self._answer, lambda: config.settings.bridge.linger)
 
     async def open(self) -> None:
-        self._tasks.start_soon(self._link.run)
+        self._tasks.start_soon(self._client.run)
 
     async def monitor(self, session: Session) -> None:
         if session.id in self._ports.expected:
-            self._link.warm_up()
+            self._client.warm_up()
         if listener := self._ports.listeners.get(session.id):
             await anyio.wait_readable(listener)  # until somebody knocks, no bridge is needed
-            order = messages.Open(session=session.id, read_only=session.record.read_only)
-            with self._link.serving(order, listener):
+            command = messages.Open(session=session.id, read_only=session.record.read_only)
+            with self._client.serving(command, listener):
                 await anyio.sleep_forever()
 
     async def ended(self, session: Session) -> None:

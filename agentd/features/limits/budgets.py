@@ -10,7 +10,7 @@ import anyio.abc
 from agentd.errors import TooMany
 from agentd.features.limits.tokens import TokenBudgets
 from agentd.features.network.gateway import GatewayService
-from agentd.gateway.messages import OverBudget, Spent, Tally
+from agentd.gateway.messages import OverBudget, Spent, Total
 from agentd.gateway.usage_store import DAY, Payer
 from agentd.people.callers import Caller
 from agentd.protocol.usage import Grouping, Usage
@@ -47,7 +47,7 @@ class Budgets(SessionHooks):
         gateway.listeners.append(self._heard)
 
     async def usage(self, caller: Caller, by: Collection[Grouping], days: int) -> list[Usage]:
-        await self._gateway.link.settle()
+        await self._gateway.client.settle()
         live = [(_payer(s.record), s.record.started_at) for s in self._running()]
         return self._usage.sums(by, days, None if caller.admin else caller.uid, live)
 
@@ -80,17 +80,17 @@ class Budgets(SessionHooks):
             end = ending.at if ending else time.time()
             self._usage.enter_time(_payer(record), record.started_at, end)
 
-    def _heard(self, record: Record, run: str, tally: Tally) -> None:
-        if isinstance(tally, Spent):
-            self._usage.enter_tokens(_payer(record), run, tally)
+    def _heard(self, record: Record, run: str, total: Total) -> None:
+        if isinstance(total, Spent):
+            self._usage.enter_tokens(_payer(record), run, total)
             if self._tokens.is_shared(record):
                 for session in self._running(record.uid):
-                    self._gateway.link.renew(session.id)
-        elif isinstance(tally, OverBudget):
+                    self._gateway.client.renew(session.id)
+        elif isinstance(total, OverBudget):
             left = self._tokens.left(record)
             reason = min(left, key=left.__getitem__)
             if left[reason] > 0:  # a new day has begun
-                self._gateway.link.renew(record.id)
+                self._gateway.client.renew(record.id)
             elif not record.ended_by and (live := self._sessions.live.get(record.id)):
                 record.ended_by = reason
                 self._tasks.start_soon(self._stop, live, reason)

@@ -35,7 +35,7 @@ class IdleMonitor(SessionHooks):
             await anyio.sleep(interval)
             last_screen, screen = screen, await self._screen(session)
             last_cpu, cpu = cpu, _cpu_seconds(session)
-            silence = await self.gateway.link.settle(session.id)
+            silence = await self.gateway.client.settle(session.id)
             has_talked = silence is not None and silence < interval
             is_busy = has_talked or screen != last_screen or cpu - last_cpu > BUSY * interval
             quiet_looks = 0 if is_busy else quiet_looks + 1

@@ -11,7 +11,7 @@ from agentd.features.network.gateway import GatewayService, listening
 from agentd.gateway import messages, proxy_env, rules
 from agentd.gateway.host_store import HostStore
 from agentd.gateway.interfaces import own_addresses
-from agentd.gateway.messages import Door
+from agentd.gateway.messages import Endpoint
 from agentd.gateway.packages import Indexes, Packages
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
@@ -26,13 +26,13 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
-PROXY = Door(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
+PROXY = Endpoint(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
 MAX_RULES = 300
 MAX_SAVED = 150  # which leaves each session room for those of the settings, and for its own
 
 
 @dataclass
-class _Reach:
+class _Allowlist:
     """Kept in the session's record."""
 
     mode: Mode
@@ -41,7 +41,7 @@ class _Reach:
     mirrors: list[str] = field(default_factory=list)
 
     def add(self, hosts: Iterable[str], source: str) -> None:
-        new = [rule for rule in _spelled(hosts) if rule not in self.sources]
+        new = [rule for rule in _canonical(hosts) if rule not in self.sources]
         _check_count(len({*self.sources, *new}))
         self.sources |= dict.fromkeys(new, source)
 
@@ -50,7 +50,7 @@ class _Reach:
         return [*(AllowedHost(*entry) for entry in self.sources.items()), *mirrors]
 
 
-_NOTE = Note("network", _Reach)
+_NOTE = Note("network", _Allowlist)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +87,15 @@ class Egress(SessionHooks):
         return await self._connect(ctx, spec, Mode.ALLOWLIST, hosts, packages)
 
     async def adopted(self, session: Session) -> None:
-        reach = _reach_of(session)
-        if reach.mode is not Mode.NONE:
-            self._apply(session, reach)
-            listener = self.gateway.link.inherit(session.id, PROXY)
+        allowlist = _allowlist_of(session)
+        if allowlist.mode is not Mode.NONE:
+            self._apply(session, allowlist)
+            listener = self.gateway.client.inherit(session.id, PROXY)
             listener = listener or await self.gateway.listen_inside(session, proxy_env.PORT)
-            self.gateway.open_door(session, PROXY, listener)
+            self.gateway.add_listener(session, PROXY, listener)
 
     def hosts_of(self, session: Session) -> list[AllowedHost]:
-        return _reach_of(session).listing()
+        return _allowlist_of(session).listing()
 
     def saved_in(self, project: Project) -> list[AllowedHost]:
         return [AllowedHost(host, "project") for host in self.host_store.saved(project.id)]
@@ -104,43 +104,43 @@ class Egress(SessionHooks):
         session.require_live()
         require_namespaces(session.record.namespaces, "an allowlist")
         await session.launched.wait()
-        reach = _reach_of(session)
-        if reach.mode is Mode.NONE:
+        allowlist = _allowlist_of(session)
+        if allowlist.mode is Mode.NONE:
             cause = f"{session.record.name} was started with no network"
             raise Conflict("no_network", cause, "start one with --network allowlist")
-        new = self._widening(caller, self.project_of(session), hosts, reach.sources)
-        reach.add(new, "request")
-        await self._change({session: reach})
+        new = self._widening(caller, self.project_of(session), hosts, allowlist.sources)
+        allowlist.add(new, "request")
+        await self._change({session: allowlist})
 
     async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
         """Allow hosts in all of a project's sessions, those that are running too."""
         self._widening(caller, project, hosts, already=())
         _check_count(len({*self.host_store.saved(project.id), *hosts}), MAX_SAVED)
         changed = self._live_in(project)
-        for reach in changed.values():
+        for allowlist in changed.values():
             with suppress(TooMany):  # One session's full list must not stop the owner.
-                reach.add(hosts, "project")
-        self.host_store.save(project.id, _spelled(hosts))
+                allowlist.add(hosts, "project")
+        self.host_store.save(project.id, _canonical(hosts))
         await self._change(changed)
 
     async def revoke(self, session: Session, hosts: Sequence[str]) -> None:
         """Anyone may narrow their own session."""
         session.require_live()
-        reach = _reach_of(session)
-        _require_listed(hosts, [*reach.sources, *reach.mirrors])
-        await self._change({session: _without(reach, hosts)})
+        allowlist = _allowlist_of(session)
+        _require_listed(hosts, [*allowlist.sources, *allowlist.mirrors])
+        await self._change({session: _without(allowlist, hosts)})
 
     async def forget(self, project: Project, hosts: Sequence[str]) -> None:
         _require_listed(hosts, self.host_store.saved(project.id))
         try:
-            self.host_store.forget(project.id, _spelled(hosts))
+            self.host_store.forget(project.id, _canonical(hosts))
         finally:  # on a full disk too
             live = self._live_in(project)
             await self._change({session: _without(live[session], hosts) for session in live})
 
     def narrowed(self, session: Session) -> Mode | None:
         """The session's kind of network, if that is less than the default."""
-        mode = _reach_of(session).mode
+        mode = _allowlist_of(session).mode
         return mode if _is_wider(Mode(self.config.settings.network.default), mode) else None
 
     def project_of(self, session: Session) -> Project:
@@ -157,9 +157,9 @@ class Egress(SessionHooks):
         if not ctx.namespaces:
             spec.policy_notes["network"] = "the host's own, with no allowlist and no key broker"
             return set()
-        reach = self._decide(ctx, mode, hosts)
-        reach.mirrors = sorted(map(str, indexes.destinations)) if indexes else []
-        spec.policy_notes["network"] = _describe(reach)
+        allowlist = self._decide(ctx, mode, hosts)
+        allowlist.mirrors = sorted(map(str, indexes.destinations)) if indexes else []
+        spec.policy_notes["network"] = _describe(allowlist)
         if mode is Mode.NONE:
             return set()
         spec.environment |= proxy_env.environment()
@@ -169,21 +169,23 @@ class Egress(SessionHooks):
         ]
         if ctx.live:
             # No await since the project's hosts were read: a later revocation finds this session.
-            self._apply(ctx.live.session, reach)
+            self._apply(ctx.live.session, allowlist)
             listener = listening(await ctx.live.sandbox.socket(), proxy_env.PORT)
-            self.gateway.open_door(ctx.live.session, PROXY, listener)
+            self.gateway.add_listener(ctx.live.session, PROXY, listener)
         return indexes.loopback_ports if indexes else set()
 
-    def _decide(self, ctx: StartContext, mode: Mode, hosts: Sequence[str] = ()) -> _Reach:
-        reach = _Reach(mode)
+    def _decide(self, ctx: StartContext, mode: Mode, hosts: Sequence[str] = ()) -> _Allowlist:
+        allowlist = _Allowlist(mode)
         if mode is not Mode.NONE:
-            reach.add(self.config.settings.network.allow, "settings")
-            reach.add(ctx.profile.hosts, "profile")
-            reach.add(hosts, "agentd")
-            reach.add(self.host_store.saved(ctx.project.id) if ctx.project else (), "project")
-            new = self._widening(ctx.caller, ctx.project, ctx.request.allow_hosts, reach.sources)
-            reach.add(new, "request")
-        return reach
+            allowlist.add(self.config.settings.network.allow, "settings")
+            allowlist.add(ctx.profile.hosts, "profile")
+            allowlist.add(hosts, "agentd")
+            allowlist.add(self.host_store.saved(ctx.project.id) if ctx.project else (), "project")
+            new = self._widening(
+                ctx.caller, ctx.project, ctx.request.allow_hosts, allowlist.sources
+            )
+            allowlist.add(new, "request")
+        return allowlist
 
     def _mode(self, ctx: StartContext) -> Mode:
         settings, asked, modes = self.config.settings.network, ctx.request.network, list(Mode)
@@ -235,65 +237,71 @@ class Egress(SessionHooks):
             )
         return [str(rule) for rule in new]
 
-    def _live_in(self, project: Project) -> dict[Session, _Reach]:
+    def _live_in(self, project: Project) -> dict[Session, _Allowlist]:
         live = [s for s in self.sessions.live.values() if s.record.project_id == project.id]
-        reaches = {session: _reach_of(session) for session in live}
-        return {session: reach for session, reach in reaches.items() if reach.mode is not Mode.NONE}
+        allowlists = {session: _allowlist_of(session) for session in live}
+        return {
+            session: allowlist
+            for session, allowlist in allowlists.items()
+            if allowlist.mode is not Mode.NONE
+        }
 
-    async def _change(self, reaches: dict[Session, _Reach]) -> None:
-        for session, reach in reaches.items():
-            self._apply(session, reach)
-            session.publish("network.changed", hosts=list(reach.sources))
+    async def _change(self, allowlists: dict[Session, _Allowlist]) -> None:
+        for session, allowlist in allowlists.items():
+            self._apply(session, allowlist)
+            session.publish("network.changed", hosts=list(allowlist.sources))
             with suppress(sqlite3.OperationalError):
                 self.records.save(session.record)
-        await self.gateway.link.settle()
+        await self.gateway.client.settle()
 
-    def _apply(self, session: Session, reach: _Reach) -> None:
-        _NOTE.set(session.record, reach)
+    def _apply(self, session: Session, allowlist: _Allowlist) -> None:
+        _NOTE.set(session.record, allowlist)
         if session.pidfd is not None:
-            self.gateway.tell(
+            self.gateway.update_policy(
                 session,
-                allowed=tuple(reach.sources),
-                mirrors=tuple(reach.mirrors),
-                public=reach.mode is Mode.PUBLIC,
+                allowed=tuple(allowlist.sources),
+                mirrors=tuple(allowlist.mirrors),
+                public=allowlist.mode is Mode.PUBLIC,
             )
 
 
-def _reach_of(session: Session) -> _Reach:
-    return _NOTE.get(session.record) or _Reach(Mode.NONE)
+def _allowlist_of(session: Session) -> _Allowlist:
+    return _NOTE.get(session.record) or _Allowlist(Mode.NONE)
 
 
 def _is_wider(mode: Mode, than: Mode) -> bool:
     return list(Mode).index(mode) > list(Mode).index(than)
 
 
-def _spelled(hosts: Iterable[str]) -> list[str]:
+def _canonical(hosts: Iterable[str]) -> list[str]:
     return [str(Rule.parse(host)) for host in hosts]
 
 
-def _without(reach: _Reach, hosts: Sequence[str]) -> _Reach:
-    gone = _spelled(hosts)
-    sources = {rule: source for rule, source in reach.sources.items() if rule not in gone}
-    return _Reach(reach.mode, sources, [rule for rule in reach.mirrors if rule not in gone])
+def _without(allowlist: _Allowlist, hosts: Sequence[str]) -> _Allowlist:
+    gone = _canonical(hosts)
+    sources = {rule: source for rule, source in allowlist.sources.items() if rule not in gone}
+    return _Allowlist(
+        allowlist.mode, sources, [rule for rule in allowlist.mirrors if rule not in gone]
+    )
 
 
 def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:
-    for rule in _spelled(hosts):
+    for rule in _canonical(hosts):
         if rule not in listed:
             remedy = "write it as `agentctl allow` lists it"
             raise NotFound("no_such_rule", f"{rule} is not on that list", remedy)
 
 
-def _check_count(count: int, most: int = MAX_RULES) -> None:
-    if count > most:
-        cause = f"that allowlist would have more than {most} entries"
+def _check_count(count: int, limit: int = MAX_RULES) -> None:
+    if count > limit:
+        cause = f"that allowlist would have more than {limit} entries"
         raise TooMany("too_many_hosts", cause, "use a wildcard, as in '*.example.org'")
 
 
-def _describe(reach: _Reach) -> str:
-    if reach.mode is Mode.NONE:
+def _describe(allowlist: _Allowlist) -> str:
+    if allowlist.mode is Mode.NONE:
         return "none: only its own loopback"
-    hosts = [f"{allowed.host} ({allowed.source})" for allowed in reach.listing()]
-    if reach.mode is Mode.PUBLIC:
+    hosts = [f"{allowed.host} ({allowed.source})" for allowed in allowlist.listing()]
+    if allowlist.mode is Mode.PUBLIC:
         hosts.insert(0, "any public host (logged)")
-    return f"{reach.mode}: {', '.join(hosts) or 'no host is allowed'}"
+    return f"{allowlist.mode}: {', '.join(hosts) or 'no host is allowed'}"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService, listening
-from agentd.gateway.messages import Door, Purpose
+from agentd.gateway.messages import Endpoint, Purpose
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.hosts import ALL_PORTS
@@ -56,7 +56,7 @@ class Forwards(SessionHooks):
         for forward in forwards:
             try:
                 await self._open(
-                    session, forward, self.gateway.link.inherit(session.id, _door(forward))
+                    session, forward, self.gateway.client.inherit(session.id, _endpoint(forward))
                 )
             except AgentdError as error:
                 session.record.notices.append(f"a forward was lost in a restart: {error.cause}")
@@ -104,7 +104,7 @@ class Forwards(SessionHooks):
                 "no_such_forward", cause, f"see `agentctl forward {session.record.name}`"
             )
         for forward in removed:
-            self.gateway.link.close_door(session.id, _door(forward))
+            self.gateway.client.remove_listener(session.id, _endpoint(forward))
         _NOTE.set(session.record, [forward for forward in forwards if forward not in removed])
         await self._commit(session)
         return removed
@@ -123,7 +123,7 @@ class Forwards(SessionHooks):
             raise TooMany("too_many_forwards", cause, "remove one with `agentctl forward --remove`")
         listener = listener or await self._listen(session, forward)
         forward = replace(forward, listen=listener.getsockname()[1])
-        self.gateway.open_door(session, _door(forward), listener)
+        self.gateway.add_listener(session, _endpoint(forward), listener)
         _NOTE.set(session.record, [*self.of(session), forward])
         return forward
 
@@ -140,14 +140,14 @@ class Forwards(SessionHooks):
         except OSError as error:
             if error.errno not in (errno.EADDRINUSE, errno.EACCES):
                 raise
-            place = f"port {forward.listen} {'in the session' if is_inside else 'of the host'}"
-            cause = f"cannot listen on {place}: {error.strerror}"
+            where = f"port {forward.listen} {'in the session' if is_inside else 'of the host'}"
+            cause = f"cannot listen on {where}: {error.strerror}"
             raise Conflict(
                 "port_taken", cause, "choose another with `forward --listen PORT`"
             ) from None
 
     def _ports_relied_on(self) -> set[int | None]:
-        """While such a service is down, a session in its place would get everybody's keys."""
+        """While such a service is down, a session in its where would get everybody's keys."""
         network, providers = self.config.settings.network, self.config.settings.providers
         urls = [*dict(providers).values(), network.upstream or ""]
         return {*network.host_ports, *(urlsplit(url).port for url in urls)}
@@ -155,7 +155,7 @@ class Forwards(SessionHooks):
     async def _commit(self, session: Session) -> None:
         with suppress(sqlite3.OperationalError):
             self.stored.save(session.record)
-        await self.gateway.link.settle()
+        await self.gateway.client.settle()
 
     def _check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
         if caller.admin:
@@ -176,5 +176,7 @@ def _checked(port: int) -> int:
     return port
 
 
-def _door(forward: Forward) -> Door:
-    return Door(purpose=_PURPOSES[forward.direction], port=forward.listen, leads_to=forward.port)
+def _endpoint(forward: Forward) -> Endpoint:
+    return Endpoint(
+        purpose=_PURPOSES[forward.direction], port=forward.listen, leads_to=forward.port
+    )

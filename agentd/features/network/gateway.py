@@ -15,7 +15,7 @@ from agentd.features.network.spawn import spawn_helper
 from agentd.gateway import messages
 from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
-from agentd.gateway.messages import Admit, Door, Purpose, Tally
+from agentd.gateway.messages import Admit, Endpoint, Purpose, Total
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Record, Records
@@ -48,8 +48,8 @@ class GatewayService(SessionHooks, Service):
         self._tasks = tasks
         self._runtime = os.open(config.settings.runtime_dir, FOLDER)
         self._policies: dict[str, Admit] = {}
-        self.link = GatewayClient(self._runtime, self._configuration(), self)
-        self.listeners: list[Callable[[Record, str, Tally], None]] = []
+        self.client = GatewayClient(self._runtime, self._configuration(), self)
+        self.listeners: list[Callable[[Record, str, Total], None]] = []
         """Each is told of every total, with its session and the gateway's run."""
         self.dialers: dict[Purpose, Callable[[Session, bool], Awaitable[socket.socket]]] = {
             Purpose.PUBLISHED: self.socket_inside
@@ -57,24 +57,24 @@ class GatewayService(SessionHooks, Service):
         self.ceiling = ceiling
 
     async def open(self) -> None:
-        await self._tasks.start(self.link.run)
+        await self._tasks.start(self.client.run)
 
-    def tell(self, session: Session, **policy: object) -> None:
+    def update_policy(self, session: Session, **policy: object) -> None:
         """Change part of what the gateway lets a session do."""
         before = self._policies.get(session.id)
         now = before or Admit(session=session.id)
         now = self._policies[session.id] = now.model_copy(update=policy) if policy else now
-        self.link.admit(now, hold=not session.launched.is_set())
+        self.client.admit(now, hold=not session.launched.is_set())
         if before is None and session.pidfd is not None:
-            self.link.watch(session.id, session.pidfd)
+            self.client.watch(session.id, session.pidfd)
 
-    def open_door(self, session: Session, door: Door, listener: socket.socket) -> None:
+    def add_listener(self, session: Session, endpoint: Endpoint, listener: socket.socket) -> None:
         """The listener is no longer the caller's, even if the session has just ended."""
         if session.pidfd is None:
             listener.close()
         session.require_live()
-        self.tell(session)
-        self.link.open_door(session.id, door, listener)
+        self.update_policy(session)
+        self.client.add_listener(session.id, endpoint, listener)
 
     async def listen_inside(self, session: Session, port: int) -> socket.socket:
         """A listener on the loopback of a session that is already running."""
@@ -87,50 +87,50 @@ class GatewayService(SessionHooks, Service):
 
     async def monitor(self, session: Session) -> None:
         if session.record.request.terminal:  # which no crash of ours may leave without a network
-            self.link.release(session.id)
-        await self.link.release_when_needed(session.id)
+            self.client.release(session.id)
+        await self.client.release_when_needed(session.id)
 
     def reconfigure(self) -> None:
-        self.link.configure(self._configuration())
+        self.client.configure(self._configuration())
 
     async def recovered(self, live: list[Session]) -> None:
-        self.link.recovered()
+        self.client.recovered()
 
     async def ended(self, session: Session) -> None:
-        if self._policies.pop(session.id, None) and self.link.dismiss(session.id):
-            await self.link.settle()
+        if self._policies.pop(session.id, None) and self.client.dismiss(session.id):
+            await self.client.settle()
 
     async def close(self, *, sessions_remain: bool) -> None:
         if sessions_remain:
             await self._hand_over_the_newest()
         else:
-            await self.link.end_gateway()
+            await self.client.end_gateway()
             with suppress(FileNotFoundError):
                 os.unlink(SOCKET_NAME, dir_fd=self._runtime)
 
-    async def spawn(self, line: socket.socket) -> int:
+    async def spawn(self, channel: socket.socket) -> int:
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        return await spawn_helper(self._config, self._launcher, "agentd.gateway", line, env)
+        return await spawn_helper(self._config, self._launcher, "agentd.gateway", channel, env)
 
-    def heard(self, run: str, tally: Tally) -> None:
-        live = self._sessions.live.get(tally.session)
+    def on_total(self, run: str, total: Total) -> None:
+        live = self._sessions.live.get(total.session)
         try:
-            for record in [live.record] if live else self._records.called(tally.session):
+            for record in [live.record] if live else self._records.called(total.session):
                 for listener in self.listeners:
-                    listener(record, run, tally)
+                    listener(record, run, total)
         except (AgentdError, OSError, sqlite3.Error) as error:
-            log.warning("a count was lost", session=tally.session, cause=str(error))
+            log.warning("a count was lost", session=total.session, cause=str(error))
 
     async def dial(self, request: messages.Dial) -> socket.socket:
         session = self._sessions.live[request.session]
-        return await self.dialers[request.door.purpose](session, request.ipv6)
+        return await self.dialers[request.endpoint.purpose](session, request.ipv6)
 
     async def _hand_over_the_newest(self) -> None:
         for session in self._sessions.live.values():
             if session.launched.is_set():
-                self.link.release(session.id)
+                self.client.release(session.id)
         with anyio.move_on_after(_DISMISS_TIMEOUT):
-            await self.link.settle()
+            await self.client.settle()
 
     def _configuration(self) -> messages.Configure:
         network = self._config.settings.network

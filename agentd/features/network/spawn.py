@@ -13,9 +13,9 @@ from agentd.settings import Config
 
 
 async def spawn_helper(
-    config: Config, launcher: Launcher, module: str, line: socket.socket, env: Mapping[str, str]
+    config: Config, launcher: Launcher, module: str, channel: socket.socket, env: Mapping[str, str]
 ) -> int:
-    """Run it in the runtime folder, with `line` as its standard input. Returns its pidfd."""
+    """Run it in the runtime folder, with `channel` as its standard input. Returns its pidfd."""
     settings = config.settings
     # -P and our own path: it must find what we found, and nothing else.
     argv = [sys.executable, "-P", "-m", module]
@@ -23,7 +23,7 @@ async def spawn_helper(
     env = {**env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     log = settings.state_dir / f"{module.rpartition('.')[2]}.log"
     with closing(_open_anew(log)) as output, closing(os.open(settings.runtime_dir, FOLDER)) as cwd:
-        fds = [line.fileno(), output, output]
+        fds = [channel.fileno(), output, output]
         return await launcher.spawn(argv, user=None, env=env, fds=fds, cwd=cwd)
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from agentd.confine.plan import RUN
 from agentd.errors import Forbidden
 from agentd.features.network.gateway import GatewayService
-from agentd.gateway.messages import Door, Purpose
+from agentd.gateway.messages import Endpoint, Purpose
 from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_MAGICLINKS, closing, openat2
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
@@ -23,7 +23,7 @@ from agentd.sessions.session import Session
 from agentd.sessions.socket_folders import SocketFolders
 from agentd.sessions.start import SandboxSpec, StartContext
 
-DOOR = Door(purpose=Purpose.SSH_AGENT)
+ENDPOINT = Endpoint(purpose=Purpose.SSH_AGENT)
 NAME = "ssh-agent.sock"
 
 _LOGIN_UID = Note("ssh_agent", int)
@@ -49,12 +49,12 @@ class SshAgent(SessionHooks):
         spec.policy_notes["ssh-agent"] = f"may list the keys in {path}, and sign with them"
         if ctx.live:
             _LOGIN_UID.set(ctx.live.session.record, ctx.caller.login_uid)
-            self.gateway.open_door(ctx.live.session, DOOR, self._listen(ctx.live.session))
+            self.gateway.add_listener(ctx.live.session, ENDPOINT, self._listen(ctx.live.session))
 
     async def adopted(self, session: Session) -> None:
         if _LOGIN_UID.get(session.record) is not None:
-            listener = self.gateway.link.inherit(session.id, DOOR) or self._listen(session)
-            self.gateway.open_door(session, DOOR, listener)
+            listener = self.gateway.client.inherit(session.id, ENDPOINT) or self._listen(session)
+            self.gateway.add_listener(session, ENDPOINT, listener)
 
     async def _dial(self, session: Session, ipv6: bool) -> socket.socket:
         return _connect(session.record.request.ssh_agent or "", _LOGIN_UID.get(session.record))

@@ -213,13 +213,13 @@ class Secrets(SessionHooks, Service):
                 for api in brokering.providers
                 if (secret := self.vault.find(brokering.holders, api))
             )
-            self.gateway.tell(session, token=brokering.token, keys=keys)
+            self.gateway.update_policy(session, token=brokering.token, keys=keys)
 
     async def _renew_keys(self, holder: Holder) -> None:
         for session in self.sessions.live.values():
             if (brokering := _KEYS.get(session.record)) and holder in brokering.holders:
                 self._tell_keys(session)
-        await self.gateway.link.settle()
+        await self.gateway.client.settle()
 
     def _notice_removal(self, event: Event) -> None:
         """A person's, a project's or an account's secrets go with it."""

@@ -70,9 +70,9 @@ class BridgeClient:
                 report, descriptor = await channel.receive()
                 if descriptor is not None:
                     os.close(descriptor)
-                self._hear(tasks, report)
+                self._handle(tasks, report)
 
-    def _hear(self, tasks: TaskGroup, report: messages.Report) -> None:
+    def _handle(self, tasks: TaskGroup, report: messages.Report) -> None:
         if isinstance(report, messages.Abandon):
             with suppress(KeyError):
                 self._calls[report.number].cancel()

@@ -20,7 +20,7 @@ from anyio.abc import TaskGroup
 
 from agentd.gateway import messages
 from agentd.gateway.ipc import IpcChannel
-from agentd.gateway.messages import Command, Door, Purpose
+from agentd.gateway.messages import Command, Endpoint, Purpose
 from agentd.gateway.process import dns, forwards, transparent
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.listener import BaseListener, DatagramListener, Listener, accept
@@ -83,10 +83,12 @@ class Server:
     def _greet(self, channel: IpcChannel[Command]) -> None:
         channel.post(messages.Hello(version=messages.VERSION, run=self._run))
         for session in self._sessions.values():
-            for door, listener in session.listeners.items():
-                channel.post(messages.Held(session=session.id, door=door), listener.socket.fileno())
-            for tally in session.totals():
-                channel.post(tally)
+            for endpoint, listener in session.listeners.items():
+                channel.post(
+                    messages.Held(session=session.id, endpoint=endpoint), listener.socket.fileno()
+                )
+            for total in session.totals():
+                channel.post(total)
         self._admitted.clear()
         self._channel = channel
         self._connected.set()
@@ -99,10 +101,12 @@ class Server:
                 self._dialer.configure(command)
             case messages.Admit():
                 self._admit(command)
-            case messages.OpenDoor(door=door) if descriptor is not None:
-                self._open(self._sessions[command.session], door, socket.socket(fileno=descriptor))
-            case messages.CloseDoor() if session := self._sessions.get(command.session):
-                await _close(session, [command.door])
+            case messages.AddListener(endpoint=endpoint) if descriptor is not None:
+                self._open(
+                    self._sessions[command.session], endpoint, socket.socket(fileno=descriptor)
+                )
+            case messages.RemoveListener() if session := self._sessions.get(command.session):
+                await _close(session, [command.endpoint])
             case messages.Watch() if descriptor is not None:
                 session = self._sessions[command.session]
                 session.stop_watching()
@@ -131,28 +135,28 @@ class Server:
         else:
             self._sessions[policy.session] = GatewaySession(policy, self._note_change)
 
-    def _open(self, session: GatewaySession, door: Door, bound: socket.socket) -> None:
-        if door in session.listeners:
+    def _open(self, session: GatewaySession, endpoint: Endpoint, bound: socket.socket) -> None:
+        if endpoint in session.listeners:
             bound.close()
         else:
-            listener = session.listeners[door] = self._listener_for(session, door, bound)
+            listener = session.listeners[endpoint] = self._listener_for(session, endpoint, bound)
             self._tasks.start_soon(listener.run, self._dialer.settings.connections)
 
     def _listener_for(
-        self, session: GatewaySession, door: Door, bound: socket.socket
+        self, session: GatewaySession, endpoint: Endpoint, bound: socket.socket
     ) -> BaseListener:
-        if door.purpose is Purpose.DNS:
+        if endpoint.purpose is Purpose.DNS:
             return DatagramListener(bound, partial(dns.answer, session, self._dialer))
-        dial = partial(self._dial, session.id, door)
+        dial = partial(self._dial, session.id, endpoint)
         services = {
             Purpose.PROXY: partial(transparent.serve, session, self._dialer),
-            Purpose.HOST_PORT: partial(forwards.to_host, session, door.leads_to),
-            Purpose.PUBLISHED: partial(forwards.to_session, session, door.leads_to, dial),
+            Purpose.HOST_PORT: partial(forwards.to_host, session, endpoint.leads_to),
+            Purpose.PUBLISHED: partial(forwards.to_session, session, endpoint.leads_to, dial),
             Purpose.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
         }
-        refuse = transparent.refuse if door.purpose is Purpose.PROXY else None
-        connections = session.inbound if door.purpose is Purpose.PUBLISHED else session.outbound
-        return Listener(bound, services[door.purpose], refuse, connections)
+        refuse = transparent.refuse if endpoint.purpose is Purpose.PROXY else None
+        connections = session.inbound if endpoint.purpose is Purpose.PUBLISHED else session.outbound
+        return Listener(bound, services[endpoint.purpose], refuse, connections)
 
     async def _watch(self, session: GatewaySession, pidfd: int, scope: CancelScope) -> None:
         with scope:
@@ -168,14 +172,16 @@ class Server:
         del self._sessions[session.id]
         self._admitted.discard(session.id)
 
-    async def _dial(self, session: str, door: Door, ipv6: bool) -> socket.socket | None:
+    async def _dial(self, session: str, endpoint: Endpoint, ipv6: bool) -> socket.socket | None:
         number = next(self._numbers)
         dial = self._dials[number] = forwards.PendingDial()
         try:
             with move_on_after(self._dialer.settings.patience):
                 while self._channel is None:
                     await self._connected.wait()
-                request = messages.Dial(number=number, session=session, door=door, ipv6=ipv6)
+                request = messages.Dial(
+                    number=number, session=session, endpoint=endpoint, ipv6=ipv6
+                )
                 self._channel.post(request)
                 await dial.answered.wait()
         finally:
@@ -197,13 +203,17 @@ class Server:
 
     def _report(self) -> None:
         while self._changed:
-            for tally in self._changed.pop().take_unreported():
+            for total in self._changed.pop().take_unreported():
                 if self._channel is not None:
-                    self._channel.post(tally)
+                    self._channel.post(total)
 
 
-async def _close(session: GatewaySession, doors: Iterable[Door]) -> None:
-    closed = [session.listeners.pop(door) for door in list(doors) if door in session.listeners]
+async def _close(session: GatewaySession, endpoints: Iterable[Endpoint]) -> None:
+    closed = [
+        session.listeners.pop(endpoint)
+        for endpoint in list(endpoints)
+        if endpoint in session.listeners
+    ]
     for listener in closed:
         listener.close()
     # A call that is cut still has its tokens to count. Only a DNS look-up can outlast this.

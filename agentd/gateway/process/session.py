@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from anyio import CancelScope, CapacityLimiter
 
 from agentd.errors import Invalid
-from agentd.gateway.messages import Admit, Door, OverBudget, Spent, Tally, Tried, Verdict
+from agentd.gateway.messages import Admit, Endpoint, OverBudget, Spent, Total, Tried, Verdict
 from agentd.gateway.metering import Tokens
 from agentd.gateway.process.listener import BaseListener, ConnectionCount
 from agentd.gateway.process.names import NameTable
@@ -24,7 +24,7 @@ MAX_LOOKUPS = 4
 class GatewaySession:
     def __init__(self, policy: Admit, changed: Callable[["GatewaySession"], None]) -> None:
         self.id = policy.session
-        self.listeners: dict[Door, BaseListener] = {}
+        self.listeners: dict[Endpoint, BaseListener] = {}
         self.watch: CancelScope | None = None  # Around the wait for the session's end.
         self.names = NameTable()
         self.tokens = 0
@@ -38,7 +38,7 @@ class GatewaySession:
         self._spent: dict[tuple[str, str], Spent] = {}
         self._refused: dict[Destination | str, Tried] = {}
         self._reached: dict[Destination | str, Tried] = {}
-        self._unreported: dict[Hashable, Tally] = {}
+        self._unreported: dict[Hashable, Total] = {}
         self._permits: dict[CancelScope, Callable[[], bool]] = {}
         self.admit(policy)
 
@@ -123,15 +123,15 @@ class GatewaySession:
         self._report((destination, was_reached), tries[destination])
         return True
 
-    def totals(self) -> list[Tally]:
+    def totals(self) -> list[Total]:
         return [*self._spent.values(), *self._refused.values(), *self._reached.values()]
 
-    def take_unreported(self) -> list[Tally]:
+    def take_unreported(self) -> list[Total]:
         unreported, self._unreported = self._unreported, {}
         return list(unreported.values())
 
-    def _report(self, subject: Hashable, tally: Tally) -> None:
-        self._unreported[subject] = tally
+    def _report(self, subject: Hashable, total: Total) -> None:
+        self._unreported[subject] = total
         self._changed(self)
 
 

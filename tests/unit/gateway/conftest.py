@@ -1,4 +1,4 @@
-"""A real gateway process, driven by a real link, with no daemon and no sessions around them.
+"""A real gateway process, driven by a real client, with no daemon and no sessions around them.
 
 Every name that these tests allow is pinned to loopback, so nothing is ever looked up.
 """
@@ -16,7 +16,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from agentd.gateway.client import GatewayClient
-from agentd.gateway.messages import Admit, Configure, Door, Purpose
+from agentd.gateway.messages import Admit, Configure, Endpoint, Purpose
 from tests.rig import web
 
 NOBODY = 65534
@@ -25,28 +25,28 @@ _serial = itertools.count()
 
 
 class Supervisor:
-    """The link's owner, and a way to call the link from a test's thread."""
+    """The client's owner, and a way to call the client from a test's thread."""
 
     def __init__(self, folder, trusted="", **settings):
         self.folder = folder
         self.trusted = trusted
         self.settings = Configure(hosts=HOSTS, **settings)
         self.processes = []
-        self.tallies = []
+        self.totals = []
         self.ceilings = {}
 
     @contextmanager
     def running(self):
         runtime = os.open(self.folder, os.O_PATH)
         with start_blocking_portal("trio") as self.portal:
-            self.link = self.portal.call(GatewayClient, runtime, self.settings, self)
-            task, _ = self.portal.start_task(self.link.run)
+            self.client = self.portal.call(GatewayClient, runtime, self.settings, self)
+            task, _ = self.portal.start_task(self.client.run)
             try:
                 yield self
             finally:
                 task.cancel()
-        for session in list(self.link._entries):  # as the kernel would, had the supervisor died
-            self.link.dismiss(session)
+        for session in list(self.client._entries):  # as the kernel would, had the supervisor died
+            self.client.dismiss(session)
         os.close(runtime)
 
     def end(self):
@@ -57,7 +57,7 @@ class Supervisor:
         assert not log.exists() or log.read_text() == ""
 
     def __getattr__(self, name):
-        return partial(self.portal.call, getattr(self.link, name))
+        return partial(self.portal.call, getattr(self.client, name))
 
     async def spawn(self, line):
         argv = [sys.executable, "-m", "agentd.gateway"]
@@ -68,8 +68,8 @@ class Supervisor:
         self.processes.append(process)
         return os.pidfd_open(self.processes[-1].pid)
 
-    def heard(self, run, tally):
-        self.tallies.append(tally)
+    def on_total(self, run, total):
+        self.totals.append(total)
 
     def ceiling(self, run, session):
         return self.ceilings.get(session)
@@ -82,19 +82,19 @@ class Supervisor:
 
 
 class Session:
-    PROXY = Door(purpose=Purpose.PROXY)
+    PROXY = Endpoint(purpose=Purpose.PROXY)
 
     def __init__(self, supervisor, policy, hold):
         self.supervisor = supervisor
         self.policy = policy
         self.id = policy.session
-        supervisor.portal.call(partial(supervisor.link.admit, policy, hold=hold))
+        supervisor.portal.call(partial(supervisor.client.admit, policy, hold=hold))
         self.port = self.open(self.PROXY)
 
-    def open(self, door):
+    def open(self, endpoint):
         listener = socket.create_server(("127.0.0.1", 0))
         port = listener.getsockname()[1]
-        self.supervisor.open_door(self.id, door, listener)
+        self.supervisor.add_listener(self.id, endpoint, listener)
         return port
 
     def change(self, **fields):
@@ -120,15 +120,15 @@ class Session:
         assert web.read_until(connection).startswith(b"HTTP/1.1 200")
         return connection
 
-    def tallies(self, kind):
+    def totals(self, kind):
         """The latest of each total."""
         self.supervisor.settle()
-        mine = [t for t in self.supervisor.tallies if t.session == self.id and type(t) is kind]
-        return list({getattr(tally, "destination", ""): tally for tally in mine}.values())
+        mine = [t for t in self.supervisor.totals if t.session == self.id and type(t) is kind]
+        return list({getattr(total, "destination", ""): total for total in mine}.values())
 
-    def await_tally(self, kind):
+    def await_total(self, kind):
         deadline = time.monotonic() + 60
-        while not (found := self.tallies(kind)):
+        while not (found := self.totals(kind)):
             assert time.monotonic() < deadline
             time.sleep(0.02)
         return found[0]

@@ -65,7 +65,7 @@ def test_the_provider_gets_the_real_key_and_the_call_is_counted(
     [request] = provider.requests
     assert request.path == path and request.headers[header].endswith(SECRET)
     assert TOKEN not in str(request) and json.loads(request.body) == BODY
-    spent = session.await_tally(Spent)
+    spent = session.await_total(Spent)
     assert (spent.input, spent.output, spent.estimated) == (INPUT_TOKENS, OUTPUT_TOKENS, 0)
 
 
@@ -117,7 +117,7 @@ def test_an_error_that_quotes_the_key_is_masked_and_costs_nothing(gateway, serve
     session = brokered(gateway, f"http://127.0.0.1:{serve(quote).port}")
     answer = session.send(raw_call())
     assert "x-api-key: ****" in answer and SECRET not in answer
-    assert session.tallies(Spent) == []
+    assert session.totals(Spent) == []
 
 
 def test_the_key_is_sent_only_to_a_server_with_the_right_certificate(gateway, serve, certificate):
@@ -149,7 +149,7 @@ def test_a_reply_is_not_buffered_and_hanging_up_stops_the_model_but_is_charged(g
         connection.sendall(raw_call("x" * 400))
         assert web.read_until(connection, b"data: 1\n\n").endswith(b"data: 1\n\n")
     assert stopped.wait(60)
-    spent = session.await_tally(Spent)
+    spent = session.await_total(Spent)
     assert (spent.input, spent.estimated) == (100, 1)
 
 
@@ -160,7 +160,7 @@ def test_calls_are_refused_once_the_ceiling_is_reached(gateway, provider):
     replies = [call(session) for _ in range(3)]
     assert [reply.status_code for reply in replies] == [200, 200, 402]
     assert "the token budget is spent" in replies[-1].text
-    assert len(provider.requests) == 2 and session.tallies(OverBudget)
+    assert len(provider.requests) == 2 and session.totals(OverBudget)
 
 
 def endless(connection, event=b'data: {"delta": "%s"}\n\n' % (b"x" * 4000)):
@@ -176,8 +176,8 @@ def test_a_reply_that_never_ends_is_cut_soon_after_the_budget(gateway, serve):
     session.change()
     answer = session.send(raw_call())
     assert answer.startswith("HTTP/1.1 200") and not answer.endswith("\r\n0\r\n\r\n")
-    assert MAX_OUTPUT_TOKENS < session.await_tally(Spent).output < 1.2 * MAX_OUTPUT_TOKENS
-    assert session.await_tally(OverBudget)
+    assert MAX_OUTPUT_TOKENS < session.await_total(Spent).output < 1.2 * MAX_OUTPUT_TOKENS
+    assert session.await_total(OverBudget)
 
 
 def test_a_reply_that_never_ends_is_cut_without_a_budget_too(gateway, serve):

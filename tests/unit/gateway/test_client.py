@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentd.gateway import client, messages
-from agentd.gateway.messages import Door, Purpose, Tried
+from agentd.gateway.messages import Endpoint, Purpose, Tried
 from tests.rig import web
 
 
@@ -28,38 +28,38 @@ def test_the_gateway_has_no_privileges(gateway):
 
 
 def test_a_killed_gateway_is_replaced_and_no_connection_is_refused_meanwhile(supervisor, serve):
-    place = f"127.0.0.1:{serve(web.echo).port}"
+    target = f"127.0.0.1:{serve(web.echo).port}"
     with supervisor().running() as gateway:
-        session = gateway.session(place)
-        session.tunnel(place).close()
+        session = gateway.session(target)
+        session.tunnel(target).close()
         gateway.processes[0].kill()
         gateway.processes[0].wait()
-        with session.tunnel(place) as connection:
+        with session.tunnel(target) as connection:
             assert echoes(connection)
         assert len(gateway.processes) == 2
 
 
 def test_a_gateway_that_hangs_is_killed_so_that_revoking_works(supervisor, serve, monkeypatch):
-    place = f"127.0.0.1:{serve(web.echo).port}"
+    target = f"127.0.0.1:{serve(web.echo).port}"
     with supervisor().running() as gateway:
-        session = gateway.session(place)
-        with session.tunnel(place) as connection, monkeypatch.context() as patch:
+        session = gateway.session(target)
+        with session.tunnel(target) as connection, monkeypatch.context() as patch:
             gateway.processes[0].send_signal(signal.SIGSTOP)
             patch.setattr(client, "TIMEOUT", 0.01)
             session.change(allowed=())
             assert connection.recv(1) == b""
-        assert " 403 " in session.get(f"http://{place}/")
+        assert " 403 " in session.get(f"http://{target}/")
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])
 def test_the_gateway_outlives_the_supervisor_and_hands_over_to_the_next(
     supervisor, serve, monkeypatch, is_upgraded
 ):
-    place = f"127.0.0.1:{serve(web.echo).port}"
+    target = f"127.0.0.1:{serve(web.echo).port}"
     gateway = supervisor()
     with gateway.running():
-        session, ended = gateway.session(place), gateway.session()
-        tunnel = session.tunnel(place)
+        session, ended = gateway.session(target), gateway.session()
+        tunnel = session.tunnel(target)
         assert " 403 " in ended.get("http://example.org/")
     assert echoes(tunnel)
     assert " 403 " in session.get("http://example.org/")
@@ -68,38 +68,38 @@ def test_the_gateway_outlives_the_supervisor_and_hands_over_to_the_next(
         monkeypatch.setattr(messages, "VERSION", "next")
     with tunnel, gateway.running():
         gateway.admit(session.policy)
-        gateway.open_door(session.id, session.PROXY, gateway.inherit(session.id, session.PROXY))
+        gateway.add_listener(session.id, session.PROXY, gateway.inherit(session.id, session.PROXY))
         gateway.recovered()
-        assert [tried.destination for tried in session.tallies(Tried)] == ["example.org:80"]
+        assert [tried.destination for tried in session.totals(Tried)] == ["example.org:80"]
         assert tunnel.recv(1) == b"" if is_upgraded else echoes(tunnel)
-        session.tunnel(place).close()
+        session.tunnel(target).close()
         assert len(gateway.processes) == 1 + is_upgraded
         with pytest.raises(ConnectionRefusedError):
             ended.connect()
 
 
 def test_a_gateway_with_no_supervisor_leaves_with_its_last_session(supervisor, serve):
-    place = f"127.0.0.1:{serve(web.echo).port}"
+    target = f"127.0.0.1:{serve(web.echo).port}"
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as program:
         with supervisor().running() as gateway:
-            session = gateway.session(place)
+            session = gateway.session(target)
             gateway.watch(session.id, os.pidfd_open(program.pid))
-            session.tunnel(place).close()
+            session.tunnel(target).close()
             gateway.settle()
-        session.tunnel(place).close()
+        session.tunnel(target).close()
     assert gateway.processes[0].wait(60) == 0
 
 
-def test_the_gateway_hears_of_a_held_session_at_its_first_knock_or_never(gateway, monkeypatch):
+def test_the_gateway_hears_of_a_held_session_at_its_first_connection_or_never(gateway, monkeypatch):
     monkeypatch.setattr(client, "SHORT_LIFE", 3600)
     silent, talking = (gateway.session(hold=True) for _ in range(2))
-    gateway.portal.start_task_soon(gateway.link.release_when_needed, talking.id)
+    gateway.portal.start_task_soon(gateway.client.release_when_needed, talking.id)
     assert " 403 " in talking.get("http://example.org/")
     assert gateway.settle(silent.id) is None and gateway.settle(talking.id) is not None
     assert not gateway.dismiss(silent.id) and gateway.dismiss(talking.id)
 
 
-def test_a_session_that_has_not_knocked_yet_keeps_its_way_out_without_a_supervisor(supervisor):
+def test_a_session_that_has_not_connected_yet_keeps_its_way_out_without_a_supervisor(supervisor):
     with supervisor().running() as gateway:
         gateway.session().get("http://example.org/")  # so that there is a gateway
         session = gateway.session(hold=True)
@@ -110,15 +110,26 @@ def test_a_session_that_has_not_knocked_yet_keeps_its_way_out_without_a_supervis
 
 @pytest.mark.parametrize("purpose", [Purpose.HOST_PORT, Purpose.PUBLISHED])
 def test_a_forward_carries_connections_until_it_is_closed(gateway, serve, purpose):
-    session, door = gateway.session(), Door(purpose=purpose, leads_to=serve(web.echo).port)
-    port = session.open(door)
+    session, endpoint = gateway.session(), Endpoint(purpose=purpose, leads_to=serve(web.echo).port)
+    port = session.open(endpoint)
     with session.connect(port) as connection:
         assert echoes(connection)
-        gateway.close_door(session.id, door)
+        gateway.remove_listener(session.id, endpoint)
         gateway.settle()
         assert connection.recv(1) == b""
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+def test_a_released_gateway_is_understood_and_understands_the_one_question():
+    door = {"purpose": "proxy", "port": 31280, "leads_to": 0}
+    held = {"kind": "held", "session": "s", "door": door}
+    dial = {"kind": "dial", "number": 1, "session": "s", "door": door, "ipv6": False}
+    hello = {"kind": "hello", "version": "0.1.0", "run": "r"}
+    for report in (hello, held, dial, {"kind": "answer", "number": 0, "quiet": None}):
+        assert messages.REPORTS.validate_python(report).model_dump(mode="json") == report
+    question = messages.Ask(number=0).model_dump(mode="json")
+    assert question == {"kind": "ask", "number": 0, "session": None}
 
 
 @pytest.mark.parametrize(

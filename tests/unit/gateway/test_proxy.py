@@ -17,22 +17,22 @@ from tests.rig import web
 
 def test_nothing_is_reachable_until_it_is_allowed(gateway, serve):
     server = serve(web.mirror)
-    session, place = gateway.session(), f"127.0.0.1:{server.port}"
+    session, target = gateway.session(), f"127.0.0.1:{server.port}"
     for answer in (
-        session.get(f"http://{place}/"),
-        session.send(f"CONNECT {place} HTTP/1.0\r\n\r\n"),
+        session.get(f"http://{target}/"),
+        session.send(f"CONNECT {target} HTTP/1.0\r\n\r\n"),
     ):
         status = answer.splitlines()[0]
         assert (
-            status.startswith("HTTP/1.1 403") and f"agentctl allow {session.id} {place}" in status
+            status.startswith("HTTP/1.1 403") and f"agentctl allow {session.id} {target}" in status
         )
     assert server.connections == 0
-    [tried] = session.tallies(Tried)
-    assert (tried.destination, tried.verdict, tried.count) == (place, Verdict.UNLISTED, 2)
+    [tried] = session.totals(Tried)
+    assert (tried.destination, tried.verdict, tried.count) == (target, Verdict.UNLISTED, 2)
 
-    session.change(allowed=(place,))
-    assert session.get(f"http://{place}/").startswith("HTTP/1.1 200")
-    assert gateway.session().get(f"http://{place}/").startswith("HTTP/1.1 403")
+    session.change(allowed=(target,))
+    assert session.get(f"http://{target}/").startswith("HTTP/1.1 200")
+    assert gateway.session().get(f"http://{target}/").startswith("HTTP/1.1 403")
 
 
 @pytest.mark.parametrize("name", ["example.org", "localhost"])
@@ -42,16 +42,16 @@ def test_an_allowed_name_does_not_open_the_loopback_address_behind_it(gateway, s
     url, address = f"http://{name}:{server.port}/", f"127.0.0.1:{server.port}"
     assert "(loopback address)" in session.get(url)
     assert server.connections == 0
-    assert [tried.wanted for tried in session.tallies(Tried)] == [address]
+    assert [tried.wanted for tried in session.totals(Tried)] == [address]
 
     session.change(allowed=(address,))
     assert session.get(url).startswith("HTTP/1.1 200")
-    assert [tried.verdict for tried in session.tallies(Tried)] == [Verdict.REACHED]
+    assert [tried.verdict for tried in session.totals(Tried)] == [Verdict.REACHED]
 
 
 def test_a_mirror_that_the_host_is_configured_with_may_be_on_the_host(gateway, serve):
-    place = f"example.org:{serve(web.mirror).port}"
-    assert gateway.session(mirrors=(place,)).get(f"http://{place}").startswith("HTTP/1.1 200")
+    target = f"example.org:{serve(web.mirror).port}"
+    assert gateway.session(mirrors=(target,)).get(f"http://{target}").startswith("HTTP/1.1 200")
 
 
 def test_the_gateway_knows_the_servers_own_addresses():
@@ -190,12 +190,12 @@ def test_each_request_on_a_kept_connection_is_judged(gateway, serve):
 
 
 def test_a_tunnel_carries_every_byte_and_a_half_close(gateway, serve):
-    place = f"127.0.0.1:{serve(web.echo).port}"
+    target = f"127.0.0.1:{serve(web.echo).port}"
     data = os.urandom(8 * 2**20)
-    with gateway.session(place).connect() as connection:
+    with gateway.session(target).connect() as connection:
 
         def send():
-            connection.sendall(f"CONNECT {place} HTTP/1.0\r\n\r\n".encode() + data)
+            connection.sendall(f"CONNECT {target} HTTP/1.0\r\n\r\n".encode() + data)
             connection.shutdown(socket.SHUT_WR)
 
         threading.Thread(target=send).start()
@@ -216,10 +216,10 @@ def test_revoking_a_host_cuts_its_connections_and_no_others(gateway, serve):
 def test_a_server_that_is_down_or_not_http_is_named_as_the_cause(gateway, serve):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        place = f"127.0.0.1:{closed.getsockname()[1]}"
-        assert "Connection refused" in gateway.session(place).get(f"http://{place}/")
-    place = f"127.0.0.1:{serve(web.echo).port}"
-    assert "is not HTTP" in gateway.session(place).get(f"http://{place}/")
+        target = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert "Connection refused" in gateway.session(target).get(f"http://{target}/")
+    target = f"127.0.0.1:{serve(web.echo).port}"
+    assert "is not HTTP" in gateway.session(target).get(f"http://{target}/")
 
 
 @pytest.mark.parametrize(
@@ -249,7 +249,7 @@ def test_a_session_cannot_fill_the_supervisor_with_refusals(gateway):
     session = gateway.session()
     for number in range(MAX_REFUSED + 5):
         assert " 403 " in session.get(f"http://n{number}.example.org/")
-    assert len(session.tallies(Tried)) == MAX_REFUSED
+    assert len(session.totals(Tried)) == MAX_REFUSED
 
 
 def test_a_slow_request_is_refused_but_a_slow_reply_is_awaited(supervisor, serve):
@@ -264,15 +264,15 @@ def test_a_slow_request_is_refused_but_a_slow_reply_is_awaited(supervisor, serve
             seen.wait(60)
             seen.clear()
 
-    place, silent = (f"127.0.0.1:{serve(how).port}" for how in (trickle, web.read_all))
+    target, silent = (f"127.0.0.1:{serve(how).port}" for how in (trickle, web.read_all))
     with supervisor(patience=3).running() as gateway:
-        session = gateway.session(place, silent)
+        session = gateway.session(target, silent)
         with (
-            session.tunnel(place) as tunnel,
+            session.tunnel(target) as tunnel,
             session.connect() as patient,
             session.connect() as slow,
         ):
-            patient.sendall(f"GET http://{place}/ HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+            patient.sendall(f"GET http://{target}/ HTTP/1.1\r\nHost: x\r\n\r\n".encode())
             slow.sendall(b"GET http://exam")
             assert " 408 " in session.send(
                 f"PUT http://{silent}/ HTTP/1.0\r\nContent-Length: 9\r\n\r\nhalf"
@@ -288,15 +288,15 @@ def test_a_slow_request_is_refused_but_a_slow_reply_is_awaited(supervisor, serve
 
 
 def test_one_session_cannot_use_up_the_connections(supervisor, serve):
-    place = f"127.0.0.1:{serve(web.echo).port}"
+    target = f"127.0.0.1:{serve(web.echo).port}"
     with supervisor(connections=8).running() as gateway, ExitStack() as held:
-        greedy, neighbour = gateway.session(place), gateway.session(place)
+        greedy, neighbour = gateway.session(target), gateway.session(target)
         for _ in range(8):
-            held.enter_context(greedy.tunnel(place))
-        assert " 429 " in greedy.get(f"http://{place}/")
+            held.enter_context(greedy.tunnel(target))
+        assert " 429 " in greedy.get(f"http://{target}/")
         for _ in range(100):
             held.enter_context(greedy.connect())
-        with neighbour.tunnel(place) as connection:
+        with neighbour.tunnel(target) as connection:
             connection.sendall(b"x")
             assert connection.recv(1) == b"x"
 
@@ -331,7 +331,7 @@ def test_an_upstream_proxy_carries_what_is_allowed_and_not_bypassed(supervisor, 
 
 
 def test_a_rule_that_cannot_be_read_costs_only_itself_and_trace_is_refused(gateway, serve):
-    place = f"127.0.0.1:{serve(web.mirror).port}"
-    session = gateway.session("not a rule", place)
-    assert " 200 " in session.get(f"http://{place}/")
-    assert " 405 " in session.send(f"TRACE http://{place}/ HTTP/1.0\r\n\r\n")
+    target = f"127.0.0.1:{serve(web.mirror).port}"
+    session = gateway.session("not a rule", target)
+    assert " 200 " in session.get(f"http://{target}/")
+    assert " 405 " in session.send(f"TRACE http://{target}/ HTTP/1.0\r\n\r\n")
