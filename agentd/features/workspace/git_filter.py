@@ -27,11 +27,21 @@ _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 @dataclass(frozen=True)
+class HeldPaths:
+    """What git must know of the held folders. See `GitView`."""
+
+    needs_trust: tuple[str, ...] = ()
+    held: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class _Note:
     target: str
     own_ignores: str
     guarded: tuple[str, ...] = ()
     covered: tuple[str, ...] = ()
+    held: HeldPaths = HeldPaths()
 
 
 _NOTE = Note("git", _Note)
@@ -68,7 +78,8 @@ class GitFilter:
             spec.environment["GIT_CONFIG_SYSTEM"] = f"{git.FOLDER}/system"
         spec.steps += [File(f"{git.FOLDER}/{name}", data, _WHY) for name, data in files.items()]
         guarded = tuple(guarded)
-        if guarded and found and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
+        may_meet_guards = found and ctx.namespaces and not ctx.read_only
+        if may_meet_guards and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
             why = "explains a guard that git runs into"
             spec.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
             spec.path.append(f"{git.FOLDER}/bin")
@@ -87,6 +98,14 @@ class GitFilter:
         note = replace(note, covered=tuple(dict.fromkeys((*note.covered, *paths))))
         _NOTE.set(session.record, note)
         self._write(session, note, self._leased(place.key, root))
+
+    def hold(self, session: Session, paths: HeldPaths) -> None:
+        note, place = _NOTE.get(session.record), Checkout.used_by(session.record)
+        if note and place and note.held != paths:
+            _NOTE.set(session.record, note := replace(note, held=paths))
+            with ExitStack() as opened:
+                root = place.open(self._projects, opened).descriptor
+                self._write(session, note, self._leased(place.key, root))
 
     def refresh(self, place: Checkout, coming: Entry | None = None) -> None:
         with ExitStack() as opened:
@@ -116,6 +135,9 @@ class GitFilter:
             project=note.target,
             covered=note.covered,
             guarded=note.guarded,
+            made=[*leased.made, *note.held.ignored],
+            needs_trust=note.held.needs_trust,
+            held=note.held.held,
             own_ignores=note.own_ignores,
         )
         git.write(self._folders / session.id, git_view)
