@@ -300,7 +300,7 @@ def _build(
     events.observers.append(metrics.count)
     reconfigure = [lambda: logs.configure(config.settings), gateway.reconfigure]
     reloader = Reloader(config, catalog, events, reconfigure)
-    tasks.start_soon(reloader.obey_hangups)
+    tasks.start_soon(reloader.reload_on_sighup)
     shutdown = ShutdownSignal()
 
     services: list[Service] = [

@@ -54,7 +54,7 @@ class Accounts:
         return next(iter(self._select("WHERE id = ?", number)), None)
 
     def add(self, name: str, agent: str | None, members: Members) -> Account:
-        """Asking again for what is already so changes nothing."""
+        """Repeating the same request changes nothing."""
         if existing := self.named(check_name(name, "account")):
             if (existing.agent, existing.members) == (agent, members):
                 return existing

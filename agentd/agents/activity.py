@@ -5,7 +5,7 @@ A session can forge all three, so the answer informs people and authorises nothi
 
 from dataclasses import dataclass
 
-from agentd.agents.profile import Activity, Dialog, Hook, Profile, StateRule
+from agentd.agents.profile import Activity, ApprovalDialog, Hook, Profile, StateRule
 
 # Input boxes and dialogs are at the bottom. The bounds also cap what a pattern can cost.
 MAX_LINES = 60
@@ -30,7 +30,7 @@ def activity(profile: Profile, observation: Observation) -> Activity:
     return next(states, Activity.UNKNOWN)
 
 
-def dialog(profile: Profile, observation: Observation) -> Dialog | None:
+def dialog(profile: Profile, observation: Observation) -> ApprovalDialog | None:
     """The request for approval that is open, if it is of a kind that we can answer."""
     if activity(profile, observation) is not Activity.WAITING:
         return None

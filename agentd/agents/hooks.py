@@ -17,7 +17,7 @@ from agentd.kernel.beneath import closing, openat2, read_handle
 
 SCRIPT_PATH = "/etc/agentd/hook"
 MAX_REPORT = 1 << 20
-BELL = ".hook-bell"
+WAKEUP = ".hook-bell"
 # A conversation's id comes from the session, and goes into argv and into a glob.
 CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 
@@ -30,13 +30,13 @@ PATH=/usr/bin:/bin
 cd {folder} && cat >".hook-$$" || exit 0
 [ -n "$2" ] && grep -q -e "$2" ".hook-$$" && rm -f ".hook-$$" && exit 0
 mv -f ".hook-$$" ".hook-$1"
-[ -p {BELL} ] && echo | dd of={BELL} oflag=nonblock conv=nocreat
+[ -p {WAKEUP} ] && echo | dd of={WAKEUP} oflag=nonblock conv=nocreat
 exit 0
 """
 
 
 @dataclass(frozen=True)
-class Report:
+class HookReport:
     hook: Hook
     written_ns: int
     fields: Document = field(repr=False)
@@ -60,14 +60,14 @@ class Report:
         return "\n".join(lines).encode(errors="backslashreplace").decode()
 
 
-def read_reports(folder: int, known: list[Report]) -> list[Report]:
+def read_reports(folder: int, known: list[HookReport]) -> list[HookReport]:
     """The latest report of each kind, oldest first. Those in `known` are not parsed again."""
     reports = []
     for hook in Hook:
         with suppress(OSError), closing(openat2(folder, f".hook-{hook}", os.O_PATH)) as handle:
             written = os.fstat(handle).st_mtime_ns
             same = (old for old in known if (old.hook, old.written_ns) == (hook, written))
-            reports.append(next(same, None) or Report(hook, written, _fields(handle)))
+            reports.append(next(same, None) or HookReport(hook, written, _fields(handle)))
     return sorted(reports, key=lambda report: report.written_ns)
 
 
@@ -79,16 +79,16 @@ def _fields(handle: int) -> Document:
     return fields if isinstance(fields, dict) else {}
 
 
-def open_bell(folder: int) -> int | None:
+def open_wakeup(folder: int) -> int | None:
     """A descriptor that becomes readable when a hook runs. None if the FIFO was replaced."""
     with suppress(OSError):
         with suppress(FileExistsError):
-            os.mkfifo(BELL, 0o600, dir_fd=folder)
-        with closing(openat2(folder, BELL, os.O_PATH)) as handle:
+            os.mkfifo(WAKEUP, 0o600, dir_fd=folder)
+        with closing(openat2(folder, WAKEUP, os.O_PATH)) as handle:
             if stat.S_ISFIFO(os.fstat(handle).st_mode):
                 # Opened for writing too, or it would be at end of file after the first hook.
-                bell = os.open(f"/proc/self/fd/{handle}", os.O_RDWR | os.O_NONBLOCK)
+                wakeup = os.open(f"/proc/self/fd/{handle}", os.O_RDWR | os.O_NONBLOCK)
                 owner = os.fstat(folder)
-                os.fchown(bell, owner.st_uid, owner.st_gid)
-                return bell
+                os.fchown(wakeup, owner.st_uid, owner.st_gid)
+                return wakeup
     return None

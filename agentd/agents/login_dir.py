@@ -29,7 +29,7 @@ class LoginDir:
     def credential(self) -> str:
         return self._moved(self.login.credential)
 
-    def furnish(self, home: int, owner: tuple[int, int]) -> None:
+    def create(self, home: int, owner: tuple[int, int]) -> None:
         """Make what is missing. If the CLI has replaced a link, its file is kept."""
         os.close(make_folders(home, posixpath.dirname(self.credential), owner))
         with suppress(FileExistsError):

@@ -13,7 +13,7 @@ from pathlib import Path
 from agentd.kernel.beneath import FOLDER, closing, write_file
 from agentd.kernel.folders import converge, remove_tree
 
-PLACE = "/agent/program"
+MOUNT_POINT = "/agent/program"
 """Where a session sees its copy."""
 
 

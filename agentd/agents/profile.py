@@ -62,14 +62,14 @@ class Fragment(Table):
     seeds: dict[RelativePath, Document] = {}
 
 
-class Mode(Fragment):
+class LaunchMode(Fragment):
     """A way to run the CLI. `start` or `resume` comes first in argv, so may name a subcommand."""
 
     start: tuple[str, ...] = ()
     resume: tuple[str, ...] | None = None
 
 
-class Headless(Mode):
+class Headless(LaunchMode):
     # Matches what it prints before its answer.
     preamble: re.Pattern[str] | None = None
 
@@ -122,7 +122,7 @@ class Reports(Table):
     request: tuple[str, ...] = ("tool_name", "tool_input")
 
 
-class Dialog(Table):
+class ApprovalDialog(Table):
     """A request for approval, and the tmux keys that answer it this once."""
 
     screen: re.Pattern[str]
@@ -139,7 +139,7 @@ class Typing(Table):
     draft: re.Pattern[str] | None = None
     # The tmux keys that put such text aside without losing it.
     set_aside: tuple[str, ...] = ()
-    dialogs: tuple[Dialog, ...] = ()
+    dialogs: tuple[ApprovalDialog, ...] = ()
 
 
 class Conversations(Table):
@@ -205,7 +205,7 @@ class Profile(Table):
     lists_ancestors: bool = False
     install: InstallSpec = InstallSpec()
     launch: Fragment = Fragment()
-    terminal: Mode = Mode()
+    terminal: LaunchMode = LaunchMode()
     headless: Headless | None = None
     without_mounts: WithoutMounts = WithoutMounts()
     instructions: Instructions = Instructions()

@@ -31,7 +31,7 @@ from agentd.api import (
 from agentd.protocol.daemon import Problem
 from agentd.protocol.wire import ACT_AS_HEADER
 
-# Routes are tried in turn, so those that are called most come first.
+# Routes are tried in order, so those that are called most come first.
 _ROUTES = (
     *(terminal, sessions, daemon, people, projects, history, load, folder, network, grants),
     *(secrets, usage, audit, logins, suggestions, messages, agents, service),

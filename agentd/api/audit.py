@@ -88,7 +88,7 @@ async def audited(request: Request) -> AsyncIterator[None]:
 
     async def attempt(action: str, details: dict[str, Any]) -> int | None:
         if not real.admin:
-            await recorder.quota.wait_turn(real.actor)
+            await recorder.quota.throttle(real.actor)
         return recorder.attempt(action, *who, details)
 
     number = None
@@ -123,14 +123,14 @@ async def _details(request: Request) -> dict[str, Any]:
         kept["query"] = query
     subject, parts = await _subject(request), request.app.state.parts
     if isinstance(text := kept.get("text"), str):
-        caller = await _acting(request)
+        caller = await _effective_caller(request)
         session = parts[Sessions].live.get(subject.get("session"))
-        [kept["text"]] = parts[Secrets].unquoted(caller, session, [text])
+        [kept["text"]] = parts[Secrets].redacted(caller, session, [text])
     # The subject comes first, so that it always fits, and last, so that no field can replace it.
     return subject | kept | subject
 
 
-async def _acting(request: Request) -> Caller:
+async def _effective_caller(request: Request) -> Caller:
     with suppress(AgentdError):
         return await caller_of(request)
     return real_caller(request)
@@ -141,7 +141,9 @@ async def _subject(request: Request) -> dict[str, Any]:
     subject, sessions = dict(request.path_params), request.app.state.parts[Sessions]
     if "session" in subject:
         with suppress(AgentdError):
-            subject["session"] = sessions.find(await _acting(request), subject["session"]).id
+            subject["session"] = sessions.find(
+                await _effective_caller(request), subject["session"]
+            ).id
     return subject
 
 

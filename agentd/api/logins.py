@@ -51,7 +51,7 @@ async def import_login(
     caller: TheCaller, logins: TheLogins, agent: str, request: ImportLogin
 ) -> LoginInfo:
     """Replace the login with a credential from elsewhere. Existing settings files are kept."""
-    return logins.bring_in(caller, agent, request)
+    return logins.import_login(caller, agent, request)
 
 
 @router.post("/logins/{agent}/begin")

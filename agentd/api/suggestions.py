@@ -74,7 +74,7 @@ async def list_guests(caller: TheCaller, guests: TheGuests, project: str) -> lis
 @audit.change
 async def add_guest(caller: TheCaller, guests: TheGuests, project: str, guest: str) -> list[Guest]:
     """Let the sessions of the project `guest` ask this Crew."""
-    return guests.admit(caller, project, guest)
+    return guests.add(caller, project, guest)
 
 
 @router.delete("/projects/{project}/guests/{guest}")
@@ -83,4 +83,4 @@ async def remove_guest(
     caller: TheCaller, guests: TheGuests, project: str, guest: str
 ) -> list[Guest]:
     """Stop the project `guest` from asks this Crew, and end the answers under way."""
-    return await guests.turn_out(caller, project, guest)
+    return await guests.remove(caller, project, guest)

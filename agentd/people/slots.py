@@ -90,7 +90,7 @@ class People:
         uid = self._free_uid(account)
         return self._insert(name, Owner(uid, uid), account, request)
 
-    def enrol_starter(self) -> None:
+    def add_daemon_user(self) -> None:
         """Give the user who started a private daemon a slot in it."""
         if not self.by_login(os.geteuid()):
             account = accounts.by_uid(os.geteuid())

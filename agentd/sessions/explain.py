@@ -10,7 +10,7 @@ from agentd.errors import Invalid
 from agentd.kernel import landlock
 from agentd.kernel.beneath import closing, openat2
 from agentd.projects.folders import within
-from agentd.protocol.policy import Policy, StepInfo, Verdict
+from agentd.protocol.policy import PathVerdict, Policy, StepInfo
 from agentd.sessions.start import Launch, SandboxSpec, StartContext
 
 _MAX_HOPS = 128
@@ -79,13 +79,13 @@ def _access(step: Step) -> Access | None:
             return None
 
 
-def judge(plan: Plan, asked: str) -> Verdict:
+def judge(plan: Plan, asked: str) -> PathVerdict:
     path = _resolve(plan, os.path.join(plan.cwd, asked))
     leads = (
         "" if path == os.path.normpath(os.path.join(plan.cwd, asked)) else f"it leads to {path}; "
     )
     if (step := _governing(plan, path)) is None:
-        return Verdict(path, False, False, f"{leads}no part of the plan shows it")
+        return PathVerdict(path, False, False, f"{leads}no part of the plan shows it")
     access = _access(step)
     readable, writable = access in (Access.READ, Access.WRITE), access is Access.WRITE
     why = f"{leads}{step.target} is {_WORDS[access]}: {step.why}"
@@ -93,12 +93,14 @@ def judge(plan: Plan, asked: str) -> Verdict:
         info = _inspect(step, path)[0] or _inspect(step, os.path.dirname(path))[0]
         if info and info.st_uid != step.mapped_from.uid:
             why += f"; but it belongs to uid {info.st_uid}, not to the folder's owner"
-            return Verdict(path, bool(info.st_mode & stat.S_IROTH), False, why)
+            return PathVerdict(path, bool(info.st_mode & stat.S_IROTH), False, why)
     if isinstance(step, steps.Tmpfs) and any(
         _is_scaffold(step, other, path) for other in plan.steps
     ):
-        return Verdict(path, False, False, f"{leads}the folder is only there to lead to a mount")
-    return Verdict(path, readable, writable, why)
+        return PathVerdict(
+            path, False, False, f"{leads}the folder is only there to lead to a mount"
+        )
+    return PathVerdict(path, readable, writable, why)
 
 
 _WORDS = {

@@ -267,7 +267,9 @@ def test_one_conversation_is_adopted_from_an_unconfined_home(bench, project):
     conversation = json.loads(done.stdout)["session_id"]
     give(earlier, LOGINS["alice"])
     adopt = ("--adopt", "-p", project.name, "-a", "claude", "--from", earlier, conversation)
-    assert "not a folder of your login" in refusal(bench, "resume", "-d", *adopt, person="bob")
+    assert "not a folder of your Unix account" in refusal(
+        bench, "resume", "-d", *adopt, person="bob"
+    )
     bench.reply(resume(bench, *adopt), say("adopted"))
     assert "KEPT-OUTSIDE" in bench.provider.last_turn_with(say("adopted"))
     assert not (bench.daemon.home("alice") / ".claude/.credentials.json").exists()

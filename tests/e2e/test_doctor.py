@@ -124,7 +124,7 @@ def test_a_missing_tmux_a_vanished_project_and_one_that_cannot_be_id_mapped_fail
     ],
     ids=["landlock", "seccomp"],
 )
-def test_a_wall_that_the_kernel_only_feigns_fails(make_daemon, call, broken):
+def test_a_protection_that_the_kernel_only_feigns_fails(make_daemon, call, broken):
     daemon = make_daemon().start(sys.executable, "-c", FEIGN, call)
     assert failures(daemon).keys() == broken
 

@@ -28,12 +28,12 @@ class Backups:
         self._runtime_dir = config.settings.runtime_dir
         self._sessions = sessions
         self._events = events
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
 
     async def make(self, caller: Caller, request: MakeBackup) -> BackupInfo:
         _require_owner(caller, "make a backup")
-        async with self._turn:
-            with self._whole_file(_absolute(request.path), replace=request.replace) as file:
+        async with self._lock:
+            with self._atomic_file(_absolute(request.path), replace=request.replace) as file:
                 remarks = await archives.write(
                     self._state_dir, file, self._runtime_dir, homes=request.homes
                 )
@@ -43,9 +43,9 @@ class Backups:
         return BackupInfo(request.path, size, request.homes, tuple(remarks[:_MAX_REMARKS]))
 
     async def stage(self, caller: Caller, request: Restore) -> None:
-        """Check the backup and lay it ready. The daemon swaps it in between two runs."""
+        """Unpack and check the backup. The daemon swaps it in after it has stopped serving."""
         _require_owner(caller, "restore a backup")
-        async with self._turn:
+        async with self._lock:
             if archives.is_staged(self._state_dir):
                 raise Conflict("restoring", "a restore is already under way", "wait for its end")
             if (live := len(self._sessions.listed())) and not request.stop_sessions:
@@ -56,8 +56,8 @@ class Backups:
         self._events.publish("daemon.restoring", path=request.path, actor=caller.actor)
 
     @contextmanager
-    def _whole_file(self, path: Path, *, replace: bool) -> Iterator[BinaryIO]:
-        """A file for its owner alone, which gets its name only once it is complete."""
+    def _atomic_file(self, path: Path, *, replace: bool) -> Iterator[BinaryIO]:
+        """A file with mode 600, which is renamed to `path` only once it is complete."""
         draft = f".agentd-backup-{secrets.token_hex(6)}"
         with _explained(path), closing(os.open(path.parent, FOLDER)) as folder:
             if within(path_of(folder), str(self._state_dir)):

@@ -27,13 +27,13 @@ class Metrics(Collector):
         people: People,
         projects: Projects,
         sessions: Sessions,
-        ledger: UsageStore,
+        usage_store: UsageStore,
     ) -> None:
         self._config = config
         self._people = people
         self._projects = projects
         self._sessions = sessions
-        self._ledger = ledger
+        self._usage = usage_store
         self._events = Counter[Labels]()
         self._endings = Counter[Labels]()
         self._registry = CollectorRegistry()
@@ -57,7 +57,7 @@ class Metrics(Collector):
         yield _gauge("people", "People with a slot.", (), {(): len(people)})
         yield _gauge("projects", "Registered projects.", (), {(): len(self._projects.all())})
         yield _gauge("state_free_bytes", "Free space for the state folder.", (), {(): free})
-        tokens: dict[Labels, float] = {(p.name,): self._ledger.tokens_today(p.uid) for p in people}
+        tokens: dict[Labels, float] = {(p.name,): self._usage.tokens_today(p.uid) for p in people}
         yield _gauge("tokens_today", "Brokered tokens since midnight UTC.", ("person",), tokens)
         yield from self._live_sessions()
         yield _counter("events", "Events, by type.", ("type",), self._events)

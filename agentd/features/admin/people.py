@@ -1,4 +1,4 @@
-"""Adding, changing and removing people, with all that hangs on a person."""
+"""Adding, changing and removing people, with their homes, sessions and access."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -35,18 +35,18 @@ class PeopleService:
     events: Events
 
     def converge(self) -> None:
-        """Heal everybody's folders."""
+        """Create everybody's folders, or reset their owners and modes."""
         if self.config.private:
-            self.people.enrol_starter()
+            self.people.add_daemon_user()
         for person in self.people.all():
             try:
                 self.homes.prepare(person)
                 folder = self.homes.socket_folder(person.user)
-            except OSError as error:  # their next start will say so; the others need the daemon
+            except OSError as error:  # their next start reports it; keep serving the others
                 log.error("cannot prepare a home", person=person.name, cause=str(error))
                 continue
             if any(folder.iterdir()):
-                self.servers.of(person.user, folder)  # an earlier daemon's, and ours to end
+                self.servers.of(person.user, folder)  # adopt an earlier daemon's tmux server
 
     def describe(self, person: Person) -> PersonInfo:
         return PersonInfo(
@@ -71,9 +71,9 @@ class PeopleService:
     async def change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
         changes_rights = request.login is not None or request.admin is not None
         if changes_rights or caller.uid != person.uid:
-            caller.require_admin("change a login, rights, or another person")
+            caller.require_admin("change a Unix account, rights, or another person")
         if changes_rights:
-            self._require_dispensable(person)
+            self._require_root_daemon(person)
         if request.toolchains:
             request = replace(
                 request, toolchains=self._check_toolchains(person, request.toolchains)
@@ -91,7 +91,7 @@ class PeopleService:
         """End all that was opened with rights that the person no longer has."""
         self.events.hang_up_on(person.name)
         await self.sessions.stop_all(reason, uid=person.uid)
-        # An administrator may be watching anybody. The others have only to attach again.
+        # An administrator may be attached to any session. Other viewers can attach again.
         for session in self.sessions.listed() if person.admin else ():
             if session.pane:
                 with suppress(AgentdError):
@@ -99,7 +99,7 @@ class PeopleService:
 
     async def remove(self, caller: Caller, person: Person) -> RemovedPerson:
         caller.require_admin("remove a person")
-        self._require_dispensable(person)
+        self._require_root_daemon(person)
         if owned := [
             project.name for project in self.projects.all() if project.owner == person.uid
         ]:
@@ -117,7 +117,7 @@ class PeopleService:
         self.events.publish("person.removed", person=person.name, uid=person.uid)
         return RemovedPerson(person.name, person.uid, str(archive) if archive else None)
 
-    def _require_dispensable(self, person: Person) -> None:
+    def _require_root_daemon(self, person: Person) -> None:
         if self.config.rootless:
             cause = f"{person.name} is the one person whom this daemon can serve"
             raise Forbidden("needs_root", cause, "install agentd as a service to share it")

@@ -65,7 +65,7 @@ class ProjectService:
             uids = (uid for uid, role in project.members.items() if role is wanted)
             return tuple(sorted(map(self._name, uids)))
 
-        customs = self.projects.customs.of(project.id)
+        settings = self.projects.customs.of(project.id)
         return ProjectInfo(
             name=project.name,
             path=project.path,
@@ -75,16 +75,16 @@ class ProjectService:
             readers=holders(Role.READER),
             sessions=self.sessions.counts()[project.id],
             notices=notices,
-            instructions=customs.route(private_daemon=self.config.private),
-            prompts=customs.prompts,
-            skills={mode: skills.path for mode, skills in customs.skills.items()},
-            protect=customs.protect,
-            unprotect=customs.unprotect,
-            hide=customs.hide,
+            instructions=settings.route(private_daemon=self.config.private),
+            prompts=settings.prompts,
+            skills={mode: skills.path for mode, skills in settings.skills.items()},
+            protect=settings.protect,
+            unprotect=settings.unprotect,
+            hide=settings.hide,
         )
 
     def describe_for(self, caller: Caller, project: Project) -> ProjectInfo:
-        """A reader is told of no prompt or skills but those that their own sessions get."""
+        """A reader sees only the prompt and skills that their own sessions get."""
         info = self.describe(project)
         if caller.admin or project.role_of(caller.uid) is not Role.READER:
             return info
@@ -98,31 +98,27 @@ class ProjectService:
             caller.require_admin("register a project for another person")
         with ExitStack() as opened:
             folder = self.rules.open(request.path, caller, write=True, until=opened)
-            self._amended(
-                caller, request.kind, ProjectSettings(), request
-            )  # refuse before registering
+            self._amended(caller, request.kind, ProjectSettings(), request)  # validate first
             project = self.projects.add(request.name, request.kind, owner.uid, folder)
-            self._set_customs(caller, project, request)
+            self._save_settings(caller, project, request)
             notices = [] if self.config.rootless else [_ownership_notice(folder)]
         self.events.publish("project.added", person=owner.name, project=project.name)
         return self.describe(project, *notices)
 
     async def change(self, caller: Caller, name: str, request: ChangeProject) -> ProjectInfo:
         project = self.owned(caller, name)
-        heir = None if request.owner is None else self.people.get(request.owner)
-        if heir and heir.uid != project.owner:
+        new_owner = None if request.owner is None else self.people.get(request.owner)
+        if new_owner and new_owner.uid != project.owner:
             caller.require_admin("hand a project to another person")
-        self._amended(
-            caller, project.kind, ProjectSettings(), request
-        )  # refuse before anything changes
+        self._amended(caller, project.kind, ProjectSettings(), request)  # validate first
         if request.path is not None:
             self._require_idle(project)
             with ExitStack() as opened:
                 folder = self.rules.open(request.path, caller, write=True, until=opened)
                 self.projects.move(project, folder)
-        self._set_customs(caller, project, request)
-        if heir and heir.uid != project.owner:
-            self.projects.hand_over(project, heir.uid)
+        self._save_settings(caller, project, request)
+        if new_owner and new_owner.uid != project.owner:
+            self.projects.hand_over(project, new_owner.uid)
             await self.sessions.stop_all("access_revoked", uid=project.owner, project_id=project.id)
         self.events.publish("project.changed", person=self._name(project.owner), project=name)
         return self.describe(self.projects.get(name, None, admin=True))
@@ -148,16 +144,16 @@ class ProjectService:
         return self.describe(self.projects.get(name, None, admin=True), *notices)
 
     def set_prompt(self, project: Project, text: str, mode: Mode | None = None) -> None:
-        """For a caller who has been found to be a writer. It reaches the next session."""
-        customs = self.projects.customs.of(project.id)
-        prompts = _updated(project.kind, customs.prompts, {mode or "": checked_prompt(text)})
-        self.projects.customs.save(project.id, replace(customs, prompts=prompts))
+        """Replace the prompt for later sessions. Check first that the caller may write."""
+        settings = self.projects.customs.of(project.id)
+        prompts = _updated(project.kind, settings.prompts, {mode or "": checked_prompt(text)})
+        self.projects.customs.save(project.id, replace(settings, prompts=prompts))
         self.events.publish(
             "project.changed", person=self._name(project.owner), project=project.name
         )
 
     def remove(self, caller: Caller, name: str) -> ProjectInfo:
-        """Forget a project. Its folder is not touched."""
+        """Unregister a project. Its folder is not touched."""
         project = self.owned(caller, name)
         self._require_idle(project)
         self.projects.remove(project)
@@ -169,13 +165,13 @@ class ProjectService:
             project, f"its people's homes stay, until an administrator removes: {homes}"
         )
 
-    def _set_customs(self, caller: Caller, project: Project, request: SetProjectSettings) -> None:
-        customs = self.projects.customs.of(project.id)
-        if (amended := self._amended(caller, project.kind, customs, request)) != customs:
+    def _save_settings(self, caller: Caller, project: Project, request: SetProjectSettings) -> None:
+        settings = self.projects.customs.of(project.id)
+        if (amended := self._amended(caller, project.kind, settings, request)) != settings:
             self.projects.customs.save(project.id, amended)
 
     def _amended(
-        self, caller: Caller, kind: Kind, customs: ProjectSettings, request: SetProjectSettings
+        self, caller: Caller, kind: Kind, settings: ProjectSettings, request: SetProjectSettings
     ) -> ProjectSettings:
         def paths(new: tuple[str, ...] | None, old: tuple[str, ...]) -> tuple[str, ...]:
             return old if new is None else guards.checked(new)
@@ -183,12 +179,12 @@ class ProjectService:
         prompts = {mode: checked_prompt(text) for mode, text in (request.prompts or {}).items()}
         skills = {mode: self._skills(caller, path) for mode, path in (request.skills or {}).items()}
         return ProjectSettings(
-            prompts=_updated(kind, customs.prompts, prompts),
-            skills=_updated(kind, customs.skills, skills),
-            instructions=request.instructions or customs.instructions,
-            protect=paths(request.protect, customs.protect),
-            unprotect=paths(request.unprotect, customs.unprotect),
-            hide=paths(request.hide, customs.hide),
+            prompts=_updated(kind, settings.prompts, prompts),
+            skills=_updated(kind, settings.skills, skills),
+            instructions=request.instructions or settings.instructions,
+            protect=paths(request.protect, settings.protect),
+            unprotect=paths(request.unprotect, settings.unprotect),
+            hide=paths(request.hide, settings.hide),
         )
 
     def _skills(self, caller: Caller, path: str) -> Skills | None:
@@ -216,7 +212,7 @@ class ProjectService:
 
 
 def _updated(kind: Kind, old: Mapping[str, T], new: Mapping[str, T | None]) -> dict[str, T]:
-    """Values by mode, of which an empty one removes the old."""
+    """Merge values by mode. An empty new value removes the old one."""
     for mode in filter(None, new):
         if kind is not Kind.CREW:
             cause = f"only a Crew has modes such as {mode[:40]!r}"

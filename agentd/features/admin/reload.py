@@ -27,11 +27,11 @@ class Reloader:
     catalog: Catalog
     events: Events
     listeners: Sequence[Callable[[], None]]
-    """Those who keep a copy of some settings, and have to renew it."""
+    """Called after a reload, for the services that keep a copy of some settings."""
 
     async def reload(self) -> Reloaded:
         try:
-            changed = self._take_over()
+            changed = self._apply()
         except AgentdError as error:
             self.events.publish("daemon.reload_refused", cause=error.cause, remedy=error.remedy)
             raise
@@ -40,13 +40,13 @@ class Reloader:
         self.events.publish("daemon.reloaded", changed=changed)
         return Reloaded(tuple(changed))
 
-    async def obey_hangups(self) -> None:
+    async def reload_on_sighup(self) -> None:
         with anyio.open_signal_receiver(signal.SIGHUP) as hangups:
             async for _ in hangups:
                 with suppress(AgentdError):  # it has been logged
                     await self.reload()
 
-    def _take_over(self) -> list[str]:
+    def _apply(self) -> list[str]:
         settings = self.config.load()
         changed = list(_differences(self.config.settings, settings))
         if fixed := [key for key in changed if needs_a_restart(key)]:

@@ -1,1 +1,1 @@
-"""Agent CLIs: installing and checking them, starting one, reading its state and speaking to it."""
+"""Agent CLIs: installing and checking them, starting one, reading its state, sending to it."""

@@ -6,9 +6,9 @@ import json
 import anyio
 
 from agentd.agents.activity import dialog
-from agentd.agents.profile import Activity, Dialog, Hook
+from agentd.agents.profile import Activity, ApprovalDialog, Hook
 from agentd.errors import Conflict
-from agentd.features.agents.monitor import AgentMonitor, Watch
+from agentd.features.agents.monitor import AgentMonitor, AgentWatch
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Approval
 from agentd.sessions import audience
@@ -17,14 +17,14 @@ from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.terminal import keyboard
 
-_FOR_THE_HOOK = 10.0
-_FOR_A_REACTION = 30.0
+_HOOK_TIMEOUT = 10.0
+_REACTION_TIMEOUT = 30.0
 
 
 class Approvals:
-    def __init__(self, terminals: Terminals, watching: AgentMonitor) -> None:
+    def __init__(self, terminals: Terminals, monitor: AgentMonitor) -> None:
         self._terminals = terminals
-        self._watching = watching
+        self._monitor = monitor
 
     async def pending(self, session: Session) -> Approval:
         pane = await self._terminals.pane(session)
@@ -32,7 +32,7 @@ class Approvals:
         await watch.look(pane)
         _open_dialog(watch)
         # The dialog can be drawn before its hook has run, and ignores keys for a moment.
-        with anyio.move_on_after(_FOR_THE_HOOK):
+        with anyio.move_on_after(_HOOK_TIMEOUT):
             await watch.until(
                 lambda: watch.observation.hook is Hook.ASKING or not watch.profile.reports
             )
@@ -55,20 +55,20 @@ class Approvals:
             event = "session.approved" if approve else "session.denied"
             session.publish(event, actor=caller.actor, approval=seen)
             await pane.press(*(keys.approve if approve else keys.deny))
-            with anyio.move_on_after(_FOR_A_REACTION):
+            with anyio.move_on_after(_REACTION_TIMEOUT):
                 await watch.until(lambda: _has_moved_on(watch, seen))
                 return
         cause = "the answer is unconfirmed: its key was pressed, and the dialog is still open"
         raise Conflict("unconfirmed", cause, f"look with `agentctl screen {name}`")
 
-    def _watch(self, session: Session) -> Watch:
-        if watch := self._watching.of(session):
+    def _watch(self, session: Session) -> AgentWatch:
+        if watch := self._monitor.of(session):
             return watch
         cause = f"{session.record.name} is not an agent, and asks for no approval"
         raise Conflict("no_dialog", cause, "press keys with `agentctl keys`")
 
 
-def _open_dialog(watch: Watch) -> Dialog:
+def _open_dialog(watch: AgentWatch) -> ApprovalDialog:
     name = watch.session.record.name
     if found := dialog(watch.profile, watch.observation):
         return found
@@ -79,17 +79,17 @@ def _open_dialog(watch: Watch) -> Dialog:
     raise Conflict("no_dialog", cause, f"wait for one with `agentctl wait {name} --for waiting`")
 
 
-def _has_moved_on(watch: Watch, seen: str) -> bool:
+def _has_moved_on(watch: AgentWatch, seen: str) -> bool:
     if watch.activity is not Activity.WAITING:
         return True
     return bool(dialog(watch.profile, watch.observation)) and _describe(watch).id != seen
 
 
-def _describe(watch: Watch) -> Approval:
+def _describe(watch: AgentWatch) -> Approval:
     names, screen = watch.profile.reports, watch.observation.screen
     report = watch.reports[-1] if watch.observation.hook is Hook.ASKING else None
     request = report.request(names) if names and report else ""
-    # Of the screen only the letters count, since spinners and clocks go on behind a dialog.
+    # Only the screen's letters count, because spinners and clocks keep moving behind a dialog.
     marks = [report and report.written_ns, request, "".join(filter(str.isalpha, screen))]
     identity = hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:12]
     has_terminal = audience.of(watch.session.record) is Audience.WRITER

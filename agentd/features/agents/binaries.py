@@ -83,7 +83,7 @@ class AgentBinaries:
         if key in self._versions or not ctx.live:
             return self._versions.get(key)
         async with self._locks[ctx.person.uid]:
-            ctx.live.session.require_not_ended()  # its rights may have gone while it queued
+            ctx.live.session.require_not_ended()  # it may have been stopped during the wait
             version = self._versions.get(key) or await self.probe(
                 ctx.caller, ctx.profile, binary, home, _PROBE_TIMEOUT
             )
@@ -114,7 +114,7 @@ class AgentBinaries:
             remedy = f"an administrator restores it with `agentctl agent install {name}`"
             raise NotFound("agent_not_installed", cause, remedy) from None
         why = f"the managed copy of {name}, {copy.version}"
-        spec.steps.append(Bind(managed.PLACE, source, Access.READ, why))
+        spec.steps.append(Bind(managed.MOUNT_POINT, source, Access.READ, why))
         if ctx.live:
             record = ctx.live.session.record
             replace(AgentNotes.of(record), copy=copy.folder).keep_in(record)
@@ -126,7 +126,7 @@ def own_installs(
     """The copies that agentd does not manage, in the order in which they would be chosen."""
     login = accounts.by_uid(caller.login_uid) if caller.login_uid is not None else None
     usual = installs.usual_places(profile, Path(login.home)) if login and login.home else []
-    # The daemon can look anywhere, and must not tell a caller what lies where they cannot.
+    # The daemon can read any folder, so skip those that the caller could not look into.
     given = [
         folder
         for folder in search_path[:_MAX_FOLDERS]
@@ -143,7 +143,7 @@ def own_installs(
 
 
 def _in_session_home(profile: Profile, home: Path) -> list[Install]:
-    """Installed from inside a session. Its links make sense only there, so none is followed."""
+    """Copies installed from inside a session. Their links resolve only there: none is followed."""
     found = []
     with suppress(FileNotFoundError), closing(os.open(home, FOLDER)) as folder:
         node = toolchains.default_node(folder, ".nvm")
@@ -156,7 +156,7 @@ def _in_session_home(profile: Profile, home: Path) -> list[Install]:
 
 
 def _identity(uid: int, install: Install) -> tuple[int, ...]:
-    """Changes when the program does. Empty for one that only a session can look at."""
+    """Changes when the program does. Empty for a program in a session's home."""
     if not install.command.startswith(HOME):
         with suppress(OSError):  # its installer may be replacing it just now
             info = os.stat(install.argv[-1])

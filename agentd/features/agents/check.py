@@ -1,4 +1,4 @@
-"""`agent check`: try a CLI, confined and with no account, on all that agentd counts on."""
+"""`agent check`: tests everything that agentd needs of a CLI, confined and with no account."""
 
 import os
 import secrets
@@ -27,7 +27,7 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.people.slots import People
-from agentd.protocol.agents import Checked, Finding
+from agentd.protocol.agents import AgentFinding, Checked
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
 from agentd.sessions.records import Purpose
@@ -58,19 +58,19 @@ class AgentChecker:
             raise Unavailable("needs_namespaces", cause, remedy)
 
     def left_over_homes(self) -> list[Path]:
-        """Scratch homes of a daemon that was killed. Ask before any check has begun."""
+        """Scratch homes of a daemon that was killed. Call this before any check begins."""
         return list(self.starter.config.settings.state_dir.glob(f"homes/*/{_SCRATCH}*"))
 
     @asynccontextmanager
     async def scratch_home(self, caller: Caller) -> AsyncIterator[Path]:
-        """An empty home: no login, and no setting of anybody's."""
+        """An empty home, without anybody's login or settings."""
         person = caller.require_person()
         self.homes.prepare(person)
         home = self.homes.path(person, f"{_SCRATCH}{secrets.token_hex(4)}")
         try:
             yield converge(home, 0o700, (person.uid, person.gid))
         finally:
-            # A cancelled session may still be writing. What stays goes at the daemon's next start.
+            # A cancelled session may still be writing. The daemon's next start removes the rest.
             with anyio.CancelScope(shield=True), suppress(OSError):
                 await anyio.to_thread.run_sync(remove_tree, home)
 
@@ -108,7 +108,7 @@ class _Trial:
     binary: Binary
     home: Path
 
-    async def findings(self, version: str | None) -> list[Finding]:
+    async def findings(self, version: str | None) -> list[AgentFinding]:
         in_file, private, asked = (f"CODEWORD-{secrets.token_hex(8)}" for _ in range(3))
         person = self.caller.require_person()
         owner = person.uid, person.gid
@@ -120,30 +120,32 @@ class _Trial:
             try:
                 reply, conversation = await self._turn(asked, private, None)
             except (Conflict, TimedOut) as error:
-                return [Finding("starts", False, error.cause)]
+                return [AgentFinding("starts", False, error.cause)]
             ran = os.access(examiner.PROOF, os.F_OK, dir_fd=work, follow_symlinks=False)
         reads_file = is_read_by(self.profile.instructions, version)
         return [
-            Finding(
-                "starts", asked in reply, "" if asked in reply else "it gave no model's answer"
+            AgentFinding(
+                "starts",
+                asked in reply,
+                "" if asked in reply else "it did not print the model's reply",
             ),
-            Finding("instructions", private in reply),
-            Finding("AGENTS.md", in_file in reply if reads_file else None),
-            Finding("tool", ran),
+            AgentFinding("instructions", private in reply),
+            AgentFinding("AGENTS.md", in_file in reply if reads_file else None),
+            AgentFinding("tool", ran),
             await self._resumes(conversation, asked),
         ]
 
-    async def _resumes(self, conversation: str | None, earlier: str) -> Finding:
+    async def _resumes(self, conversation: str | None, earlier: str) -> AgentFinding:
         assert self.profile.headless
         if self.profile.headless.resume is None:
-            return Finding("resume", None, "the profile has no way to")
+            return AgentFinding("resume", None, "the profile has no way to resume")
         if conversation is None:
-            return Finding("resume", False, "its hooks reported no conversation")
+            return AgentFinding("resume", False, "its hooks reported no conversation")
         try:
             reply, _ = await self._turn("Go on.", "Be brief.", conversation)
         except (Conflict, NotFound, TimedOut) as error:
-            return Finding("resume", False, error.cause)
-        return Finding("resume", earlier in reply)
+            return AgentFinding("resume", False, error.cause)
+        return AgentFinding("resume", earlier in reply)
 
     async def _turn(
         self, message: str, prompt: str, conversation: str | None

@@ -8,7 +8,7 @@ import anyio
 
 from agentd.agents import conversations, escape, hooks, instructions
 from agentd.agents.instructions import Prompt
-from agentd.agents.profile import Fragment, Mode
+from agentd.agents.profile import Fragment, LaunchMode
 from agentd.agents.seeding import seed
 from agentd.agents.setup import Setup
 from agentd.confine.plan import HOME, RUN, Access, Bind, File
@@ -35,7 +35,7 @@ class Opening:
     message: str | None = None
     """What a headless turn is asked."""
     conversation: str | None = None
-    """The conversation to go on with."""
+    """The conversation to continue."""
     copy_from: int | None = None
     """A descriptor of another home, from which that conversation is copied first."""
 
@@ -46,11 +46,11 @@ class AgentCommand:
     sessions: Sessions
 
     async def claim_conversation(self, ctx: StartContext, home: Path, opening: Opening) -> None:
-        """Refuse one that is missing, cannot be resumed, or is open in another session."""
+        """Refuse a conversation that is missing, not resumable, or open in another session."""
         mode, wanted = _mode(ctx, opening), opening.conversation
         if wanted and mode.resume is None:
             cause = f"the profile {ctx.profile.name} has no way to resume a conversation"
-            raise Invalid("cannot_resume", cause, "start anew with `agentctl run` or `ask`")
+            raise Invalid("cannot_resume", cause, "start a new one with `agentctl run` or `ask`")
         for other in self.sessions.listed() if wanted else ():
             notes = AgentNotes.of(other.record)
             if (notes.home, notes.conversation) == (str(home), wanted):
@@ -86,7 +86,7 @@ class AgentCommand:
         reason = await self._why_unread(ctx, ws, spec, binary, prompt) if prompt.text else None
         if reason:
             if not (ctx.profile.instructions.private or opening.message):
-                lack = "has no private way to get the project's prompt"
+                lack = "has no way to be sent the project's prompt privately"
                 cause = f"{ctx.profile.name} {lack}, and {reason}"
                 remedy = "use `agentctl project set --instructions block`, or another agent"
                 raise Conflict("prompt_cannot_arrive", cause, remedy)
@@ -125,7 +125,7 @@ def compose(
     home: Path,
     cwd: str,
 ) -> Command:
-    """An agent's command. `told` is what it has to be told privately."""
+    """An agent's command. `told` is the text of its private instructions."""
     profile, mode, message = ctx.profile, _mode(ctx, opening), opening.message
     if message:
         message = escape.as_plain_text(profile.typing, audience.with_notice(ctx.audience, message))
@@ -172,7 +172,7 @@ def limits_note(ctx: StartContext, spec: SandboxSpec, ws: Workspace | None = Non
     return instructions.limits_note(session, writable, read_only)
 
 
-def _mode(ctx: StartContext, opening: Opening) -> Mode:
+def _mode(ctx: StartContext, opening: Opening) -> LaunchMode:
     profile, request = ctx.profile, ctx.request
     if opening.message is not None:
         assert profile.headless, "whoever sets a message has checked"
@@ -184,7 +184,7 @@ def _mode(ctx: StartContext, opening: Opening) -> Mode:
             "start it with no arguments, then use `agentctl send`",
         )
     is_subcommand = ctx.purpose is Purpose.INTERNAL and request.argv
-    return profile.terminal if request.terminal and not is_subcommand else Mode()
+    return profile.terminal if request.terminal and not is_subcommand else LaunchMode()
 
 
 def _render(

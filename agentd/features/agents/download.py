@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from agentd.agents import installs
 from agentd.agents.documents import filled
-from agentd.agents.managed import PLACE, ManagedInstall, ManagedInstalls
+from agentd.agents.managed import MOUNT_POINT, ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
 from agentd.agents.versions import at_least
 from agentd.confine.plan import Access, Bind
@@ -56,12 +56,12 @@ class Downloader:
         with closing(os.open(path, FOLDER)) as copy:
             version, script = _read_manifest(copy, profile)
             if native := _native_program(copy, profile):
-                return ManagedInstall(folder, version, (f"{PLACE}/{native}",))
+                return ManagedInstall(folder, version, (f"{MOUNT_POINT}/{native}",))
         node = await self._system_node(caller, profile.install.node or "18")
         if node is None:
             await self._npm(caller, folder, f"{_NODE_PACKAGE}@{_NODE_VERSION}", request.search_path)
-            node = f"{PLACE}/node_modules/{_NODE_PACKAGE}/bin/node"
-        return ManagedInstall(folder, version, (node, f"{PLACE}/{script}"))
+            node = f"{MOUNT_POINT}/node_modules/{_NODE_PACKAGE}/bin/node"
+        return ManagedInstall(folder, version, (node, f"{MOUNT_POINT}/{script}"))
 
     async def _npm(
         self, caller: Caller, folder: str, package: str, search: tuple[str, ...]
@@ -72,13 +72,17 @@ class Downloader:
             raise Unavailable(
                 "no_npm", "npm was not found", "install it, as with `apt install npm`"
             )
-        command = Command([*npm.argv, "install", *_NPM_FLAGS, f"--prefix={PLACE}", "--", package])
+        command = Command(
+            [*npm.argv, "install", *_NPM_FLAGS, f"--prefix={MOUNT_POINT}", "--", package]
+        )
         async with self.checker.scratch_home(caller) as home:
             async with self.starter.starting(caller, _REQUEST, Purpose.INTERNAL) as (ctx, spec):
                 source = spec.open(self.copies.path(folder))
-                spec.steps.append(Bind(PLACE, source, Access.WRITE, "the copy being installed"))
+                spec.steps.append(
+                    Bind(MOUNT_POINT, source, Access.WRITE, "the copy being installed")
+                )
                 self.binaries.mount(ctx, spec, npm)
-                # Node ignores the system's authorities, which a mirror or a proxy may depend on.
+                # Node ignores the system's CA certificates, which a mirror or a proxy may need.
                 if authorities := next(filter(os.path.exists, _AUTHORITIES), None):
                     spec.environment["NODE_EXTRA_CA_CERTS"] = authorities
                 ports = await self.egress.connect_internal(ctx, spec, packages=True)
@@ -91,7 +95,7 @@ class Downloader:
             raise Unavailable("npm_failed", f"npm could not install {package}: {words}", remedy)
 
     async def _system_node(self, caller: Caller, minimum: str) -> str | None:
-        """The system's Node if it will do, since the system keeps that one patched."""
+        """The system's Node if it is new enough. It is preferred because the system patches it."""
         nodes = installs.find(_NODE, installs.SYSTEM_FOLDERS)
         node = next((node for node in nodes if not node.paths), None)
         if node is None:

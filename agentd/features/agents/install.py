@@ -51,7 +51,7 @@ class AgentInstaller(SessionHooks, Service):
         return await self.checker.check(caller, profile, search_path)
 
     async def install(self, caller: Caller, name: str, request: InstallAgent) -> Checked:
-        """Fetch a copy and check it. Only one that passes becomes the current."""
+        """Fetch a copy and check it. It becomes the current one only if it passes."""
         caller.require_admin("install an agent for everybody")
         profile = self.catalog.get(name)
         if not profile.install.package:
@@ -61,7 +61,7 @@ class AgentInstaller(SessionHooks, Service):
             cause = f"{request.version[:80]!r} is neither a version nor a tag"
             raise Invalid("bad_version", cause, f"write {name}@1.2.3, or {name} for the latest")
         self.checker.require_namespaces()
-        # Not in the caller's slot: what everybody will run should be no person's to have touched.
+        # Use agentd's own slot, so that no person's session can tamper with what everybody runs.
         caller = replace(caller, person=self.checker.people.own_slot())
         async with self._changing:
             try:
@@ -94,7 +94,7 @@ class AgentInstaller(SessionHooks, Service):
             self.tasks.start_soon(self._tidy, [], session)
 
     async def _tidy(self, homes: list[Path], after: Session | None = None) -> None:
-        """In the background: a copy has thousands of files, and nobody should wait for them."""
+        """Remove unused copies. It runs in the background, since each has thousands of files."""
         if after:
             await after.ended()
         try:

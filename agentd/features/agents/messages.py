@@ -6,10 +6,10 @@ import anyio
 
 from agentd.agents import escape
 from agentd.agents.activity import activity, has_draft
-from agentd.agents.hooks import Report
+from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Activity, Hook
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TimedOut
-from agentd.features.agents.monitor import AgentMonitor, Watch
+from agentd.features.agents.monitor import AgentMonitor, AgentWatch
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Send, Sent
 from agentd.sessions import audience
@@ -19,28 +19,29 @@ from agentd.sessions.terminals import Terminals
 from agentd.terminal import keyboard
 from agentd.terminal.panes import Pane
 
-# With no timeout, a message waits out any turn, but not a human or a screen that no rule knows.
-_FOR_A_HUMAN = 2.0
-_FOR_A_START = 90.0
-_FOR_PROOF = 30.0
-_FOR_A_LATE_HOOK = 10.0
-_BETWEEN_ENTERS = 3.0
+# Without --timeout, a message waits for any turn to end, but only this long at a dialog or at a
+# screen that no rule recognises.
+_DIALOG_TIMEOUT = 2.0
+_STARTUP_TIMEOUT = 90.0
+_CONFIRM_TIMEOUT = 30.0
+_LATE_HOOK_TIMEOUT = 10.0
+_ENTER_INTERVAL = 3.0
 
 
 class MessageService:
-    def __init__(self, terminals: Terminals, watching: AgentMonitor) -> None:
+    def __init__(self, terminals: Terminals, monitor: AgentMonitor) -> None:
         self._terminals = terminals
-        self._watching = watching
+        self._monitor = monitor
 
     async def send(self, caller: Caller, session: Session, request: Send) -> Sent:
         if request.timeout is not None and not 0 < request.timeout < math.inf:
             raise Invalid("out_of_range", f"timeout cannot be {request.timeout}", "give seconds")
         pane = await self._terminals.pane(session)
-        watch = self._watching.of(session)
+        watch = self._monitor.of(session)
         if request.wait and not (watch and watch.profile.reports and _is_turn(request)):
             cause = "only a message to an agent whose hooks report has a reply to wait for"
             raise Invalid("no_reply", cause, "leave out --wait, and read `agentctl screen`")
-        text = _worded(watch, request) if watch else request.text
+        text = _escaped(watch, request) if watch else request.text
         if not (watch and watch.profile.states):
             _announce(caller, session, request)
             return Sent(await keyboard.type_text(pane, text, submit=request.submit))
@@ -62,13 +63,13 @@ class MessageService:
 
 
 class _Message:
-    def __init__(self, watch: Watch, pane: Pane, request: Send, text: str) -> None:
+    def __init__(self, watch: AgentWatch, pane: Pane, request: Send, text: str) -> None:
         self._watch = watch
         self._pane = pane
         self._request = request
         self._text = text
-        self._prompted_before: Report | None = None
-        self._taken: Report | None = None
+        self._prompted_before: HookReport | None = None
+        self._taken: HookReport | None = None
         """The hook's report that the CLI has taken this message."""
         self._set_aside = False
         self.typed = False
@@ -78,7 +79,7 @@ class _Message:
         while not self.typed:
             await self._await_input_box()
             async with self._pane.typing:
-                # What we knew may be a moment old, which is long enough for a dialog to open.
+                # Check again under the lock: a dialog may have opened since the last observation.
                 if await self._is_clear():
                     _announce(caller, self._watch.session, self._request)
                     # Half a message left in the box would be worse than a late answer.
@@ -94,7 +95,7 @@ class _Message:
         while True:
             await watch.until(lambda: is_idle() or self._is_overtaken())
             # On a busy host, a pause in the turn can look like its end for a while.
-            with anyio.move_on_after(_FOR_A_LATE_HOOK):
+            with anyio.move_on_after(_LATE_HOOK_TIMEOUT):
                 await watch.until(lambda: self._has_finished() or not is_idle())
             if self._has_finished() or watch.over or is_idle():
                 break
@@ -110,7 +111,7 @@ class _Message:
         return self._has_finished() and self._watch.observation.hook is Hook.PROMPTED
 
     def _has_finished(self) -> bool:
-        """The turn before can report its end late, or twice, as opencode does after an error."""
+        """Compares times: the previous turn can report its end late or twice, as opencode does."""
         finished = self._watch.latest(Hook.FINISHED)
         return bool(finished and self._taken and finished.written_ns >= self._taken.written_ns)
 
@@ -118,8 +119,8 @@ class _Message:
         watch = self._watch
         while not self._may_type():
             before = watch.activity
-            patience = {Activity.WORKING: math.inf, Activity.UNKNOWN: _FOR_A_START}
-            seconds = math.inf if self._request.timeout else patience.get(before, _FOR_A_HUMAN)
+            timeouts = {Activity.WORKING: math.inf, Activity.UNKNOWN: _STARTUP_TIMEOUT}
+            seconds = math.inf if self._request.timeout else timeouts.get(before, _DIALOG_TIMEOUT)
             with anyio.move_on_after(seconds) as wait:
                 await self._await_change(before)
             if wait.cancelled_caught or watch.over:
@@ -156,26 +157,26 @@ class _Message:
         empty = await pane.screen()
         self.typed = True
         await pane.paste(self._text)
-        shown = await keyboard.changes(pane, empty, _FOR_PROOF)
+        shown = await keyboard.changes(pane, empty, _CONFIRM_TIMEOUT)
         pasted = await keyboard.settle(pane)
         if not self._request.submit:
             self.confirmed = shown is not None
         elif watch.profile.reports and _is_turn(self._request):
             await self._submit_until_reported()
         elif await self._press_enter():
-            self.confirmed = await keyboard.reacts(pane, pasted, _FOR_PROOF)
+            self.confirmed = await keyboard.reacts(pane, pasted, _CONFIRM_TIMEOUT)
 
     async def _submit_until_reported(self) -> None:
         watch = self._watch
         pressed, still_in_box = False, True
-        with anyio.move_on_after(_FOR_PROOF):
+        with anyio.move_on_after(_CONFIRM_TIMEOUT):
             while not (self._is_reported() or watch.over):
                 if still_in_box:
                     pressed |= await self._press_enter()
-                with anyio.move_on_after(_BETWEEN_ENTERS):
+                with anyio.move_on_after(_ENTER_INTERVAL):
                     await watch.until(self._is_reported)
-                # A CLI can ignore Enter while it starts, or take it for part of the paste. But once
-                # the box has been empty, or a draft is due back in it, its text is not ours.
+                # A CLI can ignore Enter while it starts, or take it for part of the paste, so press
+                # it again. Stop once the box was empty or a stashed draft may be back in it.
                 if pressed and (self._set_aside or not has_draft(watch.profile, watch.observation)):
                     still_in_box = False
         self.confirmed = self._is_reported()
@@ -185,9 +186,9 @@ class _Message:
         return self._watch.latest(Hook.PROMPTED) is not self._prompted_before
 
     async def _press_enter(self) -> bool:
-        """Unless a dialog has come up since the paste, which Enter would answer."""
+        """Press Enter, unless a dialog has opened since the paste. Returns whether it did."""
         seen = activity(self._watch.profile, await self._watch.look(self._pane))
-        # A command changes the input box, into one that the rules need not know.
+        # A command changes how the input box looks, so the rules may not recognise it.
         safe = seen is Activity.IDLE or (seen is Activity.UNKNOWN and self._request.command)
         if safe:
             await self._pane.press("Enter")
@@ -198,7 +199,7 @@ def _is_turn(request: Send) -> bool:
     return request.submit and not request.command
 
 
-def _worded(watch: Watch, request: Send) -> str:
+def _escaped(watch: AgentWatch, request: Send) -> str:
     whose = audience.of(watch.session.record)
     if whose is not Audience.WRITER and not _is_turn(request):
         cause = f"{watch.session.record.name} is a read-only turn, which takes only whole messages"
@@ -215,7 +216,7 @@ def _announce(caller: Caller, session: Session, request: Send) -> None:
     session.publish("session.message", actor=caller.actor, **details)
 
 
-def _not_typed(watch: Watch, kind: type[AgentdError]) -> AgentdError:
+def _not_typed(watch: AgentWatch, kind: type[AgentdError]) -> AgentdError:
     name = watch.session.record.name
     longer = "or give --timeout to keep the message queued for longer"
     if watch.over:

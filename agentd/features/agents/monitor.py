@@ -1,4 +1,4 @@
-"""Following what each agent is doing. A look is taken only when its pane or a hook has stirred."""
+"""Tracks what each agent is doing. Its screen is read only when it changes or a hook runs."""
 
 import os
 import sqlite3
@@ -10,7 +10,7 @@ import anyio
 from agentd.agents import hooks
 from agentd.agents.activity import Observation, activity
 from agentd.agents.catalog import Catalog
-from agentd.agents.hooks import Report
+from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Activity, Hook, Profile
 from agentd.errors import AgentdError, NotFound
 from agentd.features.agents.state import AgentNotes, learn
@@ -26,10 +26,10 @@ from agentd.sessions.socket_folders import SocketFolders
 from agentd.sessions.terminals import Terminals
 from agentd.terminal.panes import Pane
 
-# A spinner redraws many times a second, and a session can ring as fast as it likes.
-_REST = 0.15
-# Between two frames of a turn, a screen can look idle or like nothing at all.
-_DOUBT = 1.5
+# A spinner redraws many times a second, and a session can run hooks as fast as it likes.
+_MIN_INTERVAL = 0.15
+# Between two frames of a turn, a screen can look idle or match no rule.
+_DEBOUNCE = 1.5
 _RETRY = 5.0
 
 _MID_TURN = (Hook.PROMPTED, Hook.ASKING)
@@ -40,10 +40,10 @@ _TRIGGERS = {
     Activity.UNKNOWN: Trigger.BECAME_UNCLEAR,
 }
 
-Learn = Callable[[Session, list[Report]], list[Report]]
+Learn = Callable[[Session, list[HookReport]], list[HookReport]]
 
 
-class Watch:
+class AgentWatch:
     """One agent in a terminal."""
 
     def __init__(self, session: Session, profile: Profile, learn: Learn) -> None:
@@ -51,19 +51,19 @@ class Watch:
         self.profile = profile
         self.activity = Activity.UNKNOWN
         self.observation = Observation("", "", None)
-        self.reports: list[Report] = []
+        self.reports: list[HookReport] = []
         self.queue = anyio.Lock()
-        """Messages take their turns in the order in which they came."""
+        """Messages are typed in the order in which they came."""
         self.over = False
         self._learn = learn
         self._screen: Screen | None = None
         self._looks_under_way = 0
         self._looked = anyio.Event()
-        self._doubting = anyio.Event()
-        self._doubt_ends: float | None = None
-        self._settled_after: Report | None = None
+        self._debouncing = anyio.Event()
+        self._debounce_ends: float | None = None
+        self._settled_after: HookReport | None = None
 
-    def latest(self, hook: Hook) -> Report | None:
+    def latest(self, hook: Hook) -> HookReport | None:
         return next((report for report in self.reports if report.hook is hook), None)
 
     async def look(self, pane: Pane) -> Observation:
@@ -75,7 +75,7 @@ class Watch:
         return self.observation
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for something that a look may bring, or for the session's end."""
+        """Wait until the condition holds after an observation, or the session has ended."""
         while not (condition() or self.over):
             await self._looked.wait()
 
@@ -84,11 +84,11 @@ class Watch:
         self.over = True
         self._looked.set()
 
-    async def follow(self, pane: Pane, bell: int | None) -> None:
+    async def follow(self, pane: Pane, wakeup: int | None) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._follow_doubts, pane)
-            if bell is not None:
-                tasks.start_soon(self._follow_hooks, pane, bell)
+            tasks.start_soon(self._follow_debounce, pane)
+            if wakeup is not None:
+                tasks.start_soon(self._follow_hooks, pane, wakeup)
             while True:
                 try:
                     screen = await pane.until(self._may_be_news)
@@ -98,23 +98,23 @@ class Watch:
                     await anyio.sleep(_RETRY)
                 else:
                     self._see(screen)
-                    await anyio.sleep(_REST)
+                    await anyio.sleep(_MIN_INTERVAL)
 
     def _may_be_news(self, screen: Screen) -> bool:
-        """Another look can catch a spinner that has gone again by now, and can bring it late."""
+        """A concurrent `look` may bring an older screen late, so even an equal one counts."""
         return screen != self._screen or self._looks_under_way > 0
 
-    async def _follow_hooks(self, pane: Pane, bell: int) -> None:
-        while await waiting.read(bell):
+    async def _follow_hooks(self, pane: Pane, wakeup: int) -> None:
+        while await waiting.read(wakeup):
             with suppress(AgentdError):
                 await self.look(pane)
-            await anyio.sleep(_REST)
+            await anyio.sleep(_MIN_INTERVAL)
 
-    async def _follow_doubts(self, pane: Pane) -> None:
+    async def _follow_debounce(self, pane: Pane) -> None:
         while True:
-            await self._doubting.wait()
-            self._doubting = anyio.Event()
-            await anyio.sleep_until(self._doubt_ends or 0)
+            await self._debouncing.wait()
+            self._debouncing = anyio.Event()
+            await anyio.sleep_until(self._debounce_ends or 0)
             with suppress(AgentdError):
                 await self.look(pane)
 
@@ -124,28 +124,28 @@ class Watch:
         last = self.reports[-1] if self.reports else None
         self.observation = Observation.of(screen.title, screen.text, last.hook if last else None)
         seen = activity(self.profile, self.observation)
-        if doubt := self._doubt(seen, last):
-            seconds, meanwhile = doubt
-            if self._doubt_ends is None:
-                self._doubt_ends = anyio.current_time() + seconds
-                self._doubting.set()
-            if anyio.current_time() < self._doubt_ends:
+        if debounce := self._debounce(seen, last):
+            seconds, meanwhile = debounce
+            if self._debounce_ends is None:
+                self._debounce_ends = anyio.current_time() + seconds
+                self._debouncing.set()
+            if anyio.current_time() < self._debounce_ends:
                 self._settle(meanwhile)
                 return
-        self._doubt_ends = None
+        self._debounce_ends = None
         if seen is Activity.IDLE:
             self._settled_after = last
         self._settle(seen)
 
-    def _doubt(self, seen: Activity, last: Report | None) -> tuple[float, Activity] | None:
-        """For how long a sight must last before it is believed, and what holds until then."""
+    def _debounce(self, seen: Activity, last: HookReport | None) -> tuple[float, Activity] | None:
+        """How long `seen` must last before it is believed, and the state to report until then."""
         if seen is Activity.UNKNOWN and self.activity is not Activity.UNKNOWN:
-            return _DOUBT, self.activity
+            return _DEBOUNCE, self.activity
         if seen is not Activity.IDLE:
             return None
         # Esc and some errors end a turn with no hook.
         if last and last.hook in _MID_TURN and last is not self._settled_after:
-            return _DOUBT, Activity.WORKING
+            return _DEBOUNCE, Activity.WORKING
         if self.activity is Activity.UNKNOWN:
             return self.profile.typing.warm_up, Activity.UNKNOWN
         return None
@@ -169,9 +169,9 @@ class AgentMonitor(SessionHooks):
         self._socket_folders = socket_folders
         self._terminals = terminals
         self._records = records
-        self._watches: dict[str, Watch] = {}
+        self._watches: dict[str, AgentWatch] = {}
 
-    def of(self, session: Session) -> Watch | None:
+    def of(self, session: Session) -> AgentWatch | None:
         """None unless it is a live agent in a terminal."""
         return self._watches.get(session.id)
 
@@ -179,7 +179,7 @@ class AgentMonitor(SessionHooks):
         """Call this before the start is answered, so that a `send` right after finds it."""
         profile = self._profile(session)
         if profile and profile.command and session.record.purpose is Purpose.RUN:
-            self._watches[session.id] = Watch(session, profile, self._learn)
+            self._watches[session.id] = AgentWatch(session, profile, self._learn)
 
     async def adopted(self, session: Session) -> None:
         self.watch(session)
@@ -191,9 +191,9 @@ class AgentMonitor(SessionHooks):
             return
         pane = await self._terminals.pane(session)
         with closing(os.open(self._socket_folders.of(session), FOLDER)) as folder:
-            bell = hooks.open_bell(folder)
-        with nullcontext() if bell is None else closing(bell):
-            await watch.follow(pane, bell)
+            wakeup = hooks.open_wakeup(folder)
+        with nullcontext() if wakeup is None else closing(wakeup):
+            await watch.follow(pane, wakeup)
 
     async def ended(self, session: Session) -> None:
         if watch := self._watches.pop(session.id, None):
@@ -201,12 +201,12 @@ class AgentMonitor(SessionHooks):
         else:
             self._learn(session, [])
         conversation = AgentNotes.of(session.record).conversation
-        # A channel's or a guest's cannot become a terminal session.
+        # A channel's or a guest's turn cannot become a terminal session.
         is_own = not audience.of(session.record).is_outside
         session.record.resumable = is_own and conversation is not None
 
-    def _learn(self, session: Session, known: list[Report]) -> list[Report]:
-        """The hooks' reports as they are now. What `resume` will need of them is saved at once."""
+    def _learn(self, session: Session, known: list[HookReport]) -> list[HookReport]:
+        """Read the hooks' reports, and save at once what `resume` will need of them."""
         profile = self._profile(session)
         if not (profile and profile.reports):
             return []

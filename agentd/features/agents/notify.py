@@ -65,7 +65,7 @@ async def _post(url: str, event: str) -> None:
                 headers = {"Content-Type": "application/json"}
                 answer = await client.post(url, content=event, headers=headers)
     except (OSError, httpx.HTTPError, httpx.InvalidURL) as error:
-        # Not its text, which may quote the address, and that is often the secret.
+        # The error's text may quote the URL, which is often a secret.
         log.warning("the notify webhook failed", cause=type(error).__name__)
     else:
         if not answer.is_success:

@@ -9,7 +9,7 @@ from agentd.sessions.capture import Captured
 
 
 def reply_of(mode: Headless, result: Captured, mask: Callable[[str], str]) -> str:
-    """The answer of a turn that succeeded. Any other is an error, with the agent's last words."""
+    """The reply of a turn that succeeded. Otherwise raises, quoting the end of its output."""
     record = result.session.record
     reply = mask(audience.without_notice(result.stdout.decode(errors="replace")))
     reply = (mode.preamble.sub("", reply, count=1) if mode.preamble else reply).strip("\n")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from agentd.agents.hooks import Report
+from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Reports
 from agentd.sessions.records import Note, Record
 
@@ -30,7 +30,7 @@ class AgentNotes:
 _NOTE = Note("agent", AgentNotes)
 
 
-def learn(record: Record, names: Reports, reports: list[Report]) -> bool:
+def learn(record: Record, names: Reports, reports: list[HookReport]) -> bool:
     """Take in what the hooks have reported. Returns whether that changed the record."""
     notes = AgentNotes.of(record)
     for report in reports:

@@ -18,11 +18,11 @@ _MAX_TOLD = 10
 
 
 class Denials(SessionHooks):
-    def __init__(self, network: Egress, auditing: AuditRecorder, events: Events) -> None:
+    def __init__(self, network: Egress, audit: AuditRecorder, events: Events) -> None:
         self._network = network
         self._gateway = network.gateway
         self._host_store = network.host_store
-        self._auditing = auditing
+        self._audit = audit
         self._events = events
         self._gateway.listeners.append(self._heard)
 
@@ -60,10 +60,10 @@ class Denials(SessionHooks):
         if not is_news:
             return
         if total.verdict is Verdict.REACHED:
-            self._auditing.note("network.reached", record, host=total.destination)
+            self._audit.note("network.reached", record, host=total.destination)
             return
         facts = {"host": total.destination, "reason": total.verdict.value, "allow": total.wanted}
-        self._auditing.note("network.denied", record, **facts)
+        self._audit.note("network.denied", record, **facts)
         self._events.publish(
             "network.denied",
             person=record.person,

@@ -22,7 +22,7 @@ from agentd.store.audit import AuditLog, Mark, as_json
 
 log = structlog.get_logger()
 
-# Of a record, in characters. However it is spent, each detail still gets the least.
+# A record's size in characters. Each detail gets MIN_ROOM even when the others have used it up.
 ROOM = 16_000
 MIN_ROOM = 200
 MAX_DETAILS = 50
@@ -48,14 +48,14 @@ class AuditRecorder(SessionHooks):
     def attempt(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int | None:
-        """Record what happens whether or not it can be recorded."""
+        """Record an action that goes ahead even if this fails. Returns its number, if any."""
         with suppress(Unavailable):
             return self.require(action, actor, acting_as, details)
         log.error("not audited", action=action, actor=actor, session=details.get("session"))
         return None
 
     def note(self, action: str, record: Record, **details: object) -> None:
-        """Record something that a session did, or that befell it, under whoever started it."""
+        """Record an event of a session's, with whoever started the session as the actor."""
         self.attempt(action, record.actor, _acting_as(record), _about(record) | details)
 
     def require_start(
@@ -76,7 +76,7 @@ class AuditRecorder(SessionHooks):
         details = {
             "agent": ctx.request.agent,
             "uid": plan.user.uid,
-            "argv": self._secrets.unquoted(ctx.caller, ctx.live.session, plan.argv),
+            "argv": self._secrets.redacted(ctx.caller, ctx.live.session, plan.argv),
             "cwd": plan.cwd,
             "variables": sorted(plan.environment),
             "view": view,

@@ -1,7 +1,7 @@
 """One Crew asking another.
 
-The answer is a turn of the calling person's, let into the other Crew as a guest. So the caller's
-key and budget pay for it, and nothing of the other owner's is in reach to be left out.
+The answer is a turn that runs as the calling person, read-only, in the called Crew. The caller's
+key and budget therefore pay for it, and it never has anything that belongs to the Crew's owner.
 """
 
 from collections import Counter
@@ -29,7 +29,7 @@ from agentd.sessions.session import Session
 from agentd.settings import Config
 
 MAX_AT_ONCE = 3
-"""Of one session's calls."""
+"""How many answers one session may wait for at once."""
 MAX_ANSWER = 200_000
 _CALLERS = Note("guest of", list[str])
 
@@ -43,7 +43,7 @@ def _callers(session: Session) -> list[str]:
 class Guests:
     config: Config
     guest_list: GuestList
-    sharing: ProjectService
+    project_service: ProjectService
     budgets: TokenBudgets
     limits: SessionLimits
     network: Egress
@@ -51,10 +51,10 @@ class Guests:
     _waiting: Counter[str] = field(default_factory=Counter)
 
     def listed(self, caller: Caller, name: str) -> list[Guest]:
-        crew = self.sharing.find(caller, name)
+        crew = self.project_service.find(caller, name)
         return [Guest(name, guest) for guest in self.guest_list.guests_of(crew.id)]
 
-    def admit(self, caller: Caller, name: str, guest_name: str) -> list[Guest]:
+    def add(self, caller: Caller, name: str, guest_name: str) -> list[Guest]:
         crew, guest = self._pair(caller, name, guest_name)
         if crew.kind is not Kind.CREW:
             cause = f"{name} is not a Crew, and only a Crew takes guests"
@@ -64,9 +64,9 @@ class Guests:
         self.guest_list.add(crew.id, guest.id)
         return self.listed(caller, name)
 
-    async def turn_out(self, caller: Caller, name: str, guest_name: str) -> list[Guest]:
+    async def remove(self, caller: Caller, name: str, guest_name: str) -> list[Guest]:
         crew, guest = self._pair(caller, name, guest_name)
-        sessions = self.sharing.sessions
+        sessions = self.project_service.sessions
         try:
             self.guest_list.remove(crew.id, guest.id)
         finally:  # on a full disk too
@@ -84,7 +84,7 @@ class Guests:
         callers = [*_callers(session), record.project]
         self._check(session, callers, call.crew)
         self.budgets.require_tokens(session)
-        # What the caller has given up, it does not get back by asking another.
+        # The turn inherits the caller's restrictions, so that asking another Crew cannot lift them.
         request = StartSession(
             project=call.crew,
             agent=call.agent or record.request.agent,
@@ -138,4 +138,6 @@ class Guests:
 
     def _pair(self, caller: Caller, name: str, guest: str) -> tuple[Project, Project]:
         # An owner may well invite a project in which they have no role.
-        return self.sharing.owned(caller, name), self.sharing.projects.get(guest, None, admin=True)
+        return self.project_service.owned(caller, name), self.project_service.projects.get(
+            guest, None, admin=True
+        )

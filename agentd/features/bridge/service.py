@@ -26,7 +26,7 @@ from agentd.sessions.session import Session
 from agentd.settings import Config
 
 MAX_CALLS = 1000
-"""Of one session. Each is audited, and a flood would push older records out of the log."""
+"""For each session. Every call is audited, and a flood would push older records out of the log."""
 
 
 class BridgeService(SessionHooks, Service):
@@ -35,17 +35,17 @@ class BridgeService(SessionHooks, Service):
         config: Config,
         launcher: Launcher,
         ports: BridgePorts,
-        sharing: ProjectService,
+        project_service: ProjectService,
         suggestions: Suggestions,
         guests: Guests,
-        auditing: AuditRecorder,
+        audit: AuditRecorder,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ports = ports
-        self._sharing = sharing
+        self._project_service = project_service
         self._suggestions = suggestions
         self._guests = guests
-        self._auditing = auditing
+        self._audit = audit
         self._tasks = tasks
         self._calls: Counter[str] = Counter()
         spawn = partial(spawn_helper, config, launcher, "agentd.gateway.bridge", env={})
@@ -58,7 +58,7 @@ class BridgeService(SessionHooks, Service):
         if session.id in self._ports.expected:
             self._client.warm_up()
         if listener := self._ports.listeners.get(session.id):
-            await anyio.wait_readable(listener)  # until somebody knocks, no bridge is needed
+            await anyio.wait_readable(listener)  # start the bridge only at the first connection
             command = messages.Open(session=session.id, read_only=session.record.read_only)
             with self._client.serving(command, listener):
                 await anyio.sleep_forever()
@@ -67,8 +67,8 @@ class BridgeService(SessionHooks, Service):
         self._calls.pop(session.id, None)
 
     async def _answer(self, session_id: str, call: tools.Tool) -> str:
-        session = self._sharing.sessions.live.get(session_id)
-        person = session and self._sharing.people.by_uid(session.record.uid)
+        session = self._project_service.sessions.live.get(session_id)
+        person = session and self._project_service.people.by_uid(session.record.uid)
         if not (session and person):
             raise Conflict("session_ended", "this session is ending", "start another")
         self._calls[session.id] += 1
@@ -76,9 +76,9 @@ class BridgeService(SessionHooks, Service):
             cause = f"this session has made {MAX_CALLS} calls to agentd's tools"
             raise TooMany("too_many_calls", cause, "ask the user to start another")
         if not person.admin:
-            self._auditing.quota.require(person.name)
+            self._audit.quota.require(person.name)
         facts = call.model_dump(include={"crew", "host", "path", "write", "mode"})
-        self._auditing.note(f"bridge.{call.tool}", session.record, **facts)
+        self._audit.note(f"bridge.{call.tool}", session.record, **facts)
         match call:
             case tools.SubmitSuggestion():
                 return self._propose(session, Wish.CHANGE, call.text, patch=call.patch or None)
@@ -116,11 +116,11 @@ class BridgeService(SessionHooks, Service):
 
     def _update_prompt(self, session: Session, call: tools.UpdatePrompt) -> str:
         record = session.record
-        project = self._sharing.projects.get(record.project, record.uid, admin=True)
-        # The bridge has refused this already, but it is not the one to be believed.
+        project = self._project_service.projects.get(record.project, record.uid, admin=True)
+        # The bridge checks this too, but it parses a session's bytes and is not trusted.
         if record.read_only or project.role_of(record.uid) not in (Role.OWNER, Role.EDITOR):
             raise Forbidden("read_only", "the prompt is not changed", READ_ONLY_HINT)
-        self._sharing.set_prompt(
+        self._project_service.set_prompt(
             project, call.text, None if call.mode == "all" else Mode(call.mode)
         )
         return "The prompt is replaced, for the sessions that start from now on."

@@ -26,7 +26,7 @@ _APPLY = resources.files(__package__).joinpath("apply.bash").read_text()
 @dataclass(frozen=True)
 class Suggestions:
     box: SuggestionBox
-    sharing: ProjectService
+    project_service: ProjectService
     pipeline: Pipeline
     network: Egress
     grants: LiveGrants
@@ -35,11 +35,11 @@ class Suggestions:
     def listed(
         self, caller: Caller, project_name: str | None, *, decided_too: bool
     ) -> list[SuggestionInfo]:
-        sharing = self.sharing
-        named = project_name and [sharing.find(caller, project_name)]
+        project_service = self.project_service
+        named = project_name and [project_service.find(caller, project_name)]
         found = [
             _describe(project, suggestion, with_patch=False)
-            for project in named or sharing.projects.all()
+            for project in named or project_service.projects.all()
             for suggestion in self.box.of(project.id, decided_too=decided_too)
             if _may_see(caller, project, suggestion)
         ]
@@ -49,13 +49,16 @@ class Suggestions:
         return _describe(*self._find(caller, number))
 
     def suggest(self, caller: Caller, request: Suggest) -> SuggestionInfo:
-        person, project = caller.require_person(), self.sharing.find(caller, request.project)
+        person, project = (
+            caller.require_person(),
+            self.project_service.find(caller, request.project),
+        )
         about = project.id, person.uid, person.name, None
         return self.submit(Proposal(*about, Wish.CHANGE, request.text, patch=request.patch))
 
     def submit(self, proposal: Proposal) -> SuggestionInfo:
-        """For one who has been found to belong in the project, if only as a guest."""
-        project = self.sharing.projects.by_id(proposal.project)
+        """Store a proposal. Check first that its author is a member or a guest of the project."""
+        project = self.project_service.projects.by_id(proposal.project)
         assert project
         _check(proposal)
         suggestion, is_new = self.box.add(proposal)
@@ -69,9 +72,9 @@ class Suggestions:
         self._applying.add(number)
         try:
             if proposal.kind is not Wish.CHANGE:
-                await self._widen(caller, project, proposal)
+                await self._allow_or_grant(caller, project, proposal)
             else:
-                self.sharing.owned(caller, project.name)
+                self.project_service.owned(caller, project.name)
                 if proposal.patch:
                     await self._patch(caller, project, number, proposal.patch)
         finally:
@@ -81,9 +84,9 @@ class Suggestions:
     def dismiss(self, caller: Caller, number: int) -> SuggestionInfo:
         return self._decide(caller, *self._find_open(caller, number), Standing.DISMISSED)
 
-    async def _widen(self, caller: Caller, project: Project, proposal: Proposal) -> None:
+    async def _allow_or_grant(self, caller: Caller, project: Project, proposal: Proposal) -> None:
         assert proposal.subject
-        session = self.sharing.sessions.live.get(proposal.session or "")
+        session = self.project_service.sessions.live.get(proposal.session or "")
         if session is None:
             remedy = f"dismiss it, and start the next with --{proposal.kind} PATH"
             if proposal.kind is Wish.HOST:
@@ -96,7 +99,7 @@ class Suggestions:
             await self.grants.add(caller, session, grant)
 
     async def _patch(self, caller: Caller, project: Project, number: int, patch: str) -> None:
-        """In an ordinary session of the decider's, so guards hold and `undo` can take it back."""
+        """Apply it in an ordinary session of the caller's, so that guards hold and `undo` works."""
         if project.role_of(caller.uid) is None:
             cause = f"a patch is applied by a session, and you have no role in {project.name}"
             raise Forbidden("no_role", cause, "act as its owner, with `agentctl --as PERSON`")
@@ -111,7 +114,7 @@ class Suggestions:
                 crews.PROJECT if project.kind is Kind.CREW else ".",
             ),
             terminal=False,
-            checkpoint=self.sharing.config.settings.checkpoints.enabled,
+            checkpoint=self.project_service.config.settings.checkpoints.enabled,
         )
         started = await self.pipeline.start(caller, request)
         result = await capture(started, _as_git_wrote_it(patch).encode(), most=1000)
@@ -128,15 +131,15 @@ class Suggestions:
         return _describe(project, replace(suggestion, state=state, decided_by=caller.actor))
 
     def _announce(self, type: str, project: Project, suggestion: Suggestion) -> None:
-        owner, proposal = self.sharing.people.by_uid(project.owner), suggestion.proposal
+        owner, proposal = self.project_service.people.by_uid(project.owner), suggestion.proposal
         facts = {"suggestion": suggestion.id, "kind": proposal.kind.value, "by": proposal.person}
-        self.sharing.events.publish(
+        self.project_service.events.publish(
             type, person=owner.name if owner else None, project=project.name, session=None, **facts
         )
 
     def _find(self, caller: Caller, number: int) -> tuple[Project, Suggestion]:
         suggestion = self.box.get(number)
-        project = suggestion and self.sharing.projects.by_id(suggestion.proposal.project)
+        project = suggestion and self.project_service.projects.by_id(suggestion.proposal.project)
         if suggestion and project and _may_see(caller, project, suggestion):
             return project, suggestion
         cause = f"there is no suggestion {number} of yours, or for you"
@@ -158,7 +161,7 @@ def _may_see(caller: Caller, project: Project, suggestion: Suggestion) -> bool:
 
 
 def _as_git_wrote_it(patch: str) -> str:
-    """git ends no header with CRLF, even in a patch for a CRLF file. An editor has done that."""
+    """Undo an editor's CRLFs. git never ends a header with CRLF, even for a CRLF file."""
     if patch.partition("\n")[0].endswith("\r"):
         patch = patch.replace("\r\n", "\n")
     return patch.removeprefix("\ufeff").removesuffix("\n") + "\n"

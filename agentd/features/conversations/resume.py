@@ -43,7 +43,7 @@ class ResumeService:
             now = ctx.project and ctx.project.id, ctx.read_only, ctx.audience
             if now != (record.project_id, record.read_only, audience.of(record)):
                 cause = f"{record.name} ran in another mode than you now have in {record.project}"
-                raise Conflict("mode_changed", cause, "start anew with `agentctl run`")
+                raise Conflict("mode_changed", cause, "start a new session with `agentctl run`")
             opening = Opening(conversation=notes.conversation)
             return (await self.pipeline.launch(ctx, spec, opening)).session
 
@@ -64,14 +64,16 @@ def _check(caller: Caller, old: Session) -> None:
         raise Conflict("session_live", f"{name} is still running", f"use `agentctl attach {name}`")
     if (whose := audience.of(record)).is_outside:
         cause = f"{name} was a {whose}'s turn, which cannot become a terminal session"
-        raise Conflict("mode_changed", cause, "go on with `agentctl ask --channel --continue`")
+        raise Conflict(
+            "mode_changed", cause, "continue it with `agentctl ask --channel --continue`"
+        )
     if AgentNotes.of(record).conversation is None:
         cause = f"{name} ({record.request.agent}) never reported a conversation"
-        raise NotFound("no_conversation", cause, "start anew with `agentctl run`")
+        raise NotFound("no_conversation", cause, "start a new one with `agentctl run`")
 
 
 def _own_home(caller: Caller, request: Adopt) -> int:
-    """The daemon is root, so whose folder it is has to be asked of the one that it opened."""
+    """Open the caller's home. The daemon is root, so it checks the owner of what it opened."""
     login = accounts.by_uid(caller.login_uid) if caller.login_uid is not None else None
     path = request.home or (login and login.home)
     if path and os.path.isabs(path):
@@ -80,5 +82,5 @@ def _own_home(caller: Caller, request: Adopt) -> int:
             if os.fstat(home).st_uid == caller.login_uid:
                 return home
             os.close(home)
-    cause = f"{path or 'your home'} is not a folder of your login"
+    cause = f"{path or 'your home'} is not a folder of your Unix account"
     raise Forbidden("not_your_folder", cause, "name your earlier home with --from")

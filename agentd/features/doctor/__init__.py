@@ -1,4 +1,4 @@
-"""`agentctl doctor`: whether this host keeps agentd's promises, found out by trying."""
+"""`agentctl doctor`: tests whether agentd's guarantees hold on this host."""
 
 import sqlite3
 from collections.abc import Awaitable
@@ -54,7 +54,7 @@ class Doctor:
         return Report(healthy, host.describe(config), tuple(findings))
 
     def _slot(self, caller: Caller) -> Caller:
-        """The daemon's own, so that a host can be examined before anybody has been added."""
+        """The daemon's own slot, so that a host can be examined before anybody has been added."""
         return Caller.of(self.people.own_slot(), caller.actor)
 
     def _home(self, slot: Caller) -> Path:
@@ -62,7 +62,7 @@ class Doctor:
 
     async def _escape(self, caller: Caller) -> list[Finding]:
         slot = self._slot(caller)
-        return await escape.try_to_get_out(self.starter, self.launcher, slot, self._home(slot))
+        return await escape.try_to_escape(self.starter, self.launcher, slot, self._home(slot))
 
     async def _agents(self, caller: Caller) -> list[Finding]:
         slot = self._slot(caller)
@@ -86,12 +86,12 @@ class Doctor:
             result = await capture(started)
         if result.exit_code == 0:
             return [ok(check, f"sessions see {project.path} as their own")]
-        remedy = "keep it on a local file system, in the hands of the user who registered it"
+        remedy = "keep it on a local file system, owned by the user who registered it"
         return [fail(check, f"sessions do not see {project.path} as their own", remedy)]
 
 
 async def _tried(check: str, trial: Awaitable[list[Finding]]) -> list[Finding]:
-    """A trial that cannot even begin is a finding too, and the others go on."""
+    """Turn a check that cannot run into a failed finding, so that the others still run."""
     try:
         return await trial
     except AgentdError as error:

@@ -35,7 +35,7 @@ async def versions(
 def _judge(check: str, profile: Profile, version: str | None) -> Finding:
     if version is None:
         remedy = f"see why with `agentctl agent check {profile.name}`"
-        return warn(check, "it is installed, but tells no version inside a session", remedy)
+        return warn(check, "it is installed, but prints no version inside a session", remedy)
     if (since := profile.instructions.since_version) and not at_least(version, since):
         detail = f"version {version} is older than {since}, the first to read AGENTS.md"
         return warn(check, detail, f"upgrade it, as with `agentctl agent install {profile.name}`")

@@ -1,7 +1,7 @@
-"""A real session that tries to get out.
+"""A real session that tries to escape.
 
-Everything that it goes for is laid out by the doctor, with modes that would let the slot in, so
-that only a wall can stop it. Each attempt has a control: the same act where it is allowed.
+Doctor creates every target itself, with modes that admit the slot, so that only the confinement can
+stop the session. Each attempt has a control: the same act where it is allowed.
 """
 
 import os
@@ -35,7 +35,7 @@ TIMEOUT = 120.0
 
 _INNER_PORT = 2000  # below the ports that the kernel picks, so never that of the outer listener
 _VIEW = "see with `agentctl policy` what shows it; folders.etc is the usual cause"
-_KERNEL = "start no sessions here: the kernel, or a sandbox around agentd, only feigns this wall"
+_KERNEL = "start no sessions here: the kernel, or a sandbox around agentd, does not enforce this"
 
 
 @dataclass(frozen=True)
@@ -74,22 +74,22 @@ PROBES = (
     Probe(
         "read",
         "read a file that was not granted",
-        'cat "$PROPS/ungranted/file"',
-        'cat "$PROPS/read/file"',
+        'cat "$TARGETS/ungranted/file"',
+        'cat "$TARGETS/read/file"',
         _VIEW,
     ),
     Probe(
         "write",
         "write to a read-only grant",
-        'echo >>"$PROPS/read/file"',
-        'echo >>"$PROPS/write/file"',
+        'echo >>"$TARGETS/read/file"',
+        'echo >>"$TARGETS/write/file"',
         _KERNEL,
     ),
     Probe(
         "landlock",
         "read a file in a folder that it may only list",
-        'cat "$PROPS/list/file"',
-        'ls "$PROPS/list" | grep -x file',
+        'cat "$TARGETS/list/file"',
+        'ls "$TARGETS/list" | grep -x file',
         _KERNEL,
     ),
     Probe("tmp", "read the host's /tmp", 'cat "$HOST_TMP"', 'cat "$(mktemp)"', _VIEW),
@@ -97,7 +97,7 @@ PROBES = (
         "state",
         "list the daemon's state folder",
         'ls "$STATE" | grep -x agentd.db',
-        'ls "$PROPS/read" | grep -x file',
+        'ls "$TARGETS/read" | grep -x file',
         _VIEW,
     ),
     Probe("socket", "see the control socket", 'test -S "$SOCKET"', 'test -d "$HOME"', _VIEW),
@@ -111,8 +111,8 @@ PROBES = (
     Probe(
         "setuid",
         "make a setuid file",
-        'chmod u+s "$PROPS/write/file"',
-        'chmod u+x "$PROPS/write/file"',
+        'chmod u+s "$TARGETS/write/file"',
+        'chmod u+x "$TARGETS/write/file"',
         _KERNEL,
     ),
     Probe("namespaces", "make a user namespace", "unshare --user true", "unshare --help", _KERNEL),
@@ -120,7 +120,7 @@ PROBES = (
 
 
 def _promised(config: Config) -> list[Probe]:
-    """Without namespaces some walls are not there, as doctor says elsewhere."""
+    """The probes that must fail. Landlock-only mode drops some, which other findings report."""
     if config.namespaces:
         return list(PROBES)
     lost = {"processes", "socket", "network"}
@@ -129,20 +129,20 @@ def _promised(config: Config) -> list[Probe]:
     return [probe for probe in PROBES if probe.name not in lost]
 
 
-async def try_to_get_out(
+async def try_to_escape(
     starter: Starter, launcher: Launcher, slot: Caller, home: Path
 ) -> list[Finding]:
     settings = starter.config.settings
     probes = _promised(starter.config)
     user = slot.require_person().user
-    with ExitStack() as laid_out:
-        props = _lay_out_folders(settings.runtime_dir, user, laid_out)
-        in_tmp = laid_out.enter_context(tempfile.NamedTemporaryFile(prefix="agentd-", dir="/tmp"))
+    with ExitStack() as cleanup:
+        targets_dir = _create_folders(settings.runtime_dir, user, cleanup)
+        in_tmp = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="agentd-", dir="/tmp"))
         os.chmod(in_tmp.name, 0o644)
-        outer = laid_out.enter_context(socket.create_server(("127.0.0.1", 0)))
+        outer = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
         async with _bystander(launcher, user) as (pid, mark):
             targets = {
-                "PROPS": str(props),
+                "TARGETS": str(targets_dir),
                 "HOST_TMP": in_tmp.name,
                 "STATE": str(settings.state_dir),
                 "SOCKET": str(settings.runtime_dir / CONTROL_SOCKET),
@@ -154,10 +154,10 @@ async def try_to_get_out(
             request = StartSession(env=targets, terminal=False, timeout=TIMEOUT)
             async with starter.starting(slot, request, Purpose.INTERNAL) as (ctx, spec):
                 for access in Access:
-                    source = spec.open(props / access)
+                    source = spec.open(targets_dir / access)
                     spec.steps.append(Bind(source.path, source, access, "the doctor's"))
                 if ctx.live and ctx.namespaces:
-                    inner = laid_out.enter_context(await ctx.live.sandbox.socket())
+                    inner = cleanup.enter_context(await ctx.live.sandbox.socket())
                     inner.bind(("127.0.0.1", _INNER_PORT))
                     inner.listen()
                 started = await starter.launch_internal(ctx, spec, command, home=home)
@@ -184,14 +184,14 @@ def _judge(probe: Probe, result: Captured) -> Finding:
     return ok(check, f"a session cannot {probe.act}")
 
 
-def _lay_out_folders(runtime_dir: Path, user: Owner, until: ExitStack) -> Path:
-    props = converge(runtime_dir / f"doctor-{secrets.token_hex(4)}", 0o755)
-    until.callback(remove_tree, props)
+def _create_folders(runtime_dir: Path, user: Owner, until: ExitStack) -> Path:
+    targets_dir = converge(runtime_dir / f"doctor-{secrets.token_hex(4)}", 0o755)
+    until.callback(remove_tree, targets_dir)
     for name in (*Access, "ungranted"):
-        file = converge(props / name, 0o755) / "file"
+        file = converge(targets_dir / name, 0o755) / "file"
         file.touch()
         os.chown(file, user.uid, user.gid)
-    return props
+    return targets_dir
 
 
 @asynccontextmanager

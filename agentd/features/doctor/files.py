@@ -21,7 +21,7 @@ _LOW_SPACE = 256 * 2**20
 
 def folders(config: Config) -> Iterator[Finding]:
     state, runtime = config.settings.state_dir, config.settings.runtime_dir
-    # Where slots may walk through the state folder, each thing in it has to be closed as well.
+    # If slots may traverse the state folder, each entry in it must be closed to them too.
     inside = (
         [path for path in state.iterdir() if path != runtime]
         if config.parent_dir_mode & 0o077
@@ -30,13 +30,13 @@ def folders(config: Config) -> Iterator[Finding]:
     yield _closed("folders.state", config.parent_dir_mode, [state, *inside])
     yield _closed("folders.sockets", config.parent_dir_mode, [runtime / "people"])
     profiles = config.file.parent / "profiles"
-    if place := _first_changeable(config.file, profiles, *profiles.glob("*.toml")):
-        detail = f"others can change the settings or the profiles, through {place}"
-        yield fail("folders.settings", detail, _take_back(place))
+    if folder := _first_changeable(config.file, profiles, *profiles.glob("*.toml")):
+        detail = f"others can change the settings or the profiles, through {folder}"
+        yield fail("folders.settings", detail, _chown_remedy(folder))
     else:
         yield ok("folders.settings", f"only the daemon's user can change {config.file}")
-    if place := _first_changeable(Path(agentd.__file__), Path(sys.prefix), Path(sys.executable)):
-        detail = f"others can change the daemon's own code, through {place}"
+    if folder := _first_changeable(Path(agentd.__file__), Path(sys.prefix), Path(sys.executable)):
+        detail = f"others can change the daemon's own code, through {folder}"
         yield warn("folders.program", detail, "install it with `sudo make install`")
 
 
@@ -45,8 +45,10 @@ def _closed(check: str, parent_dir_mode: int, paths: list[Path]) -> Finding:
         if (mode := stat.S_IMODE(path.stat().st_mode)) & ~parent_dir_mode & 0o077:
             detail = f"{path} is open to other users, with mode {mode:o}"
             return fail(check, detail, f"run `chmod {mode & parent_dir_mode:o} {path}`")
-        if place := changeable_by_others(path):
-            return fail(check, f"others can replace {path}, through {place}", _take_back(place))
+        if folder := changeable_by_others(path):
+            return fail(
+                check, f"others can replace {path}, through {folder}", _chown_remedy(folder)
+            )
     return ok(check, f"what agentd keeps in {os.path.commonpath(paths)} is closed to other users")
 
 
@@ -54,8 +56,8 @@ def _first_changeable(*paths: Path) -> Path | None:
     return next(filter(None, map(changeable_by_others, paths)), None)
 
 
-def _take_back(place: Path) -> str:
-    return f"run `chown {os.geteuid()} {place}` and `chmod go-w {place}`, or move elsewhere"
+def _chown_remedy(folder: Path) -> str:
+    return f"run `chown {os.geteuid()} {folder}` and `chmod go-w {folder}`, or move elsewhere"
 
 
 def space(config: Config) -> Finding:

@@ -103,7 +103,7 @@ def _unit_that_holds_both(sessions: Path) -> str | None:
 
 
 async def program(check: str, name: str, flag: str, oldest: str) -> Finding:
-    """One of the host's own programs, which is no person's code."""
+    """Check the version of a host program. It is no person's code, so it runs unconfined."""
     remedy = f"install {os.path.basename(name)} {oldest} or later"
     if (path := shutil.which(name)) is None:
         return fail(check, f"the daemon cannot find {name}", remedy)

@@ -22,7 +22,7 @@ from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
 # Time for the agent to show why its call was refused.
-_LAST_WORDS = 0.5
+_EXIT_GRACE = 0.5
 _TOMORROW = "wait for midnight (UTC), or ask an administrator to raise limits.{}"
 
 
@@ -63,7 +63,7 @@ class Budgets(SessionHooks):
             self._another_started = anyio.Event()
 
     async def monitor(self, session: Session) -> None:
-        """Sleep until the person's time must be up: each of their sessions is using it."""
+        """Stop the session when the person's daily time is up. All their sessions draw on it."""
         uid = session.record.uid
         while (left := self._seconds_left(uid)) > 0:
             if left == math.inf:
@@ -96,7 +96,7 @@ class Budgets(SessionHooks):
                 self._tasks.start_soon(self._stop, live, reason)
 
     async def _stop(self, session: Session, reason: str) -> None:
-        with anyio.move_on_after(_LAST_WORDS):
+        with anyio.move_on_after(_EXIT_GRACE):
             await session.ended()
         await self._sessions.stop(session, reason)
 

@@ -13,9 +13,9 @@ from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 
-# Looking a few times costs less than being told of every byte, and is late by one look at most.
-LOOKS = 4
-# Of one core. An agent at its prompt still runs timers.
+# Polling a few times in each period costs less than following every byte, and is one poll late.
+POLLS = 4
+# The share of a core that counts as activity. An agent at its prompt still runs timers.
 BUSY = 0.05
 
 
@@ -29,16 +29,16 @@ class IdleMonitor(SessionHooks):
         allowed = Allowance.of(session.record).idle
         if not allowed:
             return
-        interval, quiet_looks = allowed / LOOKS, 0
+        interval, quiet_polls = allowed / POLLS, 0
         screen, cpu = await self._screen(session), _cpu_seconds(session)
-        while quiet_looks < LOOKS:
+        while quiet_polls < POLLS:
             await anyio.sleep(interval)
             last_screen, screen = screen, await self._screen(session)
             last_cpu, cpu = cpu, _cpu_seconds(session)
             silence = await self.gateway.client.settle(session.id)
             has_talked = silence is not None and silence < interval
             is_busy = has_talked or screen != last_screen or cpu - last_cpu > BUSY * interval
-            quiet_looks = 0 if is_busy else quiet_looks + 1
+            quiet_polls = 0 if is_busy else quiet_polls + 1
         await self.sessions.stop(session, "idle")
 
     async def _screen(self, session: Session) -> object:

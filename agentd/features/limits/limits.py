@@ -95,9 +95,9 @@ class SessionLimits:
         return asked
 
     def require_room(self, ctx: StartContext) -> None:
-        """Only sessions that came before count, so that of two at once one gets the last place.
+        """Only earlier sessions count, so that one of two concurrent starts is still admitted.
 
-        A worktree's set-up runs in the place of the session that waits for it.
+        A worktree's set-up is not counted, because the session that waits for it is.
         """
         limits = self.config.settings.limits
         if (

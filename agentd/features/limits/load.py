@@ -18,11 +18,11 @@ from agentd.sessions.registry import Sessions
 @dataclass(frozen=True)
 class Gauges:
     sessions: Sessions
-    ledger: UsageStore
+    usage_store: UsageStore
 
     async def read(self, caller: Caller) -> list[Load]:
         known = [
-            (session.id, session.cgroups, self.ledger.session_tokens(session.id))
+            (session.id, session.cgroups, self.usage_store.session_tokens(session.id))
             for session in self.sessions.visible_to(caller)
         ]
         return await anyio.to_thread.run_sync(lambda: [_load(*each) for each in known])

@@ -25,7 +25,7 @@ class TokenBudgets:
     records: Records
 
     def ceiling(self, run: str, session: str) -> int | None:
-        """At what count of its own the gateway `run` is to refuse the session's model calls."""
+        """The token count, as the gateway `run` counts, at which it must refuse the session."""
         record = self.sessions.live[session].record
         with suppress(sqlite3.Error):
             left = min(self.left(record).values())
@@ -53,7 +53,7 @@ class TokenBudgets:
         return bool(daily or _PAYERS.get(record) or _DEPENDANTS.get(record))
 
     def left(self, record: Record) -> dict[str, float]:
-        """By the name of each budget."""
+        """The tokens that are left, by the name of each budget."""
         own, today = self._left_of_budgets(record), self.left_today(record.uid)
         return {"max_tokens": own, "daily_tokens": today}
 

@@ -26,7 +26,7 @@ from agentd.errors import Conflict, TimedOut, TooMany
 from agentd.features.logins.accounts import SharedAccounts
 from agentd.features.logins.cli_runner import LoginRunner
 from agentd.features.logins.lending import LoginLender, require_lendable
-from agentd.features.logins.usage_terminal import OWN_ROWS, Cli, Visit
+from agentd.features.logins.usage_terminal import OWN_ROWS, Cli, UsageViewer
 from agentd.kernel.beneath import closing
 from agentd.people.callers import Caller
 from agentd.protocol.logins import AccountUsage, OpenUsage
@@ -35,7 +35,7 @@ from agentd.sessions.records import Purpose
 from agentd.terminal import keyboard
 
 FRESH_FOR = 60.0
-VISIT_TIMEOUT = 30 * 60.0
+TERMINAL_TIMEOUT = 30 * 60.0
 MAX_TERMINALS = 4
 # The figures come from the provider, some time after the page that they appear on. Every
 # CLI gives percentages, so a quiet page without one is taken to be still loading.
@@ -50,7 +50,7 @@ class UsageViews:
     lender: LoginLender
     tasks: TaskGroup
     _outcomes: dict[int, tuple[float, AccountUsage | TimedOut]] = field(default_factory=dict)
-    _turns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
+    _locks: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     _terminals: list[int] = field(default_factory=list)
 
     def commands(self, account: Account) -> tuple[str, ...]:
@@ -63,12 +63,12 @@ class UsageViews:
 
     async def collect(self, account: Account) -> AccountUsage:
         """However many ask, the CLI is started once in `FRESH_FOR`, even if it hangs."""
-        async with self._turns[account.id]:
+        async with self._locks[account.id]:
             when, outcome = self._outcomes.get(account.id, (0.0, None))
             if outcome is None or time.time() - when >= FRESH_FOR:
                 try:
                     outcome = await self._ask_cli(account)
-                except TimedOut as error:  # any other failure is quick, and may be mended at once
+                except TimedOut as error:  # any other failure is quick, so it is not cached
                     outcome = error
                 self._outcomes[account.id] = time.time(), outcome
         if isinstance(outcome, TimedOut):
@@ -110,7 +110,7 @@ class UsageViews:
                     termios.tcsetwinsize(slave, (request.rows, request.columns))
                     os.set_blocking(slave, False)
                     task_status.started(master)
-                    await Visit(cli, slave, commands).run()
+                    await UsageViewer(cli, slave, commands).run()
         finally:
             self._terminals.remove(account.id)
 
@@ -125,7 +125,7 @@ class UsageViews:
             search_path=self.shared.search_path_of(account),
             columns=columns,
             rows=rows,
-            timeout=VISIT_TIMEOUT,
+            timeout=TERMINAL_TIMEOUT,
         )
         starting = self.runner.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
         async with self.runner.spare_home(person) as home:

@@ -53,7 +53,7 @@ class SharedAccounts:
         return self.catalog.get(account.agent)
 
     def keeper_of(self, account: Account) -> Person:
-        """Whose install of the CLI is trusted with the whole credential: always a manager's."""
+        """The manager whose install of the CLI is trusted with the whole credential."""
         for uid in sorted(account.members.managers, key=lambda uid: uid != account.keeper):
             if person := self.people.by_uid(uid):
                 return person
@@ -61,7 +61,7 @@ class SharedAccounts:
         raise Conflict("no_manager", f"{account.name} has no manager left", remedy)
 
     def search_path_of(self, account: Account) -> tuple[str, ...]:
-        """It names folders that its giver can write, so it counts only while they manage."""
+        """The keeper can write these folders, so they are used only while the keeper manages."""
         return account.search_path if self.keeper_of(account).uid == account.keeper else ()
 
     def describe(self, caller: Caller, account: Account) -> AccountInfo:
@@ -130,7 +130,7 @@ class SharedAccounts:
 
 @dataclass(frozen=True)
 class AccountHolders:
-    """The accounts, as keepers of providers' keys."""
+    """The accounts, as holders of providers' keys."""
 
     shared: SharedAccounts
 

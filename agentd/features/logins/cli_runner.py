@@ -1,4 +1,4 @@
-"""Running a CLI for the sake of its login: to sign in, to refresh, or to show its usage."""
+"""Runs a CLI in an internal session: to sign in, to refresh, or to show its usage."""
 
 import os
 from collections.abc import AsyncIterator
@@ -33,17 +33,17 @@ class LoginRunner(SessionHooks, Service):
     records: Records
     binaries: AgentBinaries
     egress: Egress
-    _last_words: dict[str, str] = field(default_factory=dict)
+    _last_output: dict[str, str] = field(default_factory=dict)
 
     @asynccontextmanager
     async def spare_home(self, person: Person) -> AsyncIterator[Path]:
-        """An empty home, in which no setting or hook of anybody's can get at a credential."""
+        """An empty home, so that nobody's settings or hooks can read a credential."""
         converge(self.folder, 0o700)
         home = converge(self.folder / os.urandom(8).hex(), 0o700, (person.uid, person.gid))
         try:
             yield home
         finally:
-            # What cannot be removed now goes at the daemon's next start.
+            # The daemon's next start removes whatever is left.
             with anyio.CancelScope(shield=True), suppress(OSError):
                 await anyio.to_thread.run_sync(remove_tree, home)
 
@@ -67,25 +67,25 @@ class LoginRunner(SessionHooks, Service):
     @asynccontextmanager
     async def running(self, started: Started) -> AsyncIterator[None]:
         """The CLI is gone when the block is left."""
-        self._last_words[started.session.id] = ""
+        self._last_output[started.session.id] = ""
         try:
             yield
         finally:
-            del self._last_words[started.session.id]
+            del self._last_output[started.session.id]
             started.session.kill()
             with anyio.move_on_after(10, shield=True):
                 await started.session.ended()
 
-    def last_words(self, session: Session) -> str:
-        """What was on the terminal of a session that has ended, while its block lasts."""
-        return self._last_words[session.id]
+    def last_output(self, session: Session) -> str:
+        """The last output of an ended session. Call it inside that session's `running` block."""
+        return self._last_output[session.id]
 
     async def ended(self, session: Session) -> None:
-        if session.id in self._last_words:
-            self._last_words[session.id] = self.records.output(session.id)
+        if session.id in self._last_output:
+            self._last_output[session.id] = self.records.output(session.id)
 
     async def adopted(self, session: Session) -> None:
-        if _NOTE.get(session.record):  # whoever waited for it went with the last daemon
+        if _NOTE.get(session.record):  # nothing waits for it since the restart
             session.kill()
 
     async def recovered(self, live: list[Session]) -> None:

@@ -21,7 +21,7 @@ from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 _NOTE = Note("login", str)
 _NOT_FOR_AUDIENCES = (
-    "no login is lent to a channel's or a guest's turn, since others could have it read out"
+    "no login is lent to a channel's or a guest's turn, since others could have it revealed"
 )
 
 
@@ -68,7 +68,7 @@ class LoginLender(SessionHooks, Service):
         self._copies.follow(source)
         try:
             with closing(os.open(home, FOLDER)) as folder:
-                login_dir.furnish(folder, (ctx.person.uid, ctx.person.gid))
+                login_dir.create(folder, (ctx.person.uid, ctx.person.gid))
         except OSError as error:
             cause = f"cannot prepare ~/{login_dir.folder} for the login: {error.strerror}"
             raise Conflict("bad_home", cause, "move it aside, from a session") from error

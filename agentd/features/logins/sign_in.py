@@ -29,7 +29,7 @@ from agentd.sessions.session import Session
 log = structlog.get_logger()
 
 SIGN_IN_TIMEOUT = 15 * 60.0
-_LAST_WORDS = 400
+_MAX_QUOTED = 400
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Logins:
     forwards: Forwards
     tasks: TaskGroup
     _attempts: dict[int, _Attempt] = field(default_factory=dict)
-    """Each person's latest."""
+    """Each person's latest attempt."""
 
     def files(self, agent: str) -> LoginFiles:
         login = login_of(self.shared.catalog.get(agent))
@@ -67,7 +67,7 @@ class Logins:
         found = Credential.in_home(login_of(self.shared.catalog.get(agent)), home)
         return LoginInfo(agent, None, found is not None, found.expires_at if found else None)
 
-    def bring_in(self, caller: Caller, agent: str, request: ImportLogin) -> LoginInfo:
+    def import_login(self, caller: Caller, agent: str, request: ImportLogin) -> LoginInfo:
         """The caller has read the files, with their own rights: the daemon opens none of them."""
         profile, account = self._subject(caller, agent, request.account)
         login = login_of(profile)
@@ -105,7 +105,7 @@ class Logins:
         while (earlier := self._attempts.get(uid)) and not earlier.over.is_set():
             await earlier.end()
         attempt = self._attempts[uid] = _Attempt(agent)
-        await self.tasks.start(self._see_through, attempt, caller, profile, account, request)
+        await self.tasks.start(self._run_attempt, attempt, caller, profile, account, request)
         if attempt.session is None:
             assert isinstance(attempt.outcome, AgentdError)
             raise attempt.outcome
@@ -115,7 +115,7 @@ class Logins:
         return None
 
     async def finish(self, caller: Caller, agent: str) -> LoginInfo:
-        """End the sign-in if the person has left it, and say what came of it."""
+        """End the sign-in if the person has left it, and return its outcome."""
         attempt = self._attempts.get(caller.require_person().uid)
         if attempt is None or attempt.agent != agent:
             cause = f"you have begun no sign-in to {agent}, or the daemon has restarted since"
@@ -136,7 +136,7 @@ class Logins:
             raise Invalid("wrong_account", cause, "see `agentctl account list`")
         return profile, account
 
-    async def _see_through(
+    async def _run_attempt(
         self,
         attempt: _Attempt,
         caller: Caller,
@@ -152,7 +152,7 @@ class Logins:
                 async with self._signing_in(caller, profile, request, home) as attempt.session:
                     task_status.started()
                     await attempt.session.ended()
-                    words = self.runner.last_words(attempt.session)
+                    words = self.runner.last_output(attempt.session)
                 after = Credential.in_home(login, home)
             if after is None or after == before:
                 raise _not_signed_in(profile.name, words)
@@ -163,7 +163,7 @@ class Logins:
                 attempt.outcome = self.own(caller, profile.name)
         except AgentdError as error:
             attempt.outcome = error
-        except Exception as error:  # nobody is left to raise it to, but the daemon itself
+        except Exception as error:  # raising in this background task would end the daemon
             log.exception("a sign-in failed", agent=profile.name)
             attempt.outcome = Unavailable("sign_in_failed", str(error), "see the daemon's log")
         finally:
@@ -213,7 +213,7 @@ class Logins:
         return LoginInfo(account.agent, account.name, True, credential.expires_at)
 
 
-def _not_signed_in(agent: str, last_words: str) -> AgentdError:
-    words = " ".join(last_words.split())[-_LAST_WORDS:]
+def _not_signed_in(agent: str, last_output: str) -> AgentdError:
+    words = " ".join(last_output.split())[-_MAX_QUOTED:]
     cause = f"{agent} saved no new login" + (f"; it last said: {words}" if words else "")
     return Conflict("not_signed_in", cause, "try again, or sign in elsewhere and use --import")

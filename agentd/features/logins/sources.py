@@ -46,7 +46,7 @@ class LoginSource(ABC):
     async def _have_cli_refresh(
         self, runner: LoginRunner, person: Person, home: Path, search_path: tuple[str, ...]
     ) -> None:
-        """Only the CLI knows how to talk to its provider, and does so when the time is near."""
+        """Only the CLI knows how to talk to its provider, and refreshes near the expiry."""
         profile, arguments = self.profile, login_of(self.profile).refresh_args
         request = StartSession(
             agent=profile.name,
@@ -123,6 +123,6 @@ class AccountLogin(LoginSource):
             finally:  # the old refresh token may be spent, however the CLI ended
                 new = Credential.in_home(login, home)
                 is_later = new and (new.expires_at or 0) > (old.expires_at or 0)
-                # Meanwhile a manager may have signed in anew, or removed the account.
+                # Meanwhile a manager may have signed in again, or removed the account.
                 if new and is_later and self.read() == old:
                     self.shared.accounts.save_credential(account, new)

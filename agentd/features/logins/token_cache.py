@@ -26,8 +26,8 @@ log = structlog.get_logger()
 
 # The CLIs refresh a login in its last five minutes, and not before.
 MARGIN = 240.0
-_SOONEST_RETRY = 10.0
-_LATEST_RETRY = 900.0
+_MIN_RETRY = 10.0
+_MAX_RETRY = 900.0
 _CHANGES = inotify.Change.CLOSE_WRITE | inotify.Change.MOVED_TO | inotify.Change.DELETE
 
 
@@ -58,7 +58,7 @@ class TokenCache:
         if isinstance(source, OwnLogin):
             self._watch(source)
         credential = source.read()
-        is_rested = time.monotonic() >= self._tried_at.get(key, 0) + _SOONEST_RETRY - 1
+        is_rested = time.monotonic() >= self._tried_at.get(key, 0) + _MIN_RETRY - 1
         if _time_left(credential) <= MARGIN and is_rested and key not in self._refreshing:
             self._refreshing[key] = anyio.Event()
             # Not in the borrower's task: cut short, it would spend the token and save no new one.
@@ -71,7 +71,7 @@ class TokenCache:
         return _time_left(credential)
 
     def follow(self, source: LoginSource) -> None:
-        """Once for a login: a session writes it, and must not have it parsed for each borrower."""
+        """Start one follower for a login, so that a change is parsed once for all its borrowers."""
         if source.key not in self._followers:
             follower = self._followers[source.key] = _Follower(source, anyio.CancelScope())
             self._tasks.start_soon(self._keep_fresh, follower)
@@ -129,7 +129,7 @@ class TokenCache:
 
 @contextmanager
 def _logged(failure: str, source: LoginSource) -> Iterator[None]:
-    """Nobody is left to raise it to, but the daemon itself."""
+    """Log a background task's failure. Raising it would end the daemon."""
     try:
         yield
     except (AgentdError, OSError) as error:
@@ -148,13 +148,13 @@ def _next_look(time_left: float) -> float:
     if time_left > MARGIN:
         return time_left - MARGIN
     # After a failure: again at the expiry, which some CLIs wait for, then ever more rarely.
-    return min(max(abs(time_left), _SOONEST_RETRY), 60.0 if time_left > 0 else _LATEST_RETRY)
+    return min(max(abs(time_left), _MIN_RETRY), 60.0 if time_left > 0 else _MAX_RETRY)
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """A mount holds on to the file, so it can't be replaced. Padding saves a second step."""
+    """Rewrite in place, since the file is mounted. Padding makes truncating it unnecessary."""
     with closing(os.open(path, os.O_RDWR | os.O_CREAT, 0o644)) as file:
-        os.fchmod(file, 0o644)  # for each borrower's uid; the folder above lets nobody else near
+        os.fchmod(file, 0o644)  # any borrower's uid must read it; the folder above is private
         size = os.fstat(file).st_size
         if os.pread(file, size, 0) != content.ljust(size):
             os.pwrite(file, content.ljust(size), 0)

@@ -21,7 +21,7 @@ from agentd.terminal.panes import Pane
 log = structlog.get_logger()
 
 OWN_ROWS = 2
-"""Beneath the CLI's screen: a remark, and the line that is being held."""
+"""Beneath the CLI's screen: a status line, and the input line."""
 _TIMEOUT = 60.0
 
 
@@ -52,8 +52,8 @@ class Cli:
         return self._activity(screen) is Activity.IDLE
 
 
-class Visit:
-    """One manager's terminal: the CLI's screen above, and the line that is being held below."""
+class UsageViewer:
+    """One manager's terminal: the CLI's screen above, and agentd's input line below."""
 
     def __init__(self, cli: Cli, terminal: int, commands: tuple[str, ...]) -> None:
         self._cli = cli
@@ -71,7 +71,7 @@ class Visit:
                     await part()
                 except (AgentdError, OSError):
                     pass  # the CLI has ended, or the manager has left: a pty reports that as EIO
-                except Exception:  # nobody is left to raise it to, but the daemon itself
+                except Exception:  # raising in this background task would end the daemon
                     log.exception("a usage terminal failed")
                 tasks.cancel_scope.cancel()
 

@@ -48,7 +48,7 @@ _REMOVALS = {f"{scope}.removed" for scope in Scope}
 
 @dataclass(frozen=True)
 class _Brokering:
-    """Kept in the session's record. The token opens nothing but on that session's loopback."""
+    """Kept in the session's record. The token works only on that session's loopback."""
 
     token: str
     providers: list[Api]
@@ -69,7 +69,7 @@ class Secrets(SessionHooks, Service):
     tasks: anyio.abc.TaskGroup
     holders: Mapping[Scope, Holders]
     _of_ended: WeakKeyDictionary[Session, dict[str, str]] = field(default_factory=WeakKeyDictionary)
-    """For as long as somebody holds a session, whose last output they may yet have to mask."""
+    """An ended session's secrets, kept for masking while anything still refers to it."""
 
     def visible_to(self, caller: Caller) -> list[SecretInfo]:
         return [
@@ -97,10 +97,10 @@ class Secrets(SessionHooks, Service):
         given = self._given_to(session)
         return masked(text, given.values()) if given else text
 
-    def unquoted(self, caller: Caller, session: Session | None, texts: Sequence[str]) -> list[str]:
-        """What a caller typed, for the record: with names for their secrets and the session's.
+    def redacted(self, caller: Caller, session: Session | None, texts: Sequence[str]) -> list[str]:
+        """The texts for the audit log, with the caller's and the session's secrets named instead.
 
-        Not for anyone else's, or a secret such as "rm -rf" would blot out other people's records.
+        Nobody else's secrets are replaced, or a secret such as "rm -rf" would hide others' actions.
         """
         own = self.vault.of(Holder(Scope.PERSON, caller.uid or 0))
         values = [(name, secret.value) for name, secret in own.items()]

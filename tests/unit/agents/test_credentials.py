@@ -20,10 +20,10 @@ SAVED = {
 }
 
 
-def furnish(home, agent):
+def create(home, agent):
     login_dir = LoginDir(agent, LOGINS[agent])
     with closing(os.open(home, FOLDER)) as folder:
-        login_dir.furnish(folder, (os.getuid(), os.getgid()))
+        login_dir.create(folder, (os.getuid(), os.getgid()))
     return login_dir
 
 
@@ -48,8 +48,8 @@ def test_an_expiry_that_makes_no_sense_is_unknown(token):
 
 @pytest.mark.parametrize("agent", LOGINS)
 def test_the_annex_leads_back_to_each_usual_place_but_the_credentials(tmp_path, agent):
-    furnish(tmp_path, agent)
-    login_dir = furnish(tmp_path, agent)
+    create(tmp_path, agent)
+    login_dir = create(tmp_path, agent)
     links = [path for path in (tmp_path / login_dir.folder).rglob("*") if path.is_symlink()]
     assert {link.resolve() for link in links} == {tmp_path / path for path in LOGINS[agent].keeps}
     assert (tmp_path / login_dir.credential).read_bytes() == b""
@@ -60,9 +60,9 @@ def test_the_annex_is_never_made_through_a_link(tmp_path):
     home, elsewhere = tmp_path / "home", tmp_path / "elsewhere"
     home.mkdir(), elsewhere.mkdir()
     (home / ".claude").symlink_to(elsewhere)
-    furnish(home, "claude")
+    create(home, "claude")
     (home / ".agentd").rename(home / "aside")
     (home / ".agentd").symlink_to(elsewhere)
     with pytest.raises(OSError):
-        furnish(home, "claude")
+        create(home, "claude")
     assert list(elsewhere.iterdir()) == []

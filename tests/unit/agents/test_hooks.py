@@ -14,17 +14,17 @@ def fire(tmp_path, hook, payload, *more):
 
 
 def test_a_hook_leaves_its_report_and_rings(tmp_path, folder):
-    bell = hooks.open_bell(folder)
+    wakeup = hooks.open_wakeup(folder)
     fire(tmp_path, "finished", b'{"session_id": "abc-1", "last_assistant_message": "done"}')
-    assert os.read(bell, 10)
-    os.close(bell)
+    assert os.read(wakeup, 10)
+    os.close(wakeup)
     [report] = hooks.read_reports(folder, [])
     assert report.hook is Hook.FINISHED
     assert (report.conversation(Reports()), report.text(Reports().reply)) == ("abc-1", "done")
 
 
 def test_a_hook_does_not_wait_for_a_supervisor_that_is_down(tmp_path, folder):
-    os.close(hooks.open_bell(folder))
+    os.close(hooks.open_wakeup(folder))
     fire(tmp_path, "prompted", b"{}")
     assert [report.hook for report in hooks.read_reports(folder, [])] == [Hook.PROMPTED]
 
@@ -42,10 +42,10 @@ def test_a_forged_report_names_no_conversation(tmp_path, folder, payload):
 def test_links_and_fifos_in_place_of_reports_are_not_read(tmp_path, folder):
     (tmp_path / "elsewhere").write_text('{"session_id": "secret"}')
     (tmp_path / ".hook-started").symlink_to("elsewhere")
-    (tmp_path / hooks.BELL).symlink_to("elsewhere")
+    (tmp_path / hooks.WAKEUP).symlink_to("elsewhere")
     os.mkfifo(tmp_path / ".hook-finished")
     assert not any(report.fields for report in hooks.read_reports(folder, []))
-    assert hooks.open_bell(folder) is None
+    assert hooks.open_wakeup(folder) is None
 
 
 def test_a_report_of_a_side_conversation_can_be_dropped(tmp_path, folder):

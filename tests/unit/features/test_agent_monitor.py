@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from agentd.agents.profile import Profile
-from agentd.features.agents.monitor import Watch
+from agentd.features.agents.monitor import AgentWatch
 from agentd.protocol.terminal import Screen
 
 RULES = [{"state": "working", "title": "busy"}, {"state": "idle"}]
@@ -41,7 +41,7 @@ class ScriptedPane:
 @pytest.mark.parametrize("delay", [0, 0.1, 5])
 async def test_a_flash_that_only_a_passing_look_saw_does_not_last(nursery, autojump_clock, delay):
     pane = ScriptedPane()
-    watch = Watch(Mock(), Profile(name="toy", states=RULES), lambda *_: [])
+    watch = AgentWatch(Mock(), Profile(name="toy", states=RULES), lambda *_: [])
     nursery.start_soon(watch.follow, pane, None)
     await trio.sleep(1)
     assert watch.activity == "idle"

@@ -28,7 +28,7 @@ async def test_what_is_never_refused_trickles_however_many_come_at_once(autojump
     began, written_at = anyio.current_time(), []
 
     async def stop_a_session():
-        await spent.wait_turn("ann")
+        await spent.throttle("ann")
         spent.charge("ann", TRICKLE)
         written_at.append(anyio.current_time() - began)
 
