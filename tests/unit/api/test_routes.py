@@ -27,16 +27,16 @@ def using(method):
     return {route.name for route in ROUTES if method in route.methods}
 
 
-def test_a_route_that_does_not_say_how_it_is_audited_is_refused():
-    router = APIRouter()
+def test_a_route_that_does_not_say_how_it_is_audited_is_refused(monkeypatch):
+    monkeypatch.setattr(audit, "router", router := APIRouter())
 
     @router.get("/new")
     async def get_new() -> None: ...
 
     with pytest.raises(TypeError, match="get_new"):
-        create_app({}, [router])
+        create_app()
     audit.read(get_new)
-    create_app({}, [router])
+    create_app()
 
 
 def test_only_routes_that_change_nothing_go_unrecorded():
