@@ -47,7 +47,7 @@ def for_trust(profiles: Sequence[Profile], loaders: Iterable[Profile], folders: 
 def check(ctx: StartContext, ws: Workspace) -> None:
     """Refuse a request whose rules are malformed, or not the caller's to ask for."""
     request = ctx.request
-    if request.unprotect and not (ctx.role is Role.OWNER or ctx.caller.admin):
+    if ctx.namespaces and request.unprotect and not (ctx.role is Role.OWNER or ctx.caller.admin):
         cause = f"only the owner of {ws.project.name} may lift a guard"
         raise Forbidden("not_owner", cause, "leave out --unprotect, or ask them to save it")
     for paths in (request.protect, request.unprotect, request.hide):
