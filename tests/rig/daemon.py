@@ -78,6 +78,8 @@ class Daemon:
         self.config = base / "etc" / "agentd.toml"
         self.log = base / "daemon.log"
         self.process = None
+        self.bin = BIN
+        """Where its agentd and agentctl are."""
         for folder in (self.config.parent, base / "home"):
             folder.mkdir(parents=True, exist_ok=True)
         self.config.write_text(settings)
@@ -95,7 +97,7 @@ class Daemon:
     def start(self, *wrapper, as_root=()):
         """`wrapper` runs as the daemon's uid, and `as_root` around that."""
         reader, writer = os.pipe()
-        argv = [*wrapper, BIN / "agentd", "--config", self.config, "--ready-fd", str(writer)]
+        argv = [*wrapper, self.bin / "agentd", "--config", self.config, "--ready-fd", str(writer)]
         with self.log.open("ab") as log, open(reader, "rb") as ready:
             self.process = subprocess.Popen(
                 [*as_root, *as_user(self.uid, argv)],
@@ -137,7 +139,7 @@ class Daemon:
 
     def command(self, *arguments, person=None, uid=None):
         """agentctl's argv: with `person`, by way of --as; with `uid`, from that real login."""
-        argv = [BIN / "agentctl", *(["--as", person] if person else []), *map(str, arguments)]
+        argv = [self.bin / "agentctl", *(["--as", person] if person else []), *map(str, arguments)]
         return as_user(self.uid if uid is None else uid, argv)
 
     def ctl(self, *arguments, person=None, uid=None, check=True, env=None, **options):

@@ -1,0 +1,80 @@
+"""A host is upgraded from each released version while its sessions run."""
+
+import signal
+import subprocess
+
+import pytest
+
+from agentd import __version__
+from agentd.protocol.sessions import StartSession
+from tests.rig import gated, released
+from tests.rig.daemon import BIN, eventually
+from tests.rig.folders import outside, shared, snapshot
+from tests.rig.gated import CURL, Shell
+
+OLD_CLIENT = """
+import sys
+from agentd.client import Client
+from agentd.protocol.sessions import StartSession
+client = Client(sys.argv[1], act_as="alice")
+print(client.sessions.run(StartSession(sys.argv[2], argv=("echo", "hi"))).stdout, end="")
+"""
+
+
+@pytest.mark.parametrize("version", released.COMMITS)
+def test_an_upgrade_keeps_sessions_state_and_old_clients(
+    make_daemon, scratch, provider, site, version
+):
+    old = released.install(version, scratch / "released")
+    daemon = make_daemon(gated.providers_at(provider.url))
+    daemon.bin = old
+    daemon.start().add_people()
+    assert daemon.json("status")["version"] == version != __version__
+    files = {"AGENTS.md": "ours\n", "a.txt": "a\n", ".claude/commands/x.md": "x\n"}
+    project = shared(daemon, files, repository=True, prompts={"": "PROMPT"})
+    before = snapshot(project.path)
+    gated.set_key(daemon, project)
+    daemon.client().network.allow_in_project(project.name, [site])
+    script = "echo changed > a.txt; echo ready; read line; echo got $line; sleep 600"
+    request = StartSession(project.name, argv=("sh", "-c", script))
+    terminal = daemon.client("alice").sessions.start(request)
+    daemon.screen_with(terminal.id, "ready")
+    assert "PROMPT" in (project.path / "AGENTS.md").read_text()
+
+    with Shell(daemon, "bob", project) as shell:
+
+        def is_online():
+            return shell.run(f"{CURL} http://{site}/; {gated.CALL}").startswith('hello{"id"')
+
+        assert is_online()
+        old_gateway = gated.gateway_pid(daemon)
+        assert daemon.kill(signal.SIGTERM) == 0
+        daemon.bin = BIN
+        daemon.start()
+        daemon.bin = old  # for agentctl
+        try:
+            assert daemon.json("status")["version"] == __version__
+            eventually(lambda: gated.gateway_pid(daemon) != old_gateway)
+            assert is_online()
+            eventually(lambda: gated.usage_of(daemon, project).calls == 2)
+            assert {s["id"]: s["pid"] for s in daemon.json("ps")}[terminal.id] == terminal.pid
+            daemon.ctl("send", terminal.id, "hello", person="alice")
+            daemon.screen_with(terminal.id, "got hello")
+            assert daemon.sh("alice", project, "echo hi").stdout == "hi\n"
+            argv = [old / "python", "-P", "-c", OLD_CLIENT, daemon.socket, project.name]
+            assert subprocess.run(argv, capture_output=True, text=True).stdout == "hi\n"
+
+            # Its guards are still put back after an editor's save by rename.
+            outside(project, "cp .git/config new; mv new .git/config")
+            eventually(lambda: shell.run("echo >> .git/config && echo written") != "written")
+            assert shell.run("echo alive") == "alive"
+            daemon.client().sessions.stop(shell.id, grace=0)
+            daemon.ctl("stop", terminal.id)
+            assert "+changed" in daemon.ctl("diff", terminal.id, person="alice").stdout
+            daemon.ctl("undo", terminal.id, "a.txt", "--force", person="alice")
+            daemon.ctl("audit", "--verify")
+        finally:
+            daemon.bin = BIN
+    work = {path: entry for path, entry in snapshot(project.path).items() if ".git" not in path}
+    assert work.keys() == {path for path in before if ".git" not in path}
+    assert outside(project, "git status --porcelain") == ""
