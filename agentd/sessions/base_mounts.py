@@ -35,8 +35,8 @@ _ALWAYS: tuple[Step, ...] = (
     Link("/dev/stdout", "/proc/self/fd/1", _OWN),
     Link("/dev/stderr", "/proc/self/fd/2", _OWN),
     Link("/etc/mtab", "/proc/self/mounts", _BUILT),
-    File("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files\n", _BUILT),
-    File("/etc/resolv.conf", b"# The proxy resolves names.\n", _BUILT),
+    File("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n", _BUILT),
+    File("/etc/resolv.conf", b"nameserver 127.0.0.1\n", _BUILT),
     File("/etc/profile", _PROMPT, _BUILT),
 )
 

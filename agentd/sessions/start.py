@@ -48,6 +48,11 @@ class StartContext:
     live: Live | None = None
     """None in a dry run, which only wants the plan and must change nothing anywhere."""
 
+    @property
+    def hostname(self) -> str:
+        name = self.project.name if self.project else "agentd"
+        return name.replace(".", "-").replace("_", "-")[:63]
+
 
 @dataclass(frozen=True)
 class Workspace:

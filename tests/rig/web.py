@@ -6,6 +6,8 @@ import subprocess
 import threading
 from contextlib import suppress
 
+from tests.rig import debs
+
 
 class Server:
     """Calls `serve(connection)` in a thread for each connection, while it is entered."""
@@ -71,6 +73,23 @@ def reply(body, status="200 OK", headers=""):
 def mirror(connection):
     """Answers a request with that request."""
     connection.sendall(reply(b"".join(read_request(connection))))
+
+
+def sshd(folder, settings=""):
+    """Serves a connection with a real sshd, whose public key is `host.pub` in the folder."""
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / "host"], check=True)
+    (folder / "config").write_text(f"HostKey {folder}/host\n{settings}")
+    # With a /run and a passwd of its own, it asks nothing of the host's.
+    (folder / "passwd").write_text(f"git:*:0:0::{folder}:/bin/sh\nsshd:*:65534:65534::/:\n")
+    program = debs.unpacked("openssh-server") / "usr/sbin/sshd"
+    script = f"""mount -t tmpfs run /run; mkdir /run/sshd
+        mount --bind {folder}/passwd /etc/passwd
+        exec {program} -i -f {folder}/config -E {folder}/log"""
+
+    def attend(connection):
+        subprocess.run(["unshare", "-m", "sh", "-ec", script], stdin=connection, stdout=connection)
+
+    return attend
 
 
 def certify(folder, *names):

@@ -43,6 +43,8 @@ class Denials(SessionHooks):
         wanted = dict.fromkeys(denial.allow for denial in denials[:_MAX_TOLD])
         command = shlex.join(["agentctl", "allow", "-p", record.project, *wanted])
         notices = [f"it was refused {hosts}", f"to allow that from now on: {command}"]
+        if any(":" not in rule for rule in wanted):  # a look-up, which does not tell the port
+            notices.append("a name alone allows ports 80 and 443; for another, write NAME:PORT")
         record.notices += [notice for notice in notices if notice not in record.notices]
 
     def _still_refused(self, session: Session) -> list[Denial]:

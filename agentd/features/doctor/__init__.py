@@ -48,6 +48,8 @@ class Doctor:
         ]
         for project in self.projects.all():
             findings += await _tried(f"projects.{project.name}", self._mount(caller, project))
+        if config.namespaces:
+            findings += await _tried("network", host.transparent_route(self.starter.pool))
         findings += await _tried("agents", self._agents(caller))
         findings += await _tried("walls", self._escape(caller))
         healthy = all(finding.verdict is not Verdict.FAIL for finding in findings)

@@ -12,6 +12,7 @@ import anyio
 from agentd import __version__
 from agentd.agents.versions import at_least, version_in
 from agentd.confine.cgroups import CgroupTree
+from agentd.confine.pool import SandboxPool
 from agentd.features.doctor.findings import fail, ok, warn
 from agentd.kernel import cgroups, landlock
 from agentd.protocol.service import Finding
@@ -63,6 +64,20 @@ def isolation(config: Config) -> Iterator[Finding]:
     remedy = 'on a host that allows namespaces, drop isolation = "landlock"'
     for loss in landlock_only.losses(rootless=config.rootless):
         yield warn("isolation", loss, remedy)
+
+
+async def transparent_route(pool: SandboxPool) -> list[Finding]:
+    """Found out by setting a sandbox up, since the kernel loads its modules on demand."""
+    await pool.ready()
+    sandbox = pool.take()
+    await sandbox.discard()
+    pool.restock()
+    check = "network.transparent"
+    if sandbox.divert_error is None:
+        return [ok(check, "programs reach allowed hosts with or without the proxy variables")]
+    detail = f"only programs that use the proxy variables have a network: {sandbox.divert_error}"
+    remedy = "use a kernel that has the modules nf_tables, nft_tproxy and nft_reject_ipv4"
+    return [warn(check, detail, remedy)]
 
 
 def apparmor(*, needs_user_namespaces: bool) -> Finding:

@@ -1,10 +1,12 @@
 """Which hosts a session may reach: decided at its start, and changed while it runs."""
 
+import socket
 import sqlite3
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from agentd.confine.network import DNS_PORT
 from agentd.confine.plan import File
 from agentd.errors import Conflict, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService, listening
@@ -27,6 +29,7 @@ from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
 PROXY = Endpoint(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
+DNS = Endpoint(purpose=messages.Purpose.DNS, port=DNS_PORT)
 MAX_RULES = 300
 MAX_SAVED = 150  # which leaves each session room for those of the settings, and for its own
 
@@ -39,6 +42,8 @@ class _Allowlist:
     sources: dict[str, str] = field(default_factory=dict)
     """For each rule, where it came from."""
     mirrors: list[str] = field(default_factory=list)
+    transparent: bool = False
+    """Whether the session has a resolver, and its connections are diverted to the gateway."""
 
     def add(self, hosts: Iterable[str], source: str) -> None:
         new = [rule for rule in _canonical(hosts) if rule not in self.sources]
@@ -88,11 +93,16 @@ class Egress(SessionHooks):
 
     async def adopted(self, session: Session) -> None:
         allowlist = _allowlist_of(session)
-        if allowlist.mode is not Mode.NONE:
-            self._apply(session, allowlist)
-            listener = self.gateway.client.inherit(session.id, PROXY)
-            listener = listener or await self.gateway.listen_inside(session, proxy_env.PORT)
-            self.gateway.add_listener(session, PROXY, listener)
+        if allowlist.mode is Mode.NONE:
+            return
+        self._apply(session, allowlist)
+        listener = self.gateway.client.inherit(session.id, PROXY)
+        listener = listener or await self.gateway.listen_inside(session, proxy_env.PORT)
+        resolver = self.gateway.client.inherit(session.id, DNS)
+        if allowlist.transparent and resolver is None:
+            resolver = await self.gateway.socket_inside(session, kind=socket.SOCK_DGRAM)
+            resolver.bind(("127.0.0.1", DNS_PORT))
+        self._hand_over(session, listener, resolver)
 
     def hosts_of(self, session: Session) -> list[AllowedHost]:
         return _allowlist_of(session).listing()
@@ -162,17 +172,30 @@ class Egress(SessionHooks):
         spec.policy_notes["network"] = _describe(allowlist)
         if mode is Mode.NONE:
             return set()
-        spec.environment |= proxy_env.environment()
+        allowlist.transparent = not (ctx.live and ctx.live.sandbox.divert_error)
+        # In no_proxy, `dev` also means example.dev, which then needs the transparent route.
+        own_names = [ctx.hostname] if allowlist.transparent else []
+        spec.environment |= proxy_env.environment(own_names)
+        ssh_config = proxy_env.ssh_config([ctx.hostname])
         spec.steps += [
             File(proxy_env.CONNECT, proxy_env.CONNECT_SCRIPT, "a way through the proxy", 0o755),
-            File("/etc/ssh/ssh_config", proxy_env.SSH_CONFIG, "sends ssh through the proxy"),
+            File("/etc/ssh/ssh_config", ssh_config, "sends ssh through the proxy"),
         ]
         if ctx.live:
             # No await since the project's hosts were read: a later revocation finds this session.
             self._apply(ctx.live.session, allowlist)
             listener = listening(await ctx.live.sandbox.socket(), proxy_env.PORT)
-            self.gateway.add_listener(ctx.live.session, PROXY, listener)
+            self._hand_over(ctx.live.session, listener, ctx.live.sandbox.take_resolver())
         return indexes.loopback_ports if indexes else set()
+
+    def _hand_over(
+        self, session: Session, listener: socket.socket, resolver: socket.socket | None
+    ) -> None:
+        if resolver:
+            listener.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
+            self.gateway.keep_names(session)
+            self.gateway.add_listener(session, DNS, resolver)
+        self.gateway.add_listener(session, PROXY, listener)
 
     def _decide(self, ctx: StartContext, mode: Mode, hosts: Sequence[str] = ()) -> _Allowlist:
         allowlist = _Allowlist(mode)
@@ -280,9 +303,8 @@ def _canonical(hosts: Iterable[str]) -> list[str]:
 def _without(allowlist: _Allowlist, hosts: Sequence[str]) -> _Allowlist:
     gone = _canonical(hosts)
     sources = {rule: source for rule, source in allowlist.sources.items() if rule not in gone}
-    return _Allowlist(
-        allowlist.mode, sources, [rule for rule in allowlist.mirrors if rule not in gone]
-    )
+    mirrors = [rule for rule in allowlist.mirrors if rule not in gone]
+    return replace(allowlist, sources=sources, mirrors=mirrors)
 
 
 def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:

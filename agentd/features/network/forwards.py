@@ -1,6 +1,7 @@
 """Port forwards: a session's port on the host's loopback, or a host's port on the session's."""
 
 import errno
+import os
 import socket
 import sqlite3
 from collections.abc import Set
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService, listening
+from agentd.gateway import upstream
 from agentd.gateway.messages import Endpoint, Purpose
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
@@ -147,9 +149,10 @@ class Forwards(SessionHooks):
             ) from None
 
     def _ports_relied_on(self) -> set[int | None]:
-        """While such a service is down, a session in its where would get everybody's keys."""
+        """While such a service is down, a session on its port would get everybody's keys."""
         network, providers = self.config.settings.network, self.config.settings.providers
-        urls = [*dict(providers).values(), network.upstream or ""]
+        proxy, _ = upstream.choose(network, os.environ)
+        urls = [*dict(providers).values(), proxy or ""]
         return {*network.host_ports, *(urlsplit(url).port for url in urls)}
 
     async def _commit(self, session: Session) -> None:

@@ -12,7 +12,7 @@ import structlog
 from agentd.confine.launcher import Launcher
 from agentd.errors import AgentdError
 from agentd.features.network.spawn import spawn_helper
-from agentd.gateway import messages
+from agentd.gateway import messages, upstream
 from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
 from agentd.gateway.messages import Admit, Endpoint, Purpose, Total
@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 _PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 _DISMISS_TIMEOUT = 1.0
+_NAMES = "names"
+"""In the runtime folder. It holds a file for each session, of the names that it has looked up."""
 
 
 class GatewayService(SessionHooks, Service):
@@ -76,14 +78,24 @@ class GatewayService(SessionHooks, Service):
         self.update_policy(session)
         self.client.add_listener(session.id, endpoint, listener)
 
+    def keep_names(self, session: Session) -> None:
+        """Give the gateway the session's file of names, which outlasts the gateway and us."""
+        session.require_live()
+        with suppress(FileExistsError):
+            os.mkdir(_NAMES, 0o700, dir_fd=self._runtime)
+        path, flags = f"{_NAMES}/{session.id}", os.O_RDWR | os.O_CREAT
+        self.client.keep_names(session.id, os.open(path, flags, 0o600, dir_fd=self._runtime))
+
     async def listen_inside(self, session: Session, port: int) -> socket.socket:
         """A listener on the loopback of a session that is already running."""
         return listening(await self.socket_inside(session), port)
 
-    async def socket_inside(self, session: Session, ipv6: bool = False) -> socket.socket:
+    async def socket_inside(
+        self, session: Session, ipv6: bool = False, kind: int = socket.SOCK_STREAM
+    ) -> socket.socket:
         family = socket.AF_INET6 if ipv6 else socket.AF_INET
         with closing(os.dup(session.require_live())) as init:
-            return await self._launcher.socket_inside(init, family)
+            return await self._launcher.socket_inside(init, family, kind)
 
     async def monitor(self, session: Session) -> None:
         if session.record.request.terminal:  # which no crash of ours may leave without a network
@@ -97,6 +109,8 @@ class GatewayService(SessionHooks, Service):
         self.client.recovered()
 
     async def ended(self, session: Session) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{_NAMES}/{session.id}", dir_fd=self._runtime)
         if self._policies.pop(session.id, None) and self.client.dismiss(session.id):
             await self.client.settle()
 
@@ -107,6 +121,8 @@ class GatewayService(SessionHooks, Service):
             await self.client.end_gateway()
             with suppress(FileNotFoundError):
                 os.unlink(SOCKET_NAME, dir_fd=self._runtime)
+            with suppress(OSError):
+                os.rmdir(_NAMES, dir_fd=self._runtime)
 
     async def spawn(self, channel: socket.socket) -> int:
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -134,10 +150,11 @@ class GatewayService(SessionHooks, Service):
 
     def _configuration(self) -> messages.Configure:
         network = self._config.settings.network
+        proxy, bypass = upstream.choose(network, os.environ)
         return messages.Configure(
             hosts={name: str(address) for name, address in network.hosts.items()},
-            upstream=network.upstream,
-            upstream_bypass=network.upstream_bypass,
+            upstream=proxy,
+            upstream_bypass=bypass,
             connections=network.connections,
             patience=network.patience,
         )

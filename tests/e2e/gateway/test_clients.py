@@ -14,7 +14,7 @@ import httpx
 import pip
 import pytest
 
-from tests.rig import clis, debs, gated, network, web
+from tests.rig import clis, gated, network, web
 from tests.rig.daemon import LOGINS, as_user, eventually, give
 from tests.rig.gated import sh
 
@@ -125,23 +125,12 @@ def ssh_agent(scratch):
 @pytest.fixture
 def sshd(serve, website, ssh_agent, tmp_path):
     """A real sshd on port 22, which serves the one repository to the agent's key."""
-    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / "host"], check=True)
     (tmp_path / "keys").write_text((ssh_agent.parent / "key.pub").read_text())
-    (tmp_path / "config").write_text(
-        f"HostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/keys\nStrictModes no\n"
+    settings = (
+        f"AuthorizedKeysFile {tmp_path}/keys\nStrictModes no\n"
         f"SetEnv HOME={tmp_path}\nForceCommand git upload-pack {website}/repo.git\n"
     )
-    # With a /run and a passwd of its own, it asks nothing of the host's.
-    (tmp_path / "passwd").write_text(f"git:*:0:0::{tmp_path}:/bin/sh\nsshd:*:65534:65534::/:\n")
-    program = debs.unpacked("openssh-server") / "usr/sbin/sshd"
-    script = f"""mount -t tmpfs run /run; mkdir /run/sshd
-        mount --bind {tmp_path}/passwd /etc/passwd
-        exec {program} -i -f {tmp_path}/config -E {tmp_path}/log"""
-
-    def attend(connection):
-        subprocess.run(["unshare", "-m", "sh", "-ec", script], stdin=connection, stdout=connection)
-
-    return serve(attend, socket.create_server(("127.0.0.1", 22)))
+    return serve(web.sshd(tmp_path, settings), socket.create_server(("127.0.0.1", 22)))
 
 
 def test_git_over_ssh_works_with_the_host_allowed_and_the_agent_lent(
