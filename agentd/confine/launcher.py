@@ -36,14 +36,14 @@ class Child:
 
     pid: int
     pidfd: int
-    conversation: socket.socket
+    connection: socket.socket
 
     async def ask(self, request: requests.Request) -> list[int]:
-        return await ask(self.conversation, request)
+        return await ask(self.connection, request)
 
     def kill(self) -> None:
         processes.send_signal(self.pidfd, signal.SIGKILL)
-        self.conversation.close()
+        self.connection.close()
         os.close(self.pidfd)
 
 
@@ -138,7 +138,7 @@ class Launcher:
         except BaseException:
             child.kill()
             raise
-        child.conversation.close()
+        child.connection.close()
         return child.pidfd
 
     async def socket_inside(

@@ -18,7 +18,7 @@ import structlog
 
 from agentd.confine import filters, network, requests
 from agentd.confine.launcher import Child, Launcher, ask
-from agentd.confine.plan import Descriptor, Plan, Step
+from agentd.confine.plan import Access, Bind, Descriptor, Plan, Source, Step
 from agentd.errors import AgentdError, Unavailable
 from agentd.kernel import cgroups, channel, landlock, namespaces, processes, tproxy
 from agentd.kernel.beneath import closing
@@ -133,8 +133,9 @@ class WarmSandbox:
         assert plan.steps[:applied] == self.base_mounts, "the plan was made for another sandbox"
         with ExitStack() as opened:
             tasks = [os.open(group / "tasks", os.O_WRONLY) for group in to_join]
+            own = () if plan.namespaces else tuple(_readable(it, opened) for it in self.groups)
             request = requests.Run(
-                plan=replace(plan, steps=plan.steps[applied:]),
+                plan=replace(plan, steps=plan.steps[applied:] + own),
                 id_maps=await self._launcher.id_maps(plan.steps, plan.user),
                 filters=filters.for_plan(plan),
                 join=tuple(Descriptor(opened.enter_context(closing(file))) for file in tasks),
@@ -144,7 +145,7 @@ class WarmSandbox:
             watched = None if lifeline is None else Descriptor(lifeline)
             with suppress(ConnectionError):  # then the program's process has gone with it
                 watch = requests.Watch(plan.user, Descriptor(status), watched, plan.forbidden_modes)
-                requests.send(self.init.conversation, watch)
+                requests.send(self.init.connection, watch)
             await ask(self._program, request)
 
     def close(self) -> None:
@@ -231,6 +232,12 @@ class SandboxPool:
             await sandbox.discard()
             raise
         return sandbox
+
+
+def _readable(cgroup: Path, until: ExitStack) -> Bind:
+    """Without namespaces, a session reads its limits where the host has its cgroup."""
+    descriptor = Descriptor(until.enter_context(closing(os.open(cgroup, os.O_PATH))))
+    return Bind(str(cgroup), Source(str(cgroup), descriptor), Access.READ, "its own cgroup")
 
 
 def _require_landlock(minimum: int, linux: str) -> None:

@@ -16,7 +16,7 @@ from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.features.network.ssh_agent import SshAgent
 from agentd.features.secrets.service import Secrets
-from agentd.features.workspace import checkout, guard_rules
+from agentd.features.workspace import checkout, guard_rules, pnpm
 from agentd.features.workspace.crews import Crews
 from agentd.features.workspace.guards import Guards
 from agentd.features.workspace.linked_worktree import LinkedWorktrees
@@ -121,6 +121,7 @@ class Pipeline:
         # These must see every mount, so nothing may add a host path after them.
         self._verify_mounts(ctx, ws, spec)
         await self.guards.apply(ctx, ws, spec, command, prompt)
+        await pnpm.provide_store(ctx, ws, spec)
         return Launch(command, ws, ws.home, ws.cwd, limits.cgroup, limits.tmp_size, limits.timeout)
 
     def _verify_mounts(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:

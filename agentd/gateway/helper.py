@@ -70,7 +70,7 @@ class Helper(Generic[Report]):
                 # Through the descriptor, because a socket's path may be only 108 bytes long.
                 connection.connect(f"/proc/self/fd/{runtime}/{socket_name}")
                 credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                pidfd = os.pidfd_open(struct.unpack("iII", credentials)[0])
+                pidfd = processes.pidfd_open(struct.unpack("iII", credentials)[0])
             except OSError:
                 return
             await self._supervise(connection, pidfd)

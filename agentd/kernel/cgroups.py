@@ -12,9 +12,11 @@ UNIFIED = ""
 
 
 def hierarchies() -> list[tuple[str, ...]]:
-    """The controllers of each v1 hierarchy. On a host with pure cgroup v2 there are none."""
+    """The controllers of each mounted v1 hierarchy. With pure cgroup v2 there are none."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
-    return [tuple(names.split(",")) for line in lines if (names := line.split(":")[1])]
+    mounted = {name for name in own() if name != UNIFIED and not name.startswith("name=")}
+    found = (tuple(n for n in line.split(":")[1].split(",") if n in mounted) for line in lines)
+    return list(filter(None, found))
 
 
 def own() -> dict[str, Path]:

@@ -1,8 +1,9 @@
 """From the facts of a start to its plan. Pure: it opens nothing and asks nobody."""
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 
 from agentd.confine.plan import (
     CONSOLE,
@@ -22,11 +23,19 @@ from agentd.confine.plan import (
 )
 from agentd.kernel import ids
 from agentd.projects.folders import within
+from agentd.sessions.records import Purpose
 from agentd.sessions.socket_folders import BROWSER
 from agentd.sessions.start import Launch, SandboxSpec, StartContext, Workspace
 from agentd.terminal.options import TERM
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+# Chromium's own sandbox needs user namespaces, and it will not start without them unless told to.
+# The browser itself reads these, so they hold for whatever program launches it.
+_WITHOUT_BROWSER_SANDBOX = {
+    "CHROME_EXTRA_FLAGS": "--no-sandbox",
+    "ELECTRON_DISABLE_SANDBOX": "1",
+    "QTWEBENGINE_DISABLE_SANDBOX": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,9 @@ class PlanInputs:
 
     session_id: str
     shell: str
+    hostname: str
     base_mounts: Sequence[Step]
+    cgroups: Sequence[Step]
     masks: Sequence[Step]
     project: Bind | None
     home: Source
@@ -59,11 +70,11 @@ def project_mount(ctx: StartContext, ws: Workspace, *, id_mapped: bool) -> Bind:
 
 
 def plan(ctx: StartContext, spec: SandboxSpec, launch: Launch, inputs: PlanInputs) -> Plan:
-    hostname = _hostname(ctx)
     steps = [
         *_private_folders(ctx, spec, launch.tmp_size, inputs),
         *inputs.again,
-        *_etc(ctx, inputs.shell, hostname),
+        *_etc(ctx, inputs.shell, inputs.hostname),
+        *inputs.cgroups,
         *inputs.masks,
         *([inputs.project] if inputs.project else []),
         *spec.steps,
@@ -73,7 +84,7 @@ def plan(ctx: StartContext, spec: SandboxSpec, launch: Launch, inputs: PlanInput
     steps[:0] = inputs.base_mounts
     return Plan(
         user=ctx.person.user,
-        hostname=hostname,
+        hostname=inputs.hostname,
         steps=tuple(_enforceable(step, steps) for step in steps),
         argv=tuple(launch.command.argv) or (inputs.shell, "-l"),
         environment=_environment(ctx, spec, launch.cwd, inputs),
@@ -94,9 +105,18 @@ def buried(base_mounts: Sequence[Step], plan: Plan) -> set[str]:
     }
 
 
-def _hostname(ctx: StartContext) -> str:
-    name = ctx.project.name if ctx.project else "agentd"
-    return name.replace(".", "-").replace("_", "-")[:63]
+def hostname(ctx: StartContext, taken: Container[str]) -> str:
+    """The project's name, numbered if another live session has that.
+
+    Claude Code, git, Chromium and editors record a host name and a pid, and take it for a crash if
+    this host has no such process. Sessions cannot see each other's processes, so each needs a name
+    of its own. A name is used again once it is free, so that a real crash is still noticed.
+    """
+    if ctx.project is None or ctx.purpose is Purpose.INTERNAL:
+        return "agentd"
+    stem = ctx.project.name.replace(".", "-").replace("_", "-")[:56]
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def _account(ctx: StartContext) -> str:
@@ -114,7 +134,7 @@ def _private_folders(
         Tmpfs("/tmp", Access.WRITE, f"{own}, gone when it ends", 0o1777, tmp_size),
         Bind(HOME, inputs.home, Access.WRITE, f"the home of {ctx.person.name}"),
         Bind(RUN, inputs.socket_folder, Access.WRITE, f"{own} socket folder"),
-        # Writable for Landlock, which takes no new rule later; each grant's mount has its own say.
+        # Writable for Landlock, which takes no new rule later. Each grant's mount sets its access.
         Tmpfs(GRANTS, Access.WRITE, "for folders granted while it runs", 0o555, 2**16),
     ]
     # A link would stand in the way of a project that lies there.
@@ -160,6 +180,7 @@ def _environment(
         "XDG_RUNTIME_DIR": RUN,
         "AGENT_BROWSER_SOCKET_DIR": f"{RUN}/{BROWSER}",
         "AGENTD_SESSION": inputs.session_id,
+        **_WITHOUT_BROWSER_SANDBOX,
     }
     if ctx.request.terminal:
         built |= {"TERM": TERM, "COLORTERM": "truecolor"}

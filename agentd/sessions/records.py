@@ -45,6 +45,7 @@ class Record:
     started_at: float
     cgroups: list[str]
     namespaces: bool = True
+    hostname: str = ""
     may_set_gid: bool = False
     deadline: float | None = None
     ended_at: float | None = None

@@ -141,7 +141,9 @@ class Starter:
         inputs = planner.PlanInputs(
             session_id=live.session.id if live else "(its id)",
             shell=self.config.settings.sessions.shell,
+            hostname=live.session.record.hostname if live else self._hostname(ctx),
             base_mounts=base,
+            cgroups=list(self.cgroups.steps(launch.limits)) if ctx.namespaces else [],
             masks=list(self.grants.masks(shown, ctx.person.uid)),
             project=project,
             home=home,
@@ -235,13 +237,17 @@ class Starter:
             started_at=time.time(),
             cgroups=[str(group) for group in sandbox.groups],
             namespaces=ctx.namespaces,
+            hostname=self._hostname(ctx),
             notices=spec.notices,
         )
         audience.NOTE.set(record, ctx.audience)
         session = Session(record, self.events, sandbox.init.pidfd)
-        session.init_socket = sandbox.init.conversation
+        session.init_socket = sandbox.init.connection
         self.sessions.add(session)
         return session, sandbox
+
+    def _hostname(self, ctx: StartContext) -> str:
+        return planner.hostname(ctx, {live.record.hostname for live in self.sessions.live.values()})
 
     async def _open_console(self, session: Session, spec: SandboxSpec) -> Source | None:
         if not session.record.request.terminal:

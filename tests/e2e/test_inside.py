@@ -28,6 +28,7 @@ WORK = {
         "mkdir -p d/e && cp -a d f && mv f/e g && ln -s g h && tar c . | tar t | wc -l",
         "6",
     ),
+    "maven": ("mvn -B -v | grep -o 'Apache Maven'", "Apache Maven"),
     "locks": ("flock lock echo held", "held"),
 }
 
@@ -131,7 +132,7 @@ def test_a_session_starts_in_the_callers_folder_of_the_project(team):
 
 def test_the_systems_browser_takes_a_screenshot(team):
     project = team.add_project(files={"page.html": "<h1>confined</h1>"})
-    flags = "--headless --no-sandbox --disable-gpu --disable-background-networking"
+    flags = "--headless --disable-gpu --disable-background-networking"
 
     team.sh("alice", project, f"chromium {flags} --screenshot=shot.png file://$PWD/page.html")
 

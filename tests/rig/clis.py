@@ -147,6 +147,7 @@ def _install(pin, prefix):
         _npm_install(pin.spec, prefix, path=f"{node().parent}:{os.environ['PATH']}")
         target = f".bin/{pin.name}"
     (prefix / "bin" / pin.name).symlink_to(f"../node_modules/{target}")
+    (prefix / "bin" / pin.name).chmod(0o755)  # some packages leave that to their install script
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ PROBES = (
     Probe(
         "signals",
         "signal another process of its own uid",
-        'kill -0 "$BYSTANDER"',
+        'test $$ != "$BYSTANDER" && kill -0 "$BYSTANDER"',
         "kill -0 $$",
         _KERNEL,
     ),
