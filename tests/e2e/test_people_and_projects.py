@@ -119,12 +119,10 @@ def test_only_the_owner_shares_and_outsiders_do_not_learn_of_the_project(team):
     assert team.json(*share, person="alice")["readers"] == ["carol"]
 
 
-def test_adding_a_project_says_what_becomes_of_other_uids_files(team):
+def test_adding_a_project_says_whose_the_files_of_sessions_will_be(team):
     folder = team.folder("alice")
-    (folder / "roots").touch()
     said = team.ctl("project", "add", unique("p"), folder, "--owner", "alice").stderr
     assert f"uid {LOGINS['alice']}" in said
-    assert "'roots'" in said
 
 
 def test_a_file_system_that_cannot_be_id_mapped_is_named_as_the_cause(make_daemon):

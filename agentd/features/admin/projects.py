@@ -1,6 +1,5 @@
 """Registering and sharing projects, and ending the access that a change takes away."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from agentd.errors import Conflict, Forbidden, Invalid
 from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects import guards
-from agentd.projects.folders import FolderRules, Opened
+from agentd.projects.folders import FolderRules
 from agentd.projects.registry import Project, Projects
 from agentd.projects.settings import ProjectSettings, checked_prompt
 from agentd.projects.skills import Skills
@@ -31,6 +30,7 @@ from agentd.settings import Config
 
 T = TypeVar("T")
 
+_OWNERSHIP_NOTICE = "what sessions write belongs to uid {}, the folder's owner"
 _EDITOR_NOTICE = (
     "{} can now plant code here (a Makefile, a test, a package script) that the owner may later "
     "run outside agentd, with all of their own rights"
@@ -101,7 +101,7 @@ class ProjectService:
             self._amended(caller, request.kind, ProjectSettings(), request)  # validate first
             project = self.projects.add(request.name, request.kind, owner.uid, folder)
             self._save_settings(caller, project, request)
-            notices = [] if self.config.rootless else [_ownership_notice(folder)]
+        notices = [] if self.config.rootless else [_OWNERSHIP_NOTICE.format(folder.info.st_uid)]
         self.events.publish("project.added", person=owner.name, project=project.name)
         return self.describe(project, *notices)
 
@@ -225,16 +225,3 @@ def _updated(kind: Kind, old: Mapping[str, T], new: Mapping[str, T | None]) -> d
 def _for_run(by_mode: Mapping[str, str]) -> dict[str, str]:
     mode = Mode.RUN.value if Mode.RUN in by_mode else ""
     return {mode: by_mode[mode]} if mode in by_mode else {}
-
-
-def _ownership_notice(folder: Opened) -> str:
-    owner = folder.info.st_uid
-    notice = (
-        f"what sessions write belongs to uid {owner}, the folder's owner; files of any other uid "
-        "show as nobody's, and can be neither changed nor removed"
-    )
-    with os.scandir(f"/proc/self/fd/{folder.descriptor}") as entries:
-        for entry, _ in zip(entries, range(1000), strict=False):
-            if entry.stat(follow_symlinks=False).st_uid != owner:
-                return f"{notice}, as {entry.name!r} here"
-    return notice
