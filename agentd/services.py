@@ -75,6 +75,7 @@ from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.crews import Crews
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
+from agentd.features.workspace.git_settings import GitSettings
 from agentd.features.workspace.guard_monitor import GuardMonitor
 from agentd.features.workspace.guards import Guards
 from agentd.features.workspace.leases import SessionLeases
@@ -224,7 +225,8 @@ def _build(
 
     # The shared folder.
     git = GitRunner(starter, people, projects, runtime / "empty")
-    git_filter = GitFilter(config, journal, projects, sessions)
+    git_settings = GitSettings(launcher)
+    git_filter = GitFilter(config, git_settings, journal, projects, sessions)
     leases = SessionLeases(journal, projects, sessions, git, tasks)
     alerts = ConfigAlerts(catalog, people, projects, events)
     watcher = Watcher()
@@ -235,7 +237,9 @@ def _build(
     guards = Guards(database, projects, catalog, managed, leases, git_filter, alerts, guard_monitor)
     shells = SandboxShells(starter, projects, runtime / "empty")
     linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
-    worktrees = WorktreeService(Worktrees(database), shells, linked, people, projects, sessions)
+    worktrees = WorktreeService(
+        Worktrees(database), shells, linked, grants, git_settings, people, projects, sessions
+    )
 
     # Checkpoints.
     index = CheckpointIndex(database)
@@ -268,6 +272,7 @@ def _build(
         linked_worktrees=linked,
         checkpoints=checkpoints,
         prompts=Prompts(config, projects, catalog, leases, git_filter, git),
+        git=git_filter,
         egress=egress,
         forwards=forwards,
         ssh_agent=ssh_agent,

@@ -18,6 +18,7 @@ from agentd.features.network.ssh_agent import SshAgent
 from agentd.features.secrets.service import Secrets
 from agentd.features.workspace import checkout, guard_rules, pnpm
 from agentd.features.workspace.crews import Crews
+from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.guards import Guards
 from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.features.workspace.prompts import Prompts
@@ -46,6 +47,7 @@ class Pipeline:
     linked_worktrees: LinkedWorktrees
     checkpoints: Checkpoints
     prompts: Prompts
+    git: GitFilter
     egress: Egress
     forwards: Forwards
     ssh_agent: SshAgent
@@ -106,6 +108,7 @@ class Pipeline:
         self.linked_worktrees.add_repository(ctx, ws, spec)
         await self.checkpoints.take_first(ctx, ws, spec)
         prompt = await self.prompts.provide(ctx, ws, spec)
+        await self.git.configure(ctx, ws, spec)
 
         # What it may reach.
         mirror_ports = await self.egress.connect(ctx, spec)

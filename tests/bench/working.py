@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from agentd.protocol.sessions import StartSession
 from tests.bench import peers
-from tests.bench.measure import Result, beside, medians, missing, ratio
+from tests.bench.measure import Result, medians, missing, ratio
 from tests.rig.daemon import LOGINS, eventually, give
 
 GIB = 2**30
@@ -42,7 +42,9 @@ def git_status(daemon, project):
     ours, plain = _in_and_out(daemon, project, status, 25, before=status)
     yield ratio("`git status`, 50,000 files", ours, "unconfined", plain, 1.1)
     first, _ = _in_and_out(daemon, project, status, 5)
-    yield beside("the first one after somebody else's", first, "unconfined", plain)
+    yield ratio("the first one after somebody else's", first, "unconfined", plain, 1.5)
+    first, _ = _in_and_out(daemon, project, "git -c core.checkStat=minimal status --short", 9)
+    yield ratio("the same, with `core.checkStat = minimal`", first, "unconfined", plain, 1.5)
 
 
 def c_build(daemon, project):

@@ -201,9 +201,6 @@ def host(request):
         made.put(".config/git/ignore", "*.swp\n")
         install = "mkdir -p ~/.local/bin; touch ~/.local/bin/claude ~/.local/bin/codex"
         made.daemon.sh(made.person, made.project("true"), install)
-        settings = shlex.quote(LFS + USER_SETTINGS)
-        copy = f"echo {settings} >> ~/.gitconfig; mkdir -p ~/.config/git; cd ~/.config/git"
-        made.daemon.sh(made.person, made.project("true"), f"{copy}; echo '*.swp' > ignore")
         yield made
 
 
@@ -243,3 +240,13 @@ def test_so_do_the_commands_that_meet_a_guard(twins, seed):
         twins.follow(run, (*EDITS, *EDITS, *WRITING, *GUARDED), f"{seed} {host.daemon.uid}")
     host.daemon.ctl("trust", "--yes", "-p", twins.inside.name, person=host.person)
     twins.step(lambda script: host.run(twins.inside.path, script), f"{STATE}cat AGENTS.md; ls -A")
+
+
+def test_git_reads_the_same_in_a_read_only_session(twins):
+    def on_the_host(script):
+        return twins.host.run(twins.inside.path, script)
+
+    twins.follow(on_the_host, (*EDITS, *EDITS, "git stash", "git commit -am $N"), seed=1)
+    with twins.session("--plan") as run:
+        assert run("touch new")[0] == 1
+        assert twins.follow(run, READING, seed=1) == len(READING)

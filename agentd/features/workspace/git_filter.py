@@ -3,16 +3,15 @@
 import os
 import shutil
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from agentd.confine.plan import Access, Bind, File, Link
 from agentd.features.workspace.checkout import Checkout
-from agentd.kernel.beneath import FOLDER, closing, read_file
+from agentd.features.workspace.git_settings import GitSettings
 from agentd.kernel.folders import converge, remove_tree
 from agentd.projects import git
-from agentd.projects.git import layout
+from agentd.projects.git import entry_points, layout
 from agentd.projects.leases import Journal, blocks
 from agentd.projects.leases.journal import Entry
 from agentd.projects.registry import Projects
@@ -22,7 +21,8 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 from agentd.settings import Config
 
-_WHY = "keeps what agentd adds out of git's sight"
+_WHY = "git's settings, which keep what agentd adds out of commits"
+_SCRIPTS = ("clean", "clean.awk", "if-covered", "lfs-pointer")
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
@@ -42,17 +42,56 @@ class _Note:
     guarded: tuple[str, ...] = ()
     covered: tuple[str, ...] = ()
     held: HeldPaths = HeldPaths()
+    own_attributes: str = ""
 
 
 _NOTE = Note("git", _Note)
 
 
 class GitFilter:
-    def __init__(self, config: Config, journal: Journal, projects: Projects, sessions: Sessions):
+    def __init__(
+        self,
+        config: Config,
+        settings: GitSettings,
+        journal: Journal,
+        projects: Projects,
+        sessions: Sessions,
+    ) -> None:
         self._folders = converge(config.settings.runtime_dir / "git", config.parent_dir_mode)
+        self._settings = settings
         self._journal = journal
         self._projects = projects
         self._sessions = sessions
+
+    async def configure(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        """In a folder with no repository too: the session may make one."""
+        host = await self._settings.for_session(ctx, ws, spec)
+        found = layout.find(ws.folder, spec.resources)
+        linked = found and found.git_dir != found.common.path
+        git_dir = found.git_dir if found and linked else f"{ws.target}/.git"
+        hides = bool(ctx.request.hide or self._projects.customs.of(ws.project.id).hide)
+        texts = entry_points.files(host, git_dir, read_only=ctx.read_only, hides=hides)
+        texts["config"] = git.config(namespaces=ctx.namespaces)
+        files = {name: os.fsencode(text) for name, text in texts.items()}
+        files |= {name: git.script(name) for name in _SCRIPTS}
+        spec.steps += [File(f"{git.FOLDER}/{name}", data, _WHY) for name, data in files.items()]
+        spec.environment["GIT_CONFIG_SYSTEM"] = entry_points.SYSTEM
+        if ctx.namespaces:
+            spec.steps += [
+                Link("/etc/gitconfig", entry_points.SETTINGS, _WHY),
+                # This one holds even if the person sets core.attributesFile in the session.
+                Link("/etc/gitattributes", f"{git.NOW}/attributes", _WHY),
+            ]
+        may_meet_guards = found and ctx.namespaces and not ctx.read_only
+        if may_meet_guards and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
+            why = "explains a guard that git runs into"
+            spec.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
+            spec.path.append(f"{git.FOLDER}/bin")
+        if ctx.live:
+            note = _Note(ws.target, host.ignore, own_attributes=host.attributes)
+            _NOTE.set(ctx.live.session.record, note)
+            directory = converge(self._folders / ctx.live.session.id, 0o755)
+            spec.steps.append(Bind(git.NOW, spec.open(directory), Access.READ, _WHY))
 
     def introduce(
         self,
@@ -62,34 +101,14 @@ class GitFilter:
         guarded: Iterable[str],
         covered: Iterable[str],
     ) -> None:
-        """In a folder with no repository too: the session may make one."""
-        folder, target = ws.folder, ws.target
-        found = layout.find(folder, spec.resources)
-        linked = found and found.git_dir != found.common.path
-        git_dir = found.git_dir if found and linked else f"{target}/.git"
-        system = os.fsencode(git.system_config(git_dir))
-        files = {name: git.script(name) for name in ("clean", "clean.awk")}
-        files["config"] = git.config(has_etc=ctx.namespaces).encode()
-        if ctx.namespaces:
-            attributes = Link("/etc/gitattributes", f"{git.NOW}/attributes", _WHY)
-            spec.steps += [File("/etc/gitconfig", system, _WHY), attributes]
-        else:
-            files["system"] = system
-            spec.environment["GIT_CONFIG_SYSTEM"] = f"{git.FOLDER}/system"
-        spec.steps += [File(f"{git.FOLDER}/{name}", data, _WHY) for name, data in files.items()]
-        guarded = tuple(guarded)
-        may_meet_guards = found and ctx.namespaces and not ctx.read_only
-        if may_meet_guards and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
-            why = "explains a guard that git runs into"
-            spec.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
-            spec.path.append(f"{git.FOLDER}/bin")
+        """Tell a configured session's git what it cannot replace, and what it must not stage."""
         if ctx.live:
-            note = _Note(target, _own_ignores(ws.home), guarded, tuple(covered))
+            note = _NOTE.get(ctx.live.session.record)
+            assert note
+            note = replace(note, guarded=tuple(guarded), covered=tuple(covered))
             _NOTE.set(ctx.live.session.record, note)
-            directory = converge(self._folders / ctx.live.session.id, 0o755)
-            leased = self._leased(Checkout.of(ws).key, folder.descriptor)
+            leased = self._leased(Checkout.of(ws).key, ws.folder.descriptor)
             self._write(ctx.live.session, note, leased)
-            spec.steps.append(Bind(git.NOW, spec.open(directory), Access.READ, _WHY))
 
     def cover(self, session: Session, root: int, paths: Iterable[str]) -> None:
         """Before a cover goes on, so that there is no moment in which git could stage it."""
@@ -139,11 +158,6 @@ class GitFilter:
             needs_trust=note.held.needs_trust,
             held=note.held.held,
             own_ignores=note.own_ignores,
+            own_attributes=note.own_attributes,
         )
         git.write(self._folders / session.id, git_view)
-
-
-def _own_ignores(home: Path) -> str:
-    with suppress(OSError), closing(os.open(home, FOLDER)) as folder:
-        return os.fsdecode(read_file(folder, ".config/git/ignore", 1 << 16))
-    return ""

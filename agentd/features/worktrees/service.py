@@ -11,9 +11,10 @@ import anyio
 from agentd.confine.plan import Guard, Mask, Step
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.git_settings import GitSettings
 from agentd.features.workspace.linked_worktree import TAKES_ORDERS_FROM, LinkedWorktrees
 from agentd.features.workspace.sandbox_shell import SandboxShells
-from agentd.features.worktrees import directory, setup
+from agentd.features.worktrees import directory, own_git, setup
 from agentd.history import worktrees
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
 from agentd.people.callers import Caller
@@ -23,6 +24,7 @@ from agentd.projects.folders import within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.projects import Kind, Role
+from agentd.sessions.grants import Grants
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
@@ -37,6 +39,8 @@ class WorktreeService(SessionHooks):
     worktrees: Worktrees
     shells: SandboxShells
     links: LinkedWorktrees
+    grants: Grants
+    git_settings: GitSettings
     people: People
     projects: Projects
     sessions: Sessions
@@ -199,7 +203,10 @@ class WorktreeService(SessionHooks):
         place = Checkout(project.name, f"{project.path}/{FOLDER}")
         with ExitStack() as opened:
             repository, _ = self.links.mount(Caller.of(person), common, opened, write=True)
-            async with self.shells.open(person, place, [repository, *steps], writes=True) as shell:
+            host = await self.git_settings.of(person, project.path)
+            tools, environment = own_git.mounts(person, host, self.grants, opened)
+            steps = [repository, *steps, *tools]
+            async with self.shells.open(person, place, steps, environment, writes=True) as shell:
                 yield Repository(shell, project.path, git_dir)
 
     def _existing(self, project: Project, branch: str) -> Worktree | None:

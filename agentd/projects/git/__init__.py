@@ -1,7 +1,7 @@
 """Git in a session sees the project as the people left it.
 
 It is told through a folder of the session's own, which we rewrite as leases come and go. Nothing
-is added to the repository, and no variable is needed, which agents tend to drop:
+is added to the repository. `entry_points` has how git finds that folder.
 
     the block in AGENTS.md    a clean filter takes it out
     a file that we cover      a clean filter answers with what the index has
@@ -17,10 +17,13 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from agentd.projects.git.settings import quoted
+
 FOLDER = "/agent/git"
 NOW = f"{FOLDER}/now"
 
 _EXCLUDES = f"\texcludesFile = {NOW}/exclude"
+_ATTRIBUTES = f"\tattributesFile = {NOW}/attributes"
 
 
 @dataclass(frozen=True)
@@ -37,18 +40,14 @@ class GitView:
     """Git checks out a stand-in for what the person has not accepted at or beneath these."""
     held: Sequence[str] = ()
     """Files that somebody holds a change to, so that a stand-in may be in their place."""
-    # Git takes one ignore file from its settings, so ours has to repeat the person's.
+    # Git's settings name one file of each kind, so ours have to repeat the person's.
     own_ignores: str = ""
-
-
-def system_config(git_dir: str) -> str:
-    """Other repositories in the session are none of our business."""
-    return f"[includeIf {_quoted('gitdir:' + _literal(git_dir))}]\n\tpath = {FOLDER}/config\n"
+    own_attributes: str = ""
 
 
 @functools.cache
-def config(*, has_etc: bool) -> str:
-    """For FOLDER/config. Given /etc/gitattributes, git's own setting is left to the person."""
+def config(*, namespaces: bool) -> str:
+    """For FOLDER/config. The paths in NOW/config hold only where there are mounts."""
     lines = [
         '[filter "agentd-block"]',
         f"\tclean = /bin/sh {FOLDER}/clean",
@@ -66,16 +65,16 @@ def config(*, has_etc: bool) -> str:
             f"\tsmudge = /bin/sh {FOLDER}/stand-in {smudge} %f",
             "\trequired = true",
         ]
-    if has_etc:
+    if namespaces:
         lines += ["[include]", f"\tpath = {NOW}/config"]
     else:
-        lines += ["[core]", f"\tattributesFile = {NOW}/attributes", _EXCLUDES]
+        lines += ["[core]", _ATTRIBUTES, _EXCLUDES]
     return _lines(lines)
 
 
 @functools.cache
 def script(name: str) -> bytes:
-    """`clean`, `clean.awk` or `git`, for FOLDER. They read what `write` puts in NOW."""
+    """One of this package's scripts, for FOLDER. They read what `write` puts in NOW."""
     return resources.files(__package__).joinpath(name).read_bytes()
 
 
@@ -85,10 +84,12 @@ def write(directory: Path, git_view: GitView) -> None:
     # Named by label, so that the name of a block never comes to mean another.
     wanted = {f"block-{block.split()[2]}": block for block in blocks}
     ignored = [*git_view.covered, *git_view.made]
+    attributes = _attributes(git_view)
+    settings = [*([_EXCLUDES] if ignored else []), *([_ATTRIBUTES] if attributes else [])]
     wanted |= {
-        "attributes": _attributes(git_view),
+        "attributes": _lines(filter(None, [git_view.own_attributes, *attributes])),
         "exclude": _lines(filter(None, [git_view.own_ignores, *_patterns(ignored)])),
-        "config": _lines(["[core]", _EXCLUDES] if ignored else []),
+        "config": _lines(["[core]", *settings] if settings else []),
         "project": _lines([git_view.project] if ignored or git_view.guarded else []),
         "guarded": "".join(f":(literal){path}\0" for path in git_view.guarded),
         "held": "".join(f":(literal){path}\0" for path in git_view.held),
@@ -102,32 +103,28 @@ def write(directory: Path, git_view: GitView) -> None:
         (directory / name).unlink()
 
 
-def _attributes(git_view: GitView) -> str:
-    lines = [f"{_quoted('/' + _literal(path))} filter=agentd-block" for path in git_view.blocks]
+def _attributes(git_view: GitView) -> list[str]:
+    lines = [f"{quoted('/' + literal(path))} filter=agentd-block" for path in git_view.blocks]
     # Of two lines for one file, the later wins.
     filtered = {"held": git_view.held, "trust": git_view.needs_trust, "covered": git_view.covered}
     for name, paths in filtered.items():
         for path in paths:
-            for pattern in (f"/{_literal(path)}", f"/{_literal(path)}/**"):
-                lines.append(f"{_quoted(pattern)} filter=agentd-{name}")
-    return _lines(lines)
+            for pattern in (f"/{literal(path)}", f"/{literal(path)}/**"):
+                lines.append(f"{quoted(pattern)} filter=agentd-{name} agentd={name}")
+    return lines
 
 
 def _patterns(paths: Iterable[str]) -> list[str]:
-    return [f"/{_literal(path)}" for path in paths if "\n" not in path]
+    return [f"/{literal(path)}" for path in paths if "\n" not in path]
 
 
 def _lines(lines: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _literal(path: str) -> str:
+def literal(path: str) -> str:
     """A glob that matches only `path`."""
     return re.sub(r"([][*?\\ ])", r"\\\1", path)
-
-
-def _quoted(text: str) -> str:
-    return '"' + re.sub(r'(["\\])', r"\\\1", text).replace("\n", "\\n") + '"'
 
 
 def _put(path: Path, content: bytes) -> None:
