@@ -94,7 +94,8 @@ class Pipeline:
         self.grants.add_requested(ctx, spec)
         ws = self.crews.enter(ctx, self.starter.admission.workspace(ctx, spec), spec)
         guard_rules.check(ctx, ws)
-        brokered = self.secrets.provide(ctx, spec, setup, online=online)
+        self.secrets.check(ctx)
+        brokered = online and self.secrets.broker(ctx, spec, setup)
         limits = self.limits.choose(ctx, spec, brokered=brokered)
         self.budgets.admit(ctx, spec, brokered=brokered)
         login = self.logins.choose(ctx, ws, spec, brokered=brokered)
@@ -114,6 +115,7 @@ class Pipeline:
         mirror_ports = await self.egress.connect(ctx, spec)
         await self.forwards.connect(ctx, spec, mirror_ports)
         self.ssh_agent.connect(ctx, spec)
+        self.secrets.hand_over(ctx, spec)  # after the proxy's variables, which a secret may replace
         if login:
             await self.logins.lend(ctx, spec, setup, ws.home, login)
         await self.bridge.connect(ctx, spec, setup)
@@ -123,8 +125,9 @@ class Pipeline:
 
         # These must see every mount, so nothing may add a host path after them.
         self._verify_mounts(ctx, ws, spec)
+        self.crews.mask_folder(ctx, ws, spec)
         await self.guards.apply(ctx, ws, spec, command, prompt)
-        await pnpm.provide_store(ctx, ws, spec)
+        await pnpm.provide_store(ctx, ws, spec)  # a folder of the home, where nothing else is
         return Launch(command, ws, ws.home, ws.cwd, limits.cgroup, limits.tmp_size, limits.timeout)
 
     def _verify_mounts(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:

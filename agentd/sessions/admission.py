@@ -66,7 +66,7 @@ class Admission:
         elif request.project or purpose is not Purpose.INTERNAL:
             project = self.project(caller, request.project, request.cwd)
             role = project.role_of(person.uid)
-            if channel or role is Role.READER:
+            if channel or role not in (Role.OWNER, Role.EDITOR):
                 audience = Audience.CHANNEL if channel else Audience.READER
         return StartContext(
             caller=caller,

@@ -10,6 +10,7 @@ from agentd.protocol.projects import AddProject, Kind
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import eventually, unique
 from tests.rig.folders import sh, shared
+from tests.rig.gated import set_key
 
 
 def refusal(daemon, project, person="alice", **options):
@@ -71,3 +72,20 @@ def test_an_agents_program_is_no_way_into_a_crews_folder(team):
     assert refusal(team, name, agent="claude", search_path=(f"{folder}/bin",)) == "bad_grant"
     elsewhere = StartSession(name, agent="claude", search_path=(f"{with_program(team)}/bin",))
     assert team.client("alice").sessions.start(elsewhere).agent == "claude"
+
+
+def test_a_secret_is_read_after_the_set_up_and_may_replace_a_variable_of_ours(team):
+    project, mark = shared(team, repository=True), unique("set-up")
+    set_key(team, project, "the-first-value", "TOKEN")
+    home = team.home("alice")
+    wait = f"touch ~/{mark}; until test -e ~/{mark}.go; do sleep 0.05; done"
+    team.ctl("worktree", "setup", "-p", project.name, wait)
+    options = {"worktree": "w", "secrets": ("NO_PROXY=TOKEN",)}
+    with ThreadPoolExecutor() as pool:
+        start = pool.submit(sh, team, "alice", project, "echo $NO_PROXY", **options)
+        try:
+            eventually(lambda: (home / mark).exists() or start.done())
+            set_key(team, project, "the-second-value", "TOKEN")
+        finally:
+            (home / f"{mark}.go").touch()
+        assert start.result().stdout == "the-second-value\n"

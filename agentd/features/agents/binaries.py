@@ -98,8 +98,9 @@ class AgentBinaries:
     ) -> str | None:
         """Run the program, confined, to ask for its version."""
         request = StartSession(terminal=False, timeout=timeout)
-        async with self._starter.starting(caller, request, Purpose.INTERNAL) as (ctx, spec):
-            self.mount(replace(ctx, profile=profile), spec, binary)
+        async with self._starter.starting(caller, request, Purpose.INTERNAL) as (shell, spec):
+            ctx = replace(shell, profile=profile)  # not by name: Node's is in no catalog
+            self.mount(ctx, spec, binary)
             command = Command([*binary.argv, *profile.install.version_args])
             started = await self._starter.launch_internal(ctx, spec, command, home=home)
         result = await capture(started, most=4096)

@@ -76,7 +76,7 @@ class Budgets(SessionHooks):
         record = session.record
         ending = self._records.exit_of(session.id)
         # After a reboot nobody knows when it ended.
-        if not session.failed_to_start and record.ended_by != "reboot":
+        if not (session.failed_to_start or session.parent) and record.ended_by != "reboot":
             end = ending.at if ending else time.time()
             self._usage.enter_time(_payer(record), record.started_at, end)
 
@@ -84,8 +84,9 @@ class Budgets(SessionHooks):
         if isinstance(total, Spent):
             self._usage.enter_tokens(_payer(record), run, total)
             if self._tokens.is_shared(record):
-                for session in self._running(record.uid):
-                    self._gateway.client.renew(session.id)
+                for session in self._sessions.listed():
+                    if session.record.uid == record.uid and session.pidfd is not None:
+                        self._gateway.client.renew(session.id)
         elif isinstance(total, OverBudget):
             left = self._tokens.left(record)
             reason = min(left, key=left.__getitem__)
@@ -108,7 +109,8 @@ class Budgets(SessionHooks):
         return most - self._usage.seconds_today(uid) - running
 
     def _running(self, uid: int | None = None) -> list[Session]:
-        listed = self._sessions.listed()
+        """Those that use time. A worktree's set-up runs in the time of its parent."""
+        listed = (session for session in self._sessions.listed() if not session.parent)
         return [s for s in listed if s.pidfd is not None and uid in (None, s.record.uid)]
 
 

@@ -55,13 +55,16 @@ class LoginSource(ABC):
             search_path=search_path,
             timeout=_REFRESH_TIMEOUT,
         )
-        setup, message = Setup(), _SHORT_TURN if profile.headless and not arguments else None
+        # With no command for it, a short turn makes the CLI refresh.
+        turn, setup = None if arguments else _SHORT_TURN, Setup()
         setup.add(login_of(profile).lent)
         starting = runner.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
         async with starting as (ctx, spec):
-            started = await runner.launch(ctx, spec, setup, home, message)
+            started = await runner.launch(
+                ctx, spec, setup, home, turn if profile.headless else None
+            )
         async with runner.running(started):
-            await capture(started, b"" if arguments or message else _SHORT_TURN.encode(), most=0)
+            await capture(started, turn.encode() if turn and not profile.headless else b"", most=0)
 
 
 @dataclass(frozen=True)

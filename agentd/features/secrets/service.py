@@ -42,6 +42,7 @@ _GIVEN = "secrets"
 MAX_GIVEN = 64
 # Well past what an audit record holds, so that the cut leaves no half of a secret in one.
 _MAX_QUOTED = 2 * MAX_BYTES
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
 _REMOVALS = {f"{scope}.removed" for scope in Scope}
 
@@ -115,15 +116,43 @@ class Secrets(SessionHooks, Service):
         self.events.observers.append(self._notice_removal)
         self.tasks.start_soon(self._sweep)
 
-    def provide(self, ctx: StartContext, spec: SandboxSpec, setup: Setup, *, online: bool) -> bool:
-        """Returns whether the gateway holds a provider's key for the session."""
-        holders = [
-            Holder(scope, number)
-            for scope in _PRECEDENCE
-            if (number := self.holders[scope].serving(ctx)) is not None
-        ]
-        self._hand_over(ctx, spec, holders)
-        return online and self._broker(ctx, spec, setup, holders)
+    def check(self, ctx: StartContext) -> None:
+        self._asked_for(ctx)
+
+    def broker(self, ctx: StartContext, spec: SandboxSpec, setup: Setup) -> bool:
+        """Have the gateway add providers' keys to model calls. Returns whether it has any."""
+        holders = self._serving(ctx)
+        # An account may be a subscription with no key, and then nobody else's is to be charged.
+        holders = [holder for holder in holders if holder.scope is Scope.ACCOUNT] or holders
+        wanted = [api for api in Api if api in ctx.profile.providers]
+        providers = [api for api in wanted if self.vault.find(holders, api)]
+        if not providers:
+            return False
+        token = f"agentd-{token_hex(20)}" if ctx.live else "(made at the start)"
+        for name, fragment in ctx.profile.providers.items():
+            if name in providers:
+                setup.add(fragment, url=f"{proxy_env.URL}/{name}", token=token)
+        spec.policy_notes["keys"] = (
+            f"{', '.join(providers)}: kept by the gateway, not in the session"
+        )
+        if ctx.live:
+            _KEYS.set(ctx.live.session.record, _Brokering(token, providers, holders))
+            self._tell_keys(ctx.live.session)
+        return True
+
+    def hand_over(self, ctx: StartContext, spec: SandboxSpec) -> None:
+        """Give the session the secrets that it asked for, as they are now."""
+        given = self._asked_for(ctx)
+        for asked in ctx.request.secrets:
+            variable, _, name = asked.rpartition("=")
+            value = given[name].rstrip("\r\n") if ctx.live else f"(the secret {name})"
+            spec.environment[variable or name] = value
+        for name in dict.fromkeys(ctx.request.secret_files):
+            spec.steps.append(File(f"{FILES}/{name}", given[name].encode(), "--secret-file", 0o400))
+        if given and ctx.live:
+            path = converge(self.records.folder(ctx.live.session.id), 0o700) / _GIVEN
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                json.dump(given, file)
 
     async def adopted(self, session: Session) -> None:
         self._tell_keys(session)
@@ -141,52 +170,26 @@ class Secrets(SessionHooks, Service):
             dict(json.loads(path.read_text())) if path.exists() else self._of_ended.get(session, {})
         )
 
-    def _broker(
-        self, ctx: StartContext, spec: SandboxSpec, setup: Setup, holders: list[Holder]
-    ) -> bool:
-        wanted = [api for api in Api if api in ctx.profile.providers]
-        # An account may be a subscription with no key, and then nobody else's is to be charged.
-        holders = [holder for holder in holders if holder.scope is Scope.ACCOUNT] or holders
-        providers = [api for api in wanted if self.vault.find(holders, api)]
-        if not providers:
-            return False
-        token = f"agentd-{token_hex(20)}" if ctx.live else "(made at the start)"
-        for name, fragment in ctx.profile.providers.items():
-            if name in providers:
-                setup.add(fragment, url=f"{proxy_env.URL}/{name}", token=token)
-        spec.policy_notes["keys"] = (
-            f"{', '.join(providers)}: kept by the gateway, not in the session"
-        )
-        if ctx.live:
-            _KEYS.set(ctx.live.session.record, _Brokering(token, providers, holders))
-            self._tell_keys(ctx.live.session)
-        return True
+    def _serving(self, ctx: StartContext) -> list[Holder]:
+        numbers = ((scope, self.holders[scope].serving(ctx)) for scope in _PRECEDENCE)
+        return [Holder(scope, number) for scope, number in numbers if number is not None]
 
-    def _hand_over(self, ctx: StartContext, spec: SandboxSpec, holders: list[Holder]) -> None:
+    def _asked_for(self, ctx: StartContext) -> dict[str, str]:
+        """The values of --secret and --secret-file, by name."""
+        holders, request = self._serving(ctx), ctx.request
         if ctx.audience.is_outside:  # whoever writes could ask the agent to repeat them
             holders = []
         elif ctx.role is Role.READER:
             holders = [holder for holder in holders if holder.scope is Scope.PERSON]
-        if len(ctx.request.secrets) + len(ctx.request.secret_files) > MAX_GIVEN:
+        if len(request.secrets) + len(request.secret_files) > MAX_GIVEN:
             cause = f"a session may be given {MAX_GIVEN} secrets"
             raise TooMany("too_many_secrets", cause, "put several into one --secret-file")
-        given = {}
-        for asked in ctx.request.secrets:
-            variable, _, name = asked.rpartition("=")
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable or name):
-                cause = (
-                    "--secret takes a secret's name that is fit for a variable, or VARIABLE=NAME"
-                )
-                raise Invalid("bad_variable", cause, "use letters, digits and '_' for the variable")
-            given[name] = value = self._value(holders, name).rstrip("\r\n")
-            spec.environment[variable or name] = value if ctx.live else f"(the secret {name})"
-        for name in dict.fromkeys(ctx.request.secret_files):
-            given[name] = value = self._value(holders, name)
-            spec.steps.append(File(f"{FILES}/{name}", value.encode(), "--secret-file", 0o400))
-        if given and ctx.live:
-            path = converge(self.records.folder(ctx.live.session.id), 0o700) / _GIVEN
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-                json.dump(given, file)
+        asked = [text.rpartition("=") for text in request.secrets]
+        if not all(_VARIABLE.fullmatch(variable or name) for variable, _, name in asked):
+            cause = "--secret takes a secret's name that is fit for a variable, or VARIABLE=NAME"
+            raise Invalid("bad_variable", cause, "use letters, digits and '_' for the variable")
+        names = [*(name for _, _, name in asked), *request.secret_files]
+        return {name: self._value(holders, name) for name in names}
 
     def _value(self, holders: list[Holder], name: str) -> str:
         if is_key(name):

@@ -50,19 +50,21 @@ class Crews:
         return replace(ws, target=PROJECT, cwd=CREW)
 
     def verify(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
-        """Keep the Crew's folder out of view at its host path, where no mode or guard holds."""
-        if mode_of(ctx) is None:
-            return
-        folder = ws.folder.path
-        shown = [s.target for s in spec.steps if isinstance(s, Bind) and s.target == s.source.path]
-        for path in shown:
-            if within(path, folder):
+        """Nothing in a Crew's folder may show at its host path, where no mode or guard holds."""
+        for path in _host_paths(spec) if mode_of(ctx) else ():
+            if within(path, ws.folder.path):
                 cause = f"{path} lies in the Crew's own folder"
                 remedy = "leave the grant out, or move the program; the folder is at project/"
                 raise Forbidden("bad_grant", cause, remedy)
-        mask = Mask(folder, "the Crew's folder, which is at project/")
-        if any(within(folder, path) for path in shown) and mask not in spec.steps:
-            spec.steps.append(mask)
+
+    def mask_folder(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+        """Hide a Crew's folder where the grant of a folder above it would show it."""
+        if mode_of(ctx) and any(within(ws.folder.path, path) for path in _host_paths(spec)):
+            spec.steps.append(Mask(ws.folder.path, "the Crew's folder, which is at project/"))
+
+
+def _host_paths(spec: SandboxSpec) -> list[str]:
+    return [s.target for s in spec.steps if isinstance(s, Bind) and s.target == s.source.path]
 
 
 def _outsider(ctx: StartContext) -> str | None:

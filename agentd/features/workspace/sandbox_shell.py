@@ -16,7 +16,7 @@ from typing import BinaryIO
 import anyio
 
 from agentd.confine.plan import RUN, Owner, Step
-from agentd.errors import Unavailable
+from agentd.errors import Forbidden, Unavailable
 from agentd.features.workspace.checkout import Checkout
 from agentd.history.shell import Outcome, Overflow
 from agentd.kernel import waiting
@@ -128,6 +128,9 @@ class SandboxShells:
         )
         starting = self.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
         async with starting as (ctx, spec):
+            if writes and ctx.read_only:  # the role was lowered since the caller chose `steps`
+                cause = f"{person.name} may not change {request.project}"
+                raise Forbidden("not_an_editor", cause, "ask its owner or an editor")
             spec.steps += steps
             spec.environment |= {**_ENVIRONMENT, **environment}
             started = await self.starter.launch_internal(

@@ -61,7 +61,8 @@ class WorktreeService(SessionHooks):
         for path in (bind.source.path for bind in spec.grants):
             if within(path, ws.project.path) or within(ws.project.path, path):
                 shows = "the project's own checkout, which --worktree keeps out of view"
-                raise Forbidden("bad_grant", f"{path} would show {shows}", "leave the grant out")
+                remedy = "leave the grant out, or install the agent outside the project"
+                raise Forbidden("bad_grant", f"{path} would show {shows}", remedy)
 
     async def enter(
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, run_setup: setup.Runner

@@ -20,7 +20,7 @@ REFUSING = [
     "forwards.check",
     "ssh_agent.check",
     "grants.add_requested",
-    "secrets.provide",
+    "secrets.check",
     "logins.choose",
     "binaries.provide",
     "worktrees.verify",
@@ -76,6 +76,7 @@ async def test_the_checks_on_mounts_come_last_and_the_audit_record_before_the_la
     assert calls[calls.index("command.build") + 1 :] == [
         "worktrees.verify",
         "crews.verify",
+        "crews.mask_folder",
         "guards.apply",
         "starter.plan",
         "audit.require_start",
