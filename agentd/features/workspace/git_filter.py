@@ -112,26 +112,26 @@ class GitFilter:
 
     def cover(self, session: Session, root: int, paths: Iterable[str]) -> None:
         """Before a cover goes on, so that there is no moment in which git could stage it."""
-        note, place = _NOTE.get(session.record), Checkout.used_by(session.record)
-        assert note and place
+        note, checkout = _NOTE.get(session.record), Checkout.used_by(session.record)
+        assert note and checkout
         note = replace(note, covered=tuple(dict.fromkeys((*note.covered, *paths))))
         _NOTE.set(session.record, note)
-        self._write(session, note, self._leased(place.key, root))
+        self._write(session, note, self._leased(checkout.key, root))
 
     def hold(self, session: Session, paths: HeldPaths) -> None:
-        note, place = _NOTE.get(session.record), Checkout.used_by(session.record)
-        if note and place and note.held != paths:
+        note, checkout = _NOTE.get(session.record), Checkout.used_by(session.record)
+        if note and checkout and note.held != paths:
             _NOTE.set(session.record, note := replace(note, held=paths))
             with ExitStack() as opened:
-                root = place.open(self._projects, opened).descriptor
-                self._write(session, note, self._leased(place.key, root))
+                root = checkout.open(self._projects, opened).descriptor
+                self._write(session, note, self._leased(checkout.key, root))
 
-    def refresh(self, place: Checkout, coming: Entry | None = None) -> None:
+    def refresh(self, checkout: Checkout, coming: Entry | None = None) -> None:
         with ExitStack() as opened:
-            root = place.open(self._projects, opened).descriptor
-            leased = self._leased(place.key, root, coming)
+            root = checkout.open(self._projects, opened).descriptor
+            leased = self._leased(checkout.key, root, coming)
         for session in self._sessions.live.values():
-            is_there = Checkout.used_by(session.record) == place and session.pidfd is not None
+            is_there = Checkout.used_by(session.record) == checkout and session.pidfd is not None
             if is_there and (note := _NOTE.get(session.record)):
                 self._write(session, note, leased)
 

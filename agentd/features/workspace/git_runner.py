@@ -39,23 +39,25 @@ class GitRunner:
     projects: Projects
     empty_home: Path
 
-    async def run(self, place: Checkout, argv: tuple[str, ...], *, writes: bool = False) -> bytes:
+    async def run(
+        self, checkout: Checkout, argv: tuple[str, ...], *, writes: bool = False
+    ) -> bytes:
         """What it printed: nothing where there is no repository, or no git.
 
         With `writes` it may change the index.
         """
         try:
             with ExitStack() as opened:
-                if not guards.is_repository(place.open(self.projects, opened).descriptor):
+                if not guards.is_repository(checkout.open(self.projects, opened).descriptor):
                     return b""
-            if (owner := self.people.by_uid(place.registered(self.projects).owner)) is None:
+            if (owner := self.people.by_uid(checkout.registered(self.projects).owner)) is None:
                 return b""
             request = StartSession(
-                project=place.project, terminal=False, plan=True, timeout=TIMEOUT
+                project=checkout.project, terminal=False, plan=True, timeout=TIMEOUT
             )
             starting = self.starter.starting(Caller.of(owner), request, Purpose.INTERNAL)
             async with starting as (ctx, spec):
-                folder = place.open_to_mount(self.projects, spec.resources)
+                folder = checkout.open_to_mount(self.projects, spec.resources)
                 self._show_repository(spec, folder, writes)
                 home = converge(self.empty_home, 0o555)
                 started = await self.starter.launch_internal(
@@ -63,7 +65,7 @@ class GitRunner:
                 )
             return (await capture(started)).stdout
         except AgentdError as error:
-            log.warning("git could not be asked", project=place.project, cause=error.cause)
+            log.warning("git could not be asked", project=checkout.project, cause=error.cause)
             return b""
 
     def _show_repository(self, spec: SandboxSpec, folder: Opened, writes: bool) -> None:

@@ -21,7 +21,7 @@ from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
-TAKES_ORDERS_FROM = ("hooks", "config", "config.worktree", "commondir", "modules")
+CAN_NAME_COMMANDS = ("hooks", "config", "config.worktree", "commondir", "modules")
 """What in a git folder can make git run a command, later and unconfined."""
 
 _LENDER = Note("repository_of", int)
@@ -97,10 +97,10 @@ class LinkedWorktrees(SessionHooks):
         return bind, None
 
     def _lends(self, project: Project, common: str) -> bool:
-        """The project's own covers are not laid here, so none of them may lie in its .git."""
-        customs = self.projects.customs.of(project.id)
-        covered = any(tree.under(path, ".git") for path in (*customs.hide, *customs.protect))
-        return common == f"{project.path}/.git" and project.kind is Kind.CODE and not covered
+        """That project's --hide and --protect do not apply here, so neither may be in its .git."""
+        settings = self.projects.customs.of(project.id)
+        restricted = any(tree.under(path, ".git") for path in (*settings.hide, *settings.protect))
+        return common == f"{project.path}/.git" and project.kind is Kind.CODE and not restricted
 
 
 def _steps(
@@ -126,7 +126,7 @@ def _not_available(common: str) -> Forbidden:
 
 def _guards(link: linked.WorktreeLink) -> Iterator[Guard]:
     for folder in (link.common, link.git_dir):
-        for name in TAKES_ORDERS_FROM:
+        for name in CAN_NAME_COMMANDS:
             if (folder, name) != (link.git_dir, "modules"):
                 yield Guard(f"{folder}/{name}", "git takes commands from here")
     # The other worktrees are out of view, so `git gc` would take them for gone and prune them.

@@ -43,21 +43,21 @@ class Prompts:
         self._git = git
 
     async def provide(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> Prompt:
-        customs = self._projects.customs.of(ws.project.id)
+        settings = self._projects.customs.of(ws.project.id)
         if mode := crews.mode_of(ctx):
-            text = f"{customs.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
+            text = f"{settings.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
             return Prompt(text, in_file=True)
-        if ctx.purpose is Purpose.EXEC or not (text := customs.prompt_for(None)):
+        if ctx.purpose is Purpose.EXEC or not (text := settings.prompt_for(None)):
             return Prompt()
-        if customs.route(private_daemon=self._config.private) is Route.PRIVATE:
+        if settings.route(private_daemon=self._config.private) is Route.PRIVATE:
             spec.policy_notes["prompt"] = "sent privately; nothing is written"
             return Prompt(text)
         if not ctx.live:
             spec.policy_notes["prompt"] = "a leased block in AGENTS.md"
             return Prompt(text)
         # Guarding AGENTS.md itself is meant against agents, not against the owner's prompt.
-        protected = (path for path in customs.protect if path != blocks.NAME)
-        closed = (*protected, *customs.hide, *guards.checked(ctx.request.hide))
+        protected = (path for path in settings.protect if path != blocks.NAME)
+        closed = (*protected, *settings.hide, *guards.checked(ctx.request.hide))
         if obstacle := await self._lease(ws, ctx.live.session.id, text, closed):
             spec.notices.append(f"the prompt goes the private way, not in AGENTS.md: {obstacle}")
         return Prompt(text, in_file=not obstacle)
@@ -66,7 +66,7 @@ class Prompts:
         self, ws: Workspace, session: str, text: str, closed: tuple[str, ...]
     ) -> str | None:
         """Take the block lease, or say what is in the way."""
-        place, root = Checkout.of(ws), ws.folder.descriptor
+        checkout, root = Checkout.of(ws), ws.folder.descriptor
         leases = self._leases.of(ws)
         declared = (path for profile in self._catalog.all() for path in profile.project.guard)
         off_limits = [tree.resolve(root, path).path for path in (".git", *declared, *closed)]
@@ -74,23 +74,23 @@ class Prompts:
         def may_write(path: str) -> bool:
             return not any(tree.under(path, other) for other in off_limits if other)
 
-        async with self._leases.locks[place]:
+        async with self._leases.locks[checkout]:
             before = _inodes(leases, root)
             try:
                 token = leases.acquire_block(
                     session,
                     text,
                     may_write,
-                    lambda entry: self._git_filter.refresh(place, entry),
+                    lambda entry: self._git_filter.refresh(checkout, entry),
                 )
             except OSError as error:
                 return str(error.strerror)
-            self._git_filter.refresh(place)
+            self._git_filter.refresh(checkout)
             for path, _ in _inodes(leases, root) - before:
-                said = await self._git.run(place, index.forget_size(path), writes=True)
+                said = await self._git.run(checkout, index.forget_size(path), writes=True)
                 if index.has_own_filter(said):
                     leases.release(token)
-                    self._git_filter.refresh(place)
+                    self._git_filter.refresh(checkout)
                     return "the repository has a git filter for it, which would commit the block"
         return None
 

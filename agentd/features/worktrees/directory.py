@@ -14,9 +14,9 @@ from agentd.projects.registry import Project
 def make(top: Opened) -> None:
     owner, mode = (top.owner.uid, top.owner.gid), top.info.st_mode & 0o2777
     try:
-        with closing(make_folders(top.descriptor, FOLDER, owner, mode)) as nest:
-            if not tree.status(nest, ".gitignore"):
-                write_file(nest, ".gitignore", IGNORE, owner, 0o644, replace=False)
+        with closing(make_folders(top.descriptor, FOLDER, owner, mode)) as folder:
+            if not tree.status(folder, ".gitignore"):
+                write_file(folder, ".gitignore", IGNORE, owner, 0o644, replace=False)
     except OSError as error:
         cause = f"cannot make {FOLDER} in the project: {error.strerror}"
         raise Conflict("cannot_add_worktree", cause, "clear its way") from error
@@ -29,6 +29,6 @@ def clear(project: Project, worktrees: Worktrees) -> None:
         root, ignore = project.open(opened).descriptor, f"{FOLDER}/.gitignore"
         only_ours = tree.children(root, FOLDER, most=2) == [(ignore, False)]
         if only_ours and read_file(root, ignore, len(IGNORE)) == IGNORE:
-            with closing(openat2(root, FOLDER, os.O_PATH)) as nest:
-                os.unlink(".gitignore", dir_fd=nest)
+            with closing(openat2(root, FOLDER, os.O_PATH)) as folder:
+                os.unlink(".gitignore", dir_fd=folder)
             os.rmdir(FOLDER, dir_fd=root)

@@ -12,7 +12,7 @@ from agentd.confine.plan import Guard, Mask, Step
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_settings import GitSettings
-from agentd.features.workspace.linked_worktree import TAKES_ORDERS_FROM, LinkedWorktrees
+from agentd.features.workspace.linked_worktree import CAN_NAME_COMMANDS, LinkedWorktrees
 from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.features.worktrees import directory, own_git, setup
 from agentd.history import worktrees
@@ -198,16 +198,16 @@ class WorktreeService(SessionHooks):
         steps: list[Step] = []
         if self.shells.starter.config.namespaces:
             why = "git takes commands from here"
-            steps += (Guard(f"{common}/{name}", why) for name in TAKES_ORDERS_FROM)
+            steps += (Guard(f"{common}/{name}", why) for name in CAN_NAME_COMMANDS)
             others = (other for other in self.worktrees.of(project.id) if other.branch != branch)
             steps += (Mask(f"{project.path}/{w.folder}", "another worktree") for w in others)
-        place = Checkout(project.name, f"{project.path}/{FOLDER}")
+        checkout = Checkout(project.name, f"{project.path}/{FOLDER}")
         with ExitStack() as opened:
             repository, _ = self.links.mount(Caller.of(person), common, opened, write=True)
             host = await self.git_settings.of(person, project.path)
             tools, environment = own_git.mounts(person, host, self.grants, opened)
             steps = [repository, *steps, *tools]
-            async with self.shells.open(person, place, steps, environment, writes=True) as shell:
+            async with self.shells.open(person, checkout, steps, environment, writes=True) as shell:
                 yield Repository(shell, project.path, git_dir)
 
     def _existing(self, project: Project, branch: str) -> Worktree | None:
