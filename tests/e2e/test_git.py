@@ -79,6 +79,18 @@ def test_a_hidden_file_in_git_lfs_is_not_committed_as_a_blank(host):
     assert host.sh(project.path, "git show HEAD:b.bin").startswith(POINTER)
 
 
+@with_root
+def test_a_hidden_file_that_may_have_the_repositorys_own_filter_gets_a_remedy_that_works(host):
+    secret = "echo secret > key; echo 'key filter=crypt' > .gitattributes"
+    project = host.project(
+        f"git init -q; git config filter.crypt.clean rev; {secret}; {FIRST_COMMIT}"
+    )
+    script = "git update-index --skip-worktree key; touch new; git add -A; git status --short"
+    result = inside(host, project, script, hide=("key",))
+    assert "git update-index --skip-worktree FILE" in result.stderr
+    assert result.stdout == "A  new\n"
+
+
 def test_a_read_only_session_tells_changed_lfs_files_from_pointers_and_empty_ones(host):
     host.configure(system=LFS)
     more = """cp a.bin same.bin; cp a.bin pointer.bin; touch empty.bin; git add .; git commit -qm x

@@ -70,6 +70,11 @@ class GitFilter:
         linked = found and found.git_dir != found.common.path
         git_dir = found.git_dir if found and linked else f"{ws.target}/.git"
         hides = bool(ctx.request.hide or self._projects.customs.of(ws.project.id).hide)
+        if hides and found and not ctx.read_only and layout.defines_filter(found):
+            spec.notices.append(
+                "the repository's own git filter outranks agentd's, so git can commit a hidden file"
+                " that has it as a blank; `git update-index --skip-worktree FILE` prevents that"
+            )
         texts = entry_points.files(host, git_dir, read_only=ctx.read_only, hides=hides)
         texts["config"] = git.config(namespaces=ctx.namespaces)
         files = {name: os.fsencode(text) for name, text in texts.items()}

@@ -38,6 +38,13 @@ def plain_config(found: Layout) -> bytes:
     return b"[core]\nrepositoryformatversion = 0\n"
 
 
+def defines_filter(found: Layout) -> bool:
+    """Whether the repository's own config has a clean filter, as git-crypt's does."""
+    with suppress(OSError):
+        return guards.git_setting(found.common.descriptor, "config", "clean") is not None
+    return False
+
+
 def _linked(folder: Opened, until: ExitStack) -> Layout | None:
     link = linked.find(folder)
     if link is None or within(link.git_dir, folder.path):  # sessions wrote both ends of that one
