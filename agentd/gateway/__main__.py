@@ -7,6 +7,7 @@ that started it. Later supervisors find it at its socket in that folder.
 import argparse
 import encodings.idna  # noqa: F401  (getaddrinfo and ssl load it at their first use)
 import os
+import select
 import socket
 import sys
 from contextlib import suppress
@@ -25,6 +26,10 @@ def main() -> None:
 
 
 async def _serve(uid: int | None) -> None:
+    # Nothing is sent before our hello, so this is the end of the channel: the supervisor has died
+    # while we started. The next one's gateway may have the socket by now.
+    if select.select([sys.stdin], [], [], 0)[0]:
+        return
     server = Server(_listen(), supervisor_uid=os.geteuid())
     drop_privileges(uid)
     await server.run(socket.socket(fileno=sys.stdin.fileno()))

@@ -4,11 +4,13 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from agentd.gateway import client, messages
+from agentd.gateway.ipc import SOCKET_NAME
 from agentd.gateway.messages import Endpoint, Purpose, Tried
 from tests.rig import web
 
@@ -88,6 +90,16 @@ def test_a_gateway_with_no_supervisor_leaves_with_its_last_session(supervisor, s
             gateway.settle()
         session.tunnel(target).close()
     assert gateway.processes[0].wait(60) == 0
+
+
+def test_a_gateway_whose_supervisor_died_as_it_started_leaves_the_next_ones_socket(tmp_path):
+    (tmp_path / SOCKET_NAME).write_text("the next one's")
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    ours.close()
+    with theirs:
+        argv = [sys.executable, "-m", "agentd.gateway"]
+        subprocess.run(argv, stdin=theirs, cwd=tmp_path, check=True)
+    assert (tmp_path / SOCKET_NAME).read_text() == "the next one's"
 
 
 def test_the_gateway_hears_of_a_held_session_at_its_first_connection_or_never(gateway, monkeypatch):
