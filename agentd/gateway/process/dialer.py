@@ -1,6 +1,7 @@
 """Reach a destination that has been judged: directly, or through the company's proxy."""
 
 import base64
+import ctypes
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
@@ -28,11 +29,14 @@ from agentd.gateway import rules
 from agentd.gateway.messages import Configure
 from agentd.gateway.process.http import Headers, Peer, Refusal, Url
 from agentd.gateway.process.streams import SocketStream, connect
+from agentd.kernel.syscall import libc
 from agentd.protocol.hosts import Address, Destination, Rule, parse_host
 
 # How long one address has to itself before the next is tried beside it (RFC 8305).
 HEAD_START = 0.25
 MAX_ADDRESSES = 8
+MAX_DNS_REPLY = 4096
+C_IN = 1
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,13 @@ def look_up(name: str) -> tuple[Address, ...]:
     others = [address for address in addresses if address not in preferred]
     in_turns = chain.from_iterable(zip_longest(preferred, others))
     return tuple(address for address in in_turns if address is not None)[:MAX_ADDRESSES]
+
+
+def look_up_records(name: str, kind: int) -> bytes:
+    """The whole DNS reply, or nothing if the name has no record of that type."""
+    reply = ctypes.create_string_buffer(MAX_DNS_REPLY)
+    size = libc.res_query(name.encode(), C_IN, kind, reply, MAX_DNS_REPLY)
+    return reply.raw[:size] if 0 < size < MAX_DNS_REPLY else b""
 
 
 async def _race(addresses: tuple[Address, ...], port: int) -> SocketStream:

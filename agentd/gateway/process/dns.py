@@ -1,6 +1,6 @@
 """A session's stub resolver. It answers an allowed name with an address that leads to the gateway.
 
-No query is passed on, and no real address reaches the session.
+A name that is not on the allowlist is never looked up, and no datagram is passed on as it came.
 """
 
 import struct
@@ -10,10 +10,12 @@ from enum import IntEnum
 from ipaddress import IPv4Address
 from typing import Self
 
+from anyio import to_thread
+
 from agentd.errors import AgentdError, Invalid
 from agentd.gateway import rules
 from agentd.gateway.messages import Verdict
-from agentd.gateway.process.dialer import Dialer
+from agentd.gateway.process.dialer import Dialer, look_up_records
 from agentd.gateway.process.session import GatewaySession
 from agentd.protocol.hosts import Destination, parse_host
 
@@ -25,7 +27,8 @@ _HEADER = struct.Struct("!HHHHHH")
 _TYPE_AND_CLASS = struct.Struct("!HH")
 _RECORD = struct.Struct("!HHHIH")
 _QR, _OPCODE, _RD, _RA = 0x8000, 0x7800, 0x0100, 0x0080
-_A, _PTR, _IN = 1, 12, 1
+_A, _PTR, _MX, _TXT, _SRV = 1, 12, 15, 16, 33
+_IN = 1
 _QUESTIONS_NAME = 0xC000 | _HEADER.size
 _MAX_LABEL, _MAX_NAME = 63, 255
 
@@ -73,6 +76,9 @@ async def answer(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes
         question = Question.parse(query[_HEADER.size :])
     except ValueError:
         return _HEADER.pack(number, reply_flags | Rcode.FORMERR, 0, 0, 0, 0)
+    if question.type in (_MX, _TXT, _SRV) and (found := await _real_records(session, question)):
+        rest = found[_HEADER.size + len(question.encoded) :]
+        return query[:2] + found[2 : _HEADER.size] + question.encoded + rest
     if question.name.endswith(".arpa") and question.type == _PTR:
         code, data = _reverse(session, question.name)
     else:
@@ -80,6 +86,14 @@ async def answer(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes
     record = _RECORD.pack(_QUESTIONS_NAME, question.type, _IN, TTL, len(data)) + data
     header = _HEADER.pack(number, reply_flags | code, 1, bool(data), 0, 0)
     return header + question.encoded + (record if data else b"")
+
+
+async def _real_records(session: GatewaySession, question: Question) -> bytes:
+    """The reply of the host's resolver, for records that hold no address."""
+    name = question.name
+    if not _is_host_name(name) or rules.listed_port(session.rules, name) is None:
+        return b""
+    return await to_thread.run_sync(look_up_records, name, question.type, limiter=session.lookups)
 
 
 async def _forward(
@@ -92,7 +106,7 @@ async def _forward(
         return Rcode.NXDOMAIN, b""
     port = rules.listed_port(session.rules, name)
     if port is None:
-        if wants_address:  # One look-up is several queries, and counts once.
+        if question.type in (_A, _SRV):  # One look-up is several queries, and counts once.
             session.note(name, Verdict.UNLISTED, name)
         return Rcode.NXDOMAIN, b""
     try:

@@ -1,8 +1,11 @@
 """Programs that know of no proxy reach an allowed host, and no other, with root and without."""
 
 import re
+import socket
+import struct
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -214,6 +217,47 @@ def test_with_no_network_a_program_fails_at_once(daemon):
     with shell(daemon, network="none") as session:
         assert "name resolution" in session.run(": </dev/tcp/example.org/80")
         assert "refused" in session.run(f": </dev/tcp/{ADDRESS}/80")
+
+
+@pytest.fixture
+def name_server():
+    """On this namespace's loopback. It knows one SRV and one A record, and lists what is asked."""
+    records = {33: struct.pack("!3H", 0, 0, 27017) + b"\2db\7example\3org\0", 1: b"\x7f\0\0\1"}
+    asked = set()
+
+    def answer():
+        while (received := server.recvfrom(512))[0]:
+            query, client = received
+            end = query.index(0, 12) + 5
+            asked.add(re.sub(rb"[\0-\x1f]", b".", query[13 : end - 5]).decode())
+            kind = int.from_bytes(query[end - 4 : end - 2])
+            data = records.get(kind, b"")
+            head = query[:2] + struct.pack("!5H", 0x8180, 1, bool(data), 0, 0)
+            record = data and struct.pack("!3HIH", 0xC00C, kind, 1, 60, len(data)) + data
+            server.sendto(head + query[12:end] + record, client)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 53))
+        thread = threading.Thread(target=answer)
+        thread.start()
+        yield asked
+        server.sendto(b"", server.getsockname())
+        thread.join()
+
+
+def test_the_hosts_name_server_hears_of_allowed_names_only(make_daemon, name_server, serve):
+    daemon = make_daemon(SETTINGS)
+    (resolv := daemon.base / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    script = f'mount --bind {resolv} /etc/resolv.conf && exec "$@"'
+    daemon.start("unshare", "-m", "sh", "-c", script, "sh").add_people()
+    port = serve(hello).port
+    srv = "node -e 'dns.resolveSrv(process.argv[1], (e, r) => console.log(e?.code ?? r[0].name))'"
+    with shell(daemon, f"*.example.org:{port}") as session:
+        assert session.run(f"{srv} _mongodb._tcp.example.org") == "db.example.org"
+        assert session.run(f"{CURL} http://db.example.org:{port}/") == "hello"
+        assert session.run(f"{srv} _mongodb._tcp.example.net") == "ENOTFOUND"
+        assert "Could not resolve" in session.run(f"{CURL} http://db.example.net:{port}/")
+    assert name_server == {"_mongodb._tcp.example.org", "db.example.org"}
 
 
 # As a kernel without nfnetlink answers.

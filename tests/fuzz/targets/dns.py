@@ -20,12 +20,18 @@ SEEDS = [
 WORDS = [b"\xc0\x0c", b".", b"\7example\3org", b"\77" + b"a" * 63, b"\n"]
 
 
+def _look_up_records(name, kind):
+    assert name.endswith(".example.org") and name.isascii(), "this was looked up"
+    return b""
+
+
 class Offline(Dialer):
     async def _resolve(self, host, lookups):
-        assert host.endswith(".example.org") and host.isascii(), "this was looked up"
+        _look_up_records(host, 1)
         return (ip_address("192.0.2.7"),)
 
 
+dns.look_up_records = _look_up_records
 DIALER = Offline()
 
 

@@ -16,7 +16,7 @@ from agentd.gateway.process.dns import Rcode
 from agentd.gateway.process.names import NameTable
 from agentd.gateway.process.session import GatewaySession
 
-A, PTR, TXT, AAAA = 1, 12, 16, 28
+A, PTR, TXT, AAAA, SRV = 1, 12, 16, 28, 33
 DIALER = dialer.Dialer()
 
 
@@ -51,6 +51,7 @@ def looked_up(monkeypatch):
         return () if name.startswith("missing.") else (ip_address("192.0.2.7"),)
 
     monkeypatch.setattr(dialer, "look_up", look_up)
+    monkeypatch.setattr(dns, "look_up_records", lambda name, kind: asked.append(name))
     return asked
 
 
@@ -62,13 +63,13 @@ def session(tmp_path):
     made.names.close()
 
 
-@pytest.mark.parametrize("kind", [A, AAAA, TXT, PTR])
+@pytest.mark.parametrize("kind", [A, AAAA, TXT, PTR, SRV])
 async def test_an_unlisted_name_is_never_looked_up(session, looked_up, kind):
     for name in ("example.org", "db.example.org.example.net", "7.2.0.192.in-addr.arpa"):
         assert await ask(session, name, kind) == (Rcode.NXDOMAIN, b"")
-    assert looked_up == [] and bool(session.totals()) == (kind == A)
+    assert looked_up == [] and bool(session.totals()) == (kind in (A, SRV))
     assert (await ask(session, "db.example.org", kind))[0] is Rcode.NOERROR
-    assert looked_up == ["db.example.org"]
+    assert set(looked_up) == {"db.example.org"}
 
 
 async def test_a_listed_name_gets_one_address_of_ours_which_leads_back_to_it(session):
