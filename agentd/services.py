@@ -177,7 +177,7 @@ def _build(
     cleanup.callback(lambda: cgroups.sweep({"helpers", *sessions.live} if sessions.live else ()))
     launcher = Launcher(cgroups)
     cleanup.callback(launcher.close)
-    base_mounts = BaseMounts(config)
+    base_mounts = BaseMounts(config, cgroups)
     pool = SandboxPool(launcher, base_mounts if config.namespaces else None)
     socket_folders = SocketFolders(config)
     rules = FolderRules(config)

@@ -18,6 +18,7 @@ _CONTROLLERS = ("memory", "pids", "cpu")
 # The JVM ignores every v1 limit unless it finds all of these mounted.
 _EXPECTED_IN_V1 = {*_CONTROLLERS, "cpuacct", "cpuset"}
 _MOUNT_POINT = "/sys/fs/cgroup"
+_OWN = "the session's own cgroup"
 _CPU_PERIOD = 100_000
 _SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 
@@ -88,20 +89,18 @@ class CgroupTree:
                     (group / file).write_text(str(value))
         return to_join
 
-    def steps(self, limits: Limits) -> Iterator[Step]:
-        """Mounts that let a runtime find its limits. They show no group but the session's own."""
-        why = "the session's own cgroup"
-        if not self._hierarchies:
-            if self.unified:
-                yield Cgroup(_MOUNT_POINT, why)
-            return
+    def unified_steps(self) -> Iterator[Step]:
+        """The mount by which a runtime finds its limits. It shows only the session's own group."""
         if self.unified:
-            yield Cgroup(f"{_MOUNT_POINT}/unified", why)
+            yield Cgroup(f"{_MOUNT_POINT}/unified" if self._hierarchies else _MOUNT_POINT, _OWN)
+
+    def legacy_steps(self, limits: Limits) -> Iterator[Step]:
+        """The same for v1, where a session has a group only if it has a limit."""
         joined = {controller for controller, _, _ in _settings(limits)} & self._legacy.keys()
         for controllers in self._hierarchies if joined else ():
             if _EXPECTED_IN_V1.intersection(controllers):
                 target = f"{_MOUNT_POINT}/{','.join(controllers)}"
-                yield Cgroup(target, why, controllers)
+                yield Cgroup(target, _OWN, controllers)
                 if joined.isdisjoint(controllers):
                     yield Mask(target, "the session has no cgroup of its own there")
 

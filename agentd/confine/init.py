@@ -88,7 +88,7 @@ def _randomize_pids() -> None:
 
 
 def _mount_base(base_mounts: Sequence[Step]) -> None:
-    namespaces.unshare(namespaces.CLONE_NEWNS)
+    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
     trees = view.detach_sources(base_mounts, {})
     root = view.stage()
     view.View(root, Owner(os.geteuid(), os.getegid()), ours=root).apply(base_mounts, trees)

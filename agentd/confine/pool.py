@@ -32,7 +32,8 @@ _SPARE_SOCKETS = 2
 _REFILL_DELAY = 0.05
 """Long enough for a short command to end first, and not share the processor with this."""
 
-# Init makes the mount namespace once it has forked, and the program the cgroup namespace.
+# Init makes the mount namespace once it has forked. The program makes a cgroup namespace once it
+# has joined its v1 groups.
 _NAMESPACES = (
     namespaces.CLONE_NEWPID
     | namespaces.CLONE_NEWNET

@@ -219,14 +219,13 @@ class View:
                 attributes = MOUNT_ATTR_NOSUID | mounts.MOUNT_ATTR_NOEXEC
                 options = _SPECIAL_OPTIONS[step.filesystem]
                 self._attach(mounts.create(step.filesystem, attributes, **options), step.target)
-            case plan.File():
-                with self._replacing(step.target) as (parent, name):
-                    os.close(_write(parent, name, step.content, step.mode))
-                    if not step.mode & stat.S_IROTH:
-                        os.chown(name, self._user.uid, self._user.gid, dir_fd=parent)
-            case plan.Link():
-                with self._replacing(step.target) as (parent, name):
-                    os.symlink(step.to, name, dir_fd=parent)
+            case plan.File() | plan.Link():
+                with self._parent(step.target) as (parent, name):
+                    try:
+                        self._create(step, parent, name)
+                    except FileExistsError:  # in a lower layer
+                        os.unlink(name, dir_fd=parent)
+                        self._create(step, parent, name)
             case plan.Names():
                 self._names(step)
             case plan.Mask() | plan.Redirect():
@@ -267,13 +266,13 @@ class View:
                 raise OSError(errno.ENOENT, "it does not exist, and is not ours to make")
             yield parent, name
 
-    @contextmanager
-    def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
-        """As `_parent`, with the name free: a lower layer may have a file there."""
-        with self._parent(path) as (parent, name):
-            with suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=parent)
-            yield parent, name
+    def _create(self, step: plan.File | plan.Link, parent: int, name: str) -> None:
+        if isinstance(step, plan.Link):
+            os.symlink(step.to, name, dir_fd=parent)
+            return
+        os.close(_write(parent, name, step.content, step.mode))
+        if not step.mode & stat.S_IROTH:
+            os.chown(name, self._user.uid, self._user.gid, dir_fd=parent)
 
     def _attach(self, tree: int, target: str) -> None:
         folder = stat.S_ISDIR(os.fstat(tree).st_mode)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from agentd.confine.cgroups import CgroupTree
 from agentd.confine.plan import Access, Bind, Device, File, Link, Special, Step, Tmpfs
 from agentd.kernel.mounts import MountTable
 from agentd.projects.folders import Opened, within
@@ -42,7 +43,8 @@ _ALWAYS: tuple[Step, ...] = (
 
 
 class BaseMounts:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, cgroups: CgroupTree) -> None:
+        self._cgroups = cgroups
         self._config = config
         self._mounts = MountTable()
         self._etc = PackagedEtc(config.settings.runtime_dir / "packaged-etc")
@@ -52,6 +54,7 @@ class BaseMounts:
         shown = [_show(path, why, until) for path, why in self._present()]
         devices = [f"/dev/{name}" for name in _DEVICES]
         shown += [Device(path, Opened.trusted(path, until).source) for path in devices]
+        shown += self._cgroups.unified_steps()
         packaged = Opened.trusted(self._etc.folder, until).source
         etc = Tmpfs(
             "/etc", Access.READ, f"{_BUILT}, from packages' unmodified files", lower=packaged

@@ -143,7 +143,7 @@ class Starter:
             shell=self.config.settings.sessions.shell,
             hostname=live.session.record.hostname if live else self._hostname(ctx),
             base_mounts=base,
-            cgroups=list(self.cgroups.steps(launch.limits)) if ctx.namespaces else [],
+            cgroups=list(self.cgroups.legacy_steps(launch.limits)) if ctx.namespaces else [],
             masks=list(self.grants.masks(shown, ctx.person.uid)),
             project=project,
             home=home,

@@ -97,6 +97,25 @@ def test_a_daemon_that_may_not_set_up_a_loopback_says_so_and_stays_up(make_daemo
     assert daemon.json("ps") == []
 
 
+def test_an_unforeseen_failure_costs_that_start_and_not_the_daemon(make_daemon):
+    daemon = make_daemon()
+    broken = daemon.base / "broken"
+    (daemon.base / "sitecustomize.py").write_text(
+        "import os, secrets; works = secrets.token_hex\n"
+        f"secrets.token_hex = lambda n: os.lacking if os.path.exists('{broken}') else works(n)"
+    )
+    daemon.env["PYTHONPATH"] = str(daemon.base)
+    project = daemon.start().add_people().add_project()
+    broken.touch()
+
+    eventually(lambda: daemon.sh("alice", project, "true", check=False).returncode == 125)
+    eventually(lambda: "cannot prepare a session" in daemon.log.read_text())
+    broken.unlink()
+
+    assert daemon.sh("alice", project, "echo ran").stdout == "ran\n"
+    daemon.log.write_text("")  # of the tracebacks that were asked for
+
+
 def test_a_folder_that_is_composed_anew_is_never_seen_half_made(team):
     programs = team.folder("alice")
     shutil.copy(Path(__file__).parents[1] / "rig/stand_ins/cursor-agent", programs)
