@@ -42,10 +42,11 @@ from agentd.features.bridge.guests import Guests
 from agentd.features.bridge.service import BridgeService
 from agentd.features.bridge.suggestions import Suggestions
 from agentd.features.checkpoints.checkpoints import Checkpoints
-from agentd.features.checkpoints.diff import Comparisons
 from agentd.features.checkpoints.leased_text import LeasedText
+from agentd.features.checkpoints.questions import Questions
+from agentd.features.checkpoints.retention import Retention
 from agentd.features.checkpoints.snapshots import Snapshots
-from agentd.features.checkpoints.stores import CheckpointStores
+from agentd.features.checkpoints.stores import Stores
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.checkpoints.writers import Writers
 from agentd.features.conversations.ask import AskService
@@ -243,11 +244,12 @@ def _build(
 
     # Checkpoints.
     index = CheckpointIndex(database)
-    stores = CheckpointStores(config, index, shells, people, projects, sessions)
-    snapshots = Snapshots(config, projects, stores, shells, LeasedText(journal, projects))
-    checkpoints = Checkpoints(snapshots, index, people, tasks)
+    snapshots = Snapshots(projects, Stores(config, shells), linked, LeasedText(journal, projects))
+    retention = Retention(snapshots, index, people, projects, sessions, tasks)
+    checkpoints = Checkpoints(snapshots, index, retention, people, tasks)
     writers = Writers(database, index, people, projects, sessions)
-    undo = UndoService(Comparisons(index, people, projects, catalog, writers), snapshots, index)
+    questions = Questions(snapshots, index, people, projects, catalog, writers)
+    undo = UndoService(questions, snapshots, index, retention, sessions)
 
     # Agents and their logins.
     binaries = AgentBinaries(managed, grants, starter)
@@ -309,7 +311,7 @@ def _build(
     shutdown = ShutdownSignal()
 
     services: list[Service] = [
-        checkpoints,
+        retention,
         leases,
         secrets,
         gateway,

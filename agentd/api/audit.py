@@ -4,7 +4,7 @@ Every route declares how it is audited, with a decorator from here beneath its r
 runs around all routes and does the recording.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -21,6 +21,7 @@ from agentd.people.callers import Caller
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 
@@ -34,7 +35,7 @@ RECORDED = frozenset(
         *("conversation", "direction", "grace", "hide", "home", "homes", "host", "host_ports"),
         *("hosts", "id", "keys", "kind", "last_turn", "list", "listen", "login", "name"),
         *("network", "number", "owner", "path", "paths", "plan", "port", "project", "protect"),
-        *("read", "replace", "revoke", "role", "save", "stop_sessions", "submit", "text"),
+        *("read", "replace", "revoke", "rewind", "role", "save", "stop_sessions", "submit", "text"),
         *("toolchains", "unprotect", "version", "watch", "worktree", "write"),
     )
 )
@@ -50,6 +51,8 @@ class AuditClass:
 
     changes_state: bool
     only_revokes: RequestTest
+    find_session: Callable[[Request, Caller], Awaitable[Session]] | None = None
+    """For a route that has its own way to tell which session a name means."""
 
     def __call__(self, endpoint: Endpoint) -> Endpoint:
         _DECLARED[endpoint] = self
@@ -141,9 +144,10 @@ async def _subject(request: Request) -> dict[str, Any]:
     subject, sessions = dict(request.path_params), request.app.state.parts[Sessions]
     if "session" in subject:
         with suppress(AgentdError):
-            subject["session"] = sessions.find(
-                await _effective_caller(request), subject["session"]
-            ).id
+            caller, name = await _effective_caller(request), subject["session"]
+            find = class_of(request.scope["route"]).find_session
+            found = await find(request, caller) if find else sessions.find(caller, name)
+            subject["session"] = found.id
     return subject
 
 

@@ -1,15 +1,18 @@
 """Checkpoints, diff, undo and worktrees."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from agentd.api import audit
-from agentd.api.peers import TheCaller, TheSession, provided
+from agentd.api.peers import TheCaller, provided
 from agentd.features.admin.projects import ProjectService
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.worktrees.service import WorktreeService
+from agentd.people.callers import Caller
 from agentd.protocol.history import (
+    AskChanges,
     AskDiff,
     AskUndo,
     CheckpointInfo,
@@ -18,35 +21,56 @@ from agentd.protocol.history import (
     WorktreeInfo,
     WorktreeSetup,
 )
+from agentd.sessions.session import Session
 
 router = APIRouter(tags=["history"])
 
-TheUndoing = Annotated[UndoService, provided(UndoService)]
+TheUndoService = Annotated[UndoService, provided(UndoService)]
 TheWorktrees = Annotated[WorktreeService, provided(WorktreeService)]
 TheSharing = Annotated[ProjectService, provided(ProjectService)]
 
 
+async def _session_meant(request: Request, caller: Caller) -> Session:
+    """For the audit log, which sees the request before it has been validated."""
+    body = await request.json() if await request.body() else None
+    fields = body if isinstance(body, dict) else dict(request.query_params)
+    where = AskChanges(cwd=str(fields.get("cwd") or ""), quoted=bool(fields.get("quoted")))
+    service: UndoService = request.app.state.parts[UndoService]
+    return service.find(caller, request.path_params["session"], where)
+
+
+_read = replace(audit.read, find_session=_session_meant)
+_change = replace(audit.change, find_session=_session_meant)
+
+
 @router.get("/sessions/{session}/checkpoints")
-@audit.read
-async def list_checkpoints(found: TheSession, undoing: TheUndoing) -> list[CheckpointInfo]:
+@_read
+async def list_checkpoints(
+    caller: TheCaller, service: TheUndoService, session: str, cwd: str | None = None
+) -> list[CheckpointInfo]:
     """List the saved states of the session's folder that `diff` and `undo` can start from."""
-    return [checkpoint.info() for checkpoint in undoing.ledger.of_session(found.id)]
+    found = service.find(caller, session, AskChanges(cwd=cwd))
+    return [checkpoint.info() for checkpoint in service.index.of_session(found.id)]
 
 
 @router.post("/sessions/{session}/diff")
-@audit.read
-async def get_diff(found: TheSession, undoing: TheUndoing, request: AskDiff | None = None) -> Diff:
+@_read
+async def get_diff(
+    caller: TheCaller, service: TheUndoService, session: str, request: AskDiff | None = None
+) -> Diff:
     """Show what changed between a checkpoint and the session's end, and is not yet undone."""
-    return await undoing.diff(found, request or AskDiff())
+    request = request or AskDiff()
+    return await service.diff(caller, service.find(caller, session, request), request)
 
 
 @router.post("/sessions/{session}/undo")
-@audit.change
+@_change
 async def undo(
-    caller: TheCaller, found: TheSession, undoing: TheUndoing, request: AskUndo | None = None
+    caller: TheCaller, service: TheUndoService, session: str, request: AskUndo | None = None
 ) -> Undone:
     """Revert the session's changes. `left` lists those that were not reverted, with reasons."""
-    return await undoing.undo(found, request or AskUndo(), caller.actor)
+    request = request or AskUndo()
+    return await service.undo(caller, service.find(caller, session, request), request)
 
 
 @router.get("/worktrees")

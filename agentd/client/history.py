@@ -13,8 +13,10 @@ from agentd.protocol.history import (
 
 
 class HistoryCalls(Calls):
-    def checkpoints(self, session: str) -> list[CheckpointInfo]:
-        return self._call(list[CheckpointInfo], "GET", route("sessions", session, "checkpoints"))
+    def checkpoints(self, session: str, cwd: str | None = None) -> list[CheckpointInfo]:
+        """If sessions in several projects have this name, `cwd` tells which is meant."""
+        path = route("sessions", session, "checkpoints")
+        return self._call(list[CheckpointInfo], "GET", path, cwd=cwd)
 
     def diff(self, session: str, request: AskDiff | None = None) -> Diff:
         return self._call(Diff, "POST", route("sessions", session, "diff"), request)

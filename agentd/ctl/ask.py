@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from agentd.client import Client
-from agentd.ctl import output
+from agentd.ctl import output, starting
 from agentd.ctl.messages import TAKES_TEXT, text_from
 from agentd.ctl.options import session_options, start_request
 from agentd.ctl.private import with_daemon
@@ -50,7 +50,7 @@ def ask(
         raise click.UsageError("name the project once, as PROJECT")
     session = start_request(**options | {"project": None if where == "." else where})
     request = Ask(session, text_from(text), channel, conversation, continue_last)
-    with output.progress(f"asking {session.agent}"):
+    with starting.progress(client, f"asking {session.agent}"):
         answer = with_daemon(client, lambda: client.messages.ask(request))
     output.tell(*answer.session.notices)
     if as_json:

@@ -5,14 +5,14 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
 
 from agentd.client import Client, NoDaemon
 from agentd.client.sessions import Piped
-from agentd.ctl import output, relay
+from agentd.ctl import output, relay, starting
 from agentd.ctl.endings import report_limits
 from agentd.ctl.hints import ReadOnlyHint
 from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
@@ -46,7 +46,8 @@ def execute(client: Client, /, **options: Any) -> None:
     """
     request = start_request(**options)
     try:
-        piped = with_daemon(client, lambda: client.sessions.start_piped(request))
+        with starting.progress(client) if request.checkpoint else nullcontext():
+            piped = with_daemon(client, lambda: client.sessions.start_piped(request))
         output.tell(*piped.session.notices)
         ended = _relay_until_exit(client, piped, plan=request.plan)
     except AgentdError as error:

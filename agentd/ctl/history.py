@@ -1,8 +1,11 @@
 """Seeing what a session changed, taking it back, and worktrees."""
 
+import base64
 import os
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import click
 
@@ -10,7 +13,7 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import current_folder
 from agentd.errors import Conflict, NotFound
-from agentd.protocol.history import Action, AskDiff, AskUndo, Change, Obstacle, Undone
+from agentd.protocol.history import Action, AskDiff, AskUndo, Change, Diff, Reason, Undone
 from agentd.protocol.text import one_line, printable
 
 _UNDOING = {
@@ -19,54 +22,85 @@ _UNDOING = {
     Action.MODIFIED: "restored",
     Action.MODE: "restored",
 }
-_OBSTACLES = {
-    Obstacle.OVERLAP: "",
-    Obstacle.CHANGED_LATER: "changed again afterwards",
-    Obstacle.GUARDED: "guarded",
-    Obstacle.NOT_COMPARED: "now ignored, unreadable or too large",
-    Obstacle.IN_THE_WAY: "something that stays is in its way",
-    Obstacle.FAILED: "it is not ours to change, or changed meanwhile",
+_REASONS = {
+    Reason.OVERLAP: "",
+    Reason.CHANGED_LATER: "changed again afterwards",
+    Reason.GUARDED: "guarded",
+    Reason.NOT_COMPARED: "now left out of checkpoints",
+    Reason.IN_THE_WAY: "something that stays is in its way",
+    Reason.FAILED: "it cannot be changed",
+    Reason.NO_SPACE: "",
+    Reason.IN_USE: "a program is writing it, or has locked it",
+    Reason.NOT_RECOVERABLE: "not recoverable",
+    Reason.REBUILDABLE: "not recoverable",
+    Reason.ONLY_COPY: "the only copy of something that was moved here",
+    Reason.TOO_LARGE: "too large to keep a copy of first",
+    Reason.NEW_HISTORY: "stays",
+    Reason.SHARED: "a session in another checkout could have done this",
+    Reason.CHECKED_OUT: "another checkout is on this branch",
 }
+_EXPECTED = {Reason.CHANGED_LATER, Reason.GUARDED, Reason.CHECKED_OUT, Reason.REBUILDABLE}
+"""Leaving these is what was asked for, unless they were named."""
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_BAR = 40
 
 
 def _which_changes(command: Callable[..., None]) -> Callable[..., None]:
     for decorator in (
         click.option("--checkpoint", type=click.IntRange(1), metavar="N", help="Since this one."),
         click.option("--last-turn", is_flag=True, help="Since its latest turn began."),
-        click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path()),
+        click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False)),
         click.argument("session"),
     ):
         command = decorator(command)
     return command
 
 
+def _where(paths: tuple[str, ...]) -> dict[str, Any]:
+    """JSON cannot carry a name that is not UTF-8, so such names are sent percent-encoded."""
+    cwd = current_folder()
+    if all(text.isprintable() for text in (*paths, cwd or "")):
+        return {"paths": paths, "cwd": cwd}
+    cwd, *encoded = (quote(os.fsencode(text)) for text in (cwd or "", *paths))
+    return {"paths": tuple(encoded), "cwd": cwd, "quoted": True}
+
+
 @click.command()
 @_which_changes
 @click.option("--name-only", is_flag=True, help="List the changes, without the patch.")
+@click.option("--stat", is_flag=True, help="Count each file's changed lines, without the patch.")
 @output.json_option
 @click.pass_obj
-def diff(client: Client, /, session: str, name_only: bool, as_json: bool, **which: Any) -> None:
-    """Show what changed in a session's folder since its checkpoint.
+def diff(
+    client: Client,
+    /,
+    session: str,
+    paths: tuple[str, ...],
+    name_only: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Show what changed in a session's folder and its git history since its checkpoint.
+
+    On a pipe, the patch has the files' exact bytes, for `git apply`.
 
     \b
     Examples:
       agentctl diff review
+      agentctl diff review --stat
       agentctl diff review --last-turn src/
     """
+    patch, exact = not (name_only or options["stat"]), not (as_json or sys.stdout.isatty())
+    request = AskDiff(**options, **_where(paths), patch=patch, exact=exact and patch)
     with output.progress("comparing"):
-        found = client.history.diff(
-            session, AskDiff(**which, cwd=current_folder(), patch=not name_only)
-        )
+        found = client.history.diff(session, request)
     if as_json:
         return output.print_json(found)
+    _name_session(session, found)
     _list((change.action, change) for change in found.changes)
-    if found.patch:
-        print()
-    # A patch that a pipe takes to `git apply` needs its CRLFs. A lone CR could overwrite a line.
-    for line in found.patch.split("\n")[:-1]:
-        text = printable(line.removesuffix("\r")) + "\r" * line.endswith("\r")
-        print(output.styled(text, fg=_COLOURS.get(line[:1]), bold=line.startswith("diff ") or None))
+    if request.stat and found.changes:
+        _print_totals(found.changes)
+    _print_patch(found)
     if not found.changes:
         output.tell("nothing has changed")
     elif found.others:
@@ -75,14 +109,45 @@ def diff(client: Client, /, session: str, name_only: bool, as_json: bool, **whic
         output.tell("the patch is too long to show; name fewer paths")
 
 
+def _print_patch(found: Diff) -> None:
+    if found.patch or found.exact_patch:
+        print(flush=True)
+    sys.stdout.buffer.write(base64.b64decode(found.exact_patch or ""))
+    for line in found.patch.split("\n")[:-1]:
+        text = printable(line.removesuffix("\r"))
+        print(output.styled(text, fg=_COLOURS.get(line[:1]), bold=line.startswith("diff ") or None))
+
+
+def _print_totals(changes: Sequence[Change]) -> None:
+    files = sum(not change.path.endswith("/") for change in changes)
+    insertions = sum(change.insertions or 0 for change in changes)
+    deletions = sum(change.deletions or 0 for change in changes)
+    counts = (
+        _counted(files, "file"),
+        _counted(insertions, "insertion"),
+        _counted(deletions, "deletion"),
+    )
+    print("{} changed, {}(+), {}(-)".format(*counts))
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 @click.command()
 @_which_changes
+@click.option("--rewind", is_flag=True, help="Also move branches back over the session's commits.")
 @click.option("--force", is_flag=True, help="Also take named paths that changed afterwards.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what it would do.")
 @output.json_option
 @click.pass_obj
-def undo(client: Client, /, session: str, as_json: bool, **options: Any) -> None:
+def undo(
+    client: Client, /, session: str, paths: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
     """Take back a session's changes, after a checkpoint that can take the undo back.
+
+    Files come back, and so do branches, tags and stashes that it deleted or rewrote. Its own
+    commits stay, unless you add --rewind.
 
     If others could write to the folder at the same time, it lists the changes and takes only the
     paths that you name. It leaves a file that changed after the session ended.
@@ -90,53 +155,88 @@ def undo(client: Client, /, session: str, as_json: bool, **options: Any) -> None
     \b
     Examples:
       agentctl undo review
+      agentctl undo review --rewind
       agentctl undo review src/app.py docs/
       agentctl undo review --last-turn
     """
-    request = AskUndo(**options, cwd=current_folder())
+    request = AskUndo(**options, **_where(paths))
     with output.progress("undoing"):
         result = client.history.undo(session, request)
     if as_json:
         output.print_json(result)
     else:
+        _name_session(session, result)
         would = "would be " if request.dry_run else ""
         done = [(would + _UNDOING[change.action], change) for change in result.restored]
         _list([*done, *((_leaving(change), change) for change in result.left)])
+    if any(change.commits and change.action is Action.MODIFIED for change in result.left):
+        rewind = f"`agentctl undo {result.session} --rewind` takes the branch back too"
+        output.tell("the commits stay" + ("" if request.rewind else f"; {rewind}"))
+    if any(change.commits for change in result.restored) and not request.dry_run:
+        output.tell("the session's commits are kept: see `git log --glob=refs/agentd/undone`")
     if result.checkpoint:
-        output.tell(f"`agentctl undo {session} --checkpoint {result.checkpoint}` takes this back")
+        way_back = f"agentctl undo {result.session} --checkpoint {result.checkpoint}"
+        output.tell(f"`{way_back}` takes this back")
     elif not (result.restored or result.left):
         output.tell("there is nothing to undo")
-    _fail_unless_whole(session, result, request)
+    _fail_unless_whole(result, request)
+
+
+def _name_session(asked: str, answer: Diff | Undone) -> None:
+    if asked != answer.session:
+        output.tell(f"{asked} is session {answer.session}, in the project {answer.project}")
 
 
 def _leaving(change: Change) -> str:
-    return change.action if change.obstacle is Obstacle.OVERLAP else "left"
+    return change.action if change.reason is Reason.OVERLAP else "left"
 
 
-def _fail_unless_whole(session: str, result: Undone, request: AskUndo) -> None:
-    obstacles = {change.obstacle for change in result.left}
-    if Obstacle.OVERLAP in obstacles:
-        raise Conflict(
-            "overlap",
-            f"nothing was undone, as others could write meanwhile: {', '.join(result.others)}",
-            f"name the paths that were this session's: `agentctl undo {session} PATH...`",
-        )
-    # Leaving a colleague's later work alone is what was asked for, unless it was named.
-    expected = set() if request.paths else {Obstacle.CHANGED_LATER, Obstacle.GUARDED}
-    if obstacles - expected:
-        remedy = f"`agentctl diff {session}` shows what remains"
-        if Obstacle.CHANGED_LATER in obstacles:
-            remedy += "; --force takes a named path that changed afterwards"
+def _fail_unless_whole(result: Undone, request: AskUndo) -> None:
+    reasons = {change.reason for change in result.left} - {Reason.NEW_HISTORY}
+    name_them = f"name the paths that were this session's: `agentctl undo {result.session} PATH...`"
+    if Reason.OVERLAP in reasons:
+        cause = f"nothing was undone, as others could write meanwhile: {', '.join(result.others)}"
+        raise Conflict("overlap", cause, name_them)
+    if full := next((each for each in result.left if each.reason is Reason.NO_SPACE), None):
+        raise Conflict("partly_undone", full.detail or "", "free some room, and undo again")
+    if reasons - (set() if request.paths else _EXPECTED):
+        remedy = f"`agentctl diff {result.session}` shows what remains"
+        if Reason.SHARED in reasons:
+            remedy = name_them
+        elif Reason.CHANGED_LATER in reasons:
+            remedy += "; --force takes a named file that changed afterwards"
         raise Conflict("partly_undone", "some paths were left as they are", remedy)
 
 
 def _list(changes: Iterable[tuple[str, Change]]) -> None:
     for label, change in changes:
-        remarks = [_OBSTACLES[change.obstacle]] if change.obstacle else []
-        if change.action is Action.MODE and change.old_mode and change.new_mode:
-            remarks.insert(0, f"mode was {change.old_mode[2:]}, became {change.new_mode[2:]}")
-        remark = "; ".join(filter(None, remarks))
-        print(f"{label:9} {one_line(change.path)}" + (f"  ({remark})" if remark else ""))
+        remark = "; ".join(filter(None, _remarks(change)))
+        line = f"{label:9} {change.path}" + (f"  ({remark})" if remark else "")
+        print(one_line(line) + _line_counts(change))
+        for commit in change.commits:
+            print(" " * 12 + one_line(commit))
+
+
+def _remarks(change: Change) -> Iterator[str | None]:
+    if change.action is Action.MODE and change.old_mode and change.new_mode:
+        yield f"mode was {change.old_mode[2:]}, became {change.new_mode[2:]}"
+    yield change.detail
+    if change.reason is Reason.REBUILDABLE and change.action is Action.ADDED:
+        yield "stays"
+    elif change.reason:
+        yield _REASONS[change.reason]
+    elif change.withheld:
+        yield "ignored, so its content is not shown"
+
+
+def _line_counts(change: Change) -> str:
+    if change.insertions is None or change.deletions is None:
+        return ""
+    total = change.insertions + change.deletions
+    plus, minus = (-(-n * _BAR // max(total, _BAR)) for n in (change.insertions, change.deletions))
+    return (
+        f" | {total} {output.styled('+' * plus, fg='green')}{output.styled('-' * minus, fg='red')}"
+    )
 
 
 @click.command()
@@ -150,7 +250,7 @@ def checkpoints(client: Client, session: str, as_json: bool) -> None:
     Example:
       agentctl checkpoints review
     """
-    taken = client.history.checkpoints(session)
+    taken = client.history.checkpoints(session, current_folder())
     if as_json:
         return output.print_json(taken)
     rows = ((c.number, c.occasion, output.moment(c.taken_at), c.files) for c in taken)

@@ -5,8 +5,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 import click
@@ -51,13 +51,16 @@ def _is_terminal(stream: TextIO) -> bool:
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[None]:
-    """Show a spinner on a terminal if the block takes long. The block must print nothing."""
+def progress(doing: str, updates: Callable[[], Iterable[str]] = tuple) -> Iterator[None]:
+    """Show a spinner on a terminal if the block takes long. The block must print nothing.
+
+    Once it shows, each of the `updates` takes the place of `doing` as it comes.
+    """
     if not _is_terminal(sys.stderr):
         yield
         return
     done = threading.Event()
-    spinner = threading.Thread(target=_spin, args=(doing, done), daemon=True)
+    spinner = threading.Thread(target=_spin, args=(doing, updates, done), daemon=True)
     spinner.start()
     try:
         yield
@@ -66,10 +69,18 @@ def progress(doing: str) -> Iterator[None]:
         spinner.join()
 
 
-def _spin(doing: str, done: threading.Event) -> None:
+def _spin(doing: str, updates: Callable[[], Iterable[str]], done: threading.Event) -> None:
     began = time.monotonic()
     if done.wait(_QUIET_FOR):
         return
+
+    def follow() -> None:
+        nonlocal doing
+        with suppress(AgentdError):
+            for update in updates():
+                doing = update
+
+    threading.Thread(target=follow, daemon=True).start()
     while not done.wait(0.1):
         elapsed = time.monotonic() - began
         line = f"{_SPINNER[int(elapsed * 8) % len(_SPINNER)]} {one_line(doing)} ({age(elapsed)})"

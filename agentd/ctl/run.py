@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from agentd.client import Client
-from agentd.ctl import folder, output, relay, toolchains
+from agentd.ctl import folder, output, relay, starting, toolchains
 from agentd.ctl.endings import report_limits
 from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
@@ -44,7 +44,7 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     toolchains.propose(client, with_daemon(client, client.daemon.status).person)
     request = with_terminal_size(start_request(**options))
     folder.offer(client, request)
-    with output.progress("starting"):
+    with starting.progress(client):
         session = client.sessions.start(request)
     follow(client, session, detach=detach, as_json=as_json)
 

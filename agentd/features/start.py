@@ -107,7 +107,7 @@ class Pipeline:
         ws = await self.worktrees.enter(ctx, ws, spec, self._run_worktree_setup)
         checkout.remember(ctx, ws)
         self.linked_worktrees.add_repository(ctx, ws, spec)
-        await self.checkpoints.take_first(ctx, ws, spec)
+        await self.checkpoints.take_first(ctx, ws, spec, opening.resumes)
         prompt = await self.prompts.provide(ctx, ws, spec)
         await self.git.configure(ctx, ws, spec)
 

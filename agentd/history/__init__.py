@@ -1,4 +1,5 @@
-"""Snapshots of a project's files, and git worktrees.
+"""Snapshots of a project's files and git history, and git worktrees.
 
-Only `fast_check` reads a project itself. Everything else runs programs in a confined `Shell`.
+The daemon itself uses `index`, `fast_check` and `worktrees`. Everything that reads a project's
+files or the store runs confined, in `worker`, and needs only the standard library.
 """

@@ -1,13 +1,34 @@
 """What changed since a checkpoint, and how much of that an undo may take back. Pure."""
 
 import stat
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from agentd.history.manifest import Entry, Manifest, differing, lineage, shown
-from agentd.protocol.history import Action, Change, Obstacle
+from agentd.history.manifest import (
+    TOP,
+    Entry,
+    Manifest,
+    Omitted,
+    is_out_of_sight,
+    parents,
+    same,
+    same_content,
+    under_any,
+)
+from agentd.protocol.history import Action, Reason
 
-TOP = b""
+OMISSIONS = {
+    Omitted.TOO_LARGE: "too large",
+    Omitted.NO_ROOM: "past the limit on size",
+    Omitted.TOO_MANY: "too many files",
+    Omitted.REBUILDABLE: "can be rebuilt",
+    Omitted.UNREADABLE: "unreadable or too deep",
+    Omitted.SPECIAL: "a socket or FIFO",
+    Omitted.UNKNOWN: "left out by agentd 0.1",
+}
+
+Edits = dict[str, Entry | bytes | None]
+"""What each path is to become: an entry of the store, a new file with these bytes, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -19,109 +40,140 @@ class Span:
     """When the session ended. While it lives, this is `now`."""
     now: Manifest
 
-    def changed(self) -> list[bytes]:
-        """What changed between `then` and `end`, and is not as it was by now."""
-        return [
-            path
-            for path in differing(self.then, self.end)
-            if self.then.entries.get(path) != self.now.entries.get(path)
-            and not self.then.omission(path)
-        ]
 
-    def describe(self, path: bytes, obstacle: Obstacle | None) -> Change:
-        old, new = self.then.entries.get(path), self.now.entries.get(path)
-        if old is None:
-            action = Action.ADDED
-        elif new is None:
-            action = Action.MODIFIED if self.now.omission(path) else Action.DELETED
-        else:
-            action = Action.MODE if same_content(old, new) else Action.MODIFIED
-        is_folder = all(entry.is_folder for entry in (old, new) if entry)
-        return Change(shown(path) + "/" * is_folder, action, _mode(old), _mode(new), obstacle)
+@dataclass
+class Step:
+    """One change as a person sees it, and the edits that take it back."""
+
+    path: str
+    action: Action
+    reason: Reason | None = None
+    edits: Edits = field(default_factory=dict)
+    detail: str | None = None
+    commits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Wishes:
-    named: Collection[bytes] = ()
-    guarded: Collection[bytes] = ()
+class Policy:
+    """What was asked for, and what an undo has to respect."""
+
+    named: frozenset[str] = frozenset()
     force: bool = False
-    overlapped: bool = False
-    guarded_since: Collection[bytes] = ()
+    rewind: bool = False
+    guarded: frozenset[str] = frozenset()
+    guarded_since: frozenset[str] = frozenset()
     """Here an undo may only remove what the session itself left."""
+    has_guards: bool = True
+    """Without namespaces a session has none, and could delete git's settings too."""
+    overlapped: bool = False
+    """Somebody else could write to the folder meanwhile."""
+    shared: bool = False
+    """Somebody else could write to the repository meanwhile, from another checkout."""
+
+    def wants(self, path: str) -> bool:
+        return not self.named or under_any(path, self.named)
+
+    def reason_to_leave(self, path: str, *, writes: bool, changed_later: bool) -> Reason | None:
+        if under_any(path, self.guarded):
+            return Reason.GUARDED
+        if (writes or changed_later) and under_any(path, self.guarded_since):
+            return Reason.GUARDED
+        if changed_later:
+            return Reason.CHANGED_LATER
+        if self.overlapped and not self.named:
+            return Reason.OVERLAP
+        return None
 
 
-def plan(span: Span, wishes: Wishes) -> dict[bytes, Obstacle | None]:
-    """Each changed path that was asked for, and what keeps it from being taken back."""
-    changed = span.changed()
-    chosen = [path for path in changed if not wishes.named or under_any(path, wishes.named)]
-    verdicts = {path: _obstacle(span, wishes, path) for path in chosen}
-    _make_way_down(span, verdicts)
-    _make_way_up(span, verdicts)
-    return dict(sorted(verdicts.items()))
+def action_of(old: object, new: object) -> Action:
+    return Action.ADDED if old is None else Action.DELETED if new is None else Action.MODIFIED
 
 
-def _obstacle(span: Span, wishes: Wishes, path: bytes) -> Obstacle | None:
-    if span.now.omission(path):
-        return Obstacle.NOT_COMPARED
-    if under_any(path, wishes.guarded):
-        return Obstacle.GUARDED
-    if under_any(path, wishes.guarded_since) and (wishes.force or path in span.then.entries):
-        return Obstacle.GUARDED
-    if span.end.entries.get(path) != span.now.entries.get(path) and not wishes.force:
-        return Obstacle.CHANGED_LATER
-    if wishes.overlapped and not wishes.named:
-        return Obstacle.OVERLAP
+def file_steps(span: Span, paths: Iterable[str], policy: Policy) -> Iterator[Step]:
+    """For those of the paths, which differ between `then` and `end`, that still differ."""
+    renamed = _renamed_omissions(span)
+    for path in paths:
+        old, new = span.then.get(path), span.now.get(path)
+        if same(old, new) or any(is_out_of_sight(path, each) for each in (span.then, span.end)):
+            continue
+        if (path == TOP and not (old and new)) or (new and new.omitted == Omitted.UNKNOWN):
+            continue
+        is_mode = old and new and same_content(old, new)
+        step = Step(path, Action.MODE if is_mode else action_of(old, new), edits={path: old})
+        if old and new and not old.omitted and was_closed(old, new):
+            # Only its mode can be compared, until that is back.
+            is_mode, step.action = True, Action.MODE
+            step.edits[path] = new._replace(mode=old.mode)
+        if is_out_of_sight(path, span.now):
+            step.action, step.reason = Action.MODIFIED, Reason.NOT_COMPARED
+        elif omitted := None if is_mode else _omission(old, new):
+            step.reason, step.detail = omitted
+        elif old is None and under_any(path, renamed):
+            step.reason = Reason.ONLY_COPY
+        else:
+            later = not (same(span.end.get(path), new) or policy.force)
+            step.reason = policy.reason_to_leave(path, writes=old is not None, changed_later=later)
+        yield step
+
+
+def was_closed(old: Entry, new: Entry) -> bool:
+    """Whether a chmod has made it unreadable."""
+    is_chmod = old.mode != new.mode and stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode)
+    return is_chmod and new.omitted == Omitted.UNREADABLE
+
+
+def lost(entry: Entry) -> tuple[Reason, str]:
+    """What to say of a change to something that was left out."""
+    is_cheap = entry.omitted in (Omitted.REBUILDABLE, Omitted.SPECIAL)
+    return Reason.REBUILDABLE if is_cheap else Reason.NOT_RECOVERABLE, OMISSIONS[entry.omitted]
+
+
+def _omission(old: Entry | None, new: Entry | None) -> tuple[Reason, str] | None:
+    if old and old.omitted:
+        return lost(old)
+    # A file that was only too large can still be stored before it is replaced.
+    if new and new.omitted not in (Omitted.NO, Omitted.TOO_LARGE, Omitted.NO_ROOM):
+        if old is None and lost(new)[0] is Reason.REBUILDABLE:
+            return lost(new)
+        return Reason.NOT_COMPARED, OMISSIONS[new.omitted]
     return None
 
 
-def _make_way_down(span: Span, verdicts: dict[bytes, Obstacle | None]) -> None:
-    """What comes back needs the folders above it. Missing ones come back too."""
-    for path, obstacle in list(verdicts.items()):
-        if obstacle or path not in span.then.entries:
-            continue
-        missing = []
-        for folder in list(lineage(path))[1:]:
-            present = span.now.entries.get(folder)
-            if present is None:
-                missing.append(folder)
-            elif not present.is_folder and verdicts.get(folder, Obstacle.IN_THE_WAY):
-                verdicts[path] = Obstacle.IN_THE_WAY
-        if verdicts[path] is None:
-            verdicts.update(dict.fromkeys(missing))
+def _renamed_omissions(span: Span) -> set[str]:
+    """Where things that `then` left out have been moved to."""
+    gone = {e.identity for p, e in span.then.items() if e.omitted and not same(e, span.now.get(p))}
+    return {path for path, entry in span.now.items() if entry.identity in gone} if gone else set()
 
 
-def _make_way_up(span: Span, verdicts: dict[bytes, Obstacle | None]) -> None:
-    """A folder can go only if all that it holds goes."""
-    going = {
-        path
-        for path, obstacle in verdicts.items()
-        if obstacle is None and not _is_folder(span.then.entries.get(path))
-    }
-    folders = {path for path in going if _is_folder(span.now.entries.get(path))}
-    if folders:
-        staying = (path for path in (*span.now.entries, *span.now.omitted) if path not in going)
-        for folder in folders.intersection(step for path in staying for step in lineage(path)):
-            if folder in span.then.entries:
-                verdicts[folder] = Obstacle.IN_THE_WAY
-            else:
-                del verdicts[folder]  # only a container: whatever matters in it is listed
+def make_way(span: Span, steps: list[Step]) -> list[Step]:
+    """Add the folders that steps need, and stop those that something is in the way of."""
+    going = [step for step in steps if step.reason is None]
+    edits = {path: wanted for step in going for path, wanted in step.edits.items()}
+    for step in going:
+        _add_parents(span, step, edits)
+
+    # A folder can go only if all that it holds goes.
+    edits = {p: wanted for step in going if not step.reason for p, wanted in step.edits.items()}
+    doomed = {p for p in edits if _is_folder(span.now.get(p)) and not _is_folder(edits[p])}
+    staying = (path for path in span.now if path not in edits) if doomed else ()
+    blocked = doomed.intersection(folder for path in staying for folder in parents(path))
+    for step in going:
+        if not blocked.isdisjoint(step.edits):
+            step.reason = Reason.IN_THE_WAY
+    # A new folder is only a container: whatever matters in it has a step of its own.
+    return [step for step in steps if step.path not in blocked or step.action is not Action.ADDED]
 
 
-def under_any(path: bytes, folders: Collection[bytes]) -> bool:
-    return TOP in folders or any(step in folders for step in lineage(path))
+def _add_parents(span: Span, step: Step, edits: Edits) -> None:
+    needed = {folder for path in step.edits if step.edits[path] for folder in parents(path)}
+    for folder in needed:
+        present = span.now.get(folder)
+        if present is None or _is_folder(edits.get(folder)):
+            old = span.then.get(folder)
+            step.edits[folder] = old if _is_folder(old) else Entry(stat.S_IFDIR | 0o755)
+        elif not present.is_folder or present.omitted:
+            step.reason = Reason.IN_THE_WAY
 
 
-def same_content(one: Entry, other: Entry) -> bool:
-    return (stat.S_IFMT(one.mode), one.blob) == (stat.S_IFMT(other.mode), other.blob)
-
-
-def picked(manifest: Manifest, paths: Iterable[bytes]) -> Mapping[bytes, Entry | None]:
-    return {path: manifest.entries.get(path) for path in paths}
-
-
-def _is_folder(entry: Entry | None) -> bool:
-    return entry is not None and entry.is_folder
-
-
-def _mode(entry: Entry | None) -> str | None:
-    return f"{entry.mode:06o}" if entry else None
+def _is_folder(entry: Entry | bytes | None) -> bool:
+    return isinstance(entry, Entry) and entry.is_folder

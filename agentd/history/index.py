@@ -8,6 +8,8 @@ from agentd.protocol.history import CheckpointInfo, Occasion
 
 MAX_TURNS = 200
 
+_SAME_ORIGIN = "origin = (SELECT origin FROM checkpoints WHERE session = ? LIMIT 1)"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -21,7 +23,16 @@ class Checkpoint:
     taken_at: float
     files: int
     tree: str
-    outcome: str | None = None
+    outcome: str | None
+    """Of an undo: the snapshot that it set out to leave."""
+    origin: str
+    """The first session of those that `resume` has strung together. They share their numbers."""
+    git_dir: str | None
+    """Of a linked worktree."""
+
+    @property
+    def trees(self) -> tuple[str, ...]:
+        return (self.tree, self.outcome) if self.outcome else (self.tree,)
 
     def info(self) -> CheckpointInfo:
         return CheckpointInfo(self.number, self.occasion, self.taken_at, self.files)
@@ -33,7 +44,7 @@ class CheckpointIndex:
 
     def add(self, checkpoint: Checkpoint) -> Checkpoint:
         """Gives it the session's next number."""
-        earlier = self.of_session(checkpoint.session)
+        earlier = self._select("origin = ? ORDER BY number", checkpoint.origin)
         numbered = replace(checkpoint, number=earlier[-1].number + 1 if earlier else 1)
         self.save(numbered)
         self.drop([each for each in earlier if each.occasion is Occasion.TURN][:-MAX_TURNS])
@@ -52,10 +63,33 @@ class CheckpointIndex:
             self._database.executemany(statement, keys)
 
     def of_session(self, session: str) -> list[Checkpoint]:
-        return self._select("session = ? ORDER BY number", session)
+        """With those of the sessions that it resumes, or that resume it."""
+        return self._select(f"{_SAME_ORIGIN} ORDER BY number", session)
 
-    def of_store(self, project: int, person: int) -> list[Checkpoint]:
-        return self._select("project = ? AND person = ? ORDER BY taken_at", project, person)
+    def latest(self, session: str) -> Checkpoint | None:
+        return next(
+            iter(self._select(f"{_SAME_ORIGIN} ORDER BY number DESC LIMIT 1", session)), None
+        )
+
+    def of_project(self, project: int) -> list[Checkpoint]:
+        return self._select("project = ? ORDER BY taken_at", project)
+
+    def latest_tree(self, project: int, place: str, person: int | None) -> str | None:
+        """Of that folder: one person's, or anybody's."""
+        condition = "project = ? AND place = ? AND person = coalesce(?, person)"
+        found = self._select(f"{condition} ORDER BY taken_at DESC LIMIT 1", project, place, person)
+        return found[0].tree if found else None
+
+    def save_last_change(self, session: str, at: float) -> None:
+        with self._database:
+            self._database.execute(
+                "INSERT OR REPLACE INTO last_changes VALUES (?, ?)", (session, at)
+            )
+
+    def last_change(self, session: str) -> float | None:
+        """From this time until the session ended, nothing changed in its checkout."""
+        rows = self._database.execute("SELECT at FROM last_changes WHERE session = ?", (session,))
+        return next((at for (at,) in rows), None)
 
     def undos(self, project: int, since: float, until: float) -> list[Checkpoint]:
         condition = "project = ? AND occasion = 'undo' AND taken_at BETWEEN ? AND ?"

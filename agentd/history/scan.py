@@ -1,262 +1,406 @@
-"""Taking stock of a folder: `find` lists it, and git stores whatever is new.
+"""Taking a snapshot: list every folder, then store what an earlier snapshot does not have.
 
-Git's own index would do for contents, but it records no exact mode, no empty folder and no file of
-an inner repository, and it reads a file before anybody can say that it is too large.
+Listing comes first so that a project past a limit is refused before anything is read, and so that
+it is the largest files that are left out when not all fit.
 """
 
-import re
+import os
 import stat
+import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import anyio
-
 from agentd.errors import TooLarge
-from agentd.history import ignoring, listing
-from agentd.history.ignoring import OUR_WORKTREES, IgnoreSet
-from agentd.history.listing import Line, Listing
-from agentd.history.manifest import Entry, Manifest, lineage
-from agentd.history.shell import Overflow, Shell
-from agentd.history.store import Store
-from agentd.protocol.history import Omission
-from agentd.settings import CheckpointSettings
+from agentd.history.folders import FOLDER, MAX_DEPTH, Folders, clamped, record, time_to_settle
+from agentd.history.ignoring import Rules
+from agentd.history.manifest import REPOSITORY, TOP, Entry, Omitted, Zone
+from agentd.history.store import Missing, Store
+from agentd.protocol import markers
 
-_ROOM_PER_LINE = 400
-# A file as young as this could change again within the same tick of its file system's clock.
-_SETTLED_AFTER = 1.0
-_OUR_DRAFT = re.compile(rb"\.agentd-[0-9a-f]{12}")
+MAX_IGNORED_TREE = 5000
+MAX_IGNORED = 50_000
+"""How many names are recorded in one ignored folder, and in all of them."""
+MAX_STAMPS = 2000
+"""Beyond this many names, a scan is not much slower than `fast_check`."""
+MAX_NAMED = 3
 
-
-class Seen(NamedTuple):
-    """What one line of the listing came to."""
-
-    path: bytes
-    mode: int
-    size: int
-    omission: Omission | None
-    changed_at: float
-
-    @property
-    def name(self) -> bytes:
-        return self.path + b"/" if stat.S_ISDIR(self.mode) else self.path
+REBUILDABLE = frozenset(
+    {"node_modules", "bower_components", "__pycache__", ".venv", ".tox", ".nox", ".gradle"}
+    | {".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".cache"}
+)
+_MARKS_REBUILDABLE = ("CACHEDIR.TAG", "pyvenv.cfg")
+_MARKS_REPOSITORY = ("HEAD", "objects", "refs")
+_OUR_WORKTREES = ".agentd-worktrees"
+_LEASE_DRAFT = len(".agentd-0123456789ab")
+_HELD = 1
+"""As `Entry.rules`: classified as in the earlier snapshot, and not as the rules now say."""
 
 
-@dataclass(frozen=True)
-class Scan:
-    manifest: Manifest = field(default_factory=Manifest)
-    listing: Listing = field(default_factory=Listing)
-    known: Mapping[bytes, Seen] = field(default_factory=dict)
-    """By line. While a line stays the same, the next survey need not look at that file."""
-    unknown: frozenset[bytes] = frozenset()
-    """The other lines."""
-    doubtful: Sequence[Seen] = ()
-    """The rest of what the manifest was made of."""
-    ignored: frozenset[bytes] = frozenset()
-    """Those that exist. A folder's path ends in a slash here."""
-    ruling: IgnoreSet | None = None
-    half: Sequence[bytes] = ()
-    """The folders to give to a second find."""
-    files: int = 0
-    size: int = 0
-    bytes_read: int = 0
+class Limits(NamedTuple):
+    """As in the settings."""
 
-    def doubting_all(self) -> "Scan":
-        doubtful = [*self.known.values(), *self.doubtful]
-        return replace(self, known={}, unknown=self.unknown.union(self.known), doubtful=doubtful)
+    max_files: int
+    max_file_size: int
+    max_project_size: int
+    max_ignored_size: int
+    max_history_size: int
 
 
-@dataclass(frozen=True)
-class _Look:
-    """A listing, beside an earlier survey. Only the difference costs any more work."""
+class Lease(NamedTuple):
+    """Something that agentd has put into the folder, which is nobody's work."""
 
-    listing: Listing
-    gone: set[bytes]
-    new: dict[bytes, Line]
-    """The lines that the survey does not know."""
+    blocks: tuple[str, ...]
+    created: bool
 
-    @classmethod
-    def of(cls, listed: Listing, earlier: Scan) -> "_Look":
-        come, gone = listed.since(earlier.listing)
-        new = come | (earlier.unknown - gone)
-        return cls(listed, gone, {line: Line.parse(line) for line in new})
+
+class Scan(NamedTuple):
+    limits: Limits
+    base: str | None
+    """An earlier snapshot. A file that has not changed since then is not read."""
+    is_first: bool
+    """Only a session's first snapshot is refused for its size, or classifies known paths anew.
+
+    Otherwise a session could get out of an undo's reach by writing a lot, or by editing .gitignore.
+    """
+    leases: Mapping[str, Lease]
 
 
 @dataclass(frozen=True)
-class _News:
-    listing: Listing
-    unknown: frozenset[bytes]
-    stale: set[bytes]
-    fresh: dict[bytes, Seen]
-    omitted: dict[bytes, Omission]
-    ignored: frozenset[bytes]
-    size: int
+class LeftOut:
+    why: int
+    count: int
+    examples: list[str]
 
 
 @dataclass(frozen=True)
+class Scanned:
+    tree: str
+    files: int
+    omitted: list[LeftOut]
+    last_change: float
+    """The latest ctime of any file, folder or ref."""
+    stamps: dict[str, list[int]]
+    """For `fast_check`: each path with its inode and ctime, or nothing if they prove nothing."""
+
+
+class _Folder(NamedTuple):
+    prefix: str
+    entries: dict[str, Entry]
+    earlier: dict[str, Entry]
+    earlier_digest: bytes
+    unread: list[str]
+    unfinished: dict[str, "_Folder"]
+
+
 class Scanner:
-    shell: Shell
-    store: Store
-    bounds: CheckpointSettings
+    def __init__(self, store: Store, folders: Folders, scan: Scan) -> None:
+        self._store = store
+        self._folders = folders
+        self._scan = scan
+        self._limits = scan.limits
+        self._began = time.time_ns()
+        self._leased_in = {path.rpartition("/")[0] for path in scan.leases}
+        self._room = {Zone.FILES: scan.limits.max_files, Zone.IGNORED: MAX_IGNORED}
+        self._room_in_tree = 0
+        self._sizes = Counter[int]()
+        self._unread: list[tuple[int, int, str]] = []
+        self._newest_unread = 0
+        self._too_large: set[str] = set()
+        self._files = 0
+        self._read = 0
+        self._omitted: dict[int, list[str]] = {}
+        self._change_times: list[int] = []
+        self._stamps: dict[str, list[int]] | None = {}
 
-    async def survey(self, earlier: Scan, *, hold_on: bool) -> Scan:
-        """With `hold_on`, a change to the ignore rules applies only to paths that are new.
+    def run(self) -> Scanned:
+        top = self._list_top()
+        self._choose()
+        time.sleep(time_to_settle(self._newest_unread, time.time_ns()))
+        tree = self._finish(top).hex()
+        omitted = [
+            LeftOut(why, len(paths), paths[:MAX_NAMED]) for why, paths in self._omitted.items()
+        ]
+        latest = max(self._change_times, default=0) / 1e9
+        return Scanned(tree, self._files, omitted, latest, self._stamps or {})
 
-        Otherwise a session could put its changes out of sight by adding to .gitignore, or make the
-        project too large to undo by deleting it.
-        """
-        settled_before = time.time() - _SETTLED_AFTER
+    def _list_top(self) -> _Folder:
+        base = bytes.fromhex(self._scan.base or "")
         try:
-            look, ruling = await self._look(earlier, hold_on, settled_before)
-        except Overflow:
-            raise self._too_many() from None
-        to_skip = _to_skip(ruling.ignored, earlier, hold_on)
-        news = await anyio.to_thread.run_sync(self._compare, earlier, look, to_skip)
-        if len(earlier.known) - len(news.stale) + len(news.fresh) > self.bounds.max_files:
-            raise self._too_many()
-        if news.size > self.bounds.max_project_size:
-            cause = f"the project's files take {news.size / 2**20:.0f} MiB"
-            raise _too_large(cause, "max_project_size")
-        unread = (item for item in news.fresh.values() if not item.omission)
-        blobs = await self.store.add([item.path for item in unread if not stat.S_ISDIR(item.mode)])
-        conclusion = earlier, news, blobs, ruling, settled_before
-        return await anyio.to_thread.run_sync(_conclude, *conclusion)
+            earlier = self._store.folder_entries(base) if base else {}
+        except Missing:
+            base, earlier = b"", {}
+        top = _Folder("", {}, earlier, base, [], {})
+        rules = Rules(b"")
+        if (repository := self._folders.repository) is not None:
+            self._stamps = None
+            rules = rules.with_file(repository, "info/exclude", "")
+            entry = _entry(os.fstat(repository), _HELD, Zone.HISTORY)
+            self._enter(repository, ".", REPOSITORY, top, entry, rules, is_ignored=False)
+        if (opened := self._folders.top) is not None:
+            entry = _entry(os.fstat(opened), _HELD, Zone.FILES)
+            top.entries[TOP] = entry._replace(digest=self._store.add_folder({}))
+            self._list(opened, os.listdir(opened), top, Zone.FILES, rules, is_ignored=False)
+        return top
 
-    async def _look(self, earlier: Scan, hold_on: bool, settled: float) -> tuple[_Look, IgnoreSet]:
-        """Git is asked after find, so that its answer covers every name that find came to."""
-        most = self.bounds.max_files * _ROOM_PER_LINE
+    def _list(
+        self,
+        opened: int,
+        names: list[str],
+        folder: _Folder,
+        zone: int,
+        rules: Rules,
+        is_ignored: bool,
+    ) -> None:
+        if zone != Zone.HISTORY and not is_ignored:
+            if ".git" in names:
+                rules = rules.with_file(opened, ".git/info/exclude", folder.prefix)
+            if ".gitignore" in names:
+                rules = rules.with_file(opened, ".gitignore", folder.prefix)
+        context = b"%d %d %d" % (zone, is_ignored, self._limits.max_file_size)
+        checksum = zlib.crc32(context, 0 if zone == Zone.HISTORY else rules.checksum) | 2
+        entries, earlier, sizes, lstat = folder.entries, folder.earlier, self._sizes, os.lstat
+        has_leases = folder.prefix[:-1] in self._leased_in
+        counted = 0
+        for name in sorted(names):
+            try:
+                info = lstat(name, dir_fd=opened)
+            except FileNotFoundError:
+                continue
+            old = (
+                None
+                if has_leases and folder.prefix + name in self._scan.leases
+                else earlier.get(name)
+            )
+            if (
+                old
+                and old.ctime == info.st_ctime_ns
+                and old.inode == info.st_ino
+                and old.rules == checksum
+                and not (old.omitted or stat.S_ISDIR(old.mode))
+            ):
+                entries[name] = entry = old
+                sizes[old.zone] += old.size
+            elif _is_ours(name):
+                continue
+            else:
+                entry = _entry(info, checksum, zone)
+                entry = self._add(opened, name, folder, entry, old, rules, is_ignored)
+            counted += entry.zone == Zone.FILES
+        self._room[Zone.FILES] -= counted
+        if self._room[Zone.FILES] < 0 and self._scan.is_first:
+            raise _too_large(f"the project has over {self._limits.max_files} files", "max_files")
 
-        async def look_without(ignored: frozenset[bytes]) -> _Look:
-            to_skip = _to_skip(ignored, earlier, hold_on)
-            listed = await listing.take(self.shell, to_skip, earlier.half, most)
-            return await anyio.to_thread.run_sync(_Look.of, listed, earlier)
+    def _add(
+        self,
+        opened: int,
+        name: str,
+        folder: _Folder,
+        entry: Entry,
+        old: Entry | None,
+        rules: Rules,
+        is_ignored: bool,
+    ) -> Entry:
+        """Classify a folder, or a file that is new or has changed."""
+        path = folder.prefix + name
+        if name == ".git" and entry.is_folder:
+            entry = entry._replace(zone=Zone.HISTORY)
+        elif entry.zone != Zone.HISTORY:
+            if not is_ignored and (is_ignored := rules.ignores(path, entry.is_folder)):
+                self._room_in_tree = MAX_IGNORED_TREE
+            entry = entry._replace(zone=Zone.IGNORED if is_ignored else Zone.FILES)
+            if old and not self._scan.is_first and old.zone not in (entry.zone, Zone.HISTORY):
+                entry, self._stamps = entry._replace(zone=old.zone, rules=_HELD), None
+        if entry.is_folder:
+            self._enter(opened, name, name, folder, entry, rules, is_ignored)
+            return entry
+        if not (stat.S_ISREG(entry.mode) or entry.is_link):
+            entry = entry._replace(omitted=Omitted.SPECIAL)
+        elif entry.size > self._limits.max_file_size and entry.zone != Zone.HISTORY:
+            entry = entry._replace(omitted=Omitted.TOO_LARGE)
+        elif old and old.rules and old.digest and _stamp(old) == _stamp(entry):
+            entry = entry._replace(digest=old.digest, size=old.size)
+            self._sizes[entry.zone] += entry.size
+        else:
+            folder.unread.append(name)
+            self._unread.append((entry.size, entry.zone, path))
+            self._newest_unread = max(self._newest_unread, entry.ctime)
+        folder.entries[name] = entry
+        return entry
 
-        async def ask(listed: Listing) -> frozenset[bytes]:
-            return await ignoring.ask(self.store, listed, earlier.manifest, most)
+    def _enter(
+        self,
+        parent: int,
+        name: str,
+        key: str,
+        outer: _Folder,
+        entry: Entry,
+        rules: Rules,
+        is_ignored: bool,
+    ) -> None:
+        old = outer.earlier.get(key)
+        old = old if old and old.is_folder else None
+        prefix = f"{outer.prefix}{key}/"
+        if why := self._reason_not_to_open(name, prefix, entry, old):
+            outer.entries[key] = entry._replace(omitted=why)
+            return
+        try:
+            opened = os.open(name, FOLDER, dir_fd=parent)
+            try:
+                names = os.listdir(opened)
+                if all(mark in names for mark in _MARKS_REPOSITORY):
+                    entry = entry._replace(zone=Zone.HISTORY)
+                if why := self._reason_not_to_list(names, entry, old):
+                    outer.entries[key] = entry._replace(omitted=why)
+                    return
+                digest = old.digest if old else b""
+                earlier = self._store.folder_entries(digest) if digest else {}
+                folder = _Folder(prefix, {}, earlier, digest, [], {})
+                self._list(opened, names, folder, entry.zone, rules, is_ignored)
+            finally:
+                os.close(opened)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except PermissionError:
+            outer.entries[key] = entry._replace(omitted=Omitted.UNREADABLE)
+            return
+        outer.entries[key] = entry
+        if folder.unread or folder.unfinished:
+            outer.unfinished[key] = folder
+        else:
+            self._close(outer, key, folder)
 
-        look = None
-        if earlier.ruling:
-            with suppress(Overflow):  # what has grown so large may well be ignored
-                look = await look_without(earlier.ruling.ignored)
-            if look and _holds(earlier.ruling, earlier, look):
-                return look, earlier.ruling
-        look = look or await look_without(await ask(Listing()))
-        ignored = await ask(look.listing)
-        if look.listing.pruned <= _to_skip(ignored, earlier, hold_on):
-            return look, IgnoreSet(ignored, ignoring.grounds(look.listing, settled))
-        # A folder that find passed by is no longer ignored, and may hold a repository.
-        look = await look_without(ignored)
-        passed_by = look.listing.pruned - {OUR_WORKTREES}
-        return look, IgnoreSet(await ask(look.listing) | passed_by)
+    def _is_held_open(self, old: Entry | None) -> bool:
+        """Once a session's snapshots have a folder's contents, they go on having them."""
+        return old is not None and not old.omitted and not self._scan.is_first
 
-    def _compare(self, earlier: Scan, look: _Look, to_skip: set[bytes]) -> _News:
-        ignored = {path.rstrip(b"/") for path in to_skip}
-        known, new = earlier.known, look.new
-        stale = look.gone - earlier.unknown
-        if any(_was_looked_at(path, earlier.manifest) for path in ignored):
-            hit = {line for line in known if not ignored.isdisjoint(lineage(known[line].path))}
-            stale, new = stale | hit, new | {line: Line.parse(line) for line in hit - stale}
-        present = [line for line in new.values() if line.path in ignored]
-        ignored = {line.path for line in present}
-        fresh = {
-            text: self._judge(line, look.listing.owner)
-            for text, line in new.items()
-            if ignored.isdisjoint(lineage(line.path)) and line.path != listing.EXCLUDE
+    def _reason_not_to_open(self, name: str, prefix: str, entry: Entry, old: Entry | None) -> int:
+        if prefix.count("/") >= MAX_DEPTH:
+            return Omitted.UNREADABLE
+        if entry.zone != Zone.IGNORED or self._is_held_open(old):
+            return Omitted.NO
+        if name in REBUILDABLE:
+            return Omitted.REBUILDABLE
+        if old and old.omitted == Omitted.TOO_MANY and _stamp(old) == _stamp(entry):
+            return Omitted.TOO_MANY
+        return Omitted.NO
+
+    def _reason_not_to_list(self, names: list[str], entry: Entry, old: Entry | None) -> int:
+        if entry.zone == Zone.HISTORY:
+            return Omitted.NO
+        may_skip = not self._is_held_open(old)
+        # Virtualenvs and caches often ignore themselves, by a .gitignore of their own.
+        is_ignored = entry.zone == Zone.IGNORED or ".gitignore" in names
+        if may_skip and is_ignored and any(mark in names for mark in _MARKS_REBUILDABLE):
+            return Omitted.REBUILDABLE
+        if entry.zone == Zone.IGNORED:
+            if may_skip and len(names) > min(self._room_in_tree, self._room[Zone.IGNORED]):
+                return Omitted.TOO_MANY
+            self._room_in_tree -= len(names)
+            self._room[Zone.IGNORED] -= len(names)
+        elif may_skip and not self._scan.is_first and len(names) > self._room[Zone.FILES]:
+            self._stamps = None
+            return Omitted.TOO_MANY
+        return Omitted.NO
+
+    def _choose(self) -> None:
+        """Leave out the largest of the unread files, where a zone has no room for them all."""
+        limits = {
+            Zone.FILES: self._limits.max_project_size,
+            Zone.IGNORED: self._limits.max_ignored_size,
+            Zone.HISTORY: self._limits.max_history_size,
         }
+        for size, zone, path in sorted(self._unread):
+            self._sizes[zone] += size
+            if self._sizes[zone] > limits[zone]:
+                self._too_large.add(path)
+        if (size := self._sizes[Zone.FILES]) > limits[Zone.FILES]:
+            self._stamps = None
+            if self._scan.is_first:
+                cause = f"the project's files take {size / 2**20:.0f} MiB"
+                raise _too_large(cause, "max_project_size")
 
-        gone = [*(known[line] for line in stale), *earlier.doubtful]
-        replaced = {item.path for item in gone}
-        omitted = dict.fromkeys(ignored, Omission.IGNORED)
-        for path, why in earlier.manifest.omitted.items():
-            if why is not Omission.IGNORED and path not in replaced:
-                omitted.setdefault(path, why)
-        omitted |= {item.path: item.omission for item in fresh.values() if item.omission}
-        growth = sum(item.size for item in fresh.values()) - sum(item.size for item in gone)
-        names = frozenset(line.name for line in present)
-        return _News(
-            look.listing, frozenset(new), stale, fresh, omitted, names, earlier.size + growth
-        )
+    def _close(self, outer: _Folder, name: str, folder: _Folder) -> None:
+        digest = self._finish(folder)
+        outer.entries[name] = outer.entries[name]._replace(digest=digest)
+        if not folder.entries and outer.prefix + name in self._scan.leases:
+            self._note(outer.prefix, {name: outer.entries.pop(name)})
 
-    def _judge(self, line: Line, owner: int) -> Seen:
-        kind, permissions = line.kind, line.permissions
-        name = line.path.rpartition(b"/")[2].lower()
-        needed = 0o5 if kind == stat.S_IFDIR else 0o4
-        omission = None
-        if name == b".git" or (name == b".gitmodules" and kind == stat.S_IFLNK):
-            omission = Omission.GIT
-        elif not kind or _OUR_DRAFT.fullmatch(name):
-            omission = Omission.SPECIAL
-        elif (permissions >> 6 if line.owner == owner else permissions) & needed != needed:
-            omission = Omission.UNREADABLE
-        elif kind == stat.S_IFREG and line.size > self.bounds.max_file_size:
-            omission = Omission.TOO_LARGE
-        elif kind == stat.S_IFDIR and line.path.count(b"/") + 1 >= listing.MAX_DEPTH:
-            omission = Omission.UNREADABLE  # find went no further
-        counted = line.size if kind == stat.S_IFREG and not omission else 0
-        mode = kind if kind == stat.S_IFLNK else kind | permissions
-        return Seen(line.path, mode, counted, omission, line.changed_at)
+    def _finish(self, folder: _Folder) -> bytes:
+        for name in folder.unread:
+            self._store_file(folder, name)
+        for name, inner in folder.unfinished.items():
+            self._close(folder, name, inner)
+        self._note(folder.prefix, folder.entries)
+        self._count(folder)
+        if folder.earlier_digest and folder.entries == folder.earlier:
+            return folder.earlier_digest
+        return self._store.add_folder(folder.entries)
 
-    def _too_many(self) -> TooLarge:
-        return _too_large(f"the project has over {self.bounds.max_files} files", "max_files")
+    def _store_file(self, folder: _Folder, name: str) -> None:
+        path, entry = folder.prefix + name, folder.entries.pop(name)
+        if path in self._too_large:
+            folder.entries[name] = entry._replace(omitted=Omitted.NO_ROOM)
+            return None
+        try:
+            entry = record(self._store, self._folders.open(folder.prefix[:-1]), name, entry)
+        except (FileNotFoundError, NotADirectoryError):
+            self._stamps = None
+            return None
+        except OSError:
+            entry = entry._replace(omitted=Omitted.UNREADABLE)
+        if (lease := self._scan.leases.get(path)) and entry.digest and not entry.is_link:
+            theirs = markers.remove_all(self._store.read(entry), map(str.encode, lease.blocks))
+            if lease.created and not theirs:
+                return self._note(folder.prefix, {name: entry})
+            digest, size = self._store.add_bytes(theirs)
+            entry = entry._replace(digest=digest, size=size)
+        folder.entries[name] = entry
+        self._read += 1
+        if self._read % 1000 == 0:
+            print(f"{self._read:,} of {len(self._unread):,} files", file=sys.stderr)
+
+    def _note(self, prefix: str, entries: Mapping[str, Entry]) -> None:
+        if self._stamps is None:
+            return
+        if len(self._stamps) + len(entries) > MAX_STAMPS or any(
+            not each.rules or time_to_settle(each.ctime, self._began) for each in entries.values()
+        ):
+            self._stamps = None
+        else:
+            self._stamps |= {prefix + name: [*_stamp(entry)] for name, entry in entries.items()}
+
+    def _count(self, folder: _Folder) -> None:
+        holds_refs = "/refs/" in folder.prefix
+        for name, entry in folder.entries.items():
+            # Even `git status` writes in .git, so only the refs there count as a change.
+            if entry.zone != Zone.HISTORY:
+                self._change_times.append(entry.ctime)
+                self._files += not (entry.omitted or stat.S_ISDIR(entry.mode))
+            elif holds_refs or name in ("HEAD", "packed-refs", "refs", "reftable"):
+                self._change_times.append(entry.ctime)
+            if entry.omitted and entry.zone != Zone.IGNORED:
+                self._omitted.setdefault(entry.omitted, []).append(folder.prefix + name)
+
+
+def _entry(info: os.stat_result, rules: int, zone: int) -> Entry:
+    times = clamped(info.st_mtime_ns), clamped(info.st_ctime_ns)
+    return Entry(info.st_mode, b"", info.st_size, info.st_ino, *times, rules, zone)
+
+
+def _stamp(entry: Entry) -> tuple[int, int]:
+    return entry.inode, entry.ctime
+
+
+def _is_ours(name: str) -> bool:
+    if not name.startswith(".agentd-"):
+        return False
+    return name == _OUR_WORKTREES or (len(name) == _LEASE_DRAFT and name[8:].isalnum())
 
 
 def _too_large(cause: str, setting: str) -> TooLarge:
     remedy = f"list what is generated in .gitignore, or raise checkpoints.{setting}"
     return TooLarge("project_too_large", cause, remedy)
-
-
-def _to_skip(ignored: frozenset[bytes], earlier: Scan, hold_on: bool) -> set[bytes]:
-    if not hold_on:
-        return {OUR_WORKTREES, *ignored}
-    recorded = earlier.manifest.entries
-    new = (path for path in (OUR_WORKTREES, *ignored) if path.rstrip(b"/") not in recorded)
-    return {*new, *earlier.ignored}
-
-
-def _holds(ruling: IgnoreSet, earlier: Scan, look: _Look) -> bool:
-    """Git would say the same, as the rules have not changed and no name is new to it."""
-    before = (*(earlier.known[line] for line in look.gone - earlier.unknown), *earlier.doubtful)
-    ruled_on = {*earlier.ignored, *(item.name for item in before)}
-    if ruling.grounds is None or not ruling.grounds.isdisjoint(look.gone):
-        return False
-    return all(
-        text in ruling.grounds if ignoring.holds_rules(line.path) else line.name in ruled_on
-        for text, line in look.new.items()
-    )
-
-
-def _conclude(
-    earlier: Scan, news: _News, blobs: Mapping[bytes, bytes], ruling: IgnoreSet, settled: float
-) -> Scan:
-    entries, known, doubtful = dict(earlier.manifest.entries), dict(earlier.known), []
-    files = earlier.files + len(blobs)
-    for item in (*map(known.pop, news.stale), *earlier.doubtful):
-        if (entry := entries.pop(item.path, None)) and entry.blob:
-            files -= 1
-    for line, item in news.fresh.items():
-        vanished = not (item.omission or stat.S_ISDIR(item.mode) or item.path in blobs)
-        if not (item.omission or vanished):
-            entries[item.path] = Entry(item.mode, blobs.get(item.path, b""))
-        if vanished or item.changed_at > settled:
-            doubtful.append(item)
-        else:
-            known[line] = item
-    return Scan(
-        manifest=Manifest(entries, news.omitted),
-        listing=news.listing,
-        known=known,
-        unknown=frozenset(line for line in news.unknown if line not in known),
-        doubtful=doubtful,
-        ignored=news.ignored,
-        ruling=ruling,
-        half=earlier.half if ruling is earlier.ruling else listing.half_of(entries),
-        files=files,
-        size=news.size,
-        bytes_read=sum(item.size for item in news.fresh.values()),
-    )
-
-
-def _was_looked_at(path: bytes, manifest: Manifest) -> bool:
-    return path in manifest.entries or manifest.omitted.get(path) not in (None, Omission.IGNORED)

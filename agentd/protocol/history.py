@@ -33,6 +33,17 @@ class Action(StrEnum):
 
 
 class Obstacle(StrEnum):
+    """Why an undo leaves a path as it is, broadly. `Reason` is more exact."""
+
+    OVERLAP = "overlap"
+    CHANGED_LATER = "changed_later"
+    GUARDED = "guarded"
+    NOT_COMPARED = "not_compared"
+    IN_THE_WAY = "in_the_way"
+    FAILED = "failed"
+
+
+class Reason(StrEnum):
     """Why an undo leaves a path as it is."""
 
     OVERLAP = "overlap"
@@ -41,6 +52,36 @@ class Obstacle(StrEnum):
     NOT_COMPARED = "not_compared"
     IN_THE_WAY = "in_the_way"
     FAILED = "failed"
+    NO_SPACE = "no_space"
+    IN_USE = "in_use"
+    """A program has it open for writing, or git has locked it."""
+    NOT_RECOVERABLE = "not_recoverable"
+    """The checkpoint left its content out."""
+    REBUILDABLE = "rebuildable"
+    """As NOT_RECOVERABLE, for what tools make again, such as node_modules."""
+    ONLY_COPY = "only_copy"
+    """It is something that the checkpoint left out, under a new name."""
+    TOO_LARGE = "too_large"
+    """The store has no room to keep it first."""
+    NEW_HISTORY = "new_history"
+    """Commits, refs and repositories that were only added."""
+    SHARED = "shared"
+    """A session in another checkout of the repository could have changed it."""
+    CHECKED_OUT = "checked_out"
+    """A branch that another checkout of the repository is on."""
+
+    @property
+    def obstacle(self) -> Obstacle:
+        match self:
+            case Reason.NO_SPACE | Reason.IN_USE:
+                return Obstacle.FAILED
+            case Reason.NOT_RECOVERABLE | Reason.REBUILDABLE | Reason.TOO_LARGE | Reason.ONLY_COPY:
+                return Obstacle.NOT_COMPARED
+            case Reason.NEW_HISTORY | Reason.CHECKED_OUT:
+                return Obstacle.GUARDED
+            case Reason.SHARED:
+                return Obstacle.OVERLAP
+        return Obstacle(self)
 
 
 @dataclass(frozen=True)
@@ -55,11 +96,26 @@ class CheckpointInfo:
 @dataclass(frozen=True)
 class Change:
     path: str
-    """From the top of the session's folder. A folder's ends in a slash."""
+    """From the top of the session's folder. A folder's ends in a slash.
+
+    A ref's is that of its file, as in .git/refs/heads/main, even where git has packed it.
+    """
     action: Action
     old_mode: str | None
     new_mode: str | None
     obstacle: Obstacle | None = None
+    reason: Reason | None = None
+    detail: str | None = None
+    """For people: where a ref pointed, or why something failed."""
+    commits: tuple[str, ...] = ()
+    """Those that a ref gained, newest first, each as its short id and its subject."""
+    withheld: bool = False
+    """The patch leaves its content out, as for an ignored file."""
+    insertions: int | None = None
+    deletions: int | None = None
+    """Lines, if `stat` was asked for and the patch has the file as text."""
+    quoted: str | None = None
+    """The path percent-encoded, if it is not UTF-8 and so `path` only describes it."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +123,25 @@ class AskChanges(Request):
     paths: tuple[str, ...] = ()
     """Only these, and what lies beneath them."""
     cwd: str | None = None
-    """If it lies in the session's folder, relative paths start there. Otherwise, at the top."""
+    """If it lies in the session's folder, relative paths start there. Otherwise, at the top.
+
+    It also tells which session is meant, if several projects have one of that name.
+    """
     checkpoint: int | None = None
     """By default, the one from the session's start."""
     last_turn: bool = False
     """Use the checkpoint from the start of its latest turn."""
+    quoted: bool = False
+    """`paths` and `cwd` are percent-encoded, for names that are not UTF-8."""
 
 
 @dataclass(frozen=True)
 class AskDiff(AskChanges):
     patch: bool = True
+    stat: bool = False
+    """Count each file's inserted and deleted lines."""
+    exact: bool = False
+    """Send the patch in `exact_patch`, with binary files, as `git apply` needs it."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +149,8 @@ class AskUndo(AskChanges):
     force: bool = False
     """Also take back the named paths that changed after the session ended."""
     dry_run: bool = False
+    rewind: bool = False
+    """Also move branches back over the session's commits, which stay reachable."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +162,10 @@ class Diff:
     patch: str
     truncated: bool
     """The patch was too long to send."""
+    session: str = ""
+    project: str = ""
+    exact_patch: str | None = None
+    """In base64."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +175,8 @@ class Undone:
     others: tuple[str, ...]
     checkpoint: int | None
     """Undoing to this one takes the undo back. Null if nothing was touched."""
+    session: str = ""
+    project: str = ""
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,12 @@ class Records:
         latest = "rowid IN (SELECT max(rowid) FROM sessions WHERE id = ? OR name = ? GROUP BY uid)"
         return self._select(latest, id_or_name, id_or_name)
 
+    def namesakes(self, record: Record) -> list[Record]:
+        """For each project, the latest session of that person's with that name."""
+        project = "json_extract(record, '$.project_id')"
+        latest = f"SELECT max(rowid) FROM sessions WHERE name = ? AND uid = ? GROUP BY {project}"
+        return self._select(f"rowid IN ({latest})", record.name, record.uid)
+
     def _select(self, condition: str, *values: object) -> list[Record]:
         rows = self._database.execute(f"SELECT record FROM sessions WHERE {condition}", values)
         return [wire.decode(Record, json.loads(text)) for (text,) in rows]

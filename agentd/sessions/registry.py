@@ -67,6 +67,10 @@ class Sessions:
             raise NotFound("no_such_session", cause, "see `agentctl ps --all`")
         return candidates[0]
 
+    def namesakes(self, session: Session) -> list[Session]:
+        records = self._records.namesakes(session.record)
+        return [self.live.get(each.id) or Session(each, self._events) for each in records]
+
     def choose_name(self, uid: int, wanted: str | None, stem: str) -> str:
         taken = {s.record.name for s in self.live.values() if s.record.uid == uid}
         if wanted in taken:

@@ -88,12 +88,16 @@ class Notify(Section):
 class CheckpointSettings(Section):
     enabled: bool = True
     """Whether `run` and `ask` take checkpoints without being asked to."""
-    max_files: Count = 100_000
+    max_files: Count = 1_000_000
     """A project with more files and folders than this, not counting ignored ones, gets none."""
     max_project_size: Size = 2**30
     """A project whose files add up to more than this gets no checkpoint."""
     max_file_size: Size = 64 * 2**20
     """A file larger than this is left out of checkpoints."""
+    max_ignored_size: Size = 256 * 2**20
+    """How much of a project's ignored files is recorded. The largest are left out first."""
+    max_history_size: Size = 2 * 2**30
+    """The same, for its git folders."""
     max_store_size: Size = 4 * 2**30
     """When a person's checkpoints of one project take more room, the oldest are dropped."""
     keep: Duration = 7 * 86400.0

@@ -254,6 +254,21 @@ def test_resume_keeps_the_options_and_does_not_send_the_first_message_again(benc
     assert bench.provider.last_turn_with(say("later")).count(say("opening")) == 1
 
 
+def test_a_resumed_session_has_the_changes_since_its_first_start(bench, project):
+    session = bench.run("claude", project, "-n", "twice")
+    bench.reply(session, say("hello"))
+    (project.path / "first").touch()
+    bench.stop(session)
+    (project.path / "meanwhile").touch()
+    resumed = resume(bench, session)
+    (project.path / "second").touch()
+    changes = bench.daemon.json("diff", "twice", person="alice")["changes"]
+    assert [change["path"] for change in changes] == ["first", "second"]
+    bench.stop(resumed)
+    bench.daemon.ctl("undo", "twice", person="alice")
+    assert os.listdir(project.path) == ["meanwhile"]
+
+
 def test_one_conversation_is_adopted_from_an_unconfined_home(bench, project):
     earlier = bench.daemon.folder("alice", {".claude/.credentials.json": "private"})
     environment = {

@@ -4,49 +4,15 @@ import os
 import random
 import select
 import signal
-import stat
 import subprocess
 
 import pytest
 
-from agentd.protocol.history import AskDiff
 from agentd.protocol.sessions import StartSession
+from tests.rig.checkpoints import begin, changes, on_terminal, state_of, work
 from tests.rig.daemon import LOGINS, eventually, give
 from tests.rig.folders import outside, sh
 from tests.rig.repositories import commit_all, git
-
-
-def state_of(folder, skip=(".git",)):
-    """Every name beneath a folder, with its mode, its owner and its bytes or target."""
-    state = {}
-    for path in folder.rglob("*"):
-        name, info = path.relative_to(folder), path.lstat()
-        if set(skip).isdisjoint(name.parts):
-            content = path.read_bytes() if stat.S_ISREG(info.st_mode) else None
-            target = os.readlink(path) if path.is_symlink() else None
-            state[str(name)] = oct(info.st_mode), info.st_uid, content, target
-    return state
-
-
-def work(team, person, project, script, **options):
-    """A session with checkpoints, run to its end. Returns its id."""
-    request = StartSession(project.name, argv=("sh", "-ec", script), checkpoint=True, **options)
-    result = team.client(person).sessions.run(request)
-    assert result.session.exit_code == 0, result
-    return result.session.id
-
-
-def begin(team, person, project, script):
-    """A terminal session that runs the script and then stays. Returns its id."""
-    request = StartSession(project.name, argv=("sh", "-ec", f"{script}; echo DONE; exec sh"))
-    session = team.client(person).sessions.start(request).id
-    team.screen_with(session, "DONE")
-    return session
-
-
-def changes(team, session):
-    found = team.client().history.diff(session, AskDiff(patch=False)).changes
-    return {change.path: change.action for change in found}
 
 
 @pytest.fixture
@@ -122,7 +88,7 @@ def test_diff_names_each_change_and_its_patch_applies(team):
 
 def test_what_a_session_wrote_cannot_drive_the_terminal_that_shows_the_diff(team, shared):
     session = work(team, "alice", shared, r"""printf '\033]0;x\007\n' > "$(printf 'n\033[2J')" """)
-    shown = team.ctl("diff", session).stdout
+    shown = on_terminal(team, "diff", session)
     assert "\\x1b]0;x" in shown and "\x1b" not in shown
 
 
@@ -158,12 +124,27 @@ def test_undo_with_two_overlapping_sessions_keeps_the_others_edits(team, shared)
     assert (shared.path / "bobs.txt").exists()
 
 
-def test_a_passing_exec_counts_as_a_writer_and_a_plan_session_does_not(team, shared):
+def test_a_passing_exec_counts_as_a_writer_only_if_something_changed_meanwhile(team, shared):
+    commit_all(shared.path)
     session = begin(team, "alice", shared, "echo alice >> a.txt")
     sh(team, "bob", shared, "true", plan=True)
+    sh(team, "alice", shared, "ls; git status")
+    work(team, "bob", shared, "cat a.txt")
+    outside(shared, "echo more >> a.txt")
     assert team.json("diff", session)["others"] == []
-    sh(team, "bob", shared, "true")
+    sh(team, "bob", shared, "rm b.txt")
+    outside(shared, "touch c.txt")
+    team.ctl("stop", session, "--grace", "0")
     assert team.json("diff", session)["others"] == ["bob"]
+
+
+def test_a_session_that_changed_nothing_is_no_obstacle(team, shared):
+    session = begin(team, "alice", shared, "rm a.txt")
+    sh(team, "alice", shared, "ls")
+    begin(team, "bob", shared, "true")
+    team.ctl("stop", session, "--grace", "0")
+    team.ctl("undo", session)
+    assert (shared.path / "a.txt").exists()
 
 
 def test_what_changed_after_the_session_ended_is_left(team, shared):
@@ -180,9 +161,10 @@ def test_what_changed_after_the_session_ended_is_left(team, shared):
     assert (shared.path / "b.txt").read_text() == "b\n"
 
 
-def test_ignored_files_are_neither_stored_nor_removed_even_once_the_list_is_gone(team):
+def test_ignored_files_are_not_taken_for_new_once_the_list_is_gone(team):
     files = {
-        ".gitignore": ".env\nbuild/\n",
+        ".gitignore": ".env\nbuild/\nnode_modules/\n",
+        "node_modules/x/index.js": "",
         ".env": "KEY",
         "build/out": "o",
         "sub/.gitignore": "*.o",
@@ -191,9 +173,8 @@ def test_ignored_files_are_neither_stored_nor_removed_even_once_the_list_is_gone
     git(project.path / "sub", "init", "--quiet")
     before = state_of(project.path)
     session = work(team, "alice", project, "rm .gitignore sub/.gitignore")
-    assert [each["files"] for each in team.json("checkpoints", session)] == [2, 0]
+    assert [each["files"] for each in team.json("checkpoints", session)] == [5, 3]
     assert changes(team, session) == {".gitignore": "deleted", "sub/.gitignore": "deleted"}
-    assert "left .env out (ignored)" in team.refused("undo", session, ".env")
     team.ctl("undo", session)
     assert state_of(project.path) == before
 
@@ -219,22 +200,10 @@ def test_each_start_sees_what_the_host_changed_since_the_last_session(team, shar
         assert state_of(shared.path) == before, edit
 
 
-def test_a_large_tree_is_listed_in_halves_and_comes_back_whole(team):
-    folders = [f"src/{n % 9} [*]/{n}" for n in range(2100)]
-    project = team.add_project("alice", {"src/0 [*]/a": "a", "src/8 [*]/b": "b"})
-    for folder in folders:
-        (project.path / folder).mkdir(parents=True)
-    before = state_of(give(project.path, LOGINS["alice"]))
-    session = work(team, "alice", project, "rm src/*/[ab]; chmod 700 src/*/?")
-    assert len(changes(team, session)) == 12
-    team.client().history.undo(session)
-    assert state_of(project.path) == before
-
-
 def test_folders_too_deep_to_record_are_named(team):
-    project = team.add_project("alice", {"d/" * 70 + "file": ""})
+    project = team.add_project("alice", {"d/" * 510 + "file": ""})
     said = sh(team, "alice", project, "true", checkpoint=True).stderr
-    assert f"unreadable: {'d/' * 63}d" in said
+    assert f"unreadable: {'d/' * 499}d" in said
 
 
 def test_paths_start_at_the_callers_folder_and_a_dry_run_changes_nothing(team):
@@ -324,21 +293,26 @@ def test_a_project_that_is_too_large_or_too_slow_says_so_and_still_starts(make_d
     assert "larger than checkpoints.max_file_size: big" in said({"big": "x" * 101})
     assert said({".gitignore": "n/", **{f"n/{number}": "" for number in range(600)}}) == ""
 
-    daemon.config.write_text("[checkpoints]\ntimeout = 1")
-    daemon.ctl("reload")
     stuck = daemon.add_project("alice")
-    os.mkfifo(stuck.path / ".gitignore")  # which git opens, and waits on for ever
-    assert "took over 1 s" in sh(daemon, "alice", stuck, "true", checkpoint=True).stderr
+    os.mkfifo(stuck.path / ".gitignore")  # which git would open, and wait on for ever
+    assert sh(daemon, "alice", stuck, "true", checkpoint=True).stderr == ""
+
+    daemon.config.write_text("[checkpoints]\ntimeout = 0.001")
+    daemon.ctl("reload")
+    assert "took over 0.001 s" in said({"a": ""})
 
 
-def test_the_oldest_checkpoints_go_when_the_store_is_full_and_all_with_age(make_daemon):
+def test_a_persons_oldest_checkpoints_go_when_they_have_too_many_and_all_with_age(make_daemon):
     daemon = make_daemon("[checkpoints]\nmax_store_size = '2500K'").start().add_people()
-    project = daemon.add_project("alice", {"kept": "k"})
+    project = daemon.add_project("alice", {"kept": "k"}, editors=["bob"])
+    bobs = work(daemon, "bob", project, "rm kept")
     script = "head -c 1M /dev/urandom > noise"
     sessions = [work(daemon, "alice", project, script) for _ in range(3)]
     history = daemon.client().history
     eventually(lambda: not history.checkpoints(sessions[0]))
     daemon.ctl("undo", sessions[-1])
+    daemon.ctl("undo", bobs)
+    assert (project.path / "kept").read_text() == "k"
 
     daemon.config.write_text("[checkpoints]\nkeep = 0")
     daemon.restart()

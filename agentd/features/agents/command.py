@@ -38,6 +38,8 @@ class Opening:
     """The conversation to continue."""
     copy_from: int | None = None
     """A descriptor of another home, from which that conversation is copied first."""
+    resumes: str | None = None
+    """The id of the ended session that this one takes the place of."""
 
 
 @dataclass(frozen=True)

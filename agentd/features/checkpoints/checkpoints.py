@@ -2,72 +2,86 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
 
 import anyio
 import anyio.abc
 import structlog
 
 from agentd.errors import AgentdError, TimedOut
+from agentd.features.checkpoints.retention import Retention
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.sandbox_shell import CLEANUP_TIMEOUT
 from agentd.history.index import CheckpointIndex
-from agentd.history.manifest import shown
+from agentd.history.manifest import Omitted, shown
 from agentd.people.slots import People
-from agentd.protocol.history import Occasion, Omission
+from agentd.projects import linked
+from agentd.projects.folders import within
+from agentd.protocol.history import Occasion
 from agentd.protocol.sessions import State
-from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 log = structlog.get_logger()
 
-# An agent's signs are its own to forge, and must not keep the disk busy.
+# An agent can forge the signs of a turn, and must not keep the disk busy with them.
 _MIN_BETWEEN_TURNS = 0.25
-_MAX_NAMED = 3
 _WORTH_A_NOTICE = {
-    Omission.TOO_LARGE: "larger than checkpoints.max_file_size",
-    Omission.UNREADABLE: "unreadable",
+    Omitted.TOO_LARGE: "larger than checkpoints.max_file_size",
+    Omitted.NO_ROOM: "past checkpoints.max_history_size",
+    Omitted.UNREADABLE: "unreadable",
 }
 
 
-class Checkpoints(SessionHooks, Service):
-    def __init__(
-        self,
-        snapshots: Snapshots,
-        ledger: CheckpointIndex,
-        people: People,
-        tasks: anyio.abc.TaskGroup,
-    ) -> None:
-        self._snapshots = snapshots
-        self._ledger = ledger
-        self._people = people
-        self._tasks = tasks
-        self._followed: dict[str, Subject] = {}
-        """Not those that ended while no daemon ran: it is too late to record their end."""
-        self._errands: dict[str, Session] = {}
-        """A start does not wait for its errand to be cleared away. The session's end does."""
+@dataclass(frozen=True)
+class Checkpoints(SessionHooks):
+    snapshots: Snapshots
+    index: CheckpointIndex
+    retention: Retention
+    people: People
+    tasks: anyio.abc.TaskGroup
+    _followed: dict[str, Subject] = field(default_factory=dict)
+    """Not those that ended while no daemon ran: it is too late to record their end."""
 
-    async def take_first(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+    async def take_first(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, resumes: str | None
+    ) -> None:
+        """`resumes` is the id of the session that this one goes on from."""
         if ctx.read_only or not self._is_wanted(ctx):
             return
         spec.policy_notes["checkpoints"] = "before the start, at each turn and at the end"
         if not ctx.live:
             return
-        subject = Subject.of(ws.project.id, ctx.person, Checkout.of(ws))
+        session, link = ctx.live.session, linked.find(ws.folder)
+        outside = link if link and not within(link.common, ws.folder.path) else None
+        subject = Subject(ws.project.id, ctx.person, ctx.person.uid, Checkout.of(ws), outside)
+        # Without id-mapped mounts, people differ in what they can read.
+        whose = None if ctx.namespaces else subject.uid
         with _failure_noted(spec.notices, "no checkpoint was taken, so there is no undo"):
-            snapshot = await self._take(ctx.live.session, subject, Occasion.START)
-            self._followed[ctx.live.session.id] = subject
+            async with self._turn_at_store(subject) as asked_at:
+                base = self.index.latest_tree(subject.project, subject.checkout.key, whose)
+                snapshot = await self.snapshots.take(
+                    subject,
+                    base,
+                    asked_at,
+                    is_first=True,
+                    progress=lambda done: session.publish("checkpoint.progress", done=done),
+                )
+                earlier = self.index.latest(resumes) if resumes else None
+                self._add(
+                    session, earlier.origin if earlier else session.id, snapshot, Occasion.START
+                )
+            self._followed[session.id] = subject
             spec.notices += _omissions(snapshot)
 
     async def adopted(self, session: Session) -> None:
-        person = self._people.by_uid(session.record.uid)
-        if person and (taken := self._ledger.of_session(session.id)):
-            place = Checkout.called(taken[0].place)
-            self._followed[session.id] = Subject.of(taken[0].project, person, place)
+        person = self.people.by_uid(session.record.uid)
+        if person and (latest := self.index.latest(session.id)):
+            self._followed[session.id] = Subject.of(latest, person)
 
     async def monitor(self, session: Session) -> None:
         while (subject := self._followed.get(session.id)) and session.state is not State.EXITED:
@@ -76,44 +90,63 @@ class Checkpoints(SessionHooks, Service):
                 # Watched meanwhile, or a short turn's end would be missed, and the next turn too.
                 tasks.start_soon(session.reaches, [State.IDLE, State.RUNNING])
                 with _failure_noted(session.record.notices, "a turn has no checkpoint"):
-                    await self._take(session, subject, Occasion.TURN)
+                    await self._take_later(session, subject, Occasion.TURN)
                 await anyio.sleep(_MIN_BETWEEN_TURNS)
 
     async def ended(self, session: Session) -> None:
-        if errand := self._errands.pop(session.id, None):
-            with anyio.move_on_after(CLEANUP_TIMEOUT):
-                await errand.ended()
-        subject = self._followed.pop(session.id, None)
+        subject, record, now = self._followed.pop(session.id, None), session.record, time.time()
         if session.failed_to_start:
-            self._ledger.drop(self._ledger.of_session(session.id))
+            self.index.drop(c for c in self.index.of_session(session.id) if c.session == session.id)
         elif subject:
-            with _failure_noted(session.record.notices, "its end has no checkpoint"):
-                await self._take(session, subject, Occasion.END)
-
-    async def recovered(self, live: list[Session]) -> None:
-        self._tasks.start_soon(self._snapshots.stores.keep_tidy)
+            with _failure_noted(record.notices, "its end has no checkpoint"):
+                snapshot = await self._take_later(session, subject, Occasion.END)
+                self.index.save_last_change(session.id, snapshot.found.last_change)
+        elif not record.read_only and (checkout := Checkout.used_by(record)):
+            for neighbour, its in self._followed.items():
+                if its.checkout == checkout:
+                    self.tasks.start_soon(self._note_last_change, session.id, now, neighbour, its)
+                    break
 
     def _is_wanted(self, ctx: StartContext) -> bool:
         if ctx.request.checkpoint is not None:
             return ctx.request.checkpoint
-        enabled = self._snapshots.config.settings.checkpoints.enabled
+        enabled = self.snapshots.stores.config.settings.checkpoints.enabled
         return enabled and ctx.purpose is not Purpose.EXEC
 
-    async def _take(self, session: Session, subject: Subject, occasion: Occasion) -> Snapshot:
-        asked_at, patience = time.time(), self._snapshots.config.settings.checkpoints.timeout
-        hold_on = occasion is not Occasion.START
-        with anyio.move_on_after(patience):
-            async with self._snapshots.store_of(subject).lock:
-                if (snapshot := await self._snapshots.good_for(subject, asked_at)) is None:
-                    async with self._snapshots.shell(subject) as shell:
-                        snapshot = await self._snapshots.take(subject, shell, hold_on=hold_on)
-                        if occasion is Occasion.START:
-                            self._errands[session.id] = shell.dismiss()
-                checkpoint = self._ledger.add(snapshot.as_checkpoint(session.id, occasion))
-            session.publish("checkpoint.taken", number=checkpoint.number, occasion=occasion.value)
+    async def _take_later(self, session: Session, subject: Subject, occasion: Occasion) -> Snapshot:
+        async with self._turn_at_store(subject) as asked_at:
+            latest = self.index.latest(session.id)
+            snapshot = await self.snapshots.take(subject, latest.tree if latest else None, asked_at)
+            self._add(session, latest.origin if latest else session.id, snapshot, occasion)
             return snapshot
+
+    async def _note_last_change(
+        self, session: str, ended_at: float, neighbour: str, subject: Subject
+    ) -> None:
+        """So that a session which changed nothing is no obstacle to its neighbour's undo."""
+        with _failure_noted([], "the session counts as a writer"):
+            async with self._turn_at_store(subject):
+                latest = self.index.latest(neighbour)
+                base = latest.tree if latest else None
+                snapshot = await self.snapshots.take(subject, base, ended_at)
+                self.index.save_last_change(session, snapshot.found.last_change)
+
+    def _add(self, session: Session, origin: str, snapshot: Snapshot, occasion: Occasion) -> None:
+        checkpoint = self.index.add(snapshot.as_checkpoint(session.id, origin, occasion))
+        self.retention.grew(checkpoint.project)
+        session.publish("checkpoint.taken", number=checkpoint.number, occasion=occasion.value)
+
+    @asynccontextmanager
+    async def _turn_at_store(self, subject: Subject) -> AsyncIterator[float]:
+        """Holds the lock, within the timeout. Yields the time at which the wait for it began."""
+        asked_at, stores = time.time(), self.snapshots.stores
+        timeout = stores.config.settings.checkpoints.timeout
+        with anyio.move_on_after(timeout):
+            async with stores.locks[subject.project]:
+                yield asked_at
+            return
         remedy = "list what is generated in .gitignore, or raise checkpoints.timeout"
-        raise TimedOut("checkpoint_too_slow", f"it took over {patience:g} s", remedy)
+        raise TimedOut("checkpoint_too_slow", f"it took over {timeout:g} s", remedy)
 
 
 @contextmanager
@@ -129,9 +162,8 @@ def _failure_noted(notices: list[str], consequence: str) -> Iterator[None]:
 
 
 def _omissions(snapshot: Snapshot) -> Iterator[str]:
-    for omission, reason in _WORTH_A_NOTICE.items():
-        paths = sorted(path for path, why in snapshot.manifest.omitted.items() if why is omission)
-        names = ", ".join(map(shown, paths[:_MAX_NAMED]))
-        more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
-        if paths:
+    for each in snapshot.found.omitted:
+        if reason := _WORTH_A_NOTICE.get(each.why):
+            more = f" and {rest} more" if (rest := each.count - len(each.examples)) else ""
+            names = ", ".join(map(shown, each.examples))
             yield f"the checkpoint leaves out what is {reason}: {names}{more}"

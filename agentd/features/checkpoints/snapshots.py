@@ -1,31 +1,33 @@
 """Taking a snapshot of a folder, as one person sees it, at the cost of what has changed."""
 
-import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import anyio
 
-from agentd.confine.plan import Access
-from agentd.features.checkpoints.leased_text import LeasedText, without
-from agentd.features.checkpoints.stores import CheckpointStore, CheckpointStores
+from agentd.confine.plan import Bind
+from agentd.errors import AgentdError, NotFound
+from agentd.features.checkpoints.leased_text import LeasedText
+from agentd.features.checkpoints.stores import Stores
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.sandbox_shell import SandboxShell, SandboxShells
+from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.history import fast_check
 from agentd.history.index import Checkpoint
-from agentd.history.manifest import Manifest
-from agentd.history.scan import Scan, Scanner
-from agentd.history.store import ENVIRONMENT, Store
+from agentd.history.released import is_released
+from agentd.history.scan import Lease, Limits, Scan, Scanned
+from agentd.history.worker import Job
+from agentd.people.callers import Caller
 from agentd.people.slots import Person
-from agentd.projects.leases.journal import Entry as Leased
+from agentd.projects.linked import WorktreeLink
 from agentd.projects.registry import Projects
 from agentd.protocol.history import Occasion
-from agentd.settings import Config
 
-MAX_REMEMBERED = 300_000
-"""Files, over all folders: about 150 MiB. A folder that is forgotten is read anew."""
+T = TypeVar("T")
+
+MAX_REMEMBERED = 100
 
 
 @dataclass(frozen=True)
@@ -35,117 +37,137 @@ class Subject:
     project: int
     person: Person = field(compare=False)
     uid: int
-    place: Checkout
+    checkout: Checkout
+    link: WorktreeLink | None
+    """Where its repository is, if that lies outside the folder."""
 
     @classmethod
-    def of(cls, project: int, person: Person, place: Checkout) -> "Subject":
-        return cls(project, person, person.uid, place)
+    def of(cls, checkpoint: Checkpoint, person: Person) -> "Subject":
+        link = WorktreeLink(checkpoint.git_dir) if checkpoint.git_dir else None
+        return cls(checkpoint.project, person, person.uid, Checkout.called(checkpoint.place), link)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     subject: Subject
-    survey: Scan
-    manifest: Manifest
-    """The survey's, less what is leased."""
-    leased: list[Leased]
-    tree: str
-    generation: int
+    scan: Scan
+    found: Scanned
     began_at: float
     taken_at: float
 
-    def as_checkpoint(self, session: str, occasion: Occasion) -> Checkpoint:
-        leased_files = {os.fsencode(each.path) for each in self.leased if not each.is_folder}
-        listed = (path for path in leased_files if path in self.survey.manifest.entries)
+    def as_checkpoint(self, session: str, origin: str, occasion: Occasion) -> Checkpoint:
         return Checkpoint(
             session=session,
             number=0,
             project=self.subject.project,
             person=self.subject.uid,
-            place=self.subject.place.key,
+            place=self.subject.checkout.key,
             occasion=occasion,
             began_at=self.began_at,
             taken_at=self.taken_at,
-            files=self.survey.files - sum(path not in self.manifest.entries for path in listed),
-            tree=self.tree,
+            files=self.found.files,
+            tree=self.found.tree,
+            outcome=None,
+            origin=origin,
+            git_dir=self.subject.link.git_dir if self.subject.link else None,
         )
 
 
 @dataclass(frozen=True)
 class Snapshots:
-    config: Config
+    """Everything here needs the lock of the project's store."""
+
     projects: Projects
-    stores: CheckpointStores
-    shells: SandboxShells
+    stores: Stores
+    links: LinkedWorktrees
     leased_text: LeasedText
     _latest: dict[Subject, Snapshot] = field(default_factory=dict)
 
-    def store_of(self, subject: Subject) -> CheckpointStore:
-        """Everything else here needs its lock held."""
-        return self.stores.of(subject.project, subject.uid)
-
-    @asynccontextmanager
-    async def shell(
-        self, subject: Subject, *, in_folder: bool = True
-    ) -> AsyncIterator[SandboxShell]:
-        """The store to write, and the folder to read."""
-        place = subject.place if in_folder else None
-        with self.stores.mount(subject.project, subject.person, Access.WRITE) as mount:
-            async with self.shells.open(subject.person, place, [mount], ENVIRONMENT) as shell:
-                yield shell
-
-    async def good_for(self, subject: Subject, moment: float) -> Snapshot | None:
-        """The latest, if it shows the folder as it was at that moment or since."""
-        latest = self._latest.get(subject)
-        if latest is None or latest.generation != self.store_of(subject).generation:
-            return None
-        if latest.began_at > moment:  # sessions that start together share it
-            return latest
-        began_at = time.time()
-        with ExitStack() as opened:
-            folder = subject.place.open(self.projects, opened)
-            # An inner project is masked for some people, and a glance would see through that.
-            if self.projects.beneath(folder.path):
-                return None
-            is_same = await anyio.to_thread.run_sync(
-                fast_check.is_unchanged, folder.descriptor, latest.survey
-            )
-        if is_same and self.leased_text.now(subject.place) == latest.leased:
-            return replace(latest, began_at=began_at, taken_at=time.time())
-        return None
-
     async def take(
-        self, subject: Subject, shell: SandboxShell, *, hold_on: bool = True
+        self,
+        subject: Subject,
+        base: str | None,
+        since: float,
+        *,
+        is_first: bool = False,
+        progress: Callable[[str], None] | None = None,
     ) -> Snapshot:
-        began_at, store, shelf = time.time(), Store(shell), self.store_of(subject)
-        latest = self._latest.get(subject)
-        earlier = latest.survey if latest else Scan()
-        if latest and latest.generation != shelf.generation:
-            latest, earlier = None, earlier.doubting_all()
-
-        # Asked on both sides, as a lease may come or go while the files are read.
-        ours = self.leased_text.now(subject.place)
-        scanner = Scanner(shell, store, self.config.settings.checkpoints)
-        survey = await scanner.survey(earlier, hold_on=hold_on)
-        ours += [each for each in self.leased_text.now(subject.place) if each not in ours]
-        manifest = await without(ours, survey.manifest, store)
-
-        if latest and latest.manifest == manifest:
-            tree = latest.tree
-        else:
-            tree = await store.save(manifest, (latest.tree, latest.manifest) if latest else None)
-            self.stores.grew(shelf, survey.bytes_read)
-        snapshot = Snapshot(
-            subject, survey, manifest, ours, tree, shelf.generation, began_at, time.time()
-        )
-        self._remember(snapshot)
+        """The folder as it was at some moment after `since`. For the rest, see `Scan`."""
+        settings = self.stores.config.settings.checkpoints
+        limits = Limits(*(getattr(settings, name) for name in Limits._fields))
+        base = None if base is None or is_released(base) else base
+        scan = Scan(limits, base, is_first, self._leases(subject))
+        if snapshot := await self._still_good(subject, scan, since):
+            return snapshot
+        began_at = time.time()
+        found = await self.run(Scanned, subject, "scan", scan, progress=progress)
+        leases = {**scan.leases, **self._leases(subject)}
+        if leases != scan.leases:  # one came while the files were read
+            again = scan._replace(base=found.tree, leases=leases)
+            found = await self.run(Scanned, subject, "scan", again)
+        self._latest.pop(subject, None)
+        self._latest[subject] = snapshot = Snapshot(subject, scan, found, began_at, time.time())
+        if len(self._latest) > MAX_REMEMBERED:
+            del self._latest[next(iter(self._latest))]
         return snapshot
 
-    def _remember(self, snapshot: Snapshot) -> None:
-        self._latest.pop(snapshot.subject, None)
-        room = MAX_REMEMBERED - len(snapshot.manifest.entries)
-        for subject, other in reversed(list(self._latest.items())):
-            room -= len(other.manifest.entries) + 1
-            if room < 0:
-                del self._latest[subject]
-        self._latest[snapshot.subject] = snapshot
+    def forget(self, project: int) -> None:
+        """Objects are about to be removed from its store."""
+        for subject in [each for each in self._latest if each.project == project]:
+            del self._latest[subject]
+
+    async def run(
+        self,
+        kind: type[T],
+        subject: Subject,
+        method: str,
+        *arguments: Any,
+        writes: bool = False,
+        progress: Callable[[str], None] | None = None,
+    ) -> T:
+        """Call a method of the worker, with the folder and its repository in view."""
+        with ExitStack() as opened:
+            checkout = subject.checkout if self.exists(subject) else None
+            mount = self.repository(subject, opened, write=writes)
+            job = Job(method, arguments, checkout is not None, mount.target if mount else None)
+            where = subject.project, subject.person, checkout, [mount] if mount else []
+            return await self.stores.run(kind, job, *where, writes=writes, progress=progress)
+
+    def exists(self, subject: Subject) -> bool:
+        """A worktree is removed after its last session."""
+        with ExitStack() as opened, suppress(NotFound):
+            return bool(subject.checkout.open(self.projects, opened))
+        return False
+
+    def repository(self, subject: Subject, until: ExitStack, *, write: bool) -> Bind | None:
+        """That of a linked worktree, if the person may use it."""
+        if subject.link:
+            with suppress(AgentdError):
+                caller = Caller.of(subject.person)
+                return self.links.mount(caller, subject.link.common, until, write=write)[0]
+        return None
+
+    def _leases(self, subject: Subject) -> dict[str, Lease]:
+        leased = self.leased_text.now(subject.checkout)
+        return {each.path: Lease(each.blocks, each.created) for each in leased}
+
+    async def _still_good(self, subject: Subject, scan: Scan, since: float) -> Snapshot | None:
+        latest = self._latest.get(subject)
+        if latest is None or (latest.scan.limits, latest.scan.leases) != (scan.limits, scan.leases):
+            return None
+        is_same_scan = latest.scan.is_first == scan.is_first and scan.base == latest.scan.base
+        continues = scan.base == latest.found.tree and (latest.scan.is_first or not scan.is_first)
+        if latest.began_at > since and (is_same_scan or continues):
+            return latest  # sessions that start or stop together share one
+        if not (latest.found.stamps and (scan.is_first or continues or is_same_scan)):
+            return None
+        began_at = time.time()
+        with ExitStack() as opened:
+            folder = subject.checkout.open(self.projects, opened)
+            # An inner project is masked for some people, and the daemon would see through that.
+            if self.projects.beneath(folder.path):
+                return None
+            is_unchanged = await anyio.to_thread.run_sync(
+                fast_check.is_unchanged, folder.descriptor, latest.found.stamps
+            )
+        return replace(latest, began_at=began_at, taken_at=time.time()) if is_unchanged else None

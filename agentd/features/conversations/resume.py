@@ -44,7 +44,7 @@ class ResumeService:
             if now != (record.project_id, record.read_only, audience.of(record)):
                 cause = f"{record.name} ran in another mode than you now have in {record.project}"
                 raise Conflict("mode_changed", cause, "start a new session with `agentctl run`")
-            opening = Opening(conversation=notes.conversation)
+            opening = Opening(conversation=notes.conversation, resumes=old.id)
             return (await self.pipeline.launch(ctx, spec, opening)).session
 
     async def adopt(self, caller: Caller, request: Adopt) -> Session:

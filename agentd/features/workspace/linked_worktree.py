@@ -24,7 +24,7 @@ from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 CAN_NAME_COMMANDS = ("hooks", "config", "config.worktree", "commondir", "modules")
 """What in a git folder can make git run a command, later and unconfined."""
 
-_LENDER = Note("repository_of", int)
+LENDER = Note("repository_of", int)
 """The id of the project through which a session got the repository."""
 _WHY = "the repository of this worktree"
 _OF_OTHER_CHECKOUTS = ("HEAD", "index", "worktrees")
@@ -55,7 +55,7 @@ class LinkedWorktrees(SessionHooks):
                 ctx.caller, link.common, spec.resources, write=not ctx.read_only
             )
             if ctx.live and lender:
-                _LENDER.set(ctx.live.session.record, lender.id)
+                LENDER.set(ctx.live.session.record, lender.id)
             spec.steps += _steps(ctx, spec, link, common)
         except AgentdError as error:
             spec.notices.append(
@@ -66,7 +66,7 @@ class LinkedWorktrees(SessionHooks):
     async def monitor(self, session: Session) -> None:
         """A repository that came through another project goes with the role in that project."""
         record = session.record
-        while (lender := _LENDER.get(record)) not in (None, record.project_id):
+        while (lender := LENDER.get(record)) not in (None, record.project_id):
             with self.events.listen() as events:
                 project = self.projects.by_id(lender)
                 if not (project and _may_use(project, record.uid, record.read_only)):

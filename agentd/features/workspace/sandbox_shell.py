@@ -1,13 +1,13 @@
 """A confined shell that runs the daemon's commands one after another.
 
-A snapshot takes half a dozen programs, and each depends on the last one's answer, so they share
+Making a worktree takes several programs, and each depends on the last one's answer, so they share
 one internal session. Their input and output go through files in its socket folder, which need no
 framing.
 """
 
 import os
 import shlex
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,6 @@ from agentd.people.slots import Person
 from agentd.projects.registry import Projects
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.records import Purpose
-from agentd.sessions.session import Session
 from agentd.sessions.start import Command
 from agentd.sessions.starter import Starter
 
@@ -42,18 +41,14 @@ _ENVIRONMENT = {
 _BLOCK = 512
 _MAX_OUTPUT = 2**27
 _MAX_ERRORS = 2**16
-_NO_FOLDER_TIMEOUT = 3600.0
+_PROGRESS_INTERVAL = 1.0
 
 
 class SandboxShell:
     """A `history.shell.Shell`."""
 
-    def __init__(
-        self, session: Session, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str
-    ) -> None:
+    def __init__(self, orders: int, answers: int, files: Sequence[BinaryIO], scratch: str) -> None:
         self.scratch = scratch
-        self.is_dismissed = False
-        self._session = session
         self._orders = orders
         self._answers = answers
         self._input, self._output, self._errors = files
@@ -64,7 +59,9 @@ class SandboxShell:
         stdin: bytes = b"",
         env: Mapping[str, str] = {},
         most: int | None = None,
+        progress: Callable[[str], None] | None = None,
     ) -> Outcome:
+        """While it runs, `progress` gets the last line of its standard error every second."""
         self._input.seek(0)
         self._input.truncate()
         self._input.write(stdin)
@@ -77,19 +74,22 @@ class SandboxShell:
         order = f"({'; '.join(steps)}) <{here}/in >{here}/out 2>{here}/errors; echo $?\n"
         with suppress(BrokenPipeError):
             await waiting.write(self._orders, os.fsencode(order))
-        if not (status := (await waiting.read(self._answers, 16)).strip()).isdigit():
+        if not (status := await self._status(progress)).isdigit():
             cause = f"{argv[0]} took too long, or was ended"
-            remedy = "look for a FIFO named .gitignore, or raise checkpoints.timeout"
+            remedy = "try again, or raise checkpoints.timeout"
             raise Unavailable("errand_ended", cause, remedy)
         if (size := os.fstat(self._output.fileno()).st_size) > (most or _MAX_OUTPUT):
             raise Overflow("too_much_output", f"{argv[0]} printed too much", "name fewer files")
         output = os.pread(self._output.fileno(), size, 0)
         return Outcome(int(status), output, os.pread(self._errors.fileno(), _MAX_ERRORS, 0))
 
-    def dismiss(self) -> Session:
-        """All its commands have ended, so it may be left without waiting for the session to."""
-        self.is_dismissed = True
-        return self._session
+    async def _status(self, progress: Callable[[str], None] | None) -> bytes:
+        while True:
+            with anyio.move_on_after(_PROGRESS_INTERVAL if progress else None):
+                return (await waiting.read(self._answers, 16)).strip()
+            assert progress
+            said = os.pread(self._errors.fileno(), _MAX_ERRORS, 0).decode(errors="replace")
+            progress(said.rstrip().rpartition("\n")[2])
 
 
 def _make_files(folder: Path, user: Owner, until: ExitStack) -> list[BinaryIO]:
@@ -116,15 +116,16 @@ class SandboxShells:
         environment: Mapping[str, str] = {},
         *,
         writes: bool = False,
+        timeout: float | None = None,
     ) -> AsyncIterator[SandboxShell]:
         """With exactly that person's rights, in that folder, and with these further mounts."""
-        # What is in a folder can make git wait for ever, and the store's lock with it.
+        # What is in a folder can make git wait for ever.
         usual = 2 * self.starter.config.settings.checkpoints.timeout + 1
         request = StartSession(
             project=place.project if place else None,
             terminal=False,
             plan=not writes,
-            timeout=usual if place else _NO_FOLDER_TIMEOUT,
+            timeout=timeout or usual,
         )
         starting = self.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
         async with starting as (ctx, spec):
@@ -142,7 +143,6 @@ class SandboxShells:
             )
         assert started.ends
         orders, answers, _ = started.ends.stdio
-        shell = None
         try:
             os.set_blocking(orders, False)
             os.set_blocking(answers, False)
@@ -150,12 +150,10 @@ class SandboxShells:
             with ExitStack() as opened:
                 files = _make_files(folder, started.session.user, opened)
                 seen_as = RUN if self.starter.config.namespaces else str(folder)
-                shell = SandboxShell(started.session, orders, answers, files, seen_as)
-                yield shell
+                yield SandboxShell(orders, answers, files, seen_as)
         finally:
             # Whoever has the store next must not find a command of ours still at work in it.
             started.session.kill()
             started.ends.close()
-            if not (shell and shell.is_dismissed):
-                with anyio.move_on_after(CLEANUP_TIMEOUT, shield=True):
-                    await started.session.ended()
+            with anyio.move_on_after(CLEANUP_TIMEOUT, shield=True):
+                await started.session.ended()

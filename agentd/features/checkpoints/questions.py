@@ -1,0 +1,237 @@
+"""From a request about a session to the snapshots that answer it, and the paths that it means."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from urllib.parse import unquote
+
+from agentd.agents.catalog import Catalog
+from agentd.confine.plan import Access, Bind
+from agentd.errors import Forbidden, Invalid, NotFound
+from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
+from agentd.features.checkpoints.writers import Writer, Writers
+from agentd.features.workspace.guard_monitor import STATE
+from agentd.history.changes import Policy
+from agentd.history.compare import Question
+from agentd.history.index import Checkpoint, CheckpointIndex
+from agentd.history.manifest import REPOSITORY
+from agentd.history.released import is_released
+from agentd.history.worker import Job
+from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.projects import guards, tree
+from agentd.projects.folders import Opened, within
+from agentd.projects.guard_mounts import Rules
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.history import AskChanges, Occasion
+from agentd.protocol.projects import Role
+from agentd.protocol.sessions import State
+from agentd.sessions.session import Session
+
+UNKNOWN = "anybody, as the session's end was not recorded"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    first: Checkpoint
+    now: Snapshot
+    others: tuple[str, ...]
+    question: Question
+
+
+@dataclass(frozen=True)
+class Questions:
+    snapshots: Snapshots
+    index: CheckpointIndex
+    people: People
+    projects: Projects
+    catalog: Catalog
+    writers: Writers
+
+    def subject(self, caller: Caller, session: Session) -> Subject:
+        """The work is done with the rights that the session's person has now.
+
+        If they have none left, an administrator has it done as the project's owner.
+        """
+        record = session.record
+        first = _choose(session, self.index.of_session(session.id)[:1])
+        project = self.projects.by_id(first.project)
+        for uid in (record.uid, *([project.owner] if project and caller.admin else [])):
+            person = self.people.by_uid(uid)
+            if person and project and project.role_of(uid) not in (None, Role.READER):
+                return Subject.of(first, person)
+        cause = f"{record.person} may no longer write to {record.project}"
+        raise Forbidden("not_an_editor", cause, "ask the project's owner to share it again")
+
+    async def ask(self, session: Session, subject: Subject, request: AskChanges) -> Comparison:
+        """The store's lock must be held."""
+        asked_at = time.time()
+        taken = self.index.of_session(session.id)
+        number = _choose(session, _candidates(taken, request), request.checkpoint).number
+        later = (each for each in taken if each.number > number and each.occasion != Occasion.TURN)
+        needed = [next(each for each in taken if each.number == number), *later]
+        first, *rest = await self._converted(subject, needed)
+        # Each run of the session, from its first checkpoint that matters to its last.
+        starts = [first, *(each for each in rest if each.occasion is Occasion.START)]
+        ends = {each.session: each for each in (first, *rest) if each.occasion is Occasion.END}
+        if first.outcome:  # an undo is one short run
+            starts, ends = [first], {first.session: replace(first, tree=first.outcome)}
+        end = ends.get(starts[-1].session)
+
+        base = end.tree if end else max((taken[-1], first, *rest), key=_recency).tree
+        now = await self.snapshots.take(subject, base, asked_at)
+        writers = set[Writer]()
+        for start in () if first.outcome else starts:
+            writers.update(self._writers(subject, start, ends.get(start.session), now))
+        pauses = ((ends.get(one.session), other) for one, other in pairwise(starts))
+        policy, hidden = self._policy(session, subject, request)
+        question = Question(
+            then=first.tree,
+            end=end.tree if end else None,
+            now=now.found.tree,
+            policy=replace(
+                policy,
+                rewind=first.outcome is not None,
+                overlapped=any(each.in_folder for each in writers),
+                shared=bool(writers),
+            ),
+            began_at=first.began_at,
+            ended_at=end.taken_at if end else None,
+            pauses=tuple((stop.tree, start.tree) for stop, start in pauses if stop),
+            undos=tuple((each.tree, each.outcome) for each in rest if each.outcome),
+            hidden=hidden,
+            git_folder=_git_folder(subject),
+        )
+        others = tuple(sorted({each.person for each in writers if each.in_folder}))
+        return Comparison(first, now, others, question)
+
+    def _writers(
+        self, subject: Subject, start: Checkpoint, end: Checkpoint | None, now: Snapshot
+    ) -> Iterable[Writer]:
+        if end:
+            last_change = self.index.last_change(end.session) or end.taken_at
+            return self.writers.besides(subject, start, end.taken_at, last_change)
+        found = [*self.writers.besides(subject, start, now.taken_at, now.found.last_change)]
+        run = self.writers.sessions.live.get(start.session)
+        return found if run and run.state is not State.EXITED else [*found, Writer(UNKNOWN, True)]
+
+    async def _converted(self, subject: Subject, needed: list[Checkpoint]) -> list[Checkpoint]:
+        """Those that version 0.1 stored are copied to the project's store when first used."""
+        stores = self.snapshots.stores
+        if not (trees := list({t for each in needed for t in each.trees if is_released(t)})):
+            return needed
+        with ExitStack() as opened:
+            folder = stores.released_folder(subject.project, needed[0].person)
+            old = Opened.trusted(folder, opened)
+            mapped_from = None if old.owner.uid == subject.uid else old.owner
+            mount = Bind(old.path, old.source, Access.READ, "older checkpoints", mapped_from)
+            job = Job("convert", (old.path, trees), has_folder=False)
+            made = await stores.run(list[str], job, subject.project, subject.person, None, [mount])
+        names = dict(zip(trees, made, strict=True))
+        converted = [
+            replace(
+                each,
+                tree=names.get(each.tree, each.tree),
+                outcome=names.get(each.outcome or "", each.outcome),
+            )
+            for each in needed
+        ]
+        for each in converted:
+            self.index.save(each)
+        return converted
+
+    def _policy(
+        self, session: Session, subject: Subject, request: AskChanges
+    ) -> tuple[Policy, frozenset[str]]:
+        """Also the paths that are hidden from the person."""
+        project = subject.checkout.registered(self.projects)
+        top = subject.checkout.worktree or project.path
+        state = STATE.get(session.record)
+        rules = state.rules if state else Rules(hide=session.record.request.hide)
+        hidden = [*rules.hide, *self.projects.customs.of(project.id).hide]
+        inner = (each for each in self.projects.beneath(top) if each.owner != subject.uid)
+        hidden += [os.path.relpath(each.path, top) for each in inner if each.path != top]
+        with ExitStack() as opened:
+            exists = self.snapshots.exists(subject)
+            root = subject.checkout.open(self.projects, opened).descriptor if exists else None
+            policy = Policy(
+                named=frozenset(_named(request, top)),
+                guarded=_resolved(root, (name for name in rules.protect if not rules.lifts(name))),
+                guarded_since=_resolved(root, self._guards_today(session, project, root)),
+                has_guards=session.record.namespaces,
+            )
+            unseen = _resolved(root, hidden)
+            if not self.snapshots.repository(subject, opened, write=False):
+                unseen |= {REPOSITORY}
+        return policy, unseen
+
+    def _guards_today(self, session: Session, project: Project, root: int | None) -> list[str]:
+        """An undo writes now, so it may do no more than a new session of that person's could."""
+        customs, record = self.projects.customs.of(project.id), session.record
+        own = record.request.unprotect if project.owner == record.uid else ()
+        lifted = Rules(unprotect=(*customs.unprotect, *own))
+        names = [*customs.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
+        if root is not None and self.snapshots.stores.config.namespaces:
+            names += guards.of_git(root) if tree.status(root, ".git") else guards.of_git_dir(".git")
+        return [name for name in names if not lifted.lifts(name)]
+
+
+def _recency(checkpoint: Checkpoint) -> tuple[bool, int]:
+    return not is_released(checkpoint.tree), checkpoint.number
+
+
+def _candidates(taken: list[Checkpoint], request: AskChanges) -> list[Checkpoint]:
+    if request.checkpoint is not None:
+        if request.last_turn:
+            cause = "both a checkpoint and the last turn were asked for"
+            raise Invalid("bad_request", cause, "leave one of them out")
+        return [each for each in taken if each.number == request.checkpoint]
+    if request.last_turn:
+        return [each for each in reversed(taken) if each.occasion is Occasion.TURN]
+    return [each for each in taken if each.occasion is Occasion.START]
+
+
+def _choose(
+    session: Session, candidates: list[Checkpoint], number: int | None = None
+) -> Checkpoint:
+    if candidates:
+        return candidates[0]
+    name = session.record.name
+    raise NotFound(
+        "no_checkpoint",
+        f"{name} has no checkpoint {number}" if number else f"{name} has no checkpoint for that",
+        f"see `agentctl checkpoints {name}`; exec takes none without --checkpoint, and old ones go",
+    )
+
+
+def _git_folder(subject: Subject) -> str:
+    link = subject.link
+    return REPOSITORY + link.git_dir.removeprefix(link.common) if link else ".git"
+
+
+def _resolved(root: int | None, names: Iterable[str]) -> frozenset[str]:
+    """Each name, and where its links lead."""
+    paths = set()
+    for name in names:
+        paths.add(name.rstrip("/"))
+        if root is not None and (real := tree.resolve(root, name).path):
+            paths.add(real)
+    return frozenset(paths)
+
+
+def decoded(request: AskChanges, text: str) -> str:
+    return unquote(text, errors="surrogateescape") if request.quoted else text
+
+
+def _named(request: AskChanges, top: str) -> Iterable[str]:
+    cwd = decoded(request, request.cwd or "")
+    base = cwd if cwd and within(os.path.normpath(cwd), top) else top
+    for path in (decoded(request, each) for each in request.paths):
+        full = os.path.normpath(os.path.join(base, path))
+        if not path or not within(full, top):
+            cause = f"{path[:1000]!r} is not in the session's folder, {top}"
+            raise Invalid("bad_path", cause, "name it as `agentctl diff` does")
+        yield full.removeprefix(top).lstrip("/")

@@ -1,0 +1,317 @@
+"""Answering a diff, and planning an undo, from snapshots."""
+
+import base64
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from urllib.parse import quote
+
+from agentd.errors import NotFound
+from agentd.history import changes, git, repositories
+from agentd.history.changes import Policy, Span, Step
+from agentd.history.folders import Folders, record
+from agentd.history.manifest import (
+    REPOSITORY,
+    Entry,
+    Manifest,
+    Omitted,
+    Zone,
+    differing,
+    is_out_of_sight,
+    parents,
+    put,
+    same,
+    same_content,
+    shown,
+    under_any,
+)
+from agentd.history.restore import DRAFT
+from agentd.history.store import Store
+from agentd.protocol.history import Action, Change, Reason
+
+
+@dataclass(frozen=True)
+class Question:
+    """Snapshots, by name, and what is asked of them."""
+
+    then: str
+    end: str | None
+    now: str
+    policy: Policy = field(default_factory=Policy)
+    began_at: float = 0.0
+    ended_at: float | None = None
+    pauses: tuple[tuple[str, str], ...] = ()
+    """The end and the next start, for each time that the session was stopped and resumed."""
+    undos: tuple[tuple[str, str], ...] = ()
+    """What each earlier undo found, and what it set out to leave."""
+    hidden: frozenset[str] = frozenset()
+    git_folder: str = ".git"
+    """That of the session's own checkout."""
+
+
+@dataclass(frozen=True)
+class Differences:
+    changes: tuple[Change, ...]
+    patch: str | None
+    """In base64. None if it is too long."""
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    changes: tuple[Change, ...]
+    paths: tuple[tuple[str, ...], ...] = ()
+    """For each change, the paths that are edited to take it back."""
+    before: str | None = None
+    after: str | None = None
+    """Both None if there is nothing to do. `before` has every byte that will be replaced."""
+    reopens: bool = False
+    """It makes something readable again, in which there may be more to undo."""
+
+
+class Comparer:
+    def __init__(self, store: Store, folders: Folders, question: Question) -> None:
+        self._store, self._folders, self._question = store, folders, question
+        self._now = store.load(question.now)
+        whole = self._load()
+        self._private = {
+            entry.digest
+            for manifest in vars(whole).values()
+            for path, entry in manifest.items()
+            if entry.size and (entry.zone == Zone.IGNORED or under_any(path, question.hidden))
+        }
+        """Contents that no patch shows, under whatever name."""
+        self._span = Span(*map(self._visible, vars(whole).values()))
+        self._check_named()
+        self._steps = self._find_steps()
+
+    def _load(self) -> Span:
+        question, load = self._question, self._store.load
+        then = load(question.then)
+        end = load(question.end) if question.end else dict(self._now)
+        for stopped, resumed in ((load(one), load(other)) for one, other in question.pauses):
+            _leave_out_pause(then, end, stopped, resumed)
+        # Without its folder, as when a worktree was removed, the files are as they last were.
+        now = self._now if self._folders.top is not None else _files_of(end) | self._now
+        for before, after in ((load(one), load(other)) for one, other in question.undos):
+            _count_as_sessions(Span(then, end, now), before, after)
+        closed = {path for path, entry in end.items() if entry.omitted == Omitted.UNREADABLE}
+        for path in (path for path in now if under_any(path, closed)) if closed else ():
+            end[path] = now[path]  # readable by now: the best that is known of its end
+        return Span(then, end, now)
+
+    def _visible(self, manifest: Manifest) -> Manifest:
+        hidden = self._question.hidden
+        return (
+            {p: e for p, e in manifest.items() if not under_any(p, hidden)} if hidden else manifest
+        )
+
+    def _check_named(self) -> None:
+        moments = vars(self._span).values()
+        for path in self._question.policy.named - {""}:
+            if any(path in manifest for manifest in moments) or _is_in_history(path, moments):
+                continue
+            if is_out_of_sight(path, self._span.then):
+                folder = next(each for each in parents(path) if each in self._span.then)
+                why = changes.OMISSIONS[self._span.then[folder].omitted]
+                cause = f"the checkpoint left {shown(path)} out ({why})"
+                raise NotFound("not_in_checkpoint", cause, "see `agentctl diff` for what it has")
+            cause = f"{shown(path)} is neither in the checkpoint nor in the folder"
+            raise NotFound("no_such_path", cause, "see `agentctl diff --name-only`")
+
+    def _find_steps(self) -> list[Step]:
+        span, policy = self._span, self._question.policy
+        if REPOSITORY in span.then:
+            inside = (path for path in policy.named if under_any(path, {".git"}))
+            aliases = {REPOSITORY + path.removeprefix(".git") for path in inside}
+            guarded = repositories.guarded_from_a_worktree(span) if policy.has_guards else set()
+            policy = replace(policy, named=policy.named | aliases, guarded=policy.guarded | guarded)
+        known = repositories.roots(span.then)
+        added = {root for root in repositories.roots(span.end) if not under_any(root, known)}
+        files, touched = [], set()
+        for path in differing(span.then, span.end):
+            root = next((each for each in parents(path) if each in known or each in added), None)
+            if root in known:
+                touched.add(root)
+            elif root is None and not (path in added and path not in span.then):
+                files.append(path)
+        steps = [
+            *changes.file_steps(span, (p for p in files if not DRAFT.fullmatch(p)), policy),
+            *self._changes_out_of_sight(),
+            *(
+                Step(root, Action.ADDED, Reason.NEW_HISTORY, detail="a git repository")
+                for root in added
+                if root in span.now
+                and root not in span.then
+                and not is_out_of_sight(root, span.then)
+            ),
+        ]
+        steps = [step for step in steps if policy.wants(step.path)]
+        found = repositories.Repositories(self._store, self._folders, span, policy)
+        steps += found.steps({root for root in touched if root}, self._question.git_folder)
+        drafts = (path for path in span.now.keys() - span.then.keys() if DRAFT.fullmatch(path))
+        steps += [Step(path, Action.ADDED, edits={path: None}) for path in drafts]
+        with_hidden = replace(span, now=span.now | self._now)
+        return sorted(changes.make_way(with_hidden, steps), key=lambda step: step.path)
+
+    def _changes_out_of_sight(self) -> Iterator[Step]:
+        """A snapshot does not enter the folders that it leaves out. Their ctimes tell."""
+        since, until = self._question.began_at * 1e9, (self._question.ended_at or 2**40) * 1e9
+        for path, entry in self._span.then.items():
+            if entry.is_folder and entry.omitted and same(entry, self._span.end.get(path)):
+                reason = None
+                for ctime in self._folders.change_times(path):
+                    if ctime > until:
+                        reason = Reason.CHANGED_LATER
+                    elif ctime > since:
+                        reason = changes.lost(entry)[0]
+                        break
+                if reason:
+                    yield Step(path, Action.MODIFIED, reason, detail=changes.lost(entry)[1])
+
+    def diff(self, *, patch: bool, stat: bool, binary: bool) -> Differences:
+        described = {step.path: self._describe(step) for step in self._steps}
+        shown_paths = [step.path for step in self._steps if self._may_show(step)]
+        old, new = (_contents(each, shown_paths) for each in (self._span.then, self._span.now))
+        text: bytes | None = b""
+        if sum(entry.size for side in (old, new) for entry in side.values()) > git.MAX_COMPARED:
+            text = None if patch or stat else b""
+        elif (patch or stat) and (old or new):
+            with git.Git.empty() as tool:
+                tool.import_pair(self._store, old, new)
+                for line in (tool.diff("--numstat", "-z") or b"").split(b"\0")[:-1] if stat else ():
+                    plus, minus, path = os.fsdecode(line).split("\t", 2)
+                    if plus.isdigit():
+                        described[path] = replace(
+                            described[path], insertions=int(plus), deletions=int(minus)
+                        )
+                if patch:
+                    text = tool.diff("--patch", "--find-renames", *["--binary"] * binary)
+        encoded = None if text is None or len(text) > git.MAX_PATCH else base64.b64encode(text)
+        return Differences(tuple(described.values()), None if encoded is None else encoded.decode())
+
+    def _sides(self, step: Step) -> list[Entry]:
+        return [each[step.path] for each in (self._span.then, self._span.now) if step.path in each]
+
+    def _is_withheld(self, step: Step) -> bool:
+        files = (entry for entry in self._sides(step) if not entry.is_folder)
+        return any(
+            e.zone == Zone.IGNORED or (e.digest and e.digest in self._private) for e in files
+        )
+
+    def _may_show(self, step: Step) -> bool:
+        if step.reason is Reason.NOT_COMPARED or self._is_withheld(step):
+            return False
+        return not any(entry.omitted or entry.zone == Zone.HISTORY for entry in self._sides(step))
+
+    def _describe(self, step: Step) -> Change:
+        old, new = (each.get(step.path) for each in (self._span.then, self._span.now))
+        sides = self._sides(step)
+        path = step.path + "/" * (bool(sides) and all(entry.is_folder for entry in sides))
+        if path.startswith(f"{REPOSITORY}/"):
+            path = ".git" + path.removeprefix(REPOSITORY)
+        return Change(
+            shown(path),
+            step.action,
+            _octal(old),
+            _octal(new),
+            obstacle=step.reason.obstacle if step.reason else None,
+            reason=step.reason,
+            detail=step.detail and shown(step.detail),
+            commits=step.commits,
+            withheld=self._is_withheld(step),
+            quoted=None if shown(path) == path else quote(os.fsencode(path)),
+        )
+
+    def plan(self, room: int, *, dry_run: bool) -> UndoPlan:
+        """`room` is how many bytes may be stored of what snapshots have left out so far."""
+        before = dict(self._now)
+        for step in (step for step in self._steps if not step.reason):
+            if self._folders.top is None and not step.path.startswith(f"{REPOSITORY}/"):
+                step.reason, step.detail = Reason.CHANGED_LATER, "the worktree is gone"
+            for path in () if step.reason else step.edits:
+                entry, wanted = before.get(path), step.edits[path]
+                if not (entry and entry.omitted) or (
+                    isinstance(wanted, Entry) and same_content(entry, wanted)
+                ):
+                    continue
+                if entry.size > room:
+                    step.reason = Reason.TOO_LARGE
+                    break
+                room -= entry.size
+                if not (dry_run or self._keep(before, path)):
+                    step.reason = Reason.CHANGED_LATER
+        steps = changes.make_way(replace(self._span, now=before), self._steps)
+        listed = [step for step in steps if not DRAFT.fullmatch(step.path)]
+        plan = UndoPlan(tuple(map(self._describe, listed)))
+        edits = {p: e for step in steps if not step.reason for p, e in step.edits.items()}
+        if dry_run or not edits:
+            return plan
+        after = dict(before)
+        for path, wanted in edits.items():
+            put(after, path, self._new_file(path, wanted) if isinstance(wanted, bytes) else wanted)
+        paths = tuple(() if step.reason else tuple(step.edits) for step in listed)
+        reopens = any(
+            changes.was_closed(after[p], before[p])
+            for p in edits.keys() & before.keys() & after.keys()
+        )
+        return UndoPlan(
+            plan.changes, paths, self._store.save(before), self._store.save(after), reopens
+        )
+
+    def _keep(self, manifest: Manifest, path: str) -> bool:
+        seen = manifest[path]
+        try:
+            manifest[path] = record(self._store, *self._folders.locate(path), seen)
+        except OSError:
+            return False
+        return (manifest[path].inode, manifest[path].ctime) == (seen.inode, seen.ctime)
+
+    def _new_file(self, path: str, content: bytes) -> Entry:
+        """A ref or a reflog, as open as the nearest folder: a repository may be a group's."""
+        folder = next(self._span.then[each] for each in parents(path) if each in self._span.then)
+        mode = stat.S_IFREG | folder.mode & 0o666
+        return Entry(mode, *self._store.add_bytes(content), zone=Zone.HISTORY)
+
+
+def _leave_out_pause(then: Manifest, end: Manifest, stopped: Manifest, resumed: Manifest) -> None:
+    """What changed while the session was stopped is not its work."""
+    for path in differing(stopped, resumed):
+        old = then.get(path)
+        if old and old.zone == Zone.HISTORY and "/objects/" in path and path not in resumed:
+            continue  # what is restored may still need it
+        if same(old, stopped.get(path)):
+            put(then, path, resumed.get(path))
+        elif not same(old, resumed.get(path)):  # both changed it, so it counts as changed later
+            put(end, path, stopped.get(path))
+
+
+def _count_as_sessions(span: Span, before: Manifest, after: Manifest) -> None:
+    """An earlier undo's work, finished or not, is no later change that must be left alone."""
+    for path in differing(before, after):
+        old, left, present = (each.get(path) for each in vars(span).values())
+        if same(after.get(path), present) and not (same(old, left) or same(old, present)):
+            put(span.end, path, present)
+    for path, entry in span.now.items():  # folders that a killed undo had opened for writing
+        if entry.is_folder and not same(entry, span.end.get(path)):
+            modes = (each[path].mode for each in (before, after) if path in each)
+            if any(mode != entry.mode == mode | stat.S_IRWXU for mode in modes):
+                span.end[path] = entry
+
+
+def _octal(entry: Entry | None) -> str | None:
+    return f"{entry.mode:06o}" if entry and entry.mode else None
+
+
+def _files_of(manifest: Manifest) -> Manifest:
+    return {path: e for path, e in manifest.items() if not under_any(path, {REPOSITORY})}
+
+
+def _contents(manifest: Manifest, paths: Iterable[str]) -> Manifest:
+    return {p: manifest[p] for p in paths if p in manifest and not manifest[p].is_folder}
+
+
+def _is_in_history(path: str, moments: Iterable[Manifest]) -> bool:
+    """A packed ref has a name, but no file."""
+    folders = [*parents(path), *([REPOSITORY] if path.startswith(".git/") else [])]
+    return any(f in each and each[f].zone == Zone.HISTORY for each in moments for f in folders)

@@ -1,0 +1,407 @@
+"""What a session did to git repositories, and the edits that take it back.
+
+A snapshot has a git folder as plain files, but git rearranges those without changing what they
+mean. So refs are compared by value, objects by id and the index by what it lists. The edits add
+objects and never remove one, and they delete no ref whose commit exists.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from agentd.history import changes
+from agentd.history.changes import Edits, Policy, Span, Step, action_of
+from agentd.history.folders import Folders
+from agentd.history.git import Git
+from agentd.history.git_folder import REFTABLE, STASH, GitFolder, is_object_id
+from agentd.history.manifest import REPOSITORY, Manifest, Zone, differing, parents, same, under_any
+from agentd.history.store import Store
+from agentd.protocol.history import Action, Reason
+
+KEPT = "refs/agentd/undone"
+"""Beneath this, a ref keeps each commit reachable that an undo has moved a ref away from."""
+
+_SETTINGS = frozenset(
+    {"config", "config.worktree", "hooks", "commondir", "gitdir", "description"}
+    | {"info/exclude", "info/attributes", "info/sparse-checkout", "objects/info/alternates"}
+)
+"""Compared and taken back as ordinary files, under the same guards."""
+_UNFINISHED = frozenset(
+    {"MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD"}
+    | {"REBASE_HEAD", "rebase-apply", "rebase-merge", "sequencer"}
+)
+"""An operation in progress, which belongs with the index."""
+_HEAD = re.compile(r"(worktrees/[^/]+/)?HEAD")
+_NAME_COMMANDS = ("/config", "/config.worktree", "/hooks", "/commondir")
+_HANDLED = frozenset(
+    {"HEAD", "packed-refs", "index", "worktrees", "gc.pid", "gc.log", *_SETTINGS, *_UNFINISHED}
+)
+
+
+def roots(manifest: Manifest) -> set[str]:
+    """The outermost git folders."""
+    inside = {path for path, entry in manifest.items() if entry.zone == Zone.HISTORY}
+    return {path for path in inside if path.rpartition("/")[0] not in inside}
+
+
+@dataclass
+class _Moments:
+    """One git folder: a repository, a submodule's, or the part that a worktree has to itself."""
+
+    path: str
+    then: GitFolder
+    end: GitFolder
+    now: GitFolder
+
+    def __iter__(self) -> Iterator[GitFolder]:
+        return iter((self.then, self.end, self.now))
+
+
+class Repositories:
+    def __init__(self, store: Store, folders: Folders, span: Span, policy: Policy) -> None:
+        self._store, self._folders, self._span, self._policy = store, folders, span, policy
+
+    def steps(self, changed: set[str], own: str) -> Iterator[Step]:
+        """For these roots. `own` is the git folder of the session's checkout."""
+        found = self._git_folders(changed)
+        worktrees = defaultdict(list)
+        for path, moments in found.items():
+            if "commondir" in moments.then.files and path not in changed:
+                worktrees[path.rsplit("/", 2)[0]].append(moments)
+        linked = {each.path for group in worktrees.values() for each in group}
+        for path in found.keys() - linked:
+            with ExitStack() as opened:
+                parts = found[path], worktrees[path], own, self._folders, opened
+                yield from _Repository(self._span, self._policy, *parts).steps()
+
+    def _git_folders(self, changed: set[str]) -> dict[str, _Moments]:
+        then = self._span.then
+        heads = (path.removesuffix("/HEAD") for path in then if path.endswith("/HEAD"))
+        inner = (path for path in heads if f"{path}/objects" in then or f"{path}/commondir" in then)
+        found = {
+            path: _Moments(path, *(GitFolder(self._store) for _ in range(3)))
+            for path in (*changed, *inner)
+            if under_any(path, changed)
+        }
+        for moment, manifest in vars(self._span).items():
+            for path, entry in manifest.items():
+                if folder := next((each for each in parents(path) if each in found), None):
+                    getattr(found[folder], moment).files[path[len(folder) + 1 :]] = entry
+        return found
+
+
+@dataclass
+class _Repository:
+    span: Span
+    policy: Policy
+    common: _Moments
+    worktrees: list[_Moments]
+    own: str
+    folders: Folders
+    opened: ExitStack
+
+    def steps(self) -> list[Step]:
+        self._moved: dict[str, str] = {}
+        """The refs that will be moved, by path, each with its new value."""
+        steps = []
+        for folder in (self.common, *self.worktrees):
+            if not self._is_worktree_that_we_removed(folder):
+                kinds = self._refs, self._settings, self._index, self._other_files
+                steps += [s for kind in kinds for s in kind(folder) if self.policy.wants(s.path)]
+        for objects in self._objects(are_needed=any(not step.reason for step in steps)):
+            edited = {path for step in steps if not step.reason for path in step.edits}
+            objects.edits |= {path: edit for path, edit in self._repairs() if path not in edited}
+            steps.append(objects)
+        return steps
+
+    def _is_worktree_that_we_removed(self, folder: _Moments) -> bool:
+        is_ours = "/.agentd-worktrees/" in folder.then.text("gitdir")
+        return is_ours and not folder.end.files and "refs" in self.common.end.files
+
+    @cached_property
+    def _is_sha256(self) -> bool:
+        return "objectformat = sha256" in self.common.then.text("config").lower()
+
+    @cached_property
+    def _git(self) -> Git:
+        objects = None
+        with suppress(OSError):
+            objects = self.folders.open(f"{self.common.path}/objects")
+        return self.opened.enter_context(Git.empty(objects, sha256=self._is_sha256))
+
+    @cached_property
+    def _own(self) -> _Moments | None:
+        """None in an inner repository."""
+        return next((f for f in (self.common, *self.worktrees) if f.path == self.own), None)
+
+    def _reason_to_leave(
+        self, folder: _Moments, name: str, *, changed_later: bool
+    ) -> Reason | None:
+        path = f"{folder.path}/{name}"
+        if reason := self.policy.reason_to_leave(path, writes=True, changed_later=changed_later):
+            return reason
+        if f"{name}.lock" in folder.now.files:
+            return Reason.IN_USE
+        if self._own is None or self.policy.named or self._belongs_to(self._own, folder, name):
+            return None
+        others = (each for each in (self.common, *self.worktrees) if each is not self._own)
+        exists = name in folder.now.refs or name in folder.now.files
+        if exists and any(self._belongs_to(other, folder, name) for other in others):
+            return Reason.CHECKED_OUT
+        return Reason.SHARED if self.policy.shared else None
+
+    def _belongs_to(self, checkout: _Moments, folder: _Moments, name: str) -> bool:
+        if name in ("HEAD", "index"):
+            return folder is checkout
+        return f"ref: {name}" == checkout.end.refs.get("HEAD", checkout.then.refs.get("HEAD"))
+
+    def _refs(self, folder: _Moments) -> Iterator[Step]:
+        then, end, now = (each.refs for each in folder)
+        for name in sorted(then.keys() | end.keys()):
+            if name == STASH and folder.then.stashes:
+                yield from self._stash(folder)
+            elif name.startswith(KEPT) and name not in then:
+                continue
+            elif end.get(name) != then.get(name) != now.get(name):
+                step = self._ref(folder, name, then.get(name), now.get(name))
+                if not self._is_work_of_another_checkout(name, step):
+                    yield step
+        then_tables, end_tables, _ = (each.files.get(REFTABLE) for each in folder)
+        if end_tables and not same(then_tables, end_tables):
+            detail = "agentd cannot compare refs in the reftable format"
+            path = f"{folder.path}/reftable"
+            yield Step(path, Action.MODIFIED, Reason.NEW_HISTORY, detail=detail)
+
+    def _is_work_of_another_checkout(self, name: str, step: Step) -> bool:
+        """A session there has committed to its branch, or we removed the branch with a worktree."""
+        if step.action is Action.DELETED:
+            removed = filter(self._is_worktree_that_we_removed, self.worktrees)
+            return any(self._belongs_to(each, self.common, name) for each in removed)
+        if not (self._own and self.policy.shared and step.reason is Reason.NEW_HISTORY):
+            return False
+        return name in self._checked_out and not self._belongs_to(self._own, self.common, name)
+
+    @cached_property
+    def _checked_out(self) -> set[str]:
+        """The branches that checkouts were on at the end. New ones' files are among `common`'s."""
+        heads = (
+            each.end.text(name)
+            for each in (self.common, *self.worktrees)
+            for name in each.end.files
+            if _HEAD.fullmatch(name)
+        )
+        return {head.strip().removeprefix("ref: ") for head in heads}
+
+    def _ref(self, folder: _Moments, name: str, old: str | None, new: str | None) -> Step:
+        step = Step(f"{folder.path}/{name}", action_of(old, new), detail=_movement(old, new))
+        if _is_branch(name) and new and is_object_id(new):
+            tips = [old] if old else folder.then.refs.values()
+            step.commits = self._git.commits(new, list(filter(is_object_id, tips)))
+        if old is None or (new is not None and self._stays(name, old, new)):
+            step.reason = Reason.NEW_HISTORY
+        elif new is None and self._clashes(folder, name):
+            step.reason = Reason.IN_THE_WAY
+        else:
+            step.reason = self._reason_to_leave(
+                folder, name, changed_later=folder.end.refs.get(name) != new
+            )
+            step.edits = {step.path: os.fsencode(old) + b"\n", **self._keep_reachable(new)}
+            log = f"logs/{name}"
+            if log not in folder.now.files and folder.then.content(log) is not None:
+                step.edits[f"{folder.path}/{log}"] = folder.then.files[log]
+            if not step.reason and self.policy.wants(step.path):
+                self._moved[step.path] = old
+        return step
+
+    def _stays(self, name: str, old: str, new: str) -> bool:
+        """A fetch and a push are not taken back, and commits are only on request."""
+        if not (is_object_id(old) and is_object_id(new)):
+            return False
+        if self.policy.rewind or not _is_branch(name):
+            return name.startswith("refs/remotes/")
+        # A commit that is borrowed from another repository is out of view, so nothing is known.
+        return self._git.is_ancestor(old, new) or not self.common.then.has_object(old)
+
+    def _clashes(self, folder: _Moments, name: str) -> bool:
+        """Git cannot have both `a` and `a/b`."""
+        return name in self._ref_folders or not folder.now.refs.keys().isdisjoint(parents(name))
+
+    @cached_property
+    def _ref_folders(self) -> set[str]:
+        return {folder for name in self.common.now.refs for folder in parents(name)}
+
+    def _keep_reachable(self, value: str | None) -> Edits:
+        if not (value and is_object_id(value) and self.common.now.has_object(value)):
+            return {}
+        if self.common.then.has_object(value) or f"{KEPT}/{value}" in self.common.now.refs:
+            return {}
+        return {f"{self.common.path}/{KEPT}/{value}": f"{value}\n".encode()}
+
+    def _stash(self, folder: _Moments) -> Iterator[Step]:
+        """The stashes that were dropped come back, below any new ones."""
+        then, end, now = (each.stashes if STASH in each.refs else {} for each in folder)
+        path = f"{folder.path}/{STASH}"
+        if dropped := then.keys() - end.keys() - now.keys():
+            merged = {each: then[each] for each in then if each in dropped or each in now}
+            merged |= {each: now[each] for each in now if self._will_exist(each)}
+            edits: Edits = {
+                f"{folder.path}/logs/{STASH}": os.fsencode("".join(merged.values())),
+                path: os.fsencode(list(merged)[-1]) + b"\n",
+            }
+            reason = self._reason_to_leave(folder, STASH, changed_later=False)
+            detail = f"{len(dropped)} of {len(then)} stashes"
+            yield Step(path, Action.DELETED, reason, edits, detail)
+        elif added := (end.keys() & now.keys()) - then.keys():
+            yield Step(path, Action.MODIFIED, Reason.NEW_HISTORY, detail=f"{len(added)} new")
+
+    def _settings(self, folder: _Moments) -> Iterator[Step]:
+        names = (
+            n for n in differing(folder.then.files, folder.end.files) if under_any(n, _SETTINGS)
+        )
+        return changes.file_steps(self.span, (f"{folder.path}/{n}" for n in names), self.policy)
+
+    def _index(self, folder: _Moments) -> Iterator[Step]:
+        """It goes back only if HEAD will be the commit that it was."""
+        then, end, now = (_unfinished(each) for each in folder)
+        if not differing(then, end) or not differing(then, now):
+            return
+        if "index" in now and self._head(folder, "then") != self._head(folder, "now"):
+            return
+        old, left, present = (self._staged(each) for each in folder)
+        if old in (left, present):
+            return
+        reason = self._reason_to_leave(folder, "index", changed_later=left != present)
+        edits: Edits = {f"{folder.path}/{name}": then.get(name) for name in differing(then, now)}
+        action = action_of(then.get("index"), now.get("index"))
+        if not (reason is Reason.CHECKED_OUT or any(e.omitted for e in then.values())):
+            yield Step(f"{folder.path}/index", action, reason, edits)
+
+    def _head(self, folder: _Moments, moment: str) -> tuple[str | None, bytes | None]:
+        """HEAD's commit: `then`, or `now` as this undo will leave it."""
+        moved = self._moved if moment == "now" else {}
+        own, common = getattr(folder, moment), getattr(self.common, moment)
+        value = moved.get(f"{folder.path}/HEAD", own.refs.get("HEAD", ""))
+        if (name := value.removeprefix("ref: ")) != value:
+            value = moved.get(f"{self.common.path}/{name}", common.refs.get(name))
+        return value, common.content(REFTABLE)
+
+    def _staged(self, folder: GitFolder) -> object:
+        names = (
+            name for name in folder.files if name == "index" or name.startswith("sharedindex.")
+        )
+        files = {name: folder.content(name) or b"" for name in names if "/" not in name}
+        operation = {name: folder.content(name) for name in _unfinished(folder) if name != "index"}
+        listing = self._git.staged(files) if "index" in files else b""
+        return files if listing is None else listing, operation
+
+    def _other_files(self, folder: _Moments) -> Iterator[Step]:
+        """Such as reflogs and LFS objects. Those that were deleted come back."""
+        groups: defaultdict[str, Edits] = defaultdict(dict)
+        for name in folder.then.files.keys() - folder.end.files.keys() - folder.now.files.keys():
+            top, _, rest = name.partition("/")
+            if under_any(name, _HANDLED) or name.endswith(".lock") or ".agentd-" in name:
+                continue
+            if top in ("objects", "refs") and rest:
+                continue
+            if top == "logs" and rest and rest not in folder.end.refs:  # these go with their ref
+                continue
+            groups[top][f"{folder.path}/{name}"] = folder.then.files[name]
+        for top, edits in groups.items():
+            path = f"{folder.path}/{top}"
+            step = Step(
+                path, Action.DELETED, self._reason_to_leave(folder, top, changed_later=False), edits
+            )
+            if omitted := [self.span.then[each] for each in edits if self.span.then[each].omitted]:
+                step.reason, step.detail = changes.lost(omitted[0])
+            if top != "objects" or not folder.then.containers:
+                yield step
+
+    def _objects(self, *, are_needed: bool) -> Iterator[Step]:
+        """Every object that is gone comes back: any of them may be needed by what is restored."""
+        then, end, now = self.common
+        path, id_size = f"{self.common.path}/objects", 32 if self._is_sha256 else 20
+        damaged = {name for name in then.containers if not _is_intact(name, then, now)}
+        by_session = any(not _is_intact(name, then, end) for name in damaged)
+        if not (are_needed or (by_session and self.policy.wants(path))):
+            return
+        missing = {each: name for name in damaged for each in then.objects_in(name, id_size)}
+        for name in now.containers.keys() - damaged if missing else ():
+            for each in now.objects_in(name, id_size):
+                missing.pop(each, None)
+        # A container that is there but has been overwritten makes git fail, whatever it held.
+        needed = {*missing.values(), *(name for name in damaged if name in now.containers)}
+        stems = {name.removesuffix(".idx") for name in needed}
+        files = {n: entry for n, entry in then.files.items() if n.partition(".")[0] in stems}
+        if files:
+            reason = self.policy.reason_to_leave(path, writes=True, changed_later=False)
+            edits: Edits = {f"{self.common.path}/{name}": entry for name, entry in files.items()}
+            step = Step(path, Action.DELETED, reason, edits, f"{len(missing):,} git objects")
+            if omitted := [entry for entry in files.values() if entry.omitted]:
+                step.reason, step.detail = changes.lost(omitted[0])
+            yield step
+
+    def _repairs(self) -> Iterator[tuple[str, bytes | None]]:
+        """A session can make commits and then destroy them. Git fails on what still names them."""
+        for folder in (self.common, *self.worktrees):
+            for name in differing(folder.then.files, folder.now.files):
+                path, text = (
+                    f"{folder.path}/{name}",
+                    folder.now.text(name) if name.startswith(("refs/", "logs/")) else "",
+                )
+                if name.startswith("logs/"):
+                    lines, known = text.split("\n"), set(folder.then.text(name).split("\n"))
+                    whole = [
+                        each
+                        for each in lines
+                        if each in known or all(map(self._will_exist, each.split(" ")[:2]))
+                    ]
+                    if whole != lines:
+                        yield path, os.fsencode("\n".join(whole))
+                elif name not in folder.then.refs and not self._will_exist(text.strip()):
+                    yield path, None
+
+    def _will_exist(self, value: str) -> bool:
+        """False only for the id of an object that neither the folder nor the checkpoint has."""
+        then, _, now = self.common
+        if (
+            not (is_object_id(value) and value.strip("0"))
+            or "objects/info/alternates" in then.files
+        ):
+            return True
+        return then.has_object(value) or now.has_object(value)
+
+
+def _is_branch(name: str) -> bool:
+    return name == "HEAD" or name.startswith("refs/heads/")
+
+
+def _is_intact(container: str, then: GitFolder, later: GitFolder) -> bool:
+    found = later.containers.get(container)
+    pairs = zip(then.containers[container], found or (), strict=False)
+    # Git touches a pack to keep it fresh, so one that was too large to hash goes by its size.
+    return bool(found) and all(
+        one.size == other.size and (one.digest == other.digest or one.omitted or other.omitted)
+        for one, other in pairs
+    )
+
+
+def _unfinished(folder: GitFolder) -> Manifest:
+    return {n: e for n, e in folder.files.items() if n == "index" or under_any(n, _UNFINISHED)}
+
+
+def _movement(old: str | None, new: str | None) -> str:
+    def short(value: str) -> str:
+        return value[:12] if is_object_id(value) else value.removeprefix("ref: ")[:200] or "empty"
+
+    was = [] if old is None else [f"was {short(old)}"]
+    return ", ".join(was + ([] if new is None else [f"is {short(new)}"]))
+
+
+def guarded_from_a_worktree(span: Span) -> set[str]:
+    """The settings of the repository, which a session in a linked worktree cannot write."""
+    paths = (path for path in (*span.then, *span.now) if path.endswith(_NAME_COMMANDS))
+    return {path for path in paths if path.startswith(f"{REPOSITORY}/") and "/refs/" not in path}
