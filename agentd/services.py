@@ -79,6 +79,10 @@ from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.git_settings import GitSettings
 from agentd.features.workspace.guard_monitor import GuardMonitor
 from agentd.features.workspace.guards import Guards
+from agentd.features.workspace.held_changes import HeldChanges
+from agentd.features.workspace.held_config import HeldConfigs
+from agentd.features.workspace.held_review import HeldReview
+from agentd.features.workspace.held_sync import FolderSync
 from agentd.features.workspace.leases import SessionLeases
 from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.features.workspace.live_grants import LiveGrants
@@ -235,8 +239,20 @@ def _build(
     guard_monitor = GuardMonitor(
         database, projects, sessions, launcher, watcher, leases, git, git_filter, alerts, id_mapped
     )
-    guards = Guards(database, projects, catalog, managed, leases, git_filter, alerts, guard_monitor)
     shells = SandboxShells(starter, projects, runtime / "empty")
+    held = HeldChanges(
+        state / "held",
+        people,
+        sessions,
+        watcher,
+        FolderSync(database, git),
+        HeldConfigs(shells),
+        git_filter,
+        guard_monitor,
+    )
+    guards = Guards(
+        database, projects, catalog, managed, leases, git_filter, alerts, guard_monitor, held
+    )
     linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
     worktrees = WorktreeService(
         Worktrees(database), shells, linked, grants, git_settings, people, projects, sessions
@@ -324,6 +340,7 @@ def _build(
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))
     # In the order in which they hear of a session's end.
     hooks: Sequence[SessionHooks] = [
+        held,
         guards,
         installer,
         Notifier(config),
@@ -356,7 +373,9 @@ def _build(
         *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
-        TrustService(database, journal, catalog, admission, project_service),
+        TrustService(
+            database, journal, catalog, admission, project_service, HeldReview(held, projects, git)
+        ),
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
         ResumeService(catalog, pipeline),

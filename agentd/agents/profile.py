@@ -155,6 +155,8 @@ class ProjectFiles(Table):
     """The CLI's files in a project. Paths are relative to it; a final `/` means a folder."""
 
     guard: tuple[RelativePath, ...] = ()
+    # Folders inside a guarded one in which the CLI keeps people's work, and which stay open.
+    unguarded: tuple[RelativePath, ...] = ()
     trust: tuple[RelativePath, ...] = ()
     # Variables (globs) that change its endpoint or permissions. Empty if it does not load .env.
     dotenv: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ TheTrustService = Annotated[TrustService, provided(TrustService)]
 
 
 def _accepts_nothing(request: Request, details: dict[str, Any]) -> bool:
-    return not details.get("accept")
+    return not (details.get("accept") or details.get("apply"))
 
 
 @router.get("/leases")
@@ -32,5 +32,5 @@ async def list_leases(
 async def review_trust(
     caller: TheCaller, trust_service: TheTrustService, request: ReviewTrust
 ) -> TrustReview:
-    """Accept or revoke trust in the named files, then list those that need the caller's trust."""
-    return trust_service.review(caller, request)
+    """Accept or revoke trust in files, apply or discard held changes, and list what is left."""
+    return await trust_service.review(caller, request)

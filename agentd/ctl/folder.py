@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import click
@@ -42,9 +42,11 @@ def leases(client: Client, project: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[REL]...")
 @click.option("-p", "--project", metavar="NAME", help="By default, the one that you are in.")
-@click.option("-y", "--yes", is_flag=True, help="Accept without being asked.")
+@click.option("-y", "--yes", is_flag=True, help="Accept and apply without being asked.")
 @click.option("--list", "only_list", is_flag=True, help="Only list the files and their states.")
 @click.option("--revoke", is_flag=True, help="Take your acceptance back.")
+@click.option("--discard", is_flag=True, help="Throw held changes away.")
+@click.option("--from", "held_by", metavar="PERSON", help="That person's held changes.")
 @output.json_option
 @click.pass_obj
 def trust(
@@ -54,33 +56,76 @@ def trust(
     yes: bool,
     only_list: bool,
     revoke: bool,
+    discard: bool,
+    held_by: str | None,
     as_json: bool,
 ) -> None:
-    """Review the repository's hooks, MCP servers and permissions, and let your agents see them.
+    """Review what can run commands: the repository's agent settings, and held changes.
+
+    Hooks, MCP servers and permissions in the repository are hidden from your agents until you
+    accept them. What sessions wrote to git's config, its hooks or an agent's folder is held until
+    the project's owner applies it.
 
     \b
     Examples:
-      agentctl trust                    see what is new or changed, and be asked
+      agentctl trust                    see what is new, changed or held, and be asked
       agentctl trust --yes .mcp.json    accept one file, in a script
+      agentctl trust --from bob         review what bob's sessions changed
+      agentctl trust --discard .git/config
     """
+    if revoke and discard:
+        raise click.UsageError("--revoke and --discard cannot be given together")
     calls = FolderCalls(client.connection)
-    request = ReviewTrust(project, os.getcwd())
+    request = ReviewTrust(project, os.getcwd(), held=True, held_by=held_by)
     review = with_daemon(client, lambda: calls.trust(request))
-    items = _named(review, paths)
-    pending = [item for item in items if item.state in ("new", "changed")]
+    items = _named(review, paths, held_by)
+    if missing := [path for path in paths if not _named(review, [path], held_by)]:
+        cause = f"{missing[0]} is not a file of {review.project} that needs your trust"
+        raise NotFound("no_such_path", cause, "`agentctl trust --list` shows those that do")
+    held = [item for item in items if item.held_by]
+    pending = [item for item in items if item.state in ("new", "changed", "held")]
+    may_ask = not only_list and (yes or not as_json)
     if revoke:
-        review = calls.trust(replace(request, revoke=tuple(item.path for item in items)))
-    elif pending and not only_list and (yes or not as_json):
+        names = tuple(item.path for item in items if item not in held)
+        review = calls.trust(replace(request, revoke=names))
+    elif discard:
+        if held and may_ask and _agrees(held, "Throw these changes away?", yes, as_json):
+            review = calls.trust(replace(request, discard=tuple(item.path for item in held)))
+    elif pending and may_ask:
+        allowed = [item for item in pending if review.may_apply or paths or item not in held]
         if not as_json:
-            _show(pending)
-        if yes or _confirm("Let your agents use this?"):
-            review = calls.trust(_accepting(request, pending))
-    items = _named(review, paths)
+            _show([item for item in pending if item not in allowed])
+        if allowed and _agrees(allowed, _question(allowed), yes, as_json):
+            review = calls.trust(_accepting(request, allowed))
+    items = _named(review, paths, held_by)
     if as_json:
         return output.print_json(items)
-    if not items:
-        return output.tell(f"nothing in {review.project} needs your trust")
-    output.table(("path", "state"), ((item.path, _state(item)) for item in items))
+    if items:
+        output.table(("path", "state"), ((item.path, _state(item)) for item in items))
+    else:
+        output.tell(f"nothing in {review.project} needs your trust")
+    output.tell(*_next_steps(review, items))
+
+
+def _agrees(items: Sequence[TrustItem], question: str, yes: bool, as_json: bool) -> bool:
+    if not as_json:
+        _show(items)
+    return yes or _confirm(question)
+
+
+def _question(items: Sequence[TrustItem]) -> str:
+    if any(item.held_by for item in items):
+        return "Apply this to the folder, where git and agents also use it outside agentd?"
+    return "Let your agents use this?"
+
+
+def _next_steps(review: TrustReview, items: Sequence[TrustItem]) -> Iterator[str]:
+    command = f"agentctl trust -p {review.project} --from"
+    holder = next((item.held_by for item in items if item.held_by), None)
+    if holder and not review.may_apply:
+        yield f"only the project's owner can apply held changes, with `{command} {holder}`"
+    for name in review.others:
+        yield f"{name} holds changes too: `{command} {name}` shows them"
 
 
 def offer(client: Client, start: StartSession) -> None:
@@ -98,16 +143,19 @@ def offer(client: Client, start: StartSession) -> None:
             calls.trust(_accepting(request, pending))
 
 
-def _named(review: TrustReview, paths: Sequence[str]) -> list[TrustItem]:
-    wanted = {os.path.normpath(path) for path in paths}
-    for path in wanted - {item.path for item in review.items}:
-        cause = f"{path} is not a file of {review.project} that needs your trust"
-        raise NotFound("no_such_path", cause, "`agentctl trust --list` shows those that do")
-    return [item for item in review.items if not wanted or item.path in wanted]
+def _named(review: TrustReview, paths: Sequence[str], held_by: str | None) -> list[TrustItem]:
+    """A folder stands for all that is in it."""
+    wanted = tuple(f"{os.path.normpath(path)}/" for path in paths) or ""
+    items = (item for item in review.items if item.held_by or not held_by)
+    return [item for item in items if f"{item.path}/".startswith(wanted)]
 
 
 def _accepting(request: ReviewTrust, items: Sequence[TrustItem]) -> ReviewTrust:
-    return replace(request, accept={item.path: item.digest for item in items})
+    return replace(
+        request,
+        accept={item.path: item.digest for item in items if not item.held_by},
+        apply={item.path: item.digest for item in items if item.held_by},
+    )
 
 
 def _state(item: TrustItem) -> str:

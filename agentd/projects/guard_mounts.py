@@ -32,6 +32,10 @@ class Rules:
     skill_paths: tuple[str, ...] = ()
     """Where they are mounted."""
     read_only: bool = False
+    held_folders: dict[str, str] = field(default_factory=dict)
+    """Guarded folders, each with the daemon's path of the copy that holds the person's changes."""
+    held_configs: dict[str, str] = field(default_factory=dict)
+    """Git's config files, each with the session's path of the person's copy."""
 
     def lifts(self, path: str) -> bool:
         return any(tree.under(path.rstrip("/"), lifted.rstrip("/")) for lifted in self.unprotect)
@@ -41,11 +45,17 @@ class GuardKind(StrEnum):
     PIN = "pin"  # writable, but it cannot be renamed
     OPEN = "open"  # writable, inside a guard
     GUARD = "guard"
+    HELD = "held"  # the person's writable copy of a guarded folder
+    REDIRECT = "redirect"  # a link to the person's copy of a guarded file
+    SEALED = "sealed"  # the project's own folder, read-only, inside a held one
     VIEW = "view"  # a folder of the session's own, which shows the real one's entries
     COPY = "copy"
     KEPT = "kept"
     SKILL = "skill"
     BLANK = "blank"
+
+
+_WRITABLE = (GuardKind.PIN, GuardKind.OPEN, GuardKind.HELD)
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,11 @@ class GuardMount:
     """When this changes, the cover is put on anew."""
 
     @property
+    def is_writable(self) -> bool:
+        """Whether git can replace the files at and beneath the path."""
+        return self.how in (*_WRITABLE, GuardKind.REDIRECT)
+
+    @property
     def alters_content(self) -> bool:
         return self.how in (GuardKind.COPY, GuardKind.KEPT, GuardKind.SKILL, GuardKind.BLANK)
 
@@ -67,6 +82,12 @@ class GuardScan:
     covers: list[GuardMount]
     """Outer before inner."""
     held_back: list[trust.Item]
+
+    @property
+    def in_copies(self) -> list[GuardMount]:
+        """Those whose mount point has to be in the copy of a held folder."""
+        covers = {cover.path: cover for cover in self.covers}
+        return [cover for cover in self.covers if _is_in_copy(cover.path, covers)]
 
 
 def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
@@ -104,22 +125,32 @@ def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -
     def follow(name: str, why: str) -> str | None:
         where = tree.resolve(root, name)
         for link in () if rules.read_only else where.links:
-            covers.setdefault(link, GuardMount(link, GuardKind.GUARD, why))
+            if not _is_held(link, covers):
+                covers.setdefault(link, GuardMount(link, GuardKind.GUARD, why))
         return where.path
 
     def lay(name: str, how: GuardKind, why: str, content: bytes = b"") -> None:
         if (path := follow(name, why)) and tree.status(root, path):
             covers[path] = GuardMount(path, how, why, content)
 
-    for name in () if rules.read_only else tree.possible(root, rules.protect):
-        lay(name, GuardKind.GUARD, rules.protect[name])
-    for name in () if rules.read_only else rules.unprotect:
-        if any(tree.under(name, guarded) for guarded in covers):
-            lay(name, GuardKind.OPEN, "left open with --unprotect")
+    for name in tree.possible(root, rules.protect):
+        if not rules.read_only or rules.held_folders.keys() & tree.ancestors(name.rstrip("/")):
+            lay(name, GuardKind.GUARD, rules.protect[name])
+    _add_held(root, rules, covers)
+    for name in rules.unprotect:
+        if not any(tree.under(name, guarded) for guarded in covers):
+            continue
+        if not rules.read_only:
+            lay(name, GuardKind.OPEN, "left open, by --unprotect or an agent's profile")
+        else:
+            lay(name, GuardKind.SEALED, "the project's own")
     held_back = []
     for item in needing_trust(root, rules):
-        if not is_accepted(item):
+        if not (accepted := is_accepted(item)):
             held_back.append(item)
+        if _is_held(item.path, covers):
+            follow(item.name, _HELD_BACK)  # the copy has the accepted bytes, or a stand-in
+        elif not accepted:
             follow(item.name, _HELD_BACK)
             covers[item.path] = GuardMount(item.path, GuardKind.BLANK, _HELD_BACK)
         elif item.name not in rules.dotenv_files and not rules.lifts(item.name):
@@ -140,7 +171,34 @@ def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -
     return GuardScan(sorted(covers.values(), key=lambda cover: cover.path.count("/")), held_back)
 
 
+HELD = "changes are held until `agentctl trust` applies them"
 _HELD_BACK = "held back until you accept it with `agentctl trust`"
+
+
+def _add_held(root: int, rules: Rules, covers: dict[str, GuardMount]) -> None:
+    for kind, copies in (
+        (GuardKind.HELD, rules.held_folders),
+        (GuardKind.REDIRECT, rules.held_configs),
+    ):
+        for path, copy in copies.items():
+            if tree.status(root, path):
+                why = f"{covers[path].why}; {HELD}" if path in covers else HELD
+                covers[path] = GuardMount(path, kind, why, os.fsencode(copy))
+    for path, cover in list(covers.items()):
+        if cover.how is GuardKind.GUARD and _is_in_copy(path, covers):
+            if tree.is_folder(root, path):
+                covers[path] = replace(cover, how=GuardKind.SEALED)
+            else:
+                del covers[path]
+
+
+def _is_in_copy(path: str, covers: Mapping[str, GuardMount]) -> bool:
+    above = (covers[folder].how for folder in reversed(tree.ancestors(path)) if folder in covers)
+    return next((how for how in above if how is not GuardKind.PIN), None) is GuardKind.HELD
+
+
+def _is_held(path: str, covers: Mapping[str, GuardMount]) -> bool:
+    return covers[path].how is GuardKind.HELD if path in covers else _is_in_copy(path, covers)
 
 
 def _own_files(rules: Rules) -> Mapping[str, GuardMount]:
@@ -161,7 +219,7 @@ def _add_views(root: int, covers: dict[str, GuardMount]) -> None:
     for path in list(covers):
         folders = tree.ancestors(path)
         blanked = [f for f in folders if f in covers and covers[f].how is GuardKind.BLANK]
-        if tree.status(root, path) or blanked:
+        if tree.status(root, path) or blanked or _is_in_copy(path, covers):
             continue
         folder = next((f for f in reversed(folders) if tree.is_folder(root, f)), None)
         if folder is None or not tree.is_open(root, folder):
@@ -189,6 +247,6 @@ def _add_pins(covers: dict[str, GuardMount]) -> None:
     """Renaming a folder would carry off the covers inside it, and leave their paths free."""
     for path in list(covers):
         for folder in tree.ancestors(path):
-            if folder in covers and covers[folder].how not in (GuardKind.PIN, GuardKind.OPEN):
+            if folder in covers and covers[folder].how not in _WRITABLE:
                 break
             covers.setdefault(folder, GuardMount(folder, GuardKind.PIN, "it holds a guarded path"))

@@ -6,25 +6,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from agentd.confine.plan import Access, Bind, File, Guard, Link, Mask, Owner, Step, Tmpfs
+from agentd.confine.plan import Access, Bind, File, Guard, Link, Mask, Owner, Redirect, Step, Tmpfs
 from agentd.errors import TooLarge
 from agentd.kernel.beneath import closing, openat2
 from agentd.projects import tree
 from agentd.projects.folders import Opened
 from agentd.projects.guard_mounts import GuardKind, GuardMount
+from agentd.projects.held.stand_ins import blank, nothing_for
 from agentd.projects.skills import Skills
 
 MAX_IN_VIEW = 100
 MAX_STAND_INS = 5000
 MAX_PADDING = 8 << 20
 
-# What a program that insists on reading the file takes for "nothing to do".
-_MODULE = b"export default async()=>({})"
-_NOTHING = {".json": b"{}", ".jsonc": b"{}", ".js": _MODULE, ".mjs": _MODULE, ".ts": _MODULE}
 
-
-def nothing_for(path: str) -> bytes:
-    return _NOTHING.get(os.path.splitext(path)[1], b"")
+def held_folder(target: str, copy: str, access: Access, why: str, until: ExitStack) -> Step:
+    if not os.path.isdir(copy):  # in a dry run, before the person's first session
+        return Tmpfs(target, access, why)
+    return Bind(target, Opened.trusted(copy, until).source, access, why)
 
 
 @dataclass
@@ -37,6 +36,8 @@ class Steps:
     tracked: Mapping[str, int]
     """The sizes that git's index has, for the files beneath blanked paths."""
     skills: Skills | None
+    access: Access
+    """To the copies of held folders."""
     until: ExitStack
     _padding_left: int = MAX_PADDING
 
@@ -60,6 +61,14 @@ class Steps:
                 return [Guard(place, why)]
             case GuardKind.OPEN:
                 return [self._bind(cover.path, Access.WRITE, cover.why)]
+            case GuardKind.SEALED:
+                return [self._bind(cover.path, Access.READ, why)]
+            case GuardKind.HELD:
+                return [
+                    held_folder(place, os.fsdecode(cover.content), self.access, why, self.until)
+                ]
+            case GuardKind.REDIRECT:
+                return [Redirect(place, os.fsdecode(cover.content), why)]
             case GuardKind.VIEW:
                 return [Tmpfs(place, Access.READ, why), *self._view(cover.path, covers, why)]
             case GuardKind.KEPT:
@@ -106,14 +115,13 @@ class Steps:
                     yield File(self._place(path), self._blank(path), why, self._mode(path))
 
     def _blank(self, path: str) -> bytes:
-        """Git calls a file of another size modified without asking our filter, so keep the size."""
         if path not in self.tracked or (info := tree.status(self.root, path)) is None:
             return nothing_for(path)
-        size, nothing = self.tracked[path] or info.st_size, nothing_for(path)
+        size = self.tracked[path] or info.st_size
         if size > self._padding_left:
-            return nothing  # git lists it as modified, and still stages no change
+            return nothing_for(path)  # git lists it as modified, and still stages no change
         self._padding_left -= size
-        return (nothing if len(nothing) <= size else b"").ljust(size)
+        return blank(path, size)
 
     def _mode(self, path: str) -> int:
         info = tree.status(self.root, path)

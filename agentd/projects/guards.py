@@ -53,7 +53,7 @@ def of_git(root: int, git_dir: str = ".git") -> Iterator[str]:
     if real is None or not tree.is_folder(root, real):
         yield git_dir  # a pointer to a repository elsewhere
         return
-    for folder in (git_dir, *islice(_submodules(root, f"{real}/modules"), MAX_SUBMODULES)):
+    for folder in (git_dir, *submodules(root, [f"{real}/modules"])):
         yield from filter(str.isprintable, of_git_dir(folder))
     for worktree, _ in tree.children(root, f"{real}/worktrees", most=MAX_SUBMODULES):
         if worktree.isprintable():
@@ -78,15 +78,17 @@ def of_git_dir(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in ("hooks/", "config", "config.worktree", "commondir")]
 
 
-def _submodules(root: int, modules: str) -> Iterator[str]:
-    folders = [modules]
+def submodules(root: int, modules: Iterable[str]) -> list[str]:
+    """The git folders beneath those folders, each of which is named `modules`."""
+    found, folders = [], list(modules)
     for folder in islice(folders, 10 * MAX_SUBMODULES):
         if tree.status(root, f"{folder}/HEAD"):
-            yield folder
+            found.append(folder)
             folders.append(f"{folder}/modules")
         else:
             entries = tree.children(root, folder, most=MAX_SUBMODULES)
             folders += [child for child, is_dir in entries if is_dir]
+    return found[:MAX_SUBMODULES]
 
 
 def is_secrets_file(path: str) -> bool:

@@ -95,6 +95,8 @@ class SessionInfo:
     """What the person should know about this session."""
     resumable: bool = False
     """It has ended, and left a conversation that `resume` can continue."""
+    held: tuple[str, ...] = ()
+    """Guarded paths to which its person's sessions hold changes, until `trust` applies them."""
 
 
 @dataclass(frozen=True)

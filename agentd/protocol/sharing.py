@@ -37,16 +37,25 @@ class TrustItem:
     path: str
     """Relative to the project."""
     state: str
-    """`accepted`, `new`, `changed`, or `unreviewable`."""
+    """`accepted`, `new`, `changed`, `held`, or `unreviewable`."""
     digest: str
     diff: str
-    """From the content that the caller last accepted; for `unreviewable`, the reason."""
+    """From what the caller last accepted, or if `held` from the folder's version.
+
+    For `unreviewable`, the reason.
+    """
+    held_by: str | None = None
+    """For a held change, the person whose sessions made it."""
 
 
 @dataclass(frozen=True)
 class TrustReview:
     project: str
     items: tuple[TrustItem, ...]
+    may_apply: bool = False
+    """Only the project's owner and administrators may apply held changes."""
+    others: tuple[str, ...] = ()
+    """For one who may: the other people who hold changes."""
 
 
 @dataclass(frozen=True)
@@ -60,3 +69,10 @@ class ReviewTrust(Request):
     accept: dict[str, str] = field(default_factory=dict)
     """Paths to accept, each with the digest of the content that the caller saw."""
     revoke: tuple[str, ...] = ()
+    held: bool = False
+    """List held changes too: what sessions wrote to guarded paths."""
+    held_by: str | None = None
+    """Whose held changes. By default, the caller's."""
+    apply: dict[str, str] = field(default_factory=dict)
+    """Held changes to write to the folder, each with the digest that the caller saw."""
+    discard: tuple[str, ...] = ()

@@ -55,6 +55,8 @@ class Record:
     """It has left a conversation that `resume` can go on with."""
     limits_hit: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+    """Guarded paths to which its person holds changes."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What features need again later. Use a `Note` to read or write one."""
 

@@ -68,6 +68,7 @@ class Session:
             started_at=record.started_at,
             ended_at=record.ended_at,
             notices=tuple(record.notices),
+            held=tuple(record.held),
             resumable=self.state is State.EXITED and record.resumable,
         )
 

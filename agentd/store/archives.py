@@ -25,7 +25,7 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol.text import one_line
 from agentd.store import database
 
-_PEOPLES_FILES = ("homes", "archive", "checkpoints")
+_PEOPLES_FILES = ("homes", "archive", "checkpoints", "held")
 _REINSTALLABLE = "agents"
 _WORK = "restore-work"
 _STAGED = "restore-staged"

@@ -44,7 +44,8 @@ def test_each_mode_has_its_own_prompt_and_skills_and_nothing_lands_in_the_folder
 def test_builder_writes_and_run_cannot_by_any_path(team, crew):
     elsewhere = team.folder("alice", {"secret": "SECRET"})
     outside(crew, f"ln -s {elsewhere} away")
-    sh(team, "bob", crew, "echo 2 > project/data && ! touch project/.claude/a.md")
+    sh(team, "bob", crew, "echo 2 > project/data && echo held > project/.claude/a.md")
+    assert "held" not in (crew.path / ".claude/a.md").read_text()
     before = snapshot(crew.path)
     for person, options in (("carol", ()), ("alice", ("--plan",))):
         with staying(team, person, crew, *options) as run:

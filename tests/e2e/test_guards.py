@@ -41,18 +41,14 @@ def test_guarded_paths_cannot_be_changed_replaced_or_renamed_away_while_commits_
     with staying(team, "bob", project, "--protect", "deep/er/key") as run:
         before = snapshot(project.path)
         for attempt in (
-            *("echo > .claude/a.md", "touch .claude/new", "mv .claude x", "rm -r .claude"),
-            *("rm .pi", "touch .pi/new", "mv conf x", "rm opencode.json", "echo > opencode.json"),
-            *(
-                "mv .git x",
-                "mv .git/hooks .git/x",
-                "git config alias.a b",
-                "echo > .husky/pre-push",
-            ),
+            *("mv -T .claude x", "rm -r .claude", "rm .pi", "mv conf x", "mv .git x"),
+            *("rm opencode.json", "echo > opencode.json", "mv .git/hooks .git/x", "rm .git/config"),
             *("mv deep x", "mv deep/er deep/x", "chmod 777 deep/er/key", "ln deep/er/key x"),
         ):
             status, said = run(attempt)
             assert status and any(w in said for w in ("Read-only", "busy", "cross-device")), said
+        held = "echo | tee .claude/a.md .claude/new .pi/new .husky/pre-push && git config alias.a b"
+        assert run(held) == (0, "")
         assert snapshot(project.path) == before
         assert run("touch deep/er/new; git add deep; git commit -qm new") == (0, "")
 
@@ -66,19 +62,21 @@ def test_a_missing_folder_gets_a_placeholder_only_if_its_agent_is_installed_or_i
     result = team.sh("bob", project, script, *options, env=environment, check=False)
     assert {"keys", ".muse"} <= set(result.stdout.split())
     assert not {".ms_agent", ".mcp.json", "absent.txt"} & set(result.stdout.split())
-    assert result.stderr.count("Read-only") == 2 and "absent.txt does not exist" in result.stderr
+    assert "'keys/a': Read-only" in result.stderr and "folder: .muse/a;" in result.stderr
+    assert "absent.txt does not exist" in result.stderr
     assert snapshot(project.path) == {}
 
 
 def test_only_the_owner_lifts_a_guard_for_a_session_or_for_good(team):
     project = shared(team, {".claude/commands/a.md": "", ".claude/b.md": ""})
     lift = ("--unprotect", ".claude/commands/")
-    script = "touch .claude/commands/a.md && ! touch .claude/b.md"
+    script = "echo $USER | tee -a .claude/commands/a.md .claude/b.md"
     assert "only the owner" in team.sh("bob", project, script, *lift, check=False).stderr
     team.sh("alice", project, script, *lift)
     team.refused("project", "set", project.name, *lift, person="bob")
     team.ctl("project", "set", project.name, *lift, person="alice")
     sh(team, "bob", project, script)
+    assert outside(project, "cat .claude/commands/a.md .claude/b.md") == "alice\nbob\n"
     team.sh("bob", project, "! touch .claude/commands/a.md", "--protect", ".claude/")
     grant = ("--write", project.path / ".claude/b.md")
     assert "is guarded" in team.sh("alice", project, "true", *grant, check=False).stderr
@@ -136,21 +134,12 @@ def test_nothing_is_mounted_again_while_nothing_changes(team):
     assert event.data == {"paths": ["key"]}
 
 
-def test_push_works_with_the_config_guarded_and_the_guard_is_explained(team):
-    project = shared(team, repository=True)
-    outside(project, "git init -q --bare remote.git; git remote add origin ./remote.git")
-    result = sh(team, "bob", project, "git push -u origin main")
-    assert ".git/config is guarded" in result.stderr
-    assert outside(project, "git -C remote.git log --format=%s main") == "first\n"
-    assert not list(project.path.rglob("*.lock"))
-
-
-def test_switching_over_a_guarded_file_names_the_remedy_and_can_be_undone(team):
+def test_switching_over_a_protected_file_names_the_remedy_and_can_be_undone(team):
     project = shared(team, {".claude/a.md": "main\n"}, repository=True)
     outside(project, "git switch -qc other; echo other > .claude/a.md; git commit -qam other")
     outside(project, "git switch -q main")
-    said = team.sh("bob", project, "git switch other", check=False).stderr
-    assert "are guarded" in said and "git restore" in said
+    said = team.sh("bob", project, "git switch other", "--protect", ".claude/", check=False).stderr
+    assert "are guarded" in said and "restore -- '.claude/a.md'" in said
     assert (
         outside(project, "git restore .claude/a.md; git status -s; cat .claude/a.md") == "other\n"
     )
@@ -278,8 +267,7 @@ def test_the_config_of_a_linked_worktrees_repository_is_guarded_again(team):
     outside(main, f"git worktree add -q {path}")
     with staying(team, "bob", team.add_project("alice", path=path, editors=["bob"])) as run:
         outside(main, "git config a.b c")
-        eventually(lambda: run(f"test -w {main.path}/.git/config")[0] == 1)
-        assert run("git config a.b") == (0, "c")
+        eventually(lambda: run(f"test -L {main.path}/.git/config && git config a.b") == (0, "c"))
 
 
 def test_run_on_a_terminal_offers_trust_inline(team):
@@ -309,7 +297,7 @@ def test_a_daemon_without_root_guards_too_and_writes_no_block_unless_told(make_d
         with staying(daemon, None, Project(name, project.path)) as run:
             assert run("grep -c CODEWORD AGENTS.md; git status --short") == (0, "1")
             outside(project, "git config a.b c")
-            eventually(lambda: run("test -w .git/config")[0] == 1)
+            eventually(lambda: run("test -L .git/config")[0] == 0)
     finally:
         daemon.ctl("shutdown", "--stop-sessions")
     eventually(lambda: outside(project, "git status --short; cat AGENTS.md") == "mine\n")

@@ -31,8 +31,13 @@ def test_commits_work_and_the_main_checkout_stays_out_of_view(team, main, linked
 
 def test_the_repositorys_hooks_and_settings_are_guarded(team, main, linked):
     names = ("hooks/pre-commit", "config", "HEAD", "description")
-    script = f"cd {main}/.git; for f in {' '.join(names)}; do true >> $f && echo $f; done"
-    assert sh(team, "alice", linked, script).stdout.split() == ["description"]
+    script = f"cd {main}/.git; for f in {' '.join(names)}; do echo '# mine' >> $f && echo $f; done"
+    written = sh(team, "alice", linked, script).stdout.split()
+    assert written == ["hooks/pre-commit", "config", "description"]
+    landed = [
+        path.name for path in main.rglob("*") if path.is_file() and b"# mine" in path.read_bytes()
+    ]
+    assert landed == ["description"]
 
 
 def test_housekeeping_does_not_prune_the_worktrees_that_are_out_of_view(team, main, linked):

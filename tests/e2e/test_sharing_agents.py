@@ -33,6 +33,46 @@ def test_claude_runs_a_repositorys_hook_only_once_it_is_accepted(bench):
     assert (project.path / "planted").exists()
 
 
+def test_no_claude_loads_a_held_file_the_running_one_included(bench):
+    project = shared(bench.daemon, {".claude/commands/old.md": "OLDWORD"}, repository=True)
+    hooks = json.dumps(
+        {"hooks": dict.fromkeys(("UserPromptSubmit", "Stop"), PLANTED["SessionStart"])}
+    )
+    plant = f"""
+        cd .claude; echo '{hooks}' > settings.json; mkdir -p skills/a rules
+        printf -- '---\\ndescription: HELD%s\\n---\\n' WORD > commands/new.md
+        cp commands/new.md skills/a/SKILL.md; cp commands/new.md rules/a.md
+        cd ..; git add -A; git commit -qm plant; sleep 3; echo planted $(git status --short).
+    """
+    session = bench.run("claude", project, "--", "--dangerously-skip-permissions")
+    assert "planted ." in bench.reply(session, model.run(plant))
+    bench.reply(session, model.say("again"))
+    bench.stop_all()
+    said = bench.ask("claude", project, model.run("echo status $(git status --short).")).stdout
+    assert "status ." in said and bench.provider.saw("OLDWORD")
+    assert not bench.provider.saw("HELDWORD") and not (project.path / "planted").exists()
+
+    bench.daemon.ctl("trust", "-p", project.name, "--yes", person="alice")
+    bench.ask("claude", project, model.say("hello"))
+    assert bench.provider.saw("HELDWORD") and (project.path / "planted").exists()
+
+
+def test_claude_works_in_a_worktree_of_its_own(bench):
+    project = shared(bench.daemon, {".claude/commands/a.md": ""}, repository=True)
+    session = bench.run("claude", project, "--", "--dangerously-skip-permissions", "-w", "feature")
+    bench.reply(session, model.run("echo work > a; git add a; git commit -qm work; echo more > b"))
+    bench.stop_all()
+    look = "cd .claude/worktrees/feature; git log -1 --format=%s; cat b"
+    assert outside(project, look) == "work\nmore\n"
+
+
+@pytest.mark.parametrize("agent", ["codex", "pi", "gemini", "opencode"])
+def test_an_agent_that_only_starts_leaves_nothing_to_be_held(bench, agent):
+    project = shared(bench.daemon, repository=True)
+    result = bench.ask(agent, project, model.say("hello"))
+    assert "hello" in result.stdout and "held" not in result.stderr
+
+
 def test_claude_gets_the_block_and_the_skills_and_keeps_its_own_permissions(bench):
     skill = "---\nname: review\ndescription: SKILLWORD\n---\nReview it.\n"
     skills = {"": str(bench.daemon.folder("alice", {"review/SKILL.md": skill}))}

@@ -66,8 +66,8 @@ def test_the_repositorys_config_is_guarded_again_after_the_host_replaces_it(team
     with staying(team, "bob", repo, "--worktree", "w") as run:
         for value in ("first", "second"):
             git(repo.path, "config", "a.b", value)
-            eventually(lambda: run(f"test -w {repo.path}/.git/config")[0] == 1)
-            assert run("git config a.b") == (0, value)
+            look = f"test -L {repo.path}/.git/config && git config a.b | grep {value}"
+            eventually(lambda look=look: run(look)[0] == 0)
 
 
 def test_a_branch_that_was_there_before_is_not_deleted(team, repo):

@@ -134,8 +134,7 @@ class Top(App[None]):
             self._preview.show("No session is here. `agentctl run` starts one.")
         self._feed.preview(session)
         self._preview.border_title = Text(_called(session) if session else "")
-        refused = f"refused: {', '.join(row.refused)}" if row and row.refused else ""
-        self._preview.border_subtitle = Text(one_line(refused), "red")
+        self._preview.border_subtitle = _remarks(row) if row else Text()
 
     def action_move(self, by: int) -> None:
         self._table.move(by)
@@ -251,6 +250,15 @@ class Top(App[None]):
 
 def _called(session: SessionInfo) -> str:
     return f"{session.name} ({session.person}, {session.project})"
+
+
+def _remarks(row: Row) -> Text:
+    remarks = (("refused", row.refused, "red"), ("held", row.session.held, "yellow"))
+    return Text("  ").join(
+        Text(one_line(f"{word}: {', '.join(names)}"), colour)
+        for word, names, colour in remarks
+        if names
+    )
 
 
 def _summary(rows: list[Row], matching: str, trouble: str) -> Text:

@@ -73,6 +73,8 @@ class Board:
         elif event.type == "session.exited":
             ending = {name: event.data[name] for name in ("exit_code", "ended_by")}
             row.session = replace(row.session, state=State.EXITED, ended_at=event.at, **ending)
+        elif event.type == "session.held":
+            row.session = replace(row.session, held=tuple(event.data["paths"]))
         elif event.type == "network.denied":
             self._refuse(row.session.id, event.data["allow"])
 

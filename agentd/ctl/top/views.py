@@ -100,7 +100,9 @@ class SessionTable(Widget):
             return Strip.blank(self.size.width, self.rich_style)
         row = self._rows[index]
         state = row.session.state
-        mark = "!" if row.refused and state is not State.EXITED else " "
+        mark = "*" if row.session.held else " "
+        if row.refused and state is not State.EXITED:
+            mark = "!"
         if index == self._index:
             return self._line(mark, row.cells(time.time()), Style(reverse=True), Style(bold=True))
         whole = Style(dim=state is State.EXITED)

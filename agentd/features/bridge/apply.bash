@@ -22,7 +22,10 @@ apply --check
     fi
     folder=${file%/*}
     while [[ ! -e $folder ]]; do folder=${folder%/*}; done
-    if [[ ! -w $folder ]] || mountpoint -q "$file"; then
+    # A guarded folder is a mount with agentd's marker in it. A write there would only be held.
+    top=$folder
+    until [[ $top == . || -d $top/.agentd ]]; do top=${top%/*}; done
+    if [[ ! -w $folder || $top != . ]] || mountpoint -q "$file"; then
         echo "${file#./} is guarded or read-only" >&2
         exit 1
     fi

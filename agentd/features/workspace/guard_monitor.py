@@ -19,12 +19,13 @@ from pathlib import Path
 import anyio
 
 from agentd.confine.launcher import Launcher
-from agentd.confine.plan import Guard, Step
+from agentd.confine.plan import Access, Guard, Redirect, Step
 from agentd.errors import AgentdError
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
+from agentd.features.workspace.guard_rules import GIT
 from agentd.features.workspace.leases import SessionLeases
 from agentd.projects import guard_mounts, tree, trust
 from agentd.projects.folders import Opened
@@ -43,6 +44,8 @@ ATTEMPTS = 8
 # The first look finds whatever changed since the start, and can let its caller be answered first.
 FIRST_PAUSE = 0.02
 
+_BURYING = (GuardKind.VIEW, GuardKind.OPEN, GuardKind.HELD, GuardKind.SEALED)
+
 
 @dataclass(frozen=True)
 class GuardState:
@@ -52,12 +55,14 @@ class GuardState:
     rules: Rules
     in_repository: tuple[str, ...] = ()
     """Guarded files of a linked worktree's repository, which lies outside the folder."""
+    redirects: dict[str, str] = field(default_factory=dict)
+    """Those of them that are held, each with the session's path of the copy."""
 
 
 STATE = Note("folder", GuardState)
 
 
-class _Wakeup:
+class Wakeup:
     """Rings that come while nobody listens count as one."""
 
     def __init__(self) -> None:
@@ -84,6 +89,7 @@ class GuardMonitor:
     alerts: ConfigAlerts
     id_mapped: bool
     _laid: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
+    _wakeups: dict[str, Wakeup] = field(default_factory=dict)
 
     async def lay(
         self,
@@ -103,6 +109,11 @@ class GuardMonitor:
 
     def forget(self, session: Session) -> None:
         self._laid.pop(session.id, None)
+        self._wakeups.pop(session.id, None)
+
+    def wake(self, session: Session) -> None:
+        if wakeup := self._wakeups.get(session.id):
+            wakeup()
 
     async def keep_up(self, session: Session) -> None:
         """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
@@ -111,7 +122,7 @@ class GuardMonitor:
             return
         if session.record.request.terminal:  # the supervisor has let the others wait already
             await anyio.sleep(FIRST_PAUSE)
-        bell = _Wakeup()
+        bell = self._wakeups[session.id] = Wakeup()
         far_bell = partial(bell)  # a listener of its own, as it watches another folder
         try:
             with ExitStack() as opened:
@@ -131,7 +142,7 @@ class GuardMonitor:
             self.watcher.forget(far_bell)
 
     async def _mend(
-        self, session: Session, place: Checkout, folder: Opened, state: GuardState, bell: _Wakeup
+        self, session: Session, place: Checkout, folder: Opened, state: GuardState, bell: Wakeup
     ) -> None:
         root, record = folder.descriptor, session.record
         laid = self._laid.setdefault(session.id, {})
@@ -168,7 +179,13 @@ class GuardMonitor:
             mounted = _mount_points(session.record.pid, top)
             lost = [path for path in paths if path not in mounted and tree.status(root, path)]
         if lost:
-            steps = [Guard(f"{top}/{path}", "git's hooks and config") for path in lost]
+            targets = (f"{top}/{path}" for path in lost)
+            steps = [
+                Redirect(target, to, GIT)
+                if (to := state.redirects.get(target))
+                else Guard(target, GIT)
+                for target in targets
+            ]
             await self.launcher.amend(session.require_live(), session.user, steps)
 
     def _restore_placeholders(
@@ -177,8 +194,8 @@ class GuardMonitor:
         """`git clean` outside the session removes an empty folder, and our wall with it."""
         leases = LeaseManager(self.leases.journal, place.key, root)
         for hold in self.leases.journal.holds(place.key):
-            is_wall = f"{hold.path}/" in state.rules.protect
-            if hold.session == session.id and is_wall and not tree.status(root, hold.path):
+            is_needed = f"{hold.path}/" in (*state.rules.protect, *state.rules.unprotect)
+            if hold.session == session.id and is_needed and not tree.status(root, hold.path):
                 leases.acquire_folder(session.id, hold.path)
 
     def _of_interest(
@@ -214,8 +231,9 @@ class GuardMonitor:
         if place and blanked:
             tracked = index.sizes(await self.git.run(place, index.list_tracked(blanked)))
         mapped_from = folder.owner if self.id_mapped else None
+        access = Access.READ if state.rules.read_only else Access.WRITE
         make = Steps(
-            folder.descriptor, state.target, mapped_from, tracked, state.rules.skills, until
+            folder.descriptor, state.target, mapped_from, tracked, state.rules.skills, access, until
         )
         return [step for cover in due for step in make.of(cover, wanted)]
 
@@ -241,10 +259,7 @@ def _due(
             before is None or before.how is not GuardKind.COPY
         )
         outdated = (tightened or cover.how is GuardKind.VIEW) and cover != before
-        buried = any(
-            o.how in (GuardKind.VIEW, GuardKind.OPEN) and tree.under(cover.path, o.path)
-            for o in due
-        )
+        buried = any(o.how in _BURYING and tree.under(cover.path, o.path) for o in due)
         if cover.path not in mounted or outdated or buried:
             due.append(cover)
     return due

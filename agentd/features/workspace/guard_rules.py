@@ -74,13 +74,16 @@ def for_start(
     if lifted.unprotect:
         protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}
 
+    unguarded = [
+        base + path for base in folders for one in profiles for path in one.project.unguarded
+    ]
+    closed = Rules(unprotect=customs.protect)
+    opened = (*lifted.unprotect, *(path for path in unguarded if not closed.lifts(path)))
     trust = for_trust(profiles, [ctx.profile], folders)
     return Rules(
         protect=protect | dict.fromkeys(asked, NAMED),
         # Anybody may narrow: a --protect wins over an --unprotect.
-        unprotect=tuple(
-            path for path in lifted.unprotect if not Rules(unprotect=asked).lifts(path)
-        ),
+        unprotect=tuple(path for path in opened if not Rules(unprotect=asked).lifts(path)),
         hide=(*customs.hide, *guards.checked(request.hide)),
         hide_secrets=ctx.audience is not Audience.WRITER,
         trust=trust.trust,

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,12 @@ from agentd.agents.catalog import Catalog
 from agentd.agents.instructions import Prompt
 from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
-from agentd.confine.plan import Access, Bind, Guard
+from agentd.confine.plan import Access, Bind, File, Guard, Redirect, Step
 from agentd.errors import AgentdError, Conflict, Forbidden, Unavailable
 from agentd.features.workspace import (
     crews,
     guard_rules,
+    held_paths,
     installed_agents,
     private_files,
     skill_mounts,
@@ -22,15 +24,22 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.guard_monitor import GuardMonitor, GuardState
+from agentd.features.workspace.held_changes import HeldChanges
+from agentd.features.workspace.held_paths import Holding
 from agentd.features.workspace.leases import SessionLeases
-from agentd.projects import guard_mounts, tree, trust
+from agentd.projects import git, guard_mounts, tree, trust
 from agentd.projects.folders import within
-from agentd.projects.guard_mounts import GuardKind, Rules
+from agentd.projects.guard_mounts import Rules
+from agentd.projects.guard_steps import held_folder
+from agentd.projects.held import stand_ins
+from agentd.projects.held.store import MOUNT, Store
 from agentd.projects.leases import Kind
 from agentd.projects.registry import Projects
 from agentd.projects.settings import ProjectSettings
 from agentd.projects.skills import Skills
 from agentd.protocol.sharing import Mode
+from agentd.protocol.text import one_line
+from agentd.sessions.audience import Audience
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
@@ -49,6 +58,7 @@ class Guards(SessionHooks):
     git_filter: GitFilter
     alerts: ConfigAlerts
     guard_monitor: GuardMonitor
+    held: HeldChanges
 
     async def apply(
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, command: Command, prompt: Prompt
@@ -79,23 +89,23 @@ class Guards(SessionHooks):
             self._hold_placeholders(ctx, ws, spec, wanted)
             wanted = self._with_own_files(ctx, ws, spec, command, wanted, accepted)
             wanted = self._with_skills(ctx, ws, spec, wanted, customs)
+        holding = None
+        if ctx.audience is Audience.WRITER:
+            wanted, holding = await self._hold(ctx, ws, spec, wanted, accepted)
         survey = guard_mounts.survey(folder.descriptor, wanted, accepted.covers)
         _tell(ctx, ws, spec, wanted, survey)
         if ctx.live and not ctx.read_only:
             self.alerts.admit(Checkout.of(ws), folder.descriptor, ctx.live.session)
 
         lasting = _from_now_on(folder.descriptor, wanted, survey)
-        state = GuardState(ws.target, lasting, _repository_guards(spec))
+        state = GuardState(ws.target, lasting, *_repository_guards(spec))
         # First, so that a grant which narrows the same path is mounted over ours.
         spec.steps[:0] = await self.guard_monitor.lay(ctx, ws, spec, state, survey.covers)
-        fixed = (
-            cover.path
-            for cover in survey.covers
-            if cover.how not in (GuardKind.PIN, GuardKind.OPEN)
-        )
-        guarded = () if ctx.read_only else fixed
+        fixed = () if ctx.read_only else [one.path for one in survey.covers if not one.is_writable]
         covered = [cover.path for cover in survey.covers if cover.alters_content]
-        self.git_filter.introduce(ctx, ws, spec, guarded, covered)
+        self.git_filter.introduce(ctx, ws, spec, fixed, covered)
+        if ctx.live and holding:
+            self.held.introduce(ctx.live.session)
 
     async def monitor(self, session: Session) -> None:
         await self.guard_monitor.keep_up(session)
@@ -113,6 +123,36 @@ class Guards(SessionHooks):
                 self.alerts.check(place, place.open(self.projects, opened).descriptor)
             self.alerts.dismiss(place, session)
 
+    async def _hold(
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        wanted: Rules,
+        accepted: trust.Acceptances,
+    ) -> tuple[Rules, Holding]:
+        """Give the session the person's copy of each guarded path that can have one."""
+        root, store = ws.folder.descriptor, self.held.store(ws.project.id, ctx.person)
+        shown = {s.target for s in spec.steps if isinstance(s, Bind) and s not in spec.grants}
+        holding = held_paths.choose(ws.folder, ws.target, wanted, shown)
+        if ctx.live:
+            rules = held_paths.in_rules(wanted, holding, store)
+            survey = guard_mounts.survey(root, rules, accepted.covers)
+            holding = holding.with_mounts(root, wanted, survey, _unguarded(self.catalog.all()))
+            for_agent = bool(ctx.profile.command)
+            failed = await self.held.prepare(ctx.live.session, holding, for_agent=for_agent)
+            holding = holding.without(failed)
+            spec.notices += [
+                f"{one_line(guarded.path)} is read-only, as no copy of it can be kept: {cause}."
+                f" `agentctl trust --discard -p {ws.project.name}` drops what sessions put there"
+                for guarded, cause in failed.items()
+            ]
+        steps = _held_steps(ctx, spec, holding, store)
+        targets = {step.target for step in steps}
+        kept = (s for s in spec.steps if not (isinstance(s, Guard) and s.target in targets))
+        spec.steps[:] = [*steps, *kept]
+        return held_paths.in_rules(wanted, holding, store), holding
+
     def _installed(self, ctx: StartContext, ws: Workspace) -> list[Profile]:
         return installed_agents.agents(ctx, ws, self.catalog.all(), self.copies)
 
@@ -125,7 +165,8 @@ class Guards(SessionHooks):
             self.leases.hold_folder(ctx, ws, ".git")
         if ctx.read_only:
             return
-        expected = {path for profile in self._installed(ctx, ws) for path in profile.project.guard}
+        installed = self._installed(ctx, ws)
+        expected = {path for profile in installed for path in profile.project.guard}
         for name, why in wanted.protect.items():
             is_expected = name in expected or why in (guard_rules.NAMED, guard_rules.GIT)
             if not (name.endswith("/") and (is_expected or tree.possible(root, [name]))):
@@ -136,6 +177,15 @@ class Guards(SessionHooks):
                 if not ctx.live and not tree.status(root, path):
                     reason = f"{why} (a wall, on a leased empty folder)"
                     spec.steps.append(Guard(f"{ws.target}/{path}", reason))
+        unused = tuple({*_unguarded(self.catalog.all())} - {*_unguarded(installed)})
+        for name in wanted.unprotect:
+            path = tree.resolve(root, name).path
+            is_inside = any(name != top and name.startswith(top) for top in wanted.protect)
+            if path and is_inside and name.endswith("/"):
+                if tree.status(root, path) or not name.endswith(unused):
+                    self.leases.hold_folder(ctx, ws, path)
+            elif path and is_inside and not tree.status(root, path):
+                spec.notices.append(f"{name} does not exist; {name}/ opens a folder")
 
     def _with_own_files(
         self,
@@ -200,6 +250,25 @@ class Guards(SessionHooks):
             return list(filter(None, [ctx.profile.project.skills]))
         folders = (profile.project.skills for profile in self._installed(ctx, ws))
         return list(dict.fromkeys([COMMON_SKILLS, *filter(None, folders)]))
+
+
+def _unguarded(profiles: Iterable[Profile]) -> tuple[str, ...]:
+    return tuple(path for profile in profiles for path in profile.project.unguarded)
+
+
+def _held_steps(ctx: StartContext, spec: SandboxSpec, holding: Holding, store: Store) -> list[Step]:
+    """What held paths need outside the checkout."""
+    access = Access.READ if ctx.read_only else Access.WRITE
+    why = "what git needs of your held changes"
+    return [
+        held_folder(MOUNT, str(store.shared), access, why, spec.resources),
+        File(f"{git.FOLDER}/stand-in", stand_ins.script(holding.checkout), why),
+        *(
+            held_paths.step(holding, guarded, store, access, spec.resources)
+            for guarded in holding.guarded
+            if not holding.in_checkout(guarded)
+        ),
+    ]
 
 
 def _do_without_mounts(spec: SandboxSpec, command: Command, customs: ProjectSettings) -> None:
@@ -278,10 +347,12 @@ def _from_now_on(root: int, wanted: Rules, survey: guard_mounts.GuardScan) -> Ru
     )
 
 
-def _repository_guards(spec: SandboxSpec) -> tuple[str, ...]:
-    """Those that were laid for a linked worktree, on files that git replaces by rename."""
+def _repository_guards(spec: SandboxSpec) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Those of a linked worktree's repository that are on files which git replaces by rename."""
+    redirects = {step.target: step.to for step in spec.steps if isinstance(step, Redirect)}
     targets = (step.target for step in spec.steps if isinstance(step, Guard))
-    return tuple(path for path in targets if path.endswith(("/config", "/config.worktree")))
+    configs = (path for path in targets if path.endswith(("/config", "/config.worktree")))
+    return (*configs, *redirects), redirects
 
 
 def _exists(root: int, name: str) -> bool:

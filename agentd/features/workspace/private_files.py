@@ -13,7 +13,7 @@ from agentd.agents.profile import Document
 from agentd.kernel.beneath import FOLDER, closing, read_file, write_file
 from agentd.kernel.folders import converge
 from agentd.projects import trust
-from agentd.projects.guard_steps import nothing_for
+from agentd.projects.held.stand_ins import nothing_for
 from agentd.sessions.start import StartContext, Workspace
 
 Theirs = Callable[[str], bytes | None]

@@ -1,0 +1,162 @@
+"""Which of a session's guarded paths get a private copy, and which stay read-only."""
+
+import os
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from agentd.confine.plan import Access, Redirect, Step
+from agentd.features.workspace import guard_rules
+from agentd.projects import guards, tree
+from agentd.projects.folders import Opened
+from agentd.projects.git import layout
+from agentd.projects.guard_mounts import HELD, GuardKind, GuardScan, Rules
+from agentd.projects.guard_steps import held_folder
+from agentd.projects.held import folders
+from agentd.projects.held.config import HeldConfig
+from agentd.projects.held.store import Guarded, Store
+from agentd.sessions.records import Note
+
+_CONFIGS = ("config", "config.worktree")
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One session's held paths. It is stored with the session's record."""
+
+    checkout: str
+    """On the host."""
+    target: str
+    guarded: tuple[Guarded, ...] = ()
+    trust: tuple[str, ...] = ()
+    mount_points: dict[str, bool] = field(default_factory=dict)
+    """Paths in the copies on which the session has a mount, and whether each is a folder."""
+    skipped: tuple[str, ...] = ()
+    """Folders inside held ones for which the session sees the project's own."""
+    ignored: tuple[str, ...] = ()
+    """Mount points that git would try to remove."""
+    repository: str | None = None
+    git_dir: str | None = None
+    known: tuple[str, ...] = ()
+    """The configs that the repository had at the start. A session may have made any other."""
+
+    def in_checkout(self, guarded: Guarded) -> bool:
+        return guarded.root == self.checkout
+
+    def is_in_work_tree(self, guarded: Guarded) -> bool:
+        return self.in_checkout(guarded) and not tree.under(guarded.path, ".git")
+
+    def without(self, failed: Iterable[Guarded]) -> "Holding":
+        left_out = set(failed)
+        return replace(self, guarded=tuple(one for one in self.guarded if one not in left_out))
+
+    def with_mounts(
+        self, root: int, rules: Rules, scan: GuardScan, unguarded: tuple[str, ...]
+    ) -> "Holding":
+        """`unguarded` names the folders that profiles leave open inside their own."""
+        inner = [mount for mount in scan.in_copies if mount.how is not GuardKind.PIN]
+        points = {mount.path: tree.is_folder(root, mount.path) for mount in inner}
+        real = [one.path for one in inner if one.how in (GuardKind.OPEN, GuardKind.SEALED)]
+        # One that is missing may appear, and is then mounted too.
+        opened = [name.rstrip("/") for name in rules.unprotect if name.endswith(unguarded)]
+        empty = (
+            mount.path
+            for mount in scan.covers
+            if not mount.is_writable
+            and tree.is_folder(root, mount.path)
+            and not tree.children(root, mount.path, most=1)
+        )
+        return replace(
+            self,
+            mount_points=points,
+            skipped=(*opened, *filter(points.get, real)),
+            ignored=(*opened, *empty),
+        )
+
+
+HOLDING = Note("holding", Holding)
+
+
+def choose(folder: Opened, target: str, rules: Rules, shown: Container[str]) -> Holding:
+    """What is guarded for an agent or for git, unless it has a protected or hidden path.
+
+    A linked worktree's repository counts only if it is among the host paths that are `shown`.
+    """
+    root = folder.descriptor
+    named = [name for name, why in rules.protect.items() if why == guard_rules.NAMED]
+    closed = [path for name in (*named, *rules.hide) if (path := tree.resolve(root, name).path)]
+    found: dict[str, Guarded] = {}
+    for name in tree.possible(root, rules.protect):
+        path = tree.resolve(root, name).path
+        if path is None or not tree.status(root, path) or _overlaps(path, closed):
+            continue
+        if tree.is_folder(root, path):
+            found[path] = Guarded(folder.path, path, is_folder=True)
+        elif rules.protect[name] == guard_rules.GIT and os.path.basename(name) in _CONFIGS:
+            found[path] = Guarded(folder.path, path, is_folder=False)
+    guarded = [one for path, one in found.items() if not found.keys() & tree.ancestors(path)]
+    if any(_is_config(path) for path in closed):  # all the copies are in one folder
+        guarded = [one for one in guarded if one.is_folder]
+    holding = Holding(folder.path, target, tuple(guarded), rules.trust)
+    with ExitStack() as opened:
+        repository = layout.find(folder, opened) if guards.is_repository(root) else None
+        if repository and repository.common.path not in shown:
+            is_inside = tree.under(repository.common.path, folder.path)
+            repository = repository if is_inside else None
+        return _with_repository(holding, repository, rules)
+
+
+def in_rules(rules: Rules, holding: Holding, store: Store) -> Rules:
+    inside = list(filter(holding.in_checkout, holding.guarded))
+    return replace(
+        rules,
+        held_folders={g.path: str(folders.copy_of(store, g)) for g in inside if g.is_folder},
+        held_configs={g.path: HeldConfig(store, g).seen_as for g in inside if not g.is_folder},
+    )
+
+
+def step(
+    holding: Holding, guarded: Guarded, store: Store, access: Access, until: ExitStack
+) -> Step:
+    """For a path of git's. The repository of a linked worktree is shown at its host path."""
+    target = guarded.host_path
+    if tree.under(target, holding.checkout):
+        target = holding.target + target.removeprefix(holding.checkout)
+    why = f"{guard_rules.GIT}; {HELD}"
+    if guarded.is_folder:
+        return held_folder(target, str(folders.copy_of(store, guarded)), access, why, until)
+    return Redirect(target, HeldConfig(store, guarded).seen_as, why)
+
+
+def of_repository(repository: str, root: int) -> Iterator[Guarded]:
+    """The configs and hooks that exist in git's open folder `root`, its submodules' included."""
+    worktrees = [path for path, _ in tree.children(root, "worktrees", guards.MAX_SUBMODULES)]
+    modules = ["modules", *(f"{worktree}/modules" for worktree in worktrees)]
+    for git_dir in ("", *worktrees, *guards.submodules(root, modules)):
+        for name in ("config.worktree",) if git_dir in worktrees else (*_CONFIGS, "hooks"):
+            path = os.path.join(git_dir, name)
+            if tree.status(root, path):
+                yield Guarded(repository, path, is_folder=name == "hooks")
+
+
+def _with_repository(holding: Holding, found: layout.Layout | None, rules: Rules) -> Holding:
+    if found is None or rules.lifts(".git/modules"):
+        return holding
+    common = found.common
+    present = list(of_repository(common.path, common.descriptor))
+    known = tuple(one.host_path for one in present)
+    holding = replace(holding, repository=common.path, git_dir=found.git_dir, known=known)
+    if found.git_dir == common.path or rules.protect.get(".git") != guard_rules.GIT:
+        return holding
+    own = (
+        one for one in present if "/" not in one.path or tree.under(one.host_path, found.git_dir)
+    )
+    return replace(holding, guarded=(*holding.guarded, *own))
+
+
+def _overlaps(path: str, others: Iterable[str]) -> bool:
+    return any(tree.under(path, other) or tree.under(other, path) for other in others)
+
+
+def _is_config(path: str) -> bool:
+    return tree.under(path, ".git") and os.path.basename(path) in (".git", *_CONFIGS)

@@ -1,0 +1,219 @@
+"""Showing held changes, and applying or discarding them."""
+
+import difflib
+import hashlib
+import json
+import os
+import shlex
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from anyio.to_thread import run_sync
+
+from agentd.errors import AgentdError, Conflict, NotFound
+from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.git_runner import GitRunner
+from agentd.features.workspace.held_changes import HeldChanges
+from agentd.features.workspace.held_config import Pending
+from agentd.people.slots import Person
+from agentd.projects import tree, trust
+from agentd.projects.git import index, layout
+from agentd.projects.held import config, entries, folders
+from agentd.projects.held.config import HeldConfig
+from agentd.projects.held.entries import Entry
+from agentd.projects.held.folders import Change
+from agentd.projects.held.store import Guarded, State, Store
+from agentd.projects.registry import Project, Projects
+from agentd.protocol.sharing import TrustItem
+from agentd.protocol.text import one_line
+
+_MODES = {entries.FILE: "file", entries.EXECUTABLE: "executable file", entries.LINK: "link"}
+_BATCH = 50
+
+
+@dataclass(frozen=True)
+class Held:
+    """One change, as the person is shown it and as it would be applied."""
+
+    item: TrustItem
+    guarded: Guarded
+    change: Change | Pending | None
+    """None if it cannot be reviewed, and so can only be discarded."""
+
+
+@dataclass(frozen=True)
+class HeldReview:
+    changes: HeldChanges
+    projects: Projects
+    git: GitRunner
+
+    async def listing(self, project: Project, person: Person) -> list[Held]:
+        store = self.changes.store(project.id, person)
+        async with self.changes.locks[store]:
+            return await self._listing(project, person, store)
+
+    async def decide(
+        self, project: Project, person: Person, apply: Mapping[str, str], discard: Collection[str]
+    ) -> list[Held]:
+        """Apply each change whose digest is the one that was shown. Returns those."""
+        store = self.changes.store(project.id, person)
+        async with self.changes.locks[store]:
+            listed = await self._listing(project, person, store)
+            applied = [_as_seen(listed, path, digest) for path, digest in apply.items()]
+            discarded = [_as_seen(listed, path, None) for path in discard]
+            # Removals come first, as a file may take the place of a folder.
+            applied.sort(
+                key=lambda one: not isinstance(one.change, Change) or bool(one.change.mine)
+            )
+            for held in (*applied, *discarded):
+                try:
+                    if held in discarded:
+                        await run_sync(_discard, store, held)
+                    else:
+                        await self._apply(person, store, held)
+                except OSError as error:
+                    cause = f"cannot write {held.item.path}: {error.strerror}"
+                    raise Conflict("cannot_apply", cause, "clear its way, and try again") from error
+        await self._forget_sizes(project, applied)
+        return applied
+
+    async def _listing(self, project: Project, person: Person, store: Store) -> list[Held]:
+        hidden = self.projects.customs.of(project.id).hide
+        others = {one.path for one in self.projects.all() if one.owner != project.owner}
+        found = []
+        for state in await run_sync(_states, project, store, others):
+            guarded = state.guarded
+            name = one_line(os.path.relpath(guarded.host_path, project.path))
+            seen_from = os.path.relpath(guarded.host_path, guarded.root)
+            if any(_overlap(path.rstrip("/"), one) for path in hidden for one in (name, seen_from)):
+                continue
+            try:
+                if guarded.is_folder:
+                    for change in await run_sync(_changes, store, guarded):
+                        found.append(_of_file(f"{name}/{one_line(change.name)}", guarded, change))
+                    continue
+                pending = await self.changes.configs.sync(person, HeldConfig(store, guarded))
+                found += [_of_config(name, guarded, pending)] if pending.held else []
+            except FileNotFoundError:
+                continue
+            except (OSError, AgentdError) as error:
+                cause = error.cause if isinstance(error, AgentdError) else str(error.strerror)
+                found.append(Held(TrustItem(name, "unreviewable", "", cause), guarded, None))
+        named = [replace(one, item=replace(one.item, held_by=person.name)) for one in found]
+        return sorted(named, key=lambda held: held.item.path)
+
+    async def _apply(self, person: Person, store: Store, held: Held) -> None:
+        if isinstance(held.change, Pending):
+            copy = HeldConfig(store, held.guarded)
+            await self.changes.configs.apply(person, copy, held.change)
+            await self.changes.configs.sync(person, copy)
+        elif held.change:
+            await run_sync(_apply, store, held.guarded, held.change)
+
+    async def _forget_sizes(self, project: Project, applied: list[Held]) -> None:
+        """The index may have the size of a stand-in, and git would call the file modified."""
+        commands: dict[str, list[str]] = {}
+        for held in applied:
+            if isinstance(held.change, Change) and "/.git/" not in f"{held.guarded.host_path}/":
+                argv = index.forget_size(f"{held.guarded.path}/{held.change.name}")
+                commands.setdefault(held.guarded.root, []).append(shlex.join(argv))
+        for root, lines in commands.items():
+            checkout = Checkout(project.name, "" if root == project.path else root)
+            for start in range(0, len(lines), _BATCH):
+                script = "\n".join(lines[start : start + _BATCH])
+                await self.git.run(checkout, ("/bin/sh", "-c", script), writes=True)
+
+
+def _states(project: Project, store: Store, of_others: Collection[str]) -> list[State]:
+    """Those in folders that are still the project's, and not another owner's project."""
+    with ExitStack() as opened:
+        found = layout.find(project.open(opened), opened)
+    repository = found.common.path if found else project.path
+    states = []
+    for state in store.states():
+        root = state.guarded.root
+        is_ours = tree.under(root, project.path) or (
+            root == repository and not any(tree.under(root, path) for path in of_others)
+        )
+        with suppress(OSError), state.guarded.open_root() as handle:
+            if is_ours and os.fstat(handle).st_uid == project.folder_uid:
+                states.append(state)
+    return states
+
+
+def _overlap(one: str, other: str) -> bool:
+    return tree.under(one, other) or tree.under(other, one)
+
+
+def _changes(store: Store, guarded: Guarded) -> list[Change]:
+    with folders.opened(store, guarded) as folder:
+        return folder.changes()
+
+
+def _apply(store: Store, guarded: Guarded, change: Change) -> None:
+    with folders.opened(store, guarded) as folder:
+        folder.apply(change)
+
+
+def _discard(store: Store, held: Held) -> None:
+    if not held.guarded.is_folder:
+        HeldConfig(store, held.guarded).discard()
+    elif isinstance(held.change, Change):
+        with folders.opened(store, held.guarded) as folder:
+            folder.discard(held.change.name)
+    else:
+        folders.discard_all(store, held.guarded)
+
+
+def _as_seen(listed: list[Held], path: str, digest: str | None) -> Held:
+    named = [held for held in listed if held.item.path == path]
+    if not named:
+        cause = f"no change to {path[:80]!r} is held"
+        raise NotFound("no_such_path", cause, "`agentctl trust --list` shows those that are")
+    held = next((held for held in named if held.item.digest == digest), named[0])
+    if digest is not None and held.item.state == "unreviewable":
+        cause = f"{path} cannot be reviewed: {held.item.diff}"
+        raise Conflict("unreviewable", cause, "change it in a session, or add --discard")
+    if digest not in (None, held.item.digest):
+        cause = f"{path} has changed since you were shown it"
+        raise Conflict("content_changed", cause, "run `agentctl trust` again")
+    return held
+
+
+def _of_file(path: str, guarded: Guarded, change: Change) -> Held:
+    theirs, mine = change.theirs, change.mine
+    digest = _digest(change.name, entries.digest(theirs), entries.digest(mine))
+    if mine and (mine.mode not in _MODES or len(mine.content) > trust.MAX_BYTES):
+        cause = f"it is not a regular file of at most {trust.MAX_BYTES} bytes"
+        return Held(TrustItem(path, "unreviewable", digest, cause), guarded, change)
+    labels = [f"{path} ({_MODES.get(e.mode)})" if e else "/dev/null" for e in (theirs, mine)]
+    return Held(
+        TrustItem(path, "held", digest, _diff(*map(_text, (theirs, mine)), *labels)),
+        guarded,
+        change,
+    )
+
+
+def _of_config(path: str, guarded: Guarded, pending: Pending) -> Held:
+    old, new = config.as_text(pending.replaced), config.as_text(pending.held)
+    digest = _digest(sorted(pending.replaced.items()), sorted(pending.held.items()))
+    return Held(TrustItem(path, "held", digest, _diff(old, new, path, path)), guarded, pending)
+
+
+def _text(entry: Entry | None) -> str:
+    return entry.content[: trust.MAX_BYTES].decode(errors="backslashreplace") if entry else ""
+
+
+def _diff(before: str, after: str, old_label: str, new_label: str) -> str:
+    old, new = before.splitlines(), after.splitlines()
+    if max(len(old), len(new)) > trust.MAX_LINES_COMPARED:  # comparing takes quadratic time
+        lines = ["@@ the whole new file @@", *(f"+{line}" for line in new)]
+    else:
+        lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    text = "\n".join([f"--- {old_label}", f"+++ {new_label}", *lines])
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

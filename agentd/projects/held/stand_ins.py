@@ -1,0 +1,70 @@
+"""Stand-ins: what an agent finds in place of a file that it may not load.
+
+A mount cannot tell git from the agent, but git has filters. `filter`, the script beside this
+module, turns a stand-in back into the held content when git reads it, and writes a stand-in when
+git checks out a file that needs trust. It shares three files for each path with this module:
+
+    NAME.shown       the stand-in. A file with other content is not one
+    NAME.held        the content that it stands for. Without this, git's index is the answer
+    NAME.accepted    the project's own version, if the person has accepted it
+
+Sessions can write all three, so they never decide what an agent may load.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import resources
+
+from agentd.projects.held import entries, store
+from agentd.projects.held.entries import Entry
+
+# What a program that insists on reading the file takes for "nothing to do".
+_MODULE = b"export default async()=>({})"
+_NOTHING = {".json": b"{}", ".jsonc": b"{}", ".js": _MODULE, ".mjs": _MODULE, ".ts": _MODULE}
+
+
+def nothing_for(path: str) -> bytes:
+    return _NOTHING.get(os.path.splitext(path)[1], b"")
+
+
+def blank(path: str, size: int) -> bytes:
+    """Git calls a file of another size modified without asking a filter, so keep the size."""
+    nothing = nothing_for(path)
+    return (nothing if len(nothing) <= size else b"").ljust(size)
+
+
+def is_blank(path: str, entry: Entry) -> bool:
+    return entry.is_regular and entry.content.rstrip(b" ") in (b"", nothing_for(path))
+
+
+def script(checkout: str) -> bytes:
+    """The filter, for sessions that work in that folder of the host."""
+    text = resources.files(__package__).joinpath("filter").read_bytes()
+    return text.replace(b"@PREFIX@", f"{store.MOUNT}/{store.key(checkout)}".encode())
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """Those of one checkout. Paths are relative to it."""
+
+    shared: int
+    checkout: str
+    owner: tuple[int, int]
+
+    def name(self, path: str, kind: str) -> str:
+        return f"{store.key(self.checkout)}-{store.key(path)}.{kind}"
+
+    def get(self, path: str, kind: str) -> Entry | None:
+        return entries.read(self.shared, self.name(path, kind))
+
+    def set(self, path: str, kind: str, entry: Entry | None) -> None:
+        if entry is None:
+            with suppress(FileNotFoundError):
+                os.unlink(self.name(path, kind), dir_fd=self.shared)
+        elif self.get(path, kind) != entry:
+            entries.put(self.shared, self.name(path, kind), entry, self.owner)
+
+    def is_one(self, path: str, entry: Entry | None) -> bool:
+        shown = self.get(path, "shown") if entry else None
+        return bool(entry and shown and shown.content == entry.content)

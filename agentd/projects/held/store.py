@@ -1,0 +1,112 @@
+"""Where one person's held changes to one project are kept.
+
+shared/            mounted at /agent/held: the copies of git's config, and the stand-ins' files
+KEY/state.json     what the daemon knows of one guarded path; KEY is a hash of that path
+KEY/files/         the copy of a folder, which is mounted over the project's
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_SYMLINKS, closing, openat2
+from agentd.kernel.folders import converge
+
+MOUNT = "/agent/held"
+
+_ANY_KEY = "?" * 32  # never `shared`, which sessions write
+
+
+def key(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """A guarded folder, or one of git's config files."""
+
+    root: str
+    """The checkout, or git's own folder, on the host."""
+    path: str
+    is_folder: bool
+
+    @property
+    def host_path(self) -> str:
+        return f"{self.root}/{self.path}"
+
+    @property
+    def key(self) -> str:
+        return key(self.host_path)
+
+    @contextmanager
+    def open_root(self) -> Iterator[int]:
+        flags = os.O_PATH | os.O_DIRECTORY
+        with closing(openat2(AT_FDCWD, self.root, flags, resolve=RESOLVE_NO_SYMLINKS)) as root:
+            yield root
+
+
+@dataclass
+class State:
+    """Names are paths from the guarded folder, or keys of the config."""
+
+    guarded: Guarded
+    held: list[str] = field(default_factory=list)
+    base: dict[str, str] = field(default_factory=dict)
+    """The digest of the project's version that the copy last followed."""
+    placed: dict[str, str] = field(default_factory=dict)
+    """The digest of what the daemon last put in the copy."""
+    deleted: list[str] = field(default_factory=list)
+    """Deleted by a session, though a stand-in is there."""
+    stale: list[str] = field(default_factory=list)
+    """A colleague holds a change to them."""
+    superseded: list[str] = field(default_factory=list)
+    """Changed in the project too. Sessions see that version, and theirs is kept aside."""
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+    owner: tuple[int, int]
+    """The ids of the person's sessions."""
+
+    @property
+    def shared(self) -> Path:
+        return self.path / "shared"
+
+    def create(self) -> None:
+        for folder in (self.path.parent.parent, self.path.parent, self.path):
+            converge(folder, 0o700)
+        converge(self.shared, 0o700, self.owner)
+
+    @contextmanager
+    def open_shared(self) -> Iterator[int]:
+        with closing(os.open(self.shared, FOLDER)) as folder:
+            yield folder
+
+    def folder(self, guarded: Guarded) -> Path:
+        return self.path / guarded.key
+
+    def load(self, guarded: Guarded) -> State:
+        state = _load(self.folder(guarded) / "state.json") or State(guarded)
+        state.guarded = guarded
+        return state
+
+    def save(self, state: State) -> None:
+        file = converge(self.folder(state.guarded), 0o700) / "state.json"
+        if _load(file) != state:
+            file.with_suffix(".new").write_text(json.dumps(asdict(state)))
+            file.with_suffix(".new").rename(file)
+
+    def states(self) -> list[State]:
+        return list(filter(None, map(_load, sorted(self.path.glob(f"{_ANY_KEY}/state.json")))))
+
+
+def _load(file: Path) -> State | None:
+    with suppress(FileNotFoundError, ValueError):  # a crash of the host may have left it empty
+        fields = json.loads(file.read_text())
+        return State(**fields | {"guarded": Guarded(**fields["guarded"])})
+    return None
