@@ -75,6 +75,16 @@ def test_files_stay_the_owners_and_move_between_folders(host):
     assert host.sh("stat -c %u /srv/shop/b/f; rm -r /srv/shop/a /srv/shop/b") == "42001\n"
 
 
+def test_tools_find_their_limit_their_files_and_openat2(host):
+    openat2 = 'my ($p, $h) = (".", pack "Q3", 0, 0, 8); print syscall(437, -100, $p, $h, 24) > 2'
+    script = (
+        "cat /sys/fs/cgroup/memory.max; ls /etc/bash.bashrc; stat -fc %T /etc; "
+        f"test $$ != 2 && perl -e '{openat2}'"
+    )
+    found = confined(host, script, "--memory", "64M").stdout.split()
+    assert found == [str(64 * 2**20), "/etc/bash.bashrc", "overlayfs", "1"]
+
+
 def test_only_the_child_that_passes_the_memory_limit_dies(host):
     bystander = promises.start_shell(host)
     script = "dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null; echo $?"
