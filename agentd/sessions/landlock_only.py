@@ -51,6 +51,7 @@ def losses(*, rootless: bool) -> list[str]:
         "the network is the host's, with no allowlist and no key broker",
         "a list grant on / shows file names across the host, never their content",
         "the host's processes can be seen, and any file's size and times",
+        "of /etc only a fixed set of public files can be read, not every package's",
         "there is no /dev/shm and no new pty, and agents get no managed settings from /etc",
     ]
     if rootless:

@@ -1,8 +1,8 @@
-"""A copy of the files in /etc that anybody could get from the distribution.
+"""A copy of the files in /etc that are as their packages installed them.
 
 A file qualifies if it is world-readable and has the digest that dpkg or rpm recorded for it, so it
-cannot hold a password or anything else that an administrator added. Sessions get a copy, so that an
-edit on the host never shows in one that is already running.
+holds nothing that was added on this host, such as a password. Sessions get a copy, so that an edit
+on the host never shows in one that is already running.
 """
 
 import hashlib

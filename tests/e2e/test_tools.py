@@ -185,6 +185,8 @@ def test_a_first_install_in_a_session_names_the_store_of_the_folders_owner(team)
     store = team.sh("alice", project, "cd $pnpm_config_store_dir && pwd && pwd -P").stdout.split()
     homes = (pwd.getpwuid(0).pw_dir, "/agent/home")
     assert store == [f"{home}/.local/share/pnpm/store" for home in homes]
+    policy = team.json("policy", "-p", project.name, person="alice")
+    assert policy["environment"]["pnpm_config_store_dir"] == store[0]
 
 
 def test_a_project_cannot_have_the_store_replace_anything(team, project):
