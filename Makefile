@@ -7,8 +7,8 @@ AS_ROOT := $(if $(SUDO),sudo -E env "PATH=$$PATH:/usr/sbin:/sbin")
 
 RUN_PACKAGES := git libseccomp2 python3-venv tmux
 TEST_PACKAGES := $(RUN_PACKAGES) chromium curl fish gcc gdb git-lfs iproute2 libc6-dev libnss-systemd \
-	libwrap0 maven nodejs npm openssh-client procps python3-aiohttp redis-tools rpm socat strace \
-	systemd systemd-container zsh
+	libwrap0 maven nodejs npm openssh-client pre-commit procps python3-aiohttp redis-tools rpm \
+	socat strace systemd systemd-container zsh
 VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 PREFIX := /opt/agentd
 

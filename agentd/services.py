@@ -255,7 +255,7 @@ def _build(
     )
     linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
     worktrees = WorktreeService(
-        Worktrees(database), shells, linked, grants, git_settings, people, projects, sessions
+        Worktrees(database), shells, linked, grants, git_settings, people, projects, sessions, held
     )
 
     # Checkpoints.

@@ -8,6 +8,7 @@ import pytest
 from agentd.client.folder import FolderCalls
 from agentd.errors import Conflict, Forbidden
 from agentd.protocol.sharing import ReviewTrust
+from tests.rig import clis
 from tests.rig.daemon import eventually
 from tests.rig.folders import hold, outside, sh, shared, snapshot, staying
 from tests.rig.git_hosts import git_host
@@ -245,6 +246,50 @@ def test_a_colleague_gets_nothing_that_is_held_and_reverts_nothing(team, reposit
     assert later.stdout.split() == ["old", "own", "README.md", "own"]
     assert sh(team, "bob", repository, "git status -s").stdout == ""
     assert sh(team, "carol", repository, f"{look}; true").stdout == "old\n"
+
+
+def test_a_colleague_without_that_agent_does_not_revert_its_new_folder(team):
+    project = shared(team, repository=True)
+    outside(
+        project, "git switch -qc up; mkdir .muse; echo a > .muse/a; git add .; git commit -qm up"
+    )
+    outside(project, "git switch -q main")
+    programs = team.folder("bob", {"muse": ""})
+    team.sh("bob", project, "git merge up", env={"PATH": str(programs)})
+    assert not (project.path / ".muse").exists()
+    assert sh(team, "alice", project, "git status -s").stdout == ""
+    assert "would revert" in sh(team, "alice", project, "true", unprotect=(".muse/",)).stderr
+
+
+def test_a_worktree_with_held_changes_is_kept(team, repository):
+    said = sh(team, "alice", repository, "echo a > .claude/new.md", worktree="side").stderr
+    assert "is kept, as it has held changes" in said
+    team.ctl("trust", "-p", repository.name, "--yes", person="alice")
+    assert outside(repository, "cat $(find . -name new.md)") == "a\n"
+
+
+def test_what_is_hidden_is_not_found_among_the_copies(team, repository):
+    outside(repository, "git config a.token SECRET; echo SECRET > .claude/settings.local.json")
+    team.ctl("trust", "-p", repository.name, "--yes", person="bob")
+    look = "grep -rl SECRET /agent/held | wc -l"
+    assert sh(team, "bob", repository, look).stdout == "2\n"
+    hidden = (".git/config", ".claude/settings.local.json")
+    assert sh(team, "bob", repository, look, hide=hidden).stdout == "0\n"
+
+
+def test_husky_and_pre_commit_install_hooks_that_run_in_sessions_only(team):
+    config = "repos: [{repo: local, hooks: [{id: a, name: a, language: fail, entry: REFUSED}]}]"
+    files = {".pre-commit-config.yaml": config, ".husky/pre-commit": "echo REFUSED; exit 1"}
+    husky = clis.husky()
+    for install in ("pre-commit install", "node husky/bin.js"):
+        project = shared(team, files, repository=True)
+        outside(project, f"cp -r {husky} husky")
+        sh(team, "alice", project, install)
+        commit = "echo >> a; git add a; git commit -qm a 2>&1 || true"
+        assert "REFUSED" in sh(team, "alice", project, commit).stdout
+        assert outside(project, commit) == ""
+        team.ctl("trust", "-p", project.name, "--yes", person="alice")
+        assert "REFUSED" in outside(project, f"export PRE_COMMIT_HOME=$PWD/.git/cache; {commit}")
 
 
 def test_only_the_owner_applies_and_only_what_was_shown(team, repository):

@@ -8,6 +8,7 @@ from agentd.protocol.sessions import StartSession
 from tests.rig.agents import new_bench
 from tests.rig.daemon import LOGINS, eventually, give
 from tests.rig.display import Display
+from tests.rig.folders import shared
 from tests.rig.gated import CURL
 from tests.rig.provider import hold, run, say
 
@@ -190,3 +191,10 @@ def test_in_a_pipe_it_prints_the_table_once(daemon, project):
     assert row(" " + daemon.ctl("top").stdout.splitlines()[1], "one")
     (listed,) = daemon.json("top")
     assert listed["name"] == "one" and listed["memory"] > 0 and listed["tokens"] == 0
+
+
+def test_it_names_held_changes(daemon):
+    project = shared(daemon, repository=True)
+    with top(daemon, "alice") as display:
+        start(daemon, project, "holder", "git config a.b c; exec cat")
+        display.shows("* holder", "held: .git/config")

@@ -20,6 +20,7 @@ from tests.rig.network import host_network
 CACHE = Path(os.environ.get("AGENTS_CACHE") or "/var/cache/agentd-tests")
 STAND_INS = Path(__file__).with_name("stand_ins")
 NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
+HUSKY = "husky@9.1.7"
 MS_AGENT = "ms-agent==1.6.0"
 MS_AGENT_NEEDS = (
     "aiohttp python-dotenv json5 markdown mcp<2 modelscope omegaconf openai requests pillow numpy "
@@ -76,6 +77,11 @@ def from_conda(name):
 def ms_agent():
     """ms-agent without the 6 GB of libraries that it declares and does not need here."""
     return _cached(MS_AGENT.replace("==", "-"), _install_ms_agent) / "bin" / "ms-agent"
+
+
+def husky():
+    """The folder of the package."""
+    return _cached(HUSKY, lambda prefix: _npm_install(HUSKY, prefix)) / "node_modules/husky"
 
 
 def node():

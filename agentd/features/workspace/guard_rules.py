@@ -55,12 +55,18 @@ def check(ctx: StartContext, ws: Workspace) -> None:
 
 
 def for_start(
-    ctx: StartContext, ws: Workspace, profiles: Sequence[Profile], customs: ProjectSettings
+    ctx: StartContext,
+    ws: Workspace,
+    profiles: Sequence[Profile],
+    customs: ProjectSettings,
+    changed: Iterable[str],
 ) -> Rules:
+    """`changed` has the folders with held changes. Git needs them guarded, wherever they lie."""
     request, root = ctx.request, ws.folder.descriptor
     asked = guards.checked(request.protect)
     lifted = Rules(unprotect=(*customs.unprotect, *guards.checked(request.unprotect)))
     folders = bases(ws.target, ws.cwd)
+    folders += sorted({os.path.join(os.path.dirname(path), "") for path in changed} - {*folders})
 
     protect = {
         base + path: f"settings of {profile.name}"

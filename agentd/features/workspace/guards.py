@@ -10,7 +10,7 @@ from agentd.agents.catalog import Catalog
 from agentd.agents.instructions import Prompt
 from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
-from agentd.confine.plan import Access, Bind, File, Guard, Redirect, Step
+from agentd.confine.plan import Access, Bind, Guard, Redirect
 from agentd.errors import AgentdError, Conflict, Forbidden, Unavailable
 from agentd.features.workspace import (
     crews,
@@ -27,12 +27,9 @@ from agentd.features.workspace.guard_monitor import GuardMonitor, GuardState
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_paths import Holding
 from agentd.features.workspace.leases import SessionLeases
-from agentd.projects import git, guard_mounts, tree, trust
+from agentd.projects import guard_mounts, tree, trust
 from agentd.projects.folders import within
 from agentd.projects.guard_mounts import Rules
-from agentd.projects.guard_steps import held_folder
-from agentd.projects.held import stand_ins
-from agentd.projects.held.store import MOUNT, Store
 from agentd.projects.leases import Kind
 from agentd.projects.registry import Projects
 from agentd.projects.settings import ProjectSettings
@@ -70,7 +67,8 @@ class Guards(SessionHooks):
             self.git_filter.introduce(ctx, ws, spec, (), ())
             return
         accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
-        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), customs)
+        changed = await self.held.folders_with_changes(project.id, folder.path)
+        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), customs, changed)
         _refuse_ways_round(ws, spec, wanted)
 
         # Nothing awaits from here until the leases are held, so no release can come between.
@@ -86,7 +84,7 @@ class Guards(SessionHooks):
                 self._skill_folders(ctx, ws),
             )
         else:
-            self._hold_placeholders(ctx, ws, spec, wanted)
+            self._hold_placeholders(ctx, ws, spec, wanted, changed)
             wanted = self._with_own_files(ctx, ws, spec, command, wanted, accepted)
             wanted = self._with_skills(ctx, ws, spec, wanted, customs)
         holding = None
@@ -94,6 +92,11 @@ class Guards(SessionHooks):
             wanted, holding = await self._hold(ctx, ws, spec, wanted, accepted)
         survey = guard_mounts.survey(folder.descriptor, wanted, accepted.covers)
         _tell(ctx, ws, spec, wanted, survey)
+        if not ctx.read_only and (stale := sorted(changed - wanted.held_folders.keys())):
+            spec.notices.append(
+                f"changes to {one_line(', '.join(stale))} are held, and this session sees the"
+                " stale files: `git commit -a` would revert whatever of them has been committed"
+            )
         if ctx.live and not ctx.read_only:
             self.alerts.admit(Checkout.of(ws), folder.descriptor, ctx.live.session)
 
@@ -147,7 +150,8 @@ class Guards(SessionHooks):
                 f" `agentctl trust --discard -p {ws.project.name}` drops what sessions put there"
                 for guarded, cause in failed.items()
             ]
-        steps = _held_steps(ctx, spec, holding, store)
+        access = Access.READ if ctx.read_only else Access.WRITE
+        steps = list(held_paths.steps(holding, store, access, spec.resources))
         targets = {step.target for step in steps}
         kept = (s for s in spec.steps if not (isinstance(s, Guard) and s.target in targets))
         spec.steps[:] = [*steps, *kept]
@@ -157,7 +161,7 @@ class Guards(SessionHooks):
         return installed_agents.agents(ctx, ws, self.catalog.all(), self.copies)
 
     def _hold_placeholders(
-        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, wanted: Rules
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, wanted: Rules, changed: set[str]
     ) -> None:
         """A guard needs a folder to stand on. One that is there may be another session's lease."""
         root = ws.folder.descriptor
@@ -167,6 +171,7 @@ class Guards(SessionHooks):
             return
         installed = self._installed(ctx, ws)
         expected = {path for profile in installed for path in profile.project.guard}
+        expected |= {f"{path}/" for path in changed}
         for name, why in wanted.protect.items():
             is_expected = name in expected or why in (guard_rules.NAMED, guard_rules.GIT)
             if not (name.endswith("/") and (is_expected or tree.possible(root, [name]))):
@@ -254,21 +259,6 @@ class Guards(SessionHooks):
 
 def _unguarded(profiles: Iterable[Profile]) -> tuple[str, ...]:
     return tuple(path for profile in profiles for path in profile.project.unguarded)
-
-
-def _held_steps(ctx: StartContext, spec: SandboxSpec, holding: Holding, store: Store) -> list[Step]:
-    """What held paths need outside the checkout."""
-    access = Access.READ if ctx.read_only else Access.WRITE
-    why = "what git needs of your held changes"
-    return [
-        held_folder(MOUNT, str(store.shared), access, why, spec.resources),
-        File(f"{git.FOLDER}/stand-in", stand_ins.script(holding.checkout), why),
-        *(
-            held_paths.step(holding, guarded, store, access, spec.resources)
-            for guarded in holding.guarded
-            if not holding.in_checkout(guarded)
-        ),
-    ]
 
 
 def _do_without_mounts(spec: SandboxSpec, command: Command, customs: ProjectSettings) -> None:

@@ -23,7 +23,7 @@ from agentd.features.workspace.held_sync import FolderSync, Synced
 from agentd.people.slots import People, Person
 from agentd.projects.held import folders
 from agentd.projects.held.config import HeldConfig
-from agentd.projects.held.store import Guarded, Store
+from agentd.projects.held.store import CONFIG, Guarded, Store, changed_in, open_root
 from agentd.projects.watching import Listener, Watcher
 from agentd.protocol.text import one_line
 from agentd.sessions.hooks import SessionHooks
@@ -32,6 +32,7 @@ from agentd.sessions.session import Session
 
 # Git writes a file in several steps, and a rebase writes it many times.
 PAUSE = 0.02
+MAX_PAUSE = 0.5
 MAX_NAMED = 8
 
 
@@ -72,6 +73,17 @@ class HeldChanges(SessionHooks):
         path = self.folder / str(project) / f"{person.name}-{person.uid}"
         return Store(path, (person.uid, person.gid))
 
+    async def folders_with_changes(self, project: int, checkout: str) -> set[str]:
+        """Those of that work tree in which anybody holds a change."""
+        found = await run_sync(changed_in, self.folder / str(project), checkout)
+        return {state.guarded.path for _, state in found}
+
+    async def forget(self, project: int, checkout: str) -> None:
+        """Drop the copies for a worktree that is gone."""
+        for store in (self.store(project, person) for person in self.people.all()):
+            async with self.locks[store]:
+                await run_sync(_forget, store, checkout)
+
     async def prepare(
         self, session: Session, holding: Holding, *, for_agent: bool
     ) -> dict[Guarded, str]:
@@ -102,15 +114,19 @@ class HeldChanges(SessionHooks):
             try:
                 watched: dict[str, set[str]] = {}
                 while True:
+                    began = anyio.current_time()
                     synced = await self._sync(group)
+                    spent = anyio.current_time() - began
                     await self._stop_unprotected(group, synced)
                     # What changed before it was watched has gone unseen, so look once more.
                     if synced.watched != watched:
                         group.wakeup()
                     watched = synced.watched
                     for root, paths in watched.items():
-                        with suppress(FileNotFoundError), Guarded(root, "", True).open_root() as fd:
+                        with suppress(FileNotFoundError), open_root(root) as fd:
                             self.watcher.watch(listeners[root], fd, paths)
+                    # A session that changes such files in a loop must not have all our time.
+                    await anyio.sleep(min(spent, MAX_PAUSE))
                     await group.wakeup.wait()
                     await anyio.sleep(PAUSE)
             except OSError as error:  # the host's limit on watches
@@ -184,7 +200,7 @@ class HeldChanges(SessionHooks):
     async def _sync_config(self, group: _Group, guarded: Guarded, synced: Synced) -> None:
         config = HeldConfig(group.store, guarded)
         synced.watch(guarded.root, [guarded.path])
-        synced.watch(str(group.store.shared), [config.name])
+        synced.watch(str(group.store.path / CONFIG), [config.name])
         try:
             is_held = bool((await self.configs.sync(group.person, config)).held)
         except FileNotFoundError:
@@ -220,7 +236,7 @@ class HeldChanges(SessionHooks):
         for session in list(group.sessions.values()):
             holding = HOLDING.get(session.record)
             if holding and session.launched.is_set() and session.pidfd is not None:
-                for guarded in filter(holding.is_in_work_tree, holding.guarded):
+                for guarded in holding.in_work_tree:
                     if cause := synced.failed.get(guarded):
                         notice = f"its guard on {guarded.path} could not be kept up: {cause}"
                         session.record.notices.append(notice)
@@ -292,10 +308,16 @@ class HeldChanges(SessionHooks):
 def _new_in_repository(holding: Holding) -> list[Guarded]:
     if holding.repository is None:
         return []
-    with suppress(OSError), Guarded(holding.repository, "", True).open_root() as root:
+    with suppress(OSError), open_root(holding.repository) as root:
         present = held_paths.of_repository(holding.repository, root)
         return [one for one in present if one.host_path not in holding.known]
     return []
+
+
+def _forget(store: Store, checkout: str) -> None:
+    for state in store.states():
+        if state.guarded.root == checkout and not state.held:
+            folders.discard_all(store, state.guarded)
 
 
 def _withdraw_hooks(store: Store, guarded: Guarded) -> None:

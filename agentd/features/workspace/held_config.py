@@ -18,7 +18,7 @@ from agentd.people.slots import Person
 from agentd.projects import tree
 from agentd.projects.held import config
 from agentd.projects.held.config import HeldConfig, Settings, Texts
-from agentd.projects.held.store import Guarded
+from agentd.projects.held.store import Guarded, open_root
 
 MAX_CHANGED_VALUES = 500
 
@@ -133,7 +133,7 @@ def _write(held: HeldConfig, old: Texts, real: bytes, copy: bytes) -> None:
 
 
 def _read(guarded: Guarded) -> bytes:
-    with guarded.open_root() as root:
+    with open_root(guarded.root) as root:
         return tree.read(root, guarded.path, config.MAX_BYTES)
 
 

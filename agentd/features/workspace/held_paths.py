@@ -5,16 +5,16 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from agentd.confine.plan import Access, Redirect, Step
+from agentd.confine.plan import Access, File, Redirect, Step
 from agentd.features.workspace import guard_rules
-from agentd.projects import guards, tree
+from agentd.projects import git, guards, tree
 from agentd.projects.folders import Opened
 from agentd.projects.git import layout
 from agentd.projects.guard_mounts import HELD, GuardKind, GuardScan, Rules
 from agentd.projects.guard_steps import held_folder
-from agentd.projects.held import folders
+from agentd.projects.held import folders, stand_ins
 from agentd.projects.held.config import HeldConfig
-from agentd.projects.held.store import Guarded, Store
+from agentd.projects.held.store import CONFIG, MOUNT, STAND_INS, Guarded, Store
 from agentd.sessions.records import Note
 
 _CONFIGS = ("config", "config.worktree")
@@ -43,8 +43,9 @@ class Holding:
     def in_checkout(self, guarded: Guarded) -> bool:
         return guarded.root == self.checkout
 
-    def is_in_work_tree(self, guarded: Guarded) -> bool:
-        return self.in_checkout(guarded) and not tree.under(guarded.path, ".git")
+    @property
+    def in_work_tree(self) -> list[Guarded]:
+        return [one for one in self.guarded if one.is_in_work_tree(self.checkout)]
 
     def without(self, failed: Iterable[Guarded]) -> "Holding":
         left_out = set(failed)
@@ -84,7 +85,8 @@ def choose(folder: Opened, target: str, rules: Rules, shown: Container[str]) -> 
     """
     root = folder.descriptor
     named = [name for name, why in rules.protect.items() if why == guard_rules.NAMED]
-    closed = [path for name in (*named, *rules.hide) if (path := tree.resolve(root, name).path)]
+    protected, hidden = _resolved(root, named), _resolved(root, rules.hide)
+    closed = [*protected, *hidden]
     found: dict[str, Guarded] = {}
     for name in tree.possible(root, rules.protect):
         path = tree.resolve(root, name).path
@@ -95,8 +97,15 @@ def choose(folder: Opened, target: str, rules: Rules, shown: Container[str]) -> 
         elif rules.protect[name] == guard_rules.GIT and os.path.basename(name) in _CONFIGS:
             found[path] = Guarded(folder.path, path, is_folder=False)
     guarded = [one for path, one in found.items() if not found.keys() & tree.ancestors(path)]
-    if any(_is_config(path) for path in closed):  # all the copies are in one folder
+    # Each of the store's two folders serves many paths, and would give a hidden one away.
+    if any(map(_is_config, closed)):
         guarded = [one for one in guarded if one.is_folder]
+    if hidden and any(
+        _overlaps(path, hidden)
+        for path in _resolved(root, rules.protect)
+        if not tree.under(path, ".git")
+    ):
+        guarded = [one for one in guarded if not one.is_in_work_tree(folder.path)]
     holding = Holding(folder.path, target, tuple(guarded), rules.trust)
     with ExitStack() as opened:
         repository = layout.find(folder, opened) if guards.is_repository(root) else None
@@ -113,6 +122,19 @@ def in_rules(rules: Rules, holding: Holding, store: Store) -> Rules:
         held_folders={g.path: str(folders.copy_of(store, g)) for g in inside if g.is_folder},
         held_configs={g.path: HeldConfig(store, g).seen_as for g in inside if not g.is_folder},
     )
+
+
+def steps(holding: Holding, store: Store, access: Access, until: ExitStack) -> Iterator[Step]:
+    """What held paths need outside the checkout."""
+    why = "what git needs of your held changes"
+    if not all(one.is_folder for one in holding.guarded):
+        yield held_folder(f"{MOUNT}/{CONFIG}", str(store.path / CONFIG), access, why, until)
+    if holding.in_work_tree:
+        yield held_folder(f"{MOUNT}/{STAND_INS}", str(store.path / STAND_INS), access, why, until)
+        yield File(f"{git.FOLDER}/stand-in", stand_ins.script(holding.checkout), why)
+    for guarded in holding.guarded:
+        if not holding.in_checkout(guarded):
+            yield step(holding, guarded, store, access, until)
 
 
 def step(
@@ -152,6 +174,10 @@ def _with_repository(holding: Holding, found: layout.Layout | None, rules: Rules
         one for one in present if "/" not in one.path or tree.under(one.host_path, found.git_dir)
     )
     return replace(holding, guarded=(*holding.guarded, *own))
+
+
+def _resolved(root: int, names: Iterable[str]) -> list[str]:
+    return [path for name in names if (path := tree.resolve(root, name).path)]
 
 
 def _overlaps(path: str, others: Iterable[str]) -> bool:

@@ -23,7 +23,7 @@ from agentd.projects.held import config, entries, folders
 from agentd.projects.held.config import HeldConfig
 from agentd.projects.held.entries import Entry
 from agentd.projects.held.folders import Change
-from agentd.projects.held.store import Guarded, State, Store
+from agentd.projects.held.store import Guarded, State, Store, open_root
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.sharing import TrustItem
 from agentd.protocol.text import one_line
@@ -136,7 +136,7 @@ def _states(project: Project, store: Store, of_others: Collection[str]) -> list[
         is_ours = tree.under(root, project.path) or (
             root == repository and not any(tree.under(root, path) for path in of_others)
         )
-        with suppress(OSError), state.guarded.open_root() as handle:
+        with suppress(OSError), open_root(state.guarded.root) as handle:
             if is_ours and os.fstat(handle).st_uid == project.folder_uid:
                 states.append(state)
     return states

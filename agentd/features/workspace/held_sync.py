@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from anyio.to_thread import run_sync
 
@@ -15,7 +15,7 @@ from agentd.projects import tree, trust
 from agentd.projects.git import index
 from agentd.projects.held import folders
 from agentd.projects.held.folders import MARKER, Policy
-from agentd.projects.held.store import Guarded, Store
+from agentd.projects.held.store import Guarded, Store, changed_in, open_root
 
 
 @dataclass
@@ -68,7 +68,7 @@ class FolderSync:
         if not guarded:
             return Synced()
         first = holdings[0]
-        in_work_tree = list(filter(first.is_in_work_tree, guarded))
+        in_work_tree = [one for one in guarded if one.is_in_work_tree(first.checkout)]
         names = {name for holding in holdings for name in holding.trust}
         found = _Found([], [], [], [], [])
         if in_work_tree:
@@ -106,12 +106,14 @@ def _find(store: Store, guarded: Sequence[Guarded], names: Iterable[str]) -> _Fo
     def is_inside(path: str) -> bool:
         return any(tree.under(path, one.path) for one in guarded)
 
-    stale = []
-    for path in store.path.parent.iterdir():
-        for one in guarded if path != store.path else ():
-            state = replace(store, path=path).load(one)
-            stale += [f"{one.path}/{name}" for name in state.held if name not in state.superseded]
-    with guarded[0].open_root() as root:
+    stale = [
+        f"{state.guarded.path}/{name}"
+        for holder, state in changed_in(store.path.parent, guarded[0].root)
+        if holder != store.path and state.guarded in guarded
+        for name in state.held
+        if name not in state.superseded
+    ]
+    with open_root(guarded[0].root) as root:
         resolved = {name: tree.resolve(root, name) for name in tree.possible(root, names)}
         paths = {name: (*to.links, *filter(None, [to.path])) for name, to in resolved.items()}
         inside = {name: kept for name in paths if (kept := list(filter(is_inside, paths[name])))}

@@ -12,6 +12,7 @@ from agentd.confine.plan import Guard, Mask, Step
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_settings import GitSettings
+from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.linked_worktree import CAN_NAME_COMMANDS, LinkedWorktrees
 from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.features.worktrees import directory, own_git, setup
@@ -44,6 +45,7 @@ class WorktreeService(SessionHooks):
     people: People
     projects: Projects
     sessions: Sessions
+    held: HeldChanges
     _locks: defaultdict[tuple[int, str], anyio.Lock] = field(
         default_factory=lambda: defaultdict(anyio.Lock)
     )
@@ -131,12 +133,18 @@ class WorktreeService(SessionHooks):
                 )
             self.worktrees.drop(worktree)
             directory.clear(project, self.worktrees)
+            await self.held.forget(project.id, f"{project.path}/{worktree.folder}")
 
     async def _try_removing(
         self, person: Person, project: Project, worktree: Worktree, with_ignored: bool
     ) -> str | None:
         if self._users(worktree):
             return "a session is using it"
+        path = f"{project.path}/{worktree.folder}"
+        if self._existing(project, worktree.branch) and await self.held.folders_with_changes(
+            project.id, path
+        ):
+            return "it has held changes, which `agentctl trust` applies or discards"
         async with self._repository(person, project, worktree.branch) as repository:
             if self._existing(project, worktree.branch):
                 return await repository.remove(worktree, with_ignored=with_ignored)

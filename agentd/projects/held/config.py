@@ -15,7 +15,7 @@ from agentd.kernel.folders import converge
 from agentd.projects import tree
 from agentd.projects.held import entries
 from agentd.projects.held.entries import Entry
-from agentd.projects.held.store import MOUNT, Guarded, State, Store
+from agentd.projects.held.store import CONFIG, MOUNT, Guarded, State, Store, open_root
 
 MAX_BYTES = 1 << 20
 
@@ -90,18 +90,18 @@ class HeldConfig:
 
     @property
     def name(self) -> str:
-        return f"{self.guarded.key}.config"
+        return self.guarded.key
 
     @property
     def seen_as(self) -> str:
-        return f"{MOUNT}/{self.name}"
+        return f"{MOUNT}/{CONFIG}/{self.name}"
 
     def read(self) -> Texts:
         """A copy that sessions have not changed is brought up to date on the way."""
-        with self.guarded.open_root() as root:
+        with open_root(self.guarded.root) as root:
             real = tree.read(root, self.guarded.path, MAX_BYTES)
-        with self.store.open_shared() as shared:
-            copy = entries.read(shared, self.name, MAX_BYTES)
+        with self.store.open(CONFIG) as copies:
+            copy = entries.read(copies, self.name, MAX_BYTES)
         if copy and not copy.is_regular:
             raise OSError(errno.EINVAL, "a session has replaced it with something else")
         file = self.store.folder(self.guarded) / "base"
@@ -116,19 +116,19 @@ class HeldConfig:
         return Texts(real, real, real)
 
     def reset(self, real: bytes) -> None:
-        with self.store.open_shared() as shared:
-            entries.put(shared, self.name, Entry(real), self.store.owner)
-            entries.remove(shared, f"{self.name}.lock")
+        with self.store.open(CONFIG) as copies:
+            entries.put(copies, self.name, Entry(real), self.store.owner)
+            entries.remove(copies, f"{self.name}.lock")
         self.write_base(real)
         self.store.save(State(self.guarded))
 
     def discard(self) -> None:
-        with self.guarded.open_root() as root:
+        with open_root(self.guarded.root) as root:
             self.reset(tree.read(root, self.guarded.path, MAX_BYTES))
 
     def replace_real(self, text: bytes) -> None:
         """Without git's lock, which whoever made the file could have left taken."""
-        with self.guarded.open_root() as root:
+        with open_root(self.guarded.root) as root:
             info = os.fstat(root)
             self.write_base(text)
             entries.put(root, self.guarded.path, Entry(text), (info.st_uid, info.st_gid))
@@ -139,8 +139,8 @@ class HeldConfig:
 
     def write_copy(self, old: bytes, new: bytes) -> None:
         if old != new:
-            with self.store.open_shared() as shared, _locked(shared, self.name, old):
-                entries.put(shared, self.name, Entry(new), self.store.owner)
+            with self.store.open(CONFIG) as copies, _locked(copies, self.name, old):
+                entries.put(copies, self.name, Entry(new), self.store.owner)
 
     def write_real(self, old: bytes, new: bytes) -> None:
         """In place: a rename would knock every session's guard off the file."""
@@ -148,7 +148,7 @@ class HeldConfig:
             return
         parent, name = os.path.split(self.guarded.path)
         with (
-            self.guarded.open_root() as root,
+            open_root(self.guarded.root) as root,
             closing(openat2(root, parent or ".", FOLDER)) as folder,
             _locked(folder, name, old),
             closing(openat2(folder, name, os.O_WRONLY | os.O_NONBLOCK)) as file,

@@ -14,7 +14,7 @@ from agentd.projects import tree
 from agentd.projects.held import entries, stand_ins, store
 from agentd.projects.held.entries import LINK, Entry, digest
 from agentd.projects.held.stand_ins import StandIns
-from agentd.projects.held.store import Guarded, Store
+from agentd.projects.held.store import Guarded, Store, open_root
 
 MARKER = ".agentd"
 """Git cannot remove a mount point, and does not try while this ignored folder is in it."""
@@ -84,10 +84,10 @@ def opened(kept: Store, guarded: Guarded) -> Iterator["HeldFolder"]:
     converge(kept.folder(guarded), 0o700)
     copy = converge(copy_of(kept, guarded), 0o755, kept.owner)
     with ExitStack() as stack:
-        root = stack.enter_context(guarded.open_root())
+        root = stack.enter_context(open_root(guarded.root))
         own = stack.enter_context(closing(os.open(kept.folder(guarded), FOLDER)))
         handle = stack.enter_context(closing(os.open(copy, FOLDER)))
-        notes = StandIns(stack.enter_context(kept.open_shared()), guarded.root, kept.owner)
+        notes = StandIns(stack.enter_context(kept.open(store.STAND_INS)), guarded.root, kept.owner)
         folder = HeldFolder(kept.load(guarded), root, own, handle, notes)
         try:
             yield folder

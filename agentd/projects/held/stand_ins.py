@@ -41,14 +41,16 @@ def is_blank(path: str, entry: Entry) -> bool:
 def script(checkout: str) -> bytes:
     """The filter, for sessions that work in that folder of the host."""
     text = resources.files(__package__).joinpath("filter").read_bytes()
-    return text.replace(b"@PREFIX@", f"{store.MOUNT}/{store.key(checkout)}".encode())
+    return text.replace(
+        b"@PREFIX@", f"{store.MOUNT}/{store.STAND_INS}/{store.key(checkout)}".encode()
+    )
 
 
 @dataclass(frozen=True)
 class StandIns:
     """Those of one checkout. Paths are relative to it."""
 
-    shared: int
+    folder: int
     checkout: str
     owner: tuple[int, int]
 
@@ -56,14 +58,14 @@ class StandIns:
         return f"{store.key(self.checkout)}-{store.key(path)}.{kind}"
 
     def get(self, path: str, kind: str) -> Entry | None:
-        return entries.read(self.shared, self.name(path, kind))
+        return entries.read(self.folder, self.name(path, kind))
 
     def set(self, path: str, kind: str, entry: Entry | None) -> None:
         if entry is None:
             with suppress(FileNotFoundError):
-                os.unlink(self.name(path, kind), dir_fd=self.shared)
+                os.unlink(self.name(path, kind), dir_fd=self.folder)
         elif self.get(path, kind) != entry:
-            entries.put(self.shared, self.name(path, kind), entry, self.owner)
+            entries.put(self.folder, self.name(path, kind), entry, self.owner)
 
     def is_one(self, path: str, entry: Entry | None) -> bool:
         shown = self.get(path, "shown") if entry else None

@@ -1,7 +1,9 @@
 """Where one person's held changes to one project are kept.
 
-shared/            mounted at /agent/held: the copies of git's config, and the stand-ins' files
+config/            the copies of git's config files, mounted at /agent/held/config
+stand-ins/         what git needs to see through the stand-ins, at /agent/held/stand-ins
 KEY/state.json     what the daemon knows of one guarded path; KEY is a hash of that path
+KEY/changed        an empty file, for as long as the state has held files
 KEY/files/         the copy of a folder, which is mounted over the project's
 """
 
@@ -15,14 +17,23 @@ from pathlib import Path
 
 from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_SYMLINKS, closing, openat2
 from agentd.kernel.folders import converge
+from agentd.projects import tree
 
 MOUNT = "/agent/held"
+CONFIG, STAND_INS = "config", "stand-ins"
 
-_ANY_KEY = "?" * 32  # never `shared`, which sessions write
+_ANY_KEY = "?" * 32  # never one of those two, which sessions write
 
 
 def key(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+@contextmanager
+def open_root(path: str) -> Iterator[int]:
+    flags = os.O_PATH | os.O_DIRECTORY
+    with closing(openat2(AT_FDCWD, path, flags, resolve=RESOLVE_NO_SYMLINKS)) as root:
+        yield root
 
 
 @dataclass(frozen=True)
@@ -42,11 +53,8 @@ class Guarded:
     def key(self) -> str:
         return key(self.host_path)
 
-    @contextmanager
-    def open_root(self) -> Iterator[int]:
-        flags = os.O_PATH | os.O_DIRECTORY
-        with closing(openat2(AT_FDCWD, self.root, flags, resolve=RESOLVE_NO_SYMLINKS)) as root:
-            yield root
+    def is_in_work_tree(self, checkout: str) -> bool:
+        return self.root == checkout and not tree.under(self.path, ".git")
 
 
 @dataclass
@@ -73,18 +81,15 @@ class Store:
     owner: tuple[int, int]
     """The ids of the person's sessions."""
 
-    @property
-    def shared(self) -> Path:
-        return self.path / "shared"
-
     def create(self) -> None:
         for folder in (self.path.parent.parent, self.path.parent, self.path):
             converge(folder, 0o700)
-        converge(self.shared, 0o700, self.owner)
+        for name in (CONFIG, STAND_INS):
+            converge(self.path / name, 0o700, self.owner)
 
     @contextmanager
-    def open_shared(self) -> Iterator[int]:
-        with closing(os.open(self.shared, FOLDER)) as folder:
+    def open(self, name: str) -> Iterator[int]:
+        with closing(os.open(self.path / name, FOLDER)) as folder:
             yield folder
 
     def folder(self, guarded: Guarded) -> Path:
@@ -100,9 +105,23 @@ class Store:
         if _load(file) != state:
             file.with_suffix(".new").write_text(json.dumps(asdict(state)))
             file.with_suffix(".new").rename(file)
+            if state.held:
+                file.with_name("changed").touch()
+            else:
+                file.with_name("changed").unlink(missing_ok=True)
 
     def states(self) -> list[State]:
         return list(filter(None, map(_load, sorted(self.path.glob(f"{_ANY_KEY}/state.json")))))
+
+
+def changed_in(project: Path, checkout: str) -> list[tuple[Path, State]]:
+    """Each folder of that work tree in which anybody holds a change, with their store's path."""
+    found = []
+    for flag in project.glob(f"*/{_ANY_KEY}/changed"):
+        state = _load(flag.with_name("state.json"))
+        if state and state.guarded.is_in_work_tree(checkout):
+            found.append((flag.parent.parent, state))
+    return found
 
 
 def _load(file: Path) -> State | None:
