@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Scope
 
 from agentd.api import problems
 from agentd.api.peers import ControlPeer
-from agentd.errors import AgentdError, Invalid
+from agentd.errors import AgentdError, Invalid, TooMany
 
 HEAD_TIMEOUT = 30.0
 
@@ -24,7 +24,8 @@ class ControlExchange:
     def __init__(self, peer: ControlPeer) -> None:
         self._peer = peer
         self._http = h11.Connection(h11.SERVER)
-        self._unsent = b""
+        self._head: h11.Response | None = None
+        self._received = 0
         self._head_only = False
         self._serving = anyio.CancelScope()
 
@@ -75,6 +76,8 @@ class ControlExchange:
             await self._peer.left()
             return {"type": "http.disconnect"}
         if isinstance(event := await self._next_event(), h11.Data):
+            self._received += len(event.data)
+            self._peer.reserve(min(self._received, problems.MAX_BODY))
             await anyio.lowlevel.checkpoint()  # one read can hold ten thousand chunks
             return {"type": "http.request", "body": bytes(event.data), "more_body": True}
         return {"type": "http.request"}
@@ -83,10 +86,18 @@ class ControlExchange:
         if message["type"] == "http.response.start":
             status = HTTPStatus(message["status"])
             headers = [*message["headers"], (b"connection", b"close")]
-            head = h11.Response(status_code=status, reason=status.phrase, headers=headers)
-            self._unsent = self._http.send(head)  # it goes with the body, in one packet
+            self._head = h11.Response(status_code=status, reason=status.phrase, headers=headers)
             return
-        data, self._unsent = self._unsent, b""
+        data = b""
+        if head := self._head:  # it goes with the body, in one packet
+            self._head = None
+            try:
+                self._peer.reserve(len(message.get("body", b"")))
+            except TooMany as error:
+                await self.refuse(error)
+                self._serving.cancel()
+                return
+            data = self._http.send(head)
         if message.get("body") and not self._head_only:
             data += self._http.send(h11.Data(message["body"]))
         if not message.get("more_body"):

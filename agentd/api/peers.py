@@ -3,13 +3,15 @@
 import os
 import socket
 import struct
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Annotated, Any
 
 import anyio
 from fastapi import Depends, Request
 
+from agentd.errors import TooMany
 from agentd.kernel import waiting
 from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
@@ -17,18 +19,44 @@ from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 
+WRITE_TIMEOUT = 30.0
+"""A client that reads nothing of its answer for this long is disconnected."""
+MAX_BUFFERED = 64 * 2**20
+"""The bytes of one uid's large requests and answers that may be in memory at once."""
+
+_SMALL = 128 * 1024
 _UCRED = struct.Struct("iII")
 
 
 class ControlPeer:
     """A connected client. After it disconnects, reads are empty and writes are dropped."""
 
-    def __init__(self, link: socket.socket) -> None:
+    def __init__(self, link: socket.socket, buffered: Counter[int]) -> None:
+        """`buffered` counts bytes by uid, and is shared by all connections."""
         link.setblocking(False)
         credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
         self.uid: int = _UCRED.unpack(credentials)[1]
         self._link = link
         self._enclosed: list[int] = []
+        self._buffered = buffered
+        self._reserved = 0
+        self.until_closed = ExitStack()
+
+    def reserve(self, size: int) -> None:
+        """Count `size` bytes, in place of the last call's, against the uid until we close.
+
+        A small message always fits, so that `stop` works, and so does a large one that is alone.
+        """
+        size = size if size > _SMALL else 0
+        others = self._buffered[self.uid] - self._reserved
+        if size and others and others + size > MAX_BUFFERED:
+            raise TooMany(
+                "too_much_buffered",
+                f"your open calls hold {others // 2**20} MiB, which leaves no room for this one's "
+                "request or answer",
+                "read or close them; before you repeat a change, see whether it was made",
+            )
+        self._buffered[self.uid], self._reserved = others + size, size
 
     def enclose(self, fds: Iterable[int]) -> None:
         """Send these descriptors with the answer, and close them."""
@@ -44,7 +72,11 @@ class ControlPeer:
             if self._enclosed:  # with the first bytes, for which there is always room
                 data = data[socket.send_fds(self._link, [data], self._enclosed) :]
                 self._close_enclosed()
-            await waiting.write(self._link.fileno(), data)
+            for start in range(0, len(data), _SMALL):
+                with anyio.move_on_after(WRITE_TIMEOUT) as writing:
+                    await waiting.write(self._link.fileno(), data[start : start + _SMALL])
+                if writing.cancelled_caught:
+                    self._link.shutdown(socket.SHUT_RDWR)
 
     async def left(self) -> None:
         while await self.receive():
@@ -53,6 +85,8 @@ class ControlPeer:
     def close(self) -> None:
         self._close_enclosed()
         self._link.close()
+        self.reserve(0)
+        self.until_closed.close()
 
     def _close_enclosed(self) -> None:
         while self._enclosed:

@@ -22,7 +22,12 @@ log = structlog.get_logger()
 
 MEDIA_TYPE = "application/problem+json"
 MAX_BODY = 2**20
+MAX_FIELDS = 2000
+"""In all of a body's objects together. Each one that is wrong costs an error message."""
+MAX_ITEMS = 100_000
+"""In all of its arrays together."""
 _BODY_TIMEOUT = 30.0
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SEE_THE_API = "see /v1/openapi.json"
 
 
@@ -138,13 +143,28 @@ def _check_json(body: bytes) -> None:
     except (ValueError, RecursionError) as error:
         cause = f"the request's body is not valid JSON: {error}"
         raise Invalid("bad_json", cause, f"send one JSON object in UTF-8; {_SEE_THE_API}") from None
-    pending = [document]
+    texts = _texts_in(document)
+    if _NOT_TEXT.search("".join(texts)):
+        culprit = next(filter(_NOT_TEXT.search, texts))
+        cause = f"{culprit[:40]!r} holds a NUL, or bytes that are not UTF-8"
+        raise Invalid("bad_text", cause, "pass binary data in a file, or through `exec`")
+
+
+def _texts_in(document: object) -> list[str]:
+    """Every key and string, unless the document has too many parts."""
+    texts: list[str] = []
+    fields = items = 0
+    pending: list[object] = [[document]]
     while pending:
-        match value := pending.pop():
-            case dict():
-                pending += [*value, *value.values()]
-            case list():
-                pending += value
-            case str() if re.search("[\0\ud800-\udfff]", value):
-                cause = f"{value[:40]!r} holds a NUL, or bytes that are not UTF-8"
-                raise Invalid("bad_text", cause, "pass binary data in a file, or through `exec`")
+        if isinstance(container := pending.pop(), dict):
+            fields += len(container)
+            parts = [*container, *container.values()]
+        else:
+            assert isinstance(container, list)
+            items += len(parts := container)
+        if fields + len(pending) > MAX_FIELDS or items > MAX_ITEMS:
+            cause = f"the request has over {MAX_FIELDS} fields or over {MAX_ITEMS} items"
+            raise TooLarge("body_too_large", cause, "send less")
+        texts += [part for part in parts if type(part) is str]
+        pending += [part for part in parts if type(part) in (dict, list)]
+    return texts

@@ -44,6 +44,7 @@ class ControlServer:
         self._app = app
         self._people = people
         self._connections = Counter[int]()
+        self._buffered = Counter[int]()
 
     async def serve(self, listener: socket.socket, until: anyio.Event) -> None:
         """Serve until `until` is set. Later connections stay queued for the next daemon."""
@@ -57,7 +58,7 @@ class ControlServer:
         while True:
             await anyio.wait_readable(listener)
             try:
-                tasks.start_soon(self._serve_one, ControlPeer(listener.accept()[0]))
+                tasks.start_soon(self._serve_one, ControlPeer(listener.accept()[0], self._buffered))
             except BlockingIOError:
                 pass
             except OSError as error:  # out of descriptors, most likely: let some be closed

@@ -1,15 +1,21 @@
 """Starting, listing, awaiting and stopping sessions."""
 
+import codecs
+import json
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated
 
 import anyio
+import anyio.lowlevel
 from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
 
 from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, TheSessions, provided
 from agentd.errors import Invalid, TimedOut
 from agentd.features.start import Pipeline
+from agentd.protocol import wire
 from agentd.protocol.policy import AskPolicy, Policy
 from agentd.protocol.sessions import (
     CommandResult,
@@ -20,13 +26,14 @@ from agentd.protocol.sessions import (
     State,
     Stop,
 )
-from agentd.sessions.capture import capture
+from agentd.sessions.capture import SMALL_OUTPUT, Captured, capture
 
 router = APIRouter(tags=["sessions"])
 
 ThePipeline = Annotated[Pipeline, provided(Pipeline)]
 
 _MAX_GRACE = 600
+_PIECE = 16 * 1024
 
 
 @router.get("/sessions")
@@ -54,17 +61,33 @@ async def start_session(
     return started.session.info()
 
 
-@router.post("/exec")
+@router.post("/exec", response_model=CommandResult)
 @audit.change
 async def run_command(
     caller: TheCaller, peer: ThePeer, pipeline: ThePipeline, request: RunCommand
-) -> CommandResult:
+) -> CommandResult | StreamingResponse:
     """Run one command to its end, and answer with up to 8 MiB of each output, as text."""
     started = await pipeline.start(caller, replace(request.session, terminal=False))
     async with peer.while_connected():
-        result = await capture(started, request.stdin.encode())
+        result = await capture(started, request.stdin.encode(), until=peer.until_closed)
+    if len(result.stdout) + len(result.stderr) > SMALL_OUTPUT:
+        return StreamingResponse(_in_pieces(result), media_type="application/json")
     stdout, stderr = (data.decode(errors="replace") for data in (result.stdout, result.stderr))
     return CommandResult(result.session.info(), stdout, stderr, result.truncated)
+
+
+async def _in_pieces(result: Captured) -> AsyncIterator[str]:
+    """A `CommandResult`, encoded as it is sent: as JSON, output can be six times its size."""
+    rest = {"session": wire.encode(result.session.info()), "truncated": result.truncated}
+    yield json.dumps(rest).removesuffix("}")
+    for name, output in (("stdout", result.stdout), ("stderr", result.stderr)):
+        yield f', "{name}": "'
+        pieces = (output[start : start + _PIECE] for start in range(0, len(output), _PIECE))
+        for text in codecs.iterdecode(pieces, "utf-8", errors="replace"):
+            yield json.dumps(text, ensure_ascii=False)[1:-1]
+            await anyio.lowlevel.checkpoint()
+        yield '"'
+    yield "}"
 
 
 @router.post("/policy")

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, ClassVar, TypeVar
 
@@ -18,6 +19,21 @@ class Request:
     """The base of what a client sends. The daemon refuses a field that it does not know."""
 
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, generate: Callable[[type], T]) -> T:
+        """Stop at an array's first wrong item: to describe each would keep the daemon busy."""
+        _fail_fast(schema := generate(source))
+        return schema
+
+
+def _fail_fast(schema: object) -> None:
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple"):
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    for inner in schema if isinstance(schema, list) else ():
+        _fail_fast(inner)
 
 
 def encode(value: Any) -> Any:

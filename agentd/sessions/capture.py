@@ -1,7 +1,7 @@
 """Running a confined command to its end, with its output collected."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -12,6 +12,8 @@ from agentd.sessions.session import Session
 from agentd.sessions.starter import Started
 
 MAX_OUTPUT = 8 * 2**20
+SMALL_OUTPUT = 64 * 1024
+"""To collect more of a stream than this takes one of the person's `Started.large_outputs`."""
 
 
 @dataclass(frozen=True)
@@ -26,25 +28,51 @@ class Captured:
         return self.session.record.exit_code
 
 
-async def capture(started: Started, stdin: bytes = b"", most: int = MAX_OUTPUT) -> Captured:
-    """Feed a session that runs on pipes, and wait for its end. Cancelling this ends it."""
+async def capture(
+    started: Started, stdin: bytes = b"", most: int = MAX_OUTPUT, *, until: ExitStack | None = None
+) -> Captured:
+    """Feed a session that runs on pipes, and wait for its end. Cancelling this ends it.
+
+    While the person has too many large outputs in memory, the program blocks on its pipe. This one
+    counts among them until it is returned, or with `until`, until that is closed.
+    """
     assert started.ends, "a terminal session has no pipes"
     to_stdin, from_stdout, from_stderr = started.ends.stdio
-    stdout, stderr = bytearray(), bytearray()
-    with closing(started.ends.lifeline), closing(from_stdout), closing(from_stderr):
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_collect, from_stdout, stdout, most)
-            tasks.start_soon(_collect, from_stderr, stderr, most)
-            with closing(to_stdin), suppress(BrokenPipeError):
-                os.set_blocking(to_stdin, False)
-                await waiting.write(to_stdin, started.stdin + stdin)
+    with ExitStack() as held, closing(started.ends.lifeline):
+        collector = _Collector(most, started.large_outputs, until or held)
+        stdout, stderr = bytearray(), bytearray()
+        with closing(from_stdout), closing(from_stderr):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(collector.collect, from_stdout, stdout)
+                tasks.start_soon(collector.collect, from_stderr, stderr)
+                with closing(to_stdin), suppress(BrokenPipeError):
+                    os.set_blocking(to_stdin, False)
+                    await waiting.write(to_stdin, started.stdin + stdin)
         await started.session.ended()
     truncated = max(len(stdout), len(stderr)) > most
-    return Captured(started.session, bytes(stdout[:most]), bytes(stderr[:most]), truncated)
+    del stdout[most:], stderr[most:]
+    return Captured(started.session, bytes(stdout), bytes(stderr), truncated)
 
 
-async def _collect(pipe: int, into: bytearray, most: int) -> None:
-    os.set_blocking(pipe, False)
-    while data := await waiting.read(pipe):
-        if len(into) <= most:
-            into += data
+class _Collector:
+    def __init__(self, most: int, large_outputs: anyio.Semaphore | None, until: ExitStack) -> None:
+        self._most = most
+        self._yet_to_acquire = large_outputs
+        self._until = until
+        self._lock = anyio.Lock()
+
+    async def collect(self, pipe: int, into: bytearray) -> None:
+        os.set_blocking(pipe, False)
+        while data := await waiting.read(pipe):
+            if len(into) <= self._most:
+                into += data
+                if len(into) > SMALL_OUTPUT and self._yet_to_acquire:
+                    await self._acquire()
+
+    async def _acquire(self) -> None:
+        """Once for both streams, or commands that each have half of what they need would hang."""
+        async with self._lock:
+            if semaphore := self._yet_to_acquire:
+                await semaphore.acquire()
+                self._until.callback(semaphore.release)
+                self._yet_to_acquire = None

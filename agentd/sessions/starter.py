@@ -5,9 +5,10 @@ that caller is `features.start`. The daemon's own commands fill in their few mou
 """
 
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -42,6 +43,9 @@ from agentd.settings import Config
 
 T = TypeVar("T")
 
+MAX_LARGE_OUTPUTS = 4
+"""For each person."""
+
 _UNMADE = Source("/(made at the start)", Descriptor(-1))
 _UNWIND_TIMEOUT = 30.0
 
@@ -53,6 +57,8 @@ class Started:
     """Of a session without a terminal. They are the caller's to close."""
     stdin: bytes
     """What the caller must first write to the program."""
+    large_outputs: anyio.Semaphore | None
+    """For `capture`. An internal session has none, as other people may be waiting for it."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,9 @@ class Starter:
     terminals: Terminals
     socket_folders: SocketFolders
     events: Events
+    _large_outputs: defaultdict[int, anyio.Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: anyio.Semaphore(MAX_LARGE_OUTPUTS)), init=False
+    )
 
     @asynccontextmanager
     async def starting(
@@ -188,7 +197,9 @@ class Starter:
                 await sandbox.run(plan, to_join, status, inner.stdio, inner.lifeline)
             session.require_not_ended()
             unless_started.pop_all()
-        return Started(session, outer, launch.command.stdin)
+        is_internal = ctx.purpose is Purpose.INTERNAL
+        large_outputs = None if is_internal else self._large_outputs[record.uid]
+        return Started(session, outer, launch.command.stdin, large_outputs)
 
     async def launch_internal(
         self,
