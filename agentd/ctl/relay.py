@@ -10,8 +10,12 @@ import tty
 from contextlib import suppress
 
 _BULK = 2**20
-# What the viewer had no time to undo: the alternate screen, the mouse, a hidden cursor.
-_RESTORE = b"\x1b[?1049l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l\x1b[?1004l\x1b[>4m\x1b[?25h"
+# What the viewer had no time to undo: a link, the modes of the keyboard and the mouse, the
+# alternate screen and a hidden cursor. Each screen has its own kitty flags, so they go first.
+_RESTORE = (
+    b"\x1b]8;;\x1b\\\x1b[<u\x1b[>4m\x1b>\x1b[?1;1000;1002;1003;1004;1006;2004;2031l"
+    b"\x1b[?1049l\x1b[?25h"
+)
 
 
 def copy(source: int, sink: int) -> None:

@@ -50,10 +50,10 @@ def resume(
     if not detach:
         require_terminal("use `resume -d`")
     home = options.pop("home") or (None if client.connection.act_as else os.environ.get("HOME"))
-    start = with_terminal_size(start_request(**options, argv=argv))
+    start = with_terminal_size(start_request(**options, argv=argv), attaches=not detach)
     if adopt:
         session = with_daemon(client, lambda: client.messages.adopt(Adopt(start, target, home)))
     else:
-        again = Resume(argv, start.columns, start.rows, start.search_path)
+        again = Resume(argv, start.columns, start.rows, start.search_path, start.attaches)
         session = with_daemon(client, lambda: client.messages.resume(target, again))
     follow(client, session, detach=detach, as_json=as_json)

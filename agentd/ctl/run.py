@@ -42,19 +42,19 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     if not detach:
         require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
     toolchains.propose(client, with_daemon(client, client.daemon.status).person)
-    request = with_terminal_size(start_request(**options))
+    request = with_terminal_size(start_request(**options), attaches=not detach)
     folder.offer(client, request)
     with starting.progress(client):
         session = client.sessions.start(request)
     follow(client, session, detach=detach, as_json=as_json)
 
 
-def with_terminal_size(request: StartSession) -> StartSession:
+def with_terminal_size(request: StartSession, *, attaches: bool) -> StartSession:
     """The request with the size of our terminal, if there is one."""
     if not os.isatty(1):
         return request
     columns, rows = (min(max(extent, 2), 1000) for extent in shutil.get_terminal_size())
-    return replace(request, columns=columns, rows=rows)
+    return replace(request, columns=columns, rows=rows, attaches=attaches)
 
 
 def follow(client: Client, session: SessionInfo, *, detach: bool, as_json: bool = False) -> None:

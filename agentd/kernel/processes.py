@@ -103,8 +103,8 @@ def move_above(floor: int, descriptor: int) -> int:
 
 
 def take_terminal(terminal: int) -> None:
-    """Make it our controlling terminal. Only root can take one that is still another session's."""
-    fcntl.ioctl(terminal, termios.TIOCSCTTY, 1)
+    """Make it our controlling terminal."""
+    fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
 
 
 def reset_signals() -> None:

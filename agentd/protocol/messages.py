@@ -69,6 +69,7 @@ class Resume(Request):
     columns: int = 120
     rows: int = 40
     search_path: tuple[str, ...] = ()
+    attaches: bool = False
 
 
 @dataclass(frozen=True)

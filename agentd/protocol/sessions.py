@@ -68,6 +68,8 @@ class StartSession(Request):
     checkpoint: bool | None = None
     """Whether to take checkpoints. By default a terminal session and `ask` do."""
     account: str | None = None
+    attaches: bool = False
+    """The caller attaches next, so a program's first questions wait a moment for its terminal."""
 
 
 @dataclass(frozen=True)

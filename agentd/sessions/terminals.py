@@ -1,4 +1,4 @@
-"""Sessions' panes: making one, finding it again, and keeping its last words."""
+"""Sessions' panes: making one, finding it again, and keeping its final output."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,8 +30,10 @@ class Terminals:
 
     async def create(self, session: Session) -> Pane:
         request = session.record.request
-        server = self._server(session)
-        session.pane = await Pane.create(server, _tmux_name(session), request.columns, request.rows)
+        server, name = self._server(session), _tmux_name(session)
+        session.pane = await Pane.create(
+            server, name, request.columns, request.rows, viewer_expected=request.attaches
+        )
         return session.pane
 
     async def find(self, session: Session) -> Pane | None:

@@ -67,6 +67,8 @@ class TerminalSettings(Section):
     """The key that ends `agentctl attach`, by tmux's name for it."""
     scrollback: Annotated[int, Field(ge=0, le=1_000_000)] = 10_000
     """The lines of history kept for each terminal."""
+    clipboard: bool = True
+    """Whether a program may write to the clipboard of whoever is attached. None can read it."""
 
 
 class BridgeSettings(Section):

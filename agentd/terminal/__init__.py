@@ -1,1 +1,1 @@
-"""A tmux server for each person, holding the ptys of their terminal sessions."""
+"""Terminal sessions: a tmux server for each person keeps the screens, and a relay the ptys."""

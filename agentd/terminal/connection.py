@@ -18,6 +18,22 @@ class Refused(Unavailable):
     """tmux answered a command with an error."""
 
 
+def gone(last_words: str) -> Unavailable:
+    return Unavailable(
+        "tmux_gone",
+        f"tmux closed the connection: {last_words or 'it said nothing'}",
+        "if tmux was upgraded, stop your terminal sessions so that a new server can start",
+    )
+
+
+def stuck() -> TimedOut:
+    return TimedOut(
+        "tmux_stuck",
+        f"tmux has not answered for {TIMEOUT:.0f} s: it is paused or overloaded",
+        "send the tmux server SIGCONT; the sessions are still there, and `stop` still works",
+    )
+
+
 @dataclass
 class _Awaited:
     done: anyio.Event = field(default_factory=anyio.Event)
@@ -25,9 +41,9 @@ class _Awaited:
 
 
 class Connection:
-    def __init__(self, link: socket.socket) -> None:
+    def __init__(self, client: socket.socket) -> None:
         self.closed = anyio.Event()
-        self._link = link
+        self._socket = client
         self._protocol = Protocol()
         self._awaited: deque[_Awaited] = deque()
         self._outgoing = bytearray()
@@ -41,14 +57,20 @@ class Connection:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._keep_writing)
                 with suppress(ConnectionError):
-                    while data := await waiting.read(self._link.fileno()):
+                    while data := await waiting.read(self._socket.fileno()):
                         self._receive(data)
                 tasks.cancel_scope.cancel()
         finally:
-            self._link.close()
+            self._socket.close()
             self.closed.set()
             for event in (*(awaited.done for awaited in self._awaited), *self._watched.values()):
                 event.set()
+
+    def hang_up(self) -> None:
+        """Close the connection now. Whoever waits on it wakes up."""
+        if not self.closed.is_set():
+            self.closed.set()
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     async def command(self, *words: str) -> list[str]:
         return (await self.commands(words))[0]
@@ -67,18 +89,9 @@ class Connection:
         if answers and answers[-1].reply:
             return [_lines(answer.reply) for answer in answers if answer.reply]
         if self.closed.is_set():
-            said = self._last_words.decode(errors="replace").strip().rpartition("\n")[2]
-            raise Unavailable(
-                "tmux_gone",
-                f"tmux closed the connection: {said or 'it said nothing'}",
-                "if tmux was upgraded, stop your terminal sessions so that a new server can start",
-            )
+            raise gone(self._last_words.decode(errors="replace").strip().rpartition("\n")[2])
         self._stuck = True
-        raise TimedOut(
-            "tmux_stuck",
-            f"tmux has not answered for {TIMEOUT:.0f} s: it is paused or overloaded",
-            "send the tmux server SIGCONT; the sessions are still there, and `stop` still works",
-        )
+        raise stuck()
 
     def next_output(self, pane: str) -> anyio.Event:
         """An event that is set when the pane next writes.
@@ -106,7 +119,7 @@ class Connection:
             await self._has_outgoing.wait()
             self._has_outgoing = anyio.Event()
             while self._outgoing:
-                await anyio.wait_writable(self._link)
+                await anyio.wait_writable(self._socket)
                 self._write()
 
     def _write(self) -> None:
@@ -114,7 +127,7 @@ class Connection:
         if self.closed.is_set() or not self._outgoing:
             return
         try:
-            del self._outgoing[: self._link.send(self._outgoing)]
+            del self._outgoing[: self._socket.send(self._outgoing)]
         except BlockingIOError:
             pass
         except ConnectionError:  # the reader learns of it too

@@ -4,22 +4,22 @@ The server is unconfined, so no key may lead to its command prompt, a menu or an
 """
 
 from agentd.settings import TerminalSettings
+from agentd.terminal.relay import keys
 
 TERM = "tmux-256color"
 
 _DETACH_QUIETLY = ("detach-client", "-E", "true")  # or it would print its own name for the session
 _KEY_TABLES = ("root", "prefix", "copy-mode", "copy-mode-vi")
+_FEATURES = "*:RGB:ccolour:clipboard:cstyle:extkeys:overline:strikethrough:title:usstyle"
 _IN_SCROLLBACK = {
-    "Up": "scroll-up",
-    "Down": "scroll-down",
-    "PPage": "page-up",
-    "NPage": "page-down",
-    "Home": "history-top",
-    "WheelUpPane": "scroll-up",
-    "WheelDownPane": "scroll-down",
-    "MouseDrag1Pane": "begin-selection",
-    "MouseDragEnd1Pane": "copy-selection-and-cancel",
-    "Any": "cancel",
+    "PPage": "send-keys -X page-up",
+    "NPage": "send-keys -X page-down",
+    "WheelUpPane": "send-keys -X -N 3 scroll-up",
+    "WheelDownPane": "send-keys -X -N 3 scroll-down",
+    "MouseDown1Pane": "send-keys -X clear-selection",
+    "MouseDrag1Pane": "send-keys -X begin-selection",
+    "MouseDragEnd1Pane": "send-keys -X copy-selection-and-cancel",
+    "Any": "copy-mode -q ; send-keys",  # only a pane without a relay gets other keys
 }
 # Each goes to the program if it has asked for the mouse, or has the whole screen to itself.
 _INTO_SCROLLBACK = (
@@ -38,14 +38,19 @@ def commands(settings: TerminalSettings) -> list[tuple[str, ...]]:
         "mode-keys": "emacs",
         "history-limit": str(settings.scrollback),
         "default-terminal": TERM,
-        "terminal-features[9]": "*:RGB:extkeys",
+        "terminal-features[9]": _FEATURES,
+        "user-keys[0]": keys.RESUME.decode(),
+        "user-keys[1]": keys.DETACH.decode(),
+        "set-titles": "on",
+        "set-titles-string": "#{pane_title}",
         "extended-keys": "on",
         "focus-events": "on",
         "escape-time": "10",
         "assume-paste-time": "0",
         "automatic-rename": "off",
         "update-environment": "",
-        "set-clipboard": "external",  # a selection reaches the viewer's clipboard; a program's not
+        # Only for selections. With "on", a program could read tmux's buffers.
+        "set-clipboard": "external",
         "detach-on-destroy": "on",
         "window-size": "latest",
     }
@@ -53,12 +58,12 @@ def commands(settings: TerminalSettings) -> list[tuple[str, ...]]:
     for table in _KEY_TABLES:
         # An empty table does not exist, and clearing it again would be an error.
         setup += [("bind-key", "-T", table, "F12", "detach-client"), ("unbind-key", "-aT", table)]
-    for key, action in _IN_SCROLLBACK.items():
-        repeat = "3" if key.startswith("Wheel") else "1"
-        setup.append(("bind-key", "-T", "copy-mode", key, "send-keys", "-X", "-N", repeat, action))
+    setup += [("bind-key", "-T", "copy-mode", *binding) for binding in _IN_SCROLLBACK.items()]
     setup += [
         ("bind-key", "-n", key, "if-shell", "-F", *choice) for key, *choice in _INTO_SCROLLBACK
     ]
     for table in ("root", "copy-mode"):
-        setup.append(("bind-key", "-T", table, settings.detach_key, *_DETACH_QUIETLY))
+        setup.append(("bind-key", "-T", table, "User0", "copy-mode", "-q"))
+        for key in ("User1", settings.detach_key):
+            setup.append(("bind-key", "-T", table, key, *_DETACH_QUIETLY))
     return setup

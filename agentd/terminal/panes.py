@@ -1,79 +1,75 @@
-"""A session's pane. tmux only holds the pty: the launcher puts the program on it.
+"""A session's pane. tmux only keeps the screen: the launcher starts the program.
 
-The pane's own process is a `sleep`, so the screen outlasts the program, and neither the program's
-arguments nor its environment ever pass through tmux.
+The program has a pty of its own, which the relay joins to the pane's. The pane's own process is a
+`sleep`, so the screen outlasts the program, and neither the program's arguments nor its environment
+ever pass through tmux. In a pane that agentd 0.1 made there is no relay, and only one pty.
 """
 
 import errno
 import os
 import pty
 import re
-import sys
 import termios
 import tty
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import anyio
 
-from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, TooMany
+from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, TooMany, Unavailable
 from agentd.kernel import waiting
 from agentd.kernel.beneath import closing
 from agentd.protocol.terminal import Attach, Screen
-from agentd.terminal.connection import TIMEOUT, Refused
-from agentd.terminal.server import HUB, TmuxServer
+from agentd.terminal.connection import Refused
+from agentd.terminal.relay.viewer import Options
+from agentd.terminal.server import HUB, PROGRAM_TTY, TmuxServer
 
 MAX_VIEWERS = 16
 
-_IDENTITY = "#{pane_id} #{pane_tty}"
+_IDENTITY = f"#{{pane_id}} #{{pane_tty}} #{{{PROGRAM_TTY}}}"
 _GEOMETRY = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}"
 _LOOK_AGAIN_AFTER = 0.03
 _RECONNECT_AFTER = 5.0
-
-# Once it has lost the terminal, no hang-up reaches it: it has to die with the server another way.
-_HOLDER = ("setpriv", "--pdeathsig", "KILL", "sleep", "infinity")
-# Only root can take a terminal from its holder. Otherwise the holder lets go, and says so.
-_LET_GO = """
-import fcntl, os, signal, sys, termios
-signal.signal(signal.SIGHUP, signal.SIG_IGN)
-fcntl.ioctl(0, termios.TIOCNOTTY)
-os.write(os.open(sys.argv[1], os.O_WRONLY), b".")
-os.execvp(sys.argv[2], sys.argv[2:])
-"""
+_IUTF8 = 0o40000
 
 
 class Pane:
     def __init__(self, server: TmuxServer, name: str, identity: str) -> None:
         self._server = server
         self._name = name
-        self._id, self._tty = identity.split()
+        self._id, self._pane_tty, self._program_tty = identity.split(" ")
         self._closed = False
         self.typing = anyio.Lock()
         """Held by whoever is in the middle of a message."""
 
     @classmethod
-    async def create(cls, server: TmuxServer, name: str, columns: int, rows: int) -> "Pane":
+    async def create(
+        cls,
+        server: TmuxServer,
+        name: str,
+        columns: int,
+        rows: int,
+        *,
+        viewer_expected: bool,
+    ) -> "Pane":
         connection = await server.connection()
-        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        with closing(reader), closing(writer):
-            holder: tuple[str, ...] = _HOLDER
-            if server.config.rootless:
-                holder = (
-                    sys.executable,
-                    "-ISc",
-                    _LET_GO,
-                    f"/proc/{os.getpid()}/fd/{writer}",
-                    *holder,
-                )
-            size = ("-x", str(columns), "-y", str(rows))
-            (identity,), _ = await connection.commands(
-                ("new-session", "-d", "-P", "-F", _IDENTITY, "-s", name, *size, *holder),
-                ("link-window", "-d", "-s", f"={name}:", "-t", f"={HUB}:"),
+        with _pty(columns, rows) as (master, slave):
+            os.fchown(slave, server.user.uid, -1)
+            attributes = termios.tcgetattr(slave)
+            attributes[tty.IFLAG] |= _IUTF8
+            termios.tcsetattr(slave, termios.TCSANOW, attributes)
+            size, target = ("-x", str(columns), "-y", str(rows)), f"={name}:"
+            *_, (identity,) = await connection.commands(
+                ("new-session", "-d", "-s", name, *size, "sleep", "infinity"),
+                ("set-option", "-w", "-t", target, PROGRAM_TTY, os.ttyname(slave)),
+                ("link-window", "-d", "-s", target, "-t", f"={HUB}:"),
+                ("list-panes", "-t", target, "-F", _IDENTITY),
             )
-            if server.config.rootless:
-                with anyio.move_on_after(TIMEOUT):
-                    await waiting.read(reader)
-        return cls(server, name, identity)
+            pane = cls(server, name, identity)
+            with closing(pane._open(pane._pane_tty)) as pane_tty:
+                tty.setraw(pane_tty, termios.TCSANOW)
+                await server.relay.open(name, (master, pane_tty, slave), viewer_expected)
+        return pane
 
     @classmethod
     async def find(cls, server: TmuxServer, name: str) -> "Pane | None":
@@ -143,16 +139,18 @@ class Pane:
             cause = f"the session already has {MAX_VIEWERS} viewers"
             raise TooMany("too_many_viewers", cause, "detach one of them")
         flags = ("-f", "read-only,ignore-size") if request.watch else ()
-        master, slave = pty.openpty()
-        try:
-            with closing(slave):
-                termios.tcsetwinsize(slave, (request.rows, request.columns))
-                arguments = ("attach-session", "-E", *flags, "-t", self._target)
-                await self._server.start_client(arguments, slave, term=_known(request.term))
-        except BaseException:
-            os.close(master)
-            raise
-        return master
+        arguments = ("attach-session", "-E", *flags, "-t", self._target)
+        with _pty(request.columns, request.rows) as (client, slave):
+            tty.setraw(slave, termios.TCSANOW)
+            await self._server.start_client(arguments, slave, term=_known(request.term))
+            if not self._program_tty:
+                return os.dup(client)
+            settings = self._server.config.settings.terminal
+            options = Options(request.watch, settings.clipboard, settings.detach_key)
+            with _pty(request.columns, request.rows) as (master, viewer):
+                tty.setraw(viewer, termios.TCSANOW)
+                await self._server.relay.attach(self._name, (viewer, client), options)
+                return os.dup(master)
 
     async def detach_viewers(self) -> None:
         await self._run(("detach-client", "-s", self._target))
@@ -169,7 +167,7 @@ class Pane:
                 await anyio.sleep(_RECONNECT_AFTER)
 
     async def close(self) -> str:
-        """Remove the pane of a program that has ended, and return its last words."""
+        """Remove the pane of a program that has ended, and return its final output."""
         self._closed = True
         connection = await self._server.connection()
         connection.forget(self._id)
@@ -179,11 +177,11 @@ class Pane:
                 await self._drain()
             return await self.history()
         finally:
-            with suppress(Refused, TimedOut):
-                await connection.commands(
-                    ("run-shell", "-b", "-t", self._target, "kill #{pane_pid} 2>/dev/null; true"),
-                    ("kill-window", "-t", self._target),
-                )
+            with suppress(Unavailable, TimedOut):
+                if not self._program_tty:  # the program took its `sleep`'s terminal
+                    kill = "kill #{pane_pid} 2>/dev/null; true"
+                    await connection.command("run-shell", "-b", "-t", self._target, kill)
+                await self._server.end_session(self._name)
 
     async def _drain(self) -> None:
         # tmux answers a status query only after it has drawn all that was written before it.
@@ -195,14 +193,26 @@ class Pane:
                 pass
 
     def open_tty(self) -> int:
-        """Open the pane's pty. The server has only its person's rights, so its word is checked."""
-        if not re.fullmatch(r"/dev/pts/\d+", self._tty):
-            raise OSError(errno.ENOTTY, "tmux named something that is no pty", self._tty)
-        terminal = os.open(self._tty, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        """Open the program's pty."""
+        return self._open(self._program_tty or self._pane_tty)
+
+    def _open(self, path: str) -> int:
+        """The server has only its person's rights, so a path that it names is checked."""
+        if not re.fullmatch(r"/dev/pts/\d+", path):
+            raise OSError(errno.ENOTTY, "tmux named something that is no pty", path)
+        terminal = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
         if os.fstat(terminal).st_uid != self._server.user.uid:
             os.close(terminal)
-            raise OSError(errno.EPERM, "tmux named somebody else's pty", self._tty)
+            raise OSError(errno.EPERM, "tmux named somebody else's pty", path)
         return terminal
+
+
+@contextmanager
+def _pty(columns: int, rows: int) -> Iterator[tuple[int, int]]:
+    master, slave = pty.openpty()
+    with closing(master), closing(slave):
+        termios.tcsetwinsize(slave, (rows, columns))
+        yield master, slave
 
 
 def _known(term: str) -> str:

@@ -87,7 +87,8 @@ def project(bench, agent):
 
 @pytest.fixture(scope="class")
 def session(bench, agent, project):
-    yield bench.run(agent, project, *ASKS_FIRST.get(agent, ()))
+    with bench.run_attached(agent, project, *ASKS_FIRST.get(agent, ())) as started:
+        yield started
     bench.stop_all()
 
 

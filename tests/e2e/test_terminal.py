@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.daemon import eventually
+from tests.rig.daemon import TIMEOUT, eventually
 from tests.rig.viewer import Viewer
 
 DETACH = "\x1d"
@@ -300,3 +300,58 @@ def test_an_upgraded_tmux_is_named_as_the_cause_and_costs_no_session(make_daemon
     tmux.unlink()
     tmux.symlink_to("/usr/bin/tmux")
     assert daemon.screen_with(session, "alive") == "alive"
+
+
+def relay_of(daemon):
+    helpers = Path(daemon.client().daemon.status().cgroup, "helpers/cgroup.procs")
+    for pid in helpers.read_text().split():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if b"terminal.relay" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                return int(pid)
+    return None
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_killed_relay_ends_its_sessions_and_the_next_start_works(make_daemon, restart):
+    daemon = make_daemon().start().add_people()
+    project = daemon.add_project()
+    session = daemon.run("alice", project, "sh", "-c", "trap '' HUP TERM; echo up; sleep 600")
+    daemon.screen_with(session, "up")
+    relay, uid = relay_of(daemon), daemon.client().people.get("alice").uid
+    assert f"Uid:\t{uid}\t{uid}\t{uid}\t" in Path(f"/proc/{relay}/status").read_text()
+
+    if restart:
+        daemon.kill()
+    os.kill(relay, signal.SIGKILL)
+    if restart:
+        daemon.start()
+
+    assert daemon.client().sessions.wait(session, timeout=TIMEOUT).ended_by == "terminal_lost"
+    daemon.screen_with(daemon.run("alice", project, "sh", "-c", "echo again; sleep 600"), "again")
+
+
+def test_no_tmux_client_runs_as_root_and_nothing_outlasts_its_session(make_daemon, scratch):
+    tmux, calls = scratch / "tmux", scratch / "calls"
+    calls.touch()
+    calls.chmod(0o666)
+    tmux.write_text(f'#!/bin/sh\necho "$(id -u) $*" >> {calls}\nexec /usr/bin/tmux "$@"')
+    tmux.chmod(0o755)
+    daemon = make_daemon(f'[terminal]\ntmux = "{tmux}"').start().add_people()
+    session = daemon.run("alice", daemon.add_project(), "sh", "-c", "echo up; sleep 600")
+    with attach(daemon, session) as viewer:
+        viewer.expect("up")
+        daemon.ctl("stop", session)
+        viewer.finish()
+    relay, server = relay_of(daemon), tmux_server(daemon)
+    descriptors = Path(f"/proc/{relay}/fd")
+    eventually(lambda: not any("/dev/pt" in str(fd.resolve()) for fd in descriptors.iterdir()))
+    eventually(lambda: len(Path(f"/proc/{server}/task/{server}/children").read_text().split()) == 1)
+    helpers = Path(daemon.client().daemon.status().cgroup, "helpers")
+
+    assert daemon.kill(signal.SIGTERM) == 0
+
+    eventually(lambda: not helpers.exists() or not (helpers / "cgroup.procs").read_text())
+    lines = calls.read_text().splitlines()
+    assert [line for line in lines if line.startswith("0 ")] == ["0 -V"]
+    for command in ("new-session", "list-sessions", "attach-session", "kill-window", "kill-server"):
+        assert any(command in line for line in lines)

@@ -12,7 +12,8 @@ from agentd.protocol.projects import ChangeProject
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import State
 from tests.rig import clis
-from tests.rig.daemon import LOGINS, TIMEOUT, Daemon, eventually
+from tests.rig.daemon import LOGINS, TIMEOUT, Daemon, eventually, unique
+from tests.rig.emulator import Emulator
 from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.provider import Provider
 from tests.rig.scratch import scratch_as_root
@@ -40,6 +41,18 @@ class Bench:
         arguments = ("-p", project.name, "-a", agent, *options)
         started = self.ctl(agent, "run", "-d", "--json", *arguments, person=person)
         return self.wait(json.loads(started.stdout)["id"], "idle")
+
+    @contextmanager
+    def run_attached(self, agent, project, *options):
+        """The same, started from a terminal that answers its queries. Some look different."""
+        name = unique(agent)
+        arguments = ("run", "-n", name, "-p", project.name, "-a", agent, *options)
+        command = self.daemon.command(*arguments, uid=LOGINS["alice"])
+        env = self.daemon.env | {"PATH": clis.search_path(agent)}
+        with Emulator(command, env, size=(40, 120)):
+            sessions = self.daemon.client().sessions
+            (session,) = eventually(lambda: [s.id for s in sessions.all() if s.name == name])
+            yield self.wait(session, "idle")
 
     def wait(self, session, state):
         client = self.daemon.client()

@@ -95,7 +95,7 @@ class Churn:
     def kill_at_random(self, done):
         choose = random.Random(0)
         while not done.wait(choose.uniform(0.5, 4)):
-            victim = choose.choice(["daemon", "launcher", "gateway", "tmux"])
+            victim = choose.choice(["daemon", "launcher", "gateway", "tmux", "relay"])
             if victim == "daemon":
                 self.daemon.restart()
             elif pids := self.find(victim):
@@ -107,7 +107,7 @@ class Churn:
         """Only ever the daemon's child, or members of its own cgroup."""
         if kind == "launcher":
             return children(self.daemon.process.pid)
-        mark = {"gateway": b"agentd.gateway", "tmux": b"tmux.sock"}[kind]
+        mark = {"gateway": b"agentd.gateway", "tmux": b"tmux.sock", "relay": b".relay."}[kind]
         return sorted(pid for pid, line in members(self.group / "helpers").items() if mark in line)
 
     def settle(self):

@@ -37,6 +37,7 @@ class ResumeService:
             terminal=True,
             columns=request.columns,
             rows=request.rows,
+            attaches=request.attaches,
             search_path=tuple(dict.fromkeys((*request.search_path, *record.request.search_path))),
         )
         async with self.pipeline.starter.starting(caller, again) as (ctx, spec):

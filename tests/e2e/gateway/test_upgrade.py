@@ -11,6 +11,7 @@ from tests.rig import gated, released
 from tests.rig.daemon import BIN, eventually
 from tests.rig.folders import outside, shared, snapshot
 from tests.rig.gated import CURL, Shell
+from tests.rig.viewer import Viewer
 
 OLD_CLIENT = """
 import sys
@@ -59,7 +60,12 @@ def test_an_upgrade_keeps_sessions_state_and_old_clients(
             eventually(lambda: gated.usage_of(daemon, project).calls == 2)
             assert {s["id"]: s["pid"] for s in daemon.json("ps")}[terminal.id] == terminal.pid
             daemon.ctl("send", terminal.id, "hello", person="alice")
-            daemon.screen_with(terminal.id, "got hello")
+            with Viewer(daemon.command("attach", terminal.id), daemon.env) as viewer:
+                viewer.expect("got hello")
+                viewer.type("\x1b[5~typed")  # in the scrollback
+                daemon.screen_with(terminal.id, "typed")
+                viewer.type("\x1d")
+                assert viewer.finish() == 0
             assert daemon.sh("alice", project, "echo hi").stdout == "hi\n"
             argv = [old / "python", "-P", "-c", OLD_CLIENT, daemon.socket, project.name]
             assert subprocess.run(argv, capture_output=True, text=True).stdout == "hi\n"
