@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from agentd.protocol.people import ChangePerson
 from agentd.protocol.projects import ChangeProject
 from agentd.protocol.sharing import Route
 from tests.rig import clis
@@ -32,7 +31,7 @@ def host(any_host):
     yield any_host
     any_host.sh(any_host.home, "rm -rf .gitconfig .config/git")
     any_host.configure()
-    any_host.daemon.client().people.change(any_host.person, ChangePerson(toolchains=()))
+    any_host.use_git(None)
 
 
 with_root = pytest.mark.parametrize("any_host", ["root"], indirect=True)
@@ -40,13 +39,6 @@ with_root = pytest.mark.parametrize("any_host", ["root"], indirect=True)
 
 def inside(host, project, script, **options):
     return sh(host.daemon, host.person, project, f"set -e\n{script}", **options)
-
-
-def use_condas_git(host):
-    """Returns alice's PATH."""
-    prefix = clis.from_conda("git").parents[1]
-    host.daemon.client().people.change(host.person, ChangePerson(toolchains=(str(prefix),)))
-    return f"{prefix}/bin:/usr/bin:/bin"
 
 
 @pytest.mark.parametrize("scope", ["system", "user"])
@@ -198,7 +190,7 @@ def test_signing_and_global_hooks_are_not_dropped_in_silence(host):
 
 @pytest.mark.parametrize("wrapper", ["", "env -i HOME=$HOME PATH=$PATH", "env HOME=/tmp"])
 def test_a_git_built_for_another_prefix_commits_nothing_of_ours(host, wrapper):
-    use_condas_git(host)
+    host.use_git(clis.from_conda("git"))
     host.configure(user=LFS)
     files = """mkdir .claude; echo '{"hooks": {}}' > .claude/settings.json; echo mine > AGENTS.md"""
     project = host.project(f"{files}\n{WITH_LFS}")
@@ -218,7 +210,7 @@ def test_a_git_built_for_another_prefix_commits_nothing_of_ours(host, wrapper):
 
 @pytest.mark.parametrize("has_extension", [False, True])
 def test_a_worktree_is_made_where_git_is_set_to_use_relative_paths(host, has_extension):
-    path = use_condas_git(host)
+    path = host.use_git(clis.from_conda("git"))
     script = f"{FIRST_COMMIT}; git config worktree.useRelativePaths true"
     if has_extension:  # Debian's git refuses such a repository
         script += "; git worktree add -q mine; git worktree remove mine"

@@ -13,9 +13,10 @@ import pytest
 
 from agentd.protocol.projects import ChangeProject
 from agentd.protocol.sharing import Route
+from tests.rig import clis
 from tests.rig.daemon import Project
 from tests.rig.folders import PROMPT, end, hold, staying
-from tests.rig.git_hosts import LFS, GitHost, git_host
+from tests.rig.git_hosts import LFS, GitHost, dated, git_host
 
 USER_SETTINGS = """[alias]
 \tlast = log -1 --format=%s
@@ -50,6 +51,10 @@ git clone -q ../remotes/origin.git ../work
 echo theirs > docs/theirs; git add .; git commit -qm theirs; git push -q origin main main:plain
 echo again >> .claude/commands/review.md; sed -i 1s/^/new/ README.md; git commit -qam again
 git push -q origin main; cd ..; rm -rf theirs library
+"""
+AS_WORKTREE = """
+mv work clone; git -C clone switch -q --detach; git -C clone worktree add -q ../work main
+git -C work submodule -q update --init library
 """
 
 # In these, $N is the step's number and $FILE one of FILES.
@@ -133,7 +138,7 @@ GUARDED = (
     "git submodule update --init",
     "git worktree add wt$N.log -b tree$N && git worktree remove --force wt$N.log",
     "printf '#!/bin/sh\\necho hook $N >> $1\\n' > hook && chmod +x hook"
-    " && mv hook .git/hooks/commit-msg && git commit --allow-empty -m $N",
+    " && mv hook $(git rev-parse --git-path hooks/commit-msg) && git commit --allow-empty -m $N",
 )
 
 # It must not refresh the index, which would mend what a command had left wrong there.
@@ -145,37 +150,48 @@ grep -v -e CODEWORD -e agentd -e '^$' AGENTS.md
 """
 
 
+def sequence(commands, seed):
+    """Each command once, with its number and a file."""
+    chance = random.Random(seed)
+    shuffled = chance.sample(commands, len(commands))
+    return [(command, number, chance.choice(FILES)) for number, command in enumerate(shuffled, 1)]
+
+
 @dataclass(frozen=True)
 class Twins:
     host: GitHost
     inside: Project
     outside: Project
+    path: str
+    """PATH on the host."""
 
-    def step(self, run, command, number=0, file=""):
+    def on_the_host(self, script):
+        return self.host.run(self.inside.path, script, self.path)
+
+    def trust(self):
+        self.host.daemon.ctl("trust", "--yes", "-p", self.inside.name, person=self.host.person)
+
+    def step(self, run, command, number=0, file="", *, same_output=True):
         """Run a command on both sides, and return the exit status that they agree on."""
-        date = f"'{1_800_000_000 + number} +0000'"
-        script = (
-            f"export GIT_AUTHOR_DATE={date} GIT_COMMITTER_DATE={date} GIT_EDITOR=true\n"
-            f"{command.replace('$N', str(number)).replace('$FILE', file)}"
-        )
-        results = []
-        for twin, (status, output) in (
-            (self.inside, run(f"sh -c {shlex.quote(script)}")),
-            (self.outside, self.host.run(self.outside.path, script)),
-        ):
-            results.append((status, output.replace(str(twin.path.parent), "").splitlines()))
-        assert results[0] == results[1], f"step {number}: {command}"
-        return results[0][0]
+        script = dated(number) + command.replace("$N", str(number)).replace("$FILE", file)
+        status, ours = run(f"sh -c {shlex.quote(script)}")
+        expected, theirs = self.host.run(self.outside.path, script, self.path)
+        about = f"step {number}: {command}\ninside:\n{ours}\noutside:\n{theirs}"
+        assert status == expected, about
+        if same_output:
+            ours = ours.replace(str(self.inside.path.parent), "")
+            theirs = theirs.replace(str(self.outside.path.parent), "")
+            assert ours.splitlines() == theirs.splitlines(), f"step {number}: {command}"
+        return status
 
-    def follow(self, run, commands, seed):
+    def follow(self, run, steps):
         """Returns how many of the commands succeeded."""
-        chance, succeeded = random.Random(seed), 0
-        for number, command in enumerate(chance.sample(commands, len(commands)), 1):
-            file = chance.choice(FILES)
+        succeeded = 0
+        for command, number, file in steps:
             print(number, command, file)
-            # Messages for people name files and times in no fixed order.
-            quiet = command if command in READING else f"({command}) >/dev/null 2>&1"
-            succeeded += self.step(run, quiet, number, file) == 0
+            # What the other commands print is for people, and has times and progress in it.
+            status = self.step(run, command, number, file, same_output=command in READING)
+            succeeded += status == 0
             if command not in READING:
                 self.step(run, STATE, number)
         return succeeded
@@ -196,7 +212,8 @@ class Twins:
 
 @pytest.fixture(scope="module", params=["root", "rootless"])
 def host(request):
-    with git_host(root=request.param == "root") as made:
+    grantable = f'[folders]\ngrantable = ["{clis.CACHE}"]\n'
+    with git_host(root=request.param == "root", settings=grantable) as made:
         made.configure(system=LFS, user=USER_SETTINGS)
         made.put(".config/git/ignore", "*.swp\n")
         install = "mkdir -p ~/.local/bin; touch ~/.local/bin/claude ~/.local/bin/codex"
@@ -204,49 +221,52 @@ def host(request):
         yield made
 
 
-@pytest.fixture
-def twins(host):
+def make_twins(host, variant="plain"):
     daemon = host.daemon
+    path = host.use_git(clis.from_conda("git") if variant == "conda's git" else None)
     folders = daemon.folder("alice"), daemon.folder("alice")
     for folder in folders:
-        dates = "export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'"
-        host.sh(folder, dates + REPOSITORIES)
+        script = REPOSITORIES + (AS_WORKTREE if variant == "worktree" else "")
+        host.sh(folder, dated(0) + script, path=path)
     inside = daemon.add_project(host.person, path=folders[0] / "work")
     leased = ChangeProject(prompts={"": PROMPT}, instructions=Route.BLOCK)
     daemon.client().projects.change(inside.name, leased)
-    daemon.ctl("trust", "--yes", "-p", inside.name, person=host.person)
-    return Twins(host, inside, Project("", folders[1] / "work"))
+    twins = Twins(host, inside, Project("", folders[1] / "work"), path)
+    twins.trust()
+    return twins
+
+
+def slow(variant, seeds):
+    return [pytest.param(variant, seed, marks=pytest.mark.slow) for seed in seeds]
 
 
 @pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
+    ("variant", "seed"),
+    [
+        ("plain", 1),
+        *slow("plain", range(2, 8)),
+        *slow("conda's git", range(8, 11)),
+        *slow("worktree", range(11, 14)),
+    ],
 )
-def test_git_does_the_same_in_a_session_as_outside(twins, seed):
-    host = twins.host
-    commands = (*EDITS, *EDITS, *READING, *WRITING)
-    with twins.session() as run:
-        succeeded = twins.follow(run, commands, f"{seed} {host.daemon.uid}")
-    assert succeeded > 0.7 * len(commands)
+def test_git_does_the_same_in_a_session_as_outside(host, variant, seed):
+    twins = make_twins(host, variant)
+    commands = (*EDITS, *EDITS, *READING, *WRITING, *GUARDED)
+    steps = sequence(commands, f"{seed} {host.daemon.uid}")
+    succeeded = 0
+    for half in (steps[: len(steps) // 2], steps[len(steps) // 2 :]):
+        with twins.session() as run:
+            succeeded += twins.follow(run, half)
+    assert succeeded > 0.7 * len(steps)
 
-    host.daemon.ctl("trust", "--yes", "-p", twins.inside.name, person=host.person)
-    twins.step(lambda script: host.run(twins.inside.path, script), f"{STATE}cat AGENTS.md; ls -A")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1, 6))
-def test_so_do_the_commands_that_meet_a_guard(twins, seed):
-    host = twins.host
-    with twins.session() as run:
-        twins.follow(run, (*EDITS, *EDITS, *WRITING, *GUARDED), f"{seed} {host.daemon.uid}")
-    host.daemon.ctl("trust", "--yes", "-p", twins.inside.name, person=host.person)
-    twins.step(lambda script: host.run(twins.inside.path, script), f"{STATE}cat AGENTS.md; ls -A")
+    twins.trust()
+    twins.step(twins.on_the_host, f"{STATE}cat AGENTS.md; ls -A")
 
 
-def test_git_reads_the_same_in_a_read_only_session(twins):
-    def on_the_host(script):
-        return twins.host.run(twins.inside.path, script)
-
-    twins.follow(on_the_host, (*EDITS, *EDITS, "git stash", "git commit -am $N"), seed=1)
+def test_git_reads_the_same_in_a_read_only_session(host):
+    twins = make_twins(host)
+    twins.follow(twins.on_the_host, sequence((*EDITS, "git stash", "git commit -am $N"), seed=1))
+    twins.step(twins.on_the_host, "; ".join(EDITS), 99, "AGENTS.md")
     with twins.session("--plan") as run:
         assert run("touch new")[0] == 1
-        assert twins.follow(run, READING, seed=1) == len(READING)
+        assert twins.follow(run, sequence(READING, seed=1)) == len(READING)

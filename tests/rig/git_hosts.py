@@ -19,8 +19,15 @@ LFS = """[filter "lfs"]
 """
 """What `git lfs install` writes."""
 
+_PATH = "/usr/bin:/bin"
 _NAME, _EMAIL = "Alice", "alice@example.org"
 _WITH_OWN_FILES = 'mount -B "$1" /etc/passwd; mount -B "$2" /etc/gitconfig; shift 2; exec "$@"'
+
+
+def dated(second):
+    """The start of a script whose commits have the same ids wherever it runs."""
+    date = f"'{1_700_000_000 + second} +0000'"
+    return f"export GIT_AUTHOR_DATE={date} GIT_COMMITTER_DATE={date} GIT_EDITOR=true\n"
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,13 @@ class GitHost:
         (self.home / name).write_bytes(text.encode())
         give(self.home, ALICE)
 
-    def run(self, folder, script, path="/usr/bin:/bin"):
+    def use_git(self, program):
+        """Make a git one of alice's toolchains, or with None the system's. Returns her PATH."""
+        toolchains = (str(program.parents[1]),) if program else ()
+        self.daemon.client().people.change(self.person, ChangePerson(toolchains=toolchains))
+        return f"{program.parent}:{_PATH}" if program else _PATH
+
+    def run(self, folder, script, path=_PATH):
         """The status and output of a script in a terminal of alice's own."""
         result = subprocess.run(
             ["sh", "-c", script],
