@@ -252,6 +252,8 @@ def slow(variant, seeds):
 def test_git_does_the_same_in_a_session_as_outside(host, variant, seed):
     twins = make_twins(host, variant)
     commands = (*EDITS, *EDITS, *READING, *WRITING, *GUARDED)
+    if variant == "worktree":  # these write the other checkouts' state, which is read-only there
+        commands = [one for one in commands if not one.startswith(("git gc", "git worktree"))]
     steps = sequence(commands, f"{seed} {host.daemon.uid}")
     succeeded = 0
     for half in (steps[: len(steps) // 2], steps[len(steps) // 2 :]):

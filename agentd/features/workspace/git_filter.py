@@ -1,7 +1,6 @@
 """Giving each session's git its instructions, and keeping them true while leases come and go."""
 
 import os
-import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -23,7 +22,6 @@ from agentd.settings import Config
 
 _WHY = "git's settings, which keep what agentd adds out of commits"
 _SCRIPTS = ("clean", "clean.awk", "if-covered", "lfs-pointer")
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 @dataclass(frozen=True)
@@ -87,11 +85,10 @@ class GitFilter:
                 # This one holds even if the person sets core.attributesFile in the session.
                 Link("/etc/gitattributes", f"{git.NOW}/attributes", _WHY),
             ]
-        may_meet_guards = found and ctx.namespaces and not ctx.read_only
-        if may_meet_guards and shutil.which("git", path=_SYSTEM_PATH) == "/usr/bin/git":
+        if found and ctx.namespaces and not ctx.read_only:
             why = "explains a guard that git runs into"
             spec.steps.append(File(f"{git.FOLDER}/bin/git", git.script("git"), why, 0o755))
-            spec.path.append(f"{git.FOLDER}/bin")
+            spec.path.insert(0, f"{git.FOLDER}/bin")  # before a toolchain's git
         if ctx.live:
             note = _Note(ws.target, host.ignore, own_attributes=host.attributes)
             _NOTE.set(ctx.live.session.record, note)
@@ -99,12 +96,7 @@ class GitFilter:
             spec.steps.append(Bind(git.NOW, spec.open(directory), Access.READ, _WHY))
 
     def introduce(
-        self,
-        ctx: StartContext,
-        ws: Workspace,
-        spec: SandboxSpec,
-        guarded: Iterable[str],
-        covered: Iterable[str],
+        self, ctx: StartContext, ws: Workspace, guarded: Iterable[str], covered: Iterable[str]
     ) -> None:
         """Tell a configured session's git what it cannot replace, and what it must not stage."""
         if ctx.live:
@@ -116,7 +108,7 @@ class GitFilter:
             self._write(ctx.live.session, note, leased)
 
     def cover(self, session: Session, root: int, paths: Iterable[str]) -> None:
-        """Before a cover goes on, so that there is no moment in which git could stage it."""
+        """Call it before mounting over these, or git could stage what the mount shows."""
         note, checkout = _NOTE.get(session.record), Checkout.used_by(session.record)
         assert note and checkout
         note = replace(note, covered=tuple(dict.fromkeys((*note.covered, *paths))))

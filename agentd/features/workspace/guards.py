@@ -64,7 +64,7 @@ class Guards(SessionHooks):
         customs = self.projects.customs.of(project.id)
         if not ctx.namespaces:
             _do_without_mounts(spec, command, customs)
-            self.git_filter.introduce(ctx, ws, spec, (), ())
+            self.git_filter.introduce(ctx, ws, (), ())
             return
         accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
         changed = await self.held.folders_with_changes(project.id, folder.path)
@@ -106,7 +106,7 @@ class Guards(SessionHooks):
         spec.steps[:0] = await self.guard_monitor.lay(ctx, ws, spec, state, survey.covers)
         fixed = () if ctx.read_only else [one.path for one in survey.covers if not one.is_writable]
         covered = [cover.path for cover in survey.covers if cover.alters_content]
-        self.git_filter.introduce(ctx, ws, spec, fixed, covered)
+        self.git_filter.introduce(ctx, ws, fixed, covered)
         if ctx.live and holding:
             self.held.introduce(ctx.live.session)
 

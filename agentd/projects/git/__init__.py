@@ -4,7 +4,7 @@ It is told through a folder of the session's own, which we rewrite as leases com
 is added to the repository. `entry_points` has how git finds that folder.
 
     the block in AGENTS.md    a clean filter takes it out
-    a file that we cover      a clean filter answers with what the index has
+    a file that we mount over a clean filter answers with what the index has
     a file that we made       it is ignored
     a held file's stand-in    a filter swaps it for the held content: see `held.stand_ins`
 """
