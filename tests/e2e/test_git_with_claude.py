@@ -16,7 +16,7 @@ from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.git_hosts import LFS, dated, git_host
 from tests.rig.provider import Provider, run
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 # An npm package of 1,200 modules, whose install sets up husky's hooks.
 SOURCE = r"""
