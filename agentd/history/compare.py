@@ -179,16 +179,12 @@ class Comparer:
         elif (patch or stat) and (old or new):
             with git.Git.empty() as tool:
                 tool.import_pair(self._store, old, new)
-                for line in (tool.diff("--numstat", "-z") or b"").split(b"\0")[:-1] if stat else ():
-                    plus, minus, path = os.fsdecode(line).split("\t", 2)
-                    if plus.isdigit():
-                        described[path] = replace(
-                            described[path], insertions=int(plus), deletions=int(minus)
-                        )
+                for path, plus, minus in tool.line_counts() if stat else ():
+                    described[path] = replace(described[path], insertions=plus, deletions=minus)
                 if patch:
-                    text = tool.diff("--patch", "--find-renames", *["--binary"] * binary)
-        encoded = None if text is None or len(text) > git.MAX_PATCH else base64.b64encode(text)
-        return Differences(tuple(described.values()), None if encoded is None else encoded.decode())
+                    text = tool.patch(binary=binary)
+        encoded = None if text is None else base64.b64encode(text).decode()
+        return Differences(tuple(described.values()), encoded)
 
     def _sides(self, step: Step) -> list[Entry]:
         return [each[step.path] for each in (self._span.then, self._span.now) if step.path in each]
@@ -265,7 +261,7 @@ class Comparer:
             manifest[path] = record(self._store, *self._folders.locate(path), seen)
         except OSError:
             return False
-        return (manifest[path].inode, manifest[path].ctime) == (seen.inode, seen.ctime)
+        return manifest[path].stamp == seen.stamp
 
     def _new_file(self, path: str, content: bytes) -> Entry:
         """A ref or a reflog, as open as the nearest folder: a repository may be a group's."""

@@ -25,10 +25,13 @@ class Folders:
         self.top = None if top is None else os.open(top, os.O_RDONLY)
         self.repository = None if repository is None else os.open(repository, FOLDER)
         self._way: list[tuple[str, int]] = []
+        self._path: str | None = None
 
     def open(self, path: str) -> int:
         """The descriptor is good until the next call."""
-        names = path.split("/") if path else []
+        if self._way and path == self._path:
+            return self._way[-1][1]
+        names, self._path = path.split("/") if path else [], None
         root = self.top
         if names[:1] == [REPOSITORY]:
             root = self.repository
@@ -42,6 +45,7 @@ class Folders:
         for name in names[shared:]:
             parent = self._way[-1][1] if self._way else root
             self._way.append((name, os.open(_local(name), FOLDER, dir_fd=parent)))
+        self._path = path
         return self._way[-1][1] if names else root
 
     def locate(self, path: str) -> tuple[int, str]:

@@ -75,7 +75,7 @@ class Git:
         return self._run("ls-files", "--stage", "-z", "-v")
 
     def import_pair(self, store: Store, old: Mapping[str, Entry], new: Mapping[str, Entry]) -> None:
-        """Make the two sides of `diff`."""
+        """Make the two sides of `patch` and `line_counts`."""
         orders = []
         for side, entries in ((b"old", old), (b"new", new)):
             orders.append(b"commit refs/%s\ncommitter agentd <> 0 +0000\ndata 0\n" % side)
@@ -86,7 +86,21 @@ class Git:
             remedy = "name fewer paths, or use --name-only"
             raise Unavailable("git_failed", "git could not read the changed files", remedy)
 
-    def diff(self, *options: str) -> bytes | None:
+    def patch(self, *, binary: bool) -> bytes | None:
+        """None if it is too long. Binary files are only named, if that makes it fit."""
+        text = self._diff("--patch", "--find-renames", *["--binary"] * binary)
+        if text is not None and len(text) <= MAX_PATCH:
+            return text
+        return self.patch(binary=False) if binary else None
+
+    def line_counts(self) -> Iterator[tuple[str, int, int]]:
+        """Each text file's path, insertions and deletions."""
+        for line in (self._diff("--numstat", "-z") or b"").split(b"\0")[:-1]:
+            plus, minus, path = os.fsdecode(line).split("\t", 2)
+            if plus.isdigit():
+                yield path, int(plus), int(minus)
+
+    def _diff(self, *options: str) -> bytes | None:
         return self._run("diff-tree", "-r", *options, "refs/old", "refs/new")
 
     def _run(self, *argv: str, stdin: bytes = b"") -> bytes | None:

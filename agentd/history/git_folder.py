@@ -85,3 +85,16 @@ class GitFolder:
     @cached_property
     def _indexes(self) -> list[bytes]:
         return [self.content(name) or b"" for name in self.containers if name.endswith(".idx")]
+
+
+@dataclass
+class Moments:
+    """One git folder: a repository, a submodule's, or the part that a worktree has to itself."""
+
+    path: str
+    then: GitFolder
+    end: GitFolder
+    now: GitFolder
+
+    def __iter__(self) -> Iterator[GitFolder]:
+        return iter((self.then, self.end, self.now))

@@ -34,7 +34,7 @@ _CLASSES = {
 class Rules:
     """One file's patterns, and those of the folders above it."""
 
-    def __init__(self, text: bytes, prefix: str = "", outer: "Rules | None" = None) -> None:
+    def __init__(self, text: bytes = b"", prefix: str = "", outer: "Rules | None" = None) -> None:
         self._text = text
         self._prefix = prefix
         self._outer = outer
@@ -49,8 +49,8 @@ class Rules:
             return self
 
     def ignores(self, path: str, is_folder: bool) -> bool:
-        rules: Rules | None = self
-        while rules:
+        rules = self
+        while rules._outer:  # the outermost has no patterns
             relative = os.fsencode(path.removeprefix(rules._prefix))
             name = relative.rpartition(b"/")[2]
             for pattern, is_anchored, folders_only, is_negated in rules._patterns:

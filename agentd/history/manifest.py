@@ -64,6 +64,10 @@ class Entry(NamedTuple):
         return bool(self.omitted) and (self.is_folder or self.omitted == Omitted.UNKNOWN)
 
     @property
+    def stamp(self) -> tuple[int, int]:
+        return self.inode, self.ctime
+
+    @property
     def identity(self) -> tuple[int, int, int]:
         """What a rename leaves unchanged."""
         return self.inode, self.size, self.mtime

@@ -13,11 +13,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from agentd.history import changes
+from agentd.history import changes, git_objects
 from agentd.history.changes import Edits, Policy, Span, Step, action_of
 from agentd.history.folders import Folders
 from agentd.history.git import Git
-from agentd.history.git_folder import REFTABLE, STASH, GitFolder, is_object_id
+from agentd.history.git_folder import REFTABLE, STASH, GitFolder, Moments, is_object_id
 from agentd.history.manifest import REPOSITORY, Manifest, Zone, differing, parents, same, under_any
 from agentd.history.store import Store
 from agentd.protocol.history import Action, Reason
@@ -48,19 +48,6 @@ def roots(manifest: Manifest) -> set[str]:
     return {path for path in inside if path.rpartition("/")[0] not in inside}
 
 
-@dataclass
-class _Moments:
-    """One git folder: a repository, a submodule's, or the part that a worktree has to itself."""
-
-    path: str
-    then: GitFolder
-    end: GitFolder
-    now: GitFolder
-
-    def __iter__(self) -> Iterator[GitFolder]:
-        return iter((self.then, self.end, self.now))
-
-
 class Repositories:
     def __init__(self, store: Store, folders: Folders, span: Span, policy: Policy) -> None:
         self._store, self._folders, self._span, self._policy = store, folders, span, policy
@@ -78,12 +65,12 @@ class Repositories:
                 parts = found[path], worktrees[path], own, self._folders, opened
                 yield from _Repository(self._span, self._policy, *parts).steps()
 
-    def _git_folders(self, changed: set[str]) -> dict[str, _Moments]:
+    def _git_folders(self, changed: set[str]) -> dict[str, Moments]:
         then = self._span.then
         heads = (path.removesuffix("/HEAD") for path in then if path.endswith("/HEAD"))
         inner = (path for path in heads if f"{path}/objects" in then or f"{path}/commondir" in then)
         found = {
-            path: _Moments(path, *(GitFolder(self._store) for _ in range(3)))
+            path: Moments(path, *(GitFolder(self._store) for _ in range(3)))
             for path in (*changed, *inner)
             if under_any(path, changed)
         }
@@ -98,8 +85,8 @@ class Repositories:
 class _Repository:
     span: Span
     policy: Policy
-    common: _Moments
-    worktrees: list[_Moments]
+    common: Moments
+    worktrees: list[Moments]
     own: str
     folders: Folders
     opened: ExitStack
@@ -112,13 +99,16 @@ class _Repository:
             if not self._is_worktree_that_we_removed(folder):
                 kinds = self._refs, self._settings, self._index, self._other_files
                 steps += [s for kind in kinds for s in kind(folder) if self.policy.wants(s.path)]
-        for objects in self._objects(are_needed=any(not step.reason for step in steps)):
-            edited = {path for step in steps if not step.reason for path in step.edits}
-            objects.edits |= {path: edit for path, edit in self._repairs() if path not in edited}
+        going = {path for step in steps if not step.reason for path in step.edits}
+        id_size = 32 if self._is_sha256 else 20
+        if objects := git_objects.restore(self.common, self.policy, id_size, is_needed=bool(going)):
+            for folder in (self.common, *self.worktrees):
+                repairs = git_objects.repairs(self.common, folder)
+                objects.edits |= {path: edit for path, edit in repairs if path not in going}
             steps.append(objects)
         return steps
 
-    def _is_worktree_that_we_removed(self, folder: _Moments) -> bool:
+    def _is_worktree_that_we_removed(self, folder: Moments) -> bool:
         is_ours = "/.agentd-worktrees/" in folder.then.text("gitdir")
         return is_ours and not folder.end.files and "refs" in self.common.end.files
 
@@ -134,13 +124,11 @@ class _Repository:
         return self.opened.enter_context(Git.empty(objects, sha256=self._is_sha256))
 
     @cached_property
-    def _own(self) -> _Moments | None:
+    def _own(self) -> Moments | None:
         """None in an inner repository."""
         return next((f for f in (self.common, *self.worktrees) if f.path == self.own), None)
 
-    def _reason_to_leave(
-        self, folder: _Moments, name: str, *, changed_later: bool
-    ) -> Reason | None:
+    def _reason_to_leave(self, folder: Moments, name: str, *, changed_later: bool) -> Reason | None:
         path = f"{folder.path}/{name}"
         if reason := self.policy.reason_to_leave(path, writes=True, changed_later=changed_later):
             return reason
@@ -154,12 +142,12 @@ class _Repository:
             return Reason.CHECKED_OUT
         return Reason.SHARED if self.policy.shared else None
 
-    def _belongs_to(self, checkout: _Moments, folder: _Moments, name: str) -> bool:
+    def _belongs_to(self, checkout: Moments, folder: Moments, name: str) -> bool:
         if name in ("HEAD", "index"):
             return folder is checkout
         return f"ref: {name}" == checkout.end.refs.get("HEAD", checkout.then.refs.get("HEAD"))
 
-    def _refs(self, folder: _Moments) -> Iterator[Step]:
+    def _refs(self, folder: Moments) -> Iterator[Step]:
         then, end, now = (each.refs for each in folder)
         for name in sorted(then.keys() | end.keys()):
             if name == STASH and folder.then.stashes:
@@ -196,7 +184,7 @@ class _Repository:
         )
         return {head.strip().removeprefix("ref: ") for head in heads}
 
-    def _ref(self, folder: _Moments, name: str, old: str | None, new: str | None) -> Step:
+    def _ref(self, folder: Moments, name: str, old: str | None, new: str | None) -> Step:
         step = Step(f"{folder.path}/{name}", action_of(old, new), detail=_movement(old, new))
         if _is_branch(name) and new and is_object_id(new):
             tips = [old] if old else folder.then.refs.values()
@@ -226,7 +214,7 @@ class _Repository:
         # A commit that is borrowed from another repository is out of view, so nothing is known.
         return self._git.is_ancestor(old, new) or not self.common.then.has_object(old)
 
-    def _clashes(self, folder: _Moments, name: str) -> bool:
+    def _clashes(self, folder: Moments, name: str) -> bool:
         """Git cannot have both `a` and `a/b`."""
         return name in self._ref_folders or not folder.now.refs.keys().isdisjoint(parents(name))
 
@@ -241,13 +229,13 @@ class _Repository:
             return {}
         return {f"{self.common.path}/{KEPT}/{value}": f"{value}\n".encode()}
 
-    def _stash(self, folder: _Moments) -> Iterator[Step]:
+    def _stash(self, folder: Moments) -> Iterator[Step]:
         """The stashes that were dropped come back, below any new ones."""
         then, end, now = (each.stashes if STASH in each.refs else {} for each in folder)
         path = f"{folder.path}/{STASH}"
         if dropped := then.keys() - end.keys() - now.keys():
             merged = {each: then[each] for each in then if each in dropped or each in now}
-            merged |= {each: now[each] for each in now if self._will_exist(each)}
+            merged |= {each: now[each] for each in now if git_objects.will_exist(self.common, each)}
             edits: Edits = {
                 f"{folder.path}/logs/{STASH}": os.fsencode("".join(merged.values())),
                 path: os.fsencode(list(merged)[-1]) + b"\n",
@@ -258,13 +246,13 @@ class _Repository:
         elif added := (end.keys() & now.keys()) - then.keys():
             yield Step(path, Action.MODIFIED, Reason.NEW_HISTORY, detail=f"{len(added)} new")
 
-    def _settings(self, folder: _Moments) -> Iterator[Step]:
+    def _settings(self, folder: Moments) -> Iterator[Step]:
         names = (
             n for n in differing(folder.then.files, folder.end.files) if under_any(n, _SETTINGS)
         )
         return changes.file_steps(self.span, (f"{folder.path}/{n}" for n in names), self.policy)
 
-    def _index(self, folder: _Moments) -> Iterator[Step]:
+    def _index(self, folder: Moments) -> Iterator[Step]:
         """It goes back only if HEAD will be the commit that it was."""
         then, end, now = (_unfinished(each) for each in folder)
         if not differing(then, end) or not differing(then, now):
@@ -280,7 +268,7 @@ class _Repository:
         if not (reason is Reason.CHECKED_OUT or any(e.omitted for e in then.values())):
             yield Step(f"{folder.path}/index", action, reason, edits)
 
-    def _head(self, folder: _Moments, moment: str) -> tuple[str | None, bytes | None]:
+    def _head(self, folder: Moments, moment: str) -> tuple[str | None, bytes | None]:
         """HEAD's commit: `then`, or `now` as this undo will leave it."""
         moved = self._moved if moment == "now" else {}
         own, common = getattr(folder, moment), getattr(self.common, moment)
@@ -298,7 +286,7 @@ class _Repository:
         listing = self._git.staged(files) if "index" in files else b""
         return files if listing is None else listing, operation
 
-    def _other_files(self, folder: _Moments) -> Iterator[Step]:
+    def _other_files(self, folder: Moments) -> Iterator[Step]:
         """Such as reflogs and LFS objects. Those that were deleted come back."""
         groups: defaultdict[str, Edits] = defaultdict(dict)
         for name in folder.then.files.keys() - folder.end.files.keys() - folder.now.files.keys():
@@ -320,73 +308,9 @@ class _Repository:
             if top != "objects" or not folder.then.containers:
                 yield step
 
-    def _objects(self, *, are_needed: bool) -> Iterator[Step]:
-        """Every object that is gone comes back: any of them may be needed by what is restored."""
-        then, end, now = self.common
-        path, id_size = f"{self.common.path}/objects", 32 if self._is_sha256 else 20
-        damaged = {name for name in then.containers if not _is_intact(name, then, now)}
-        by_session = any(not _is_intact(name, then, end) for name in damaged)
-        if not (are_needed or (by_session and self.policy.wants(path))):
-            return
-        missing = {each: name for name in damaged for each in then.objects_in(name, id_size)}
-        for name in now.containers.keys() - damaged if missing else ():
-            for each in now.objects_in(name, id_size):
-                missing.pop(each, None)
-        # A container that is there but has been overwritten makes git fail, whatever it held.
-        needed = {*missing.values(), *(name for name in damaged if name in now.containers)}
-        stems = {name.removesuffix(".idx") for name in needed}
-        files = {n: entry for n, entry in then.files.items() if n.partition(".")[0] in stems}
-        if files:
-            reason = self.policy.reason_to_leave(path, writes=True, changed_later=False)
-            edits: Edits = {f"{self.common.path}/{name}": entry for name, entry in files.items()}
-            step = Step(path, Action.DELETED, reason, edits, f"{len(missing):,} git objects")
-            if omitted := [entry for entry in files.values() if entry.omitted]:
-                step.reason, step.detail = changes.lost(omitted[0])
-            yield step
-
-    def _repairs(self) -> Iterator[tuple[str, bytes | None]]:
-        """A session can make commits and then destroy them. Git fails on what still names them."""
-        for folder in (self.common, *self.worktrees):
-            for name in differing(folder.then.files, folder.now.files):
-                path, text = (
-                    f"{folder.path}/{name}",
-                    folder.now.text(name) if name.startswith(("refs/", "logs/")) else "",
-                )
-                if name.startswith("logs/"):
-                    lines, known = text.split("\n"), set(folder.then.text(name).split("\n"))
-                    whole = [
-                        each
-                        for each in lines
-                        if each in known or all(map(self._will_exist, each.split(" ")[:2]))
-                    ]
-                    if whole != lines:
-                        yield path, os.fsencode("\n".join(whole))
-                elif name not in folder.then.refs and not self._will_exist(text.strip()):
-                    yield path, None
-
-    def _will_exist(self, value: str) -> bool:
-        """False only for the id of an object that neither the folder nor the checkpoint has."""
-        then, _, now = self.common
-        if (
-            not (is_object_id(value) and value.strip("0"))
-            or "objects/info/alternates" in then.files
-        ):
-            return True
-        return then.has_object(value) or now.has_object(value)
-
 
 def _is_branch(name: str) -> bool:
     return name == "HEAD" or name.startswith("refs/heads/")
-
-
-def _is_intact(container: str, then: GitFolder, later: GitFolder) -> bool:
-    found = later.containers.get(container)
-    pairs = zip(then.containers[container], found or (), strict=False)
-    # Git touches a pack to keep it fresh, so one that was too large to hash goes by its size.
-    return bool(found) and all(
-        one.size == other.size and (one.digest == other.digest or one.omitted or other.omitted)
-        for one, other in pairs
-    )
 
 
 def _unfinished(folder: GitFolder) -> Manifest:

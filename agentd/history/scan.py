@@ -9,45 +9,26 @@ import stat
 import sys
 import time
 import zlib
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from agentd.errors import TooLarge
-from agentd.history.folders import FOLDER, MAX_DEPTH, Folders, clamped, record, time_to_settle
+from agentd.history.folders import FOLDER, Folders, clamped, record, time_to_settle
 from agentd.history.ignoring import Rules
+from agentd.history.limits import Budget, Limits
 from agentd.history.manifest import REPOSITORY, TOP, Entry, Omitted, Zone
 from agentd.history.store import Missing, Store
 from agentd.protocol import markers
 
-MAX_IGNORED_TREE = 5000
-MAX_IGNORED = 50_000
-"""How many names are recorded in one ignored folder, and in all of them."""
 MAX_STAMPS = 2000
 """Beyond this many names, a scan is not much slower than `fast_check`."""
 MAX_NAMED = 3
 
-REBUILDABLE = frozenset(
-    {"node_modules", "bower_components", "__pycache__", ".venv", ".tox", ".nox", ".gradle"}
-    | {".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".cache"}
-)
-_MARKS_REBUILDABLE = ("CACHEDIR.TAG", "pyvenv.cfg")
 _MARKS_REPOSITORY = ("HEAD", "objects", "refs")
+_REFS = ("HEAD", "packed-refs", "refs", "reftable")
 _OUR_WORKTREES = ".agentd-worktrees"
 _LEASE_DRAFT = len(".agentd-0123456789ab")
 _HELD = 1
 """As `Entry.rules`: classified as in the earlier snapshot, and not as the rules now say."""
-
-
-class Limits(NamedTuple):
-    """As in the settings."""
-
-    max_files: int
-    max_file_size: int
-    max_project_size: int
-    max_ignored_size: int
-    max_history_size: int
 
 
 class Lease(NamedTuple):
@@ -69,22 +50,15 @@ class Scan(NamedTuple):
     leases: Mapping[str, Lease]
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    why: int
-    count: int
-    examples: list[str]
-
-
-@dataclass(frozen=True)
-class Scanned:
+class Scanned(NamedTuple):
     tree: str
     files: int
-    omitted: list[LeftOut]
+    omitted: list[tuple[int, int, list[str]]]
+    """For each reason, how many paths were left out, and a few of them."""
     last_change: float
     """The latest ctime of any file, folder or ref."""
     stamps: dict[str, list[int]]
-    """For `fast_check`: each path with its inode and ctime, or nothing if they prove nothing."""
+    """For `fast_check`: each path's inode and ctime, or nothing if they would prove nothing."""
 
 
 class _Folder(NamedTuple):
@@ -104,28 +78,24 @@ class Scanner:
         self._limits = scan.limits
         self._began = time.time_ns()
         self._leased_in = {path.rpartition("/")[0] for path in scan.leases}
-        self._room = {Zone.FILES: scan.limits.max_files, Zone.IGNORED: MAX_IGNORED}
-        self._room_in_tree = 0
-        self._sizes = Counter[int]()
+        self._budget = Budget(scan.limits, is_first=scan.is_first)
         self._unread: list[tuple[int, int, str]] = []
         self._newest_unread = 0
-        self._too_large: set[str] = set()
+        self._no_room: set[str] = set()
         self._files = 0
         self._read = 0
         self._omitted: dict[int, list[str]] = {}
-        self._change_times: list[int] = []
+        self._last_change = 0
         self._stamps: dict[str, list[int]] | None = {}
 
     def run(self) -> Scanned:
         top = self._list_top()
-        self._choose()
+        self._no_room = self._budget.without_room(self._unread)
         time.sleep(time_to_settle(self._newest_unread, time.time_ns()))
         tree = self._finish(top).hex()
-        omitted = [
-            LeftOut(why, len(paths), paths[:MAX_NAMED]) for why, paths in self._omitted.items()
-        ]
-        latest = max(self._change_times, default=0) / 1e9
-        return Scanned(tree, self._files, omitted, latest, self._stamps or {})
+        omitted = [(why, len(paths), paths[:MAX_NAMED]) for why, paths in self._omitted.items()]
+        stamps = {} if self._budget.is_exceeded else self._stamps or {}
+        return Scanned(tree, self._files, omitted, self._last_change / 1e9, stamps)
 
     def _list_top(self) -> _Folder:
         base = bytes.fromhex(self._scan.base or "")
@@ -134,7 +104,7 @@ class Scanner:
         except Missing:
             base, earlier = b"", {}
         top = _Folder("", {}, earlier, base, [], {})
-        rules = Rules(b"")
+        rules = Rules()
         if (repository := self._folders.repository) is not None:
             self._stamps = None
             rules = rules.with_file(repository, "info/exclude", "")
@@ -162,37 +132,34 @@ class Scanner:
                 rules = rules.with_file(opened, ".gitignore", folder.prefix)
         context = b"%d %d %d" % (zone, is_ignored, self._limits.max_file_size)
         checksum = zlib.crc32(context, 0 if zone == Zone.HISTORY else rules.checksum) | 2
-        entries, earlier, sizes, lstat = folder.entries, folder.earlier, self._sizes, os.lstat
-        has_leases = folder.prefix[:-1] in self._leased_in
-        counted = 0
+        entries, earlier = folder.entries, folder.earlier
+        if folder.prefix[:-1] in self._leased_in:  # these are read each time, to take our text out
+            earlier = {
+                n: e for n, e in earlier.items() if folder.prefix + n not in self._scan.leases
+            }
+        size = 0
         for name in sorted(names):
             try:
-                info = lstat(name, dir_fd=opened)
+                info = os.lstat(name, dir_fd=opened)
             except FileNotFoundError:
                 continue
-            old = (
-                None
-                if has_leases and folder.prefix + name in self._scan.leases
-                else earlier.get(name)
-            )
+            old = earlier.get(name)
             if (
                 old
                 and old.ctime == info.st_ctime_ns
                 and old.inode == info.st_ino
                 and old.rules == checksum
+                and old.zone == zone
                 and not (old.omitted or stat.S_ISDIR(old.mode))
             ):
-                entries[name] = entry = old
-                sizes[old.zone] += old.size
-            elif _is_ours(name):
-                continue
-            else:
-                entry = _entry(info, checksum, zone)
-                entry = self._add(opened, name, folder, entry, old, rules, is_ignored)
-            counted += entry.zone == Zone.FILES
-        self._room[Zone.FILES] -= counted
-        if self._room[Zone.FILES] < 0 and self._scan.is_first:
-            raise _too_large(f"the project has over {self._limits.max_files} files", "max_files")
+                entries[name] = old
+                size += old.size
+            elif not _is_ours(name):
+                self._add(
+                    opened, name, folder, _entry(info, checksum, zone), old, rules, is_ignored
+                )
+        self._budget.sizes[zone] += size
+        self._budget.count_files([entry.zone for entry in entries.values()].count(Zone.FILES))
 
     def _add(
         self,
@@ -203,33 +170,32 @@ class Scanner:
         old: Entry | None,
         rules: Rules,
         is_ignored: bool,
-    ) -> Entry:
+    ) -> None:
         """Classify a folder, or a file that is new or has changed."""
         path = folder.prefix + name
         if name == ".git" and entry.is_folder:
             entry = entry._replace(zone=Zone.HISTORY)
         elif entry.zone != Zone.HISTORY:
             if not is_ignored and (is_ignored := rules.ignores(path, entry.is_folder)):
-                self._room_in_tree = MAX_IGNORED_TREE
-            entry = entry._replace(zone=Zone.IGNORED if is_ignored else Zone.FILES)
+                self._budget.begin_ignored_tree()
+            if entry.zone != (zone := Zone.IGNORED if is_ignored else Zone.FILES):
+                entry = entry._replace(zone=zone)
             if old and not self._scan.is_first and old.zone not in (entry.zone, Zone.HISTORY):
                 entry, self._stamps = entry._replace(zone=old.zone, rules=_HELD), None
         if entry.is_folder:
-            self._enter(opened, name, name, folder, entry, rules, is_ignored)
-            return entry
+            return self._enter(opened, name, name, folder, entry, rules, is_ignored)
         if not (stat.S_ISREG(entry.mode) or entry.is_link):
             entry = entry._replace(omitted=Omitted.SPECIAL)
         elif entry.size > self._limits.max_file_size and entry.zone != Zone.HISTORY:
             entry = entry._replace(omitted=Omitted.TOO_LARGE)
-        elif old and old.rules and old.digest and _stamp(old) == _stamp(entry):
+        elif old and old.rules and old.digest and old.stamp == entry.stamp:
             entry = entry._replace(digest=old.digest, size=old.size)
-            self._sizes[entry.zone] += entry.size
+            self._budget.sizes[entry.zone] += entry.size
         else:
             folder.unread.append(name)
             self._unread.append((entry.size, entry.zone, path))
             self._newest_unread = max(self._newest_unread, entry.ctime)
         folder.entries[name] = entry
-        return entry
 
     def _enter(
         self,
@@ -244,7 +210,7 @@ class Scanner:
         old = outer.earlier.get(key)
         old = old if old and old.is_folder else None
         prefix = f"{outer.prefix}{key}/"
-        if why := self._reason_not_to_open(name, prefix, entry, old):
+        if why := self._budget.reason_not_to_open(prefix[:-1], entry, old):
             outer.entries[key] = entry._replace(omitted=why)
             return
         try:
@@ -253,7 +219,7 @@ class Scanner:
                 names = os.listdir(opened)
                 if all(mark in names for mark in _MARKS_REPOSITORY):
                     entry = entry._replace(zone=Zone.HISTORY)
-                if why := self._reason_not_to_list(names, entry, old):
+                if why := self._budget.reason_not_to_list(names, entry, old):
                     outer.entries[key] = entry._replace(omitted=why)
                     return
                 digest = old.digest if old else b""
@@ -272,56 +238,6 @@ class Scanner:
             outer.unfinished[key] = folder
         else:
             self._close(outer, key, folder)
-
-    def _is_held_open(self, old: Entry | None) -> bool:
-        """Once a session's snapshots have a folder's contents, they go on having them."""
-        return old is not None and not old.omitted and not self._scan.is_first
-
-    def _reason_not_to_open(self, name: str, prefix: str, entry: Entry, old: Entry | None) -> int:
-        if prefix.count("/") >= MAX_DEPTH:
-            return Omitted.UNREADABLE
-        if entry.zone != Zone.IGNORED or self._is_held_open(old):
-            return Omitted.NO
-        if name in REBUILDABLE:
-            return Omitted.REBUILDABLE
-        if old and old.omitted == Omitted.TOO_MANY and _stamp(old) == _stamp(entry):
-            return Omitted.TOO_MANY
-        return Omitted.NO
-
-    def _reason_not_to_list(self, names: list[str], entry: Entry, old: Entry | None) -> int:
-        if entry.zone == Zone.HISTORY:
-            return Omitted.NO
-        may_skip = not self._is_held_open(old)
-        # Virtualenvs and caches often ignore themselves, by a .gitignore of their own.
-        is_ignored = entry.zone == Zone.IGNORED or ".gitignore" in names
-        if may_skip and is_ignored and any(mark in names for mark in _MARKS_REBUILDABLE):
-            return Omitted.REBUILDABLE
-        if entry.zone == Zone.IGNORED:
-            if may_skip and len(names) > min(self._room_in_tree, self._room[Zone.IGNORED]):
-                return Omitted.TOO_MANY
-            self._room_in_tree -= len(names)
-            self._room[Zone.IGNORED] -= len(names)
-        elif may_skip and not self._scan.is_first and len(names) > self._room[Zone.FILES]:
-            self._stamps = None
-            return Omitted.TOO_MANY
-        return Omitted.NO
-
-    def _choose(self) -> None:
-        """Leave out the largest of the unread files, where a zone has no room for them all."""
-        limits = {
-            Zone.FILES: self._limits.max_project_size,
-            Zone.IGNORED: self._limits.max_ignored_size,
-            Zone.HISTORY: self._limits.max_history_size,
-        }
-        for size, zone, path in sorted(self._unread):
-            self._sizes[zone] += size
-            if self._sizes[zone] > limits[zone]:
-                self._too_large.add(path)
-        if (size := self._sizes[Zone.FILES]) > limits[Zone.FILES]:
-            self._stamps = None
-            if self._scan.is_first:
-                cause = f"the project's files take {size / 2**20:.0f} MiB"
-                raise _too_large(cause, "max_project_size")
 
     def _close(self, outer: _Folder, name: str, folder: _Folder) -> None:
         digest = self._finish(folder)
@@ -342,7 +258,7 @@ class Scanner:
 
     def _store_file(self, folder: _Folder, name: str) -> None:
         path, entry = folder.prefix + name, folder.entries.pop(name)
-        if path in self._too_large:
+        if path in self._no_room:
             folder.entries[name] = entry._replace(omitted=Omitted.NO_ROOM)
             return None
         try:
@@ -371,19 +287,20 @@ class Scanner:
         ):
             self._stamps = None
         else:
-            self._stamps |= {prefix + name: [*_stamp(entry)] for name, entry in entries.items()}
+            self._stamps |= {prefix + name: [*entry.stamp] for name, entry in entries.items()}
 
     def _count(self, folder: _Folder) -> None:
         holds_refs = "/refs/" in folder.prefix
-        for name, entry in folder.entries.items():
+        files, last_change = 0, self._last_change
+        for name, (mode, _, _, _, _, ctime, _, zone, omitted) in folder.entries.items():
             # Even `git status` writes in .git, so only the refs there count as a change.
-            if entry.zone != Zone.HISTORY:
-                self._change_times.append(entry.ctime)
-                self._files += not (entry.omitted or stat.S_ISDIR(entry.mode))
-            elif holds_refs or name in ("HEAD", "packed-refs", "refs", "reftable"):
-                self._change_times.append(entry.ctime)
-            if entry.omitted and entry.zone != Zone.IGNORED:
-                self._omitted.setdefault(entry.omitted, []).append(folder.prefix + name)
+            if ctime > last_change and (zone != Zone.HISTORY or holds_refs or name in _REFS):
+                last_change = ctime
+            if not omitted:
+                files += zone != Zone.HISTORY and not stat.S_ISDIR(mode)
+            elif zone != Zone.IGNORED:
+                self._omitted.setdefault(omitted, []).append(folder.prefix + name)
+        self._files, self._last_change = self._files + files, last_change
 
 
 def _entry(info: os.stat_result, rules: int, zone: int) -> Entry:
@@ -391,16 +308,7 @@ def _entry(info: os.stat_result, rules: int, zone: int) -> Entry:
     return Entry(info.st_mode, b"", info.st_size, info.st_ino, *times, rules, zone)
 
 
-def _stamp(entry: Entry) -> tuple[int, int]:
-    return entry.inode, entry.ctime
-
-
 def _is_ours(name: str) -> bool:
     if not name.startswith(".agentd-"):
         return False
     return name == _OUR_WORKTREES or (len(name) == _LEASE_DRAFT and name[8:].isalnum())
-
-
-def _too_large(cause: str, setting: str) -> TooLarge:
-    remedy = f"list what is generated in .gitignore, or raise checkpoints.{setting}"
-    return TooLarge("project_too_large", cause, remedy)

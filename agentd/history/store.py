@@ -10,6 +10,7 @@ import sqlite3
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from hashlib import sha256
 
 from agentd.history.manifest import Entry, Manifest
@@ -20,6 +21,7 @@ CHUNK = 2**20
 _DIGEST_SIZE = 32
 _ENTRY = struct.Struct("<I33pqQqqIBB")
 _COUNT = struct.Struct("<I")
+_make_entry = partial(tuple.__new__, Entry)  # as Entry._make, in a third of the time
 _SETUP = """
     PRAGMA page_size = 16384;
     PRAGMA auto_vacuum = FULL;
@@ -38,6 +40,7 @@ class Store:
         self._database.executescript("PRAGMA secure_delete = OFF; PRAGMA cache_size = -32768")
         if not self._database.execute("SELECT 1 FROM sqlite_master").fetchone():
             self._database.executescript(_SETUP)
+        self._database.execute("BEGIN")  # or each read would lock the file anew
 
     def commit(self) -> None:
         self._database.commit()
@@ -74,7 +77,7 @@ class Store:
         end = _COUNT.size + _COUNT.unpack_from(content)[0] * _ENTRY.size
         names = content[end:].decode(errors="surrogateescape").split("\0")
         rows = _ENTRY.iter_unpack(content[_COUNT.size : end])
-        return dict(zip(names, map(Entry._make, rows), strict=False))
+        return dict(zip(names, map(_make_entry, rows), strict=False))
 
     def load(self, tree: str) -> Manifest:
         manifest: Manifest = {}

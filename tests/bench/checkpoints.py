@@ -2,30 +2,50 @@
 
 import itertools
 import os
+import shutil
+import statistics
 import time
 
 from agentd.protocol.sessions import StartSession
 from tests.bench.measure import HEADING, Result, medians, ms, ratio
 from tests.rig import network
 from tests.rig.daemon import Daemon, scratch_folder
-from tests.rig.repositories import commit_all, git
+from tests.rig.repositories import git
 
 FILES = 20_000
 EDITED = 10
-ROUNDS = 15
+ROUNDS = 5
 
 
-def checkpoints(daemon, _):
-    """A checkpoint's cost is how much later a session starts with one than without."""
-    files = {f"p{n // 800}/m{n // 20}/file{n}.py": f"value = {n}\n" * 80 for n in range(FILES)}
-    folder = commit_all(daemon.folder("alice", files))
-    project = daemon.add_project("alice", path=folder)
-    sessions, names = daemon.client("alice").sessions, itertools.cycle(files)
-    time.sleep(1.5)  # both git and we read again whatever was written in the last second
-    git(folder, "status")
+class Repository:
+    """Clean and packed. A checkpoint's cost is how much later a session starts with one."""
 
-    def start(checkpoint):
-        request = StartSession(project.name, argv=("cat",), checkpoint=checkpoint)
+    def __init__(self, daemon, count):
+        files = {f"p{n // 800}/m{n // 20}/file{n}.py": f"value = {n}\n" * 80 for n in range(count)}
+        self.daemon, self.folder = daemon, daemon.folder("alice", files)
+        self._names, self._project = itertools.cycle(files), None
+        git(self.folder, "init", "--quiet")
+        git(self.folder, "-c", "core.bigFileThreshold=1", "add", "--all")  # straight into a pack
+        git(self.folder, "-c", "gc.auto=0", "commit", "--quiet", "--message=First")
+        git(self.folder, "gc", "--quiet")
+        time.sleep(1.5)  # git reads again whatever was written in the index's own second
+        self.status()
+        os.sync()
+
+    def status(self):
+        git(self.folder, "status")
+
+    def copy_packs(self):
+        began = time.perf_counter()
+        copy = shutil.copytree(self.folder / ".git/objects/pack", self.daemon.base / "packs")
+        taken = time.perf_counter() - began
+        shutil.rmtree(copy)
+        return taken
+
+    def start(self, person="alice", checkpoint=True):
+        sessions = self.daemon.client(person).sessions
+        request = StartSession(self._project.name, argv=("cat",), checkpoint=checkpoint)
+        time.sleep(0.15)  # for the next sandbox to be made ahead
         began = time.perf_counter()
         piped = sessions.start_piped(request)
         taken = time.perf_counter() - began
@@ -33,26 +53,61 @@ def checkpoints(daemon, _):
         for descriptor in (piped.stdin, piped.stdout, piped.stderr, piped.lifeline):
             os.close(descriptor)
         sessions.wait(piped.session.id)
-        assert bool(daemon.client().history.checkpoints(piped.session.id)) == checkpoint
+        assert bool(self.daemon.client().history.checkpoints(piped.session.id)) == checkpoint
         return taken
 
-    def start_after_edits():
-        for name in itertools.islice(names, EDITED):
-            (folder / name).write_text(f"edited at {time.time()}\n")
-        return start(True)
+    def very_first(self):
+        """As a new project, which has no store."""
+        if self._project:
+            self.daemon.client().projects.remove(self._project.name)
+        self._project = self.daemon.add_project("alice", path=self.folder, editors=["bob"])
+        return self.start()
 
-    first = start(True)
-    yield Result(f"first checkpoint of {FILES:,} files", ms(first), "", "", "", True)
-    plain, same, edited, status = medians(
-        ROUNDS,
-        lambda: start(False),
-        lambda: start(True),
-        start_after_edits,
-        lambda: git(folder, "status"),
-        pause=0.1,
-    )
-    yield ratio("a later one, nothing changed", same - plain, "`git status`", status, 3)
-    yield ratio(f"a later one, {EDITED} files edited", edited - plain, "`git status`", status, 3)
+    def after_restart(self):
+        self.daemon.restart()
+        self.start(checkpoint=False)
+        return self.start()
+
+    def after_edits(self):
+        for name in itertools.islice(self._names, EDITED):
+            (self.folder / name).write_text(f"edited at {time.time()}\n")
+        return self.start()
+
+    def measure(self, rounds):
+        first, other, restarted, same, plain, status, packs = medians(
+            rounds,
+            self.very_first,
+            lambda: self.start("bob"),
+            self.after_restart,
+            self.start,
+            lambda: self.start(checkpoint=False),
+            self.status,
+            self.copy_packs,
+        )
+        edited = statistics.median(self.after_edits() for _ in range(rounds))
+        costs = {
+            "very first checkpoint": first,
+            "another person's first": other,
+            "the first after a restart": restarted,
+            "a later one, nothing changed": same,
+            f"a later one, {EDITED} files edited": edited,
+        }
+        return {work: taken - plain for work, taken in costs.items()}, status, packs
+
+
+def checkpoints(daemon, _):
+    small, status, packs = Repository(daemon, FILES).measure(ROUNDS)
+    (_, first), *others = small.items()
+    peer = f"`git status` {ms(status)}, copying its packs {ms(packs)}"
+    times = (first - packs) / status
+    work = f"a project's very first checkpoint, of {FILES:,} files and their history"
+    yield Result(work, ms(first), peer, f"{times:.1f}x + a copy", "20x + a copy", times <= 20)
+    for work, taken in others:
+        yield ratio(work, taken, "`git status`", status, 3)
+
+    large, _, _ = Repository(daemon, 10 * FILES).measure(1)
+    for work, taken in large.items():
+        yield ratio(f"{10 * FILES:,} files: {work}", taken, f"at {FILES:,}", small[work], 12)
 
 
 BENCHMARKS = [checkpoints]
@@ -62,6 +117,8 @@ if __name__ == "__main__":
     with scratch_folder() as base:
         running = Daemon(base).start().add_people()
         try:
-            print(HEADING, *(result.row() for result in checkpoints(running, None)), sep="\n")
+            print(HEADING)
+            for result in checkpoints(running, None):
+                print(result.row(), flush=True)
         finally:
             running.close()

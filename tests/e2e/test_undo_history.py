@@ -3,6 +3,7 @@
 import pytest
 
 from tests.rig.checkpoints import begin, changes, state_of, work
+from tests.rig.daemon import LOGINS, Project
 from tests.rig.folders import outside
 from tests.rig.repositories import git
 
@@ -74,6 +75,49 @@ def test_an_inner_repository_comes_back(team, shop, script):
     assert changes(team, session)["inner/.git/refs/heads/topic"] == "deleted"
     team.client().history.undo(session)
     assert history_of(shop.path / "inner") == before
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "git clone -q --depth 1 file://$ORIGIN .",
+        "git init -qb main --object-format=sha256; touch a; git add a; git commit -qm a",
+        "git clone -q $ORIGIN .; git update-index --split-index; git config core.splitIndex true",
+        "git init -qb main; git -c protocol.file.allow=always submodule -q add $ORIGIN lib;"
+        "git commit -qm lib; git -C lib commit -qm unpushed --allow-empty",
+    ],
+    ids=["shallow", "sha256", "split index", "submodule"],
+)
+def test_other_kinds_of_repository_come_back(team, shop, setup):
+    project = team.add_project("alice")
+    outside(project, f"ORIGIN={shop.path}; {setup}")
+    ask = "git fsck --strict; git log --all; git status; git submodule foreach 'git fsck; git log'"
+    before = outside(project, ask)
+    script = "git commit -qm lost --allow-empty; git branch lost; rm -rf .git/objects .git/modules"
+    session = work(team, "alice", project, f"{script} .git/index .git/sh* || true")
+    team.client().history.undo(session)
+    assert outside(project, ask) == before
+
+
+def test_an_unfinished_rebase_is_taken_back(team, shop):
+    outside(shop, "git reset -q --hard")
+    before = history_of(shop.path)
+    session = work(team, "alice", shop, "git rebase --onto HEAD~3 HEAD~1 || test -d .git/rebase-*")
+    team.ctl("undo", session)
+    assert history_of(shop.path) == before and "rebas" not in git(shop.path, "status")
+
+
+@pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
+def test_history_comes_back_without_root(make_daemon, isolation):
+    daemon = make_daemon(f"isolation = '{isolation}'", uid=LOGINS["alice"]).start()
+    project = Project("", daemon.folder("alice"))
+    outside(project, HISTORY)
+    before, config = history_of(project.path), (project.path / ".git/config").read_text()
+    script = "git -c user.name=a -c user.email=a commit -qm new; rm -rf .git || true"
+    daemon.ctl("exec", "-n", "it", "--checkpoint", "sh", "-ec", script, cwd=project.path)
+    daemon.ctl("undo", "it")
+    assert history_of(project.path) == before
+    assert (project.path / ".git/config").read_text() == config
 
 
 def test_what_git_only_rearranges_is_no_change(team, shop):

@@ -56,13 +56,13 @@ class Checkpoints(SessionHooks):
         spec.policy_notes["checkpoints"] = "before the start, at each turn and at the end"
         if not ctx.live:
             return
-        session, link = ctx.live.session, linked.find(ws.folder)
+        session, link = ctx.live.session, await anyio.to_thread.run_sync(linked.find, ws.folder)
         outside = link if link and not within(link.common, ws.folder.path) else None
         subject = Subject(ws.project.id, ctx.person, ctx.person.uid, Checkout.of(ws), outside)
         # Without id-mapped mounts, people differ in what they can read.
         whose = None if ctx.namespaces else subject.uid
         with _failure_noted(spec.notices, "no checkpoint was taken, so there is no undo"):
-            async with self._turn_at_store(subject) as asked_at:
+            async with self._locked(subject) as asked_at:
                 base = self.index.latest_tree(subject.project, subject.checkout.key, whose)
                 snapshot = await self.snapshots.take(
                     subject,
@@ -114,7 +114,7 @@ class Checkpoints(SessionHooks):
         return enabled and ctx.purpose is not Purpose.EXEC
 
     async def _take_later(self, session: Session, subject: Subject, occasion: Occasion) -> Snapshot:
-        async with self._turn_at_store(subject) as asked_at:
+        async with self._locked(subject) as asked_at:
             latest = self.index.latest(session.id)
             snapshot = await self.snapshots.take(subject, latest.tree if latest else None, asked_at)
             self._add(session, latest.origin if latest else session.id, snapshot, occasion)
@@ -125,7 +125,7 @@ class Checkpoints(SessionHooks):
     ) -> None:
         """So that a session which changed nothing is no obstacle to its neighbour's undo."""
         with _failure_noted([], "the session counts as a writer"):
-            async with self._turn_at_store(subject):
+            async with self._locked(subject):
                 latest = self.index.latest(neighbour)
                 base = latest.tree if latest else None
                 snapshot = await self.snapshots.take(subject, base, ended_at)
@@ -137,12 +137,12 @@ class Checkpoints(SessionHooks):
         session.publish("checkpoint.taken", number=checkpoint.number, occasion=occasion.value)
 
     @asynccontextmanager
-    async def _turn_at_store(self, subject: Subject) -> AsyncIterator[float]:
+    async def _locked(self, subject: Subject) -> AsyncIterator[float]:
         """Holds the lock, within the timeout. Yields the time at which the wait for it began."""
         asked_at, stores = time.time(), self.snapshots.stores
         timeout = stores.config.settings.checkpoints.timeout
         with anyio.move_on_after(timeout):
-            async with stores.locks[subject.project]:
+            async with stores.lock(subject.project, subject.uid):
                 yield asked_at
             return
         remedy = "list what is generated in .gitignore, or raise checkpoints.timeout"
@@ -154,7 +154,7 @@ def _failure_noted(notices: list[str], consequence: str) -> Iterator[None]:
     """A session starts, goes on and stops whether or not there can be a checkpoint."""
     try:
         yield
-    except (AgentdError, OSError, sqlite3.OperationalError) as error:
+    except (AgentdError, OSError, sqlite3.DatabaseError) as error:
         remedy = f"; {error.remedy}" if isinstance(error, AgentdError) else ""
         log.warning("no checkpoint", cause=str(error))
         if not any(notice.startswith(consequence) for notice in notices):
@@ -162,8 +162,8 @@ def _failure_noted(notices: list[str], consequence: str) -> Iterator[None]:
 
 
 def _omissions(snapshot: Snapshot) -> Iterator[str]:
-    for each in snapshot.found.omitted:
-        if reason := _WORTH_A_NOTICE.get(each.why):
-            more = f" and {rest} more" if (rest := each.count - len(each.examples)) else ""
-            names = ", ".join(map(shown, each.examples))
+    for why, count, examples in snapshot.found.omitted:
+        if reason := _WORTH_A_NOTICE.get(why):
+            more = f" and {rest} more" if (rest := count - len(examples)) else ""
+            names = ", ".join(map(shown, examples))
             yield f"the checkpoint leaves out what is {reason}: {names}{more}"

@@ -16,8 +16,9 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.history import fast_check
 from agentd.history.index import Checkpoint
+from agentd.history.limits import Limits
 from agentd.history.released import is_released
-from agentd.history.scan import Lease, Limits, Scan, Scanned
+from agentd.history.scan import Lease, Scan, Scanned
 from agentd.history.worker import Job
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
@@ -100,11 +101,11 @@ class Snapshots:
         if snapshot := await self._still_good(subject, scan, since):
             return snapshot
         began_at = time.time()
-        found = await self.run(Scanned, subject, "scan", scan, progress=progress)
+        found = Scanned(*await self.run(list[Any], subject, "scan", scan, progress=progress))
         leases = {**scan.leases, **self._leases(subject)}
         if leases != scan.leases:  # one came while the files were read
             again = scan._replace(base=found.tree, leases=leases)
-            found = await self.run(Scanned, subject, "scan", again)
+            found = Scanned(*await self.run(list[Any], subject, "scan", again))
         self._latest.pop(subject, None)
         self._latest[subject] = snapshot = Snapshot(subject, scan, found, began_at, time.time())
         if len(self._latest) > MAX_REMEMBERED:

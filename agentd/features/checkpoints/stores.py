@@ -9,8 +9,8 @@ import os
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -47,6 +47,15 @@ class Stores:
     shells: SandboxShells
     locks: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     """By project. Hold one to use its store."""
+    _queues: defaultdict[tuple[int, int], anyio.Lock] = field(
+        default_factory=lambda: defaultdict(anyio.Lock)
+    )
+
+    @asynccontextmanager
+    async def lock(self, project: int, uid: int) -> AsyncIterator[None]:
+        """People take turns, however many requests one of them has waiting."""
+        async with self._queues[project, uid], self.locks[project]:
+            yield
 
     @property
     def top(self) -> Path:

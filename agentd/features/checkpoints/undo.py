@@ -59,7 +59,7 @@ class UndoService:
     async def diff(self, caller: Caller, session: Session, request: AskDiff) -> Diff:
         await _settled(session)
         subject = self.questions.subject(caller, session)
-        async with self.snapshots.stores.locks[subject.project]:
+        async with self.snapshots.stores.lock(subject.project, subject.uid):
             compared = await self.questions.ask(session, subject, request)
             options = request.patch, request.stat, request.exact
             found = await self.snapshots.run(
@@ -84,7 +84,7 @@ class UndoService:
         subject = self.questions.subject(caller, session)
         changes: dict[str, Change] = {}
         number = None
-        async with self.snapshots.stores.locks[subject.project]:
+        async with self.snapshots.stores.lock(subject.project, subject.uid):
             while True:
                 compared = await self.questions.ask(session, subject, request)
                 plan = await self._plan(compared, request)

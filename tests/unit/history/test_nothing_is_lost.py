@@ -16,7 +16,8 @@ from agentd.history import restore
 from agentd.history.changes import Policy
 from agentd.history.compare import Question
 from agentd.history.folders import Folders
-from agentd.history.scan import Limits, Scan
+from agentd.history.limits import Limits
+from agentd.history.scan import Scan
 from agentd.history.store import Store
 from agentd.history.worker import Worker
 from agentd.protocol.history import Reason

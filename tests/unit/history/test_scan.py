@@ -10,8 +10,9 @@ import pytest
 from agentd.history import fast_check
 from agentd.history.folders import Folders
 from agentd.history.ignoring import Rules
+from agentd.history.limits import MAX_IGNORED_TREE, Limits
 from agentd.history.manifest import Omitted, Zone
-from agentd.history.scan import MAX_IGNORED_TREE, Limits, Scan, Scanner
+from agentd.history.scan import Scan, Scanner
 from agentd.history.store import CHUNK, Store
 from agentd.kernel.beneath import closing
 
@@ -60,8 +61,8 @@ def test_the_same_paths_are_ignored_as_by_git(tmp_path, seed):
 
 
 def test_no_pattern_can_make_matching_take_exponential_time():
-    assert not Rules(b"*a" * 40 + b"*b").ignores("a" * 250, False)
-    assert not Rules(b"**/a/" * 40 + b"b").ignores("a/" * 250 + "c", False)
+    assert not Rules(b"*a" * 40 + b"*b", "", Rules()).ignores("a" * 250, False)
+    assert not Rules(b"**/a/" * 40 + b"b", "", Rules()).ignores("a/" * 250 + "c", False)
 
 
 def test_ignored_trees_never_count_and_only_large_or_rebuildable_ones_are_left_out(tmp_path):
