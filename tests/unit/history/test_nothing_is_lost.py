@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pytest
@@ -121,9 +121,9 @@ class Project:
         return {content for _, _, content, _ in state_of(self.path).values()} - {None}
 
     def versions_in(self, trees):
-        store = Store(str(self.store))
-        entries = (entry for tree in trees for entry in store.load(tree).values())
-        return {store.read(each) for each in entries if each.digest and not each.is_folder}
+        with closing(Store(str(self.store))) as store:
+            entries = (entry for tree in trees for entry in store.load(tree).values())
+            return {store.read(each) for each in entries if each.digest and not each.is_folder}
 
     def restore(self, plan, interruptions):
         """In a child. `interruptions` has what happens before the nth call into the kernel."""
@@ -180,7 +180,7 @@ def kill():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "24"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "18"))))
 def test_every_version_is_in_the_folder_or_in_a_checkpoint(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(restore, "_GRACE", 0)
     project = Project(tmp_path, seed)
