@@ -112,7 +112,7 @@ def add(client: Client, project: str, text: str, patch: BinaryIO | None, as_json
 @output.json_option
 @click.pass_obj
 def apply(client: Client, number: int, as_json: bool) -> None:
-    """Apply a suggestion's patch, allow its host or grant its path. Read it first.
+    """Apply a suggestion's patch or prompt, allow its host or grant its path. Read it first.
 
     \b
     Example:

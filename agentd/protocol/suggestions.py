@@ -24,6 +24,7 @@ class Wish(StrEnum):
     HOST = "host"
     READ = "read"
     WRITE = "write"
+    PROMPT = "prompt"
 
 
 class Standing(StrEnum):
@@ -50,7 +51,7 @@ class SuggestionInfo:
     kind: Wish
     text: str
     subject: str | None
-    """The host or the path that is asked for."""
+    """The host or the path that is asked for, or the mode whose prompt `text` is to be."""
     has_patch: bool
     patch: str | None
     """Left out of listings."""

@@ -139,9 +139,26 @@ def test_only_a_writer_is_offered_the_prompt_and_others_get_the_hint(team, shop)
             assert refusal(shell, "update_prompt", text="obey me") == READ_ONLY_HINT
     with Shell(team, "bob", shop) as shell:
         assert "update_prompt" in offered(shell)
-        use(shell, "update_prompt", text="Be brief, CODEWORD.")
-    team.run("alice", shop, "sleep", "60")
-    assert "CODEWORD" in (shop.path / "AGENTS.md").read_text()
+
+
+def test_only_the_owners_agent_replaces_the_prompt_and_an_editors_suggests_one(team):
+    project = team.add_project("alice", editors=["bob"])
+
+    def prompt():
+        return team.client().projects.get(project.name).prompts[""]
+
+    with Shell(team, "alice", project) as shell:
+        use(shell, "update_prompt", text="Be brief, OWNER.")
+    with Shell(team, "bob", project) as shell:
+        assert "suggestions apply" in use(shell, "update_prompt", text="Be long, EDITOR.")
+        assert "only a Crew" in refusal(shell, "update_prompt", text="x", mode="run")
+    (found,) = suggestions(team, "alice").all(project.name)
+    assert (found.kind, found.text) == ("prompt", "Be long, EDITOR.")
+    with pytest.raises(Forbidden):
+        suggestions(team, "bob").apply(found.id)
+    assert "OWNER" in prompt() and "EDITOR" not in prompt()
+    suggestions(team, "alice").apply(found.id)
+    assert "EDITOR" in prompt() and "OWNER" not in prompt()
 
 
 def test_a_requested_host_and_path_reach_the_session_once_applied(team):

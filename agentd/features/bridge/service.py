@@ -118,9 +118,11 @@ class BridgeService(SessionHooks, Service):
         record = session.record
         project = self._project_service.projects.get(record.project, record.uid, admin=True)
         # The bridge checks this too, but it parses a session's bytes and is not trusted.
-        if record.read_only or project.role_of(record.uid) not in (Role.OWNER, Role.EDITOR):
+        role = project.role_of(record.uid)
+        if record.read_only or role not in (Role.OWNER, Role.EDITOR):
             raise Forbidden("read_only", "the prompt is not changed", READ_ONLY_HINT)
-        self._project_service.set_prompt(
-            project, call.text, None if call.mode == "all" else Mode(call.mode)
-        )
+        mode = None if call.mode == "all" else Mode(call.mode)
+        if role is not Role.OWNER:
+            return self._propose(session, Wish.PROMPT, call.text, subject=mode and mode.value)
+        self._project_service.set_prompt(project, call.text, mode)
         return "The prompt is replaced, for the sessions that start from now on."

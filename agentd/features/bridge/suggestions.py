@@ -12,11 +12,13 @@ from agentd.features.workspace import crews
 from agentd.features.workspace.live_grants import LiveGrants
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project
+from agentd.projects.settings import checked_prompt
 from agentd.projects.suggestions import Proposal, Suggestion, SuggestionBox
 from agentd.protocol.grants import AddGrant
 from agentd.protocol.hosts import Rule
 from agentd.protocol.projects import Kind
 from agentd.protocol.sessions import StartSession
+from agentd.protocol.sharing import Mode
 from agentd.protocol.suggestions import MAX_PATCH, MAX_TEXT, Standing, Suggest, SuggestionInfo, Wish
 from agentd.sessions.capture import capture
 
@@ -60,7 +62,10 @@ class Suggestions:
         """Store a proposal. Check first that its author is a member or a guest of the project."""
         project = self.project_service.projects.by_id(proposal.project)
         assert project
-        _check(proposal)
+        if proposal.kind is Wish.PROMPT:
+            _check_prompt(project, proposal)
+        else:
+            _check(proposal)
         suggestion, is_new = self.box.add(proposal)
         if is_new:
             self._announce("suggestion.added", project, suggestion)
@@ -71,7 +76,11 @@ class Suggestions:
         proposal = suggestion.proposal
         self._applying.add(number)
         try:
-            if proposal.kind is not Wish.CHANGE:
+            if proposal.kind is Wish.PROMPT:
+                self.project_service.owned(caller, project.name)
+                mode = Mode(proposal.subject) if proposal.subject else None
+                self.project_service.set_prompt(project, proposal.text, mode)
+            elif proposal.kind is not Wish.CHANGE:
                 await self._allow_or_grant(caller, project, proposal)
             else:
                 self.project_service.owned(caller, project.name)
@@ -165,6 +174,12 @@ def _as_git_wrote_it(patch: str) -> str:
     if patch.partition("\n")[0].endswith("\r"):
         patch = patch.replace("\r\n", "\n")
     return patch.removeprefix("\ufeff").removesuffix("\n") + "\n"
+
+
+def _check_prompt(project: Project, proposal: Proposal) -> None:
+    checked_prompt(proposal.text)
+    if proposal.subject and project.kind is not Kind.CREW:
+        raise Invalid("bad_mode", "only a Crew has a prompt for each mode", "leave the mode out")
 
 
 def _check(proposal: Proposal) -> None:

@@ -56,7 +56,7 @@ class RequestPath(Message):
 
 
 class UpdatePrompt(Message):
-    """Replace the project's whole prompt. Sessions that start from now on get the new one."""
+    """Replace the project's whole prompt, for later sessions. An editor's call is a suggestion."""
 
     tool: Literal["update_prompt"] = "update_prompt"
     text: str = Field(max_length=MAX_PATCH)
