@@ -52,6 +52,7 @@ from agentd.features.checkpoints.writers import Writers
 from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.resume import ResumeService
 from agentd.features.doctor import Doctor
+from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
 from agentd.features.limits.idle import IdleMonitor
 from agentd.features.limits.limits import SessionLimits
@@ -279,6 +280,7 @@ def _build(
     login_runner = LoginRunner(state / "spare-homes", starter, records, binaries, egress)
     token_cache = TokenCache(runtime / "logins", login_runner, tasks)
     lender = LoginLender(accounts, homes, token_cache)
+    overlays = HomeOverlays(config, catalog)
 
     pipeline = Pipeline(
         starter=starter,
@@ -299,6 +301,7 @@ def _build(
         logins=lender,
         binaries=binaries,
         command=command,
+        overlays=overlays,
         guards=guards,
         audit=audit,
         agent_monitor=agent_monitor,
@@ -345,6 +348,7 @@ def _build(
         installer,
         Notifier(config),
         agent_monitor,
+        overlays,  # keeps the conversation that the monitor has learnt of
         bridge,
         bridge_ports,
         lender,

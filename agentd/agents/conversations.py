@@ -1,6 +1,7 @@
 """A CLI's saved conversations, in a home that a session or a person can write."""
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -14,6 +15,8 @@ from agentd.kernel.beneath import FOLDER, closing, make_folders, openat2, read_h
 
 MAX_CONVERSATION = 256 << 20
 MAX_ENTRIES = 50_000
+MAX_MOVED = 100
+_CHUNK = 1 << 20
 
 
 def require(profile: Profile, home: int, conversation: str) -> None:
@@ -58,6 +61,53 @@ def adopt(
         ) from error
 
 
+def files_of(profile: Profile, home: int, conversation: str) -> list[str]:
+    """The regular files that hold this conversation, or any if it is `*`."""
+    found = islice(_matches(profile, home, conversation), MAX_MOVED)
+    return [path for path in found if _is_regular(home, path)]
+
+
+def move_new(
+    profile: Profile, own: str | None, source: int, home: int, owner: tuple[int, int]
+) -> None:
+    """Move into `home` the conversations that it lacks, and `own` if that has only grown."""
+    if not profile.conversations.portable:
+        return
+    continued = files_of(profile, source, own) if own else []
+    for path in {*continued, *files_of(profile, source, "*")}:
+        with suppress(OSError):  # it stays where it is
+            is_new = not _is_regular(home, path)
+            if is_new or (path in continued and _has_grown(path, home, source)):
+                move(path, source, home, owner)
+
+
+def move(path: str, source: int, target: int, owner: tuple[int, int]) -> None:
+    folder, name = os.path.split(path)
+    with (
+        closing(openat2(source, folder or ".", FOLDER)) as old,
+        closing(make_folders(target, folder, owner)) as new,
+    ):
+        os.rename(name, name, src_dir_fd=old, dst_dir_fd=new)
+
+
+def _is_regular(folder: int, path: str) -> bool:
+    with suppress(OSError), closing(openat2(folder, path, os.O_PATH)) as handle:
+        return stat.S_ISREG(os.fstat(handle).st_mode)
+    return False
+
+
+def _has_grown(path: str, before: int, after: int) -> bool:
+    """Whether the file beneath `after` begins with all of the one beneath `before`."""
+    flags = os.O_RDONLY | os.O_NONBLOCK
+    with closing(openat2(before, path, flags)) as old, closing(openat2(after, path, flags)) as new:
+        for _ in range(MAX_CONVERSATION // _CHUNK):
+            if not (chunk := os.read(old, _CHUNK)):
+                return True
+            if chunk != os.read(new, len(chunk)):
+                break
+    return False
+
+
 def arguments_again(profile: Profile, argv: Sequence[str], opening: str | None) -> tuple[str, ...]:
     """A session's arguments, without those that chose a conversation or were its first message."""
     kept, previous = [], None
@@ -83,9 +133,14 @@ def _find(profile: Profile, home: int, conversation: str) -> str | None:
             f"the profile {profile.name} has no way to resume a conversation",
             "start a new conversation with `agentctl run` or `ask`",
         )
-    values = {"conversation": conversation, "conversation_prefix": conversation[:8]}
-    pattern = filled(profile.conversations.file, values).split("/")
-    return next(filter(None, islice(_walk(home, pattern, ""), MAX_ENTRIES)), None)
+    return next(_matches(profile, home, conversation), None)
+
+
+def _matches(profile: Profile, home: int, conversation: str) -> Iterator[str]:
+    if profile.conversations.file:
+        values = {"conversation": conversation, "conversation_prefix": conversation[:8]}
+        pattern = filled(profile.conversations.file, values).split("/")
+        yield from filter(None, islice(_walk(home, pattern, ""), MAX_ENTRIES))
 
 
 def _walk(home: int, pattern: list[str], path: str) -> Iterator[str | None]:

@@ -49,6 +49,8 @@ class Bind:
     access: Access
     why: str
     mapped_from: Owner | None = None
+    layers: Source | None = None
+    """A folder with an overlay's `upper` and `work`. Writes go there, and not to the source."""
 
 
 @dataclass(frozen=True)

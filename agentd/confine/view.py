@@ -36,7 +36,9 @@ def detach_sources(steps: Sequence[Step], id_maps: Mapping[Owner, int]) -> dict[
     trees: dict[Step, int] = {}
     for step in steps:
         with _about(step):
-            if isinstance(step, plan.Bind):
+            if isinstance(step, plan.Bind) and step.layers:
+                trees[step] = _copy_on_write(step.source, step.layers)
+            elif isinstance(step, plan.Bind):
                 trees[step] = _detach_bind(step, id_maps)
             elif isinstance(step, plan.Device):
                 trees[step] = _clone(step.source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)
@@ -81,21 +83,41 @@ def _detach_bind(step: plan.Bind, id_maps: Mapping[Owner, int]) -> int:
     return tree
 
 
+def _copy_on_write(lower: plan.Source, layers: plan.Source) -> int:
+    with closing(_reopen(lower)) as below, closing(_reopen(layers)) as above:
+        try:
+            # Unless it is volatile, its unmounting syncs the whole file system of the layers.
+            return _create_overlay(below, above, "volatile")
+        except OSError as error:
+            raise Unavailable(
+                "cannot_overlay",
+                f"cannot mount an overlay on {lower.path}: {error.strerror}",
+                "load the overlay module, and keep the state folder on ext4, XFS or Btrfs",
+            ) from error
+
+
+def _create_overlay(lower: int, layers: int, *flags: str) -> int:
+    return mounts.create(
+        "overlay",
+        INERT,
+        *flags,
+        *(["userxattr"] if os.geteuid() else []),
+        lowerdir=f"/proc/self/fd/{lower}",
+        upperdir=f"/proc/self/fd/{layers}/upper",
+        workdir=f"/proc/self/fd/{layers}/work",
+        metacopy="off",  # so that a file in `upper` is whole
+    )
+
+
 def _overlay(lower: plan.Source) -> int:
     """A new tmpfs over that folder. Where the host has overlayfs turned off, a copy of it."""
     with closing(_reopen(lower)) as below, closing(stage()) as scratch:
         for name in ("upper", "work"):
             os.mkdir(name, 0o755, dir_fd=scratch)
-        layers = {
-            "lowerdir": f"/proc/self/fd/{below}",
-            "upperdir": f"/proc/self/fd/{scratch}/upper",
-            "workdir": f"/proc/self/fd/{scratch}/work",
-        }
-        flags = ["userxattr"] if os.geteuid() else []
         try:
-            tree = mounts.create("overlay", INERT, *flags, **layers)
+            tree = _create_overlay(below, scratch)
         except OSError:
-            _copy_tree(layers["lowerdir"], layers["upperdir"])
+            _copy_tree(f"/proc/self/fd/{below}", f"/proc/self/fd/{scratch}/upper")
             with closing(openat2(scratch, "upper", os.O_PATH)) as upper:
                 tree = mounts.clone_tree(upper)
     mounts.detach(_STAGING_POINT)

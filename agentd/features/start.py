@@ -8,6 +8,7 @@ from agentd.features.agents.command import AgentCommand, Opening
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.checkpoints.checkpoints import Checkpoints
+from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.logins.lending import LoginLender
@@ -56,6 +57,7 @@ class Pipeline:
     logins: LoginLender
     binaries: AgentBinaries
     command: AgentCommand
+    overlays: HomeOverlays
     guards: Guards
     audit: AuditRecorder
     agent_monitor: AgentMonitor
@@ -101,7 +103,8 @@ class Pipeline:
         login = self.logins.choose(ctx, ws, spec, brokered=brokered)
         binary = self.binaries.provide(ctx, spec, ws.home) if ctx.profile.command else None
         self._verify_mounts(ctx, ws, spec)
-        await self.command.claim_conversation(ctx, ws.home, opening)
+        saved_in = self.overlays.where_saved(ctx, ws.home, opening.conversation)
+        await self.command.claim_conversation(ctx, ws.home, opening, saved_in)
 
         # Where it works. A new worktree's set-up and a first checkpoint can take minutes.
         ws = await self.worktrees.enter(ctx, ws, spec, self._run_worktree_setup)
@@ -122,6 +125,7 @@ class Pipeline:
 
         # What it runs.
         command = await self.command.build(ctx, ws, spec, setup, binary, opening, prompt)
+        await self.overlays.cover(ctx, spec, ws.home, opening.conversation)
 
         # These must see every mount, so nothing may add a host path after them.
         self._verify_mounts(ctx, ws, spec)

@@ -11,6 +11,8 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.people.slots import Person
 
 CODE = "code"
+OVERLAYS = "read-only"
+"""The folder, beside a person's homes, with what their read-only sessions have written."""
 _SKELETON = {".bashrc": "bashrc", ".profile": "profile"}
 
 

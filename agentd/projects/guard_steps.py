@@ -37,7 +37,7 @@ class Steps:
     """The sizes that git's index has, for the files beneath blanked paths."""
     skills: Skills | None
     access: Access
-    """To the copies of held folders."""
+    """To the person's copies: of held folders, and of the files that a CLI saves."""
     until: ExitStack
     _padding_left: int = MAX_PADDING
 
@@ -73,7 +73,7 @@ class Steps:
                 return [Tmpfs(place, Access.READ, why), *self._view(cover.path, covers, why)]
             case GuardKind.KEPT:
                 copy = Opened.trusted(os.fsdecode(cover.content), self.until).source
-                return [Bind(place, copy, Access.WRITE, why)]
+                return [Bind(place, copy, self.access, why)]
             case GuardKind.SKILL:
                 assert self.skills
                 try:

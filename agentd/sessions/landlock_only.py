@@ -48,6 +48,7 @@ def losses(*, rootless: bool) -> list[str]:
     """All that this mode does not protect, on this kernel."""
     lost = [
         "there are no guards, and nothing in a project is hidden",
+        "a read-only session can change the home",
         "the network is the host's, with no allowlist and no key broker",
         "a list grant on / shows file names across the host, never their content",
         "the host's processes can be seen, and any file's size and times",

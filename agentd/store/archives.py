@@ -39,6 +39,8 @@ _FILES_CHANGED = 1  # tar's status, and to be expected of a home that is in use
 _TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
 # tar can pack a path beyond PATH_MAX but not unpack it, so one in a home would spoil the backup.
 _TOO_LONG = "?" * 4000 + "*"
+# The layers of a live read-only session's home, which hold whiteouts and end with it.
+_LIVE = "--exclude=homes/*/read-only/[!s]*"
 
 
 async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bool) -> list[str]:
@@ -52,7 +54,7 @@ async def write(state_dir: Path, into: BinaryIO, runtime_dir: Path, *, homes: bo
     async with _scratch_folder(state_dir / "backup-work") as work:
         await anyio.to_thread.run_sync(_snapshot, state_dir / database.FILE_NAME, work, homes)
         options = ("--create", "--sparse", "--warning=no-file-ignored")
-        exclusions = ("--anchored", f"--exclude={_TOO_LONG}")
+        exclusions = ("--anchored", f"--exclude={_TOO_LONG}", "--no-wildcards-match-slash", _LIVE)
         members = ("-C", str(work), database.FILE_NAME, "-C", str(state_dir), "--", *names)
         status, remarks = await _tar(*options, *exclusions, *members, stdout=into)
     if status not in (0, _FILES_CHANGED):

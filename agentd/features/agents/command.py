@@ -47,7 +47,9 @@ class AgentCommand:
     binaries: AgentBinaries
     sessions: Sessions
 
-    async def claim_conversation(self, ctx: StartContext, home: Path, opening: Opening) -> None:
+    async def claim_conversation(
+        self, ctx: StartContext, home: Path, opening: Opening, saved_in: Path | None = None
+    ) -> None:
         """Refuse a conversation that is missing, not resumable, or open in another session."""
         mode, wanted = _mode(ctx, opening), opening.conversation
         if wanted and mode.resume is None:
@@ -62,7 +64,7 @@ class AgentCommand:
             record = ctx.live.session.record
             replace(AgentNotes.of(record), home=str(home), conversation=wanted).keep_in(record)
         if wanted:
-            with closing(os.open(home, FOLDER)) as folder:
+            with closing(os.open(saved_in or home, FOLDER)) as folder:
                 if opening.copy_from is None:
                     conversations.require(ctx.profile, folder, wanted)
                 else:

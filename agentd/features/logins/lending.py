@@ -1,4 +1,4 @@
-"""Lending a login to sessions whose home does not hold it: a Crew's, or any with --account."""
+"""Lending a login to a Crew's session, a read-only one, or any with --account."""
 
 import os
 from pathlib import Path
@@ -54,10 +54,13 @@ class LoginLender(SessionHooks, Service):
         self, ctx: StartContext, spec: SandboxSpec, setup: Setup, home: Path, source: LoginSource
     ) -> None:
         profile, login = source.profile, login_of(source.profile)
+        # In an overlay of the login's own home, nobody can rename over the usual file.
+        in_place = isinstance(source, OwnLogin) and source.home == home
         login_dir = LoginDir(profile.name, login)
         spec.policy_notes["login"] = f"{source.title}, read-only and without its refresh token"
-        spec.environment[login.config_variable] = f"{HOME}/{login_dir.folder}"
-        setup.add(login.lent)
+        if not in_place:
+            spec.environment[login.config_variable] = f"{HOME}/{login_dir.folder}"
+            setup.add(login.lent)
         if not ctx.live:
             return
         _NOTE.set(ctx.live.session.record, source.key)
@@ -66,14 +69,11 @@ class LoginLender(SessionHooks, Service):
             remedy = f"`{source.sign_in_command}` renews it"
             spec.notices.append(f"{source.title} has expired and was not refreshed; {remedy}")
         self._copies.follow(source)
-        try:
-            with closing(os.open(home, FOLDER)) as folder:
-                login_dir.create(folder, (ctx.person.uid, ctx.person.gid))
-        except OSError as error:
-            cause = f"cannot prepare ~/{login_dir.folder} for the login: {error.strerror}"
-            raise Conflict("bad_home", cause, "move it aside, from a session") from error
+        if not in_place:
+            _create(login_dir, home, (ctx.person.uid, ctx.person.gid))
+        path = login.credential if in_place else login_dir.credential
         copy = spec.open(self._copies.path_of(source))
-        spec.steps.append(Bind(f"{HOME}/{login_dir.credential}", copy, Access.READ, source.title))
+        spec.steps.append(Bind(f"{HOME}/{path}", copy, Access.READ, source.title))
 
     async def adopted(self, session: Session) -> None:
         record, request = session.record, session.record.request
@@ -112,7 +112,8 @@ class LoginLender(SessionHooks, Service):
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec
     ) -> LoginSource | None:
         home = self._homes.path(ctx.person)
-        if ctx.profile.login is None or ws.home == home:
+        is_overlaid = ctx.read_only and ctx.namespaces
+        if ctx.profile.login is None or (ws.home == home and not is_overlaid):
             return None
         if ctx.audience.is_outside:
             spec.policy_notes["login"] = f"none: {_NOT_FOR_AUDIENCES}"
@@ -122,6 +123,15 @@ class LoginLender(SessionHooks, Service):
 
     def _discard_unused(self) -> None:
         self._copies.keep_only({source.key for source in self._borrowed.values()})
+
+
+def _create(login_dir: LoginDir, home: Path, owner: tuple[int, int]) -> None:
+    try:
+        with closing(os.open(home, FOLDER)) as folder:
+            login_dir.create(folder, owner)
+    except OSError as error:
+        cause = f"cannot prepare ~/{login_dir.folder} for the login: {error.strerror}"
+        raise Conflict("bad_home", cause, "move it aside, from a session") from error
 
 
 def require_lendable(ctx: StartContext, source: LoginSource) -> None:

@@ -82,6 +82,7 @@ class Guards(SessionHooks):
                 prompt,
                 self._skills(customs, mode),
                 self._skill_folders(ctx, ws),
+                self.catalog.all(),
             )
         else:
             self._hold_placeholders(ctx, ws, spec, wanted, changed)

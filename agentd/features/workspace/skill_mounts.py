@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from agentd.agents.instructions import Prompt
+from agentd.agents.profile import Profile
 from agentd.confine.plan import CREW, Access, Bind, File, Mask, Step, Tmpfs
 from agentd.errors import Conflict
 from agentd.features.workspace import crews, private_files
 from agentd.features.workspace.leases import SessionLeases
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.projects import tree
+from agentd.projects.held.stand_ins import nothing_for
 from agentd.projects.leases import Kind
 from agentd.projects.skills import Skills
 from agentd.sessions.start import Command, SandboxSpec, StartContext, Workspace
@@ -57,6 +59,7 @@ def crew_runtime(
     prompt: Prompt,
     skills: Skills | None,
     folders: Iterable[str],
+    profiles: Iterable[Profile],
 ) -> None:
     """The runtime keeps what the agent leaves in it. What we add exists only in this session."""
     why = "made for this session's mode"
@@ -64,7 +67,8 @@ def crew_runtime(
     for path in ctx.profile.project.saves:
         if copy := private_files.kept(ctx, ws, path, lambda path: None):
             why_kept = "your own copy, kept between sessions"
-            inner[path] = Bind(f"{CREW}/{path}", spec.open(copy), Access.WRITE, why_kept)
+            access = Access.READ if ctx.read_only else Access.WRITE
+            inner[path] = Bind(f"{CREW}/{path}", spec.open(copy), access, why_kept)
     composed = private_files.composed(command.project_files, lambda path: None, spec.notices)
     composed["AGENTS.md"] = f"{prompt.text}\n"
     for path, content in composed.items():
@@ -76,9 +80,22 @@ def crew_runtime(
             inner[path] = skills.bind(f"{CREW}/{path}", spec.resources)
     views = {path.partition("/")[0] for path in inner if "/" in path}
     spec.steps += [*(Tmpfs(f"{CREW}/{view}", Access.READ, why) for view in views), *inner.values()]
+    if ctx.read_only:
+        spec.steps += [
+            Mask(f"{CREW}/{name}", "an earlier read-only session may have written it", content)
+            for name, content in _agents_files(profiles).items()
+            if name not in views and name not in inner
+        ]
     if ctx.live:
         needed = {"project", *views, *([".git"] if ctx.profile.project.needs_git else [])}
         _make_mount_points(ctx, ws, needed, [path for path in inner if "/" not in path])
+
+
+def _agents_files(profiles: Iterable[Profile]) -> dict[str, bytes]:
+    """What an agent would load from its working folder, each with a content that says nothing."""
+    paths = (path for one in profiles for path in (*one.project.guard, *one.instructions.hidden_by))
+    names = {".env", "GEMINI.md", *(path.partition("/")[0] for path in paths)}
+    return {name: nothing_for(name) for name in sorted(names)}
 
 
 def _make_mount_points(

@@ -1,0 +1,1 @@
+"""What sessions leave in a home for later sessions to load."""
