@@ -52,6 +52,7 @@ from agentd.features.checkpoints.writers import Writers
 from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.resume import ResumeService
 from agentd.features.doctor import Doctor
+from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
 from agentd.features.limits.idle import IdleMonitor
@@ -280,6 +281,7 @@ def _build(
     login_runner = LoginRunner(state / "spare-homes", starter, records, binaries, egress)
     token_cache = TokenCache(runtime / "logins", login_runner, tasks)
     lender = LoginLender(accounts, homes, token_cache)
+    home_changes = HomeChanges(homes, people, catalog, events)
     overlays = HomeOverlays(config, catalog)
 
     pipeline = Pipeline(
@@ -301,6 +303,7 @@ def _build(
         logins=lender,
         binaries=binaries,
         command=command,
+        home_changes=home_changes,
         overlays=overlays,
         guards=guards,
         audit=audit,
@@ -349,6 +352,7 @@ def _build(
         Notifier(config),
         agent_monitor,
         overlays,  # keeps the conversation that the monitor has learnt of
+        home_changes,
         bridge,
         bridge_ports,
         lender,
@@ -380,6 +384,7 @@ def _build(
         TrustService(
             database, journal, catalog, admission, project_service, HeldReview(held, projects, git)
         ),
+        home_changes,
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
         ResumeService(catalog, pipeline),

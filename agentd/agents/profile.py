@@ -167,6 +167,14 @@ class ProjectFiles(Table):
     needs_git: bool = False
 
 
+class HomeFiles(Table):
+    """The CLI's files in a home that run commands, or change its permissions or endpoint."""
+
+    watch: tuple[RelativePath, ...] = ()
+    # JSON files of which only these dotted keys count. `*` is any key, and `!key` leaves one out.
+    keys: dict[RelativePath, tuple[str, ...]] = {}
+
+
 class Login(Table):
     """Signing in with a subscription. Paths are relative to the home."""
 
@@ -216,6 +224,7 @@ class Profile(Table):
     typing: Typing = Typing()
     conversations: Conversations = Conversations()
     project: ProjectFiles = ProjectFiles()
+    home: HomeFiles = HomeFiles()
     # How it is given `{{url}}` (the provider's root, with no /v1) and `{{token}}`.
     providers: dict[Provider, Fragment] = {}
     login: Login | None = None

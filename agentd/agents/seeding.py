@@ -14,7 +14,7 @@ MAX_SETTINGS = 4 << 20
 def seed(home: int, owner: tuple[int, int], path: str, defaults: Document) -> str | None:
     """Add the keys that the file lacks. If it had to be left alone, return why."""
     try:
-        present, mode = _read(home, path)
+        present, mode = read_settings(home, path)
         wanted = merged(present, merged(defaults, present))  # their values, in their order
         if wanted != present:
             os.close(make_folders(home, os.path.dirname(path), owner))
@@ -27,7 +27,8 @@ def seed(home: int, owner: tuple[int, int], path: str, defaults: Document) -> st
     return None
 
 
-def _read(home: int, path: str) -> tuple[Document, int]:
+def read_settings(home: int, path: str) -> tuple[Document, int]:
+    """A JSON object, and the mode of its file."""
     try:
         handle = openat2(home, path, os.O_PATH)
     except FileNotFoundError:

@@ -14,6 +14,7 @@ from agentd.api import (
     folder,
     grants,
     history,
+    home,
     load,
     logins,
     messages,
@@ -33,6 +34,7 @@ from agentd.protocol.wire import ACT_AS_HEADER
 
 # Routes are tried in order, so those that are called most come first.
 _ROUTES = (
+    home,
     *(terminal, sessions, daemon, people, projects, history, load, folder, network, grants),
     *(secrets, usage, audit, logins, suggestions, messages, agents, service),
 )

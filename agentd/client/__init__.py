@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from agentd.client.grants import GrantCalls
     from agentd.client.guests import GuestCalls
     from agentd.client.history import HistoryCalls
+    from agentd.client.home import HomeCalls
     from agentd.client.load import LoadCalls
     from agentd.client.logins import LoginCalls
     from agentd.client.messages import MessageCalls
@@ -86,6 +87,12 @@ class Client:
         from agentd.client.history import HistoryCalls
 
         return HistoryCalls(self.connection)
+
+    @cached_property
+    def home(self) -> "HomeCalls":
+        from agentd.client.home import HomeCalls
+
+        return HomeCalls(self.connection)
 
     @cached_property
     def load(self) -> "LoadCalls":

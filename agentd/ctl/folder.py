@@ -12,6 +12,7 @@ from agentd.client.folder import FolderCalls
 from agentd.ctl import output
 from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid, NotFound
+from agentd.protocol.home import HomeChange
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.sharing import ReviewTrust, TrustItem, TrustReview
 from agentd.protocol.text import one_line, printable
@@ -94,7 +95,7 @@ def trust(
     elif pending and may_ask:
         allowed = [item for item in pending if review.may_apply or paths or item not in held]
         if not as_json:
-            _show([item for item in pending if item not in allowed])
+            show_diffs([item for item in pending if item not in allowed])
         if allowed and _agrees(allowed, _question(allowed), yes, as_json):
             review = calls.trust(_accepting(request, allowed))
     items = _named(review, paths, held_by)
@@ -109,8 +110,8 @@ def trust(
 
 def _agrees(items: Sequence[TrustItem], question: str, yes: bool, as_json: bool) -> bool:
     if not as_json:
-        _show(items)
-    return yes or _confirm(question)
+        show_diffs(items)
+    return yes or confirm(question)
 
 
 def _question(items: Sequence[TrustItem]) -> str:
@@ -138,8 +139,8 @@ def offer(client: Client, start: StartSession) -> None:
         output.tell(
             "these files of the repository can run commands, or change what an agent may do"
         )
-        _show(pending, err=True)
-        if _confirm("Let your agents use them? If not, they stay hidden."):
+        show_diffs(pending, err=True)
+        if confirm("Let your agents use them? If not, they stay hidden."):
             calls.trust(_accepting(request, pending))
 
 
@@ -162,7 +163,7 @@ def _state(item: TrustItem) -> str:
     return f"{item.state}: {item.diff}" if item.state == "unreviewable" else item.state
 
 
-def _show(items: Sequence[TrustItem], *, err: bool = False) -> None:
+def show_diffs(items: Sequence[TrustItem | HomeChange], *, err: bool = False) -> None:
     for item in items:
         click.secho(f"{one_line(item.path)} ({item.state})", bold=True, err=err)
         for line in printable(item.diff).splitlines():
@@ -171,7 +172,7 @@ def _show(items: Sequence[TrustItem], *, err: bool = False) -> None:
         click.echo(err=err)
 
 
-def _confirm(question: str) -> bool:
+def confirm(question: str) -> bool:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not (answer or os.isatty(0)):

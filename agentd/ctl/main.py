@@ -48,6 +48,7 @@ _SECTIONS = {
     "Agents, projects and people": {
         "agent": "agents",
         "login": "logins",
+        "home": "home",
         "account": "accounts",
         "project": "projects",
         "guests": "guests",

@@ -8,6 +8,7 @@ from agentd.features.agents.command import AgentCommand, Opening
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.checkpoints.checkpoints import Checkpoints
+from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
 from agentd.features.limits.limits import SessionLimits
@@ -57,6 +58,7 @@ class Pipeline:
     logins: LoginLender
     binaries: AgentBinaries
     command: AgentCommand
+    home_changes: HomeChanges
     overlays: HomeOverlays
     guards: Guards
     audit: AuditRecorder
@@ -125,6 +127,7 @@ class Pipeline:
 
         # What it runs.
         command = await self.command.build(ctx, ws, spec, setup, binary, opening, prompt)
+        await self.home_changes.check(ctx, spec, ws.home)
         await self.overlays.cover(ctx, spec, ws.home, opening.conversation)
 
         # These must see every mount, so nothing may add a host path after them.

@@ -44,7 +44,7 @@ class HomeOverlays(SessionHooks):
         if not (saved := _saved(home, conversation)):
             return home
         if not ctx.read_only:
-            cause = "that conversation has had a read-only turn, and is saved with that turn's settings"
+            cause = "that conversation is saved with the settings of a read-only turn"
             remedy = "continue it with --plan, or start a new one"
             raise Conflict("mode_changed", cause, remedy)
         return saved
