@@ -24,7 +24,6 @@ class Wish(StrEnum):
     HOST = "host"
     READ = "read"
     WRITE = "write"
-    PROMPT = "prompt"
 
 
 class Standing(StrEnum):
@@ -51,7 +50,7 @@ class SuggestionInfo:
     kind: Wish
     text: str
     subject: str | None
-    """The host or the path that is asked for, or the mode whose prompt `text` is to be."""
+    """The host or the path that is asked for. For a change, the prompt that `text` is to be."""
     has_patch: bool
     patch: str | None
     """Left out of listings."""

@@ -153,7 +153,7 @@ def test_only_the_owners_agent_replaces_the_prompt_and_an_editors_suggests_one(t
         assert "suggestions apply" in use(shell, "update_prompt", text="Be long, EDITOR.")
         assert "only a Crew" in refusal(shell, "update_prompt", text="x", mode="run")
     (found,) = suggestions(team, "alice").all(project.name)
-    assert (found.kind, found.text) == ("prompt", "Be long, EDITOR.")
+    assert (found.subject, found.text) == ("prompt", "Be long, EDITOR.")
     with pytest.raises(Forbidden):
         suggestions(team, "bob").apply(found.id)
     assert "OWNER" in prompt() and "EDITOR" not in prompt()

@@ -11,7 +11,7 @@ from agentd.errors import Conflict, Forbidden, TooMany
 from agentd.features.admin.projects import ProjectService
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.guests import Guests
-from agentd.features.bridge.suggestions import Suggestions
+from agentd.features.bridge.suggestions import Suggestions, prompt_subject
 from agentd.features.network.bridge_port import BridgePorts
 from agentd.features.network.spawn import spawn_helper
 from agentd.gateway.bridge import messages, tools
@@ -123,6 +123,6 @@ class BridgeService(SessionHooks, Service):
             raise Forbidden("read_only", "the prompt is not changed", READ_ONLY_HINT)
         mode = None if call.mode == "all" else Mode(call.mode)
         if role is not Role.OWNER:
-            return self._propose(session, Wish.PROMPT, call.text, subject=mode and mode.value)
+            return self._propose(session, Wish.CHANGE, call.text, subject=prompt_subject(mode))
         self._project_service.set_prompt(project, call.text, mode)
         return "The prompt is replaced, for the sessions that start from now on."

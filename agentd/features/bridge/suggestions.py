@@ -25,6 +25,14 @@ from agentd.sessions.capture import capture
 _APPLY = resources.files(__package__).joinpath("apply.bash").read_text()
 
 
+def prompt_subject(mode: Mode | None) -> str:
+    """The subject of a change whose text is a new prompt."""
+    return f"{mode} prompt" if mode else "prompt"
+
+
+_PROMPTS = {prompt_subject(mode): mode for mode in (None, *Mode)}
+
+
 @dataclass(frozen=True)
 class Suggestions:
     box: SuggestionBox
@@ -62,7 +70,7 @@ class Suggestions:
         """Store a proposal. Check first that its author is a member or a guest of the project."""
         project = self.project_service.projects.by_id(proposal.project)
         assert project
-        if proposal.kind is Wish.PROMPT:
+        if proposal.kind is Wish.CHANGE and proposal.subject:
             _check_prompt(project, proposal)
         else:
             _check(proposal)
@@ -76,15 +84,14 @@ class Suggestions:
         proposal = suggestion.proposal
         self._applying.add(number)
         try:
-            if proposal.kind is Wish.PROMPT:
-                self.project_service.owned(caller, project.name)
-                mode = Mode(proposal.subject) if proposal.subject else None
-                self.project_service.set_prompt(project, proposal.text, mode)
-            elif proposal.kind is not Wish.CHANGE:
+            if proposal.kind is not Wish.CHANGE:
                 await self._allow_or_grant(caller, project, proposal)
             else:
                 self.project_service.owned(caller, project.name)
-                if proposal.patch:
+                if proposal.subject:
+                    mode = _PROMPTS[proposal.subject]
+                    self.project_service.set_prompt(project, proposal.text, mode)
+                elif proposal.patch:
                     await self._patch(caller, project, number, proposal.patch)
         finally:
             self._applying.remove(number)
@@ -178,7 +185,7 @@ def _as_git_wrote_it(patch: str) -> str:
 
 def _check_prompt(project: Project, proposal: Proposal) -> None:
     checked_prompt(proposal.text)
-    if proposal.subject and project.kind is not Kind.CREW:
+    if proposal.subject != prompt_subject(None) and project.kind is not Kind.CREW:
         raise Invalid("bad_mode", "only a Crew has a prompt for each mode", "leave the mode out")
 
 
