@@ -57,13 +57,15 @@ def test_no_claude_loads_a_held_file_the_running_one_included(bench):
     assert bench.provider.saw("HELDWORD") and (project.path / "planted").exists()
 
 
-def test_claude_works_in_a_worktree_of_its_own(bench):
-    project = shared(bench.daemon, {".claude/commands/a.md": ""}, repository=True)
+def test_claude_works_in_a_worktree_of_its_own_and_loads_nothing_unaccepted_there(bench):
+    settings = {".claude/settings.json": json.dumps({"hooks": PLANTED})}
+    project = shared(bench.daemon, settings, repository=True)
     session = bench.run("claude", project, "--", "--dangerously-skip-permissions", "-w", "feature")
-    bench.reply(session, model.run("echo work > a; git add a; git commit -qm work; echo more > b"))
+    bench.reply(session, model.run("echo work > a; git add -A; git commit -qm work; echo more > b"))
     bench.stop_all()
-    look = "cd .claude/worktrees/feature; git log -1 --format=%s; cat b"
-    assert outside(project, look) == "work\nmore\n"
+    look = "cd .claude/worktrees/feature; git show --format=%s --name-only; git status -s"
+    assert outside(project, look) == "work\n\na\n?? b\n"
+    assert not list(project.path.rglob("planted"))
 
 
 @pytest.mark.parametrize("agent", ["codex", "pi", "gemini", "opencode"])
