@@ -61,33 +61,33 @@ _WRITABLE = (GuardKind.PIN, GuardKind.OPEN, GuardKind.HELD)
 @dataclass(frozen=True)
 class GuardMount:
     path: str
-    how: GuardKind
+    kind: GuardKind
     why: str
     content: bytes = field(default=b"", repr=False)
     version: object = None
-    """When this changes, the cover is put on anew."""
+    """When this changes, the mount is made again."""
 
     @property
     def is_writable(self) -> bool:
         """Whether git can replace the files at and beneath the path."""
-        return self.how in (*_WRITABLE, GuardKind.REDIRECT)
+        return self.kind in (*_WRITABLE, GuardKind.REDIRECT)
 
     @property
     def alters_content(self) -> bool:
-        return self.how in (GuardKind.COPY, GuardKind.KEPT, GuardKind.SKILL, GuardKind.BLANK)
+        return self.kind in (GuardKind.COPY, GuardKind.KEPT, GuardKind.SKILL, GuardKind.BLANK)
 
 
 @dataclass(frozen=True)
 class GuardScan:
-    covers: list[GuardMount]
+    mounts: list[GuardMount]
     """Outer before inner."""
     held_back: list[trust.Item]
 
     @property
     def in_copies(self) -> list[GuardMount]:
         """Those whose mount point has to be in the copy of a held folder."""
-        covers = {cover.path: cover for cover in self.covers}
-        return [cover for cover in self.covers if _is_in_copy(cover.path, covers)]
+        mounts = {mount.path: mount for mount in self.mounts}
+        return [mount for mount in self.mounts if _is_in_copy(mount.path, mounts)]
 
 
 def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
@@ -99,7 +99,7 @@ def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
 
 def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
     """What is hidden anyway is left out: showing it for review would give it away."""
-    items = trust.survey(root, rules.trust)
+    items = trust.find(root, rules.trust)
     for name in rules.dotenv_files:
         items += filter(None, [trust.dotenv(root, name, rules.dotenv_variables)])
     if not items:
@@ -118,87 +118,87 @@ def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
     ]
 
 
-def survey(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -> GuardScan:
-    """Of two covers for one path, the one that is laid later here wins."""
-    covers: dict[str, GuardMount] = {}
+def scan(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -> GuardScan:
+    """Of two mounts for one path, the one that is added later here wins."""
+    mounts: dict[str, GuardMount] = {}
 
     def follow(name: str, why: str) -> str | None:
         where = tree.resolve(root, name)
         for link in () if rules.read_only else where.links:
-            if not _is_held(link, covers):
-                covers.setdefault(link, GuardMount(link, GuardKind.GUARD, why))
+            if not _is_held(link, mounts):
+                mounts.setdefault(link, GuardMount(link, GuardKind.GUARD, why))
         return where.path
 
-    def lay(name: str, how: GuardKind, why: str, content: bytes = b"") -> None:
+    def add(name: str, kind: GuardKind, why: str, content: bytes = b"") -> None:
         if (path := follow(name, why)) and tree.status(root, path):
-            covers[path] = GuardMount(path, how, why, content)
+            mounts[path] = GuardMount(path, kind, why, content)
 
     for name in tree.possible(root, rules.protect):
         if not rules.read_only or rules.held_folders.keys() & tree.ancestors(name.rstrip("/")):
-            lay(name, GuardKind.GUARD, rules.protect[name])
-    _add_held(root, rules, covers)
+            add(name, GuardKind.GUARD, rules.protect[name])
+    _add_held(root, rules, mounts)
     for name in rules.unprotect:
-        if not any(tree.under(name, guarded) for guarded in covers):
+        if not any(tree.under(name, guarded) for guarded in mounts):
             continue
         if not rules.read_only:
-            lay(name, GuardKind.OPEN, "left open, by --unprotect or an agent's profile")
+            add(name, GuardKind.OPEN, "left open, by --unprotect or an agent's profile")
         else:
-            lay(name, GuardKind.SEALED, "the project's own")
+            add(name, GuardKind.SEALED, "the project's own")
     held_back = []
     for item in needing_trust(root, rules):
         if not (accepted := is_accepted(item)):
             held_back.append(item)
-        if _is_held(item.path, covers):
+        if _is_held(item.path, mounts):
             follow(item.name, _HELD_BACK)  # the copy has the accepted bytes, or a stand-in
         elif not accepted:
             follow(item.name, _HELD_BACK)
-            covers[item.path] = GuardMount(item.path, GuardKind.BLANK, _HELD_BACK)
+            mounts[item.path] = GuardMount(item.path, GuardKind.BLANK, _HELD_BACK)
         elif item.name not in rules.dotenv_files and not rules.lifts(item.name):
             # A copy, so that the agent gets the very bytes that were accepted.
-            how = GuardKind.GUARD if item.is_folder else GuardKind.COPY
-            lay(item.name, how, "accepted with `agentctl trust`", item.files.get(item.path, b""))
-    for name, cover in _own_files(rules).items():
-        if (path := follow(name, cover.why)) and not tree.is_folder(root, path):
-            covers[path] = replace(cover, path=path)
+            kind = GuardKind.GUARD if item.is_folder else GuardKind.COPY
+            add(item.name, kind, "accepted with `agentctl trust`", item.files.get(item.path, b""))
+    for name, mount in _own_files(rules).items():
+        if (path := follow(name, mount.why)) and not tree.is_folder(root, path):
+            mounts[path] = replace(mount, path=path)
     for path in rules.skill_paths:
-        lay(path, GuardKind.SKILL, skills.WHY)
+        add(path, GuardKind.SKILL, skills.WHY)
     for name, why in hidden(root, rules):
-        lay(name, GuardKind.BLANK, why)
-    _add_views(root, covers)
-    _drop_unreachable(covers)
+        add(name, GuardKind.BLANK, why)
+    _add_views(root, mounts)
+    _drop_unreachable(mounts)
     if not rules.read_only:
-        _add_pins(covers)
-    return GuardScan(sorted(covers.values(), key=lambda cover: cover.path.count("/")), held_back)
+        _add_pins(mounts)
+    return GuardScan(sorted(mounts.values(), key=lambda mount: mount.path.count("/")), held_back)
 
 
 HELD = "changes are held until `agentctl trust` applies them"
 _HELD_BACK = "held back until you accept it with `agentctl trust`"
 
 
-def _add_held(root: int, rules: Rules, covers: dict[str, GuardMount]) -> None:
+def _add_held(root: int, rules: Rules, mounts: dict[str, GuardMount]) -> None:
     for kind, copies in (
         (GuardKind.HELD, rules.held_folders),
         (GuardKind.REDIRECT, rules.held_configs),
     ):
         for path, copy in copies.items():
             if tree.status(root, path):
-                why = f"{covers[path].why}; {HELD}" if path in covers else HELD
-                covers[path] = GuardMount(path, kind, why, os.fsencode(copy))
-    for path, cover in list(covers.items()):
-        if cover.how is GuardKind.GUARD and _is_in_copy(path, covers):
+                why = f"{mounts[path].why}; {HELD}" if path in mounts else HELD
+                mounts[path] = GuardMount(path, kind, why, os.fsencode(copy))
+    for path, mount in list(mounts.items()):
+        if mount.kind is GuardKind.GUARD and _is_in_copy(path, mounts):
             if tree.is_folder(root, path):
-                covers[path] = replace(cover, how=GuardKind.SEALED)
+                mounts[path] = replace(mount, kind=GuardKind.SEALED)
             else:
-                del covers[path]
+                del mounts[path]
 
 
-def _is_in_copy(path: str, covers: Mapping[str, GuardMount]) -> bool:
-    above = (covers[folder].how for folder in reversed(tree.ancestors(path)) if folder in covers)
-    return next((how for how in above if how is not GuardKind.PIN), None) is GuardKind.HELD
+def _is_in_copy(path: str, mounts: Mapping[str, GuardMount]) -> bool:
+    above = (mounts[folder].kind for folder in reversed(tree.ancestors(path)) if folder in mounts)
+    return next((kind for kind in above if kind is not GuardKind.PIN), None) is GuardKind.HELD
 
 
-def _is_held(path: str, covers: Mapping[str, GuardMount]) -> bool:
-    return covers[path].how is GuardKind.HELD if path in covers else _is_in_copy(path, covers)
+def _is_held(path: str, mounts: Mapping[str, GuardMount]) -> bool:
+    return mounts[path].kind is GuardKind.HELD if path in mounts else _is_in_copy(path, mounts)
 
 
 def _own_files(rules: Rules) -> Mapping[str, GuardMount]:
@@ -214,16 +214,16 @@ def _own_files(rules: Rules) -> Mapping[str, GuardMount]:
     }
 
 
-def _add_views(root: int, covers: dict[str, GuardMount]) -> None:
+def _add_views(root: int, mounts: dict[str, GuardMount]) -> None:
     """A mount needs something to stand on, and we put no placeholder file into a project."""
-    for path in list(covers):
+    for path in list(mounts):
         folders = tree.ancestors(path)
-        blanked = [f for f in folders if f in covers and covers[f].how is GuardKind.BLANK]
-        if tree.status(root, path) or blanked or _is_in_copy(path, covers):
+        blanked = [f for f in folders if f in mounts and mounts[f].kind is GuardKind.BLANK]
+        if tree.status(root, path) or blanked or _is_in_copy(path, mounts):
             continue
         folder = next((f for f in reversed(folders) if tree.is_folder(root, f)), None)
         if folder is None or not tree.is_open(root, folder):
-            del covers[path]
+            del mounts[path]
             continue
         entries = ((child, tree.status(root, child)) for child, _ in tree.children(root, folder))
         version = tuple(
@@ -231,22 +231,22 @@ def _add_views(root: int, covers: dict[str, GuardMount]) -> None:
             for child, info in entries
             if info
         )
-        covers[folder] = GuardMount(
+        mounts[folder] = GuardMount(
             folder, GuardKind.VIEW, "the session's own view", version=version
         )
 
 
-def _drop_unreachable(covers: dict[str, GuardMount]) -> None:
-    blanked = {path for path, cover in covers.items() if cover.how is GuardKind.BLANK}
-    for path in list(covers):
+def _drop_unreachable(mounts: dict[str, GuardMount]) -> None:
+    blanked = {path for path, mount in mounts.items() if mount.kind is GuardKind.BLANK}
+    for path in list(mounts):
         if blanked.intersection(tree.ancestors(path)):
-            del covers[path]
+            del mounts[path]
 
 
-def _add_pins(covers: dict[str, GuardMount]) -> None:
-    """Renaming a folder would carry off the covers inside it, and leave their paths free."""
-    for path in list(covers):
+def _add_pins(mounts: dict[str, GuardMount]) -> None:
+    """Renaming a folder would carry off the mounts inside it, and leave their paths free."""
+    for path in list(mounts):
         for folder in tree.ancestors(path):
-            if folder in covers and covers[folder].how not in _WRITABLE:
+            if folder in mounts and mounts[folder].kind not in _WRITABLE:
                 break
-            covers.setdefault(folder, GuardMount(folder, GuardKind.PIN, "it holds a guarded path"))
+            mounts.setdefault(folder, GuardMount(folder, GuardKind.PIN, "it holds a guarded path"))

@@ -1,4 +1,4 @@
-"""Covers, as steps of a plan."""
+"""Guard mounts, as steps of a plan."""
 
 import os
 import stat
@@ -46,73 +46,73 @@ class Steps:
             cause = f"what is hidden or held back has over {MAX_STAND_INS} files that git tracks"
             raise TooLarge("folder_too_large", cause, "hide less, or untrack them outside agentd")
 
-    def of(self, cover: GuardMount, covers: Sequence[GuardMount]) -> list[Step]:
-        """Whether `cover` is a wall is part of each step's reason."""
-        place, why = self._place(cover.path), cover.why
-        is_folder = tree.is_folder(self.root, cover.path)
-        if cover.how in (GuardKind.GUARD, GuardKind.BLANK, GuardKind.VIEW) or tree.status(
-            self.root, cover.path
+    def of(self, mount: GuardMount, mounts: Sequence[GuardMount]) -> list[Step]:
+        """Whether `mount` is a wall is part of each step's reason."""
+        target, why = self._in_session(mount.path), mount.why
+        is_folder = tree.is_folder(self.root, mount.path)
+        if mount.kind in (GuardKind.GUARD, GuardKind.BLANK, GuardKind.VIEW) or tree.status(
+            self.root, mount.path
         ):
             why += " (a wall)" if is_folder else " (one file: best effort)"
-        match cover.how:
+        match mount.kind:
             case GuardKind.PIN:
-                return [Guard(place, cover.why, Access.WRITE)]
+                return [Guard(target, mount.why, Access.WRITE)]
             case GuardKind.GUARD:
-                return [Guard(place, why)]
+                return [Guard(target, why)]
             case GuardKind.OPEN:
-                return [self._bind(cover.path, Access.WRITE, cover.why)]
+                return [self._bind(mount.path, Access.WRITE, mount.why)]
             case GuardKind.SEALED:
-                return [self._bind(cover.path, Access.READ, why)]
+                return [self._bind(mount.path, Access.READ, why)]
             case GuardKind.HELD:
                 return [
-                    held_folder(place, os.fsdecode(cover.content), self.access, why, self.until)
+                    held_folder(target, os.fsdecode(mount.content), self.access, why, self.until)
                 ]
             case GuardKind.REDIRECT:
-                return [Redirect(place, os.fsdecode(cover.content), why)]
+                return [Redirect(target, os.fsdecode(mount.content), why)]
             case GuardKind.VIEW:
-                return [Tmpfs(place, Access.READ, why), *self._view(cover.path, covers, why)]
+                return [Tmpfs(target, Access.READ, why), *self._view(mount.path, mounts, why)]
             case GuardKind.KEPT:
-                copy = Opened.trusted(os.fsdecode(cover.content), self.until).source
-                return [Bind(place, copy, self.access, why)]
+                copy = Opened.trusted(os.fsdecode(mount.content), self.until).source
+                return [Bind(target, copy, self.access, why)]
             case GuardKind.SKILL:
                 assert self.skills
                 try:
-                    return [self.skills.bind(place, self.until)]
+                    return [self.skills.bind(target, self.until)]
                 except OSError:  # it has been withdrawn since the session started
-                    return [Guard(place, why)]
+                    return [Guard(target, why)]
             case GuardKind.COPY:
-                return [Mask(place, why, cover.content, self._mode(cover.path))]
+                return [Mask(target, why, mount.content, self._mode(mount.path))]
             case GuardKind.BLANK if is_folder:
-                return [Tmpfs(place, Access.READ, why), *self._stand_ins(cover.path, why)]
+                return [Tmpfs(target, Access.READ, why), *self._stand_ins(mount.path, why)]
             case GuardKind.BLANK:
-                return [Mask(place, why, self._blank(cover.path), self._mode(cover.path))]
+                return [Mask(target, why, self._blank(mount.path), self._mode(mount.path))]
 
-    def _view(self, folder: str, covers: Sequence[GuardMount], why: str) -> Iterator[Step]:
+    def _view(self, folder: str, mounts: Sequence[GuardMount], why: str) -> Iterator[Step]:
         entries = dict(tree.children(self.root, folder))
         if len(entries) > MAX_IN_VIEW:
             cause = f"{folder} has over {MAX_IN_VIEW} entries, too many to compose a view of"
             raise TooLarge("folder_too_large", cause, "move some of them into a subfolder")
-        replaced = {cover.path for cover in covers if cover.alters_content}
+        replaced = {mount.path for mount in mounts if mount.alters_content}
         for path, is_dir in entries.items():
             if path in replaced and not is_dir:
-                yield File(self._place(path), b"", why)
+                yield File(self._in_session(path), b"", why)
             elif (to := tree.read_link(self.root, path)) is not None:
-                yield Link(self._place(path), to, why)
+                yield Link(self._in_session(path), to, why)
             elif (info := tree.status(self.root, path)) and (is_dir or stat.S_ISREG(info.st_mode)):
                 yield self._bind(path, Access.READ, why)
         for path in sorted(replaced):
             beneath = [above for above in tree.ancestors(path) if above in entries]
             if tree.under(path, folder) and path not in entries and not beneath:
-                yield File(self._place(path), b"", why)
+                yield File(self._in_session(path), b"", why)
 
     def _stand_ins(self, folder: str, why: str) -> Iterator[Step]:
         """Git would stage the removal of tracked files that it can't find."""
         for path in self.tracked:
             if tree.under(path, folder) and (info := tree.status(self.root, path)):
                 if (to := tree.read_link(self.root, path)) is not None:
-                    yield Link(self._place(path), to, why)
+                    yield Link(self._in_session(path), to, why)
                 elif stat.S_ISREG(info.st_mode):
-                    yield File(self._place(path), self._blank(path), why, self._mode(path))
+                    yield File(self._in_session(path), self._blank(path), why, self._mode(path))
 
     def _blank(self, path: str) -> bytes:
         if path not in self.tracked or (info := tree.status(self.root, path)) is None:
@@ -131,7 +131,7 @@ class Steps:
 
     def _bind(self, path: str, access: Access, why: str) -> Bind:
         handle = self.until.enter_context(closing(openat2(self.root, path, os.O_PATH)))
-        return Bind(self._place(path), Opened.of(handle).source, access, why, self.mapped_from)
+        return Bind(self._in_session(path), Opened.of(handle).source, access, why, self.mapped_from)
 
-    def _place(self, path: str) -> str:
+    def _in_session(self, path: str) -> str:
         return f"{self.target}/{path}"

@@ -53,7 +53,7 @@ class Item:
         return "".join(f"==> {path!r} <==\n{text}\n" for path, text in texts.items())
 
 
-def survey(root: int, names: Iterable[str]) -> list[Item]:
+def find(root: int, names: Iterable[str]) -> list[Item]:
     """Those of these paths that exist and hold something."""
     distinct = dict.fromkeys(name.rstrip("/") for name in tree.possible(root, names))
     items = (_inspect(root, name) for name in distinct)
@@ -128,7 +128,7 @@ class Acceptances:
         self._database = database
         self._key = project, person
 
-    def covers(self, item: Item) -> bool:
+    def includes(self, item: Item) -> bool:
         return self._column("digest", item) == item.digest
 
     def last_text(self, item: Item) -> str | None:

@@ -33,35 +33,40 @@ class ConfigAlerts:
         self._writers: dict[Checkout, dict[str, Session]] = {}
         self._known: dict[Checkout, set[str]] = {}
 
-    def admit(self, place: Checkout, root: int, session: Session) -> None:
-        if place not in self._writers:
-            self._known[place] = self._look(root)
-        self._writers.setdefault(place, {})[session.id] = session
+    def admit(self, checkout: Checkout, root: int, session: Session) -> None:
+        if checkout not in self._writers:
+            self._known[checkout] = self._look(root)
+        self._writers.setdefault(checkout, {})[session.id] = session
 
-    def dismiss(self, place: Checkout, session: Session) -> None:
-        self._writers.get(place, {}).pop(session.id, None)
-        if not self._writers.get(place):
-            self._writers.pop(place, None)
-            self._known.pop(place, None)
+    def dismiss(self, checkout: Checkout, session: Session) -> None:
+        self._writers.get(checkout, {}).pop(session.id, None)
+        if not self._writers.get(checkout):
+            self._writers.pop(checkout, None)
+            self._known.pop(checkout, None)
 
-    def check(self, place: Checkout, root: int) -> None:
-        if place not in self._writers:
+    def check(self, checkout: Checkout, root: int) -> None:
+        if checkout not in self._writers:
             return
-        before, self._known[place] = self._known[place], self._look(root)
-        new = self._known[place] - before
+        before, self._known[checkout] = self._known[checkout], self._look(root)
+        new = self._known[checkout] - before
         if REDIRECT in new and _set_aside(root):
-            self._known[place].remove(REDIRECT)
+            self._known[checkout].remove(REDIRECT)
         for path in sorted(new):
-            self._publish(place, one_line(path), list(self._writers[place].values()))
+            self._publish(checkout, one_line(path), list(self._writers[checkout].values()))
 
-    def _publish(self, place: Checkout, path: str, writers: Iterable[Session]) -> None:
-        owner = self._people.by_uid(place.registered(self._projects).owner)
+    def _publish(self, checkout: Checkout, path: str, writers: Iterable[Session]) -> None:
+        owner = self._people.by_uid(checkout.registered(self._projects).owner)
         people = sorted({session.record.person for session in writers})
         for person in dict.fromkeys([*people, *([owner.name] if owner else [])]):
             own = [session.id for session in writers if session.record.person == person]
             session = own[0] if len(own) == 1 else None
             self._events.publish(
-                EVENT, person=person, project=place.project, session=session, path=path, by=people
+                EVENT,
+                person=person,
+                project=checkout.project,
+                session=session,
+                path=path,
+                by=people,
             )
 
     def _look(self, root: int) -> set[str]:

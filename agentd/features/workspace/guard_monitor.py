@@ -1,7 +1,7 @@
-"""Putting covers on, and putting them back.
+"""Making a session's guard mounts, and making them again when they are lost.
 
 When a file is replaced by a rename from outside the session, the kernel drops what was mounted
-on it. So each session's covers are worked out again whenever the folder changes near one, and
+on it. So each session's mounts are worked out again whenever the folder changes near one, and
 compared with the mounts that the session really has.
 """
 
@@ -49,7 +49,7 @@ _BURYING = (GuardKind.VIEW, GuardKind.OPEN, GuardKind.HELD, GuardKind.SEALED)
 
 @dataclass(frozen=True)
 class GuardState:
-    """What it takes to keep a session's covers on. It is stored with the session's record."""
+    """What it takes to keep a session's guard mounts in place. It is stored with the session's record."""
 
     target: str
     rules: Rules
@@ -63,17 +63,17 @@ STATE = Note("folder", GuardState)
 
 
 class Wakeup:
-    """Rings that come while nobody listens count as one."""
+    """Calls that come while nobody waits count as one."""
 
     def __init__(self) -> None:
-        self._rung = anyio.Event()
+        self._called = anyio.Event()
 
     def __call__(self) -> None:
-        self._rung.set()
+        self._called.set()
 
     async def wait(self) -> None:
-        await self._rung.wait()
-        self._rung = anyio.Event()
+        await self._called.wait()
+        self._called = anyio.Event()
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,10 @@ class GuardMonitor:
     git_filter: GitFilter
     alerts: ConfigAlerts
     id_mapped: bool
-    _laid: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
+    _applied: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
     _wakeups: dict[str, Wakeup] = field(default_factory=dict)
 
-    async def lay(
+    async def first_steps(
         self,
         ctx: StartContext,
         ws: Workspace,
@@ -100,82 +100,89 @@ class GuardMonitor:
         wanted: Sequence[GuardMount],
     ) -> list[Step]:
         """The steps for a start."""
-        place = None
+        checkout = None
         if ctx.live:
-            place = Checkout.of(ws)
+            checkout = Checkout.of(ws)
             STATE.set(ctx.live.session.record, state)
-            self._laid[ctx.live.session.id] = {cover.path: cover for cover in wanted}
-        return await self._steps(place, ws.folder, state, wanted, wanted, spec.resources)
+            self._applied[ctx.live.session.id] = {mount.path: mount for mount in wanted}
+        return await self._steps(checkout, ws.folder, state, wanted, wanted, spec.resources)
 
     def forget(self, session: Session) -> None:
-        self._laid.pop(session.id, None)
+        self._applied.pop(session.id, None)
         self._wakeups.pop(session.id, None)
 
     def wake(self, session: Session) -> None:
         if wakeup := self._wakeups.get(session.id):
             wakeup()
 
-    async def keep_up(self, session: Session) -> None:
-        """Refuse rather than weaken: a session whose covers can't be kept on is stopped."""
-        state, place = STATE.get(session.record), Checkout.used_by(session.record)
-        if not (state and place):
+    async def monitor(self, session: Session) -> None:
+        """Refuse rather than weaken: a session whose guards can't be kept in place is stopped."""
+        state, checkout = STATE.get(session.record), Checkout.used_by(session.record)
+        if not (state and checkout):
             return
         if session.record.request.terminal:  # the supervisor has let the others wait already
             await anyio.sleep(FIRST_PAUSE)
-        bell = self._wakeups[session.id] = Wakeup()
-        far_bell = partial(bell)  # a listener of its own, as it watches another folder
+        wakeup = self._wakeups[session.id] = Wakeup()
+        repository_wakeup = partial(wakeup)  # a listener of its own, as it watches another folder
         try:
             with ExitStack() as opened:
-                folder = place.open(self.projects, opened)
+                folder = checkout.open(self.projects, opened)
                 while True:
                     began = time.thread_time()
-                    await _persist(partial(self._mend, session, place, folder, state, bell))
-                    await _persist(partial(self._mend_repository, session, folder, state, far_bell))
+                    await _persist(partial(self._reapply, session, checkout, folder, state, wakeup))
+                    await _persist(
+                        partial(self._reapply_repository, session, folder, state, repository_wakeup)
+                    )
                     # A session that changes such files in a loop must not have all our time.
                     await anyio.sleep(time.thread_time() - began)
-                    await bell.wait()
+                    await wakeup.wait()
         except Exception as error:
             session.record.notices.append(f"its guards could not be kept up: {error}")
             await self.sessions.stop(session, "guard_lost", grace=0)
         finally:
-            self.watcher.forget(bell)
-            self.watcher.forget(far_bell)
+            self.watcher.forget(wakeup)
+            self.watcher.forget(repository_wakeup)
 
-    async def _mend(
-        self, session: Session, place: Checkout, folder: Opened, state: GuardState, bell: Wakeup
+    async def _reapply(
+        self,
+        session: Session,
+        checkout: Checkout,
+        folder: Opened,
+        state: GuardState,
+        wakeup: Wakeup,
     ) -> None:
         root, record = folder.descriptor, session.record
-        laid = self._laid.setdefault(session.id, {})
+        applied = self._applied.setdefault(session.id, {})
         # Watching comes before looking, or a change between the two would go unseen.
-        self.watcher.watch(bell, root, self._of_interest(place, root, state, laid))
-        self._restore_placeholders(session, place, root, state)
-        self.alerts.check(place, root)
+        self.watcher.watch(wakeup, root, self._of_interest(checkout, root, state, applied))
+        self._restore_placeholders(session, checkout, root, state)
+        self.alerts.check(checkout, root)
         assert record.project_id is not None
         accepted = trust.Acceptances(self.database, record.project_id, record.uid)
-        wanted = guard_mounts.survey(root, state.rules, accepted.covers).covers
-        due = _due(wanted, laid, _mount_points(record.pid, state.target))
-        unwatched = [cover for cover in wanted if cover.path not in laid]
+        wanted = guard_mounts.scan(root, state.rules, accepted.includes).mounts
+        due = _due(wanted, applied, _mount_points(record.pid, state.target))
+        unwatched = [mount for mount in wanted if mount.path not in applied]
         self.git_filter.cover(
-            session, root, (cover.path for cover in wanted if cover.alters_content)
+            session, root, (mount.path for mount in wanted if mount.alters_content)
         )
         if due:
             with ExitStack() as opened:
-                steps = await self._steps(place, folder, state, due, wanted, opened)
+                steps = await self._steps(checkout, folder, state, due, wanted, opened)
                 await self.launcher.amend(session.require_live(), session.user, steps)
-            session.publish("session.guarded", paths=[cover.path for cover in due])
-        laid.update((cover.path, cover) for cover in (*due, *unwatched))
+            session.publish("session.guarded", paths=[mount.path for mount in due])
+        applied.update((mount.path, mount) for mount in (*due, *unwatched))
         if unwatched:
-            bell()
+            wakeup()
 
-    async def _mend_repository(
-        self, session: Session, folder: Opened, state: GuardState, bell: Listener
+    async def _reapply_repository(
+        self, session: Session, folder: Opened, state: GuardState, wakeup: Listener
     ) -> None:
         with ExitStack() as opened:
             if not state.in_repository or (found := layout.find(folder, opened)) is None:
                 return
             top, root = found.common.path, found.common.descriptor
             paths = [path.removeprefix(f"{top}/") for path in state.in_repository]
-            self.watcher.watch(bell, root, paths)
+            self.watcher.watch(wakeup, root, paths)
             mounted = _mount_points(session.record.pid, top)
             lost = [path for path in paths if path not in mounted and tree.status(root, path)]
         if lost:
@@ -189,22 +196,22 @@ class GuardMonitor:
             await self.launcher.amend(session.require_live(), session.user, steps)
 
     def _restore_placeholders(
-        self, session: Session, place: Checkout, root: int, state: GuardState
+        self, session: Session, checkout: Checkout, root: int, state: GuardState
     ) -> None:
         """`git clean` outside the session removes an empty folder, and our wall with it."""
-        leases = LeaseManager(self.leases.journal, place.key, root)
-        for hold in self.leases.journal.holds(place.key):
+        leases = LeaseManager(self.leases.journal, checkout.key, root)
+        for hold in self.leases.journal.holds(checkout.key):
             is_needed = f"{hold.path}/" in (*state.rules.protect, *state.rules.unprotect)
             if hold.session == session.id and is_needed and not tree.status(root, hold.path):
                 leases.acquire_folder(session.id, hold.path)
 
     def _of_interest(
-        self, place: Checkout, root: int, state: GuardState, laid: dict[str, GuardMount]
+        self, checkout: Checkout, root: int, state: GuardState, applied: dict[str, GuardMount]
     ) -> set[str]:
         rules = state.rules
-        whole = (f"{path}/" for path, cover in laid.items() if cover.how is GuardKind.VIEW)
+        whole = (f"{path}/" for path, mount in applied.items() if mount.kind is GuardKind.VIEW)
         exact = (name.rstrip("/") for name in (*rules.protect, *rules.hide, *rules.dotenv_files))
-        blocks = (e.path for e in self.leases.journal.entries(place.key) if not e.is_folder)
+        blocks = (e.path for e in self.leases.journal.entries(checkout.key) if not e.is_folder)
         alarming = () if rules.read_only else self.alerts.paths
         inner = (
             f"{path}/"
@@ -215,53 +222,53 @@ class GuardMonitor:
                 *(p for p, is_dir in islice(tree.walk(root, real), trust.MAX_FILES) if is_dir),
             )
         )
-        return {*laid, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
+        return {*applied, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
 
     async def _steps(
         self,
-        place: Checkout | None,
+        checkout: Checkout | None,
         folder: Opened,
         state: GuardState,
         due: Sequence[GuardMount],
         wanted: Sequence[GuardMount],
         until: ExitStack,
     ) -> list[Step]:
-        blanked = [cover.path for cover in due if cover.how is GuardKind.BLANK]
+        blanked = [mount.path for mount in due if mount.kind is GuardKind.BLANK]
         tracked = {}
-        if place and blanked:
-            tracked = index.sizes(await self.git.run(place, index.list_tracked(blanked)))
+        if checkout and blanked:
+            tracked = index.sizes(await self.git.run(checkout, index.list_tracked(blanked)))
         mapped_from = folder.owner if self.id_mapped else None
         access = Access.READ if state.rules.read_only else Access.WRITE
         make = Steps(
             folder.descriptor, state.target, mapped_from, tracked, state.rules.skills, access, until
         )
-        return [step for cover in due for step in make.of(cover, wanted)]
+        return [step for mount in due for step in make.of(mount, wanted)]
 
 
-async def _persist(mend: Callable[[], Awaitable[None]]) -> None:
+async def _persist(reapply: Callable[[], Awaitable[None]]) -> None:
     """A path may change again between our look and the mount."""
     for attempt in range(ATTEMPTS - 1):
         try:
-            return await mend()
+            return await reapply()
         except (AgentdError, OSError):
             await anyio.sleep(0.01 * 2**attempt)
-    await mend()
+    await reapply()
 
 
 def _due(
-    wanted: Sequence[GuardMount], laid: dict[str, GuardMount], mounted: set[str]
+    wanted: Sequence[GuardMount], applied: dict[str, GuardMount], mounted: set[str]
 ) -> list[GuardMount]:
     due: list[GuardMount] = []
-    for cover in wanted:
-        before = laid.get(cover.path)
+    for mount in wanted:
+        before = applied.get(mount.path)
         # A copy of accepted bytes is as good as ever when the real file has moved on.
-        tightened = cover.how is GuardKind.BLANK and (
-            before is None or before.how is not GuardKind.COPY
+        tightened = mount.kind is GuardKind.BLANK and (
+            before is None or before.kind is not GuardKind.COPY
         )
-        outdated = (tightened or cover.how is GuardKind.VIEW) and cover != before
-        buried = any(o.how in _BURYING and tree.under(cover.path, o.path) for o in due)
-        if cover.path not in mounted or outdated or buried:
-            due.append(cover)
+        outdated = (tightened or mount.kind is GuardKind.VIEW) and mount != before
+        buried = any(o.kind in _BURYING and tree.under(mount.path, o.path) for o in due)
+        if mount.path not in mounted or outdated or buried:
+            due.append(mount)
     return due
 
 

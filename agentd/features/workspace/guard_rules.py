@@ -1,4 +1,4 @@
-"""A session's rules for the folder, from the profiles, the project's customs and the request."""
+"""A session's rules for the folder, from the profiles, the project's settings and the request."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -58,13 +58,13 @@ def for_start(
     ctx: StartContext,
     ws: Workspace,
     profiles: Sequence[Profile],
-    customs: ProjectSettings,
+    saved: ProjectSettings,
     changed: Iterable[str],
 ) -> Rules:
     """`changed` has the folders with held changes. Git needs them guarded, wherever they lie."""
     request, root = ctx.request, ws.folder.descriptor
     asked = guards.checked(request.protect)
-    lifted = Rules(unprotect=(*customs.unprotect, *guards.checked(request.unprotect)))
+    lifted = Rules(unprotect=(*saved.unprotect, *guards.checked(request.unprotect)))
     folders = bases(ws.target, ws.cwd)
     folders += sorted({os.path.join(os.path.dirname(path), "") for path in changed} - {*folders})
 
@@ -76,21 +76,21 @@ def for_start(
     }
     if guards.is_repository(root):
         protect |= dict.fromkeys(guards.of_git(root), GIT)
-    protect |= dict.fromkeys(customs.protect, NAMED)
+    protect |= dict.fromkeys(saved.protect, NAMED)
     if lifted.unprotect:
         protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}
 
     unguarded = [
         base + path for base in folders for one in profiles for path in one.project.unguarded
     ]
-    closed = Rules(unprotect=customs.protect)
+    closed = Rules(unprotect=saved.protect)
     opened = (*lifted.unprotect, *(path for path in unguarded if not closed.lifts(path)))
     trust = for_trust(profiles, [ctx.profile], folders)
     return Rules(
         protect=protect | dict.fromkeys(asked, NAMED),
         # Anybody may narrow: a --protect wins over an --unprotect.
         unprotect=tuple(path for path in opened if not Rules(unprotect=asked).lifts(path)),
-        hide=(*customs.hide, *guards.checked(request.hide)),
+        hide=(*saved.hide, *guards.checked(request.hide)),
         hide_secrets=ctx.audience is not Audience.WRITER,
         trust=trust.trust,
         dotenv_files=trust.dotenv_files,

@@ -1,4 +1,4 @@
-"""Guards, hiding, trust and private views: laid at the start, and kept up while a session runs."""
+"""Guards, hiding, trust and private views: set up at the start, and kept while a session runs."""
 
 import os
 import sqlite3
@@ -61,14 +61,14 @@ class Guards(SessionHooks):
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, command: Command, prompt: Prompt
     ) -> None:
         folder, project = ws.folder, ws.project
-        customs = self.projects.customs.of(project.id)
+        saved = self.projects.customs.of(project.id)
         if not ctx.namespaces:
-            _do_without_mounts(spec, command, customs)
+            _do_without_mounts(spec, command, saved)
             self.git_filter.introduce(ctx, ws, (), ())
             return
         accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
         changed = await self.held.folders_with_changes(project.id, folder.path)
-        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), customs, changed)
+        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, changed)
         _refuse_ways_round(ws, spec, wanted)
 
         # Nothing awaits from here until the leases are held, so no release can come between.
@@ -80,19 +80,19 @@ class Guards(SessionHooks):
                 spec,
                 command,
                 prompt,
-                self._skills(customs, mode),
+                self._skills(saved, mode),
                 self._skill_folders(ctx, ws),
                 self.catalog.all(),
             )
         else:
             self._hold_placeholders(ctx, ws, spec, wanted, changed)
             wanted = self._with_own_files(ctx, ws, spec, command, wanted, accepted)
-            wanted = self._with_skills(ctx, ws, spec, wanted, customs)
+            wanted = self._with_skills(ctx, ws, spec, wanted, saved)
         holding = None
         if ctx.audience is Audience.WRITER:
             wanted, holding = await self._hold(ctx, ws, spec, wanted, accepted)
-        survey = guard_mounts.survey(folder.descriptor, wanted, accepted.covers)
-        _tell(ctx, ws, spec, wanted, survey)
+        scan = guard_mounts.scan(folder.descriptor, wanted, accepted.includes)
+        _tell(ctx, ws, spec, wanted, scan)
         if not ctx.read_only and (stale := sorted(changed - wanted.held_folders.keys())):
             spec.notices.append(
                 f"changes to {one_line(', '.join(stale))} are held, and this session sees the"
@@ -101,31 +101,33 @@ class Guards(SessionHooks):
         if ctx.live and not ctx.read_only:
             self.alerts.admit(Checkout.of(ws), folder.descriptor, ctx.live.session)
 
-        lasting = _from_now_on(folder.descriptor, wanted, survey)
+        lasting = _from_now_on(folder.descriptor, wanted, scan)
         state = GuardState(ws.target, lasting, *_repository_guards(spec))
         # First, so that a grant which narrows the same path is mounted over ours.
-        spec.steps[:0] = await self.guard_monitor.lay(ctx, ws, spec, state, survey.covers)
-        fixed = () if ctx.read_only else [one.path for one in survey.covers if not one.is_writable]
-        covered = [cover.path for cover in survey.covers if cover.alters_content]
+        spec.steps[:0] = await self.guard_monitor.first_steps(ctx, ws, spec, state, scan.mounts)
+        fixed = () if ctx.read_only else [one.path for one in scan.mounts if not one.is_writable]
+        covered = [mount.path for mount in scan.mounts if mount.alters_content]
         self.git_filter.introduce(ctx, ws, fixed, covered)
         if ctx.live and holding:
             self.held.introduce(ctx.live.session)
 
     async def monitor(self, session: Session) -> None:
-        await self.guard_monitor.keep_up(session)
+        await self.guard_monitor.monitor(session)
 
     async def adopted(self, session: Session) -> None:
-        if not session.record.read_only and (place := Checkout.used_by(session.record)):
+        if not session.record.read_only and (checkout := Checkout.used_by(session.record)):
             with ExitStack() as opened:
-                self.alerts.admit(place, place.open(self.projects, opened).descriptor, session)
+                self.alerts.admit(
+                    checkout, checkout.open(self.projects, opened).descriptor, session
+                )
 
     async def ended(self, session: Session) -> None:
         self.guard_monitor.forget(session)
         self.git_filter.forget(session)
-        if place := Checkout.used_by(session.record):
+        if checkout := Checkout.used_by(session.record):
             with ExitStack() as opened, suppress(AgentdError):
-                self.alerts.check(place, place.open(self.projects, opened).descriptor)
-            self.alerts.dismiss(place, session)
+                self.alerts.check(checkout, checkout.open(self.projects, opened).descriptor)
+            self.alerts.dismiss(checkout, session)
 
     async def _hold(
         self,
@@ -141,8 +143,8 @@ class Guards(SessionHooks):
         holding = held_paths.choose(ws.folder, ws.target, wanted, shown)
         if ctx.live:
             rules = held_paths.in_rules(wanted, holding, store)
-            survey = guard_mounts.survey(root, rules, accepted.covers)
-            holding = holding.with_mounts(root, wanted, survey, _unguarded(self.catalog.all()))
+            scan = guard_mounts.scan(root, rules, accepted.includes)
+            holding = holding.with_mounts(root, wanted, scan, _unguarded(self.catalog.all()))
             for_agent = bool(ctx.profile.command)
             failed = await self.held.prepare(ctx.live.session, holding, for_agent=for_agent)
             holding = holding.without(failed)
@@ -208,7 +210,7 @@ class Guards(SessionHooks):
             for item in guard_mounts.needing_trust(
                 root, replace(wanted, trust=(name,), dotenv_files=())
             ):
-                if name not in wanted.trust or accepted.covers(item):
+                if name not in wanted.trust or accepted.includes(item):
                     return item.files.get(item.path)
             return None
 
@@ -231,9 +233,9 @@ class Guards(SessionHooks):
         ws: Workspace,
         spec: SandboxSpec,
         wanted: Rules,
-        customs: ProjectSettings,
+        saved: ProjectSettings,
     ) -> Rules:
-        skills = self._skills(customs, None)
+        skills = self._skills(saved, None)
         if skills is None or ctx.purpose is Purpose.EXEC:
             return wanted
         paths = skill_mounts.project_skills(
@@ -241,9 +243,9 @@ class Guards(SessionHooks):
         )
         return replace(wanted, skills=skills, skill_paths=tuple(paths))
 
-    def _skills(self, customs: ProjectSettings, mode: Mode | None) -> Skills | None:
+    def _skills(self, saved: ProjectSettings, mode: Mode | None) -> Skills | None:
         """Naming the folder above it as skills is no way into somebody's project."""
-        if (skills := customs.skills_for(mode)) is None:
+        if (skills := saved.skills_for(mode)) is None:
             return None
         inner = (
             os.path.relpath(one.path, skills.path) for one in self.projects.beneath(skills.path)
@@ -251,7 +253,7 @@ class Guards(SessionHooks):
         return replace(skills, excluded=tuple(path.partition("/")[0] for path in inner))
 
     def _skill_folders(self, ctx: StartContext, ws: Workspace) -> list[str]:
-        """A shell gets the common place, and those of the agents that it could start."""
+        """A shell gets the common folder, and those of the agents that it could start."""
         if ctx.profile.command:
             return list(filter(None, [ctx.profile.project.skills]))
         folders = (profile.project.skills for profile in self._installed(ctx, ws))
@@ -262,16 +264,16 @@ def _unguarded(profiles: Iterable[Profile]) -> tuple[str, ...]:
     return tuple(path for profile in profiles for path in profile.project.unguarded)
 
 
-def _do_without_mounts(spec: SandboxSpec, command: Command, customs: ProjectSettings) -> None:
+def _do_without_mounts(spec: SandboxSpec, command: Command, saved: ProjectSettings) -> None:
     """What the owner asked for is not dropped silently."""
-    if customs.protect or customs.hide:
+    if saved.protect or saved.hide:
         cause = (
             'the project has --protect or --hide saved, and this daemon has isolation = "landlock"'
         )
         raise Unavailable(
             "needs_namespaces", cause, "have its owner clear them, or use another host"
         )
-    if left_out := [*command.project_files, *(["the project's skills"] if customs.skills else [])]:
+    if left_out := [*command.project_files, *(["the project's skills"] if saved.skills else [])]:
         spec.notices.append(f"left out, as they need a mount: {', '.join(left_out)}")
 
 
@@ -306,10 +308,10 @@ def _tell(
     ws: Workspace,
     spec: SandboxSpec,
     wanted: Rules,
-    survey: guard_mounts.GuardScan,
+    scan: guard_mounts.GuardScan,
 ) -> None:
     root, project = ws.folder.descriptor, ws.project.name
-    if names := ", ".join(item.name for item in survey.held_back):
+    if names := ", ".join(item.name for item in scan.held_back):
         spec.notices.append(
             f"held back until you accept it with `agentctl trust -p {project}`: {names}"
         )
@@ -324,9 +326,9 @@ def _tell(
     )
 
 
-def _from_now_on(root: int, wanted: Rules, survey: guard_mounts.GuardScan) -> Rules:
+def _from_now_on(root: int, wanted: Rules, scan: guard_mounts.GuardScan) -> Rules:
     """What a session may write stays writable: its own `git init` must not be guarded midway."""
-    held = {item.name for item in survey.held_back}
+    held = {item.name for item in scan.held_back}
     present = {name for name in tree.possible(root, wanted.protect) if _exists(root, name)}
     return replace(
         wanted,

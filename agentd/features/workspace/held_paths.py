@@ -55,14 +55,14 @@ class Holding:
         self, root: int, rules: Rules, scan: GuardScan, unguarded: tuple[str, ...]
     ) -> "Holding":
         """`unguarded` names the folders that profiles leave open inside their own."""
-        inner = [mount for mount in scan.in_copies if mount.how is not GuardKind.PIN]
+        inner = [mount for mount in scan.in_copies if mount.kind is not GuardKind.PIN]
         points = {mount.path: tree.is_folder(root, mount.path) for mount in inner}
-        real = [one.path for one in inner if one.how in (GuardKind.OPEN, GuardKind.SEALED)]
+        real = [one.path for one in inner if one.kind in (GuardKind.OPEN, GuardKind.SEALED)]
         # One that is missing may appear, and is then mounted too.
         opened = [name.rstrip("/") for name in rules.unprotect if name.endswith(unguarded)]
         empty = (
             mount.path
-            for mount in scan.covers
+            for mount in scan.mounts
             if not mount.is_writable
             and tree.is_folder(root, mount.path)
             and not tree.children(root, mount.path, most=1)

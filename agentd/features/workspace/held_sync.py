@@ -77,7 +77,7 @@ class FolderSync:
         accepted = dict.fromkeys(found.links, b"")
         blanked = list(found.missing)
         for item in found.items:
-            if acceptances.covers(item):
+            if acceptances.includes(item):
                 accepted |= item.files
             elif starting:
                 blanked.append(item.path)
@@ -120,7 +120,7 @@ def _find(store: Store, guarded: Sequence[Guarded], names: Iterable[str]) -> _Fo
         return _Found(
             needs_trust=sorted({path for kept in inside.values() for path in kept}),
             links=[link for name in inside if resolved[name].path for link in resolved[name].links],
-            items=[item for item in trust.survey(root, inside) if is_inside(item.path)],
+            items=[item for item in trust.find(root, inside) if is_inside(item.path)],
             stale=sorted(set(stale)),
             missing=[path for path in stale if not tree.status(root, path)],
         )

@@ -35,7 +35,7 @@ def project_skills(
     for folder in dict.fromkeys(tree.resolve(root, folder).path for folder in folders):
         if folder is None or tree.under(folder, ".git"):
             spec.notices.append(
-                "the project's skills are left out: their place is a link that leads away"
+                "the project's skills are left out: their folder is a link that leads away"
             )
             continue
         for name in offered:

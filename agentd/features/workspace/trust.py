@@ -1,6 +1,7 @@
 """What a person may see and decide about a shared folder: its leases, and what they trust in it."""
 
 import sqlite3
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +13,7 @@ from agentd.features.workspace import guard_rules
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.held_review import Held, HeldReview
 from agentd.people.callers import Caller
+from agentd.people.slots import Person
 from agentd.projects import guard_mounts, trust
 from agentd.projects.held.folders import Change
 from agentd.projects.leases import Journal, manager
@@ -36,70 +38,73 @@ class TrustService:
         live = self.sharing.sessions.live
         return [
             LeaseInfo(
-                project=place.project,
+                project=checkout.project,
                 path=lease.path,
                 kind=lease.kind.value,
                 count=len(lease.sessions),
                 holders=tuple(self._holder(caller, session) for session in lease.sessions),
             )
-            for place in map(Checkout.called, self.journal.projects())
-            if place.project in visible
-            for lease in manager.listing(self.journal, place.key, live.__contains__)
+            for checkout in map(Checkout.called, self.journal.projects())
+            if checkout.project in visible
+            for lease in manager.listing(self.journal, checkout.key, live.__contains__)
         ]
 
     async def review(self, caller: Caller, request: ReviewTrust) -> TrustReview:
         """Accept, revoke, apply and discard as asked, then say how things stand."""
         person = caller.require_person()
-        with ExitStack() as opened:
-            project = self.admission.project(caller, request.project, request.cwd)
-            survey = partial(
-                self._items, project, person.uid, request, project.open(opened).descriptor
-            )
-            may_apply = caller.admin or project.owner == person.uid
-            if (request.apply or request.held_by not in (None, person.name)) and not may_apply:
-                cause = f"only the owner of {project.name} may apply held changes, or see others'"
-                remedy = f"ask them to run `agentctl trust -p {project.name} --from {person.name}`"
-                raise Forbidden("not_owner", cause, remedy)
-            holder = self.sharing.people.get(request.held_by) if request.held_by else person
-            accepted = trust.Acceptances(self.database, project.id, person.uid)
-            publish = partial(
-                self.sharing.events.publish,
-                person=person.name,
-                project=project.name,
-                actor=caller.actor,
-            )
-            items = survey()
-            chosen = [_as_seen(items, name, digest) for name, digest in request.accept.items()]
-            for item in chosen:
-                publish("trust.accepted", path=item.name, digest=item.digest)
-            accepted.accept(chosen)
-            accepted.revoke(request.revoke)
-            for name in request.revoke:
-                publish("trust.revoked", path=name)
-            if request.apply or request.discard:
-                applied = await self.held.decide(project, holder, request.apply, request.discard)
-                for path, digest in request.apply.items():
-                    publish("trust.applied", path=path, digest=digest, held_by=holder.name)
-                for path in request.discard:
-                    publish("trust.discarded", path=path, held_by=holder.name)
-                seen = {
-                    p: c for one in filter(accepted.covers, items) for p, c in one.files.items()
-                }
-                seen |= _contents(applied, project)
-                items = survey()
-                accepted.accept(one for one in items if _is_all_seen(one, seen))
-                await self.held.changes.refresh(project.id)
-        listed = [_describe(item, accepted) for item in items]
-        if not request.held or not (may_apply or project.role_of(person.uid) is Role.EDITOR):
-            return TrustReview(project.name, tuple(listed), may_apply)
-        listed += [one.item for one in await self.held.listing(project, holder)]
-        others = [one for one in self.sharing.people.all() if may_apply and one.uid != holder.uid]
-        holders = [one.name for one in others if await self.held.listing(project, one)]
-        return TrustReview(project.name, tuple(listed), may_apply, tuple(holders))
+        project = self.admission.project(caller, request.project, request.cwd)
+        may_apply = caller.admin or project.owner == person.uid
+        if (request.apply or request.held_by not in (None, person.name)) and not may_apply:
+            cause = f"only the owner of {project.name} may apply held changes, or see others'"
+            remedy = f"ask them to run `agentctl trust -p {project.name} --from {person.name}`"
+            raise Forbidden("not_owner", cause, remedy)
+        holder = self.sharing.people.get(request.held_by) if request.held_by else person
+        accepted = trust.Acceptances(self.database, project.id, person.uid)
+        publish = partial(
+            self.sharing.events.publish,
+            person=person.name,
+            project=project.name,
+            actor=caller.actor,
+        )
 
-    def _items(
-        self, project: Project, uid: int, request: ReviewTrust, root: int
-    ) -> list[trust.Item]:
+        items = self._items(project, person.uid, request)
+        chosen = [_as_seen(items, name, digest) for name, digest in request.accept.items()]
+        for item in chosen:
+            publish("trust.accepted", path=item.name, digest=item.digest)
+        accepted.accept(chosen)
+        accepted.revoke(request.revoke)
+        for name in request.revoke:
+            publish("trust.revoked", path=name)
+
+        if request.apply or request.discard:
+            applied = await self.held.decide(project, holder, request.apply, request.discard)
+            for path, digest in request.apply.items():
+                publish("trust.applied", path=path, digest=digest, held_by=holder.name)
+            for path in request.discard:
+                publish("trust.discarded", path=path, held_by=holder.name)
+            seen = _seen(filter(accepted.includes, items), applied, project)
+            items = self._items(project, person.uid, request)
+            accepted.accept(item for item in items if _is_all_seen(item, seen))
+            await self.held.changes.refresh(project.id)
+
+        review = TrustReview(project.name, tuple(_describe(i, accepted) for i in items), may_apply)
+        if request.held and (may_apply or project.role_of(person.uid) is Role.EDITOR):
+            return await self._with_held(review, project, holder)
+        return review
+
+    async def _with_held(
+        self, review: TrustReview, project: Project, holder: Person
+    ) -> TrustReview:
+        held = [one.item for one in await self.held.listing(project, holder)]
+        people = self.sharing.people.all() if review.may_apply else []
+        others = [
+            one.name
+            for one in people
+            if one.uid != holder.uid and await self.held.listing(project, one)
+        ]
+        return replace(review, items=(*review.items, *held), others=tuple(others))
+
+    def _items(self, project: Project, uid: int, request: ReviewTrust) -> list[trust.Item]:
         profiles = self.catalog.all()
         loaders = [self.catalog.get(request.agent)] if request.agent else profiles
         folders = guard_rules.bases(
@@ -110,7 +115,8 @@ class TrustService:
             hide=self.sharing.projects.customs.of(project.id).hide,
             hide_secrets=project.role_of(uid) is Role.READER,
         )
-        return guard_mounts.needing_trust(root, wanted)
+        with ExitStack() as opened:
+            return guard_mounts.needing_trust(project.open(opened).descriptor, wanted)
 
     def _holder(self, caller: Caller, session_id: str) -> str:
         record = self.sharing.sessions.live[session_id].record
@@ -132,14 +138,19 @@ def _as_seen(items: list[trust.Item], name: str, digest: str) -> trust.Item:
     return item
 
 
-def _contents(applied: list[Held], project: Project) -> dict[str, bytes]:
-    return {
-        f"{held.guarded.path}/{held.change.name}": held.change.mine.content
-        for held in applied
-        if held.guarded.root == project.path
-        and isinstance(held.change, Change)
-        and held.change.mine
-    }
+def _seen(
+    accepted: Iterable[trust.Item], applied: list[Held], project: Project
+) -> dict[str, bytes]:
+    """The content of each file that the person has accepted, or has just applied."""
+    seen = {path: data for item in accepted for path, data in item.files.items()}
+    for held in applied:
+        if (
+            held.guarded.root == project.path
+            and isinstance(held.change, Change)
+            and held.change.mine
+        ):
+            seen[f"{held.guarded.path}/{held.change.name}"] = held.change.mine.content
+    return seen
 
 
 def _is_all_seen(item: trust.Item, seen: dict[str, bytes]) -> bool:
@@ -150,7 +161,7 @@ def _is_all_seen(item: trust.Item, seen: dict[str, bytes]) -> bool:
 def _describe(item: trust.Item, accepted: trust.Acceptances) -> TrustItem:
     if item.problem:
         return TrustItem(item.name, "unreviewable", item.digest, item.problem)
-    if accepted.covers(item):
+    if accepted.includes(item):
         return TrustItem(item.name, "accepted", item.digest, "")
     last = accepted.last_text(item)
     state = "new" if last is None else "changed"
