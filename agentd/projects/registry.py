@@ -52,7 +52,7 @@ class Project:
 class Projects:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self.customs = ProjectSettingsStore(database)
+        self.settings = ProjectSettingsStore(database)
 
     def all(self) -> list[Project]:
         return self._select("ORDER BY name")

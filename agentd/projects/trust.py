@@ -29,7 +29,7 @@ class Item:
     name: str
     """As the agent looks for it."""
     path: str
-    """Where that leads: what has to be covered."""
+    """Where that leads: what has to be masked."""
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     is_folder: bool = False
     problem: str | None = None

@@ -97,7 +97,7 @@ def test_removing_a_crew_says_where_its_homes_stay(team, crew):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_customs_are_refused_before_anything_is_registered(
+def test_bad_settings_are_refused_before_anything_is_registered(
     team, scratch, content, option, cause
 ):
     (scratch / "file").write_bytes(content)

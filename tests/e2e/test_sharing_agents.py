@@ -197,11 +197,11 @@ def test_what_claude_is_told_not_to_ask_again_is_kept_for_that_person(bench):
 def test_claude_in_a_crew_gets_its_modes_prompt_and_skills(bench):
     crew = Project(unique("crew"), bench.daemon.folder("alice", {"data": "DATAWORD"}))
     skill = "---\nname: answer\ndescription: CREWSKILL\n---\nAnswer.\n"
-    customs = {
+    settings = {
         "prompts": {"run": "RUNWORD", "builder": "BUILDWORD"},
         "skills": {"run": str(bench.daemon.folder("alice", {"answer/SKILL.md": skill}))},
     }
-    request = AddProject(crew.name, str(crew.path), kind=Kind.CREW, **customs)
+    request = AddProject(crew.name, str(crew.path), kind=Kind.CREW, **settings)
     bench.daemon.client("alice").projects.add(request)
     before = snapshot(crew.path)
     script = model.run("cat project/data; touch project/new")

@@ -43,13 +43,13 @@ def outside(project, script):
     return result.stdout
 
 
-def shared(daemon, files=None, *, repository=False, **customs):
+def shared(daemon, files=None, *, repository=False, **settings):
     """A project of alice's, which bob edits and carol reads."""
     project = daemon.add_project("alice", files, editors=["bob"], readers=["carol"])
     if repository:
         outside(project, "git init -qb main; git add -A; git commit -qm first --allow-empty")
-    if customs:
-        daemon.client("alice").projects.change(project.name, ChangeProject(**customs))
+    if settings:
+        daemon.client("alice").projects.change(project.name, ChangeProject(**settings))
     return project
 
 

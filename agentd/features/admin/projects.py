@@ -65,7 +65,7 @@ class ProjectService:
             uids = (uid for uid, role in project.members.items() if role is wanted)
             return tuple(sorted(map(self._name, uids)))
 
-        settings = self.projects.customs.of(project.id)
+        settings = self.projects.settings.of(project.id)
         return ProjectInfo(
             name=project.name,
             path=project.path,
@@ -145,9 +145,9 @@ class ProjectService:
 
     def set_prompt(self, project: Project, text: str, mode: Mode | None = None) -> None:
         """Replace the prompt for later sessions. Check first that the caller may write."""
-        settings = self.projects.customs.of(project.id)
+        settings = self.projects.settings.of(project.id)
         prompts = _updated(project.kind, settings.prompts, {mode or "": checked_prompt(text)})
-        self.projects.customs.save(project.id, replace(settings, prompts=prompts))
+        self.projects.settings.save(project.id, replace(settings, prompts=prompts))
         self.events.publish(
             "project.changed", person=self._name(project.owner), project=project.name
         )
@@ -166,9 +166,9 @@ class ProjectService:
         )
 
     def _save_settings(self, caller: Caller, project: Project, request: SetProjectSettings) -> None:
-        settings = self.projects.customs.of(project.id)
+        settings = self.projects.settings.of(project.id)
         if (amended := self._amended(caller, project.kind, settings, request)) != settings:
-            self.projects.customs.save(project.id, amended)
+            self.projects.settings.save(project.id, amended)
 
     def _amended(
         self, caller: Caller, kind: Kind, settings: ProjectSettings, request: SetProjectSettings

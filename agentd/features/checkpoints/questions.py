@@ -151,7 +151,7 @@ class Questions:
         top = subject.checkout.worktree or project.path
         state = STATE.get(session.record)
         rules = state.rules if state else Rules(hide=session.record.request.hide)
-        hidden = [*rules.hide, *self.projects.customs.of(project.id).hide]
+        hidden = [*rules.hide, *self.projects.settings.of(project.id).hide]
         inner = (each for each in self.projects.beneath(top) if each.owner != subject.uid)
         hidden += [os.path.relpath(each.path, top) for each in inner if each.path != top]
         with ExitStack() as opened:
@@ -170,10 +170,10 @@ class Questions:
 
     def _guards_today(self, session: Session, project: Project, root: int | None) -> list[str]:
         """An undo writes now, so it may do no more than a new session of that person's could."""
-        customs, record = self.projects.customs.of(project.id), session.record
+        saved, record = self.projects.settings.of(project.id), session.record
         own = record.request.unprotect if project.owner == record.uid else ()
-        lifted = Rules(unprotect=(*customs.unprotect, *own))
-        names = [*customs.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
+        lifted = Rules(unprotect=(*saved.unprotect, *own))
+        names = [*saved.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
         if root is not None and self.snapshots.stores.config.namespaces:
             names += guards.of_git(root) if tree.status(root, ".git") else guards.of_git_dir(".git")
         return [name for name in names if not lifted.lifts(name)]

@@ -21,7 +21,7 @@ from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 from agentd.settings import Config
 
 _WHY = "git's settings, which keep what agentd adds out of commits"
-_SCRIPTS = ("clean", "clean.awk", "if-covered", "lfs-pointer")
+_SCRIPTS = ("clean", "clean.awk", "if-masked", "lfs-pointer")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Note:
     target: str
     own_ignores: str
     guarded: tuple[str, ...] = ()
-    covered: tuple[str, ...] = ()
+    covered: tuple[str, ...] = ()  # the masked paths, by their name in stored records
     held: HeldPaths = HeldPaths()
     own_attributes: str = ""
 
@@ -67,7 +67,7 @@ class GitFilter:
         found = layout.find(ws.folder, spec.resources)
         linked = found and found.git_dir != found.common.path
         git_dir = found.git_dir if found and linked else f"{ws.target}/.git"
-        hides = bool(ctx.request.hide or self._projects.customs.of(ws.project.id).hide)
+        hides = bool(ctx.request.hide or self._projects.settings.of(ws.project.id).hide)
         if hides and found and not ctx.read_only and layout.defines_filter(found):
             spec.notices.append(
                 "the repository's own git filter outranks agentd's, so git can commit a hidden file"
@@ -96,18 +96,18 @@ class GitFilter:
             spec.steps.append(Bind(git.NOW, spec.open(directory), Access.READ, _WHY))
 
     def introduce(
-        self, ctx: StartContext, ws: Workspace, guarded: Iterable[str], covered: Iterable[str]
+        self, ctx: StartContext, ws: Workspace, guarded: Iterable[str], masked: Iterable[str]
     ) -> None:
         """Tell a configured session's git what it cannot replace, and what it must not stage."""
         if ctx.live:
             note = _NOTE.get(ctx.live.session.record)
             assert note
-            note = replace(note, guarded=tuple(guarded), covered=tuple(covered))
+            note = replace(note, guarded=tuple(guarded), covered=tuple(masked))
             _NOTE.set(ctx.live.session.record, note)
             leased = self._leased(Checkout.of(ws).key, ws.folder.descriptor)
             self._write(ctx.live.session, note, leased)
 
-    def cover(self, session: Session, root: int, paths: Iterable[str]) -> None:
+    def mask(self, session: Session, root: int, paths: Iterable[str]) -> None:
         """Call it before mounting over these, or git could stage what the mount shows."""
         note, checkout = _NOTE.get(session.record), Checkout.used_by(session.record)
         assert note and checkout
@@ -149,7 +149,7 @@ class GitFilter:
         git_view = replace(
             leased,
             project=note.target,
-            covered=note.covered,
+            masked=note.covered,
             guarded=note.guarded,
             made=[*leased.made, *note.held.ignored],
             needs_trust=note.held.needs_trust,

@@ -49,7 +49,7 @@ _BURYING = (GuardKind.VIEW, GuardKind.OPEN, GuardKind.HELD, GuardKind.SEALED)
 
 @dataclass(frozen=True)
 class GuardState:
-    """What it takes to keep a session's guard mounts in place. It is stored with the session's record."""
+    """What it takes to make the guard mounts again. It is stored with the session's record."""
 
     target: str
     rules: Rules
@@ -162,7 +162,7 @@ class GuardMonitor:
         wanted = guard_mounts.scan(root, state.rules, accepted.includes).mounts
         due = _due(wanted, applied, _mount_points(record.pid, state.target))
         unwatched = [mount for mount in wanted if mount.path not in applied]
-        self.git_filter.cover(
+        self.git_filter.mask(
             session, root, (mount.path for mount in wanted if mount.alters_content)
         )
         if due:

@@ -61,7 +61,7 @@ class Guards(SessionHooks):
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, command: Command, prompt: Prompt
     ) -> None:
         folder, project = ws.folder, ws.project
-        saved = self.projects.customs.of(project.id)
+        saved = self.projects.settings.of(project.id)
         if not ctx.namespaces:
             _do_without_mounts(spec, command, saved)
             self.git_filter.introduce(ctx, ws, (), ())
@@ -106,8 +106,8 @@ class Guards(SessionHooks):
         # First, so that a grant which narrows the same path is mounted over ours.
         spec.steps[:0] = await self.guard_monitor.first_steps(ctx, ws, spec, state, scan.mounts)
         fixed = () if ctx.read_only else [one.path for one in scan.mounts if not one.is_writable]
-        covered = [mount.path for mount in scan.mounts if mount.alters_content]
-        self.git_filter.introduce(ctx, ws, fixed, covered)
+        masked = [mount.path for mount in scan.mounts if mount.alters_content]
+        self.git_filter.introduce(ctx, ws, fixed, masked)
         if ctx.live and holding:
             self.held.introduce(ctx.live.session)
 

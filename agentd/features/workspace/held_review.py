@@ -79,7 +79,7 @@ class HeldReview:
         return applied
 
     async def _listing(self, project: Project, person: Person, store: Store) -> list[Held]:
-        hidden = self.projects.customs.of(project.id).hide
+        hidden = self.projects.settings.of(project.id).hide
         others = {one.path for one in self.projects.all() if one.owner != project.owner}
         found = []
         for state in await run_sync(_states, project, store, others):

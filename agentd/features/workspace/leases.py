@@ -67,40 +67,40 @@ class SessionLeases(SessionHooks, Service):
         for key in self.journal.projects():
             await self.settle(Checkout.called(key))
 
-    async def settle(self, place: Checkout) -> None:
+    async def settle(self, checkout: Checkout) -> None:
         """Release what dead sessions hold. What can't be cleared away yet is tried again."""
-        if not await self._attempt(place) and place not in self._retrying:
-            self._retrying.add(place)
-            self._tasks.start_soon(self._retry, place)
+        if not await self._attempt(checkout) and checkout not in self._retrying:
+            self._retrying.add(checkout)
+            self._tasks.start_soon(self._retry, checkout)
 
-    async def _retry(self, place: Checkout) -> None:
+    async def _retry(self, checkout: Checkout) -> None:
         pause = FIRST_RETRY
         await anyio.sleep(pause)
-        while not await self._attempt(place):
+        while not await self._attempt(checkout):
             pause = min(2 * pause, MAX_RETRY)
             await anyio.sleep(pause)
-        self._retrying.discard(place)
+        self._retrying.discard(checkout)
 
-    async def _attempt(self, place: Checkout) -> bool:
+    async def _attempt(self, checkout: Checkout) -> bool:
         try:
-            async with self.locks[place]:
+            async with self.locks[checkout]:
                 with ExitStack() as opened:
-                    root = place.open(self._projects, opened).descriptor
-                    leases = LeaseManager(self.journal, place.key, root)
+                    root = checkout.open(self._projects, opened).descriptor
+                    leases = LeaseManager(self.journal, checkout.key, root)
                     before = {entry.path for entry in leases.block_entries()}
                     done = leases.recover(self._is_live)
                     released = before - {entry.path for entry in leases.block_entries()}
                 for path in released:
-                    await self._git.run(place, index.forget_size(path), writes=True)
+                    await self._git.run(checkout, index.forget_size(path), writes=True)
             return done
         except sqlite3.OperationalError:
             return False
         except NotFound:
-            self.journal.forget(place.key)
+            self.journal.forget(checkout.key)
             return True
         except AgentdError as error:
             # The journal keeps the debt for the day that the folder is back.
-            log.warning("leases are left as they are", project=place.project, cause=error.cause)
+            log.warning("leases are left as they are", project=checkout.project, cause=error.cause)
             return True
 
     def _is_live(self, session_id: str) -> bool:

@@ -98,7 +98,7 @@ class LinkedWorktrees(SessionHooks):
 
     def _lends(self, project: Project, common: str) -> bool:
         """That project's --hide and --protect do not apply here, so neither may be in its .git."""
-        settings = self.projects.customs.of(project.id)
+        settings = self.projects.settings.of(project.id)
         restricted = any(tree.under(path, ".git") for path in (*settings.hide, *settings.protect))
         return common == f"{project.path}/.git" and project.kind is Kind.CODE and not restricted
 

@@ -43,7 +43,7 @@ class Prompts:
         self._git = git
 
     async def provide(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> Prompt:
-        settings = self._projects.customs.of(ws.project.id)
+        settings = self._projects.settings.of(ws.project.id)
         if mode := crews.mode_of(ctx):
             text = f"{settings.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
             return Prompt(text, in_file=True)

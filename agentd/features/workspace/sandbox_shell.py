@@ -111,7 +111,7 @@ class SandboxShells:
     async def open(
         self,
         person: Person,
-        place: Checkout | None,
+        checkout: Checkout | None,
         steps: Sequence[Step],
         environment: Mapping[str, str] = {},
         *,
@@ -122,7 +122,7 @@ class SandboxShells:
         # What is in a folder can make git wait for ever.
         usual = 2 * self.starter.config.settings.checkpoints.timeout + 1
         request = StartSession(
-            project=place.project if place else None,
+            project=checkout.project if checkout else None,
             terminal=False,
             plan=not writes,
             timeout=timeout or usual,
@@ -139,7 +139,7 @@ class SandboxShells:
                 spec,
                 Command(["/bin/sh"]),
                 home=converge(self.empty_home, 0o555),
-                folder=place.open_to_mount(self.projects, spec.resources) if place else None,
+                folder=checkout.open_to_mount(self.projects, spec.resources) if checkout else None,
             )
         assert started.ends
         orders, answers, _ = started.ends.stdio

@@ -112,7 +112,7 @@ class TrustService:
         )
         wanted = replace(
             guard_rules.for_trust(profiles, loaders, folders),
-            hide=self.sharing.projects.customs.of(project.id).hide,
+            hide=self.sharing.projects.settings.of(project.id).hide,
             hide_secrets=project.role_of(uid) is Role.READER,
         )
         with ExitStack() as opened:

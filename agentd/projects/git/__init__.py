@@ -32,7 +32,7 @@ class GitView:
 
     project: str
     blocks: Mapping[str, Sequence[str]]
-    covered: Sequence[str] = ()
+    masked: Sequence[str] = ()
     made: Sequence[str] = ()
     guarded: Sequence[str] = ()
     """Git cannot replace or remove these."""
@@ -83,7 +83,7 @@ def write(directory: Path, git_view: GitView) -> None:
     blocks = [block for held in git_view.blocks.values() for block in held]
     # Named by label, so that the name of a block never comes to mean another.
     wanted = {f"block-{block.split()[2]}": block for block in blocks}
-    ignored = [*git_view.covered, *git_view.made]
+    ignored = [*git_view.masked, *git_view.made]
     attributes = _attributes(git_view)
     settings = [*([_EXCLUDES] if ignored else []), *([_ATTRIBUTES] if attributes else [])]
     wanted |= {
@@ -105,8 +105,8 @@ def write(directory: Path, git_view: GitView) -> None:
 
 def _attributes(git_view: GitView) -> list[str]:
     lines = [f"{quoted('/' + literal(path))} filter=agentd-block" for path in git_view.blocks]
-    # Of two lines for one file, the later wins.
-    filtered = {"held": git_view.held, "trust": git_view.needs_trust, "covered": git_view.covered}
+    # Of two lines for one file, the later wins. Sessions that 0.1.0 started know "covered".
+    filtered = {"held": git_view.held, "trust": git_view.needs_trust, "covered": git_view.masked}
     for name, paths in filtered.items():
         for path in paths:
             for pattern in (f"/{literal(path)}", f"/{literal(path)}/**"):

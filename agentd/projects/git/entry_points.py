@@ -52,5 +52,5 @@ def _cleaners(settings: list[Setting], *, read_only: bool) -> Iterator[Setting]:
         if setting.key == "filter.*.clean" and (command := setting.value):
             if read_only and setting.subsection == "lfs":
                 command = f"/bin/sh {FOLDER}/lfs-pointer"
-            wrapped = f"/bin/sh {FOLDER}/if-covered %f || {{ {command}\n}}"
+            wrapped = f"/bin/sh {FOLDER}/if-masked %f || {{ {command}\n}}"
             yield Setting("filter", setting.subsection, "clean", wrapped)
