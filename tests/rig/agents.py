@@ -81,8 +81,9 @@ class Bench:
 
     def await_saved(self, text, person="alice"):
         """Claude Code writes its conversation down a moment after it has answered."""
-        saved = self.daemon.home(person) / ".claude/projects"
-        eventually(lambda: any(text.encode() in f.read_bytes() for f in saved.glob("*/*.jsonl")))
+        homes = self.daemon.home(person).parent  # with the overlays of read-only sessions
+        saved = "**/.claude/projects/*/*.jsonl"
+        eventually(lambda: any(text.encode() in file.read_bytes() for file in homes.glob(saved)))
 
     def crash(self, session):
         """SIGKILL every process of a session, as the OOM killer might."""
