@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from agentd.agents.profile import Profile
@@ -15,6 +16,7 @@ from agentd.kernel.beneath import closing
 
 SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/bin")
 USUAL_PLACES = (".local/bin", "bin", ".npm-global/bin", ".bun/bin")
+_MAX_BESIDE = 32
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ def _commands(name: str, folders: Iterable[str]) -> Iterator[str]:
 
 def _install(profile: Profile, command: str, program: Path, folders: list[str]) -> Install:
     argv, paths = [program], [_root(profile, program)]
+    for pattern in profile.install.beside:
+        with suppress(OSError):
+            paths += sorted(islice(program.parent.glob(pattern), _MAX_BESIDE))
     if _is_node_script(program):
         # The Node beside the command is the one that it was installed for, as under nvm.
         nodes = _commands("node", [os.path.dirname(command), *folders, *SYSTEM_FOLDERS])

@@ -89,6 +89,8 @@ class InstallSpec(Table):
     places: tuple[RelativePath, ...] = ()
     # Folders, by how their path ends, that hold what the program needs beside itself.
     roots: tuple[RelativePath, ...] = ()
+    # Globs of the files in its own folder that the program needs.
+    beside: tuple[RelativePath, ...] = ()
     version_args: tuple[str, ...] = ("--version",)
 
 

@@ -349,6 +349,18 @@ def test_muse_can_open_every_ancestor_and_learns_no_name_of_the_host(bench, proj
     assert "Limits of this session" in seen["argv"][-1]
 
 
+def test_muse_starts_from_its_launcher_and_sees_nothing_else_of_that_folder(bench, project):
+    launcher = '#!/bin/sh\ncd "${0%/*}"; ls -A; exec "./muse-bin-$(cat .muse-version)"\n'
+    program = "#!/bin/sh\necho updates off: $MUSE_NO_AUTO_UPDATE\n"
+    files = {"muse": launcher, "muse-bin-1.4": program, ".muse-version": "1.4", "other": ""}
+    folder = bench.daemon.folder("alice", files)
+    for name in ("muse", "muse-bin-1.4"):
+        (folder / name).chmod(0o755)
+    caller = {"uid": LOGINS["alice"], "env": {"PATH": str(folder)}}
+    answer = bench.daemon.ctl("ask", project.name, "hi", "-a", "muse", **caller).stdout
+    assert answer.splitlines() == [".muse-version", "muse", "muse-bin-1.4", "updates off: 1"]
+
+
 def test_two_cursor_sessions_use_the_same_socket_name_and_get_the_prompt(bench, project):
     bench.set_prompt(project, "The codeword is QUINCE.")
     arguments = ("run", "-d", "-p", project.name, "-a", "cursor")
