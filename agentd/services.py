@@ -55,6 +55,7 @@ from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.host import HostShares
 from agentd.features.limits.idle import IdleMonitor
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.limits.load import Gauges
@@ -100,6 +101,7 @@ from agentd.history.index import CheckpointIndex
 from agentd.history.worktrees import Worktrees
 from agentd.people.homes import Homes
 from agentd.people.slots import People
+from agentd.people.uid_range import UidRange
 from agentd.projects.folders import FolderRules
 from agentd.projects.guests import GuestList
 from agentd.projects.leases import Journal
@@ -170,6 +172,8 @@ def _build(
     events = Events()
     catalog = Catalog(config.file.parent / "profiles")
     people = People(database, config)
+    uids = UidRange(config)
+    cleanup.callback(uids.close)
     homes = Homes(state, runtime, config.parent_dir_mode)
     projects = Projects(database)
     records = Records(database, state)
@@ -209,6 +213,7 @@ def _build(
     audit = AuditRecorder(config, secrets)
     denials = Denials(egress, audit, events)
     limits = SessionLimits(config, sessions)
+    host_shares = HostShares(config, cgroups, sessions, tasks)
     budgets = Budgets(config, gateway, tokens, sessions, records, tasks)
 
     # The core of a start.
@@ -327,12 +332,18 @@ def _build(
     people_service.converge()
     metrics = Metrics(config, people, projects, sessions, usage)
     events.observers.append(metrics.count)
-    reconfigure = [lambda: logs.configure(config.settings), gateway.reconfigure]
+    reconfigure = [
+        lambda: logs.configure(config.settings),
+        gateway.reconfigure,
+        host_shares.limit_total,
+        uids.announce,
+    ]
     reloader = Reloader(config, catalog, events, reconfigure)
     tasks.start_soon(reloader.reload_on_sighup)
     shutdown = ShutdownSignal()
 
     services: list[Service] = [
+        host_shares,
         retention,
         leases,
         secrets,
@@ -390,7 +401,7 @@ def _build(
         ResumeService(catalog, pipeline),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),
-        Doctor(config, people, projects, launcher, starter, binaries),
+        Doctor(config, people, uids, projects, launcher, starter, binaries),
     )
     control = ControlServer(app, people)
     return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)

@@ -1,11 +1,15 @@
 """A cgroup for each session, and its limits, on pure cgroup v2 and on the hybrid layout.
 
-<ours>/agentd-<tag>/helpers     tmux servers and the gateway
-<ours>/agentd-<tag>/<session>   in v2 always; in a v1 hierarchy when it has a limit there
+<ours>/agentd-<tag>             holds the limits on all sessions together
+<ours>/agentd-<tag>/helpers     tmux servers and the gateway, in v2 only
+<ours>/agentd-<tag>/<session>   in v2, and in the v1 hierarchy of each controller that v2 lacks
+
+A sandbox is made before anybody has asked for it, and a v2 group cannot be moved. So there is no
+group for each person: their share of the CPU is divided among their sessions' weights.
 """
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +23,9 @@ _CONTROLLERS = ("memory", "pids", "cpu")
 _EXPECTED_IN_V1 = {*_CONTROLLERS, "cpuacct", "cpuset"}
 _MOUNT_POINT = "/sys/fs/cgroup"
 _OWN = "the session's own cgroup"
+_TASK_SYSCTLS = (Path("/proc/sys/kernel/pid_max"), Path("/proc/sys/kernel/threads-max"))
+# The kernel kills to free memory, but frees no task: one fork bomb would stop everybody's forks.
+_SESSIONS_TO_TAKE_ALL_TASKS = 4
 _CPU_PERIOD = 100_000
 _SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 
@@ -42,7 +49,11 @@ class CgroupTree:
         self._legacy = {name: bases[name] for name in _CONTROLLERS if name in bases}
         self._hierarchies = cgroups.hierarchies()
         self._enabled: Collection[str] = ()
-        self.helpers = self.create("helpers")
+        self.helpers = self.unified and self.unified / "helpers"
+        for group in filter(None, (self.helpers, *self._legacy.values())):
+            group.mkdir(parents=True, exist_ok=True)
+        self.total = Limits()
+        """On all sessions together."""
         if self.unified:
             self._enabled = _enable_controllers(self.unified)
 
@@ -51,12 +62,13 @@ class CgroupTree:
         """The controllers that can enforce a limit here."""
         return [name for name in _CONTROLLERS if name in self._enabled or name in self._legacy]
 
-    def create(self, name: str) -> Path | None:
-        if self.unified is None:
-            return None
-        group = self.unified / name
-        group.mkdir(parents=True, exist_ok=True)
-        return group
+    def create(self, name: str) -> tuple[Path | None, list[Path]]:
+        """A sandbox's v2 group, and its v1 groups."""
+        unified = self.unified and self.unified / name
+        legacy = sorted({base / name for base in self._legacy.values()})
+        for group in filter(None, (unified, *legacy)):
+            group.mkdir(parents=True, exist_ok=True)
+        return unified, legacy
 
     def check(self, limits: Limits) -> None:
         for controller, _, _ in _settings(limits):
@@ -73,21 +85,51 @@ class CgroupTree:
             return "the daemon may make no cgroups"
         return f"the host gives the daemon's cgroup no {controller} controller"
 
-    def limit(self, name: str, limits: Limits) -> list[Path]:
-        """Set a session's limits. Returns the v1 groups that its init has yet to join."""
+    def limit(self, name: str, limits: Limits) -> None:
         self.check(limits)
-        to_join = []
         for controller, unified, legacy in _settings(limits):
-            if self.unified and controller in self._enabled:
-                group, files = self.unified / name, unified
-            else:
-                group, files = self._legacy[controller] / name, legacy
-                group.mkdir(parents=True, exist_ok=True)
-                to_join.append(group)
-            for file, value in files.items():
-                if file not in _SWAP_FILES or (group / file).exists():
-                    (group / file).write_text(str(value))
-        return to_join
+            self._write(controller, name, unified, legacy)
+        if self.total.tasks and not limits.tasks:
+            tasks = {"pids.max": self.total.tasks // _SESSIONS_TO_TAKE_ALL_TASKS}
+            self._write("pids", name, tasks, tasks)
+
+    def limit_total(self, memory: int, tasks: int) -> None:
+        """Limit all sessions together, as far as there are controllers for that."""
+        has = self.controllers
+        self.total = Limits(memory if "memory" in has else None, tasks if "pids" in has else None)
+        self._write("pids", "", {"pids.max": tasks}, {"pids.max": tasks})
+        self._write("memory", "", {"memory.max": memory}, {"memory.limit_in_bytes": memory})
+
+    def share_cpu(self, name: str, share: float) -> None:
+        """Give a session that fraction of the usual weight."""
+        unified = {"cpu.weight": max(round(100 * share), 1)}
+        self._write("cpu", name, unified, {"cpu.shares": max(round(1024 * share), 2)})
+
+    def _write(
+        self,
+        controller: str,
+        name: str,
+        unified: Mapping[str, object],
+        legacy: Mapping[str, object],
+    ) -> None:
+        if self.unified and controller in self._enabled:
+            group, files = self.unified / name, unified
+        elif controller in self._legacy:
+            group, files = self._legacy[controller] / name, legacy
+        else:
+            return
+        for file, value in files.items():
+            if file not in _SWAP_FILES or (group / file).exists():
+                (group / file).write_text(str(value))
+
+    def capacity(self) -> tuple[int, int]:
+        """The memory and the tasks that the host, and the cgroups around ours, have to give."""
+        bases = filter(None, (self.unified, *self._legacy.values()))
+        above = [group for base in bases for group in base.parents]
+        memory = [it / name for it in above for name in ("memory.max", "memory.limit_in_bytes")]
+        tasks = [*_TASK_SYSCTLS, *(group / "pids.max" for group in above)]
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return min([installed, *_numbers_in(memory)]), min(_numbers_in(tasks))
 
     def unified_steps(self) -> Iterator[Step]:
         """The mount by which a runtime finds its limits. It shows only the session's own group."""
@@ -95,7 +137,7 @@ class CgroupTree:
             yield Cgroup(f"{_MOUNT_POINT}/unified" if self._hierarchies else _MOUNT_POINT, _OWN)
 
     def legacy_steps(self, limits: Limits) -> Iterator[Step]:
-        """The same for v1, where a session has a group only if it has a limit."""
+        """The same for v1. It takes several mounts, so only a session with a limit gets them."""
         joined = {controller for controller, _, _ in _settings(limits)} & self._legacy.keys()
         for controllers in self._hierarchies if joined else ():
             if _EXPECTED_IN_V1.intersection(controllers):
@@ -112,6 +154,12 @@ class CgroupTree:
                     cgroups.remove(group)
             if not keep:
                 cgroups.remove(base)
+
+
+def _numbers_in(files: Collection[Path]) -> Iterator[int]:
+    for file in files:
+        with suppress(OSError, ValueError):  # there is no such controller, or it says "max"
+            yield int(file.read_text())
 
 
 def _settings(limits: Limits) -> Iterator[tuple[str, dict[str, object], dict[str, object]]]:
@@ -138,8 +186,9 @@ def _enable_controllers(base: Path) -> list[str]:
     # if there are others, the group is not ours to rearrange.
     with suppress(OSError):
         if (parent / "cgroup.procs").read_text().split() == [str(os.getpid())]:
-            (base / "supervisor").mkdir(exist_ok=True)
-            (base / "supervisor" / "cgroup.procs").write_text("0")
+            aside = base.with_name(f"{base.name}-supervisor")  # outside the sessions' limits
+            aside.mkdir(exist_ok=True)
+            (aside / "cgroup.procs").write_text("0")
         (parent / "cgroup.subtree_control").write_text(wanted)
         (base / "cgroup.subtree_control").write_text(wanted)
     return (base / "cgroup.subtree_control").read_text().split()

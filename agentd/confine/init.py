@@ -36,6 +36,9 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
     # Process 1 never sees a signal that it has no handler for, unless the signal is blocked.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     os.umask(0)
+    for tasks in sandbox.join:
+        with closing(tasks):
+            os.write(tasks, b"0")
     if sandbox.namespaces:
         privileges.empty_bounding_set()
         _randomize_pids()

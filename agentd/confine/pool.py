@@ -32,8 +32,7 @@ _SPARE_SOCKETS = 2
 _REFILL_DELAY = 0.05
 """Long enough for a short command to end first, and not share the processor with this."""
 
-# Init makes the mount namespace once it has forked. The program makes a cgroup namespace once it
-# has joined its v1 groups.
+# Init makes the mount and cgroup namespaces once it has joined its v1 groups and forked.
 _NAMESPACES = (
     namespaces.CLONE_NEWPID
     | namespaces.CLONE_NEWNET
@@ -55,11 +54,11 @@ class BaseMountSource(Protocol):
 
 
 class WarmSandbox:
-    def __init__(self, launcher: Launcher, name: str, init: Child, group: Path | None) -> None:
+    def __init__(self, launcher: Launcher, name: str, init: Child, groups: list[Path]) -> None:
         self.name = name
         self.init = init
         self.born = processes.birth(init.pid)
-        self.groups = [group] if group else []
+        self.groups = groups
         self.base_mounts: tuple[Step, ...] = ()
         """Already applied, so the descriptors in it are closed."""
         self._version: object = None
@@ -71,14 +70,16 @@ class WarmSandbox:
         self.divert_error: str | None = None
         """Why only programs that use the proxy can reach the gateway, if that is so."""
 
-    async def set_up(self, base: BaseMountSource | None) -> None:
+    async def set_up(self, base: BaseMountSource | None, to_join: Sequence[Path]) -> None:
         """Without a `base`, the sandbox has no namespaces."""
         with self._programs_end as end, ExitStack() as opened:
             if base:
                 self._version = await base.refresh()
                 self.base_mounts = base.steps(opened)
+            tasks = (os.open(group / "tasks", os.O_WRONLY) for group in to_join)
+            join = tuple(Descriptor(opened.enter_context(closing(file))) for file in tasks)
             await self.init.ask(
-                requests.CreateSandbox(self.base_mounts, bool(base), Descriptor(end.fileno()))
+                requests.CreateSandbox(self.base_mounts, bool(base), Descriptor(end.fileno()), join)
             )
         if base:
             await self._set_up_network()
@@ -123,7 +124,6 @@ class WarmSandbox:
     async def run(
         self,
         plan: Plan,
-        to_join: Sequence[Path],
         status: int,
         stdio: Sequence[int] = (),
         lifeline: int | None = None,
@@ -133,13 +133,11 @@ class WarmSandbox:
         applied = len(self.base_mounts)
         assert plan.steps[:applied] == self.base_mounts, "the plan was made for another sandbox"
         with ExitStack() as opened:
-            tasks = [os.open(group / "tasks", os.O_WRONLY) for group in to_join]
             own = () if plan.namespaces else tuple(_readable(it, opened) for it in self.groups)
             request = requests.Run(
                 plan=replace(plan, steps=plan.steps[applied:] + own),
                 id_maps=await self._launcher.id_maps(plan.steps, plan.user),
                 filters=filters.for_plan(plan),
-                join=tuple(Descriptor(opened.enter_context(closing(file))) for file in tasks),
                 stdio=tuple(map(Descriptor, stdio)),
             )
             # Init first: if we die between the two, no program runs that nobody watches.
@@ -154,12 +152,6 @@ class WarmSandbox:
         self._close_resolver()
         for spare in (self._program, self._programs_end, *self._sockets):
             spare.close()
-
-    def limit(self, plan: Plan) -> list[Path]:
-        """Set the plan's limits. Returns the groups for `run` to join."""
-        to_join = self._launcher.groups.limit(self.name, plan.limits)
-        self.groups += to_join
-        return to_join
 
     async def discard(self) -> None:
         with closing(os.dup(self.init.pidfd)) as pidfd, anyio.move_on_after(5, shield=True):
@@ -215,20 +207,20 @@ class SandboxPool:
         # truncation, which only matters where no mount is read-only.
         _require_landlock(*((2, "5.19") if self._base else (3, "6.2")))
         name = secrets.token_hex(6)
-        group = self._launcher.groups.create(name)
+        unified, legacy = self._launcher.groups.create(name)
+        groups = [unified, *legacy] if unified else legacy
         flags = 0
         if self._base:
             flags = _NAMESPACES | (namespaces.CLONE_NEWUSER if os.geteuid() else 0)
         try:
-            sandbox = WarmSandbox(
-                self._launcher, name, await self._launcher.fork(flags, group), group
-            )
+            init = await self._launcher.fork(flags, unified)
+            sandbox = WarmSandbox(self._launcher, name, init, groups)
         except BaseException:
-            if group:
+            for group in groups:
                 cgroups.remove(group)
             raise
         try:
-            await sandbox.set_up(self._base)
+            await sandbox.set_up(self._base, legacy)
         except BaseException:
             await sandbox.discard()
             raise

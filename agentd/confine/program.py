@@ -33,11 +33,11 @@ def await_plan(
     """Wait for the plan. Executing its program closes the connection, which reports success."""
     connection = socket.socket(fileno=sandbox.for_program)
     with requests.reporting(connection):
+        # Out of memory, the kernel is to kill this and its children before the daemon or the host.
+        with open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")
         request = requests.receive(connection)
         assert isinstance(request, requests.Run)
-        for tasks in request.join:
-            for member in (0, os.getppid()):
-                os.write(tasks, b"%d" % member)
         if request.plan.namespaces:
             _finish_view(request, sandbox.base_mounts, init)
             allow_in_view(rules, request.plan.steps)

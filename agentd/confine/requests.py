@@ -27,6 +27,8 @@ class CreateSandbox:
     namespaces: bool
     for_program: Descriptor
     """The connection on which that process gets its `Run`."""
+    join: tuple[Descriptor, ...]
+    """The `tasks` files of cgroups v1."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,6 @@ class Run:
     plan: Plan
     id_maps: Mapping[Owner, Descriptor]
     filters: Filters
-    join: tuple[Descriptor, ...]
-    """The `tasks` files of cgroups v1."""
     stdio: tuple[Descriptor, ...]
 
 

@@ -178,8 +178,7 @@ class Starter:
         assert ctx.live
         session, sandbox = ctx.live.session, ctx.live.sandbox
         record = session.record
-        to_join = sandbox.limit(plan)
-        record.cgroups = [str(group) for group in sandbox.groups]
+        self.cgroups.limit(sandbox.name, plan.limits)
         record.cwd, record.may_set_gid = plan.cwd, plan.may_set_gid
         record.deadline = time.time() + launch.timeout if launch.timeout else None
         self.records.save(record)
@@ -189,12 +188,12 @@ class Starter:
         with ExitStack() as unless_started:
             if ctx.request.terminal:
                 outer = None
-                await sandbox.run(plan, to_join, status)
+                await sandbox.run(plan, status)
             else:
                 inner, outer = open_pipes(session.user)
                 spec.resources.callback(inner.close)
                 unless_started.callback(outer.close)
-                await sandbox.run(plan, to_join, status, inner.stdio, inner.lifeline)
+                await sandbox.run(plan, status, inner.stdio, inner.lifeline)
             session.require_not_ended()
             unless_started.pop_all()
         is_internal = ctx.purpose is Purpose.INTERNAL

@@ -167,6 +167,10 @@ class LimitCeiling(LimitValues):
 class LimitSettings(LimitValues):
     ceiling: LimitCeiling = LimitCeiling()
     """How far a project's owner may raise each limit. A limit with no ceiling cannot be raised."""
+    total_memory: Annotated[Size, Field(ge=64 * 2**20)] | None = None
+    """The memory of all sessions together. By default, four fifths of the host's."""
+    total_tasks: Annotated[int, Field(ge=64, le=4_000_000)] | None = None
+    """The processes and threads of all sessions together. By default, half of the host's limit."""
     sessions: Count | None = None
     """How many sessions may run at once."""
     sessions_per_person: Count | None = 250

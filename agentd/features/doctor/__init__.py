@@ -14,6 +14,7 @@ from agentd.features.doctor import agents, escape, files, host
 from agentd.features.doctor.findings import fail, ok
 from agentd.people.callers import Caller
 from agentd.people.slots import People
+from agentd.people.uid_range import UidRange
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.service import Finding, Report, Verdict
 from agentd.protocol.sessions import StartSession
@@ -28,6 +29,7 @@ from agentd.settings import Config
 class Doctor:
     config: Config
     people: People
+    uids: UidRange
     projects: Projects
     launcher: Launcher
     starter: Starter
@@ -40,11 +42,13 @@ class Doctor:
             *host.isolation(config),
             host.apparmor(needs_user_namespaces=config.rootless and config.namespaces),
             *host.control_groups(config, self.launcher.groups),
+            host.ptys(config),
             await host.program("programs.tmux", config.settings.terminal.tmux, "-V", "3.2"),
             await host.program("programs.git", "git", "--version", "2.31"),
             *files.folders(config),
             files.space(config),
             *files.slots(config, self.people.all()),
+            *files.other_daemons(self.uids),
         ]
         for project in self.projects.all():
             findings += await _tried(f"projects.{project.name}", self._mount(caller, project))

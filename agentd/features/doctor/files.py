@@ -13,6 +13,7 @@ from agentd.features.doctor.findings import fail, ok, warn
 from agentd.kernel.path_trust import changeable_by_others
 from agentd.people import userdb
 from agentd.people.slots import Person
+from agentd.people.uid_range import UidRange
 from agentd.protocol.service import Finding
 from agentd.settings import Config
 
@@ -88,6 +89,15 @@ def slots(config: Config, people: Iterable[Person]) -> Iterator[Finding]:
     if config.settings.userdb_dir and not all(accounts[uid] for uid in uids):
         remedy = "install libnss-systemd, and list `systemd` for passwd and group in nsswitch.conf"
         yield warn("slots.names", "`ps` and `ls` show slots as numbers", remedy)
+
+
+def other_daemons(uids: UidRange) -> Iterator[Finding]:
+    """Only a warning, since any user of the host could take the lock that this goes by."""
+    if shared := uids.overlap():
+        which = f"uids {shared[0]} to {shared[-1]}" if len(shared) > 1 else f"uid {shared[0]}"
+        detail = f"another agentd on this host also uses {which}, so two people can get one uid"
+        remedy = "give each daemon its own slots.first_uid, slots.last_uid and slots.gateway_uid"
+        yield warn("slots.range", detail, remedy)
 
 
 def _account_name(uid: int) -> str | None:

@@ -21,6 +21,8 @@ from agentd.settings import Config
 
 _USERNS_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _OWN_LABEL = Path("/proc/self/attr/apparmor/current")
+_PTY_RESERVE = Path("/proc/sys/kernel/pty/reserve")
+_MIN_PTY_RESERVE = 256
 _LIMITS = {"memory": "memory", "pids": "tasks", "cpu": "cpu"}
 _UNIT_KINDS = (".service", ".scope")
 _AS_A_SERVICE = "run agentd as its service (`agentctl install`) on a host with pure cgroup v2"
@@ -101,14 +103,41 @@ def control_groups(config: Config, groups: CgroupTree) -> Iterator[Finding]:
     else:
         yield ok("cgroups.tree", f"sessions are kept in {groups.unified}")
     missing = [limit for name, limit in _LIMITS.items() if name not in groups.controllers]
-    if wanted := [limit for limit in missing if getattr(config.settings.limits, limit)]:
+    if wanted := [limit for limit in missing if _is_set(config, limit)]:
         detail = f"the settings limit {', '.join(wanted)}, which cannot be enforced here"
         yield fail("cgroups.limits", detail, f"{_AS_A_SERVICE}, or drop the limit")
     elif missing:
-        detail = f"a limit on {', '.join(missing)} would be refused"
+        detail = f"one session can take all of the host's {', '.join(missing)}: no limit can be set"
         yield warn("cgroups.limits", detail, _AS_A_SERVICE)
     else:
-        yield ok("cgroups.limits", "memory, tasks and cpu can be limited")
+        yield _total(groups)
+
+
+def _is_set(config: Config, limit: str) -> bool:
+    return any(getattr(config.settings.limits, name, None) for name in (limit, f"total_{limit}"))
+
+
+def _total(groups: CgroupTree) -> Finding:
+    memory, tasks = groups.total.memory or 0, groups.total.tasks or 0
+    all_memory, all_tasks = groups.capacity()
+    detail = f"all sessions together may use {memory // 2**20} MiB and {tasks} tasks"
+    if memory < all_memory and tasks < all_tasks:
+        return ok("cgroups.limits", detail)
+    detail += f", and the host has only {all_memory // 2**20} MiB and {all_tasks} tasks"
+    return warn("cgroups.limits", detail, "lower limits.total_memory or limits.total_tasks")
+
+
+def ptys(config: Config) -> Finding:
+    """Sessions have a devpts each, and the kernel keeps its reserve for the host's own."""
+    check = "kernel.ptys"
+    reserve = int(_PTY_RESERVE.read_text())
+    if not config.namespaces:
+        remedy = 'on a host that allows namespaces, drop isolation = "landlock"'
+        return warn(check, "sessions use the host's ptys, and one can take them all", remedy)
+    if reserve < _MIN_PTY_RESERVE:
+        detail = f"sessions can take all of the host's ptys but {reserve}"
+        return warn(check, detail, "run `sysctl kernel.pty.reserve=1024`")
+    return ok(check, f"{reserve} ptys are kept for the host, whatever sessions open")
 
 
 def _unit_that_holds_both(sessions: Path) -> str | None:
