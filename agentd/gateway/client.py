@@ -132,12 +132,9 @@ class GatewayClient:
     async def release_when_needed(self, session: str) -> None:
         """At its first connection or look-up, or once the session proves not to be short."""
         if (entry := self._entries.get(session)) and entry.is_held:
-            listeners = {
-                c.endpoint: fd for c, fd in entry.attached.items() if isinstance(c, AddListener)
-            }
-            if listeners and all(
-                endpoint.purpose in (Purpose.PROXY, Purpose.DNS) for endpoint in listeners
-            ):
+            added = (command for command in entry.attached if isinstance(command, AddListener))
+            listeners = {command.endpoint.purpose: entry.attached[command] for command in added}
+            if listeners and listeners.keys() <= {Purpose.PROXY, Purpose.DNS}:
                 with anyio.move_on_after(SHORT_LIFE):
                     await waiting.any_readable(listeners.values())
         self.release(session)
@@ -160,9 +157,8 @@ class GatewayClient:
         self._attach(session, AddListener(session=session, endpoint=endpoint), listener.detach())
 
     def remove_listener(self, session: str, endpoint: Endpoint) -> None:
-        os.close(
-            self._entries[session].attached.pop(AddListener(session=session, endpoint=endpoint))
-        )
+        added = AddListener(session=session, endpoint=endpoint)
+        os.close(self._entries[session].attached.pop(added))
         self._post(messages.RemoveListener(session=session, endpoint=endpoint))
 
     def dismiss(self, session: str) -> bool:
@@ -270,9 +266,8 @@ class GatewayClient:
         await self._recovered.wait()
         answer, endpoint = messages.Dialled(number=request.number), request.endpoint
         entry = self._entries.get(request.session)
-        is_open = (
-            entry and AddListener(session=request.session, endpoint=endpoint) in entry.attached
-        )
+        added = AddListener(session=request.session, endpoint=endpoint)
+        is_open = entry is not None and added in entry.attached
         try:
             if not is_open or endpoint.purpose not in (Purpose.PUBLISHED, Purpose.SSH_AGENT):
                 raise ConnectionRefusedError
