@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import anyio
 import anyio.abc
@@ -32,6 +31,7 @@ from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.agents.check import AgentChecker
 from agentd.features.agents.command import AgentCommand
 from agentd.features.agents.download import Downloader
+from agentd.features.agents.host_tools import HostTools
 from agentd.features.agents.install import AgentInstaller
 from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
@@ -70,7 +70,6 @@ from agentd.features.network.bridge_port import BridgePorts
 from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.features.network.gateway import GatewayService
-from agentd.features.network.host_tools import ask_host_tool
 from agentd.features.network.ssh_agent import SshAgent
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
@@ -198,8 +197,6 @@ def _build(
     # The network, keys and the audit log.
     tokens = TokenBudgets(config, usage, sessions, records)
     gateway = GatewayService(config, launcher, sessions, records, tokens.ceiling, tasks)
-    packages = Packages(os.environ, partial(ask_host_tool, launcher))
-    egress = Egress(config, gateway, HostStore(database), packages, projects, sessions, records)
     forwards = Forwards(config, gateway, projects, records)
     ssh_agent = SshAgent(gateway, socket_folders)
     bridge_ports = BridgePorts(launcher)
@@ -211,7 +208,6 @@ def _build(
     }
     secrets = Secrets(config, Vault(state), gateway, sessions, records, events, tasks, holders)
     audit = AuditRecorder(config, secrets)
-    denials = Denials(egress, audit, events)
     limits = SessionLimits(config, sessions)
     host_shares = HostShares(config, cgroups, sessions, tasks)
     budgets = Budgets(config, gateway, tokens, sessions, records, tasks)
@@ -274,11 +270,14 @@ def _build(
     questions = Questions(snapshots, index, people, projects, catalog, writers)
     undo = UndoService(questions, snapshots, index, retention, sessions)
 
-    # Agents and their logins.
+    # Agents, the hosts that they reach, and their logins.
     binaries = AgentBinaries(managed, grants, starter)
     command = AgentCommand(binaries, sessions)
     agent_monitor = AgentMonitor(catalog, socket_folders, terminals, records)
     checker = AgentChecker(people, homes, starter, launcher, binaries, command)
+    packages = Packages(os.environ, HostTools(checker).ask)
+    egress = Egress(config, gateway, HostStore(database), packages, projects, sessions, records)
+    denials = Denials(egress, audit, events)
     downloader = Downloader(managed, binaries, checker, starter, egress, forwards)
     installer = AgentInstaller(
         catalog, managed, downloader, checker, homes, sessions, events, tasks

@@ -2,7 +2,6 @@
 
 import configparser
 import re
-import shutil
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 from agentd.errors import Invalid
 from agentd.protocol.hosts import Destination
 
-# Runs one of the host's programs, and gives what it printed.
+# Runs one of the host's programs, and gives what it printed, or nothing if it is missing.
 Ask = Callable[[Sequence[str]], Awaitable[str]]
 
 # pip's index sends its clients on to a second host, which no setting names. Where pip is not
@@ -69,8 +68,7 @@ class Packages:
 
     async def _default_of(self, tool: str, *arguments: str) -> list[str]:
         if tool not in self._defaults:
-            program = shutil.which(tool, path=self._environment.get("PATH"))
-            self._defaults[tool] = _urls(await self._ask([program, *arguments])) if program else []
+            self._defaults[tool] = _urls(await self._ask([tool, *arguments]))
         return self._defaults[tool]
 
     def _pip_settings(self) -> dict[str, str]:

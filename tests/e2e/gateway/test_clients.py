@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import socket
 import subprocess
 import tarfile
@@ -104,6 +105,19 @@ def test_a_private_daemon_installs_from_the_hosts_own_mirrors(make_daemon, serve
     script += "; cat lib/greeting.py node_modules/greeting/index.js"
     folder = daemon.start().folder("alice")
     assert daemon.ctl("exec", *options, "--", "sh", "-c", script, cwd=folder).stdout == "hellohello"
+
+
+def test_npm_is_asked_for_its_default_without_root_even_from_roots_home(make_daemon, scratch):
+    (tools := scratch / "private/bin").mkdir(parents=True)
+    tools.parent.chmod(0o700)
+    (tools / "npm").write_text("#!/bin/sh\necho https://uid-$(id -u).example.org/\n")
+    (tools / "npm").chmod(0o755)
+    daemon = make_daemon("[network]\npackages = true", env={"PATH": f"{tools}:/usr/bin:/bin"})
+    project = daemon.start().add_people().add_project("alice")
+    with gated.Shell(daemon, "alice", project) as shell:
+        hosts = daemon.ctl("allow", shell.id).stdout
+    assert int(re.search(r"uid-(\d+)", hosts)[1]) > 70000
+    assert hosts.count("packages") == 3  # the real pip names two
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import os
 import subprocess
 
 import pytest
@@ -47,9 +46,7 @@ async def test_the_hosts_mirrors_are_passed_on_without_their_credentials(tmp_pat
 
 
 async def test_with_no_configuration_pip_names_its_index_and_its_file_host(tmp_path):
-    found = await indexes(
-        tmp_path, PATH=os.environ["PATH"], npm_config_registry="http://example.org"
-    )
+    found = await indexes(tmp_path, npm_config_registry="http://example.org")
     assert sorted(place.port for place in found.destinations) == [80, 443, 443]
 
 
