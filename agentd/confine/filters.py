@@ -1,10 +1,12 @@
 """The seccomp filters, compiled once with libseccomp.
 
-There are two. The first allows calls by name, and answers all others with ENOSYS, as an older
-kernel would: bpf, io_uring, keyrings, mounts, and whatever is added to Linux next. The second
+A session has two. The first allows calls by name, and answers all others with ENOSYS, as an
+older kernel would: bpf, io_uring, keyrings, mounts, and whatever is added to Linux next. The second
 refuses some arguments of allowed calls. The kernel applies the stricter answer.
 
 The first also notifies init of two calls; `openat2` says why.
+
+The gateway and the bridge have one filter each, with a far shorter list.
 """
 
 import errno
@@ -56,6 +58,7 @@ _CREATING = (os.O_CREAT, os.O_TMPFILE & ~os.O_DIRECTORY)
 # Not all of the others respect network namespaces: AF_VSOCK reaches the hypervisor from any.
 _SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
+_CLONE_THREAD = 0x10000
 _CTL_OPTIMIZE = 8
 _BINARY_TREE = 2
 
@@ -67,13 +70,30 @@ def for_plan(plan: Plan) -> Filters:
     return Filters(_allowlist(_NOTIFIED), _allowlist(()), refusals, _number("seccomp"))
 
 
+def for_helper(*, network: bool, unix_sockets: bool) -> bytes:
+    """For the gateway or the bridge. Only with `network` can the process make a socket."""
+    rules = _new_filter(ERRNO(errno.ENOSYS))
+    for name in _listed("helper_syscalls.txt"):
+        _add(rules, pyseccomp.ALLOW, name)
+    _add(rules, pyseccomp.ALLOW, "clone", _has(0, _CLONE_THREAD))
+    for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX):
+        _add(rules, pyseccomp.ALLOW, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
+    if network:
+        for name in ("connect", "bind"):
+            _add(rules, pyseccomp.ALLOW, name)
+        for family in (socket.AF_INET, socket.AF_INET6, *[socket.AF_UNIX] * unix_sockets):
+            _add(rules, pyseccomp.ALLOW, "socket", Arg(0, pyseccomp.EQ, family))
+        route = Arg(0, pyseccomp.EQ, socket.AF_NETLINK), Arg(2, pyseccomp.EQ, socket.NETLINK_ROUTE)
+        _add(rules, pyseccomp.ALLOW, "socket", *route)
+    return _export(rules)
+
+
 @functools.cache
 def _allowlist(notified: tuple[str, ...]) -> bytes:
     rules = _new_filter(ERRNO(errno.ENOSYS))
-    for line in resources.files(__package__).joinpath("syscalls.txt").read_text().splitlines():
-        for name in line.partition("#")[0].split():
-            if name not in notified:
-                _add(rules, pyseccomp.ALLOW, name)
+    for name in _listed("syscalls.txt"):
+        if name not in notified:
+            _add(rules, pyseccomp.ALLOW, name)
     for name in notified:
         _add(rules, pyseccomp.NOTIFY, name)
     return _export(rules)
@@ -115,6 +135,11 @@ def _refusals(forbidden_modes: int, unix_sockets: bool, own_pids: bool) -> bytes
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # these can be sent to any address
             _add(rules, refuse, "socketpair", Arg(1, MASKED_EQ, 0xF, kind))
     return _export(rules)
+
+
+def _listed(file: str) -> list[str]:
+    lines = resources.files(__package__).joinpath(file).read_text().splitlines()
+    return [name for line in lines for name in line.partition("#")[0].split()]
 
 
 def _new_filter(default: int) -> SyscallFilter:

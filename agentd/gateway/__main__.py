@@ -31,7 +31,7 @@ async def _serve(uid: int | None) -> None:
     if select.select([sys.stdin], [], [], 0)[0]:
         return
     server = Server(_listen(), supervisor_uid=os.geteuid())
-    drop_privileges(uid)
+    drop_privileges(uid, network=True)
     await server.run(socket.socket(fileno=sys.stdin.fileno()))
 
 

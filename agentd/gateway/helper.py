@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sqlite3
 import struct
 from collections.abc import Awaitable, Callable
 from contextlib import closing
@@ -86,7 +87,7 @@ class Helper(Generic[Report]):
                     with theirs:
                         pidfd = await self.spawn(theirs)
                     await self._supervise(ours, pidfd)
-            except (AgentdError, OSError) as error:
+            except (AgentdError, OSError, sqlite3.Error) as error:
                 log.error(f"{self.name} not started", cause=str(error))
             self._wakeup = anyio.Event()
             await anyio.sleep_until(earliest_restart)

@@ -3,16 +3,37 @@
 import os
 import resource
 import signal
+import ssl
 import sys
+from contextlib import suppress
 
-from agentd.kernel import privileges
+from agentd.confine import filters
+from agentd.kernel import landlock, privileges, seccomp
+from agentd.kernel.beneath import closing
 from agentd.kernel.syscall import prctl
 
 PR_SET_DUMPABLE = 4
 MAX_LOG = 4 * 2**20
 
+# libc reads its resolver's settings and loads NSS modules at a look-up, and OpenSSL reads
+# certificates at a handshake. A rule holds an inode, and such files get replaced: hence folders.
+_SYSTEM_FOLDERS = ("/etc", "/usr", "/lib", "/lib64")
+_MAY_BE_LINKS = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf")
+_NAME_SERVICES = ("/run/systemd/resolve", "/run/nscd", "/run/avahi-daemon")
+_READ = landlock.READ_FILE | landlock.READ_DIR
 
-def drop_privileges(uid: int | None) -> None:
+
+def drop_privileges(uid: int | None, *, network: bool = False) -> None:
+    """Keep the descriptors that we have or are sent, and with `network` the means to connect.
+
+    Landlock and seccomp bind only this thread and those that it starts, so it must be the only one.
+    """
+    # Where Landlock can't keep us from the control socket, only a uid of our own does.
+    unix_sockets = uid is not None or landlock.governs(landlock.RESOLVE_UNIX)
+    calls = filters.for_helper(network=network, unix_sockets=unix_sockets)
+    rules = landlock.Ruleset()
+    if network:
+        _allow_look_ups(rules)
     # The interpreter may live where the new uid can't go, and an upgrade may replace our files
     # while we run. With no finders, a late import fails on every host and not only on those.
     sys.meta_path.clear()
@@ -23,5 +44,20 @@ def drop_privileges(uid: int | None) -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_LOG, MAX_LOG))
     if uid is not None:
         privileges.become(uid, uid)
+    prctl(privileges.PR_SET_NO_NEW_PRIVS, 1)
     # Keys and sessions' words are in this memory: no core dump, and no debugger of the same uid.
     prctl(PR_SET_DUMPABLE, 0)
+    with closing(rules.fileno()):
+        rules.enforce()
+    seccomp.load(calls)
+
+
+def _allow_look_ups(rules: landlock.Ruleset) -> None:
+    linked = [os.path.dirname(os.path.realpath(path)) for path in _MAY_BE_LINKS]
+    defaults = ssl.get_default_verify_paths()
+    authorities = os.environ.get(defaults.openssl_capath_env, defaults.openssl_capath).split(":")
+    rights = dict.fromkeys([*_SYSTEM_FOLDERS, *linked, *authorities], _READ)
+    rights |= dict.fromkeys(_NAME_SERVICES, _READ | landlock.RESOLVE_UNIX)
+    for path, right in rights.items():
+        with suppress(OSError), closing(os.open(path, os.O_PATH)) as folder:
+            rules.allow(folder, right)

@@ -13,7 +13,7 @@ from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.text import as_name, check_name
 from agentd.settings import Config
 
-_OWN_SLOT = "_agentd"  # not a name that a person can have
+_OWN_SLOT, _BRIDGE_SLOT = "_agentd", "_bridge"  # not names that a person can have
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,12 @@ class People:
         return next(map(_person, self._database.execute(query, (uid, _OWN_SLOT))), None)
 
     def own_slot(self) -> Person:
-        """The slot of agentd's own internal sessions. It is marked removed, so it is unlisted."""
-        if self._config.rootless:
-            return self.all()[0]
-        query = "SELECT * FROM people WHERE name = ?"
-        if row := self._database.execute(query, (_OWN_SLOT,)).fetchone():
-            return _person(row)
-        uid = self._free_uid(None)
-        self.remove(person := self._insert(_OWN_SLOT, Owner(uid, uid), None, AddPerson(_OWN_SLOT)))
-        return person
+        """The slot of agentd's own internal sessions."""
+        return self._reserved(_OWN_SLOT)
+
+    def bridge_slot(self) -> Person:
+        """Only its uid is used, for the bridge's process."""
+        return self._reserved(_BRIDGE_SLOT)
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)
@@ -123,6 +120,16 @@ class People:
             self._database.execute(
                 "UPDATE people SET removed_at = ? WHERE uid = ?", (time.time(), person.uid)
             )
+
+    def _reserved(self, name: str) -> Person:
+        """A slot that is taken at its first use. It is marked removed, so it is unlisted."""
+        if self._config.rootless:
+            return self.all()[0]
+        if row := self._database.execute("SELECT * FROM people WHERE name = ?", (name,)).fetchone():
+            return _person(row)
+        uid = self._free_uid(None)
+        self.remove(person := self._insert(name, Owner(uid, uid), None, AddPerson(name)))
+        return person
 
     def _insert(
         self, name: str, user: Owner, account: accounts.UnixAccount | None, request: AddPerson

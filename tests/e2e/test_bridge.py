@@ -226,6 +226,8 @@ def test_the_bridge_runs_without_root_only_while_used_and_comes_back(make_daemon
         (bridge,) = bridges(daemon)
         status = dict(line.split(":\t") for line in (bridge / "status").read_text().splitlines())
         assert "0" not in status["Uid"].split() and int(status["CapEff"], 16) == 0
+        others = {person.uid for person in daemon.client().people.all()}
+        assert status["Seccomp"] == "2" and int(status["Uid"].split()[0]) not in {70000, *others}
 
         os.kill(int(bridge.name), signal.SIGKILL)
         eventually(lambda: bridge not in bridges(daemon))

@@ -1,7 +1,7 @@
 """Serving the bridge to sessions, and carrying out the calls that come through it."""
 
+import socket
 from collections import Counter
-from functools import partial
 
 import anyio
 import anyio.abc
@@ -41,6 +41,8 @@ class BridgeService(SessionHooks, Service):
         audit: AuditRecorder,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
+        self._config = config
+        self._launcher = launcher
         self._ports = ports
         self._project_service = project_service
         self._suggestions = suggestions
@@ -48,8 +50,9 @@ class BridgeService(SessionHooks, Service):
         self._audit = audit
         self._tasks = tasks
         self._calls: Counter[str] = Counter()
-        spawn = partial(spawn_helper, config, launcher, "agentd.gateway.bridge", env={})
-        self._client = BridgeClient(spawn, self._answer, lambda: config.settings.bridge.linger)
+        self._client = BridgeClient(
+            self._spawn, self._answer, lambda: config.settings.bridge.linger
+        )
 
     async def open(self) -> None:
         self._tasks.start_soon(self._client.run)
@@ -65,6 +68,10 @@ class BridgeService(SessionHooks, Service):
 
     async def ended(self, session: Session) -> None:
         self._calls.pop(session.id, None)
+
+    async def _spawn(self, channel: socket.socket) -> int:
+        uid, module = self._project_service.people.bridge_slot().uid, "agentd.gateway.bridge"
+        return await spawn_helper(self._config, self._launcher, module, uid, channel, {})
 
     async def _answer(self, session_id: str, call: tools.Tool) -> str:
         session = self._project_service.sessions.live.get(session_id)

@@ -126,7 +126,8 @@ class GatewayService(SessionHooks, Service):
 
     async def spawn(self, channel: socket.socket) -> int:
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        return await spawn_helper(self._config, self._launcher, "agentd.gateway", channel, env)
+        uid = self._config.settings.slots.gateway_uid
+        return await spawn_helper(self._config, self._launcher, "agentd.gateway", uid, channel, env)
 
     def on_total(self, run: str, total: Total) -> None:
         live = self._sessions.live.get(total.session)

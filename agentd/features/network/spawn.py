@@ -13,13 +13,18 @@ from agentd.settings import Config
 
 
 async def spawn_helper(
-    config: Config, launcher: Launcher, module: str, channel: socket.socket, env: Mapping[str, str]
+    config: Config,
+    launcher: Launcher,
+    module: str,
+    uid: int,
+    channel: socket.socket,
+    env: Mapping[str, str],
 ) -> int:
     """Run it in the runtime folder, with `channel` as its standard input. Returns its pidfd."""
     settings = config.settings
     # -P and our own path: it must find what we found, and nothing else.
     argv = [sys.executable, "-P", "-m", module]
-    argv += [] if config.rootless else ["--uid", str(settings.slots.gateway_uid)]
+    argv += [] if config.rootless else ["--uid", str(uid)]
     env = {**env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     log = settings.state_dir / f"{module.rpartition('.')[2]}.log"
     with closing(_open_anew(log)) as output, closing(os.open(settings.runtime_dir, FOLDER)) as cwd:

@@ -27,6 +27,8 @@ def test_the_gateway_has_no_privileges(gateway):
     status = {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
     assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
     assert int(status["CapPrm"][0], 16) == 0 and status["NoNewPrivs"] == ["1"]
+    for thread in Path(f"/proc/{gateway.processes[-1].pid}/task").iterdir():
+        assert "Seccomp:\t2" in (thread / "status").read_text()
 
 
 def test_a_killed_gateway_is_replaced_and_no_connection_is_refused_meanwhile(supervisor, serve):

@@ -1,0 +1,71 @@
+"""What the gateway and the bridge could still do if a session took them over."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from agentd.kernel import landlock
+
+NOBODY = 65534
+PROBES = """
+import encodings.idna, os, socket, sys, threading
+from agentd.gateway.privileges import drop_privileges
+
+folder, port, uid, network = sys.argv[1], int(sys.argv[2]), eval(sys.argv[3]), eval(sys.argv[4])
+probes = {
+    "read": lambda: open(f"{folder}/file").read(),
+    "write": lambda: open(f"{folder}/file", "a"),
+    "create": lambda: open(f"{folder}/new", "w"),
+    "chmod": lambda: os.chmod(f"{folder}/file", 0o666),
+    "fork": lambda: os.fork() or os._exit(0),
+    "signal": lambda: os.kill(os.getpid(), 0),
+    "unix": lambda: socket.socket(socket.AF_UNIX).connect(f"{folder}/socket"),
+    "tcp": lambda: socket.create_connection(("127.0.0.1", port)),
+    "hosts": lambda: open("/etc/hosts").read(),
+    "thread": lambda: threading.Thread().start(),
+    "exec": lambda: os.execv("/bin/echo", ["echo", "exec"]),
+}
+if network is not None:
+    drop_privileges(uid, network=network)
+for name, probe in probes.items():
+    try:
+        probe()
+        print(name, flush=True)
+    except OSError:
+        pass
+"""
+
+
+@pytest.fixture
+def what_works(scratch, serve):
+    """In a folder whose modes stop nobody."""
+    folder = scratch / "open"
+    folder.mkdir()
+    (folder / "file").write_text("private")
+    port = serve(lambda connection: None).port
+
+    def probe(uid, network):
+        argv = [sys.executable, "-c", PROBES, *map(str, (folder, port, uid, network))]
+        return set(subprocess.run(argv, stdout=subprocess.PIPE, text=True).stdout.split())
+
+    with socket.create_server(str(folder / "socket"), family=socket.AF_UNIX):
+        for path in (folder, *folder.iterdir()):
+            path.chmod(0o777)
+        yield probe
+
+
+def test_every_probe_works_unconfined(what_works):
+    assert len(what_works(None, None)) == 11
+
+
+@pytest.mark.parametrize("uid", [NOBODY, None])
+def test_the_gateway_can_only_look_up_and_connect(what_works, uid):
+    by_its_mode = {"unix"} if uid and not landlock.governs(landlock.RESOLVE_UNIX) else set()
+    assert what_works(uid, True) == {"tcp", "hosts", "thread", *by_its_mode}
+
+
+@pytest.mark.parametrize("uid", [NOBODY, None])
+def test_the_bridge_can_open_no_file_and_no_socket(what_works, uid):
+    assert what_works(uid, False) == {"thread"}
