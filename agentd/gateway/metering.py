@@ -61,7 +61,8 @@ class Meter:
         self._is_stream = content_type.lower().startswith(b"text/event-stream")
 
     def feed(self, data: bytes) -> None:
-        self._pending += data
+        # Some providers keep the line open with blank lines before a reply that is not a stream.
+        self._pending += data if self._pending else data.lstrip()
         if self._is_stream and b"\n" in data:
             *lines, self._pending = self._pending.split(b"\n")
             for line in lines:

@@ -5,12 +5,14 @@ In nft's own language, with a default route that leads back into `lo`:
     type filter hook prerouting priority 0
         ip daddr != 127.0.0.0/8 meta l4proto tcp tproxy to 127.0.0.1:PORT accept
         ip daddr != 127.0.0.0/8 meta l4proto tcp reject with tcp reset
+        ip daddr 127.0.0.1 tcp dport 53 tproxy to 127.0.0.1:PORT accept
     type filter hook output priority 0
         ip daddr != 127.0.0.0/8 meta l4proto != tcp drop
 
 The listener needs IP_TRANSPARENT, and `getsockname` tells it where a connection was meant to go.
-The other two rules make what would otherwise hang fail at once: a connection while there is no such
-listener, and a datagram, for whose sender a drop at the output hook is EPERM.
+`reject` and `drop` make what would otherwise hang fail at once: a connection while there is no such
+listener, and a datagram, for whose sender a drop at the output hook is EPERM. The rule for port 53
+saves every session a second listener for DNS over TCP.
 """
 
 import functools
@@ -30,9 +32,10 @@ NETLINK_NETFILTER = 12
 _NFNL_MSG_BATCH_BEGIN, _NFNL_MSG_BATCH_END = 16, 17
 _NF_INET_PRE_ROUTING, _NF_INET_LOCAL_OUT = 0, 3
 _NF_DROP, _NF_ACCEPT = 0, 1
-_NFT_PAYLOAD_NETWORK_HEADER = 1
+_NFT_PAYLOAD_NETWORK_HEADER, _NFT_PAYLOAD_TRANSPORT_HEADER = 1, 2
 _NFT_REJECT_TCP_RST = 1
-_DADDR_OFFSET = 16
+_DADDR_OFFSET, _DPORT_OFFSET = 16, 2
+_DNS_PORT = 53
 _TABLE = "agentd"
 _NLMSGERR = struct.Struct("16xi")
 
@@ -60,6 +63,14 @@ def _batch(port: int) -> bytes:
         [*outgoing, _expr("cmp", sreg=1, op=op, data=_value(bytes([socket.IPPROTO_TCP])))]
         for op in (equal, unequal)
     )
+    dns = [
+        _expr("meta", dreg=1, key=nft.Meta.NFT_META_L4PROTO),
+        _expr("cmp", sreg=1, op=equal, data=_value(bytes([socket.IPPROTO_TCP]))),
+        _expr("payload", dreg=1, base=_NFT_PAYLOAD_TRANSPORT_HEADER, offset=_DPORT_OFFSET, len=2),
+        _expr("cmp", sreg=1, op=equal, data=_value(_DNS_PORT.to_bytes(2))),
+        _expr("payload", dreg=1, base=_NFT_PAYLOAD_NETWORK_HEADER, offset=_DADDR_OFFSET, len=4),
+        _expr("cmp", sreg=1, op=equal, data=_value(socket.inet_aton("127.0.0.1"))),
+    ]
     to_listener = [
         _expr("immediate", dreg=1, data=_value(socket.inet_aton("127.0.0.1"))),
         _expr("immediate", dreg=2, data=_value(port.to_bytes(2))),
@@ -69,7 +80,9 @@ def _batch(port: int) -> bytes:
     reset = [_expr("reject", type=_NFT_REJECT_TCP_RST)]
     changes = [
         _new(nft.nft_table_msg, nft.NFT_MSG_NEWTABLE, name=_TABLE),
-        *_chain("prerouting", _NF_INET_PRE_ROUTING, tcp + to_listener, tcp + reset),
+        *_chain(
+            "prerouting", _NF_INET_PRE_ROUTING, tcp + to_listener, tcp + reset, dns + to_listener
+        ),
         *_chain("output", _NF_INET_LOCAL_OUT, not_tcp + verdict(_NF_DROP)),
     ]
     return b"".join([_marker(_NFNL_MSG_BATCH_BEGIN), *changes, _marker(_NFNL_MSG_BATCH_END)])

@@ -35,7 +35,7 @@ from agentd.protocol.hosts import Address, Destination, Rule, parse_host
 # How long one address has to itself before the next is tried beside it (RFC 8305).
 HEAD_START = 0.25
 MAX_ADDRESSES = 8
-MAX_DNS_REPLY = 4096
+MAX_DNS_REPLY = 65535
 C_IN = 1
 
 
@@ -134,7 +134,8 @@ class Dialer:
         headers = [(b"Host", target), *self._proxy_headers]
         request = h11.Request(method="CONNECT", target=target, headers=headers)
         await proxy.send(request, h11.EndOfMessage())
-        answer = await proxy.receive()
+        while isinstance(answer := await proxy.receive(), h11.InformationalResponse):
+            pass
         if not isinstance(answer, h11.Response):
             raise ConnectionResetError
         if answer.status_code >= 300:

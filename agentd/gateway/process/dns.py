@@ -10,7 +10,9 @@ from enum import IntEnum
 from ipaddress import IPv4Address
 from typing import Self
 
-from anyio import to_thread
+from anyio import fail_after, to_thread
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from agentd.errors import AgentdError, Invalid
 from agentd.gateway import rules
@@ -26,11 +28,11 @@ LOOPBACK = IPv4Address("127.0.0.1")
 _HEADER = struct.Struct("!HHHHHH")
 _TYPE_AND_CLASS = struct.Struct("!HH")
 _RECORD = struct.Struct("!HHHIH")
-_QR, _OPCODE, _RD, _RA = 0x8000, 0x7800, 0x0100, 0x0080
+_QR, _OPCODE, _TC, _RD, _RA = 0x8000, 0x7800, 0x0200, 0x0100, 0x0080
 _A, _PTR, _MX, _TXT, _SRV = 1, 12, 15, 16, 33
 _IN = 1
 _QUESTIONS_NAME = 0xC000 | _HEADER.size
-_MAX_LABEL, _MAX_NAME = 63, 255
+_MAX_LABEL, _MAX_NAME, _MAX_DATAGRAM = 63, 255, 512
 
 
 class Rcode(IntEnum):
@@ -62,8 +64,30 @@ class Question:
         return cls(b".".join(labels).lower().decode("latin-1"), kind, data[:size])
 
 
+async def answer_datagram(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes | None:
+    """A reply that is too long is marked truncated, and the client asks again over TCP."""
+    reply = await answer(session, dialer, query)
+    if reply is None or len(reply) <= _MAX_DATAGRAM:
+        return reply
+    number, flags, *_ = _HEADER.unpack_from(reply)
+    question = Question.parse(query[_HEADER.size :])
+    return _HEADER.pack(number, flags | _TC, 1, 0, 0, 0) + question.encoded
+
+
+async def serve(session: GatewaySession, dialer: Dialer, stream: ByteStream) -> None:
+    """Over TCP, each message comes after its length (RFC 7766)."""
+    queries = BufferedByteReceiveStream(stream)
+    while True:
+        with fail_after(dialer.settings.patience):
+            size = int.from_bytes(await queries.receive_exactly(2))
+            query = await queries.receive_exactly(size)
+        if not (reply := await answer(session, dialer, query)):
+            return
+        await stream.send(len(reply).to_bytes(2) + reply)
+
+
 async def answer(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes | None:
-    """None for a datagram that is no query."""
+    """None for a message that is no query."""
     if len(query) < _HEADER.size:
         return None
     number, flags, questions, *_ = _HEADER.unpack_from(query)

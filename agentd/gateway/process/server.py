@@ -146,7 +146,7 @@ class Server:
         self, session: GatewaySession, endpoint: Endpoint, bound: socket.socket
     ) -> BaseListener:
         if endpoint.purpose is Purpose.DNS:
-            return DatagramListener(bound, partial(dns.answer, session, self._dialer))
+            return DatagramListener(bound, partial(dns.answer_datagram, session, self._dialer))
         dial = partial(self._dial, session.id, endpoint)
         services = {
             Purpose.PROXY: partial(transparent.serve, session, self._dialer),

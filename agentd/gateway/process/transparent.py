@@ -5,8 +5,9 @@ import struct
 from contextlib import suppress
 from ipaddress import ip_address
 
+from agentd.confine.network import DNS_PORT
 from agentd.errors import AgentdError
-from agentd.gateway.process import proxy
+from agentd.gateway.process import dns, proxy
 from agentd.gateway.process.access import permitted
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.session import GatewaySession
@@ -16,6 +17,8 @@ from agentd.protocol.hosts import Destination
 
 async def serve(session: GatewaySession, dialer: Dialer, near: SocketStream) -> None:
     """A connection that was not diverted was meant for the proxy itself."""
+    if near.socket.getsockname() == ("127.0.0.1", DNS_PORT):
+        return await dns.serve(session, dialer, near)
     destination = _original_destination(near)
     if destination is None:
         return await proxy.serve(session, dialer, near)

@@ -221,8 +221,9 @@ def test_with_no_network_a_program_fails_at_once(daemon):
 
 @pytest.fixture
 def name_server():
-    """On this namespace's loopback. It knows one SRV and one A record, and lists what is asked."""
+    """On this namespace's loopback. It knows an SRV, an A and a TXT record, and lists the asked."""
     records = {33: struct.pack("!3H", 0, 0, 27017) + b"\2db\7example\3org\0", 1: b"\x7f\0\0\1"}
+    records[16] = (b"\xc8" + b"x" * 200) * 4  # too long for a plain datagram
     asked = set()
 
     def answer():
@@ -252,9 +253,12 @@ def test_the_hosts_name_server_hears_of_allowed_names_only(make_daemon, name_ser
     daemon.start("unshare", "-m", "sh", "-c", script, "sh").add_people()
     port = serve(hello).port
     srv = "node -e 'dns.resolveSrv(process.argv[1], (e, r) => console.log(e?.code ?? r[0].name))'"
+    txt = srv.replace("Srv", "Txt").replace("name", 'join("").length')
     with shell(daemon, f"*.example.org:{port}") as session:
         assert session.run(f"{srv} _mongodb._tcp.example.org") == "db.example.org"
         assert session.run(f"{CURL} http://db.example.org:{port}/") == "hello"
+        assert session.run(f"{txt} db.example.org") == "800"
+        assert session.run(f"RES_OPTIONS=use-vc {CURL} http://db.example.org:{port}/") == "hello"
         assert session.run(f"{srv} _mongodb._tcp.example.net") == "ENOTFOUND"
         assert "Could not resolve" in session.run(f"{CURL} http://db.example.net:{port}/")
     assert name_server == {"_mongodb._tcp.example.org", "db.example.org"}
@@ -295,7 +299,7 @@ def test_the_gateway_goes_through_the_daemons_own_proxy(make_daemon, serve):
 
     def company(connection):
         asked.append(web.read_until(connection).split()[:2])
-        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        connection.sendall(b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 200 OK\r\n\r\n")
         hello(connection)
 
     env = {"https_proxy": f"127.0.0.1:{serve(company).port}", "no_proxy": "www.example.org"}
