@@ -31,12 +31,13 @@ TheRecorder = Annotated[AuditRecorder, provided(AuditRecorder)]
 # a new field that carries a credential is safe by default.
 RECORDED = frozenset(
     (
-        *("accept", "account", "admin", "agent", "allow_hosts", "channel", "checkpoint"),
-        *("conversation", "direction", "grace", "hide", "home", "homes", "host", "host_ports"),
-        *("hosts", "id", "keys", "kind", "last_turn", "list", "listen", "login", "name"),
-        *("network", "number", "owner", "path", "paths", "plan", "port", "project", "protect"),
-        *("read", "replace", "revoke", "rewind", "role", "save", "stop_sessions", "submit", "text"),
-        *("toolchains", "unprotect", "version", "watch", "worktree", "write"),
+        *("accept", "account", "admin", "agent", "allow_hosts", "apply", "channel", "checkpoint"),
+        *("conversation", "direction", "discard", "grace", "held_by", "hide", "home", "homes"),
+        *("host", "host_ports", "hosts", "id", "keys", "kind", "last_turn", "list", "listen"),
+        *("login", "name", "network", "number", "owner", "path", "paths", "plan", "port"),
+        *("project", "protect", "read", "replace", "revoke", "rewind", "role", "save"),
+        *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
+        *("worktree", "write"),
     )
 )
 

@@ -14,8 +14,8 @@ router = APIRouter(tags=["folder"])
 TheTrustService = Annotated[TrustService, provided(TrustService)]
 
 
-def _accepts_nothing(request: Request, details: dict[str, Any]) -> bool:
-    return not (details.get("accept") or details.get("apply"))
+def _only_lists_or_revokes(request: Request, details: dict[str, Any]) -> bool:
+    return not any(details.get(name) for name in ("accept", "apply", "discard"))
 
 
 @router.get("/leases")
@@ -28,7 +28,7 @@ async def list_leases(
 
 
 @router.post("/trust")
-@audit.revocation_if(_accepts_nothing)
+@audit.revocation_if(_only_lists_or_revokes)
 async def review_trust(
     caller: TheCaller, trust_service: TheTrustService, request: ReviewTrust
 ) -> TrustReview:

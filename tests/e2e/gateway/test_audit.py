@@ -15,6 +15,7 @@ from agentd.protocol.network import AllowedHost, Hosts
 from agentd.protocol.people import ChangePerson
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import Scope
+from agentd.protocol.sharing import ReviewTrust
 from tests.rig.daemon import LOGINS, eventually
 from tests.rig.gated import CURL, Shell, sh
 from tests.rig.hosting import own_daemon
@@ -169,6 +170,9 @@ def test_with_no_room_for_a_record_nothing_is_done_but_stopping_and_revoking(mak
         with pytest.raises(Unavailable, match="audit log"):
             sh(daemon, "alice", project, "touch ran")
         assert not (project.path / "ran").exists()
+        for change in ({"apply": {".git/config": "0"}}, {"discard": [".git/config"]}):
+            with pytest.raises(Unavailable, match="audit log"):
+                root.folder.trust(ReviewTrust(project.name, **change))
         assert shell.run(f"{CURL} http://{site}/") == "hello"
 
         network.revoke(shell.id, [site])
