@@ -26,6 +26,7 @@ MAX_BYTES = 4 << 20
 MAX_ENTRIES = 2000
 """Beneath each watched path."""
 
+_GIT_SUFFIXES = "", ".idx", ".pack", ".rev", ".sample"
 _NOT_JSON = OSError, ValueError, RecursionError
 
 
@@ -195,10 +196,15 @@ def _walk(home: int, top: str) -> Iterator[str | None]:
             with closing(openat2(home, path, FOLDER)) as folder, os.scandir(folder) as entries:
                 names = sorted(entry.name for entry in islice(entries, MAX_ENTRIES + 1))
         except OSError as error:
-            yield None if isinstance(error, FileNotFoundError) else path
+            yield None if isinstance(error, FileNotFoundError) or _is_gits(path) else path
         else:
             yield None
-            pending += [f"{path}/{name}" for name in names if name != ".git"]
+            pending += [f"{path}/{name}" for name in names]
+
+
+def _is_gits(path: str) -> bool:
+    """Skills are often clones. A CLI would load `.git/SKILL.md`, but none of git's own files."""
+    return "/.git/" in path and posixpath.splitext(path)[1] in _GIT_SUFFIXES
 
 
 def _first_link(home: int, path: str) -> tuple[str, str] | None:

@@ -101,6 +101,8 @@ def test_in_a_file_that_is_also_state_only_the_watched_keys_count(alice):
         "rm .claude/hooks/check; mkdir .claude/hooks/check; echo x > .claude/hooks/check/y",
         "truncate -s 1G .claude/hooks/check",
         "echo x > \"$(printf '.claude/hooks/\\377\\033[2J')\"",
+        "git config --global core.fsmonitor 'touch ran'",
+        "mkdir -p .claude/skills/.git; echo x > .claude/skills/.git/SKILL.md",
         "cd .claude/hooks; seq 2100 | xargs touch",
     ],
 )
@@ -117,3 +119,11 @@ def test_any_change_is_seen_and_reverted(alice, change):
     alice.revert()
     assert alice.changes() == {}
     assert alice.sh("test -x .claude/hooks/check; cat .claude/hooks/check >&2") == "ok\n"
+
+
+def test_gits_own_files_in_a_cloned_skill_are_no_change(alice):
+    alice.sh(
+        "git init -q .claude/skills/s; cd .claude/skills/s; echo x > SKILL.md; git add .;"
+        "git commit -qm skill; git gc -q"
+    )
+    assert list(alice.changes()) == [".claude/skills/s/SKILL.md"]

@@ -23,6 +23,7 @@ from agentd.errors import Conflict, NotFound
 from agentd.kernel.beneath import FOLDER, closing, write_file
 from agentd.people.homes import Homes
 from agentd.people.slots import People, Person
+from agentd.projects.git.entry_points import HOME_CONFIG
 from agentd.protocol.home import HomeChange, RevertedHome
 from agentd.protocol.text import one_line
 from agentd.sessions.events import Events
@@ -34,6 +35,8 @@ T = TypeVar("T")
 
 MAX_NAMED = 5
 MAX_LINES_COMPARED = 1000
+
+_SEEDED = Entry(Kind.FILE, HOME_CONFIG)  # agentd's own, so no change
 
 
 class HomeChanges(SessionHooks):
@@ -99,6 +102,7 @@ class HomeChanges(SessionHooks):
     def _changes(self, person: Person) -> list[Change]:
         with closing(os.open(self._homes.prepare(person), FOLDER)) as home:
             now = home_config.snapshot(home, home_config.watched_by(self._catalog.all()))
+        now = {path: entry for path, entry in now.items() if entry != _SEEDED}
         if not self._file(person).exists():
             self._save(person, now)
         return home_config.compare(self._load(person), now)
