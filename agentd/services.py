@@ -98,6 +98,8 @@ from agentd.gateway.usage_store import UsageStore
 from agentd.gateway.vault import Vault
 from agentd.history.index import CheckpointIndex
 from agentd.history.worktrees import Worktrees
+from agentd.kernel import beneath
+from agentd.kernel.remote_mounts import RemoteMounts
 from agentd.people.homes import Homes
 from agentd.people.slots import People
 from agentd.people.uid_range import UidRange
@@ -167,6 +169,9 @@ def _build(
     settings, id_mapped = config.settings, not config.rootless
     state, runtime = settings.state_dir, settings.runtime_dir
 
+    remote_mounts = RemoteMounts(private=config.rootless)
+    cleanup.enter_context(beneath.checking_mounts(remote_mounts.admit))
+
     # What is stored.
     events = Events()
     catalog = Catalog(config.file.parent / "profiles")
@@ -215,7 +220,7 @@ def _build(
     # The core of a start.
     tmux_servers = TmuxServers(config, launcher, tasks)
     terminals = Terminals(tmux_servers, homes, records, secrets.masked)
-    admission = Admission(config, people, homes, projects, rules, catalog)
+    admission = Admission(config, people, homes, projects, rules, catalog, remote_mounts)
     starter = Starter(
         config,
         admission,
@@ -382,7 +387,15 @@ def _build(
     ]
     internal_hooks = [agent_monitor, lender, login_runner, gateway, forwards, egress]
     supervisor = SessionSupervisor(
-        config, sessions, records, terminals, socket_folders, events, hooks, internal_hooks
+        config,
+        sessions,
+        records,
+        terminals,
+        socket_folders,
+        events,
+        remote_mounts,
+        hooks,
+        internal_hooks,
     )
 
     # Routes ask for these by type.

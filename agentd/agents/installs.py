@@ -12,10 +12,12 @@ from itertools import islice
 from pathlib import Path
 
 from agentd.agents.profile import Profile
+from agentd.kernel import paths
 from agentd.kernel.beneath import closing
 
 SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/bin")
 USUAL_PLACES = (".local/bin", "bin", ".npm-global/bin", ".bun/bin")
+_MAX_NODES = 100
 _MAX_BESIDE = 32
 
 
@@ -30,10 +32,14 @@ class Install:
 
 def usual_places(profile: Profile, home: Path) -> list[str]:
     """Where installers put a command, for callers whose PATH lacks it, such as a timer."""
-    places = [home / place for place in (*profile.install.places, *USUAL_PLACES)]
-    with suppress(OSError):
-        places += sorted(home.glob(".nvm/versions/node/v*/bin"), reverse=True)
-    return [str(place) for place in places]
+    places = [str(home / place) for place in (*profile.install.places, *USUAL_PLACES)]
+    return places + nvm_folders(str(home))
+
+
+def nvm_folders(home: str) -> list[str]:
+    versions = f"{home}/.nvm/versions/node"
+    names = sorted(paths.names_in(versions), reverse=True)[:_MAX_NODES]
+    return [f"{versions}/{name}/bin" for name in names if name.startswith("v")]
 
 
 def find(profile: Profile, folders: Iterable[str]) -> Iterator[Install]:
@@ -41,7 +47,7 @@ def find(profile: Profile, folders: Iterable[str]) -> Iterator[Install]:
     folders = [folder for folder in folders if os.path.isabs(folder)]
     seen = set()
     for command in _commands(profile.command or "", folders):
-        program = Path(os.path.realpath(command))
+        program = Path(paths.real(command))
         if program not in seen:
             seen.add(program)
             yield _install(profile, command, program, folders)
@@ -50,26 +56,26 @@ def find(profile: Profile, folders: Iterable[str]) -> Iterator[Install]:
 def _commands(name: str, folders: Iterable[str]) -> Iterator[str]:
     for folder in folders:
         command = os.path.join(folder, name)
-        if os.path.isfile(command) and os.access(command, os.X_OK):
+        if paths.is_executable(command):
             yield command
 
 
 def _install(profile: Profile, command: str, program: Path, folders: list[str]) -> Install:
-    argv, paths = [program], [_root(profile, program)]
+    argv, needed = [program], [_root(profile, program)]
     for pattern in profile.install.beside:
         with suppress(OSError):
-            paths += sorted(islice(program.parent.glob(pattern), _MAX_BESIDE))
+            needed += sorted(islice(program.parent.glob(pattern), _MAX_BESIDE))
     if _is_node_script(program):
         # The Node beside the command is the one that it was installed for, as under nvm.
         nodes = _commands("node", [os.path.dirname(command), *folders, *SYSTEM_FOLDERS])
         if node := next(nodes, None):
-            argv.insert(0, Path(os.path.realpath(node)))
-            paths += _node_paths(argv[0])
-    elif os.path.exists(paths[0] / "pyvenv.cfg"):
-        python = Path(os.path.realpath(paths[0] / "bin/python"))
-        if not python.is_relative_to(paths[0]):
-            paths += [python.parent, python.parent.parent / "lib"]
-    outside = [str(path) for path in paths if not path.is_relative_to("/usr")]
+            argv.insert(0, Path(paths.real(node)))
+            needed += _node_paths(argv[0])
+    elif paths.status(needed[0] / "pyvenv.cfg"):
+        python = Path(paths.real(needed[0] / "bin/python"))
+        if not python.is_relative_to(needed[0]):
+            needed += [python.parent, python.parent.parent / "lib"]
+    outside = [str(path) for path in needed if not path.is_relative_to("/usr")]
     return Install(command, tuple(map(str, argv)), tuple(outside))
 
 
@@ -79,19 +85,18 @@ def _root(profile: Profile, program: Path) -> Path:
         if any(folder.match(root) for root in ("node_modules", *profile.install.roots)):
             return folder
     environment = program.parent.parent
-    return environment if os.path.exists(environment / "pyvenv.cfg") else program
+    return environment if paths.status(environment / "pyvenv.cfg") else program
 
 
 def _node_paths(node: Path) -> list[Path]:
     libraries = node.parent.parent / "lib"
-    with suppress(OSError):
-        if any(libraries.glob("libnode.so*")):  # conda's Node is not one static program
-            return [node, libraries]
+    if any(name.startswith("libnode.so") for name in paths.names_in(libraries)):
+        return [node, libraries]  # conda's Node is not one static program
     return [node]
 
 
 def _is_node_script(program: Path) -> bool:
-    with suppress(OSError), closing(os.open(program, os.O_PATH)) as handle:
+    with suppress(OSError), closing(paths.open_path(program)) as handle:
         path = f"/proc/self/fd/{handle}"
         if os.path.isfile(path):
             with closing(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:

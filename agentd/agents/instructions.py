@@ -1,12 +1,12 @@
 """What an agent is told, and whether AGENTS.md can be counted on to tell it."""
 
-import os
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agentd.agents.profile import Instructions
 from agentd.agents.versions import at_least
+from agentd.kernel.beneath import lstat
 
 # Room for the block's markers.
 MARGIN = 512
@@ -45,7 +45,7 @@ def why_unread(
         if _may_exist(project, name):
             return f"{name} takes the place of AGENTS.md"
     try:
-        info = os.stat("AGENTS.md", dir_fd=project, follow_symlinks=False)
+        info = lstat(project, "AGENTS.md")
     except FileNotFoundError:
         size = 0
     else:
@@ -61,7 +61,7 @@ def _may_exist(project: int, path: str) -> bool:
     parts = path.split("/")
     for depth in range(1, len(parts) + 1):
         try:
-            info = os.stat("/".join(parts[:depth]), dir_fd=project, follow_symlinks=False)
+            info = lstat(project, "/".join(parts[:depth]))
         except (FileNotFoundError, NotADirectoryError):
             return False
         if stat.S_ISLNK(info.st_mode):

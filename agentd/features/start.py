@@ -92,6 +92,7 @@ class Pipeline:
 
         # All that is quick and can refuse, so that nobody waits for a refusal.
         self.limits.require_room(ctx)
+        await self.starter.admission.check_mounts(ctx)
         online = self.egress.check(ctx)
         self.forwards.check(ctx)
         self.ssh_agent.check(ctx)

@@ -2,25 +2,43 @@
 
 Everything is relative to an open descriptor, follows no link, never blocks on a FIFO and caps
 what it reads. Checking a path first and using it afterwards would leave time to swap it.
+
+Any name there may also be a mount point, on which even `stat` can wait for ever. So `openat2` is
+the only way to look a name up, and the supervisor has it ask before it enters another mount.
 """
 
 import errno
 import os
 import stat
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from agentd.kernel.syscall import Call, syscall
 
 AT_FDCWD = -100
 
+RESOLVE_NO_XDEV = 0x01
 RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04
 RESOLVE_BENEATH = 0x08
 RESOLVE_IN_ROOT = 0x10
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+_MAX_STEPS = 64
+
+_mount_checks: list[Callable[[int], None]] = []
+
+
+@contextmanager
+def checking_mounts(admit: Callable[[int], None]) -> Iterator[None]:
+    """In every thread, `openat2` calls `admit` with a mount's id before it enters the mount."""
+    _mount_checks.append(admit)
+    try:
+        yield
+    finally:
+        _mount_checks.remove(admit)
 
 
 def openat2(
@@ -34,8 +52,92 @@ def openat2(
     """Open `path` beneath `folder`. A link anywhere in it is ELOOP, a way out is EXDEV."""
     if "\0" in path:
         raise OSError(errno.EINVAL, "a path cannot hold a NUL byte", path)
+    if not _mount_checks:
+        return _open(folder, path, flags, mode, resolve)
+    if (opened := _open_in_mount(folder, path, flags, mode, resolve)) is not None:
+        return opened
+    return _open_across_mounts(folder, path, flags, mode, resolve, _mount_checks[-1])
+
+
+def _open(folder: int, path: str, flags: int, mode: int, resolve: int) -> int:
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
     return syscall(Call.openat2, folder, os.fsencode(path), how, len(how), about=path)
+
+
+def _open_in_mount(folder: int, path: str, flags: int, mode: int, resolve: int) -> int | None:
+    try:
+        return _open(folder, path, flags, mode, resolve | RESOLVE_NO_XDEV)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            return None
+        raise
+
+
+def _open_across_mounts(
+    folder: int, path: str, flags: int, mode: int, resolve: int, admit: Callable[[int], None]
+) -> int:
+    """Walk name by name until the rest of the path lies in one mount.
+
+    A mount's root opens with O_PATH without a call to its file system. From then on the descriptor
+    holds the mount that was admitted, so nothing can be mounted between the check and the use.
+    """
+    assert not resolve & RESOLVE_IN_ROOT
+    with ExitStack() as opened:
+        way, rest = [folder], path if folder != AT_FDCWD else os.path.join(os.getcwd(), path)
+        for _ in range(_MAX_STEPS):
+            name, slash, rest = rest.partition("/")
+            rest = rest.lstrip("/") or ("." if slash else "")
+            if resolve & RESOLVE_BENEATH and name in ("", ".."):
+                if not name or len(way) == 1:
+                    raise _error(errno.EXDEV, path)
+                way.pop()
+            elif not name:
+                way.append(opened.enter_context(closing(os.open("/", os.O_PATH))))
+            elif (to := _link_at(way[-1], name)) is not None:
+                if resolve & RESOLVE_NO_SYMLINKS or (flags & os.O_NOFOLLOW and not rest):
+                    break
+                rest = f"{to}/{rest}" if rest else to
+            elif name != ".":
+                handle = os.O_PATH | (os.O_DIRECTORY if rest else 0)  # which wakes an automount
+                step = _open(way[-1], name, handle, 0, RESOLVE_NO_SYMLINKS)
+                way.append(opened.enter_context(closing(step)))
+                if (mount := _mount_id(step)) != _mount_id(way[-2]):
+                    admit(mount)
+            if not rest:
+                return os.open(f"/proc/self/fd/{way[-1]}", flags & ~os.O_NOFOLLOW, mode)
+            if (found := _open_in_mount(way[-1], rest, flags, mode, resolve)) is not None:
+                return found
+    raise _error(errno.ELOOP, path)
+
+
+def _link_at(folder: int, name: str) -> str | None:
+    with suppress(OSError):
+        return os.readlink(name, dir_fd=folder)
+    return None
+
+
+def _mount_id(descriptor: int) -> int:
+    """Not by `statx`, which would ask the file system."""
+    with closing(os.open(f"/proc/self/fdinfo/{descriptor}", os.O_RDONLY)) as details:
+        return int(os.read(details, 256).partition(b"mnt_id:")[2].split()[0])
+
+
+def _error(number: int, path: str) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
+def exists(folder: int, path: str) -> bool:
+    """Whether that name is taken, by anything at all."""
+    try:
+        os.close(openat2(folder, path, os.O_PATH | os.O_NOFOLLOW))
+    except OSError as error:
+        return error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+    return True
+
+
+def lstat(folder: int, path: str) -> os.stat_result:
+    with closing(openat2(folder, path, os.O_PATH | os.O_NOFOLLOW)) as handle:
+        return os.fstat(handle)
 
 
 @contextmanager

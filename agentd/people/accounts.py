@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import NotFound
-from agentd.kernel import ids
+from agentd.kernel import ids, paths
 from agentd.kernel.beneath import closing, read_handle
 
 _SIXTEEN_BIT_MINUS_ONE = 65535
@@ -92,7 +92,7 @@ def git_identity(name: str, account: UnixAccount | None) -> tuple[str, str]:
 
 def _read_own(account: UnixAccount, path: str) -> str:
     # Links are followed, as dotfile managers make them. The account must own the target.
-    with closing(os.open(path, os.O_PATH)) as handle:
+    with closing(paths.open_path(path)) as handle:
         if os.fstat(handle).st_uid != account.uid:
             raise PermissionError(path)
         return read_handle(handle, 2**16).decode("utf-8-sig")

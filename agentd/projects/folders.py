@@ -16,8 +16,8 @@ from typing import Protocol
 import agentd
 from agentd.confine.plan import Descriptor, Owner, Source
 from agentd.errors import Forbidden, Invalid, NotFound
-from agentd.kernel import ids
-from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_MAGICLINKS, closing, openat2, path_of
+from agentd.kernel import ids, paths
+from agentd.kernel.beneath import closing, path_of
 from agentd.settings import Config
 
 # What a session has its own version of. Nothing from here can be granted, even for reading.
@@ -118,7 +118,7 @@ class FolderRules:
         try:
             opened = _open(path, until)
         except NotFound:
-            if asker.admin or could_look(os.path.realpath(path[:_PATH_MAX]), asker):
+            if asker.admin or could_look(paths.real(path[:_PATH_MAX]), asker):
                 raise
             raise not_theirs from None  # do not reveal whether the path exists
         is_open = self._is_grantable(opened, write) and could_look(opened.path, asker)
@@ -186,9 +186,7 @@ class FolderRules:
 def could_look(path: str, asker: Asker) -> bool:
     """Whether the asker's Unix account could traverse the folders above `path`."""
     for folder in reversed(Path(path).parents):
-        try:
-            info = folder.stat()
-        except OSError:
+        if (info := paths.status(folder)) is None:
             break
         if info.st_uid != asker.login_uid and not info.st_mode & stat.S_IXOTH:
             return False
@@ -203,7 +201,7 @@ def _open(path: str, until: ExitStack) -> Opened:
     if not os.path.isabs(path):
         raise Invalid("bad_path", f"{path!r} is not an absolute path", "start it with /")
     try:
-        descriptor = openat2(AT_FDCWD, path, os.O_PATH, resolve=RESOLVE_NO_MAGICLINKS)
+        descriptor = paths.open_path(path)
     except OSError as error:
         cause = f"cannot open {path}: {error.strerror}"
         raise NotFound("no_such_path", cause, "create it first, or correct the path") from error

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from agentd.kernel.beneath import FOLDER, closing, openat2, read_handle
+from agentd.kernel.beneath import FOLDER, closing, exists, lstat, openat2, read_handle
 
 MAX_LINKS = 8
 MAX_ENTRIES = 2000
@@ -49,8 +49,7 @@ def resolve(root: int, path: str) -> Resolved:
 def status(root: int, path: str) -> os.stat_result | None:
     """Of the name itself. None if there is none, or only by way of a link."""
     try:
-        with closing(openat2(root, path or ".", os.O_PATH | os.O_NOFOLLOW)) as handle:
-            return os.fstat(handle)
+        return lstat(root, path or ".")
     except OSError:
         return None
 
@@ -59,7 +58,7 @@ def possible(root: int, paths: Iterable[str]) -> list[str]:
     """Those whose first name exists. A project has few of all the paths that profiles name."""
     firsts = {path: path.partition("/")[0] for path in paths}
     names = set(firsts.values())
-    there = {name for name in names if os.access(name, os.F_OK, dir_fd=root, follow_symlinks=False)}
+    there = {name for name in names if exists(root, name)}
     return [path for path, first in firsts.items() if first in there]
 
 

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 from agentd.agents.catalog import Catalog
 from agentd.confine.plan import HOME
-from agentd.errors import Conflict, Invalid, NotFound, TooLarge
+from agentd.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
+from agentd.kernel.remote_mounts import RemoteMounts, not_answering
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.people.slots import People, Person
@@ -40,12 +41,14 @@ class Admission:
         projects: Projects,
         rules: FolderRules,
         catalog: Catalog,
+        remote_mounts: RemoteMounts,
     ) -> None:
         self._config = config
         self._people = people
         self._homes = homes
         self._projects = projects
         self._rules = rules
+        self._remote_mounts = remote_mounts
         self.catalog = catalog
         self._unannounced: set[int] = set()
         """Projects registered on first use, which may be by a call that carries no notices."""
@@ -80,6 +83,19 @@ class Admission:
             read_only=request.plan or audience is not Audience.WRITER,
             namespaces=self._config.namespaces,
         )
+
+    async def check_mounts(self, ctx: StartContext) -> None:
+        """Refuse a project with a hung mount in it or above it. Only this start waits for it."""
+        assert ctx.project
+        top, mounts = ctx.project.path, self._remote_mounts.all()
+        near = [mount for mount in mounts if within(mount.path, top) or within(top, mount.path)]
+        for mount in near if ctx.namespaces else ():
+            if mount.is_foreign:  # we could not see what to guard or hide in there
+                cause = f"{ctx.project.name} holds or lies in {mount}, which is a user's own"
+                remedy = "unmount it with `fusermount -u`, or mount it outside the project"
+                raise Unavailable("foreign_mount", cause, remedy)
+        for mount in await self._remote_mounts.hung([m for m in near if not m.is_foreign]):
+            raise not_answering(mount)
 
     def workspace(self, ctx: StartContext, spec: SandboxSpec) -> Workspace:
         """The project's own folder, at its host path, with the person's usual home."""

@@ -31,6 +31,7 @@ class Session:
         self.pane: Pane | None = None
         self.launched = anyio.Event()
         """Set when the start is over, whether it worked or not."""
+        self.killed = anyio.Event()
         self.failed_to_start = False
         self.parent: Session | None = None
         """For a worktree's set-up, the session whose start waits for it."""
@@ -149,6 +150,7 @@ class Session:
     def kill(self) -> None:
         """The kernel takes a whole pid namespace down with its init."""
         if self.pidfd is not None:
+            self.killed.set()
             # Without one, init has to do it, and on older kernels the program can have paused it.
             signals = (signal.SIGKILL,) if self.record.namespaces else (init.KILL, signal.SIGCONT)
             for number in signals:

@@ -15,6 +15,7 @@ from agentd.confine.cgroups import limits_hit
 from agentd.errors import AgentdError
 from agentd.kernel import cgroups, processes, waiting
 from agentd.kernel.beneath import closing
+from agentd.kernel.remote_mounts import RemoteMounts
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.lifecycle import Trigger
@@ -28,6 +29,7 @@ from agentd.settings import Config
 log = structlog.get_logger()
 
 _RECOVERY_TIMEOUT = 10.0
+_KILL_TIMEOUT = 10.0
 _BRIEF = 0.02
 _MAY_BE_BRIEF = (Purpose.EXEC, Purpose.INTERNAL)
 
@@ -40,6 +42,7 @@ class SessionSupervisor:
     terminals: Terminals
     socket_folders: SocketFolders
     events: Events
+    remote_mounts: RemoteMounts
     hooks: Sequence[SessionHooks]
     """In the order in which they hear of a session's end. They adopt one in the reverse order."""
     internal_hooks: Sequence[SessionHooks]
@@ -79,15 +82,30 @@ class SessionSupervisor:
             is_brief = session.record.purpose in _MAY_BE_BRIEF
             with anyio.move_on_after(_BRIEF if is_brief else 0) as wait:
                 await _emptied(session, pidfd)
-            if wait.cancelled_caught:
+            is_stuck = wait.cancelled_caught
+            if is_stuck:
                 async with anyio.create_task_group() as monitors:
+                    monitors.start_soon(self._give_up_once_killed, session, monitors.cancel_scope)
                     for monitor in () if session.failed_to_start else self._monitors(session):
                         monitors.start_soon(_run_monitor, monitor, session)
                     await _emptied(session, pidfd)
+                    is_stuck = False
                     monitors.cancel_scope.cancel()
             session.pidfd = None
             session.hang_up()
-            await self._finish(session, pidfd)
+            await self._finish(session, None if is_stuck else pidfd)
+            if is_stuck:
+                await _remove_cgroups(session, pidfd)
+
+    async def _give_up_once_killed(self, session: Session, wait: anyio.CancelScope) -> None:
+        """A process that waits on a hung mount outlasts SIGKILL, but will never run again."""
+        await session.killed.wait()
+        await anyio.sleep(_KILL_TIMEOUT)
+        hung = await self.remote_mounts.hung(self.remote_mounts.all())
+        cause = ", ".join(map(str, hung)) or "a device or a mount"
+        session.record.notices.append(f"a killed process of its own is still waiting for {cause}")
+        log.warning("a killed process has not exited", session=session.id, waits_for=cause)
+        wait.cancel()
 
     def _hooks_of(self, session: Session) -> Sequence[SessionHooks]:
         return self.internal_hooks if session.record.purpose is Purpose.INTERNAL else self.hooks
@@ -141,10 +159,7 @@ class SessionSupervisor:
                 await hooks.ended(session)
         with _logged(session):
             await self.socket_folders.remove(session)
-        if init is not None:
-            await anyio.wait_readable(init)
-        for group in session.cgroups:
-            cgroups.remove(group)
+        await _remove_cgroups(session, init)
         record.ended_at = ended_at
         if record.purpose is Purpose.EXEC:  # never resumed, and there may be very many
             record.request = replace(record.request, argv=(), env={}, search_path=())
@@ -168,6 +183,13 @@ async def _emptied(session: Session, init: int) -> None:
             if (await waiting.receive(session.init_socket))[0].get("alone"):
                 return
     await anyio.wait_readable(init)
+
+
+async def _remove_cgroups(session: Session, init: int | None) -> None:
+    if init is not None:
+        await anyio.wait_readable(init)
+    for group in session.cgroups:
+        cgroups.remove(group)
 
 
 async def _run_monitor(monitor: Callable[[Session], Awaitable[None]], session: Session) -> None:

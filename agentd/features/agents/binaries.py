@@ -17,6 +17,7 @@ from agentd.agents.versions import version_in
 from agentd.confine.plan import HOME, Access, Bind
 from agentd.errors import AgentdError, NotFound
 from agentd.features.agents.state import AgentNotes
+from agentd.kernel import paths
 from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.people import accounts, toolchains
 from agentd.people.callers import Caller
@@ -132,7 +133,7 @@ def own_installs(
         folder
         for folder in search_path[:_MAX_FOLDERS]
         if folder.isprintable()
-        and (caller.admin or could_look(os.path.realpath(f"{folder}/{profile.command}"), caller))
+        and (caller.admin or could_look(paths.real(f"{folder}/{profile.command}"), caller))
     ]
     # With --as, the PATH is the administrator's.
     folders = [*usual, *given] if caller.acting else [*given, *usual]
@@ -158,8 +159,7 @@ def _in_session_home(profile: Profile, home: Path) -> list[Install]:
 
 def _identity(uid: int, install: Install) -> tuple[int, ...]:
     """Changes when the program does. Empty for a program in a session's home."""
-    if not install.command.startswith(HOME):
-        with suppress(OSError):  # its installer may be replacing it just now
-            info = os.stat(install.argv[-1])
-            return uid, info.st_dev, info.st_ino, info.st_ctime_ns
+    # Its installer may be replacing it just now.
+    if not install.command.startswith(HOME) and (info := paths.status(install.argv[-1])):
+        return uid, info.st_dev, info.st_ino, info.st_ctime_ns
     return ()

@@ -15,7 +15,8 @@ from agentd.confine.plan import RUN
 from agentd.errors import Forbidden
 from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import Endpoint, Purpose
-from agentd.kernel.beneath import AT_FDCWD, FOLDER, RESOLVE_NO_MAGICLINKS, closing, openat2
+from agentd.kernel import paths
+from agentd.kernel.beneath import FOLDER, closing
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note
@@ -75,7 +76,7 @@ class SshAgent(SessionHooks):
 def _connect(path: str, login_uid: int | None) -> socket.socket:
     """Checked at every connection: both the socket and whoever serves it must be the login's."""
     with ExitStack() as opened, suppress(OSError):
-        handle = openat2(AT_FDCWD, path, os.O_PATH, resolve=RESOLVE_NO_MAGICLINKS)
+        handle = paths.open_path(path)
         info = os.fstat(opened.enter_context(closing(handle)))
         if stat.S_ISSOCK(info.st_mode) and info.st_uid == login_uid:
             agent = opened.enter_context(socket.socket(socket.AF_UNIX))

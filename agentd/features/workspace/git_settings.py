@@ -11,7 +11,8 @@ import anyio
 
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Owner
-from agentd.kernel import waiting
+from agentd.errors import TimedOut
+from agentd.kernel import paths, waiting
 from agentd.kernel.beneath import FOLDER, closing, make_folders, read_file, write_file
 from agentd.people.slots import Person
 from agentd.projects import tree
@@ -209,10 +210,11 @@ def _versions(files: Iterable[str]) -> dict[str, object] | None:
     versions: dict[str, object] = {}
     for file in files:
         try:
-            info = os.stat(file)
+            with closing(paths.open_path(file)) as handle:
+                info = os.fstat(handle)
             versions[file] = info.st_ino, info.st_size, info.st_ctime_ns
         except (FileNotFoundError, NotADirectoryError):
             versions[file] = None
-        except OSError:
+        except (OSError, TimedOut):
             return None
     return versions

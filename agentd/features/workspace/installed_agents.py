@@ -1,15 +1,13 @@
 """Which agents a session's person has. Every start asks, so it takes few system calls."""
 
 import functools
-import glob
-import os
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from agentd.agents import installs
 from agentd.agents.managed import ManagedInstalls
 from agentd.agents.profile import Profile
+from agentd.kernel import paths
 from agentd.people import accounts
 from agentd.sessions.start import StartContext, Workspace
 
@@ -29,10 +27,9 @@ def agents(
     homes = [str(ws.home), *([login.home] if login and login.home else [])]
     places = {*installs.USUAL_PLACES, *(p for one in profiles for p in one.install.places)}
     folders = {*ctx.request.search_path, *installs.SYSTEM_FOLDERS}
-    for home in filter(os.path.isdir, homes):
+    for home in filter(paths.status, homes):
         folders.update(f"{home}/{place}" for place in places)
-        if os.access(f"{home}/.nvm", os.F_OK):
-            folders.update(glob.glob(f"{glob.escape(home)}/.nvm/versions/node/v*/bin"))
+        folders.update(installs.nvm_folders(home))
     commands = _among(folders, frozenset(one.command for one in profiles if one.command))
     installed = (p for p in profiles if p.command in commands or copies.current(p.name))
     return [ctx.profile, *installed]
@@ -42,8 +39,7 @@ def _among(folders: Iterable[str], names: frozenset[str]) -> set[str]:
     """Which of these names any of the folders has."""
     found: set[str] = set()
     for folder in folders:
-        with suppress(OSError):
-            info = os.stat(folder)
+        if info := paths.status(folder):
             is_settled = info.st_ctime < time.time() - _SETTLED_AFTER
             look = _look_once if is_settled else _look
             found.update(look(folder, names, (info.st_ino, info.st_ctime_ns)))
@@ -51,7 +47,7 @@ def _among(folders: Iterable[str], names: frozenset[str]) -> set[str]:
 
 
 def _look(folder: str, names: frozenset[str], version: object) -> tuple[str, ...]:
-    return tuple(name for name in names if os.path.lexists(f"{folder}/{name}"))
+    return tuple(name for name in names if paths.status(f"{folder}/{name}", follow=False))
 
 
 _look_once = functools.lru_cache(maxsize=1024)(_look)

@@ -11,7 +11,15 @@ import stat
 from collections.abc import Callable
 from dataclasses import replace
 
-from agentd.kernel.beneath import FOLDER, RESOLVE_BENEATH, closing, openat2, path_of, read_file
+from agentd.kernel.beneath import (
+    FOLDER,
+    RESOLVE_BENEATH,
+    closing,
+    exists,
+    openat2,
+    path_of,
+    read_file,
+)
 from agentd.projects.leases import swap
 from agentd.projects.leases.journal import Entry, Journal
 from agentd.protocol import markers
@@ -21,10 +29,7 @@ NAME = "AGENTS.md"
 
 def locate(root: int, may_write: Callable[[str], bool]) -> str:
     """The file that AGENTS.md stands for. OSError says why a block can't go there."""
-    if not os.access(NAME, os.F_OK, dir_fd=root, follow_symlinks=False):
-        path = NAME
-    else:
-        path = _follow(root)
+    path = _follow(root) if exists(root, NAME) else NAME
     # A session can make the link and can ask for a new prompt: together that would be a way
     # to write into any file, a git hook for one.
     if not (path.isprintable() and path.lower().endswith(".md") and may_write(path)):

@@ -4,7 +4,6 @@ A count is never stored: it is the number of holds. Release and recovery are the
 is to clear away whatever only the departed hold, and then to drop their holds.
 """
 
-import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from pathlib import PurePosixPath
 
 import structlog
 
+from agentd.kernel import beneath
 from agentd.projects.leases import blocks, folders
 from agentd.projects.leases.journal import Entry, Hold, Journal, Kind
 from agentd.projects.leases.swap import Busy
@@ -76,7 +76,7 @@ class LeaseManager:
             steps = [*reversed(PurePosixPath(path).parents[:-1]), PurePosixPath(path)]
             for step in map(str, steps):
                 entry = self._journal.find(self._project, step, is_folder=True)
-                exists = os.access(step, os.F_OK, dir_fd=self._root, follow_symlinks=False)
+                exists = beneath.exists(self._root, step)
                 if exists and not (entry and folders.is_ours(self._root, entry)):
                     continue
                 held_as = kind if step == path else Kind.FOLDER

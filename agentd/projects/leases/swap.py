@@ -15,7 +15,7 @@ from dataclasses import replace
 import structlog
 
 from agentd.kernel import files
-from agentd.kernel.beneath import closing, openat2, read_file, read_handle
+from agentd.kernel.beneath import closing, exists, openat2, read_file, read_handle
 from agentd.projects.leases.journal import Entry, Journal
 
 MAX_FILE = 4 << 20
@@ -72,7 +72,7 @@ def swap(
 
 def clear_draft(entry: Entry, parent: int) -> None:
     """Remove the entry's draft, unless it has come to hold something of a person's."""
-    if not os.access(entry.draft, os.F_OK, dir_fd=parent, follow_symlinks=False):
+    if not exists(parent, entry.draft):
         return
     if not entry.disposable or _is_disposable(entry, parent):
         os.unlink(entry.draft, dir_fd=parent)

@@ -37,7 +37,7 @@ class Traced:
         parts = {
             f.name: self._stand_in(f.name, kinds[f.name]) for f in dataclasses.fields(Pipeline)
         }
-        parts["starter"].admission = mock.Mock()
+        parts["starter"].admission = mock.Mock(check_mounts=mock.AsyncMock())
         self.pipeline = Pipeline(**parts)
 
     def _stand_in(self, name, kind):

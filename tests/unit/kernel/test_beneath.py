@@ -2,10 +2,12 @@
 
 import errno
 import os
+from random import Random
 
 import pytest
 
-from agentd.kernel import beneath
+from agentd.kernel import beneath, paths
+from tests.rig.hosting import mounted
 
 ME = os.geteuid(), os.getegid()
 
@@ -52,3 +54,36 @@ def test_writing_replaces_a_link_and_not_what_it_leads_to(folder, tmp_path):
     assert (tmp_path / "outside").read_text() == "precious"
     assert beneath.read_file(folder, "link", 9) == b"new"
     assert set(os.listdir(folder)) == before
+
+
+def outcome(folder, path, flags, resolve):
+    try:
+        with beneath.closing(beneath.openat2(folder, path, flags, resolve=resolve)) as opened:
+            return beneath.path_of(opened)
+    except OSError as error:
+        return error.errno
+
+
+def test_checking_each_mount_on_the_way_opens_what_the_kernel_would(tmp_path):
+    (tmp_path / "m").mkdir()
+    with mounted("tmpfs", tmp_path / "m") as inner:
+        (inner / "d").mkdir()
+        (inner / "f").touch()
+        (tmp_path / "in").symlink_to("m/d")
+        links = {"up": "..", "abs": inner, "loop": "../m/loop", "magic": "/proc/self/cwd"}
+        for name, to in links.items():
+            (inner / name).symlink_to(to)
+        names, rng, entered = ["m", "m", "d", "f", "in", "..", ".", "", *links], Random(1), []
+        modes = [0, beneath.RESOLVE_BENEATH, beneath.RESOLVE_NO_SYMLINKS]
+        kinds = [os.O_PATH, os.O_PATH | os.O_NOFOLLOW, beneath.FOLDER, os.O_RDONLY]
+        with beneath.closing(os.open(tmp_path, os.O_PATH)) as top:
+            for _ in range(5000):
+                path = rng.choice(["", "m/", f"{tmp_path}/"])
+                path += "/".join(rng.choices(names, k=rng.randint(1, 4)))
+                how = rng.choice(kinds), rng.choice(modes) | beneath.RESOLVE_NO_MAGICLINKS
+                with beneath.checking_mounts(entered.append):
+                    ours = outcome(top, path, *how)
+                assert ours == outcome(top, path, *how), (path, how)
+                if isinstance(ours, str) and how == (os.O_PATH, beneath.RESOLVE_NO_MAGICLINKS):
+                    assert paths.real(tmp_path / path) == ours
+        assert entered
