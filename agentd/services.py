@@ -90,6 +90,7 @@ from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.features.workspace.live_grants import LiveGrants
 from agentd.features.workspace.prompts import Prompts
 from agentd.features.workspace.sandbox_shell import SandboxShells
+from agentd.features.workspace.scanner import Scanner
 from agentd.features.workspace.trust import TrustService
 from agentd.features.worktrees.service import WorktreeService
 from agentd.gateway.host_store import HostStore
@@ -242,10 +243,20 @@ def _build(
     git_filter = GitFilter(config, git_settings, journal, projects, sessions)
     leases = SessionLeases(journal, projects, sessions, git, tasks)
     alerts = ConfigAlerts(catalog, people, projects, events)
-    watcher = Watcher()
+    watcher, scanner = Watcher(), Scanner()
     tasks.start_soon(watcher.run)
     guard_monitor = GuardMonitor(
-        database, projects, sessions, launcher, watcher, leases, git, git_filter, alerts, id_mapped
+        database,
+        projects,
+        sessions,
+        launcher,
+        watcher,
+        leases,
+        git,
+        git_filter,
+        alerts,
+        scanner,
+        id_mapped,
     )
     shells = SandboxShells(starter, projects, runtime / "empty")
     held = HeldChanges(
@@ -259,7 +270,16 @@ def _build(
         guard_monitor,
     )
     guards = Guards(
-        database, projects, catalog, managed, leases, git_filter, alerts, guard_monitor, held
+        database,
+        projects,
+        catalog,
+        managed,
+        leases,
+        git_filter,
+        alerts,
+        guard_monitor,
+        held,
+        scanner,
     )
     linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
     worktrees = WorktreeService(
@@ -405,7 +425,13 @@ def _build(
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
         TrustService(
-            database, journal, catalog, admission, project_service, HeldReview(held, projects, git)
+            database,
+            journal,
+            catalog,
+            admission,
+            project_service,
+            HeldReview(held, projects, git),
+            scanner,
         ),
         home_changes,
         MessageService(terminals, agent_monitor),

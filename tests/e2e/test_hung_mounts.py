@@ -56,7 +56,7 @@ def use_everything(daemon, project, session):
     commands = [
         *(["project", "list"], ["project", "show", project.name], ["leases"], ["ps"]),
         *(["trust", "-p", project.name], ["policy", "-p", project.name], ["diff", session]),
-        *(["worktree", "list", "-p", project.name], ["checkpoints", "-p", project.name], ["undo", session]),
+        *(["worktree", "list"], ["checkpoints", session], ["undo", session]),
     ]
     for command in commands:
         assert daemon.ctl(*command, person="alice", check=False).returncode != 2, command

@@ -27,7 +27,8 @@ from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.guard_rules import GIT
 from agentd.features.workspace.leases import SessionLeases
-from agentd.projects import guard_mounts, tree, trust
+from agentd.features.workspace.scanner import Scanner
+from agentd.projects import tree, trust
 from agentd.projects.folders import Opened
 from agentd.projects.git import index, layout
 from agentd.projects.guard_mounts import GuardKind, GuardMount, Rules
@@ -87,6 +88,7 @@ class GuardMonitor:
     git: GitRunner
     git_filter: GitFilter
     alerts: ConfigAlerts
+    scanner: Scanner
     id_mapped: bool
     _applied: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
     _wakeups: dict[str, Wakeup] = field(default_factory=dict)
@@ -128,13 +130,13 @@ class GuardMonitor:
             with ExitStack() as opened:
                 folder = checkout.open(self.projects, opened)
                 while True:
-                    began = time.thread_time()
+                    began = time.process_time()
                     await _persist(partial(self._reapply, session, checkout, folder, state, wakeup))
                     await _persist(
                         partial(self._reapply_repository, session, folder, state, repository_wakeup)
                     )
                     # A session that changes such files in a loop must not have all our time.
-                    await anyio.sleep(time.thread_time() - began)
+                    await anyio.sleep(time.process_time() - began)
                     await wakeup.wait()
         except Exception as error:
             session.record.notices.append(f"its guards could not be kept up: {error}")
@@ -159,7 +161,7 @@ class GuardMonitor:
         self.alerts.check(checkout, root)
         assert record.project_id is not None
         accepted = trust.Acceptances(self.database, record.project_id, record.uid)
-        wanted = guard_mounts.scan(root, state.rules, accepted.includes).mounts
+        wanted = (await self.scanner.scan(record.uid, root, state.rules, accepted)).mounts
         due = _due(wanted, applied, _mount_points(record.pid, state.target))
         unwatched = [mount for mount in wanted if mount.path not in applied]
         self.git_filter.mask(

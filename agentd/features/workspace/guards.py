@@ -27,6 +27,7 @@ from agentd.features.workspace.guard_monitor import GuardMonitor, GuardState
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_paths import Holding
 from agentd.features.workspace.leases import SessionLeases
+from agentd.features.workspace.scanner import Scanner
 from agentd.projects import guard_mounts, tree, trust
 from agentd.projects.folders import within
 from agentd.projects.guard_mounts import Rules
@@ -56,6 +57,7 @@ class Guards(SessionHooks):
     alerts: ConfigAlerts
     guard_monitor: GuardMonitor
     held: HeldChanges
+    scanner: Scanner
 
     async def apply(
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, command: Command, prompt: Prompt
@@ -69,7 +71,8 @@ class Guards(SessionHooks):
         accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
         changed = await self.held.folders_with_changes(project.id, folder.path)
         wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, changed)
-        _refuse_ways_round(ws, spec, wanted)
+        listed = await self.scanner.with_secrets_listed(ctx.person.uid, folder.descriptor, wanted)
+        _refuse_ways_round(ws, spec, listed)
 
         # Nothing awaits from here until the leases are held, so no release can come between.
         if mode := crews.mode_of(ctx):
@@ -86,12 +89,13 @@ class Guards(SessionHooks):
             )
         else:
             self._hold_placeholders(ctx, ws, spec, wanted, changed)
-            wanted = self._with_own_files(ctx, ws, spec, command, wanted, accepted)
+            composed, kept = self._own_files(ctx, ws, spec, command, listed, accepted)
+            wanted = replace(wanted, composed=composed, kept=kept)
             wanted = self._with_skills(ctx, ws, spec, wanted, saved)
         holding = None
         if ctx.audience is Audience.WRITER:
             wanted, holding = await self._hold(ctx, ws, spec, wanted, accepted)
-        scan = guard_mounts.scan(folder.descriptor, wanted, accepted.includes)
+        scan = await self.scanner.scan(ctx.person.uid, folder.descriptor, wanted, accepted)
         _tell(ctx, ws, spec, wanted, scan)
         if not ctx.read_only and (stale := sorted(changed - wanted.held_folders.keys())):
             spec.notices.append(
@@ -143,7 +147,7 @@ class Guards(SessionHooks):
         holding = held_paths.choose(ws.folder, ws.target, wanted, shown)
         if ctx.live:
             rules = held_paths.in_rules(wanted, holding, store)
-            scan = guard_mounts.scan(root, rules, accepted.includes)
+            scan = await self.scanner.scan(ctx.person.uid, root, rules, accepted)
             holding = holding.with_mounts(root, wanted, scan, _unguarded(self.catalog.all()))
             for_agent = bool(ctx.profile.command)
             failed = await self.held.prepare(ctx.live.session, holding, for_agent=for_agent)
@@ -195,7 +199,7 @@ class Guards(SessionHooks):
             elif path and is_inside and not tree.status(root, path):
                 spec.notices.append(f"{name} does not exist; {name}/ opens a folder")
 
-    def _with_own_files(
+    def _own_files(
         self,
         ctx: StartContext,
         ws: Workspace,
@@ -203,7 +207,7 @@ class Guards(SessionHooks):
         command: Command,
         wanted: Rules,
         accepted: trust.Acceptances,
-    ) -> Rules:
+    ) -> tuple[dict[str, str], dict[str, str]]:
         root = ws.folder.descriptor
 
         def theirs(name: str) -> bytes | None:
@@ -225,7 +229,7 @@ class Guards(SessionHooks):
                 self.leases.hold_folder(ctx, ws, path, Kind.FOLDER)
             if ctx.live:
                 self.leases.of(ws).acquire_config(ctx.live.session.id, name)
-        return replace(wanted, composed=composed, kept=kept)
+        return composed, kept
 
     def _with_skills(
         self,

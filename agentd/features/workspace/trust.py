@@ -12,9 +12,10 @@ from agentd.features.admin.projects import ProjectService
 from agentd.features.workspace import guard_rules
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.held_review import Held, HeldReview
+from agentd.features.workspace.scanner import Scanner
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
-from agentd.projects import guard_mounts, trust
+from agentd.projects import trust
 from agentd.projects.held.folders import Change
 from agentd.projects.leases import Journal, manager
 from agentd.projects.registry import Project
@@ -31,6 +32,7 @@ class TrustService:
     admission: Admission
     sharing: ProjectService
     held: HeldReview
+    scanner: Scanner
 
     def leases(self, caller: Caller, name: str | None) -> list[LeaseInfo]:
         projects = [self.sharing.find(caller, name)] if name else self.sharing.visible_to(caller)
@@ -67,7 +69,7 @@ class TrustService:
             actor=caller.actor,
         )
 
-        items = self._items(project, person.uid, request)
+        items = await self._items(project, person.uid, request)
         chosen = [_as_seen(items, name, digest) for name, digest in request.accept.items()]
         for item in chosen:
             publish("trust.accepted", path=item.name, digest=item.digest)
@@ -83,7 +85,7 @@ class TrustService:
             for path in request.discard:
                 publish("trust.discarded", path=path, held_by=holder.name)
             seen = _seen(filter(accepted.includes, items), applied, project)
-            items = self._items(project, person.uid, request)
+            items = await self._items(project, person.uid, request)
             accepted.accept(item for item in items if _is_all_seen(item, seen))
             await self.held.changes.refresh(project.id)
 
@@ -104,7 +106,7 @@ class TrustService:
         ]
         return replace(review, items=(*review.items, *held), others=tuple(others))
 
-    def _items(self, project: Project, uid: int, request: ReviewTrust) -> list[trust.Item]:
+    async def _items(self, project: Project, uid: int, request: ReviewTrust) -> list[trust.Item]:
         profiles = self.catalog.all()
         loaders = [self.catalog.get(request.agent)] if request.agent else profiles
         folders = guard_rules.bases(
@@ -116,7 +118,8 @@ class TrustService:
             hide_secrets=project.role_of(uid) is Role.READER,
         )
         with ExitStack() as opened:
-            return guard_mounts.needing_trust(project.open(opened).descriptor, wanted)
+            root = project.open(opened).descriptor
+            return await self.scanner.needing_trust(uid, root, wanted)
 
     def _holder(self, caller: Caller, session_id: str) -> str:
         record = self.sharing.sessions.live[session_id].record
