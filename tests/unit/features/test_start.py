@@ -73,7 +73,7 @@ async def test_a_refusal_comes_before_anything_slow(refusing):
 async def test_the_checks_on_mounts_come_last_and_the_audit_record_before_the_launch():
     calls = await Traced().launch()
     assert set(calls) > SLOW
-    assert calls[calls.index("command.build") + 1 :] == [
+    assert calls[calls.index("overlays.cover") + 1 :] == [
         "worktrees.verify",
         "crews.verify",
         "crews.mask_folder",
