@@ -75,6 +75,8 @@ def _handle(request: requests.Request, connection: socket.socket) -> list[int]:
             init.run(request, connection)
         case requests.Spawn():
             handlers.spawn(request)
+        case requests.Serve():
+            handlers.serve(request, connection)
         case requests.MakeSocket():
             return [handlers.make_socket(request)]
         case requests.MakeIdMap():

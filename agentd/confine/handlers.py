@@ -1,5 +1,6 @@
 """Handlers for the launcher's small requests. Each runs in a child process of its own."""
 
+import importlib
 import os
 import signal
 import socket
@@ -88,3 +89,13 @@ def spawn(request: requests.Spawn) -> NoReturn:
         privileges.become(request.user.uid, request.user.gid)
     processes.reset_signals()
     os.execve(request.argv[0], list(request.argv), request.environment)
+
+
+def serve(request: requests.Serve, connection: socket.socket) -> NoReturn:
+    os.setsid()
+    main = importlib.import_module(request.module).main
+    processes.renumber([request.listener])
+    connection.close()
+    processes.close_all_but(0, 1, 2)
+    main(request.user.uid, request.user.gid)
+    os._exit(0)

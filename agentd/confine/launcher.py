@@ -132,6 +132,13 @@ class Launcher:
         request = requests.Spawn(
             tuple(argv), env, user, tuple(map(Descriptor, fds)), folder, take_terminal
         )
+        return await self._start_helper(request)
+
+    async def serve(self, module: str, user: Owner, listener: int) -> None:
+        """Start a helper that outlives the supervisor, as `requests.Serve` describes."""
+        os.close(await self._start_helper(requests.Serve(module, user, Descriptor(listener))))
+
+    async def _start_helper(self, request: requests.Request) -> int:
         child = await self.fork(cgroup=self.groups.helpers)
         try:
             await child.ask(request)
@@ -175,7 +182,7 @@ async def ask(connection: socket.socket, request: requests.Request) -> list[int]
         try:
             return (await _answer(connection))[1]
         except EOFError:
-            if isinstance(request, requests.Run | requests.Spawn):
+            if isinstance(request, requests.Run | requests.Spawn | requests.Serve):
                 return []
             raise _died() from None
         except ConnectionResetError:  # with our request unread

@@ -102,7 +102,19 @@ class Spawn:
     take_terminal: bool
 
 
-Request = CreateSandbox | Watch | Run | MakeSocket | MakeIdMap | Amend | Spawn
+@dataclass(frozen=True)
+class Serve:
+    """Run a small helper of our own without exec, so that it shares the launcher's memory.
+
+    The module's `main(uid, gid)` gets `listener` as standard input. It has to drop its privileges.
+    """
+
+    module: str
+    user: Owner
+    listener: Descriptor
+
+
+Request = CreateSandbox | Watch | Run | MakeSocket | MakeIdMap | Amend | Spawn | Serve
 
 
 def _enclosed(index: int) -> Descriptor:

@@ -306,7 +306,7 @@ def relay_of(daemon):
     helpers = Path(daemon.client().daemon.status().cgroup, "helpers/cgroup.procs")
     for pid in helpers.read_text().split():
         with suppress(FileNotFoundError, ProcessLookupError):
-            if b"terminal.relay" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if Path(f"/proc/{pid}/comm").read_text() == "agentd-relay\n":
                 return int(pid)
     return None
 

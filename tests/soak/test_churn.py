@@ -107,7 +107,7 @@ class Churn:
         """Only ever the daemon's child, or members of its own cgroup."""
         if kind == "launcher":
             return children(self.daemon.process.pid)
-        mark = {"gateway": b"agentd.gateway", "tmux": b"tmux.sock", "relay": b".relay."}[kind]
+        mark = {"gateway": b"agentd.gateway", "tmux": b"tmux.sock", "relay": b"forkserver"}[kind]
         return sorted(pid for pid, line in members(self.group / "helpers").items() if mark in line)
 
     def settle(self):

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 
 import anyio
 
-import agentd
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Owner
 from agentd.errors import Unavailable
@@ -18,12 +16,6 @@ from agentd.kernel import waiting
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.terminal.connection import TIMEOUT
 from agentd.terminal.relay.viewer import Options
-
-# Without `site`, as the launcher is started: there is one of these for each person.
-_BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from agentd.terminal.relay.process import main; "
-    "main(int(sys.argv[2]), int(sys.argv[3]))"
-)
 
 
 class RelayClient:
@@ -50,19 +42,13 @@ class RelayClient:
         return True
 
     async def start(self, launcher: Launcher, user: Owner) -> None:
-        """Start a relay and connect. Messages wait in the socket until it is ready for them."""
-        package_folder = Path(agentd.__file__).parents[1]
-        argv = [sys.executable, "-I", "-S", "-c", _BOOT, package_folder, user.uid, user.gid]
+        """Start a relay, and connect to it."""
         self._path.unlink(missing_ok=True)
-        with (
-            socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
-            closing(os.open(os.devnull, os.O_WRONLY)) as null,
-        ):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             with self._address() as address:
                 listener.bind(address)
             listener.listen()
-            fds = [listener.fileno(), null, null]
-            os.close(await launcher.spawn([*map(str, argv)], user=None, env={}, fds=fds))
+            await launcher.serve("agentd.terminal.relay.process", user, listener.fileno())
             self.connect()
 
     async def closed(self) -> None:

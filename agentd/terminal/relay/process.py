@@ -8,6 +8,7 @@ Standard input is a listening socket. The supervisor sends two messages, and get
 A relay outlives upgrades of agentd, so these must keep their meaning.
 """
 
+import gc
 import os
 import resource
 import select
@@ -22,10 +23,15 @@ from agentd.terminal.relay.terminal import Reader, Terminal
 from agentd.terminal.relay.viewer import Options
 
 PR_SET_DUMPABLE = 4
+_FIRST_CONNECTION_TIMEOUT = 60.0
 
 
 def main(uid: int, gid: int) -> None:
     relay = Relay(socket.socket(fileno=0))
+    with open("/proc/self/comm", "wb") as name:
+        name.write(b"agentd-relay")
+    gc.freeze()  # so that a collection leaves alone the pages that we share with the launcher
+    gc.enable()
     sys.meta_path.clear()  # an upgrade may replace our files while we run
     os.chdir("/")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -50,6 +56,7 @@ class Relay:
 
     def run(self) -> None:
         """Until no terminal is left and no supervisor is connected."""
+        self._listener.settimeout(_FIRST_CONNECTION_TIMEOUT)
         self._accept()
         while self._terminals or self._supervisors:
             soonest = min(self._deadlines.values(), default=None)
