@@ -46,7 +46,7 @@ def test_a_session_outlives_a_restart_and_a_sigkill_with_its_lease_and_its_limit
 
 def test_every_wall_stands(host):
     findings = promises.doctor_finds_every_wall_standing(host)
-    assert {finding["verdict"] for finding in findings.values()} == {"ok"}
+    assert [finding for finding in findings.values() if finding["verdict"] != "ok"] == []
 
 
 def test_the_suites_own_probes_hold_on_this_kernel_too(host):
@@ -76,13 +76,15 @@ def test_files_stay_the_owners_and_move_between_folders(host):
 
 
 def test_tools_find_their_limit_their_files_and_openat2(host):
+    record = 'echo " /etc/tool.conf $(md5sum </etc/tool.conf | cut -c-32)" >/var/lib/dpkg/status'
+    host.sh(f"mkdir -p /var/lib/dpkg; echo text >/etc/tool.conf; {record}")
     openat2 = 'my ($p, $h) = (".", pack "Q3", 0, 0, 8); print syscall(437, -100, $p, $h, 24) > 2'
     script = (
-        "cat /sys/fs/cgroup/memory.max; ls /etc/bash.bashrc; stat -fc %T /etc; "
+        "cat /sys/fs/cgroup/memory.max; cat /etc/tool.conf; stat -fc %T /etc; "
         f"test $$ != 2 && perl -e '{openat2}'"
     )
     found = confined(host, script, "--memory", "64M").stdout.split()
-    assert found == [str(64 * 2**20), "/etc/bash.bashrc", "overlayfs", "1"]
+    assert found == [str(64 * 2**20), "text", "overlayfs", "1"]
 
 
 def test_only_the_child_that_passes_the_memory_limit_dies(host):
