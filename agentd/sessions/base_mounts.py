@@ -15,6 +15,7 @@ _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _BROWSERS = ("/opt/google/chrome", "/opt/chromium.org/chromium")
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _TOPOLOGY = ("/sys/devices/system/cpu", "/sys/devices/system/node")
+_MITIGATIONS = "/sys/devices/system/cpu/vulnerabilities"
 # Shown as the host has them: these are generated or adjusted there, and are public by nature.
 # A file that its package installs needs no entry; see `packaged_etc`.
 _ETC = (
@@ -55,6 +56,8 @@ class BaseMounts:
         devices = [f"/dev/{name}" for name in _DEVICES]
         shown += [Device(path, Opened.trusted(path, until).source) for path in devices]
         shown += self._cgroups.unified_steps()
+        if os.path.isdir(_MITIGATIONS):
+            shown.append(Tmpfs(_MITIGATIONS, Access.READ, "hides what the host is open to"))
         packaged = Opened.trusted(self._etc.folder, until).source
         etc = Tmpfs(
             "/etc", Access.READ, f"{_BUILT}, from packages' unmodified files", lower=packaged

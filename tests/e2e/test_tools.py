@@ -90,6 +90,7 @@ def test_sys_has_the_topology_and_the_sessions_own_cgroup_and_no_more(setting, l
     # Each group has this session's init, and no process of another pid namespace.
     assert groups.split() in (["0", "1"], ["0", "1"] * 2)
     assert modes == "ro\n"
+    assert setting.sh("find /sys/devices -path '*/vulnerabilities/*'").stdout == ""
 
 
 def test_the_callers_time_zone_and_locale_hold_and_no_other_variable(team, project, scratch):
