@@ -70,13 +70,14 @@ def for_plan(plan: Plan) -> Filters:
     return Filters(_allowlist(_NOTIFIED), _allowlist(()), refusals, _number("seccomp"))
 
 
-def for_helper(*, network: bool, unix_sockets: bool) -> bytes:
-    """For the gateway or the bridge. Only with `network` can the process make a socket."""
+def for_helper(*, network: bool = False, unix_sockets: bool = False) -> bytes:
+    """For the gateway, the bridge or a relay. Only with `network` can it make a socket."""
     rules = _new_filter(ERRNO(errno.ENOSYS))
     for name in _listed("helper_syscalls.txt"):
         _add(rules, pyseccomp.ALLOW, name)
     _add(rules, pyseccomp.ALLOW, "clone", _has(0, _CLONE_THREAD))
-    for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX):
+    window_size = termios.TIOCGWINSZ, termios.TIOCSWINSZ
+    for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, *window_size):
         _add(rules, pyseccomp.ALLOW, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
     if network:
         for name in ("connect", "bind"):

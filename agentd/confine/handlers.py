@@ -1,5 +1,6 @@
 """Handlers for the launcher's small requests. Each runs in a child process of its own."""
 
+import gc
 import importlib
 import os
 import signal
@@ -8,8 +9,9 @@ from typing import NoReturn
 
 from agentd.confine import requests, view
 from agentd.confine.plan import GRANTS, Owner, Unmount
-from agentd.kernel import namespaces, privileges, processes
+from agentd.kernel import landlock, namespaces, privileges, processes, seccomp
 from agentd.kernel.namespaces import CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWUSER, Extent
+from agentd.kernel.syscall import prctl
 
 _ID_COUNT = 2**32 - 1
 
@@ -94,8 +96,16 @@ def spawn(request: requests.Spawn) -> NoReturn:
 def serve(request: requests.Serve, connection: socket.socket) -> NoReturn:
     os.setsid()
     main = importlib.import_module(request.module).main
+    with open("/proc/self/comm", "wb") as name:
+        name.write(request.name.encode())
+    gc.freeze()  # so that a collection leaves alone the pages that we share with the launcher
+    gc.enable()
     processes.renumber([request.listener])
+    processes.close_all_but(0, 1, 2, connection.fileno())
+    privileges.become(request.user.uid, request.user.gid)
+    prctl(privileges.PR_SET_DUMPABLE, 0)
+    landlock.Ruleset().enforce()
+    seccomp.load(request.seccomp_filter)
     connection.close()
-    processes.close_all_but(0, 1, 2)
-    main(request.user.uid, request.user.gid)
+    main()
     os._exit(0)

@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 
 import agentd
-from agentd.confine import requests
+from agentd.confine import filters, requests
 from agentd.confine.cgroups import CgroupTree
 from agentd.confine.plan import Bind, Descriptor, Owner, Step
 from agentd.errors import AgentdError, TimedOut, Unavailable, with_status
@@ -134,9 +134,10 @@ class Launcher:
         )
         return await self._start_helper(request)
 
-    async def serve(self, module: str, user: Owner, listener: int) -> None:
+    async def serve(self, module: str, name: str, user: Owner, listener: int) -> None:
         """Start a helper that outlives the supervisor, as `requests.Serve` describes."""
-        os.close(await self._start_helper(requests.Serve(module, user, Descriptor(listener))))
+        request = requests.Serve(module, name, user, Descriptor(listener), filters.for_helper())
+        os.close(await self._start_helper(request))
 
     async def _start_helper(self, request: requests.Request) -> int:
         child = await self.fork(cgroup=self.groups.helpers)

@@ -106,12 +106,16 @@ class Spawn:
 class Serve:
     """Run a small helper of our own without exec, so that it shares the launcher's memory.
 
-    The module's `main(uid, gid)` gets `listener` as standard input. It has to drop its privileges.
+    The module's `main()` gets `listener` as standard input, and runs as `user`. It can only use
+    the descriptors that it is sent: it can open no file, and so import nothing more.
     """
 
     module: str
+    name: str
+    """For `ps`, where its arguments are the launcher's."""
     user: Owner
     listener: Descriptor
+    seccomp_filter: bytes
 
 
 Request = CreateSandbox | Watch | Run | MakeSocket | MakeIdMap | Amend | Spawn | Serve

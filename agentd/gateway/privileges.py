@@ -12,7 +12,6 @@ from agentd.kernel import landlock, privileges, seccomp
 from agentd.kernel.beneath import closing
 from agentd.kernel.syscall import prctl
 
-PR_SET_DUMPABLE = 4
 MAX_LOG = 4 * 2**20
 
 # libc reads its resolver's settings and loads NSS modules at a look-up, and OpenSSL reads
@@ -46,7 +45,7 @@ def drop_privileges(uid: int | None, *, network: bool = False) -> None:
         privileges.become(uid, uid)
     prctl(privileges.PR_SET_NO_NEW_PRIVS, 1)
     # Keys and sessions' words are in this memory: no core dump, and no debugger of the same uid.
-    prctl(PR_SET_DUMPABLE, 0)
+    prctl(privileges.PR_SET_DUMPABLE, 0)
     with closing(rules.fileno()):
         rules.enforce()
     seccomp.load(calls)

@@ -7,6 +7,7 @@ import struct
 
 from agentd.kernel.syscall import checked, libc, prctl
 
+PR_SET_DUMPABLE = 4
 PR_CAPBSET_DROP = 24
 PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522

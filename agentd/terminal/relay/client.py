@@ -48,7 +48,8 @@ class RelayClient:
             with self._address() as address:
                 listener.bind(address)
             listener.listen()
-            await launcher.serve("agentd.terminal.relay.process", user, listener.fileno())
+            module = "agentd.terminal.relay.process"
+            await launcher.serve(module, "agentd-relay", user, listener.fileno())
             self.connect()
 
     async def closed(self) -> None:

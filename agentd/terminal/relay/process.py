@@ -1,4 +1,4 @@
-"""The relay's process: its start, the supervisor's messages, and the loop over all its ptys.
+"""The relay's process: the supervisor's messages, and the loop over all its ptys.
 
 Standard input is a listening socket. The supervisor sends two messages, and gets no answer:
 
@@ -8,38 +8,21 @@ Standard input is a listening socket. The supervisor sends two messages, and get
 A relay outlives upgrades of agentd, so these must keep their meaning.
 """
 
-import gc
 import os
-import resource
 import select
 import socket
-import sys
 import time
 
-from agentd.kernel import channel, landlock, privileges
-from agentd.kernel.syscall import prctl
+from agentd.kernel import channel
 from agentd.terminal.relay.ends import End
 from agentd.terminal.relay.terminal import Reader, Terminal
 from agentd.terminal.relay.viewer import Options
 
-PR_SET_DUMPABLE = 4
 _FIRST_CONNECTION_TIMEOUT = 60.0
 
 
-def main(uid: int, gid: int) -> None:
-    relay = Relay(socket.socket(fileno=0))
-    with open("/proc/self/comm", "wb") as name:
-        name.write(b"agentd-relay")
-    gc.freeze()  # so that a collection leaves alone the pages that we share with the launcher
-    gc.enable()
-    sys.meta_path.clear()  # an upgrade may replace our files while we run
-    os.chdir("/")
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    privileges.become(uid, gid)
-    prctl(PR_SET_DUMPABLE, 0)
-    landlock.Ruleset().enforce()
-    relay.run()
+def main() -> None:
+    Relay(socket.socket(fileno=0)).run()
 
 
 class Relay:

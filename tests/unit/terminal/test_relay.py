@@ -1,6 +1,8 @@
 """The relay's parts, on streams that are cut anywhere and hold anything."""
 
+import errno
 import os
+import socket
 import time
 import tty
 from contextlib import ExitStack
@@ -9,6 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentd.confine import filters
+from agentd.kernel import privileges, seccomp
+from agentd.kernel.syscall import prctl
 from agentd.terminal.relay import keys, links
 from agentd.terminal.relay.ends import End
 from agentd.terminal.relay.sequences import CSI, OSC, Splitter
@@ -100,3 +105,23 @@ def test_no_bytes_crash_the_relay_or_let_a_watcher_type(written, drawn, typed):
         attach_and_feed(watch=True)
         assert slave.read() == b""
         attach_and_feed(watch=False)
+
+
+def test_the_relays_filter_lets_it_make_no_socket_and_start_no_program():
+    attempts = (socket.socket, os.fork, lambda: os.kill(0, 0), lambda: os.execl("/bin/true", "t"))
+    program, (reader, writer) = filters.for_helper(), os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            prctl(privileges.PR_SET_NO_NEW_PRIVS, 1)
+            seccomp.load(program)
+            for attempt in attempts:
+                try:
+                    attempt()
+                except OSError as error:
+                    os.write(writer, bytes([error.errno]))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    os.waitpid(child, 0)
+    with open(reader, "rb") as errors:
+        assert list(errors.read()) == [errno.ENOSYS] * len(attempts)
