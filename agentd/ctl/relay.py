@@ -11,10 +11,10 @@ from contextlib import suppress
 
 _BULK = 2**20
 # What the viewer had no time to undo: a link, the modes of the keyboard and the mouse, the
-# alternate screen and a hidden cursor. Each screen has its own kitty flags, so they go first.
+# alternate screen, the cursor and the title. Each screen has its own kitty flags, so they go first.
 _RESTORE = (
     b"\x1b]8;;\x1b\\\x1b[<u\x1b[>4m\x1b>\x1b[?1;1000;1002;1003;1004;1006;2004;2031l"
-    b"\x1b[?1049l\x1b[?25h"
+    b"\x1b[?1049l\x1b[?25h\x1b[0 q\x1b[23;0t"
 )
 
 

@@ -62,7 +62,7 @@ class SessionSettings(Section):
 
 class TerminalSettings(Section):
     tmux: str = "tmux"
-    """The tmux program, 3.2a or later."""
+    """The tmux program, 3.3 or later."""
     detach_key: Annotated[str, Field(pattern=r"^(C-|M-)[!-~]$|^F\d\d?$")] = "C-]"
     """The key that ends `agentctl attach`, by tmux's name for it."""
     scrollback: Annotated[int, Field(ge=0, le=1_000_000)] = 10_000

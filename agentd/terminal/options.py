@@ -7,6 +7,8 @@ from agentd.settings import TerminalSettings
 from agentd.terminal.relay import keys
 
 TERM = "tmux-256color"
+OLDEST_TMUX = "3.3"
+"""Before it, a program can send a viewer's terminal anything through tmux's passthrough."""
 
 _DETACH_QUIETLY = ("detach-client", "-E", "true")  # or it would print its own name for the session
 _KEY_TABLES = ("root", "prefix", "copy-mode", "copy-mode-vi")
@@ -21,7 +23,7 @@ _IN_SCROLLBACK = {
     "MouseDragEnd1Pane": "send-keys -X copy-selection-and-cancel",
     "Any": "copy-mode -q ; send-keys",  # only a pane without a relay gets other keys
 }
-# Each goes to the program if it has asked for the mouse, or has the whole screen to itself.
+# Each goes to the program instead if the condition holds.
 _INTO_SCROLLBACK = (
     ("WheelUpPane", "#{mouse_any_flag}", "send-keys -M", "copy-mode -e"),
     ("MouseDrag1Pane", "#{mouse_any_flag}", "send-keys -M", "copy-mode -M"),
@@ -43,6 +45,7 @@ def commands(settings: TerminalSettings) -> list[tuple[str, ...]]:
         "user-keys[1]": keys.DETACH.decode(),
         "set-titles": "on",
         "set-titles-string": "#{pane_title}",
+        "allow-passthrough": "off",
         "extended-keys": "on",
         "focus-events": "on",
         "escape-time": "10",
@@ -55,6 +58,8 @@ def commands(settings: TerminalSettings) -> list[tuple[str, ...]]:
         "window-size": "latest",
     }
     setup: list[tuple[str, ...]] = [("set-option", "-g", *option) for option in options.items()]
+    # For `keys`. Older versions have no such option, and no other format.
+    setup.append(("set-option", "-gq", "extended-keys-format", "csi-u"))
     for table in _KEY_TABLES:
         # An empty table does not exist, and clearing it again would be an error.
         setup += [("bind-key", "-T", table, "F12", "detach-client"), ("unbind-key", "-aT", table)]

@@ -168,13 +168,12 @@ class TmuxServer:
 
 
 def _start(tmux: libtmux.Server) -> None:
-    if tmux.has_session(HUB):
-        return
-    if has_lt_version("3.2", tmux_bin=tmux.tmux_bin):
+    if has_lt_version(options.OLDEST_TMUX, tmux_bin=tmux.tmux_bin):
         cause = f"tmux {get_version(tmux_bin=tmux.tmux_bin)} is too old"
         get_version.cache_clear()
-        raise Unavailable("no_tmux", cause, "install tmux 3.2a or later")
-    tmux.new_session(HUB, window_command="exec sleep infinity")
+        raise Unavailable("no_tmux", cause, f"install tmux {options.OLDEST_TMUX} or later")
+    if not tmux.has_session(HUB):
+        tmux.new_session(HUB, window_command="exec sleep infinity")
 
 
 def _end_session(tmux: libtmux.Server, name: str) -> None:

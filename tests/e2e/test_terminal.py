@@ -302,6 +302,19 @@ def test_an_upgraded_tmux_is_named_as_the_cause_and_costs_no_session(make_daemon
     assert daemon.screen_with(session, "alive") == "alive"
 
 
+def test_a_tmux_whose_passthrough_cannot_be_turned_off_is_refused(make_daemon, scratch):
+    tmux = scratch / "tmux"
+    tmux.write_text("#!/bin/sh\necho tmux 3.2a")
+    tmux.chmod(0o755)
+    daemon = make_daemon(f'[terminal]\ntmux = "{tmux}"').start().add_people()
+    said = daemon.refused("run", "-d", "-p", daemon.add_project().name, person="alice")
+    assert "install tmux 3.3 or later" in said
+
+
+def filters(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("Seccomp_filters:")[2].split()[0])
+
+
 def relay_of(daemon):
     helpers = Path(daemon.client().daemon.status().cgroup, "helpers/cgroup.procs")
     for pid in helpers.read_text().split():
@@ -318,7 +331,9 @@ def test_a_killed_relay_ends_its_sessions_and_the_next_start_works(make_daemon, 
     session = daemon.run("alice", project, "sh", "-c", "trap '' HUP TERM; echo up; sleep 600")
     daemon.screen_with(session, "up")
     relay, uid = relay_of(daemon), daemon.client().people.get("alice").uid
-    assert f"Uid:\t{uid}\t{uid}\t{uid}\t" in Path(f"/proc/{relay}/status").read_text()
+    status = Path(f"/proc/{relay}/status").read_text()
+    assert f"Uid:\t{uid}\t{uid}\t{uid}\t" in status
+    assert filters(relay) == filters(daemon.process.pid) + 1
 
     if restart:
         daemon.kill()

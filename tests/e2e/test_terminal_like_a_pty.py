@@ -170,12 +170,35 @@ def test_pastes_focus_and_the_mouse_arrive_as_they_were_sent(compare):
     assert f"\x1b[200~{awkward}\x1b[201~\x1b[O" in compare(scenario)[2]
 
 
+def test_a_program_gets_only_the_mouse_events_that_it_asked_for(program):
+    press, drag, release = "\x1b[<0;1;1M", "\x1b[<32;2;1M", "\x1b[<0;2;1m"
+    for mode, expected in ((1000, press + release), (1002, press + drag + release)):
+        program.say(f"\x1b[?{mode};1006h")
+        program.terminal.type(press + drag + release)
+        assert program.got() == expected
+
+
+def test_the_wheel_presses_arrows_in_a_full_screen_program(program):
+    for request, up in (("\x1b[?1049h", "\x1b[A"), ("\x1b[?1h", "\x1bOA"), ("\x1b[?1007l", "")):
+        program.say(request)
+        program.terminal.type(WHEEL_UP)
+        assert program.got() == up * 3
+
+
+def test_a_script_can_press_shift_enter_whichever_protocol_the_program_uses(daemon, program):
+    for request in ("\x1b[>1u", "\x1b[>4;1m\x1b[>4m", "\x1b[<u\x1b[>4;1m"):
+        program.say(request)
+        daemon.ctl("keys", program.session, "S-Enter", "Enter")
+        assert program.got("\r") == "\x1b[13;2u\r"
+
+
 @pytest.mark.parametrize("kitty", [True, False])
 def test_queries_get_the_terminals_answers_in_the_order_asked(compare, kitty):
     questions = (
         "\x1b[?u\x1b[c",
         f"\x1b[H\x1b[6n\x1b]10;?{ST}\x1b]11;?\x07\x1b[>5u\x1b[?u\x1b[6n\x1b[5n\x1b[c",
         "\x1b]4;1;?\x07\x1b[14t\x1b[16t\x1b[?996n\x1b[?2004h\x1b[?2004$p\x1b[?2026$p\x1b[c",
+        "\x1b[18t\x1b]10;?;?\x07\x1b[?1000h\x1b[?1000$p\x1b[?1006$p\x1b[?1049$p\x1b[c",
     )
 
     def scenario(program):
@@ -187,6 +210,7 @@ def test_queries_get_the_terminals_answers_in_the_order_asked(compare, kitty):
     answers = compare(scenario, kitty=kitty)
     assert answers[0] == "\x1b[?0u" * kitty + "<attributes>"
     assert "\x1b]11;rgb:1212/3434/5656\x07" in answers[1]
+    assert answers[3].startswith("\x1b[8;24;80t\x1b]10;rgb:")
 
 
 def test_links_the_title_notifications_and_the_clipboard_reach_the_terminal(compare):
@@ -243,6 +267,26 @@ def test_a_later_viewer_gets_the_modes_and_links_and_leaves_with_none(daemon):
                 assert program.terminal.modes == (set(), False, 0, [0, 0])
 
 
+def test_a_terminal_of_any_kind_gets_its_title_back(daemon):
+    with detached(daemon) as program:
+        program.write("\x1b]2;the program's\x07")
+        command = daemon.command("attach", program.session, person="alice")
+        with Emulator(["env", "TERM=screen", *command], daemon.env) as terminal:
+            eventually(lambda: terminal.title == "the program's")
+            terminal.press("ctrl+]")
+            assert (terminal.finish(), terminal.title) == (0, None)
+
+
+def test_what_a_program_writes_as_it_ends_arrives(daemon):
+    script = f"echo up; read go; printf '{copy('last')}\x1b]9;done\x07'"
+    session = daemon.run("alice", daemon.add_project(), "sh", "-c", script)
+    with attach(daemon, session) as terminal:
+        terminal.expect("up")
+        terminal.press("enter")
+        assert terminal.finish() == 0
+    assert (terminal.clipboard, terminal.notifications) == ("last", ["9;done"])
+
+
 def test_a_viewer_that_is_terminated_restores_the_terminal(program):
     program.say("\x1b[?1;1004;2004h\x1b=\x1b[>7u\x1b[>4;2m")
     program.terminal.process.terminate()
@@ -287,6 +331,14 @@ def test_only_known_sequences_get_past_tmux(program):
     )
     others = [text for text in program.terminal.strings if not text.startswith(("0;", "112"))]
     assert others == ["9;known"]
+
+
+def test_no_c1_control_reaches_the_terminal(program):
+    program.say("\x1b]2;title\x9c\x9d52;c;bmV3\x9c\x07a\x9db\x9bc")
+    program.say("\x1b]2;next\x07")
+    eventually(lambda: program.terminal.title == "next")
+    text = program.terminal.text.encode("latin-1").decode()
+    assert not re.search("[\x80-\x9f]", text + "".join(program.terminal.strings))
 
 
 def test_a_write_to_the_clipboard_is_bounded(program):

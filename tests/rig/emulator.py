@@ -7,6 +7,7 @@ import base64
 import os
 import re
 import select
+import termios
 import threading
 from contextlib import suppress
 
@@ -39,7 +40,7 @@ class Emulator(Viewer):
         self._stacks = {False: [0], True: [0]}
         self.text, self.title, self.clipboard = "", None, "the person's password"
         self.notifications, self.linked, self.strings = [], {}, []
-        self._link = ""
+        self._link, self._titles = "", []
         self._done = threading.Event()
         self._reader = threading.Thread(target=self._follow)
         self._reader.start()
@@ -131,6 +132,12 @@ class Emulator(Viewer):
         match body[0], body[-1]:
             case _ if body in _ANSWERS:
                 self.type(f"\x1b[{_ANSWERS[body]}")
+            case _ if body == "18t":
+                self.type("\x1b[8;{};{}t".format(*termios.tcgetwinsize(self.master)))
+            case "2", "t" if numbers[0] == 22:
+                self._titles.append(self.title)
+            case "2", "t" if numbers[0] == 23 and self._titles:
+                self.title = self._titles.pop()
             case "?", "h":
                 self.private |= set(numbers)
             case "?", "l":
@@ -163,5 +170,8 @@ class Emulator(Viewer):
             self.type(f"\x1b]52;c;{base64.b64encode(self.clipboard.encode()).decode()}{end}")
         elif number == "52":
             self.clipboard = base64.b64decode(rest.partition(";")[2]).decode()
+        elif number in ("10", "11") and rest == "?;?":
+            for each in (int(number), int(number) + 1):
+                self._osc(f"{each};?", end)
         elif rest.endswith("?"):
             self.type(f"\x1b]{body[:-1]}rgb:1212/3434/5656{end}")

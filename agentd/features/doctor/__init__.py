@@ -23,6 +23,7 @@ from agentd.sessions.records import Purpose
 from agentd.sessions.start import Command
 from agentd.sessions.starter import Starter
 from agentd.settings import Config
+from agentd.terminal.options import OLDEST_TMUX
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Doctor:
             host.apparmor(needs_user_namespaces=config.rootless and config.namespaces),
             *host.control_groups(config, self.launcher.groups),
             host.ptys(config),
-            await host.program("programs.tmux", config.settings.terminal.tmux, "-V", "3.2"),
+            await host.program("programs.tmux", config.settings.terminal.tmux, "-V", OLDEST_TMUX),
             await host.program("programs.git", "git", "--version", "2.31"),
             *files.folders(config),
             files.space(config),

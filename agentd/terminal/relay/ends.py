@@ -40,6 +40,10 @@ class End:
         except OSError:  # `read` learns of it too
             self.outgoing.clear()
 
+    def size(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return termios.tcgetwinsize(self.descriptor)
+
     def resize_like(self, other: "End") -> None:
         """The kernel signals only a change, and only to a process that the pty controls."""
         try:

@@ -6,6 +6,8 @@ So each link gets a colour on the way in, and the colour becomes the link again 
 
 import re
 
+from agentd.terminal.relay.sequences import is_text
+
 MAX_LINKS = 4096
 """For each terminal. Older ones become plain text."""
 END = b"\x1b]8;;\x1b\\"
@@ -14,12 +16,6 @@ _FIRST_COLOUR, _COLOURS = 0x0B0701, 2**20  # a range that a program is unlikely 
 _LINK = re.compile(rb"\x1b\]8;([ -:<-~]{0,256});([^\x00-\x1f\x7f]{0,2083})(?:\x07|\x1b\\)")
 _SGR = re.compile(rb"\x1b\[[\d;:]*m")
 _UNDERLINE_COLOUR = re.compile(rb"\x1b\[58:+2:+(\d+):(\d+):(\d+)m")
-_C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
-
-
-def is_text(data: bytes) -> bool:
-    """Whether it is UTF-8 with no C1 control, which could end a sequence early in a terminal."""
-    return data.decode(errors="ignore").encode() == data and not _C1_CONTROL.search(data)
 
 
 class Links:

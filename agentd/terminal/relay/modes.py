@@ -10,14 +10,18 @@ from typing import NamedTuple
 CURSOR_KEYS, FOCUS, BRACKETED_PASTE, THEME_REPORTS = 1, 1004, 2004, 2031
 _MIRRORED = frozenset((CURSOR_KEYS, FOCUS, BRACKETED_PASTE, THEME_REPORTS))
 _REPORTS = frozenset((FOCUS, THEME_REPORTS))
-_MOUSE_TRACKING, _SGR_MOUSE = frozenset((1000, 1002, 1003)), 1006
+CLICKS, DRAGS, MOTION, SGR_MOUSE, ALTERNATE_SCROLL = 1000, 1002, 1003, 1006, 1007
+MOUSE_TRACKING = frozenset((CLICKS, DRAGS, MOTION))
+_SHOW_CURSOR = 25
 _ALTERNATE_SCREEN = frozenset((47, 1047, 1049))
-_TRACKED = _MIRRORED | _MOUSE_TRACKING | _ALTERNATE_SCREEN | {_SGR_MOUSE}
+_AT_FIRST = frozenset((_SHOW_CURSOR, ALTERNATE_SCROLL))
+_TRACKED = _MIRRORED | MOUSE_TRACKING | _ALTERNATE_SCREEN | _AT_FIRST | {SGR_MOUSE}
 _ESCAPE_KEY = 7727  # tmux sets it for mintty, where it changes what Escape sends
 _KITTY_FLAGS = 0b11111
 _MAX_KITTY_STACK = 16
 
 _PRIVATE = re.compile(rb"\x1b\[\?([\d;]+)([hl])")
+_REQUEST = re.compile(rb"\x1b\[\?(\d+)\$p")
 _MODIFY_OTHER_KEYS = re.compile(rb"\x1b\[>(?:4(?:;(\d*))?)?[mn]")
 _KITTY = re.compile(rb"\x1b\[([<=>])(\d*)(?:;(\d*))?u")
 _KEYPAD = {b"\x1b=": True, b"\x1b>": False}
@@ -37,8 +41,7 @@ class InputModes(NamedTuple):
         if new.keypad != self.keypad:
             parts.append(b"\x1b=" if new.keypad else b"\x1b>")
         if new.modify_other_keys != self.modify_other_keys:
-            level = new.modify_other_keys
-            parts.append(b"\x1b[>4;%dm" % level if level else b"\x1b[>4m")
+            parts.append(_modify_other_keys(new.modify_other_keys))
         # At most one entry of the terminal's stack is ours, so one pop always undoes it.
         if new.kitty != self.kitty:
             parts.append(b"\x1b[<u" if self.kitty else b"")
@@ -53,7 +56,7 @@ class ProgramModes:
         self._reset()
 
     def _reset(self) -> None:
-        self.private: set[int] = set()
+        self.private = set(_AT_FIRST)
         self._keypad = False
         self._modify_other_keys = 0
         self._kitty_stacks: tuple[list[int], list[int]] = ([0], [0])  # one for each screen
@@ -68,16 +71,30 @@ class ProgramModes:
         return bool(self.private & _ALTERNATE_SCREEN)
 
     @property
-    def sgr_mouse(self) -> bool:
-        """Whether it wants mouse events, and in the form that tmux has asked the viewer for."""
-        return _SGR_MOUSE in self.private and bool(self.private & _MOUSE_TRACKING)
-
-    @property
     def _kitty_stack(self) -> list[int]:
         return self._kitty_stacks[self.alternate_screen]
 
+    def report(self, sequence: bytes) -> bytes | None:
+        """The answer, if it asks about a mode that does not depend on the viewer's terminal."""
+        request = _REQUEST.fullmatch(sequence)
+        if not request or (mode := int(request[1])) not in _TRACKED - _MIRRORED:
+            return None
+        return b"\x1b[?%d;%d$y" % (mode, 1 if mode in self.private else 2)
+
     def follow(self, sequence: bytes) -> bytes:
-        """Record a sequence of the program's, and return as much of it as tmux is to see."""
+        """Record a sequence of the program's, and return what tmux is to see in its place."""
+        before = self._level_for_tmux
+        for_tmux = self._record(sequence)
+        if (level := self._level_for_tmux) != before:
+            for_tmux += _modify_other_keys(level)
+        return for_tmux
+
+    @property
+    def _level_for_tmux(self) -> int:
+        """tmux encodes what `agentctl keys` presses, and knows modifyOtherKeys but not kitty."""
+        return self._modify_other_keys or min(self._kitty_stack[-1], 1)
+
+    def _record(self, sequence: bytes) -> bytes:
         if private := _PRIVATE.fullmatch(sequence):
             for mode in _numbers(private):
                 self._set(mode, on=private[2] == b"h")
@@ -87,14 +104,15 @@ class ProgramModes:
             return b""
         if modify := _MODIFY_OTHER_KEYS.fullmatch(sequence):
             self._modify_other_keys = min(int(modify[1] or 0), 3)
-        elif sequence in _KEYPAD:
+            return b""
+        if sequence in _KEYPAD:
             self._keypad = _KEYPAD[sequence]
         elif sequence == _RESET:
             self._reset()
         return sequence
 
     def _set(self, mode: int, *, on: bool) -> None:
-        for exclusive in (_MOUSE_TRACKING, _ALTERNATE_SCREEN):
+        for exclusive in (MOUSE_TRACKING, _ALTERNATE_SCREEN):
             if mode in exclusive:
                 self.private -= exclusive
         if not on:
@@ -126,6 +144,10 @@ def without_input_modes(sequence: bytes) -> bytes:
 def switches_screen(sequence: bytes) -> bool:
     private = _PRIVATE.fullmatch(sequence)
     return private is not None and not _ALTERNATE_SCREEN.isdisjoint(_numbers(private))
+
+
+def _modify_other_keys(level: int) -> bytes:
+    return b"\x1b[>4;%dm" % level if level else b"\x1b[>4m"
 
 
 def _numbers(private: re.Match[bytes]) -> list[int]:

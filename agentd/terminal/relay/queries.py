@@ -1,8 +1,9 @@
 """A program's questions to its terminal.
 
-tmux answers for the screen that it keeps: the cursor, the size, and what kind of terminal it is.
-The viewer's terminal answers for its keyboard, its colours and its font. Programs rely on the order
-of the answers: they follow a doubtful question with a sure one, and read silence from the gap.
+tmux answers for the cursor and for what kind of terminal it is, the relay for the size and for the
+modes that it follows, and the viewer's terminal for its keyboard, its colours and its font.
+Programs rely on the order of the answers: they follow a doubtful question with a sure one, and read
+silence from the gap.
 
 So tmux gets a status query in place of each question that the viewer is asked. Its "OK" then marks
 the place among tmux's answers where the viewer's belongs, and all behind it waits.
@@ -18,6 +19,7 @@ STATUS, OK = b"\x1b[5n", b"\x1b[0n"
 MARK = b"\x1b\\" + STATUS
 """The terminator first, or an unfinished string of the program's would swallow it."""
 KITTY = b"\x1b[?u"
+SIZE = b"\x1b[18t"
 
 _END = rb"(?:\x07|\x1b\\)"
 # Each question for the viewer, and its answer. The clipboard's is absent on purpose.
@@ -29,6 +31,7 @@ _QUESTIONS = {
     re.compile(rb"\x1b\[1([46])t"): rb"\x1b\[%b;\d+;\d+t",
     re.compile(rb"\x1b\](1[01279]|4;\d{1,3});\?" + _END): rb"\x1b\]%b;",
 }
+_SUCCESSIVE_COLOURS = re.compile(rb"\x1b\](1[01])((?:;\?){2,3})(%b)" % _END)
 _SEVERAL_COLOURS = re.compile(rb"\x1b\]4(?:;\d{1,3};\?){2,256}(%b)" % _END)
 
 
@@ -37,6 +40,9 @@ def for_viewer(sequence: bytes) -> list[bytes]:
     if several := _SEVERAL_COLOURS.fullmatch(sequence):
         numbers = re.findall(rb";(\d+);\?", sequence)
         return [b"\x1b]4;%b;?%b" % (number, several[1]) for number in numbers]
+    if successive := _SUCCESSIVE_COLOURS.fullmatch(sequence):
+        first, count = int(successive[1]), successive[2].count(b"?")
+        return [b"\x1b]%d;?%b" % (it, successive[3]) for it in range(first, 13)[:count]]
     return [sequence] if _expected(sequence) else []
 
 

@@ -18,9 +18,19 @@ _UNFINISHED_SEQUENCE = re.compile(
 _UNFINISHED_CHARACTER = re.compile(
     rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z"
 )
+_C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
 
 Piece = tuple[bytes, bool]
 """Some bytes, and whether they are one of the wanted sequences."""
+
+
+def without_c1(data: bytes) -> bytes:
+    """Only the UTF-8 that is no C1 control. Those begin and end sequences in some terminals."""
+    return _C1_CONTROL.sub(b"", data.decode(errors="ignore").encode())
+
+
+def is_text(data: bytes) -> bool:
+    return without_c1(data) == data
 
 
 class Splitter:

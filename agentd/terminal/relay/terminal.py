@@ -8,7 +8,7 @@ from functools import partial
 from agentd.terminal.relay import links, modes, queries
 from agentd.terminal.relay.ends import End
 from agentd.terminal.relay.queries import Query
-from agentd.terminal.relay.sequences import APC, OSC, Piece, Splitter
+from agentd.terminal.relay.sequences import APC, OSC, Piece, Splitter, is_text
 from agentd.terminal.relay.viewer import MAX_CLIPBOARD, MAX_CLIPBOARD_SEQUENCE, Options, Viewer
 
 _MAX_UNREAD_KEYS = 8 * 2**20
@@ -18,7 +18,7 @@ _RESIZE_TIMEOUT = 1.0
 """How long after a viewer has left tmux may still resize the pane."""
 _VIEWER_TIMEOUT = 0.5
 
-_MODE_OR_QUERY = rb"\[(?:[<-?][\d;]{0,64}\$?[hlmnpu]|5n|1[46]t)|[=>c]"
+_MODE_OR_QUERY = rb"\[(?:[<-?][\d;]{0,64}\$?[hlmnpu]|5n|1[468]t)|[=>c]"
 # A doubled ESC is inside tmux's passthrough, which stays off.
 _WRITTEN = rb"\x1b(?<!\x1b\x1b)(?:%b|%b|%b)" % (_MODE_OR_QUERY, OSC, APC)
 _END = rb"(?:\x07|\x1b\\)"
@@ -135,19 +135,26 @@ class Terminal:
             return b""
         if sequence.startswith(b"\x1b_"):  # kitty's images, which tmux would take for a title
             return b""
-        if _NOTIFICATION.fullmatch(sequence) and links.is_text(sequence):
+        if _NOTIFICATION.fullmatch(sequence) and is_text(sequence):
             for viewer in self._viewers:
                 if not viewer.watch:
                     viewer.show(sequence)
             return b""
-        if sequence == queries.STATUS:
-            return self._answers.mark(Query(sequence, now, queries.OK))
+        if answer := self._own_answer(sequence):
+            return self._answers.mark(Query(sequence, now, answer))
         if questions := queries.for_viewer(sequence):
             return b"".join(self._ask(question, now) for question in questions)
         for_tmux = self._modes.follow(sequence)
         for viewer in self._viewers:
             viewer.follow_modes()
         return for_tmux
+
+    def _own_answer(self, question: bytes) -> bytes | None:
+        if question == queries.STATUS:
+            return queries.OK
+        if question == queries.SIZE:  # tmux 3.3 has rows and columns the wrong way round
+            return b"\x1b[8;%d;%dt" % self._program.size()
+        return self._modes.report(question)
 
     def _copy(self, sequence: bytes) -> None:
         if (viewer := self._typist) and viewer.clipboard:

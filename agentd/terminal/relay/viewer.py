@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from agentd.terminal.relay import keys, links, modes, queries
+from agentd.terminal.relay import keys, links, modes, mouse, queries
 from agentd.terminal.relay.ends import End
 from agentd.terminal.relay.modes import InputModes, ProgramModes
-from agentd.terminal.relay.sequences import CSI, DCS, OLD_MOUSE, OSC, Piece, Splitter
+from agentd.terminal.relay.sequences import CSI, DCS, OLD_MOUSE, OSC, Piece, Splitter, without_c1
 
 MAX_CLIPBOARD = 2**20
 MAX_CLIPBOARD_SEQUENCE = (MAX_CLIPBOARD + 2) // 3 * 4 + 32
@@ -20,11 +20,11 @@ _REST_TIMEOUT = 1.0
 _STYLE = rb"(?:0[\d;]{0,9}|5[89][\d:]{0,20})?m"
 _DRAWN = rb"\x1b(?:\[(?:[>?][\d;]{0,64}\$?[hlmnp]|1[46]t|%b)|%b|[=>])" % (_STYLE, OSC)
 _TYPED = rb"\x1b(?:%b|%b|%b|%b|O[@-~]|[ -~])|[\x00-\x1f]" % (OLD_MOUSE, CSI, OSC, DCS)
-_MOUSE = re.compile(rb"\x1b\[(?:<[\d;]+[Mm]|M...)", re.DOTALL)
 _IDENTITY = re.compile(rb"\x1b(?:\[[>?][\d;]*c|P>\|)")
 _ANSWER = re.compile(rb"\x1b(?:\][^\x07\x1b]|P.|\[\?|\[[>\d;]+[mnt])")
 _FOCUS = (b"\x1b[I", b"\x1b[O")
 _THEME = b"\x1b[?997;"
+_SAVE_TITLE, _RESTORE_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _PASTE, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
 
 
@@ -58,6 +58,7 @@ class Viewer:
         self._modes = InputModes()
         self._heard_at = 0.0
         self._in_link = self._pasting = self._scrolling = self._leaving = False
+        terminal.outgoing += _SAVE_TITLE  # tmux does that for only some kinds of terminal
 
     @property
     def is_reading(self) -> bool:
@@ -73,9 +74,10 @@ class Viewer:
             self._set_modes(self._wanted.input)
 
     def leave(self) -> None:
-        """Put the terminal back in the modes that it came with."""
+        """Give the terminal back the modes and the title that it came with."""
         self._leaving = True
         self._set_modes(InputModes())
+        self.terminal.outgoing += _RESTORE_TITLE
 
     def _set_modes(self, new: InputModes) -> None:
         self.terminal.outgoing += self._modes.change_to(new)
@@ -83,8 +85,8 @@ class Viewer:
 
     def from_tmux(self, data: bytes) -> None:
         for piece, is_sequence in self._drawn.feed(data):
-            shown = self._translate(piece) if is_sequence else piece
-            self.terminal.outgoing += shown
+            text = without_c1(piece)  # newer versions of tmux let those through
+            self.terminal.outgoing += self._translate(text) if is_sequence else text
         self.follow_modes()
 
     def _translate(self, sequence: bytes) -> bytes:
@@ -144,18 +146,19 @@ class Viewer:
             return
         elif key is None or sequence in _FOCUS:
             self._program.outgoing += sequence
-        elif self._scrolls(key):
+        elif (typed := self._for_program(key, sequence)) is None:
             self.client.outgoing += key
             self._scrolling, self.is_latest, self.typed_at = True, False, now
         else:
-            self._type(sequence, now)
+            self._type(typed, now)
 
-    def _scrolls(self, key: bytes) -> bool:
-        if _MOUSE.fullmatch(key):
-            return not (self._wanted.sgr_mouse and key.startswith(b"\x1b[<"))
-        if key == keys.PAGE_UP:
-            return not self._wanted.alternate_screen
-        return key == keys.PAGE_DOWN and self._scrolling
+    def _for_program(self, key: bytes, sequence: bytes) -> bytes | None:
+        """None if it is for tmux's scrollback."""
+        if event := mouse.EVENT.fullmatch(key):
+            return mouse.for_program(event, self._wanted)
+        if key == keys.PAGE_UP and not self._wanted.alternate_screen:
+            return None
+        return None if key == keys.PAGE_DOWN and self._scrolling else sequence
 
     def _type(self, data: bytes, now: float) -> None:
         if self.watch:
