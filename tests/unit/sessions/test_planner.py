@@ -64,8 +64,10 @@ def planned(*steps, name="alice", top="/srv/shop", mode=0o755, argv=(), spec=Non
     )
     inputs = planner.PlanInputs(
         session_id="0123456789ab",
+        hostname=planner.hostname(ctx, taken=()),
         shell="/bin/bash",
         base_mounts=[USR],
+        cgroups=[],
         masks=[],
         project=planner.project_mount(ctx, ws, id_mapped=True),
         home=source(str(ws.home)),
