@@ -45,8 +45,9 @@ class HostStore:
             SELECT session, name, json_extract(record, '$.person'),
                    json_extract(record, '$.project'), destination, verdict, wanted,
                    sum(count), max(last) AS latest
-            FROM tries JOIN sessions ON id = session WHERE {whose} AND verdict != ?
+            FROM tries JOIN sessions ON id = session WHERE {whose} AND verdict IN (?, ?)
             GROUP BY session, destination, verdict ORDER BY latest DESC LIMIT ?
         """
-        rows = self._database.execute(query, (key, Verdict.REACHED, MAX_LISTED)).fetchall()
+        refusals = [verdict for verdict in Verdict if verdict.is_refusal]
+        rows = self._database.execute(query, (key, *refusals, MAX_LISTED)).fetchall()
         return [Denial(*row) for row in reversed(rows)]

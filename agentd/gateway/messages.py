@@ -189,7 +189,13 @@ class Spent(Message):
 class Verdict(StrEnum):
     UNLISTED = "unlisted"
     NOT_PUBLIC = "not_public"
-    REACHED = "reached"  # kept only for a session with the public network
+    # These two are kept only for a session with the public network.
+    LOOKED_UP = "looked_up"
+    REACHED = "reached"
+
+    @property
+    def is_refusal(self) -> bool:
+        return self in (Verdict.UNLISTED, Verdict.NOT_PUBLIC)
 
 
 class Tried(Message):

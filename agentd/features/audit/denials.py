@@ -4,7 +4,7 @@ import shlex
 
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.network.egress import Egress
-from agentd.gateway.messages import Total, Tried, Verdict
+from agentd.gateway.messages import Total, Tried
 from agentd.gateway.rules import is_within
 from agentd.people.callers import Caller
 from agentd.protocol.hosts import Rule
@@ -61,8 +61,8 @@ class Denials(SessionHooks):
         self._host_store.enter(run, total)
         if not is_news:
             return
-        if total.verdict is Verdict.REACHED:
-            self._audit.note("network.reached", record, host=total.destination)
+        if not total.verdict.is_refusal:
+            self._audit.note(f"network.{total.verdict}", record, host=total.destination)
             return
         facts = {"host": total.destination, "reason": total.verdict.value, "allow": total.wanted}
         self._audit.note("network.denied", record, **facts)

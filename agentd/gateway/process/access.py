@@ -24,6 +24,8 @@ async def permitted(
         session.note(destination, Verdict.UNLISTED, destination)
         cause = f"{destination} is not on this session's allowlist"
         raise Forbidden("host_not_allowed", cause, _how_to_ask(session, destination))
+    if isinstance(destination.host, str) and not session.may_look_up(destination.host):
+        raise _too_many_hosts()
     found = await dialer.find(destination, session.lookups)
     own = own_addresses()
 
@@ -46,13 +48,17 @@ async def permitted(
         cause = f"{destination} is at {first} ({rules.zone_of(first, own)} address)"
         raise Forbidden("address_not_allowed", cause, _how_to_ask(session, wanted))
     if session.policy.public and not session.note(destination, Verdict.REACHED, destination):
-        cause = f"this session has reached {MAX_REACHED} hosts, and no more can be logged"
-        raise TooMany("too_many_hosts", cause, "start a new session")
+        raise _too_many_hosts()
     session.touch()
     with session.cancel_unless(
         lambda: rules.lists(session.rules, destination) and all(map(may_reach, addresses))
     ):
         yield Route(destination, addresses, found.is_proxied)
+
+
+def _too_many_hosts() -> TooMany:
+    cause = f"this session has tried {MAX_REACHED} hosts, and no more can be logged"
+    return TooMany("too_many_hosts", cause, "start a new session")
 
 
 def _how_to_ask(session: GatewaySession, wanted: Destination) -> str:

@@ -99,7 +99,9 @@ class Dialer:
     ) -> AsyncIterator[tuple[h11.Request, ByteStream]]:
         """The request for `url`, and the connection to send it on."""
         target = "/" + url.path.removeprefix("/")
-        if route.is_proxied and not url.is_secure:
+        # After an upgrade the session writes to this connection, so the proxy must not read it.
+        is_upgrade = any(name == b"Upgrade" for name, _ in headers)
+        if route.is_proxied and not url.is_secure and not is_upgrade:
             target, headers = f"http://{url.authority}{target}", headers + self._proxy_headers
             with self._explained(route):
                 wire = await self._first_hop(route)

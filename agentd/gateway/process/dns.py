@@ -27,11 +27,11 @@ LOOPBACK = IPv4Address("127.0.0.1")
 # RFC 1035, section 4.1.
 _HEADER = struct.Struct("!HHHHHH")
 _TYPE_AND_CLASS = struct.Struct("!HH")
-_RECORD = struct.Struct("!HHHIH")
+_RECORD = struct.Struct("!HHIH")
 _QR, _OPCODE, _TC, _RD, _RA = 0x8000, 0x7800, 0x0200, 0x0100, 0x0080
 _A, _PTR, _MX, _TXT, _SRV = 1, 12, 15, 16, 33
 _IN = 1
-_QUESTIONS_NAME = 0xC000 | _HEADER.size
+_QUESTIONS_NAME = (0xC000 | _HEADER.size).to_bytes(2)
 _MAX_LABEL, _MAX_NAME, _MAX_DATAGRAM = 63, 255, 512
 
 
@@ -62,6 +62,19 @@ class Question:
         if family != _IN:
             raise ValueError("not about the Internet")
         return cls(b".".join(labels).lower().decode("latin-1"), kind, data[:size])
+
+
+@dataclass(frozen=True)
+class _Answer:
+    code: Rcode = Rcode.NOERROR
+    count: int = 0
+    records: bytes = b""
+
+    @classmethod
+    def of(cls, kind: int, data: bytes) -> Self:
+        """One record, for the name in the question."""
+        record = _QUESTIONS_NAME + _RECORD.pack(kind, _IN, TTL, len(data)) + data
+        return cls(Rcode.NOERROR, 1, record)
 
 
 async def answer_datagram(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes | None:
@@ -100,56 +113,66 @@ async def answer(session: GatewaySession, dialer: Dialer, query: bytes) -> bytes
         question = Question.parse(query[_HEADER.size :])
     except ValueError:
         return _HEADER.pack(number, reply_flags | Rcode.FORMERR, 0, 0, 0, 0)
-    if question.type in (_MX, _TXT, _SRV) and (found := await _real_records(session, question)):
-        rest = found[_HEADER.size + len(question.encoded) :]
-        return query[:2] + found[2 : _HEADER.size] + question.encoded + rest
     if question.name.endswith(".arpa") and question.type == _PTR:
-        code, data = _reverse(session, question.name)
+        found = _reverse(session, question.name)
     else:
-        code, data = await _forward(session, dialer, question)
-    record = _RECORD.pack(_QUESTIONS_NAME, question.type, _IN, TTL, len(data)) + data
-    header = _HEADER.pack(number, reply_flags | code, 1, bool(data), 0, 0)
-    return header + question.encoded + (record if data else b"")
+        found = await _forward(session, dialer, question)
+    header = _HEADER.pack(number, reply_flags | found.code, 1, found.count, 0, 0)
+    return header + question.encoded + found.records
 
 
-async def _real_records(session: GatewaySession, question: Question) -> bytes:
-    """The reply of the host's resolver, for records that hold no address."""
-    name = question.name
-    if not _is_host_name(name) or rules.listed_port(session.rules, name) is None:
-        return b""
-    return await to_thread.run_sync(look_up_records, name, question.type, limiter=session.lookups)
-
-
-async def _forward(
-    session: GatewaySession, dialer: Dialer, question: Question
-) -> tuple[Rcode, bytes]:
+async def _forward(session: GatewaySession, dialer: Dialer, question: Question) -> _Answer:
     name, wants_address = question.name, question.type == _A
     if f".{name}".endswith(".localhost"):  # RFC 6761
-        return Rcode.NOERROR, LOOPBACK.packed if wants_address else b""
+        return _Answer.of(_A, LOOPBACK.packed) if wants_address else _Answer()
     if not _is_host_name(name):
-        return Rcode.NXDOMAIN, b""
+        return _Answer(Rcode.NXDOMAIN)
     port = rules.listed_port(session.rules, name)
     if port is None:
         if question.type in (_A, _SRV):  # One look-up is several queries, and counts once.
             session.note(name, Verdict.UNLISTED, name)
-        return Rcode.NXDOMAIN, b""
+        return _Answer(Rcode.NXDOMAIN)
+    if not session.may_look_up(name):
+        return _Answer(Rcode.SERVFAIL)
+    if question.type in (_MX, _TXT, _SRV) and (real := await _real_records(session, question)):
+        return real
     try:
         if name not in session.names:
             await dialer.find(Destination(name, port), session.lookups)
-        return Rcode.NOERROR, session.names.address_of(name).packed if wants_address else b""
+        return _Answer.of(_A, session.names.address_of(name).packed) if wants_address else _Answer()
     except AgentdError:
-        return Rcode.NXDOMAIN, b""
+        return _Answer(Rcode.NXDOMAIN)
     except OSError:
-        return Rcode.SERVFAIL, b""
+        return _Answer(Rcode.SERVFAIL)
 
 
-def _reverse(session: GatewaySession, pointer: str) -> tuple[Rcode, bytes]:
+async def _real_records(session: GatewaySession, question: Question) -> _Answer | None:
+    """From the host's resolver. Only the answer section: the others may hold real addresses."""
+    reply = await to_thread.run_sync(
+        look_up_records, question.name, question.type, limiter=session.lookups
+    )
+    if not reply:
+        return None
+    start = end = _HEADER.size + len(question.encoded)
+    try:
+        count = _HEADER.unpack_from(reply)[3]
+        for _ in range(count):
+            while 0 < reply[end] <= _MAX_LABEL:
+                end += 1 + reply[end]
+            end += 2 if reply[end] else 1  # A name ends with a pointer, or with the root.
+            end += _RECORD.size + _RECORD.unpack_from(reply, end)[-1]
+    except (IndexError, struct.error):
+        return _Answer(Rcode.SERVFAIL)
+    return _Answer(Rcode.NOERROR, count, reply[start:end])
+
+
+def _reverse(session: GatewaySession, pointer: str) -> _Answer:
     octets = pointer.removesuffix(".in-addr.arpa").split(".")
     with suppress(ValueError):
         if name := session.names.name_at(IPv4Address(".".join(reversed(octets)))):
             labels = [*name.encode().split(b"."), b""]
-            return Rcode.NOERROR, b"".join(bytes([len(label)]) + label for label in labels)
-    return Rcode.NXDOMAIN, b""
+            return _Answer.of(_PTR, b"".join(bytes([len(label)]) + label for label in labels))
+    return _Answer(Rcode.NXDOMAIN)
 
 
 def _is_host_name(name: str) -> bool:

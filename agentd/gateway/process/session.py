@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -37,7 +38,7 @@ class GatewaySession:
         self._last_active = time.monotonic()
         self._spent: dict[tuple[str, str], Spent] = {}
         self._refused: dict[Destination | str, Tried] = {}
-        self._reached: dict[Destination | str, Tried] = {}
+        self._passed: dict[Verdict, dict[Destination | str, Tried]] = defaultdict(dict)
         self._unreported: dict[Hashable, Total] = {}
         self._permits: dict[CancelScope, Callable[[], bool]] = {}
         self.admit(policy)
@@ -107,8 +108,8 @@ class GatewaySession:
         self, destination: Destination | str, verdict: Verdict, wanted: Destination | str
     ) -> bool:
         """Count a try. False if the session has tried too many destinations to keep another."""
-        was_reached = verdict is Verdict.REACHED
-        tries, limit = (self._reached, MAX_REACHED) if was_reached else (self._refused, MAX_REFUSED)
+        tries = self._refused if verdict.is_refusal else self._passed[verdict]
+        limit = MAX_REFUSED if verdict.is_refusal else MAX_REACHED
         before = tries.get(destination)
         if before is None and len(tries) >= limit:
             return False
@@ -120,11 +121,18 @@ class GatewaySession:
             count=before.count + 1 if before else 1,
             last=time.time(),
         )
-        self._report((destination, was_reached), tries[destination])
+        self._report((destination, verdict.is_refusal), tries[destination])
         return True
 
+    def may_look_up(self, name: str) -> bool:
+        """A name can carry data out. So one that only the public network allows is recorded."""
+        if any(rule.covers_name(name) for rule in self.rules if rule.host != ANY):
+            return True
+        return self.policy.public and self.note(name, Verdict.LOOKED_UP, name)
+
     def totals(self) -> list[Total]:
-        return [*self._spent.values(), *self._refused.values(), *self._reached.values()]
+        passed = (tried for tries in self._passed.values() for tried in tries.values())
+        return [*self._spent.values(), *self._refused.values(), *passed]
 
     def take_unreported(self) -> list[Total]:
         unreported, self._unreported = self._unreported, {}

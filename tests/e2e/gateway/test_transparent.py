@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from agentd.client.audit import AuditCalls
 from agentd.client.network import NetworkCalls
 from tests.rig import gated, web
 from tests.rig.daemon import LOGINS, Daemon, eventually
@@ -20,6 +21,7 @@ ADDRESS = "192.0.2.7"
 SETTINGS = f"""
 [network]
 packages = false
+public = true
 allow = ["127.0.0.1:*"]
 {gated.pinned_hosts()}
 """
@@ -262,6 +264,16 @@ def test_the_hosts_name_server_hears_of_allowed_names_only(make_daemon, name_ser
         assert session.run(f"{srv} _mongodb._tcp.example.net") == "ENOTFOUND"
         assert "Could not resolve" in session.run(f"{CURL} http://db.example.net:{port}/")
     assert name_server == {"_mongodb._tcp.example.org", "db.example.org"}
+
+    project = daemon.add_project("alice")
+    script = f"{srv} _one._tcp.example.net; {CURL} http://two.example.net:{port}/"
+    daemon.ctl(
+        "exec", "-p", project.name, "--network", "public", "--", "sh", "-c", script, person="alice"
+    )
+    audit = AuditCalls(daemon.client().connection)
+    audited = {record.details["host"] for record in audit.records(action="network.looked_up")}
+    assert audited == {"_one._tcp.example.net", "two.example.net"} < name_server
+    assert "two.example.net" not in daemon.ctl("denials").stdout
 
 
 # As a kernel without nfnetlink answers.

@@ -10,8 +10,9 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.gateway.messages import Admit
+from agentd.gateway.messages import Admit, Verdict
 from agentd.gateway.process import dialer, dns, names
+from agentd.gateway.process import session as sessions
 from agentd.gateway.process.dns import Rcode
 from agentd.gateway.process.names import NameTable
 from agentd.gateway.process.session import GatewaySession
@@ -84,6 +85,37 @@ async def test_a_listed_name_gets_one_address_of_ours_which_leads_back_to_it(ses
 async def test_a_listed_name_that_does_not_exist_does_not_here_either(session):
     assert await ask(session, "missing.example.org") == (Rcode.NXDOMAIN, b"")
     assert session.totals() == []
+
+
+@pytest.mark.parametrize("kind", [A, AAAA, TXT, SRV])
+async def test_a_public_session_looks_up_only_what_can_be_recorded(
+    session, looked_up, monkeypatch, kind
+):
+    monkeypatch.setattr(sessions, "MAX_REACHED", 1)
+    session.admit(session.policy.model_copy(update={"public": True}))
+    asked = ("missing.example.net", "two.example.net", "db.example.org")
+    codes = [(await ask(session, name, kind))[0] for name in asked]
+    assert codes == [Rcode.NXDOMAIN, Rcode.SERVFAIL, Rcode.NOERROR]
+    assert set(looked_up) == {asked[0], asked[2]}
+    [tried] = session.totals()
+    assert (tried.destination, tried.verdict) == (asked[0], Verdict.LOOKED_UP)
+
+
+async def test_real_records_come_without_the_addresses_of_their_targets(session, monkeypatch):
+    def record(name, kind, data):
+        return name + struct.pack("!HHIH", kind, 1, 60, len(data)) + data
+
+    sent, target = query("db.example.org", SRV), encoded("one.example.org")
+    answers = record(b"\xc0\x0c", SRV, bytes(6) + target)
+    answers += record(encoded("db.example.org"), SRV, bytes(6) + target)
+    head = struct.pack("!6H", 9, 0x8180, 1, 2, 0, 1)
+    real = head + sent[12:] + answers + record(target, A, bytes([10, 1, 2, 3]))
+    monkeypatch.setattr(dns, "look_up_records", lambda name, kind: real)
+    expected = struct.pack("!6H", 7, 0x8180, 1, 2, 0, 0) + sent[12:] + answers
+    assert await dns.answer(session, DIALER, sent) == expected
+
+    real = real[: len(sent) + 5]
+    assert await ask(session, "db.example.org", SRV) == (Rcode.SERVFAIL, b"")
 
 
 async def test_names_beneath_localhost_are_the_sessions_own(session, looked_up):

@@ -46,7 +46,8 @@ def test_an_allowed_name_does_not_open_the_loopback_address_behind_it(gateway, s
 
     session.change(allowed=(address,))
     assert session.get(url).startswith("HTTP/1.1 200")
-    assert [tried.verdict for tried in session.totals(Tried)] == [Verdict.REACHED]
+    verdicts = {tried.destination: tried.verdict for tried in session.totals(Tried)}
+    assert verdicts == {name: Verdict.LOOKED_UP, f"{name}:{server.port}": Verdict.REACHED}
 
 
 def test_a_mirror_that_the_host_is_configured_with_may_be_on_the_host(gateway, serve):
@@ -328,6 +329,20 @@ def test_an_upstream_proxy_carries_what_is_allowed_and_not_bypassed(supervisor, 
         ["CONNECT", f"www.example.org:{port}"],
     ]
     assert all("Proxy-Authorization: Basic bWU6cEBzcw==" in head for head in heads)
+
+
+def test_an_upgrade_goes_through_an_upstream_proxy_in_a_tunnel(supervisor, serve):
+    def company(connection):
+        assert web.read_until(connection).startswith(b"CONNECT example.org:80 ")
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        web.mirror(connection)
+
+    upstream = f"http://me:password@127.0.0.1:{serve(company).port}"
+    with supervisor(upstream=upstream).running() as up:
+        session = up.session("example.org", "127.0.0.1")
+        upgrade = "Host: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        inside = session.get("ws://example.org/chat", upgrade)
+    assert "GET /chat " in inside and "Upgrade: websocket" in inside and "Proxy-" not in inside
 
 
 def test_a_rule_that_cannot_be_read_costs_only_itself_and_trace_is_refused(gateway, serve):
