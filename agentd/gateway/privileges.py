@@ -1,5 +1,6 @@
 """What the gateway and the bridge do after their imports, and before they read a session's byte."""
 
+import glob
 import os
 import resource
 import signal
@@ -55,8 +56,10 @@ def _allow_look_ups(rules: landlock.Ruleset) -> None:
     linked = [os.path.dirname(os.path.realpath(path)) for path in _MAY_BE_LINKS]
     defaults = ssl.get_default_verify_paths()
     authorities = os.environ.get(defaults.openssl_capath_env, defaults.openssl_capath).split(":")
-    rights = dict.fromkeys([*_SYSTEM_FOLDERS, *linked, *authorities], _READ)
+    # Such a folder often holds only links to the certificates.
+    certificates = [path for folder in authorities for path in glob.glob(f"{folder}/*.[0-9]")]
+    rights = dict.fromkeys([*_SYSTEM_FOLDERS, *linked, *authorities, *certificates], _READ)
     rights |= dict.fromkeys(_NAME_SERVICES, _READ | landlock.RESOLVE_UNIX)
     for path, right in rights.items():
-        with suppress(OSError), closing(os.open(path, os.O_PATH)) as folder:
-            rules.allow(folder, right)
+        with suppress(OSError), closing(os.open(path, os.O_PATH)) as beneath:
+            rules.allow(beneath, right)

@@ -102,3 +102,16 @@ def certify(folder, *names):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     return certificate, context
+
+
+def certify_as_a_company(folder):
+    """As `certify`, for example.org and 127.0.0.1, by an authority that states no keyUsage."""
+    script = """key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        openssl req -x509 $key -subj /CN=company -keyout ca.key -out ca.pem
+        openssl req -x509 $key -subj /CN=site -keyout site.key -out site.pem -CA ca.pem \\
+            -CAkey ca.key -addext subjectAltName=DNS:example.org,IP:127.0.0.1 \\
+            -addext basicConstraints=CA:FALSE"""
+    subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "site.pem", folder / "site.key")
+    return folder / "ca.pem", context

@@ -1,6 +1,7 @@
 """Telling the outside world that an agent waits for a human."""
 
 import json
+import ssl
 import subprocess
 
 import anyio
@@ -60,8 +61,10 @@ async def _post(url: str, event: str) -> None:
     import httpx  # a quarter of a second that most daemons need not spend
 
     try:
+        tls = httpx.create_ssl_context()
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as in the gateway, for a company's authority
         with anyio.fail_after(_TIMEOUT):
-            async with httpx.AsyncClient() as client:
+            async with httpx.AsyncClient(verify=tls) as client:
                 headers = {"Content-Type": "application/json"}
                 answer = await client.post(url, content=event, headers=headers)
     except (OSError, httpx.HTTPError, httpx.InvalidURL) as error:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import subprocess
 import time
 
 import pytest
@@ -93,3 +94,17 @@ def test_a_provider_that_only_keeps_the_line_open_does_not_defeat_idle(team_with
     gated.set_key(team, project := team.add_project("alice"))
     result = gated.sh(team, "alice", project, f"{gated.CALL} --max-time 30", idle=2)
     assert provider.connections == 1 and result.session.ended_by == "idle"
+
+
+def test_a_call_reaches_a_provider_that_a_companys_authority_signed(make_daemon, scratch, serve):
+    """The gateway reads a folder of authorities only at a handshake, when it is confined."""
+    authority, tls = web.certify_as_a_company(scratch)
+    (trusted := scratch / "trusted").mkdir()
+    (trusted / "company.pem").symlink_to(authority)
+    subprocess.run(["openssl", "rehash", trusted], check=True)
+    settings = gated.providers_at(f"https://127.0.0.1:{serve(web.mirror, tls=tls).port}")
+    daemon = make_daemon(settings, env={"SSL_CERT_DIR": str(trusted)}).start().add_people()
+    gated.set_key(daemon, project := daemon.add_project("alice"))
+    call = f"{gated.CALL} -H anthropic-workspace-id:theirs -H anthropic-version:1"
+    received = gated.sh(daemon, "alice", project, call).stdout
+    assert "anthropic-version" in received and "theirs" not in received

@@ -17,6 +17,7 @@ from anyio.from_thread import start_blocking_portal
 
 from agentd.gateway.client import GatewayClient
 from agentd.gateway.messages import Admit, Configure, Endpoint, Purpose
+from agentd.kernel import processes
 from tests.rig import web
 
 NOBODY = 65534
@@ -66,7 +67,7 @@ class Supervisor:
             env = {"SSL_CERT_FILE": str(self.trusted)}
             process = subprocess.Popen(argv, stdin=line, stderr=log, cwd=self.folder, env=env)
         self.processes.append(process)
-        return os.pidfd_open(self.processes[-1].pid)
+        return processes.pidfd_open(self.processes[-1].pid)
 
     def on_total(self, run, total):
         self.totals.append(total)

@@ -2,7 +2,6 @@ import json
 import queue
 import socket
 import ssl
-import subprocess
 import threading
 import time
 from contextlib import suppress
@@ -10,9 +9,11 @@ from functools import partial
 
 import httpx
 import pytest
+import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentd.features.agents import notify
 from agentd.gateway.messages import Key, OverBudget, Spent
 from agentd.gateway.metering import MAX_OUTPUT_TOKENS
 from agentd.gateway.process.broker import MAX_REPLY
@@ -222,16 +223,9 @@ def test_a_call_cannot_choose_who_pays(gateway, provider):
 
 
 def test_an_authority_without_key_usage_is_trusted_as_curl_trusts_it(monkeypatch, serve, tmp_path):
-    script = """key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-        openssl req -x509 $key -subj /CN=company -keyout ca.key -out ca.pem
-        openssl req -x509 $key -subj /CN=site -keyout site.key -out site.pem -CA ca.pem \\
-            -CAkey ca.key -addext subjectAltName=DNS:example.org \
-            -addext basicConstraints=CA:FALSE"""
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "site.pem", tmp_path / "site.key")
+    authority, tls = web.certify_as_a_company(tmp_path)
     server = ("127.0.0.1", serve(web.echo, tls=tls).port)
-    as_in_3_13 = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+    as_in_3_13 = ssl.create_default_context(cafile=authority)
     as_in_3_13.verify_flags |= ssl.VERIFY_X509_STRICT
 
     def shake_hands(context):
@@ -239,8 +233,14 @@ def test_an_authority_without_key_usage_is_trusted_as_curl_trusts_it(monkeypatch
 
     with pytest.raises(ssl.SSLCertVerificationError, match="key usage"):
         shake_hands(as_in_3_13)
-    monkeypatch.setattr(ssl, "create_default_context", lambda: as_in_3_13)
+    monkeypatch.setattr(ssl, "create_default_context", lambda **_: as_in_3_13)
     shake_hands(Dialer()._tls)
+
+    as_in_3_13.verify_flags |= ssl.VERIFY_X509_STRICT
+    posted = []
+    hook = serve(lambda connection: posted.append(web.read_request(connection)[1]), tls=tls)
+    trio.run(notify._post, f"https://127.0.0.1:{hook.port}/", "event")
+    assert posted == [b"event"]
 
 
 def test_an_oversized_call_is_refused_before_it_is_read(gateway, provider):

@@ -69,3 +69,26 @@ def test_the_gateway_can_only_look_up_and_connect(what_works, uid):
 @pytest.mark.parametrize("uid", [NOBODY, None])
 def test_the_bridge_can_open_no_file_and_no_socket(what_works, uid):
     assert what_works(uid, False) == {"thread"}
+
+
+FOLLOW = """
+import sys
+from agentd.gateway.privileges import drop_privileges
+drop_privileges(None, network=True)
+for _ in sys.stdin:
+    print(open("/etc/resolv.conf").read(), flush=True)
+"""
+
+
+def test_the_gateway_follows_a_resolv_conf_that_is_a_link_and_gets_replaced(tmp_path):
+    for name in ("etc", "run"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "etc/resolv.conf").symlink_to(tmp_path / "run/resolv.conf")
+    script = f'mount -t overlay -o lowerdir={tmp_path}/etc:/etc etc /etc && exec "$@"'
+    argv = ["unshare", "-m", "sh", "-c", script, "sh", sys.executable, "-c", FOLLOW]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as reader:
+        for content in ("first", "second"):
+            (tmp_path / "new").write_text(content)
+            (tmp_path / "new").replace(tmp_path / "run/resolv.conf")
+            print(file=reader.stdin, flush=True)
+            assert reader.stdout.readline() == f"{content}\n"
