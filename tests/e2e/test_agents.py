@@ -399,4 +399,5 @@ def test_ms_agent_runs_a_tool_headless_and_in_a_terminal(bench, project):
     session = bench.run("ms-agent", project)
     bench.daemon.ctl("send", session, call("write_file", path="typed", content="."))
     bench.wait(session, "exited")
-    assert {"asked", "typed"} <= {path.name for path in project.path.iterdir()}
+    assert {path.name for path in project.path.iterdir()} == {"asked", "typed"}
+    assert bench.ask("ms-agent", project, say("only asked"), "--plan").stdout == "only asked\n"
