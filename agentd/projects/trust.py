@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from agentd.projects import tree
+from agentd.projects import prompt_files, tree
 
 MAX_BYTES = 1 << 20
 MAX_FILES = 500
@@ -55,7 +55,7 @@ class Item:
 
 def find(root: int, names: Iterable[str]) -> list[Item]:
     """Those of these paths that exist and hold something."""
-    distinct = dict.fromkeys(name.rstrip("/") for name in tree.possible(root, names))
+    distinct = dict.fromkeys(name.rstrip("/") for name in prompt_files.expand(root, names))
     items = (_inspect(root, name) for name in distinct)
     return [item for item in items if item and (item.files or item.problem)]
 

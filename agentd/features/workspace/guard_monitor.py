@@ -28,7 +28,7 @@ from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.guard_rules import GIT
 from agentd.features.workspace.leases import SessionLeases
 from agentd.features.workspace.scanner import Scanner
-from agentd.projects import tree, trust
+from agentd.projects import prompt_files, tree, trust
 from agentd.projects.folders import Opened
 from agentd.projects.git import index, layout
 from agentd.projects.guard_mounts import GuardKind, GuardMount, Rules
@@ -215,16 +215,17 @@ class GuardMonitor:
         exact = (name.rstrip("/") for name in (*rules.protect, *rules.hide, *rules.dotenv_files))
         blocks = (e.path for e in self.leases.journal.entries(checkout.key) if not e.is_folder)
         alarming = () if rules.read_only else self.alerts.paths
+        trusted = {*map(prompt_files.folder_of, rules.trust)}
         inner = (
             f"{path}/"
-            for name in tree.possible(root, rules.trust)
+            for name in tree.possible(root, trusted)
             if name.endswith("/") and (real := tree.resolve(root, name).path)
             for path in (
                 real,
                 *(p for p, is_dir in islice(tree.walk(root, real), trust.MAX_FILES) if is_dir),
             )
         )
-        return {*applied, *whole, *exact, *blocks, "AGENTS.md", *rules.trust, *alarming, *inner}
+        return {*applied, *whole, *exact, *blocks, "AGENTS.md", *trusted, *alarming, *inner}
 
     async def _steps(
         self,

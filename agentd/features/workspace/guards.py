@@ -28,7 +28,7 @@ from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_paths import Holding
 from agentd.features.workspace.leases import SessionLeases
 from agentd.features.workspace.scanner import Scanner
-from agentd.projects import guard_mounts, tree, trust
+from agentd.projects import guard_mounts, prompt_files, tree, trust
 from agentd.projects.folders import within
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.leases import Kind
@@ -288,7 +288,7 @@ def _refuse_ways_round(ws: Workspace, spec: SandboxSpec, wanted: Rules) -> None:
     for bind in inside:
         path = bind.source.path.removeprefix(folder.path + "/")
         closed = [
-            *wanted.trust,
+            *prompt_files.expand(folder.descriptor, wanted.trust),
             *(name for name, _ in guard_mounts.hidden(folder.descriptor, wanted)),
         ]
         closed += wanted.protect if bind.access is Access.WRITE else []
@@ -333,13 +333,14 @@ def _tell(
 def _from_now_on(root: int, wanted: Rules, scan: guard_mounts.GuardScan) -> Rules:
     """What a session may write stays writable: its own `git init` must not be guarded midway."""
     held = {item.name for item in scan.held_back}
+    still_masked = sorted(held.difference(wanted.dotenv_files))
     present = {name for name in tree.possible(root, wanted.protect) if _exists(root, name)}
     return replace(
         wanted,
         protect={
             n: why for n, why in wanted.protect.items() if n in present or why == guard_rules.NAMED
         },
-        trust=tuple(n for n in wanted.trust if n.rstrip("/") in held or not wanted.lifts(n)),
+        trust=(*(name for name in wanted.trust if not wanted.lifts(name)), *still_masked),
         dotenv_files=tuple(name for name in wanted.dotenv_files if name in held),
     )
 

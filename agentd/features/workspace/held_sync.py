@@ -11,7 +11,7 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.held_paths import Holding
 from agentd.people.slots import Person
-from agentd.projects import tree, trust
+from agentd.projects import prompt_files, tree, trust
 from agentd.projects.git import index
 from agentd.projects.held import folders
 from agentd.projects.held.folders import MARKER, Policy
@@ -114,7 +114,7 @@ def _find(store: Store, guarded: Sequence[Guarded], names: Iterable[str]) -> _Fo
         if name not in state.superseded
     ]
     with open_root(guarded[0].root) as root:
-        resolved = {name: tree.resolve(root, name) for name in tree.possible(root, names)}
+        resolved = {name: tree.resolve(root, name) for name in prompt_files.expand(root, names)}
         paths = {name: (*to.links, *filter(None, [to.path])) for name, to in resolved.items()}
         inside = {name: kept for name in paths if (kept := list(filter(is_inside, paths[name])))}
         return _Found(

@@ -1,0 +1,92 @@
+"""Which of a repository's skills and commands need trust.
+
+Most are only text for the model. One that runs a command when it is loaded, or whose front matter
+grants tools or adds hooks, is as dangerous as a settings file.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from agentd.projects import tree
+
+MAX_SEARCHED = tree.MAX_ENTRIES - 1
+MAX_DEPTH = 40
+MAX_BYTES = 256 << 10
+
+_INLINE_COMMAND = re.compile(r"(?<![A-Za-z0-9])!`|(?:```|~~~)[ \t]*!")
+# YAML has many ways to spell a key, so this lists the harmless ones and doubts all else.
+_HARMLESS_KEY = re.compile(
+    r"(?:name|description|when[-_]to[-_]use|argument-hint|arguments|user-invocable|model|effort"
+    r"|disable-model-invocation|paths|license|version|author|tags|compatibility|metadata):(?:\s|$)"
+)
+_POWERFUL_KEY = re.compile(r"(?:allowed.?tools|hooks)\W?:", re.IGNORECASE)
+
+
+def expand(root: int, names: Iterable[str]) -> Iterator[str]:
+    """The names, and for each glob those of its matches that need trust."""
+    for name in tree.possible(root, names):
+        yield name  # even a glob: the name of the folder that a session starts in may have a `*`
+        if "*" not in name:
+            continue
+        top = folder_of(name)
+        found = list(islice(_glob(root, top, name.removeprefix(top).split("/")), MAX_SEARCHED + 1))
+        if len(found) > MAX_SEARCHED:
+            yield top or name.partition("/")[0]
+        else:
+            yield from (path for path in found if path and _needs_trust(root, path))
+
+
+def folder_of(name: str) -> str:
+    """The folder in which a glob begins, with a final `/`. Any other name stays as it is."""
+    before, star, _ = name.partition("*")
+    return before[: before.rfind("/") + 1] if star else name
+
+
+def is_only_text(text: str) -> bool:
+    if _INLINE_COMMAND.search(text):
+        return False
+    first, *lines = text.lstrip("\ufeff \t\r\n").splitlines() or [""]
+    if not first.startswith("---"):
+        return True
+    has_key = False
+    for line in (first.removeprefix("---"), *lines):
+        if line.rstrip() == "---":
+            break
+        if _POWERFUL_KEY.search(line):
+            return False
+        if _HARMLESS_KEY.match(line):
+            has_key = True
+        elif line.strip() and line[0] != "#" and not (has_key and line.startswith((" ", "- "))):
+            return False
+    return True
+
+
+def _needs_trust(root: int, name: str) -> bool:
+    path = tree.resolve(root, name).path
+    if path is None or not name.lower().endswith(".md"):
+        return True
+    try:
+        return not is_only_text(tree.read(root, path, MAX_BYTES).decode(errors="replace"))
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+
+
+def _glob(root: int, folder: str, pattern: list[str]) -> Iterator[str | None]:
+    """It follows links as a CLI would, and yields None for each miss, so that it can be bounded."""
+    real = tree.resolve(root, folder).path if folder else ""
+    if real is None or folder.count("/") > MAX_DEPTH:
+        yield folder.rstrip("/")  # it cannot be searched, so all of it needs trust
+        return
+    is_deep = pattern[0] == "**"
+    wanted, *rest = pattern[1:] if is_deep else pattern
+    for child, _ in tree.children(root, real):
+        name = os.path.basename(child)
+        matches = fnmatchcase(name.lower(), wanted.lower().replace("[", "[[]"))
+        yield folder + name if matches and not rest else None
+        if is_deep or (matches and rest):
+            yield from _glob(root, f"{folder}{name}/", pattern if is_deep else rest)
