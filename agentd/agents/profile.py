@@ -80,6 +80,13 @@ class WithoutMounts(Fragment):
     hooks_run: bool = True
 
 
+class Untrusted(Fragment):
+    """The CLI's own switch for a project in which the person has accepted none of its files."""
+
+    # Use it even if the project has no such file: all that it turns off can be accepted.
+    by_default: bool = False
+
+
 class InstallSpec(Table):
     package: str | None = None
     # The program beneath node_modules, where the package's own `bin` needs its install script.
@@ -94,6 +101,15 @@ class InstallSpec(Table):
     version_args: tuple[str, ...] = ("--version",)
 
 
+class MajorVersion(Fragment):
+    """What a major version needs beyond the rest of the profile."""
+
+    # If it is published as another package.
+    install: InstallSpec | None = None
+    # False if it does not keep its login where `[login]` says.
+    login: bool = True
+
+
 class Instructions(Table):
     """When the CLI reads AGENTS.md, and how it is told things when it does not."""
 
@@ -101,6 +117,7 @@ class Instructions(Table):
     since_version: Version | None = None
     max_bytes: int | None = None
     hidden_by: tuple[RelativePath, ...] = ()
+    needs_trust: bool = False
     hidden_by_args: tuple[str, ...] = ()
     private: Fragment | None = None
 
@@ -217,6 +234,9 @@ class Profile(Table):
     lists_ancestors: bool = False
     install: InstallSpec = InstallSpec()
     launch: Fragment = Fragment()
+    # The major versions that the profile knows. If there is none, the CLI is not asked for its own.
+    versions: dict[int, MajorVersion] = {}
+    untrusted: Untrusted | None = None
     terminal: LaunchMode = LaunchMode()
     headless: Headless | None = None
     without_mounts: WithoutMounts = WithoutMounts()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentd.agents.setup import Setup
+from agentd.agents.versions import require_login_file
 from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.agents.command import AgentCommand, Opening
 from agentd.features.agents.monitor import AgentMonitor
@@ -106,6 +107,8 @@ class Pipeline:
         login = self.logins.choose(ctx, ws, spec, brokered=brokered)
         binary = self.binaries.provide(ctx, spec, ws.home) if ctx.profile.command else None
         self._verify_mounts(ctx, ws, spec)
+        if login and binary and ctx.request.account:
+            require_login_file(ctx.profile, await self.binaries.version(ctx, binary, ws.home))
         saved_in = self.overlays.where_saved(ctx, ws.home, opening.conversation)
         await self.command.claim_conversation(ctx, ws.home, opening, saved_in)
 
@@ -127,7 +130,10 @@ class Pipeline:
         await self.bridge.connect(ctx, spec, setup)
 
         # What it runs.
-        command = await self.command.build(ctx, ws, spec, setup, binary, opening, prompt)
+        untrusted = await self.guards.is_untrusted(ctx, ws)
+        command = await self.command.build(
+            ctx, ws, spec, setup, binary, opening, prompt, untrusted=untrusted
+        )
         await self.home_changes.check(ctx, spec, ws.home)
         await self.overlays.cover(ctx, spec, ws.home, opening.conversation)
 

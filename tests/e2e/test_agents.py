@@ -10,12 +10,15 @@ from contextlib import contextmanager
 
 import pytest
 
+from agentd.client.logins import LoginCalls
+from agentd.errors import Conflict
+from agentd.protocol.logins import ImportLogin
 from agentd.protocol.messages import Ask
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import StartSession
 from tests.rig import clis, web
-from tests.rig.agents import REAL, new_bench
-from tests.rig.daemon import LOGINS, eventually, give
+from tests.rig.agents import REAL, new_bench, profile_of
+from tests.rig.daemon import LOGINS, eventually, give, unique
 from tests.rig.provider import call, fail, hold, run, say
 
 MANUAL = ("--", "--permission-mode", "manual")
@@ -361,6 +364,28 @@ def test_muse_starts_from_its_launcher_and_sees_nothing_else_of_that_folder(benc
     assert answer.splitlines() == [".muse-version", "muse", "muse-bin-1.4", "updates off: 1"]
 
 
+@pytest.mark.parametrize(("version", "is_known"), [("1.20.0", 1), ("2.0.1", 1), ("3.0.0", 0)])
+def test_a_major_version_that_the_profile_lacks_is_warned_of(bench, project, version, is_known):
+    folder = bench.daemon.folder("alice", {"opencode": f'#!/bin/sh\necho v{version} "$@"\n'})
+    (folder / "opencode").chmod(0o755)
+    caller = {"uid": LOGINS["alice"], "env": {"PATH": str(folder)}}
+    answer = bench.daemon.ctl("ask", project.name, "hi", "-a", "opencode", **caller)
+    assert ("knows only 1.x and 2.x" in answer.stderr) != is_known
+    assert ("--standalone" in answer.stdout) == (version >= "2")
+
+
+def test_no_account_is_lent_to_a_version_that_would_keep_a_copy_of_it(bench, project):
+    folder = bench.daemon.folder("alice", {"opencode": "#!/bin/sh\necho 2.0.1\n"})
+    (folder / "opencode").chmod(0o755)
+    client, name = bench.daemon.client("alice"), unique("team")
+    bench.daemon.ctl("account", "add", name, "-a", "opencode", "--manager", "alice")
+    login = ImportLogin('{"openai": {"type": "api", "key": "dummy"}}', {}, name, (str(folder),))
+    LoginCalls(client.connection).bring_in("opencode", login)
+    request = StartSession(project.name, agent="opencode", account=name, search_path=(str(folder),))
+    with pytest.raises(Conflict, check=lambda error: error.code == "login_unsupported"):
+        client.sessions.start(request)
+
+
 def test_two_cursor_sessions_use_the_same_socket_name_and_get_the_prompt(bench, project):
     bench.set_prompt(project, "The codeword is QUINCE.")
     arguments = ("run", "-d", "-p", project.name, "-a", "cursor")
@@ -379,12 +404,12 @@ def test_agent_list_labels_the_profiles_that_are_not_verified(bench):
     assert labelled == ["cursor", "muse"]
 
 
-@pytest.mark.parametrize(
-    "agent",
-    [*REAL[:2], *(pytest.param(name, marks=pytest.mark.slow) for name in (*REAL[2:], "ms-agent"))],
-)
+SLOW = [pytest.param(pin, marks=pytest.mark.slow) for pin in (*REAL[2:], "opencode@2", "ms-agent")]
+
+
+@pytest.mark.parametrize("agent", [*REAL[:2], *SLOW])
 def test_a_real_cli_passes_its_check(bench, agent):
-    checked = json.loads(bench.ctl(agent, "agent", "check", agent, "--json").stdout)
+    checked = json.loads(bench.ctl(agent, "agent", "check", profile_of(agent), "--json").stdout)
     passed = {finding["check"] for finding in checked["findings"] if finding["passed"]}
     assert passed >= {"starts", "instructions", "tool"}
     assert "resume" in passed or agent == "ms-agent"

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.timeout(600)  # opencode starts slowly on a busy machin
 ASKS_FIRST = {
     "claude": ("--", "--permission-mode", "manual"),
     "opencode": ("--env", 'OPENCODE_PERMISSION={"bash": "ask"}'),
+    "opencode@2": ("--env", 'OPENCODE_CONFIG_CONTENT={"permission": {"bash": "ask"}}'),
 }
 
 
@@ -33,7 +34,7 @@ def interrupt(bench, agent, session):
     client = bench.daemon.client()
     client.terminal.press(session, "Escape")
     # opencode wants a second one, apart from the first and yet within five seconds of it.
-    while agent == "opencode":
+    while agent.startswith("opencode"):
         with suppress(TimedOut):
             client.sessions.wait(session, [State.IDLE], 0.5)
             return
@@ -73,7 +74,7 @@ def test_a_claude_and_a_codex_session_overlap_in_one_folder(bench):
     assert (project.path / "AGENTS.md").read_text() == "ours\n"
 
 
-@pytest.fixture(scope="class", params=REAL)
+@pytest.fixture(scope="class", params=(*REAL, pytest.param("opencode@2", marks=pytest.mark.slow)))
 def agent(request):
     return request.param
 

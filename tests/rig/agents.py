@@ -21,6 +21,10 @@ from tests.rig.scratch import scratch_as_root
 REAL = ("claude", "codex", "pi", "gemini", "opencode")
 
 
+def profile_of(pin):
+    return pin.partition("@")[0]
+
+
 class Bench:
     """A daemon whose people have dummy keys for a mock provider, and may use the tests' CLIs."""
 
@@ -30,23 +34,24 @@ class Bench:
 
     def ctl(self, agent, *arguments, person="alice", **options):
         """agentctl, for a person who has that CLI on their PATH."""
-        path = clis.search_path(agent) if agent in REAL else f"{clis.ms_agent().parent}:/usr/bin"
+        is_pinned = agent in clis.PINS
+        path = clis.search_path(agent) if is_pinned else f"{clis.ms_agent().parent}:/usr/bin"
         return self.daemon.ctl(*arguments, uid=LOGINS[person], env={"PATH": path}, **options)
 
     def ask(self, agent, project, text, *options, **more):
-        return self.ctl(agent, "ask", project.name, text, "-a", agent, *options, **more)
+        return self.ctl(agent, "ask", project.name, text, "-a", profile_of(agent), *options, **more)
 
     def run(self, agent, project, *options, person="alice"):
         """The id of a new terminal session, once it is ready for a message."""
-        arguments = ("-p", project.name, "-a", agent, *options)
+        arguments = ("-p", project.name, "-a", profile_of(agent), *options)
         started = self.ctl(agent, "run", "-d", "--json", *arguments, person=person)
         return self.wait(json.loads(started.stdout)["id"], "idle")
 
     @contextmanager
     def run_attached(self, agent, project, *options):
         """The same, started from a terminal that answers its queries. Some look different."""
-        name = unique(agent)
-        arguments = ("run", "-n", name, "-p", project.name, "-a", agent, *options)
+        name = unique(profile_of(agent))
+        arguments = ("run", "-n", name, "-p", project.name, "-a", profile_of(agent), *options)
         command = self.daemon.command(*arguments, uid=LOGINS["alice"])
         env = self.daemon.env | {"PATH": clis.search_path(agent)}
         with Emulator(command, env, size=(40, 120)):

@@ -42,6 +42,11 @@ class Pin:
         return self.spec.rpartition("@")[0]
 
     @property
+    def command(self):
+        """A second pin of a CLI is named COMMAND@MAJOR."""
+        return self.name.partition("@")[0]
+
+    @property
     def version(self):
         return self.spec.rpartition("@")[2]
 
@@ -60,7 +65,8 @@ PINS = _read_pins()
 def command(name):
     """The path of a CLI's command, installed first if need be."""
     pin = PINS[name]
-    return _cached(f"{name}-{pin.version}", lambda prefix: _install(pin, prefix)) / "bin" / name
+    prefix = _cached(f"{name}-{pin.version}", lambda prefix: _install(pin, prefix))
+    return prefix / "bin" / pin.command
 
 
 def from_conda(name):
@@ -152,8 +158,8 @@ def _install(pin, prefix):
     else:  # npm chooses optional dependencies by the Node that it runs on
         _npm_install(pin.spec, prefix, path=f"{node().parent}:{os.environ['PATH']}")
         target = f".bin/{pin.name}"
-    (prefix / "bin" / pin.name).symlink_to(f"../node_modules/{target}")
-    (prefix / "bin" / pin.name).chmod(0o755)  # some packages leave that to their install script
+    (prefix / "bin" / pin.command).symlink_to(f"../node_modules/{target}")
+    (prefix / "bin" / pin.command).chmod(0o755)  # some packages leave that to their install script
 
 
 if __name__ == "__main__":

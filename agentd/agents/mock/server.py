@@ -33,7 +33,7 @@ def tool_call(name: str, arguments: Json | str) -> ToolCall:
 
 def shell_call(tools: list[str], command: str) -> ToolCall | None:
     """A call of whichever shell tool the CLI has offered."""
-    for name in ("Bash", "bash", "run_shell_command"):
+    for name in ("Bash", "bash", "shell", "run_shell_command"):
         if name in tools:
             return tool_call(name, {"command": command})
     if "exec_command" in tools:

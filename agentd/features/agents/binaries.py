@@ -21,6 +21,7 @@ from agentd.kernel import paths
 from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.people import accounts, toolchains
 from agentd.people.callers import Caller
+from agentd.projects import tree
 from agentd.projects.folders import could_look
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
@@ -77,10 +78,12 @@ class AgentBinaries:
                 raise type(error)(error.code, cause, f"{error.remedy}; or {other_way}") from error
 
     async def version(self, ctx: StartContext, binary: Binary, home: Path) -> str | None:
-        """A person's own install is asked once, and never in a dry run."""
+        """A person's own install is asked once, if its profile cares, and never in a dry run."""
         if isinstance(binary, ManagedInstall):
             return binary.version
-        key = _identity(ctx.person.uid, binary)
+        if not (ctx.profile.versions or ctx.profile.instructions.since_version):
+            return None
+        key = _identity(ctx.person.uid, binary, home)
         if key in self._versions or not ctx.live:
             return self._versions.get(key)
         async with self._locks[ctx.person.uid]:
@@ -157,9 +160,12 @@ def _in_session_home(profile: Profile, home: Path) -> list[Install]:
     return found
 
 
-def _identity(uid: int, install: Install) -> tuple[int, ...]:
-    """Changes when the program does. Empty for a program in a session's home."""
+def _identity(uid: int, install: Install, home: Path) -> tuple[int, ...]:
+    """Changes when the program does or, in a session's home, the link to it."""
+    if install.command.startswith(f"{HOME}/"):
+        with closing(os.open(home, FOLDER)) as folder:
+            info = tree.status(folder, install.command.removeprefix(f"{HOME}/"))
+    else:
+        info = paths.status(install.argv[-1])
     # Its installer may be replacing it just now.
-    if not install.command.startswith(HOME) and (info := paths.status(install.argv[-1])):
-        return uid, info.st_dev, info.st_ino, info.st_ctime_ns
-    return ()
+    return (uid, info.st_dev, info.st_ino, info.st_ctime_ns) if info else ()

@@ -94,7 +94,9 @@ class AgentChecker:
         ):
             binary = copy or self.binaries.find(profile, caller, search_path, home)
             version = await self.binaries.probe(caller, profile, binary, home, _TURN_TIMEOUT)
-            findings = await _Trial(self, caller, profile, request, binary, home).findings(version)
+            findings = await _Trial(
+                self, caller, profile, request, binary, version, home
+            ).findings()
         passed = all(finding.passed is not False for finding in findings)
         return Checked(profile.name, version, passed, tuple(findings))
 
@@ -106,9 +108,10 @@ class _Trial:
     profile: Profile
     request: StartSession
     binary: Binary
+    version: str | None
     home: Path
 
-    async def findings(self, version: str | None) -> list[AgentFinding]:
+    async def findings(self) -> list[AgentFinding]:
         in_file, private, asked = (f"CODEWORD-{secrets.token_hex(8)}" for _ in range(3))
         person = self.caller.require_person()
         owner = person.uid, person.gid
@@ -122,7 +125,7 @@ class _Trial:
             except (Conflict, TimedOut) as error:
                 return [AgentFinding("starts", False, error.cause)]
             ran = os.access(examiner.PROOF, os.F_OK, dir_fd=work, follow_symlinks=False)
-        reads_file = is_read_by(self.profile.instructions, version)
+        reads_file = is_read_by(self.profile.instructions, self.version)
         return [
             AgentFinding(
                 "starts",
@@ -162,7 +165,9 @@ class _Trial:
                 await checker.command.claim_conversation(ctx, home, opening)
                 await self._serve_mock(ctx, until)
                 told = f"{prompt}\n\n{limits_note(ctx, spec)}"
-                command = compose(ctx, spec, setup, self.binary, opening, told, home=home, cwd=cwd)
+                command = compose(
+                    ctx, spec, setup, self.binary, opening, told, self.version, home, cwd
+                )
                 started = await checker.starter.launch_internal(
                     ctx, spec, command, home=home, cwd=cwd
                 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from agentd.agents import conversations, escape, hooks, instructions
+from agentd.agents import conversations, escape, hooks, instructions, versions
 from agentd.agents.instructions import Prompt
 from agentd.agents.profile import Fragment, LaunchMode
 from agentd.agents.seeding import seed
@@ -81,13 +81,16 @@ class AgentCommand:
         binary: Binary | None,
         opening: Opening,
         prompt: Prompt,
+        *,
+        untrusted: bool,
     ) -> Command:
         """The command of a person's session. Without a `binary` it is the request's own argv."""
         if binary is None:
             _render(ctx, spec, setup, ws.home, ws.cwd, opening, ctx.profile.launch)
             return Command(ctx.request.argv, project_files=setup.project_files)
         told = limits_note(ctx, spec, ws)
-        reason = await self._why_unread(ctx, ws, spec, binary, prompt) if prompt.text else None
+        version = await self.binaries.version(ctx, binary, ws.home)
+        reason = _why_unread(ctx, ws, spec, version, prompt, untrusted) if prompt.text else None
         if reason:
             if not (ctx.profile.instructions.private or opening.message):
                 lack = "has no way to be sent the project's prompt privately"
@@ -96,26 +99,35 @@ class AgentCommand:
                 raise Conflict("prompt_cannot_arrive", cause, remedy)
             spec.policy_notes["private prompt"] = f"sent, because {reason}"
             told = f"{prompt.text.rstrip()}\n\n{told}"
-        return compose(ctx, spec, setup, binary, opening, told, home=ws.home, cwd=ws.cwd)
+        return compose(
+            ctx, spec, setup, binary, opening, told, version, ws.home, ws.cwd, untrusted=untrusted
+        )
 
-    async def _why_unread(
-        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, binary: Binary, prompt: Prompt
-    ) -> str | None:
-        """Why the agent might not read the prompt from AGENTS.md, if it might not."""
-        rules = ctx.profile.instructions
-        # A dry run takes no lease, so it cannot say whether the prompt would be in the file.
-        if ctx.live and not prompt.in_file:
-            return "it is not in AGENTS.md"
-        if rules.private and ws.cwd != ws.target:
-            return "the session does not start in the project's top folder"
-        rivals = {path.split("/")[0] for path in rules.hidden_by}
-        for step in spec.steps if rivals else ():
-            above, name = os.path.split(step.target)
-            if within(ws.target, step.target) or (within(ws.target, above) and name in rivals):
-                return f"{step.target} is in view, and may hold other instructions"
-        version = await self.binaries.version(ctx, binary, ws.home) if rules.since_version else None
-        folder = ws.folder.descriptor
-        return instructions.why_unread(rules, folder, prompt.text, ctx.request.argv, version)
+
+def _why_unread(
+    ctx: StartContext,
+    ws: Workspace,
+    spec: SandboxSpec,
+    version: str | None,
+    prompt: Prompt,
+    untrusted: bool,
+) -> str | None:
+    """Why the agent might not read the prompt from AGENTS.md, if it might not."""
+    rules = ctx.profile.instructions
+    # A dry run takes no lease, so it cannot say whether the prompt would be in the file.
+    if ctx.live and not prompt.in_file:
+        return "it is not in AGENTS.md"
+    if untrusted and rules.needs_trust:
+        return "the project is untrusted"
+    if rules.private and ws.cwd != ws.target:
+        return "the session does not start in the project's top folder"
+    rivals = {path.split("/")[0] for path in rules.hidden_by}
+    for step in spec.steps if rivals else ():
+        above, name = os.path.split(step.target)
+        if within(ws.target, step.target) or (within(ws.target, above) and name in rivals):
+            return f"{step.target} is in view, and may hold other instructions"
+    folder = ws.folder.descriptor
+    return instructions.why_unread(rules, folder, prompt.text, ctx.request.argv, version)
 
 
 def compose(
@@ -125,9 +137,11 @@ def compose(
     binary: Binary,
     opening: Opening,
     told: str,
-    *,
+    version: str | None,
     home: Path,
     cwd: str,
+    *,
+    untrusted: bool = False,
 ) -> Command:
     """An agent's command. `told` is the text of its private instructions."""
     profile, mode, message = ctx.profile, _mode(ctx, opening), opening.message
@@ -145,7 +159,12 @@ def compose(
     without_args = mode.model_copy(update={"args": ()})
     without_mounts = None if ctx.namespaces else profile.without_mounts
     fragments = profile.launch, profile.instructions.private, without_args, without_mounts
-    _render(ctx, spec, setup, home, cwd, opening, *fragments)
+    special = versions.table_for(profile, version), profile.untrusted if untrusted else None
+    _render(ctx, spec, setup, home, cwd, opening, *fragments, *special)
+    if warning := versions.warning(profile, version):
+        spec.notices.append(warning)
+    if untrusted:
+        spec.policy_notes["trust"] = f"{profile.name} is told that the project is untrusted"
     if profile.inner_sandbox:
         spec.policy_notes["inner sandbox"] = profile.inner_sandbox
     if not profile.verified:

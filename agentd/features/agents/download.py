@@ -10,7 +10,7 @@ from agentd.agents import installs
 from agentd.agents.documents import filled
 from agentd.agents.managed import MOUNT_POINT, ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
-from agentd.agents.versions import at_least
+from agentd.agents.versions import at_least, table_for, version_in
 from agentd.confine.plan import Access, Bind
 from agentd.errors import Unavailable
 from agentd.features.agents.binaries import AgentBinaries
@@ -49,6 +49,9 @@ class Downloader:
     async def fetch(
         self, caller: Caller, profile: Profile, request: InstallAgent
     ) -> ManagedInstall:
+        major = table_for(profile, version_in(f"{request.version}.0"))
+        if major and major.install:
+            profile = profile.model_copy(update={"install": major.install})
         person, package = caller.require_person(), profile.install.package
         folder = self.copies.new_folder(profile.name)
         path = converge(self.copies.path(folder), 0o755, (person.uid, person.gid))

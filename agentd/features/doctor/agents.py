@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agentd.agents.profile import Profile
-from agentd.agents.versions import at_least
+from agentd.agents.versions import at_least, warning
 from agentd.errors import AgentdError, NotFound
 from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.doctor.escape import TIMEOUT
@@ -39,4 +39,6 @@ def _judge(check: str, profile: Profile, version: str | None) -> Finding:
     if (since := profile.instructions.since_version) and not at_least(version, since):
         detail = f"version {version} is older than {since}, the first to read AGENTS.md"
         return warn(check, detail, f"upgrade it, as with `agentctl agent install {profile.name}`")
+    if unknown := warning(profile, version):
+        return warn(check, unknown, f"test it with `agentctl agent check {profile.name}`")
     return ok(check, f"version {version}")

@@ -10,6 +10,7 @@ import anyio
 
 from agentd.agents.credentials import login_of
 from agentd.agents.setup import Setup
+from agentd.agents.versions import require_login_file
 from agentd.confine.plan import HOME
 from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.agents.command import Opening, compose, limits_note
@@ -61,7 +62,9 @@ class LoginRunner(SessionHooks, Service):
         binary = self.binaries.provide(ctx, spec, home)
         await self.egress.connect_internal(ctx, spec, hosts=login_of(ctx.profile).hosts)
         told = limits_note(ctx, spec)
-        command = compose(ctx, spec, setup, binary, Opening(message), told, home=home, cwd=HOME)
+        version = await self.binaries.version(ctx, binary, home)
+        require_login_file(ctx.profile, version)
+        command = compose(ctx, spec, setup, binary, Opening(message), told, version, home, HOME)
         return await self.starter.launch_internal(ctx, spec, command, home=home)
 
     @asynccontextmanager

@@ -115,6 +115,16 @@ class Guards(SessionHooks):
         if ctx.live and holding:
             self.held.introduce(ctx.live.session)
 
+    async def is_untrusted(self, ctx: StartContext, ws: Workspace) -> bool:
+        """Whether the CLI's own switch for an untrusted project is to be used."""
+        switch = ctx.profile.untrusted
+        if not (switch and ctx.namespaces) or crews.mode_of(ctx):
+            return False
+        rules = guard_rules.for_trust([ctx.profile], [], guard_rules.bases(ws.target, ws.cwd))
+        items = await self.scanner.needing_trust(ctx.person.uid, ws.folder.descriptor, rules)
+        accepted = trust.Acceptances(self.database, ws.project.id, ctx.person.uid)
+        return bool(items or switch.by_default) and not any(map(accepted.includes, items))
+
     async def monitor(self, session: Session) -> None:
         await self.guard_monitor.monitor(session)
 
@@ -288,7 +298,7 @@ def _refuse_ways_round(ws: Workspace, spec: SandboxSpec, wanted: Rules) -> None:
     for bind in inside:
         path = bind.source.path.removeprefix(folder.path + "/")
         closed = [
-            *prompt_files.expand(folder.descriptor, wanted.trust),
+            *map(prompt_files.folder_of, wanted.trust),
             *(name for name, _ in guard_mounts.hidden(folder.descriptor, wanted)),
         ]
         closed += wanted.protect if bind.access is Access.WRITE else []
