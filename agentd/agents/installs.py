@@ -4,11 +4,11 @@ Nothing here is trusted: a person controls their PATH and their links. Whoever u
 checks each of its paths as a grant.
 """
 
+import fnmatch
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from agentd.agents.profile import Profile
@@ -63,8 +63,8 @@ def _commands(name: str, folders: Iterable[str]) -> Iterator[str]:
 def _install(profile: Profile, command: str, program: Path, folders: list[str]) -> Install:
     argv, needed = [program], [_root(profile, program)]
     for pattern in profile.install.beside:
-        with suppress(OSError):
-            needed += sorted(islice(program.parent.glob(pattern), _MAX_BESIDE))
+        names = sorted(fnmatch.filter(paths.names_in(program.parent), pattern))
+        needed += [program.with_name(name) for name in names[-_MAX_BESIDE:]]
     if _is_node_script(program):
         # The Node beside the command is the one that it was installed for, as under nvm.
         nodes = _commands("node", [os.path.dirname(command), *folders, *SYSTEM_FOLDERS])
