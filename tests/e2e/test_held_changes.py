@@ -277,19 +277,42 @@ def test_what_is_hidden_is_not_found_among_the_copies(team, repository):
     assert sh(team, "bob", repository, look, hide=hidden).stdout == "0\n"
 
 
-def test_husky_and_pre_commit_install_hooks_that_run_in_sessions_only(team):
+@pytest.mark.parametrize("install", ["pre-commit install", "node husky/bin.js"])
+def test_husky_and_pre_commit_install_hooks_that_run_in_sessions_only(host, install):
     config = "repos: [{repo: local, hooks: [{id: a, name: a, language: fail, entry: REFUSED}]}]"
-    files = {".pre-commit-config.yaml": config, ".husky/pre-commit": "echo REFUSED; exit 1"}
-    husky = clis.husky()
-    for install in ("pre-commit install", "node husky/bin.js"):
-        project = shared(team, files, repository=True)
-        outside(project, f"cp -r {husky} husky")
-        sh(team, "alice", project, install)
-        commit = "echo >> a; git add a; git commit -qm a 2>&1 || true"
-        assert "REFUSED" in sh(team, "alice", project, commit).stdout
-        assert outside(project, commit) == ""
-        team.ctl("trust", "-p", project.name, "--yes", person="alice")
-        assert "REFUSED" in outside(project, f"export PRE_COMMIT_HOME=$PWD/.git/cache; {commit}")
+    files = f"""git init -q; echo '{config}' > .pre-commit-config.yaml; cp -r {clis.husky()} husky
+        mkdir .husky; echo 'echo REFUSED; exit 1' > .husky/pre-commit
+        git add .; git commit -qm first"""
+    desk = Desk(host, files)
+    desk.inside(install)
+    commit = "echo >> a; git add a; git commit -qm a 2>&1 || true"
+    assert "REFUSED" in desk.inside(commit).stdout
+    assert desk.outside(commit) == ""
+    desk.trust("--yes")
+    assert "REFUSED" in desk.outside(commit)
+
+
+def test_a_worktree_in_an_agents_folder_gets_no_unaccepted_settings(desk):
+    script = """
+        GIT_DIR=$PWD/.git GIT_WORK_TREE=$PWD git worktree add -q .claude/worktrees/a hooks
+        git ls-files -v | grep -c ^S || true
+        cd .claude/worktrees/a; git status -s; cat .claude/settings.json .mcp.json
+    """
+    assert desk.inside(script).stdout.split() == ["0", "{}", "{}"]
+
+    said = desk.inside("git worktree remove .claude/worktrees/a", check=False).stderr
+    desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
+    assert desk.outside("git worktree list | wc -l; git branch -qD hooks") == "1"
+
+
+def test_a_worktree_in_which_a_submodule_was_checked_out_goes_with_its_session(host):
+    library = "git init -qb main .git/lib; git -C .git/lib commit -qm lib --allow-empty"
+    allowed = "git -c protocol.file.allow=always"
+    add = f"{allowed} submodule -q add $PWD/.git/lib lib; git commit -qm first"
+    desk = Desk(host, f"git init -q; {library}; {add}")
+    script = f"{allowed} submodule -q update --init; git -C lib log --format=%s"
+    assert desk.inside(script, "--worktree", "side").stdout == "lib\n"
+    assert desk.outside("git worktree list | wc -l") == "1"
 
 
 def test_only_the_owner_applies_and_only_what_was_shown(team, repository):
@@ -314,10 +337,10 @@ def test_only_the_owner_applies_and_only_what_was_shown(team, repository):
     assert outside(repository, "git config a.b") == "worse\n"
 
 
-def test_protect_still_refuses_outright(team, repository):
-    script = "touch .claude/commands/x.md; git config a.b c; touch .git/hooks/a"
+def test_protect_still_refuses_outright(desk):
+    script = "set +e; touch .claude/commands/x.md; git config a.b c; touch .git/hooks/a"
     options = [f"--protect={path}" for path in (".claude/commands/", ".git/config", ".git/hooks/")]
-    said = team.sh("bob", repository, script, *options, check=False).stderr
+    said = desk.inside(script, *options, check=False).stderr
     assert said.count("Read-only") == 2 and "could not write config" in said
 
 

@@ -91,8 +91,9 @@ def write(directory: Path, git_view: GitView) -> None:
         "exclude": _lines(filter(None, [git_view.own_ignores, *_patterns(ignored)])),
         "config": _lines(["[core]", *settings] if settings else []),
         "project": _lines([git_view.project] if ignored or git_view.guarded else []),
-        "guarded": "".join(f":(literal){path}\0" for path in git_view.guarded),
-        "held": "".join(f":(literal){path}\0" for path in git_view.held),
+        "guarded": _pathspecs(git_view.guarded),
+        "held": _pathspecs(git_view.held),
+        "filtered": _pathspecs([*git_view.held, *git_view.needs_trust, *git_view.masked]),
         "ours": _lines(_patterns(ignored)),
     }
     # Git takes a missing file for an empty one, and in most folders all of these are empty.
@@ -116,6 +117,10 @@ def _attributes(git_view: GitView) -> list[str]:
 
 def _patterns(paths: Iterable[str]) -> list[str]:
     return [f"/{literal(path)}" for path in paths if "\n" not in path]
+
+
+def _pathspecs(paths: Iterable[str]) -> str:
+    return "".join(f":(literal){path}\0" for path in paths)
 
 
 def _lines(lines: Iterable[str]) -> str:
