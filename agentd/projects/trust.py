@@ -1,6 +1,5 @@
 """Repository files that run commands or steer an agent, and who has accepted which content."""
 
-import difflib
 import errno
 import hashlib
 import json
@@ -13,10 +12,10 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from agentd.projects import prompt_files, tree
+from agentd.protocol import diffs
 
 MAX_BYTES = 1 << 20
 MAX_FILES = 500
-MAX_LINES_COMPARED = 1000
 
 # Wider than any one loader's syntax: a line that only looks like an assignment costs a question.
 _ASSIGNED = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)['\"]?\s*+[=:]", re.ASCII)
@@ -114,11 +113,8 @@ def _describe_link(root: int, path: str) -> bytes:
 
 
 def difference(item: Item, accepted_text: str | None) -> str:
-    old, new = (accepted_text or "").splitlines(), item.text.splitlines()
-    if max(len(old), len(new)) > MAX_LINES_COMPARED:  # comparing takes quadratic time
-        old, accepted_text = [], None
-    labels = ("/dev/null" if accepted_text is None else f"{item.name} (accepted)", item.name)
-    return "\n".join(difflib.unified_diff(old, new, *labels, lineterm=""))
+    old_label = "/dev/null" if accepted_text is None else f"{item.name} (accepted)"
+    return diffs.unified(accepted_text or "", item.text, old_label, item.name)
 
 
 class Acceptances:

@@ -5,9 +5,9 @@ import re
 from agentd.errors import Invalid
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-# C0 and C1 controls but tab and newline, the marks that reverse the direction of text, and the
-# surrogates that stand for bytes that were not UTF-8.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# C0 and C1 controls but tab and newline, Unicode's line separators, the marks that reverse the
+# direction of text, and the surrogates that stand for bytes that were not UTF-8.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def check_name(name: str, of: str) -> str:

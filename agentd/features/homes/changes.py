@@ -4,7 +4,6 @@ They hold in every project. What the person last accepted is kept beside the hom
 sessions' reach. The home as agentd first finds it counts as accepted.
 """
 
-import difflib
 import json
 import os
 import time
@@ -24,6 +23,7 @@ from agentd.kernel.beneath import FOLDER, closing, write_file
 from agentd.people.homes import Homes
 from agentd.people.slots import People, Person
 from agentd.projects.git.entry_points import HOME_CONFIG
+from agentd.protocol import diffs
 from agentd.protocol.home import HomeChange, RevertedHome
 from agentd.protocol.text import one_line
 from agentd.sessions.events import Events
@@ -34,7 +34,6 @@ from agentd.sessions.start import SandboxSpec, StartContext
 T = TypeVar("T")
 
 MAX_NAMED = 5
-MAX_LINES_COMPARED = 1000
 
 _SEEDED = Entry(Kind.FILE, HOME_CONFIG)  # agentd's own, so no change
 
@@ -171,18 +170,15 @@ def _notice(changes: Sequence[Change]) -> str:
 
 
 def _describe(change: Change) -> HomeChange:
-    old, new = _lines(change.accepted), _lines(change.now)
-    if max(len(old), len(new)) > MAX_LINES_COMPARED:  # comparing takes quadratic time
-        old = []
     labels = f"{change.name} (accepted)", change.name
-    diff = "\n".join(difflib.unified_diff(old, new, *labels, lineterm=""))
+    diff = diffs.unified(_text(change.accepted), _text(change.now), *labels)
     state: Literal["added", "changed", "removed"]
     state = "added" if change.accepted is None else "changed" if change.now else "removed"
     return HomeChange(change.name, state, change.digest, diff)
 
 
-def _lines(entry: Entry | None) -> list[str]:
+def _text(entry: Entry | None) -> str:
     if entry is None:
-        return []
+        return ""
     text = os.fsencode(entry.text).decode(errors="backslashreplace")
-    return [f"a link to {text}"] if entry.kind is Kind.LINK else text.splitlines()
+    return f"a link to {text}\n" if entry.kind is Kind.LINK else text

@@ -14,7 +14,7 @@ from agentd.protocol.text import one_line
 from agentd.sessions.events import Events
 from agentd.sessions.session import Session
 
-EVENT = "project.config_created"
+CREATED, HELD = "project.config_created", "project.config_held"
 REDIRECT = ".git/commondir"
 
 
@@ -52,16 +52,19 @@ class ConfigAlerts:
         if REDIRECT in new and _set_aside(root):
             self._known[checkout].remove(REDIRECT)
         for path in sorted(new):
-            self._publish(checkout, one_line(path), list(self._writers[checkout].values()))
+            self.publish(CREATED, checkout, one_line(path), list(self._writers[checkout].values()))
 
-    def _publish(self, checkout: Checkout, path: str, writers: Iterable[Session]) -> None:
+    def publish(
+        self, event: str, checkout: Checkout, path: str, writers: Iterable[Session]
+    ) -> None:
+        """To the owner, and to those whose sessions could have written `path`."""
         owner = self._people.by_uid(checkout.registered(self._projects).owner)
         people = sorted({session.record.person for session in writers})
         for person in dict.fromkeys([*people, *([owner.name] if owner else [])]):
             own = [session.id for session in writers if session.record.person == person]
             session = own[0] if len(own) == 1 else None
             self._events.publish(
-                EVENT,
+                event,
                 person=person,
                 project=checkout.project,
                 session=session,

@@ -75,7 +75,8 @@ def for_start(
         for path in profile.project.guard
     }
     if guards.is_repository(root):
-        protect |= dict.fromkeys(guards.of_git(root), GIT)
+        of_git = guards.of_git(root, with_submodules=not lifted.lifts(".git/modules"))
+        protect |= dict.fromkeys(of_git, GIT)
     protect |= dict.fromkeys(saved.protect, NAMED)
     if lifted.unprotect:
         protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}

@@ -154,7 +154,7 @@ class Guards(SessionHooks):
         """Give the session the person's copy of each guarded path that can have one."""
         root, store = ws.folder.descriptor, self.held.store(ws.project.id, ctx.person)
         shown = {s.target for s in spec.steps if isinstance(s, Bind) and s not in spec.grants}
-        holding = held_paths.choose(ws.folder, ws.target, wanted, shown)
+        holding = held_paths.choose(ws.folder, ws.target, wanted, shown, store)
         if ctx.live:
             rules = held_paths.in_rules(wanted, holding, store)
             scan = await self.scanner.scan(ctx.person.uid, root, rules, accepted)

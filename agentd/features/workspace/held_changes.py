@@ -12,9 +12,10 @@ import anyio
 from anyio.to_thread import run_sync
 
 from agentd.confine.plan import Access
-from agentd.errors import AgentdError
+from agentd.errors import AgentdError, TooLarge
 from agentd.features.workspace import held_paths
 from agentd.features.workspace.checkout import Checkout
+from agentd.features.workspace.config_alerts import HELD
 from agentd.features.workspace.git_filter import GitFilter, HeldPaths
 from agentd.features.workspace.guard_monitor import GuardMonitor, Wakeup
 from agentd.features.workspace.held_config import HeldConfigs
@@ -34,6 +35,11 @@ from agentd.sessions.session import Session
 PAUSE = 0.02
 MAX_PAUSE = 0.5
 MAX_NAMED = 8
+
+_UNPROTECTED = (
+    "a colleague holds new files in an agent's folder that this session cannot be shown: until"
+    " they are applied, `git commit -a` would revert whatever of them has been committed"
+)
 
 
 @dataclass
@@ -221,6 +227,8 @@ class HeldChanges(SessionHooks):
             self.introduce(session)
             if (holding := HOLDING.get(session.record)) is None:
                 continue
+            if synced.unprotected and _UNPROTECTED not in session.record.notices:
+                session.record.notices.append(_UNPROTECTED)
             if holding.mount_points:  # replacing a file of the copy knocks off what is on it
                 self.guard_monitor.wake(session)
             if (names := _names(holding, synced.held)) != session.record.held:
@@ -247,9 +255,12 @@ class HeldChanges(SessionHooks):
         """A missing path has no guard, so a new submodule's config and hooks are real."""
         holding = HOLDING.get(session.record)
         assert holding
-        if not (found := await run_sync(_new_in_repository, holding)):
+        try:
+            found = await run_sync(_new_in_repository, holding)
+        except TooLarge as error:
+            session.record.notices.append(f"{error.cause}; look there before you run git outside")
             return
-        if await self._is_a_colleagues(group, holding):
+        if not found or await self._is_a_colleagues(group, holding):
             return
         assert holding.repository
         main = Guarded(holding.repository, "config", is_folder=False)
@@ -257,17 +268,19 @@ class HeldChanges(SessionHooks):
             for guarded in found:
                 try:
                     if guarded.is_folder:
-                        await run_sync(_withdraw_hooks, group.store, guarded)
+                        is_held = await run_sync(_withdraw_hooks, group.store, guarded)
                     else:
-                        await self.configs.withdraw(
-                            group.person, HeldConfig(group.store, guarded), main
-                        )
+                        config = HeldConfig(group.store, guarded)
+                        is_held = await self.configs.withdraw(group.person, config, main)
                 except (OSError, AgentdError) as error:
                     session.record.notices.append(
                         f"{one_line(guarded.host_path)} is new, and could not be held ({error});"
                         " read it before you run git outside agentd"
                     )
                 else:
+                    if is_held:  # it may have been made on the host, where it is now missed
+                        (path,) = _names(holding, [guarded.host_path])
+                        self.guard_monitor.alerts.publish(HELD, group.checkout, path, [session])
                     await self._extend(group, guarded)
 
     async def _is_a_colleagues(self, group: _Group, holding: Holding) -> bool:
@@ -310,7 +323,7 @@ def _new_in_repository(holding: Holding) -> list[Guarded]:
         return []
     with suppress(OSError), open_root(holding.repository) as root:
         present = held_paths.of_repository(holding.repository, root)
-        return [one for one in present if one.host_path not in holding.known]
+        return [one for one in present if holding.could_have_made(one)]
     return []
 
 
@@ -320,9 +333,10 @@ def _forget(store: Store, checkout: str) -> None:
             folders.discard_all(store, state.guarded)
 
 
-def _withdraw_hooks(store: Store, guarded: Guarded) -> None:
+def _withdraw_hooks(store: Store, guarded: Guarded) -> bool:
     with folders.opened(store, guarded) as folder:
         folder.withdraw()
+        return bool(folder.state.held)
 
 
 def _names(holding: Holding, held: Iterable[str]) -> list[str]:

@@ -56,6 +56,8 @@ class HeldConfigs:
             mine = {key: new for key, new in mine.items() if new != real.get(key, ())}
             passed = config.tracking(mine, real)
             new_real = await git.edit(texts.real, passed)
+            if len(new_real) > max(len(texts.real), config.MAX_WITH_TRACKING):
+                passed, new_real = {}, texts.real
             new_copy = await git.edit(texts.copy, theirs)
         with suppress(BlockingIOError, PermissionError):  # then it is held, and tried again
             await run_sync(_write, held, texts, new_real, new_copy)
@@ -72,8 +74,8 @@ class HeldConfigs:
             edited = await git.edit(texts.real, pending.held)
         await run_sync(held.write_real, texts.real, edited)
 
-    async def withdraw(self, person: Person, held: HeldConfig, repository: Guarded) -> None:
-        """Leave only what is inert in a config that a session has made, and hold the rest."""
+    async def withdraw(self, person: Person, held: HeldConfig, repository: Guarded) -> bool:
+        """Leave only what is inert in a new config. Returns whether there was more, now held."""
         text, main = await run_sync(lambda: (held.read().real, _read(repository)))
         async with self._git(person) as git:
             known = await git.parse(main)
@@ -86,9 +88,10 @@ class HeldConfigs:
             if len(worktree) == 1 and await run_sync(_leads_back, held.guarded, worktree[0]):
                 kept["core.worktree"] = worktree
             if settings and kept == settings:
-                return
+                return False
             inert = await git.edit(b"", kept)
         await run_sync(held.replace_real, inert)
+        return True
 
     @asynccontextmanager
     async def _git(self, person: Person) -> AsyncIterator["_Git"]:

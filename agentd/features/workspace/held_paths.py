@@ -47,6 +47,16 @@ class Holding:
     def in_work_tree(self) -> list[Guarded]:
         return [one for one in self.guarded if one.is_in_work_tree(self.checkout)]
 
+    def could_have_made(self, guarded: Guarded) -> bool:
+        """In a linked worktree, the other checkouts' submodules and state are read-only."""
+        if guarded.host_path in self.known:
+            return False
+        if self.git_dir is None or tree.under(guarded.host_path, self.git_dir):
+            return True
+        top = guarded.path.partition("/")[0]
+        was_there = any(tree.under(path, f"{guarded.root}/{top}") for path in self.known)
+        return not (top == "worktrees" or was_there)
+
     def without(self, failed: Iterable[Guarded]) -> "Holding":
         left_out = set(failed)
         return replace(self, guarded=tuple(one for one in self.guarded if one not in left_out))
@@ -78,7 +88,9 @@ class Holding:
 HOLDING = Note("holding", Holding)
 
 
-def choose(folder: Opened, target: str, rules: Rules, shown: Container[str]) -> Holding:
+def choose(
+    folder: Opened, target: str, rules: Rules, shown: Container[str], store: Store
+) -> Holding:
     """What is guarded for an agent or for git, unless it has a protected or hidden path.
 
     A linked worktree's repository counts only if it is among the host paths that are `shown`.
@@ -98,13 +110,12 @@ def choose(folder: Opened, target: str, rules: Rules, shown: Container[str]) -> 
             found[path] = Guarded(folder.path, path, is_folder=False)
     guarded = [one for path, one in found.items() if not found.keys() & tree.ancestors(path)]
     # Each of the store's two folders serves many paths, and would give a hidden one away.
-    if any(map(_is_config, closed)):
+    stored = [state.guarded.path for state in store.states()] if hidden else []
+    served = [*stored, *_resolved(root, rules.protect)] if hidden else []
+    secret = [path for path in served if _overlaps(path, hidden)]
+    if any(map(_is_config, [*closed, *secret])):
         guarded = [one for one in guarded if one.is_folder]
-    if hidden and any(
-        _overlaps(path, hidden)
-        for path in _resolved(root, rules.protect)
-        if not tree.under(path, ".git")
-    ):
+    if any(not tree.under(path, ".git") for path in secret):
         guarded = [one for one in guarded if not one.is_in_work_tree(folder.path)]
     holding = Holding(folder.path, target, tuple(guarded), rules.trust)
     with ExitStack() as opened:
@@ -152,7 +163,7 @@ def step(
 
 def of_repository(repository: str, root: int) -> Iterator[Guarded]:
     """The configs and hooks that exist in git's open folder `root`, its submodules' included."""
-    worktrees = [path for path, _ in tree.children(root, "worktrees", guards.MAX_SUBMODULES)]
+    worktrees = guards.git_folders(root, "worktrees")
     modules = ["modules", *(f"{worktree}/modules" for worktree in worktrees)]
     for git_dir in ("", *worktrees, *guards.submodules(root, modules)):
         for name in ("config.worktree",) if git_dir in worktrees else (*_CONFIGS, "hooks"):

@@ -1,6 +1,5 @@
 """Showing held changes, and applying or discarding them."""
 
-import difflib
 import hashlib
 import json
 import os
@@ -17,7 +16,7 @@ from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_config import Pending
 from agentd.people.slots import Person
-from agentd.projects import tree, trust
+from agentd.projects import guards, tree, trust
 from agentd.projects.git import index, layout
 from agentd.projects.held import config, entries, folders
 from agentd.projects.held.config import HeldConfig
@@ -25,6 +24,7 @@ from agentd.projects.held.entries import Entry
 from agentd.projects.held.folders import Change
 from agentd.projects.held.store import Guarded, State, Store, open_root
 from agentd.projects.registry import Project, Projects
+from agentd.protocol import diffs
 from agentd.protocol.sharing import TrustItem
 from agentd.protocol.text import one_line
 
@@ -62,6 +62,8 @@ class HeldReview:
             listed = await self._listing(project, person, store)
             applied = [_as_seen(listed, path, digest) for path, digest in apply.items()]
             discarded = [_as_seen(listed, path, None) for path in discard]
+            for held in applied:
+                await self._require_no_writers(project, held)
             # Removals come first, as a file may take the place of a folder.
             applied.sort(
                 key=lambda one: not isinstance(one.change, Change) or bool(one.change.mine)
@@ -79,22 +81,24 @@ class HeldReview:
         return applied
 
     async def _listing(self, project: Project, person: Person, store: Store) -> list[Held]:
-        hidden = self.projects.settings.of(project.id).hide
+        hidden = await run_sync(_resolved, project, self.projects.settings.of(project.id).hide)
         others = {one.path for one in self.projects.all() if one.owner != project.owner}
         found = []
         for state in await run_sync(_states, project, store, others):
             guarded = state.guarded
             name = one_line(os.path.relpath(guarded.host_path, project.path))
             seen_from = os.path.relpath(guarded.host_path, guarded.root)
-            if any(_overlap(path.rstrip("/"), one) for path in hidden for one in (name, seen_from)):
+            if any(_overlap(path, one) for path in hidden for one in (name, seen_from)):
                 continue
             try:
                 if guarded.is_folder:
-                    for change in await run_sync(_changes, store, guarded):
-                        found.append(_of_file(f"{name}/{one_line(change.name)}", guarded, change))
+                    found += await run_sync(_of_folder, name, store, guarded)
                     continue
                 pending = await self.changes.configs.sync(person, HeldConfig(store, guarded))
-                found += [_of_config(name, guarded, pending)] if pending.held else []
+                if pending.held:
+                    names = await run_sync(_named_by, project, guarded, pending)
+                    items = await run_sync(_inspect, project, names, hidden)
+                    found.append(_of_config(name, guarded, pending, items))
             except FileNotFoundError:
                 continue
             except (OSError, AgentdError) as error:
@@ -102,6 +106,17 @@ class HeldReview:
                 found.append(Held(TrustItem(name, "unreviewable", "", cause), guarded, None))
         named = [replace(one, item=replace(one.item, held_by=person.name)) for one in found]
         return sorted(named, key=lambda held: held.item.path)
+
+    async def _require_no_writers(self, project: Project, held: Held) -> None:
+        """What a config names is guarded from the next start on. Running sessions can write it."""
+        if not isinstance(held.change, Pending):
+            return
+        names = await run_sync(_named_by, project, held.guarded, held.change)
+        records = (session.record for session in self.changes.sessions.live.values())
+        if names and any(one.project_id == project.id and not one.read_only for one in records):
+            cause = f"{held.item.path} has git use {names[0]}, which running sessions can write"
+            remedy = f"apply it when the writing sessions in {project.name} have ended"
+            raise Conflict("cannot_apply", cause, remedy)
 
     async def _apply(self, person: Person, store: Store, held: Held) -> None:
         if isinstance(held.change, Pending):
@@ -142,13 +157,20 @@ def _states(project: Project, store: Store, of_others: Collection[str]) -> list[
     return states
 
 
+def _resolved(project: Project, names: Collection[str]) -> set[str]:
+    """Each as it is written, and where that leads."""
+    with open_root(project.path) as root:
+        paths = (tree.resolve(root, name).path for name in names)
+        return {*(name.rstrip("/") for name in names), *filter(None, paths)}
+
+
 def _overlap(one: str, other: str) -> bool:
     return tree.under(one, other) or tree.under(other, one)
 
 
-def _changes(store: Store, guarded: Guarded) -> list[Change]:
+def _of_folder(path: str, store: Store, guarded: Guarded) -> list[Held]:
     with folders.opened(store, guarded) as folder:
-        return folder.changes()
+        return [_of_file(f"{path}/{one_line(c.name)}", guarded, c) for c in folder.changes()]
 
 
 def _apply(store: Store, guarded: Guarded, change: Change) -> None:
@@ -161,7 +183,7 @@ def _discard(store: Store, held: Held) -> None:
         HeldConfig(store, held.guarded).discard()
     elif isinstance(held.change, Change):
         with folders.opened(store, held.guarded) as folder:
-            folder.discard(held.change.name)
+            folder.discard(held.change)
     else:
         folders.discard_all(store, held.guarded)
 
@@ -188,31 +210,44 @@ def _of_file(path: str, guarded: Guarded, change: Change) -> Held:
         cause = f"it is not a regular file of at most {trust.MAX_BYTES} bytes"
         return Held(TrustItem(path, "unreviewable", digest, cause), guarded, change)
     labels = [f"{path} ({_MODES.get(e.mode)})" if e else "/dev/null" for e in (theirs, mine)]
-    return Held(
-        TrustItem(path, "held", digest, _diff(*map(_text, (theirs, mine)), *labels)),
-        guarded,
-        change,
+    diff = diffs.unified(_text(theirs), _text(mine), *labels)
+    return Held(TrustItem(path, "held", digest, diff), guarded, change)
+
+
+def _of_config(path: str, guarded: Guarded, pending: Pending, named: list[trust.Item]) -> Held:
+    """`named` is what git would take commands from, once the change is applied."""
+    digest = _digest(
+        sorted(pending.replaced.items()),
+        sorted(pending.held.items()),
+        [item.digest for item in named],
     )
-
-
-def _of_config(path: str, guarded: Guarded, pending: Pending) -> Held:
+    if item := next((item for item in named if item.problem), None):
+        cause = f"it has git use {item.name}, and {item.problem}"
+        return Held(TrustItem(path, "unreviewable", digest, cause), guarded, pending)
     old, new = config.as_text(pending.replaced), config.as_text(pending.held)
-    digest = _digest(sorted(pending.replaced.items()), sorted(pending.held.items()))
-    return Held(TrustItem(path, "held", digest, _diff(old, new, path, path)), guarded, pending)
+    parts = [diffs.unified(old, new, path, path), *(trust.difference(one, None) for one in named)]
+    return Held(TrustItem(path, "held", digest, "\n".join(parts)), guarded, pending)
+
+
+def _named_by(project: Project, guarded: Guarded, pending: Pending) -> list[str]:
+    """The hooks folder and the included files in the project that a change to the config names."""
+    with open_root(project.path) as root:
+        path = os.path.relpath(guarded.host_path, project.path)
+        return guards.named_by_config(root, path, pending.held)
+
+
+def _inspect(project: Project, names: list[str], hidden: Collection[str]) -> list[trust.Item]:
+    with open_root(project.path) as root:
+        return [
+            trust.Item(item.name, item.path, problem="that is hidden")
+            if any(_overlap(item.path, path) for path in hidden)
+            else item
+            for item in trust.find(root, names)
+        ]
 
 
 def _text(entry: Entry | None) -> str:
     return entry.content[: trust.MAX_BYTES].decode(errors="backslashreplace") if entry else ""
-
-
-def _diff(before: str, after: str, old_label: str, new_label: str) -> str:
-    old, new = before.splitlines(), after.splitlines()
-    if max(len(old), len(new)) > trust.MAX_LINES_COMPARED:  # comparing takes quadratic time
-        lines = ["@@ the whole new file @@", *(f"+{line}" for line in new)]
-    else:
-        lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    text = "\n".join([f"--- {old_label}", f"+++ {new_label}", *lines])
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _digest(*parts: object) -> str:

@@ -30,6 +30,7 @@ class Synced:
     needs_trust: list[str] = field(default_factory=list)
     filtered: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    unprotected: list[str] = field(default_factory=list)
 
     def watch(self, root: str, paths: Iterable[str]) -> None:
         self.watched.setdefault(root, set()).update(paths)
@@ -141,4 +142,5 @@ def _sync(store: Store, policies: dict[Guarded, Policy], synced: Synced) -> None
         if policy.marked:
             synced.held_in_work_tree |= bool(outcome.held)
             synced.filtered += outcome.held
+            synced.unprotected += outcome.unprotected
             synced.ignored += [f"{guarded.path}/{MARKER}", *outcome.overlooked]

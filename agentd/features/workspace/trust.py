@@ -1,7 +1,6 @@
 """What a person may see and decide about a shared folder: its leases, and what they trust in it."""
 
 import sqlite3
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -84,9 +83,12 @@ class TrustService:
                 publish("trust.applied", path=path, digest=digest, held_by=holder.name)
             for path in request.discard:
                 publish("trust.discarded", path=path, held_by=holder.name)
-            seen = _seen(filter(accepted.includes, items), applied, project)
+            before = {item.name: item for item in items if accepted.includes(item)}
             items = await self._items(project, person.uid, request)
-            accepted.accept(item for item in items if _is_all_seen(item, seen))
+            written = _written(applied, project)
+            accepted.accept(
+                one for one in items if _is_all_seen(one, before.get(one.name), written)
+            )
             await self.held.changes.refresh(project.id)
 
         review = TrustReview(project.name, tuple(_describe(i, accepted) for i in items), may_apply)
@@ -141,24 +143,25 @@ def _as_seen(items: list[trust.Item], name: str, digest: str) -> trust.Item:
     return item
 
 
-def _seen(
-    accepted: Iterable[trust.Item], applied: list[Held], project: Project
-) -> dict[str, bytes]:
-    """The content of each file that the person has accepted, or has just applied."""
-    seen = {path: data for item in accepted for path, data in item.files.items()}
-    for held in applied:
-        if (
-            held.guarded.root == project.path
-            and isinstance(held.change, Change)
-            and held.change.mine
-        ):
-            seen[f"{held.guarded.path}/{held.change.name}"] = held.change.mine.content
-    return seen
+def _written(applied: list[Held], project: Project) -> dict[str, bytes]:
+    return {
+        f"{held.guarded.path}/{held.change.name}": held.change.mine.content
+        for held in applied
+        if held.guarded.root == project.path
+        and isinstance(held.change, Change)
+        and held.change.mine
+    }
 
 
-def _is_all_seen(item: trust.Item, seen: dict[str, bytes]) -> bool:
-    """Whoever has applied a change to what they had accepted is not asked about it again."""
-    return not item.problem and all(seen.get(path) == data for path, data in item.files.items())
+def _is_all_seen(item: trust.Item, before: trust.Item | None, written: dict[str, bytes]) -> bool:
+    """Whoever has just applied an item, or a change to one they had accepted, is not asked again.
+
+    A file that was shown under another name than the one that agents load does not count.
+    """
+    if item.problem or item.path != (before.path if before else item.name):
+        return False
+    seen = {**before.files, **written} if before else written
+    return all(seen.get(path) == data for path, data in item.files.items())
 
 
 def _describe(item: trust.Item, accepted: trust.Acceptances) -> TrustItem:

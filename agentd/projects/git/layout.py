@@ -3,9 +3,10 @@
 import os
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
-from agentd.projects import guards, linked, tree
+from agentd.projects import git_config, linked, tree
 from agentd.projects.folders import Opened, within
 
 _HANDLE = os.O_PATH | os.O_DIRECTORY
@@ -33,7 +34,7 @@ def find(folder: Opened, until: ExitStack) -> Layout | None:
 def plain_config(found: Layout) -> bytes:
     """The least that git needs to be told to read this repository's index."""
     with suppress(OSError):
-        if guards.git_setting(found.common.descriptor, "config", "objectformat") == "sha256":
+        if "sha256" in _settings(found).get("extensions.objectformat", ()):
             return b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
     return b"[core]\nrepositoryformatversion = 0\n"
 
@@ -41,8 +42,12 @@ def plain_config(found: Layout) -> bytes:
 def defines_filter(found: Layout) -> bool:
     """Whether the repository's own config has a clean filter, as git-crypt's does."""
     with suppress(OSError):
-        return guards.git_setting(found.common.descriptor, "config", "clean") is not None
+        return any(fnmatchcase(key, "filter.*.clean") for key in _settings(found))
     return False
+
+
+def _settings(found: Layout) -> git_config.Settings:
+    return git_config.read(found.common.descriptor, "config")
 
 
 def _linked(folder: Opened, until: ExitStack) -> Layout | None:

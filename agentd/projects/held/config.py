@@ -12,18 +12,20 @@ from dataclasses import dataclass
 
 from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.kernel.folders import converge
-from agentd.projects import tree
+from agentd.projects import git_config, tree
 from agentd.projects.held import entries
 from agentd.projects.held.entries import Entry
 from agentd.projects.held.store import CONFIG, MOUNT, Guarded, State, Store, open_root
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = git_config.MAX_BYTES
+MAX_WITH_TRACKING = MAX_BYTES // 2
+"""Tracking that would make the real file larger than this is held."""
 
 Settings = Mapping[str, tuple[str, ...]]
 """Each key's values. Among changes, a key without values is one that was removed."""
 
-_TRACKING = re.compile(r"branch\.([^\0- \x7f]+)\.(?:remote|merge)")
-_REF = re.compile(r"refs/[^\0- \x7f:*^~?\[\\]+")
+_TRACKING = re.compile(r"branch\.([^\0- \x7f:*^~?\[\\]{1,255})\.(?:remote|merge)")
+_REF = re.compile(r"refs/[^\0- \x7f:*^~?\[\\]{1,255}")
 # What `git clone` and `git sparse-checkout` write, and that names no command, address or path.
 _INERT = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|symlinks|ignorecase"

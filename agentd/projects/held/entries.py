@@ -85,7 +85,8 @@ def put(root: int, path: str, entry: Entry, owner: tuple[int, int]) -> None:
     """Replace what is at `path` in one step, making the folders above it."""
     folder, name = os.path.split(path)
     draft = f".agentd-{os.urandom(6).hex()}"
-    with closing(make_folders(root, folder, owner, 0o755)) as parent:
+    with closing(_make_folders(root, folder, owner)) as parent:
+        _require_own(root, parent)
         try:
             _create(parent, draft, entry, owner, _permissions(entry, tree.status(parent, name)))
             if tree.is_folder(parent, name):
@@ -100,13 +101,33 @@ def remove(root: int, path: str, *, up_to: str = "") -> None:
     """Remove a file, and the folders beneath `up_to` that this leaves empty."""
     with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
         with closing(openat2(root, os.path.dirname(path) or ".", FOLDER)) as parent:
+            _require_own(root, parent)
             os.unlink(os.path.basename(path), dir_fd=parent)
         with suppress(OSError):
             for folder in reversed(tree.ancestors(path)):
                 if folder == up_to:
                     break
                 with closing(openat2(root, os.path.dirname(folder) or ".", FOLDER)) as parent:
+                    _require_own(root, parent)
                     os.rmdir(os.path.basename(folder), dir_fd=parent)
+
+
+def _make_folders(root: int, path: str, owner: tuple[int, int]) -> int:
+    current = openat2(root, ".", FOLDER)
+    for name in filter(None, path.split("/")):
+        with closing(current) as parent:
+            try:
+                current = openat2(parent, name, FOLDER)
+            except FileNotFoundError:
+                _require_own(root, parent)
+                current = make_folders(parent, name, owner, 0o755)
+    return current
+
+
+def _require_own(root: int, folder: int) -> None:
+    """Being root must not let the owner of `root` change more than they could themselves."""
+    if os.geteuid() == 0 and os.fstat(folder).st_uid != os.fstat(root).st_uid:
+        raise PermissionError(errno.EACCES, "its folder belongs to another user")
 
 
 def _listing(root: int, folder: str) -> list[tuple[str, bool]]:

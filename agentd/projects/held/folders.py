@@ -1,10 +1,12 @@
 """A person's copy of a guarded folder: it follows the project, and holds what sessions change."""
 
 import errno
+import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from agentd.kernel import files
@@ -16,6 +18,7 @@ from agentd.projects.held.entries import LINK, Entry, digest
 from agentd.projects.held.stand_ins import StandIns
 from agentd.projects.held.store import Guarded, Store, open_root
 
+MAX_BLANK = entries.MAX_BYTES // 16
 MARKER = ".agentd"
 """Git cannot remove a mount point, and does not try while this ignored folder is in it."""
 
@@ -61,6 +64,8 @@ class Outcome:
     held: list[str] = field(default_factory=list)
     overlooked: list[str] = field(default_factory=list)
     """Stand-ins for which git's index is the answer."""
+    unprotected: list[str] = field(default_factory=list)
+    """A colleague's held files for which the copy has no room, so that git finds them missing."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Change:
     name: str
     theirs: Entry | None
     mine: Entry | None
+    is_superseded: bool = False
 
 
 def copy_of(kept: Store, guarded: Guarded) -> Path:
@@ -120,9 +126,11 @@ class HeldFolder:
             if tree.under(path, top) and not policy.mount_points.get(path)
         }
         names = {*real, *copy, *state.base, *state.placed, *state.superseded, *state.stale, *inside}
+        left_out = self._without_room({**real, **copy}, len(own_folders), policy)
+        outcome.unprotected = [self._path(name) for name in left_out]
         held = []
         # Removals come first, as a file may take the place of a folder.
-        for name in sorted(names, key=lambda name: (name in real, name)):
+        for name in sorted(names - left_out, key=lambda name: (name in real, name)):
             if self._sync(name, real.get(name), copy.get(name), policy, outcome):
                 held.append(name)
         state.held = sorted({*held, *state.superseded})
@@ -141,10 +149,10 @@ class HeldFolder:
         for name in self.state.held:
             theirs = entries.read(self._root, self._path(name))
             is_changed, mine = self._mine(name, entries.read(self._copy, name))
-            if not is_changed and name in self.state.superseded:
-                is_changed, mine = True, entries.read(self._own, store.key(name))
             if is_changed and mine != theirs:
                 found.append(Change(name, theirs, mine))
+            elif (earlier := self._last_superseded(name)) and earlier != theirs:
+                found.append(Change(name, theirs, earlier, is_superseded=True))
         return found
 
     def apply(self, change: Change) -> None:
@@ -153,15 +161,18 @@ class HeldFolder:
             entries.put(self._root, path, change.mine, (info.st_uid, info.st_gid))
         else:
             entries.remove(self._root, path, up_to=self.state.guarded.path)
-        self._forget_superseded(change.name)
-        _mark(self.state.held, change.name, False)
+        if change.is_superseded:
+            self.discard(change)  # the copy has the version that this has just replaced
+        _mark(self.state.held, change.name, change.name in self.state.superseded)
 
-    def discard(self, name: str) -> None:
-        """The next `sync` puts the project's version there."""
-        self._forget_superseded(name)
+    def discard(self, change: Change) -> None:
+        """The next `sync` puts the project's version there. An earlier change stays held."""
+        name = change.name
         self._place(name, entries.read(self._copy, name), None, is_stand_in=False)
         self.state.base.pop(name, None)
-        _mark(self.state.held, name, False)
+        if change.is_superseded:
+            self._forget_superseded(name)
+        _mark(self.state.held, name, name in self.state.superseded)
 
     def withdraw(self) -> None:
         """Take what a session wrote to the real folder out of it, and hold that."""
@@ -172,6 +183,25 @@ class HeldFolder:
             self.state.placed.pop(name, None)
         self.sync(Policy())
 
+    def _without_room(self, present: Mapping[str, Entry], folders: int, policy: Policy) -> set[str]:
+        """Colleagues' new files that get no stand-in. Only the person's own may fail their copy."""
+        top, taken, left_out = self.state.guarded.path, set(present), set()
+        above = {folder for name in present for folder in tree.ancestors(name)}
+        count = len(present) + folders
+        size = sum(len(entry.content) for entry in present.values())
+        for path in sorted(path for path in policy.stale if tree.under(path, top)):
+            if (name := os.path.relpath(path, top)) in present or name in self.state.held:
+                continue
+            count += len(set(tree.ancestors(name)) - above) + 1
+            size += min(policy.tracked.get(path, 0), MAX_BLANK)
+            is_full = count > entries.MAX_ENTRIES // 2 or size > entries.MAX_BYTES // 2
+            if is_full or name in above or taken.intersection(tree.ancestors(name)):
+                left_out.add(name)
+            else:
+                taken.add(name)
+                above.update(tree.ancestors(name))
+        return left_out
+
     def _sync(
         self, name: str, real: Entry | None, current: Entry | None, policy: Policy, out: Outcome
     ) -> bool:
@@ -180,7 +210,7 @@ class HeldFolder:
         allowed = real if real and policy.allows(path, real) else None
         if policy.distrusts(path):
             self._stand_ins.set(path, "accepted", allowed)
-        if name in state.superseded and entries.read(self._own, store.key(name)) == real:
+        if name in state.superseded and self._last_superseded(name) == real:
             self._forget_superseded(name)
         is_changed, mine = self._mine(name, current)
         if is_changed and mine != real and digest(real) == state.base.get(name):
@@ -189,9 +219,10 @@ class HeldFolder:
             if name in state.deleted and mine is None:
                 out.overlooked.append(path)
             return True
-        if is_changed and mine and mine != real:
+        if is_changed and mine and mine not in (real, self._last_superseded(name)):
             # Were sessions left with their version, `commit -a` would undo the project's.
-            entries.put(self._own, store.key(name), mine, (os.geteuid(), os.getegid()))
+            aside = store.key(name + "/" * len(self._superseded(name)))
+            entries.put(self._own, aside, mine, (os.geteuid(), os.getegid()))
             _mark(state.superseded, name, True)
         if policy.starting or is_changed or self._is_due(name, real, current, policy):
             wanted = allowed or self._substitute(name, real, current, policy)
@@ -244,7 +275,7 @@ class HeldFolder:
         is_tracked = path in policy.tracked or (real and not policy.starting)
         if is_tracked and (real or path in policy.stale):
             size = policy.tracked.get(path) or len(real.content if real else b"{}")
-            return Entry(stand_ins.blank(path, min(size, entries.MAX_BYTES // 16)), mode)
+            return Entry(stand_ins.blank(path, min(size, MAX_BLANK)), mode)
         if path in policy.mount_points or (real and path in policy.needs_trust):
             return Entry(stand_ins.nothing_for(path), mode)
         return None
@@ -298,9 +329,19 @@ class HeldFolder:
         _assign(self.state.placed, name, digest(wanted))
         _mark(self.state.deleted, name, False)
 
+    def _superseded(self, name: str) -> list[str]:
+        """Where the versions of that file that were set aside are kept, the oldest first."""
+        keys = (store.key(name + "/" * number) for number in itertools.count())
+        return list(itertools.takewhile(partial(tree.status, self._own), keys))
+
+    def _last_superseded(self, name: str) -> Entry | None:
+        kept = self._superseded(name)
+        return entries.read(self._own, kept[-1]) if kept else None
+
     def _forget_superseded(self, name: str) -> None:
-        entries.remove(self._own, store.key(name))
-        _mark(self.state.superseded, name, False)
+        if kept := self._superseded(name):
+            entries.remove(self._own, kept.pop())
+        _mark(self.state.superseded, name, bool(kept))
 
     def _put(self, name: str, entry: Entry) -> None:
         entries.put(self._copy, name, entry, self._stand_ins.owner)
