@@ -55,10 +55,12 @@ from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.disk import DiskLimits
 from agentd.features.limits.host import HostShares
 from agentd.features.limits.idle import IdleMonitor
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.limits.load import Gauges
+from agentd.features.limits.ptys import PtyLimits
 from agentd.features.limits.tokens import TokenBudgets
 from agentd.features.logins.account_usage import UsageViews
 from agentd.features.logins.accounts import AccountHolders, SharedAccounts
@@ -216,6 +218,7 @@ def _build(
     audit = AuditRecorder(config, secrets)
     limits = SessionLimits(config, sessions)
     host_shares = HostShares(config, cgroups, sessions, tasks)
+    disk = DiskLimits(config, people, homes, state / "held", socket_folders, sessions, tasks)
     budgets = Budgets(config, gateway, tokens, sessions, records, tasks)
 
     # The core of a start.
@@ -316,6 +319,7 @@ def _build(
     pipeline = Pipeline(
         starter=starter,
         limits=limits,
+        disk=disk,
         budgets=budgets,
         grants=grants,
         crews=Crews(homes),
@@ -368,6 +372,8 @@ def _build(
 
     services: list[Service] = [
         host_shares,
+        disk,
+        PtyLimits(config, sessions, tasks),
         retention,
         leases,
         secrets,

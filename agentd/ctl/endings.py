@@ -11,6 +11,8 @@ _BUDGETS = {
     "idle": "being idle for too long (--idle)",
     "max_tokens": "its token budget (--max-tokens)",
     "daily_tokens": "today's token budget; see `agentctl usage`",
+    "disk": "your disk limit",
+    "ptys": "your limit on ptys",
     "daily_time": "today's time budget; see `agentctl usage`",
 }
 

@@ -12,6 +12,7 @@ from agentd.features.checkpoints.checkpoints import Checkpoints
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.disk import DiskLimits
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.logins.lending import LoginLender
 from agentd.features.network.bridge_port import BridgePorts
@@ -43,6 +44,7 @@ _NEW_CONVERSATION = Opening()
 class Pipeline:
     starter: Starter
     limits: SessionLimits
+    disk: DiskLimits
     budgets: Budgets
     grants: Grants
     crews: Crews
@@ -113,6 +115,7 @@ class Pipeline:
         await self.command.claim_conversation(ctx, ws.home, opening, saved_in)
 
         # Where it works. A new worktree's set-up and a first checkpoint can take minutes.
+        await self.disk.admit(ctx, spec)
         ws = await self.worktrees.enter(ctx, ws, spec, self._run_worktree_setup)
         checkout.remember(ctx, ws)
         self.linked_worktrees.add_repository(ctx, ws, spec)

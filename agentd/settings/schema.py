@@ -171,6 +171,10 @@ class LimitSettings(LimitValues):
     """The memory of all sessions together. By default, four fifths of the host's."""
     total_tasks: Annotated[int, Field(ge=64, le=4_000_000)] | None = None
     """The processes and threads of all sessions together. By default, half of the host's limit."""
+    disk: Annotated[Size, Field(ge=2**20)] | None = None
+    """What one person may keep in the state folder. At most four fifths of the room for it."""
+    ptys: Count = 768
+    """The ptys that one person's sessions may have open together."""
     sessions: Count | None = None
     """How many sessions may run at once."""
     sessions_per_person: Count | None = 250

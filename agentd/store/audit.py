@@ -5,6 +5,7 @@ and hash are also kept beside it, in `head`. Nor could it tell old files that re
 from old files that somebody deleted, so each removal is itself a record.
 """
 
+import errno
 import hashlib
 import json
 import os
@@ -105,8 +106,8 @@ class AuditLog:
         except OSError as error:
             raise Unavailable(
                 "audit_unwritable",
-                f"the audit log can't be written ({error.strerror}), so nothing was done",
-                f"make room in {self._folder}; stopping and revoking still work",
+                f"{_why_unwritable(error)}, so nothing was done",
+                f"make room on the disk of {self._folder.parent}; stopping and revoking still work",
             ) from error
 
     def newest_first(self) -> Iterator[ChainRecord]:
@@ -250,6 +251,12 @@ def _parse(line: bytes) -> ChainRecord | None:
     except (ValueError, TypeError):
         return None
     return record if isinstance(record.number, int) and isinstance(record.details, dict) else None
+
+
+def _why_unwritable(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "the daemon's disk is full"
+    return f"the audit log can't be written ({error.strerror})"
 
 
 def _private(path: str | Path, flags: int) -> int:

@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from tests.bench import checkpoints, gateway, scale, starting, terminal, top, working
+from tests.bench import checkpoints, gateway, neighbours, scale, starting, terminal, top, working
 from tests.bench.measure import HEADING
 from tests.rig import network
 from tests.rig.daemon import Daemon, scratch_folder
@@ -14,7 +14,7 @@ def main(wanted):
     network.leave_the_host()
     print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"\n{HEADING}", flush=True)
-    for module in (starting, terminal, working, gateway, scale, checkpoints, top):
+    for module in (starting, terminal, working, gateway, scale, checkpoints, neighbours, top):
         for benchmark in module.BENCHMARKS:
             if wanted and benchmark.__name__ not in wanted:
                 continue

@@ -16,6 +16,7 @@ SMALL = """
 [limits]
 total_memory = "200M"
 total_tasks = 200
+ptys = 30
 [slots]
 gateway_uid = 81000
 first_uid = 81001
@@ -101,6 +102,23 @@ def test_people_get_equal_cpu_however_many_sessions_they_run(small):
         return 0.6 * bobs < alices < 1.6 * bobs
 
     eventually(is_fair)
+
+
+def test_past_a_persons_ptys_their_session_with_the_most_is_stopped(small):
+    project = small.add_project(editors=["bob"])
+
+    def hold(person, count):
+        script = f'open $p[$_], "+<", "/dev/ptmx" or die for 1..{count}; print "held\\n"; sleep 600'
+        session = small.run(person, project, "perl", "-e", script)
+        if count < 25:
+            small.screen_with(session, "held")
+        return session
+
+    spared, greedy = [hold("bob", 20), hold("alice", 10)], hold("alice", 25)
+
+    sessions = small.client().sessions
+    assert sessions.wait(greedy).ended_by == "ptys"
+    assert [sessions.get(one).state for one in spared] == ["running"] * 2
 
 
 def test_doctor_names_the_totals_and_warns_if_they_leave_the_host_nothing(small):
