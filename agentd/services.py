@@ -125,6 +125,7 @@ from agentd.sessions.starter import Starter
 from agentd.sessions.supervisor import SessionSupervisor
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
+from agentd.store.database import FILE_NAME
 from agentd.terminal.servers import TmuxServers
 
 
@@ -294,7 +295,7 @@ def _build(
     snapshots = Snapshots(projects, Stores(config, shells), linked, LeasedText(journal, projects))
     retention = Retention(snapshots, index, people, projects, sessions, tasks)
     checkpoints = Checkpoints(snapshots, index, retention, people, tasks)
-    writers = Writers(database, index, people, projects, sessions)
+    writers = Writers(config.settings.state_dir / FILE_NAME, index, people, projects, sessions)
     questions = Questions(snapshots, index, people, projects, catalog, writers)
     undo = UndoService(questions, snapshots, index, retention, sessions)
 

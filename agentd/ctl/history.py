@@ -105,6 +105,8 @@ def diff(
         output.tell("nothing has changed")
     elif found.others:
         output.tell(f"some of this may be the work of others: {', '.join(found.others)}")
+    if request.exact and (count := sum(change.withheld for change in found.changes)):
+        output.tell(f"the patch leaves out {_counted(count, 'file')}; --name-only says which")
     if found.truncated:
         output.tell("the patch is too long to show; name fewer paths")
 
@@ -226,11 +228,11 @@ def _remarks(change: Change) -> Iterator[str | None]:
     elif change.reason:
         yield _REASONS[change.reason]
     elif change.withheld:
-        yield "ignored, so its content is not shown"
+        yield "content not shown"
 
 
 def _line_counts(change: Change) -> str:
-    if change.insertions is None or change.deletions is None:
+    if change.insertions is None or change.deletions is None or change.action is Action.MODE:
         return ""
     total = change.insertions + change.deletions
     plus, minus = (-(-n * _BAR // max(total, _BAR)) for n in (change.insertions, change.deletions))

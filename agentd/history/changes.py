@@ -63,6 +63,8 @@ class Policy:
     guarded: frozenset[str] = frozenset()
     guarded_since: frozenset[str] = frozenset()
     """Here an undo may only remove what the session itself left."""
+    ways: frozenset[str] = frozenset()
+    """The paths by which guarded and hidden names are reached. A link there would divert them."""
     has_guards: bool = True
     """Without namespaces a session has none, and could delete git's settings too."""
     overlapped: bool = False
@@ -110,6 +112,8 @@ def file_steps(span: Span, paths: Iterable[str], policy: Policy) -> Iterator[Ste
             step.reason, step.detail = omitted
         elif old is None and under_any(path, renamed):
             step.reason = Reason.ONLY_COPY
+        elif path in policy.ways and old and (old.is_link or (new and new.is_link)):
+            step.reason = Reason.GUARDED
         else:
             later = not (same(span.end.get(path), new) or policy.force)
             step.reason = policy.reason_to_leave(path, writes=old is not None, changed_later=later)

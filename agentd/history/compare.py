@@ -26,6 +26,7 @@ from agentd.history.manifest import (
     shown,
     under_any,
 )
+from agentd.history.protection import Protection
 from agentd.history.restore import DRAFT
 from agentd.history.store import Store
 from agentd.protocol.history import Action, Change, Reason
@@ -74,14 +75,12 @@ class Comparer:
         self._store, self._folders, self._question = store, folders, question
         self._now = store.load(question.now)
         whole = self._load()
-        self._private = {
-            entry.digest
-            for manifest in vars(whole).values()
-            for path, entry in manifest.items()
-            if entry.size and (entry.zone == Zone.IGNORED or under_any(path, question.hidden))
-        }
-        """Contents that no patch shows, under whatever name."""
-        self._span = Span(*map(self._visible, vars(whole).values()))
+        self._protection = Protection(store, folders, whole, question.policy, question.hidden)
+        self._span = Span(*map(self._protection.visible, vars(whole).values()))
+        files = [each for each in self._span.then.values() if each.size and not each.is_folder]
+        self._ignored = {each.digest for each in files if each.zone == Zone.IGNORED}
+        """Contents that only ignored files had. No patch shows them, under whatever name."""
+        self._ignored -= {b"", *(each.digest for each in files if each.zone == Zone.FILES)}
         self._check_named()
         self._steps = self._find_steps()
 
@@ -100,12 +99,6 @@ class Comparer:
             end[path] = now[path]  # readable by now: the best that is known of its end
         return Span(then, end, now)
 
-    def _visible(self, manifest: Manifest) -> Manifest:
-        hidden = self._question.hidden
-        return (
-            {p: e for p, e in manifest.items() if not under_any(p, hidden)} if hidden else manifest
-        )
-
     def _check_named(self) -> None:
         moments = vars(self._span).values()
         for path in self._question.policy.named - {""}:
@@ -120,7 +113,7 @@ class Comparer:
             raise NotFound("no_such_path", cause, "see `agentctl diff --name-only`")
 
     def _find_steps(self) -> list[Step]:
-        span, policy = self._span, self._question.policy
+        span, policy = self._span, self._protection.policy
         if REPOSITORY in span.then:
             inside = (path for path in policy.named if under_any(path, {".git"}))
             aliases = {REPOSITORY + path.removeprefix(".git") for path in inside}
@@ -133,17 +126,15 @@ class Comparer:
             root = next((each for each in parents(path) if each in known or each in added), None)
             if root in known:
                 touched.add(root)
-            elif root is None and not (path in added and path not in span.then):
+            elif path in span.then or not (root or path in added):
                 files.append(path)
         steps = [
             *changes.file_steps(span, (p for p in files if not DRAFT.fullmatch(p)), policy),
             *self._changes_out_of_sight(),
+            *self._new_repositories(added),
             *(
-                Step(root, Action.ADDED, Reason.NEW_HISTORY, detail="a git repository")
-                for root in added
-                if root in span.now
-                and root not in span.then
-                and not is_out_of_sight(root, span.then)
+                Step(path, Action.ADDED, Reason.GUARDED, detail="hidden")
+                for path in self._protection.appeared()
             ),
         ]
         steps = [step for step in steps if policy.wants(step.path)]
@@ -153,6 +144,14 @@ class Comparer:
         steps += [Step(path, Action.ADDED, edits={path: None}) for path in drafts]
         with_hidden = replace(span, now=span.now | self._now)
         return sorted(changes.make_way(with_hidden, steps), key=lambda step: step.path)
+
+    def _new_repositories(self, roots: set[str]) -> Iterator[Step]:
+        """A bare one can be made in a folder that was there before."""
+        then = self._span.then
+        for root in roots & self._span.now.keys():
+            path = f"{root}/objects" if root in then and then[root].is_folder else root
+            if not is_out_of_sight(path, then) and (path != root or root not in then):
+                yield Step(path, Action.ADDED, Reason.NEW_HISTORY, detail="a git repository")
 
     def _changes_out_of_sight(self) -> Iterator[Step]:
         """A snapshot does not enter the folders that it leaves out. Their ctimes tell."""
@@ -189,20 +188,29 @@ class Comparer:
     def _sides(self, step: Step) -> list[Entry]:
         return [each[step.path] for each in (self._span.then, self._span.now) if step.path in each]
 
-    def _is_withheld(self, step: Step) -> bool:
-        files = (entry for entry in self._sides(step) if not entry.is_folder)
-        return any(
-            e.zone == Zone.IGNORED or (e.digest and e.digest in self._private) for e in files
-        )
+    def _why_withheld(self, step: Step) -> str | None:
+        """Why the patch leaves out a file that the list has."""
+        sides = self._sides(step)
+        files = [entry for entry in sides if not entry.is_folder]
+        if not files or sides[0].zone == Zone.HISTORY:
+            return None
+        if any(each.zone == Zone.IGNORED or each.digest in self._ignored for each in files):
+            return "ignored"
+        if step.path in self._protection.withheld:
+            return "may be hidden"
+        if ".git" in step.path.lower().split("/"):  # `git apply` would refuse the whole patch
+            return "a name that git reserves"
+        return next((changes.OMISSIONS[each.omitted] for each in files if each.omitted), None)
 
     def _may_show(self, step: Step) -> bool:
-        if step.reason is Reason.NOT_COMPARED or self._is_withheld(step):
+        sides = self._sides(step)
+        if not sides or sides[0].zone == Zone.HISTORY or step.reason is Reason.NOT_COMPARED:
             return False
-        return not any(entry.omitted or entry.zone == Zone.HISTORY for entry in self._sides(step))
+        return not (self._why_withheld(step) or any(entry.omitted for entry in sides))
 
     def _describe(self, step: Step) -> Change:
         old, new = (each.get(step.path) for each in (self._span.then, self._span.now))
-        sides = self._sides(step)
+        sides, withheld = self._sides(step), self._why_withheld(step)
         path = step.path + "/" * (bool(sides) and all(entry.is_folder for entry in sides))
         if path.startswith(f"{REPOSITORY}/"):
             path = ".git" + path.removeprefix(REPOSITORY)
@@ -213,9 +221,9 @@ class Comparer:
             _octal(new),
             obstacle=step.reason.obstacle if step.reason else None,
             reason=step.reason,
-            detail=step.detail and shown(step.detail),
+            detail=shown(step.detail) if step.detail else withheld,
             commits=step.commits,
-            withheld=self._is_withheld(step),
+            withheld=withheld is not None,
             quoted=None if shown(path) == path else quote(os.fsencode(path)),
         )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from agentd.history.manifest import REPOSITORY, Entry, Omitted
 from agentd.history.store import CHUNK, Store
+from agentd.kernel.files import has_writers
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # O_NONBLOCK: the name may be a FIFO's by now, or its owner may hold a lease on the file.
@@ -91,7 +92,8 @@ def record(store: Store, folder: int, name: str, entry: Entry) -> Entry:
         info = os.fstat(file)
         if not stat.S_ISREG(info.st_mode):
             raise FileNotFoundError(name)
-        is_settled = not time_to_settle(info.st_ctime_ns, time.time_ns())
+        # A write through a shared mapping need not change the ctime.
+        is_settled = not (time_to_settle(info.st_ctime_ns, time.time_ns()) or has_writers(file))
         digest, size = store.add_file(_chunks(file, info.st_size))
         is_settled &= os.fstat(file).st_ctime_ns == info.st_ctime_ns
     finally:

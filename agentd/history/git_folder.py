@@ -39,9 +39,13 @@ class GitFolder:
         return (self.content(name) or b"").decode(errors="surrogateescape")
 
     @cached_property
+    def packed_refs(self) -> dict[str, str]:
+        return {name: value for value, name in _PACKED_REF.findall(self.text("packed-refs"))}
+
+    @cached_property
     def refs(self) -> dict[str, str]:
         """Each one's object id, or "ref: NAME". HEAD is among them."""
-        refs = {name: value for value, name in _PACKED_REF.findall(self.text("packed-refs"))}
+        refs = dict(self.packed_refs)
         for name, entry in self.files.items():
             is_ref = name == "HEAD" or (name.startswith("refs/") and not name.endswith(".lock"))
             if is_ref and not entry.is_folder and "/.agentd-" not in name:

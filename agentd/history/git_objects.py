@@ -1,6 +1,7 @@
 """Bringing back the git objects that a session destroyed."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from agentd.history import changes
@@ -8,6 +9,9 @@ from agentd.history.changes import Edits, Policy, Step
 from agentd.history.git_folder import GitFolder, Moments, is_object_id
 from agentd.history.manifest import differing
 from agentd.protocol.history import Action
+
+_CACHE = re.compile(r"objects/(info/commit-graph.*|pack/(multi-pack-index.*|.*\.(rev|bitmap)))")
+"""Git does without these, but fails on one that is damaged or out of date."""
 
 
 def restore(common: Moments, policy: Policy, id_size: int, *, is_needed: bool) -> Step | None:
@@ -43,15 +47,19 @@ def repairs(common: Moments, folder: Moments) -> Iterator[tuple[str, bytes | Non
         if name.startswith("logs/"):
             lines = folder.now.text(name).split("\n")
             known = set(folder.then.text(name).split("\n"))
-            sound = [
-                line
-                for line in lines
-                if line in known or all(will_exist(common, each) for each in line.split(" ")[:2])
-            ]
+            sound = [line for line in lines if line in known or is_sound_reflog_entry(common, line)]
             if sound != lines:
                 yield path, os.fsencode("\n".join(sound))
         elif name not in folder.then.refs and not will_exist(common, folder.now.refs.get(name, "")):
             yield path, None
+        if _CACHE.fullmatch(name) and folder.now.content(name) is not None:
+            yield path, None
+
+
+def is_sound_reflog_entry(common: Moments, line: str) -> bool:
+    return not line or all(
+        is_object_id(each) and will_exist(common, each) for each in line.split(" ")[:2]
+    )
 
 
 def will_exist(common: Moments, value: str) -> bool:

@@ -5,6 +5,7 @@ mean. So refs are compared by value, objects by id and the index by what it list
 objects and never remove one, and they delete no ref whose commit exists.
 """
 
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -13,7 +14,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from agentd.history import changes, git_objects
+from agentd.history import changes, git_files, git_objects
 from agentd.history.changes import Edits, Policy, Span, Step, action_of
 from agentd.history.folders import Folders
 from agentd.history.git import Git
@@ -25,21 +26,8 @@ from agentd.protocol.history import Action, Reason
 KEPT = "refs/agentd/undone"
 """Beneath this, a ref keeps each commit reachable that an undo has moved a ref away from."""
 
-_SETTINGS = frozenset(
-    {"config", "config.worktree", "hooks", "commondir", "gitdir", "description"}
-    | {"info/exclude", "info/attributes", "info/sparse-checkout", "objects/info/alternates"}
-)
-"""Compared and taken back as ordinary files, under the same guards."""
-_UNFINISHED = frozenset(
-    {"MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD"}
-    | {"REBASE_HEAD", "rebase-apply", "rebase-merge", "sequencer"}
-)
-"""An operation in progress, which belongs with the index."""
 _HEAD = re.compile(r"(worktrees/[^/]+/)?HEAD")
 _NAME_COMMANDS = ("/config", "/config.worktree", "/hooks", "/commondir")
-_HANDLED = frozenset(
-    {"HEAD", "packed-refs", "index", "worktrees", "gc.pid", "gc.log", *_SETTINGS, *_UNFINISHED}
-)
 
 
 def roots(manifest: Manifest) -> set[str]:
@@ -94,19 +82,40 @@ class _Repository:
     def steps(self) -> list[Step]:
         self._moved: dict[str, str] = {}
         """The refs that will be moved, by path, each with its new value."""
-        steps = []
-        for folder in (self.common, *self.worktrees):
-            if not self._is_worktree_that_we_removed(folder):
-                kinds = self._refs, self._settings, self._index, self._other_files
-                steps += [s for kind in kinds for s in kind(folder) if self.policy.wants(s.path)]
+        folders = self.common, *self.worktrees
+        present = [each for each in folders if not self._is_worktree_that_we_removed(each)]
+        modes = {path: edit for each in present for path, edit in git_files.modes(each).items()}
+        if self._was_closed(self.common.path, *modes):  # nothing else can be compared yet
+            return self._modes(modes)
+        kinds = self._refs, self._settings, self._index, self._other_files
+        found = (step for each in present for kind in kinds for step in kind(each))
+        steps = [step for step in found if self.policy.wants(step.path)]
         going = {path for step in steps if not step.reason for path in step.edits}
         id_size = 32 if self._is_sha256 else 20
         if objects := git_objects.restore(self.common, self.policy, id_size, is_needed=bool(going)):
-            for folder in (self.common, *self.worktrees):
+            for folder in folders:
                 repairs = git_objects.repairs(self.common, folder)
-                objects.edits |= {path: edit for path, edit in repairs if path not in going}
+                objects.edits = {p: e for p, e in repairs if p not in going} | objects.edits
             steps.append(objects)
-        return steps
+            going.update(objects.edits)
+        return steps + self._modes({path: modes[path] for path in modes.keys() - going})
+
+    def _was_closed(self, *paths: str) -> bool:
+        then, now = self.span.then, self.span.now
+        return any(path in now and changes.was_closed(then[path], now[path]) for path in paths)
+
+    def _modes(self, edits: Edits) -> list[Step]:
+        """One step for them all, as `chmod -R` reaches every object."""
+        allowed = {
+            path: edit
+            for path, edit in edits.items()
+            if self.policy.reason_to_leave(path, writes=True, changed_later=False)
+            is not Reason.GUARDED
+        }
+        path = f"{self.common.path}/*"
+        reason = self._reason_to_leave(self.common, "*", changed_later=False)
+        step = Step(path, Action.MODE, reason, allowed, f"{len(allowed):,} files and folders")
+        return [step] if allowed and self.policy.wants(path) else []
 
     def _is_worktree_that_we_removed(self, folder: Moments) -> bool:
         is_ours = "/.agentd-worktrees/" in folder.then.text("gitdir")
@@ -233,12 +242,18 @@ class _Repository:
         """The stashes that were dropped come back, below any new ones."""
         then, end, now = (each.stashes if STASH in each.refs else {} for each in folder)
         path = f"{folder.path}/{STASH}"
-        if dropped := then.keys() - end.keys() - now.keys():
-            merged = {each: then[each] for each in then if each in dropped or each in now}
-            merged |= {each: now[each] for each in now if git_objects.will_exist(self.common, each)}
+        dropped = then.keys() - end.keys()
+        merged = {each: then[each] for each in then if each in dropped or each in now}
+        new = (each for each in now if each not in then)
+        merged |= {e: now[e] for e in new if git_objects.is_sound_reflog_entry(self.common, now[e])}
+        log, latest = "".join(merged.values()), next(reversed(merged), None)
+        # It takes two files, and an undo can be killed between them.
+        is_back = (log, latest) == ("".join(now.values()), folder.now.refs.get(STASH))
+        is_spoilt = not then.items() <= end.items() or folder.end.refs[STASH] not in end
+        if latest and is_spoilt and not is_back:
             edits: Edits = {
-                f"{folder.path}/logs/{STASH}": os.fsencode("".join(merged.values())),
-                path: os.fsencode(list(merged)[-1]) + b"\n",
+                f"{folder.path}/logs/{STASH}": os.fsencode(log),
+                path: os.fsencode(latest) + b"\n",
             }
             reason = self._reason_to_leave(folder, STASH, changed_later=False)
             detail = f"{len(dropped)} of {len(then)} stashes"
@@ -248,7 +263,9 @@ class _Repository:
 
     def _settings(self, folder: Moments) -> Iterator[Step]:
         names = (
-            n for n in differing(folder.then.files, folder.end.files) if under_any(n, _SETTINGS)
+            n
+            for n in differing(folder.then.files, folder.end.files)
+            if under_any(n, git_files.SETTINGS)
         )
         return changes.file_steps(self.span, (f"{folder.path}/{n}" for n in names), self.policy)
 
@@ -284,29 +301,20 @@ class _Repository:
         files = {name: folder.content(name) or b"" for name in names if "/" not in name}
         operation = {name: folder.content(name) for name in _unfinished(folder) if name != "index"}
         listing = self._git.staged(files) if "index" in files else b""
-        return files if listing is None else listing, operation
+        is_sound = listing is not None and all(map(self._has_its_checksum, files.values()))
+        return listing if is_sound else files, operation
+
+    def _has_its_checksum(self, index: bytes) -> bool:
+        """Only `git fsck` checks it. With index.skipHash it is all zeros."""
+        digest = hashlib.new("sha256" if self._is_sha256 else "sha1", usedforsecurity=False)
+        digest.update(index[: -digest.digest_size])
+        return index[-digest.digest_size :] in (digest.digest(), bytes(digest.digest_size))
 
     def _other_files(self, folder: Moments) -> Iterator[Step]:
-        """Such as reflogs and LFS objects. Those that were deleted come back."""
-        groups: defaultdict[str, Edits] = defaultdict(dict)
-        for name in folder.then.files.keys() - folder.end.files.keys() - folder.now.files.keys():
-            top, _, rest = name.partition("/")
-            if under_any(name, _HANDLED) or name.endswith(".lock") or ".agentd-" in name:
-                continue
-            if top in ("objects", "refs") and rest:
-                continue
-            if top == "logs" and rest and rest not in folder.end.refs:  # these go with their ref
-                continue
-            groups[top][f"{folder.path}/{name}"] = folder.then.files[name]
-        for top, edits in groups.items():
-            path = f"{folder.path}/{top}"
-            step = Step(
-                path, Action.DELETED, self._reason_to_leave(folder, top, changed_later=False), edits
-            )
-            if omitted := [self.span.then[each] for each in edits if self.span.then[each].omitted]:
-                step.reason, step.detail = changes.lost(omitted[0])
-            if top != "objects" or not folder.then.containers:
-                yield step
+        for step in git_files.steps(self.common, folder):
+            name = step.path.removeprefix(f"{folder.path}/")
+            step.reason = step.reason or self._reason_to_leave(folder, name, changed_later=False)
+            yield step
 
 
 def _is_branch(name: str) -> bool:
@@ -314,7 +322,8 @@ def _is_branch(name: str) -> bool:
 
 
 def _unfinished(folder: GitFolder) -> Manifest:
-    return {n: e for n, e in folder.files.items() if n == "index" or under_any(n, _UNFINISHED)}
+    names = git_files.UNFINISHED | {"index"}
+    return {name: entry for name, entry in folder.files.items() if under_any(name, names)}
 
 
 def _movement(old: str | None, new: str | None) -> str:

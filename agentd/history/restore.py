@@ -173,10 +173,10 @@ class Restorer:
         info = os.lstat(name, dir_fd=folder)
         is_same = (info.st_ino, clamped(info.st_mtime_ns)) == (entry.inode, entry.mtime)
         is_same &= info.st_ctime_ns == entry.ctime or info.st_ino in self._renamed
+        if is_same and _is_being_written(folder, name, info):
+            raise _Left(Reason.IN_USE)
         if not (is_same and entry.rules):
             raise _Left(Reason.CHANGED_LATER)
-        if _is_being_written(folder, name, info):
-            raise _Left(Reason.IN_USE)
         return info
 
     def _dispose_of_oldest(self) -> None:

@@ -5,6 +5,7 @@ it is the largest files that are left out when not all fit.
 """
 
 import os
+import re
 import stat
 import sys
 import time
@@ -23,10 +24,9 @@ MAX_STAMPS = 2000
 """Beyond this many names, a scan is not much slower than `fast_check`."""
 MAX_NAMED = 3
 
-_MARKS_REPOSITORY = ("HEAD", "objects", "refs")
 _REFS = ("HEAD", "packed-refs", "refs", "reftable")
 _OUR_WORKTREES = ".agentd-worktrees"
-_LEASE_DRAFT = len(".agentd-0123456789ab")
+_LEASE_DRAFT = re.compile(r"\.agentd-[0-9a-f]{12}")
 _HELD = 1
 """As `Entry.rules`: classified as in the earlier snapshot, and not as the rules now say."""
 
@@ -154,12 +154,17 @@ class Scanner:
             ):
                 entries[name] = old
                 size += old.size
-            elif not _is_ours(name):
+            elif not (name.startswith(".agentd-") and self._is_ours(folder, name, info)):
                 self._add(
                     opened, name, folder, _entry(info, checksum, zone), old, rules, is_ignored
                 )
         self._budget.sizes[zone] += size
         self._budget.count_files([entry.zone for entry in entries.values()].count(Zone.FILES))
+
+    def _is_ours(self, folder: _Folder, name: str, info: os.stat_result) -> bool:
+        if stat.S_ISDIR(info.st_mode):
+            return folder.prefix + name == _OUR_WORKTREES
+        return folder.prefix[:-1] in self._leased_in and bool(_LEASE_DRAFT.fullmatch(name))
 
     def _add(
         self,
@@ -217,7 +222,7 @@ class Scanner:
             opened = os.open(name, FOLDER, dir_fd=parent)
             try:
                 names = os.listdir(opened)
-                if all(mark in names for mark in _MARKS_REPOSITORY):
+                if _is_repository(opened, names):
                     entry = entry._replace(zone=Zone.HISTORY)
                 if why := self._budget.reason_not_to_list(names, entry, old):
                     outer.entries[key] = entry._replace(omitted=why)
@@ -308,7 +313,8 @@ def _entry(info: os.stat_result, rules: int, zone: int) -> Entry:
     return Entry(info.st_mode, b"", info.st_size, info.st_ino, *times, rules, zone)
 
 
-def _is_ours(name: str) -> bool:
-    if not name.startswith(".agentd-"):
-        return False
-    return name == _OUR_WORKTREES or (len(name) == _LEASE_DRAFT and name[8:].isalnum())
+def _is_repository(folder: int, names: list[str]) -> bool:
+    return "HEAD" in names and all(
+        name in names and stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
+        for name in ("objects", "refs")
+    )

@@ -106,7 +106,7 @@ class Change:
     obstacle: Obstacle | None = None
     reason: Reason | None = None
     detail: str | None = None
-    """For people: where a ref pointed, or why something failed."""
+    """For people: where a ref pointed, why something failed, or why it is withheld."""
     commits: tuple[str, ...] = ()
     """Those that a ref gained, newest first, each as its short id and its subject."""
     withheld: bool = False

@@ -5,16 +5,17 @@ import os
 import shutil
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from agentd.protocol.sessions import StartSession
-from tests.bench.measure import HEADING, Result, medians, ms, ratio
-from tests.rig import network
-from tests.rig.daemon import Daemon, scratch_folder
+from tests.bench.measure import Result, medians, ms, ratio
+from tests.rig.checkpoints import overlap_with_copies, work
 from tests.rig.repositories import git
 
 FILES = 20_000
 EDITED = 10
 ROUNDS = 5
+OVERLAPS = 10_000
 
 
 class Repository:
@@ -22,12 +23,13 @@ class Repository:
 
     def __init__(self, daemon, count):
         files = {f"p{n // 800}/m{n // 20}/file{n}.py": f"value = {n}\n" * 80 for n in range(count)}
-        self.daemon, self.folder = daemon, daemon.folder("alice", files)
+        self.daemon, self.folder = daemon, daemon.folder("alice")
         self._names, self._project = itertools.cycle(files), None
-        git(self.folder, "init", "--quiet")
-        git(self.folder, "-c", "core.bigFileThreshold=1", "add", "--all")  # straight into a pack
-        git(self.folder, "-c", "gc.auto=0", "commit", "--quiet", "--message=First")
-        git(self.folder, "gc", "--quiet")
+        orders = ["commit refs/heads/main\ncommitter a <> 0 +0000\ndata 0\n"]
+        orders += [f"M 644 inline {name}\ndata {len(text)}\n{text}" for name, text in files.items()]
+        git(self.folder, "init", "--quiet", "--initial-branch=main")
+        git(self.folder, "fast-import", "--quiet", stdin="".join(orders))  # `git add` takes minutes
+        git(self.folder, "reset", "--quiet", "--hard")
         time.sleep(1.5)  # git reads again whatever was written in the index's own second
         self.status()
         os.sync()
@@ -92,7 +94,7 @@ class Repository:
             "a later one, nothing changed": same,
             f"a later one, {EDITED} files edited": edited,
         }
-        return {work: taken - plain for work, taken in costs.items()}, status, packs
+        return {kind: taken - plain for kind, taken in costs.items()}, status, packs
 
 
 def checkpoints(daemon, _):
@@ -100,25 +102,39 @@ def checkpoints(daemon, _):
     (_, first), *others = small.items()
     peer = f"`git status` {ms(status)}, copying its packs {ms(packs)}"
     times = (first - packs) / status
-    work = f"a project's very first checkpoint, of {FILES:,} files and their history"
-    yield Result(work, ms(first), peer, f"{times:.1f}x + a copy", "20x + a copy", times <= 20)
-    for work, taken in others:
-        yield ratio(work, taken, "`git status`", status, 3)
+    kind = f"a project's very first checkpoint, of {FILES:,} files and their history"
+    yield Result(kind, ms(first), peer, f"{times:.1f}x + a copy", "20x + a copy", times <= 20)
+    for kind, taken in others:
+        yield ratio(kind, taken, "`git status`", status, 3)
 
     large, _, _ = Repository(daemon, 10 * FILES).measure(1)
-    for work, taken in large.items():
-        yield ratio(f"{10 * FILES:,} files: {work}", taken, f"at {FILES:,}", small[work], 12)
+    for kind, taken in large.items():
+        yield ratio(f"{10 * FILES:,} files: {kind}", taken, f"at {FILES:,}", small[kind], 12)
 
 
-BENCHMARKS = [checkpoints]
+def _slowest_status(daemon, meanwhile):
+    """The 99th percentile of another person's `status`."""
+    status, times = daemon.client("bob").daemon.status, []
+    with ThreadPoolExecutor() as pool:
+        busy = pool.submit(meanwhile)
+        while not busy.done():
+            began = time.perf_counter()
+            status()
+            times.append(time.perf_counter() - began)
+            time.sleep(0.05)
+        busy.result()
+    return statistics.quantiles(times, n=100, method="inclusive")[-1]
 
-if __name__ == "__main__":
-    network.leave_the_host()
-    with scratch_folder() as base:
-        running = Daemon(base).start().add_people()
-        try:
-            print(HEADING)
-            for result in checkpoints(running, None):
-                print(result.row(), flush=True)
-        finally:
-            running.close()
+
+def crowded_diff(daemon, project):
+    other = work(daemon, "alice", project, "true", name="twin")
+    session = work(daemon, "alice", project, "touch a", name="twin")
+    overlap_with_copies(daemon, session, other, OVERLAPS)
+    idle = _slowest_status(daemon, lambda: time.sleep(10))
+    diff = daemon.client("alice").history.diff
+    busy = _slowest_status(daemon, lambda: [diff(session) for _ in range(30)])
+    about = f"another's `status` during `diff` of a session that overlapped {OVERLAPS:,}, p99"
+    yield ratio(about, busy, "idle", idle, 5)
+
+
+BENCHMARKS = [checkpoints, crowded_diff]

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from agentd.protocol.sessions import StartSession
-from tests.rig.checkpoints import begin, changes, on_terminal, state_of, work
+from tests.rig.checkpoints import begin, changes, on_terminal, overlap_with_copies, state_of, work
 from tests.rig.daemon import LOGINS, eventually, give
 from tests.rig.folders import outside, sh
 from tests.rig.repositories import commit_all, git
@@ -136,6 +136,15 @@ def test_a_passing_exec_counts_as_a_writer_only_if_something_changed_meanwhile(t
     outside(shared, "touch c.txt")
     team.ctl("stop", session, "--grace", "0")
     assert team.json("diff", session)["others"] == ["bob"]
+
+
+def test_one_writer_is_found_among_many_sessions_that_could_not_write(team, shared):
+    reader, writer = work(team, "bob", shared, ":", plan=True), work(team, "bob", shared, ":")
+    session = work(team, "alice", shared, "rm a.txt")
+    overlap_with_copies(team, session, reader, 200)
+    assert team.client().history.diff(session).others == ()
+    overlap_with_copies(team, session, writer, 1)
+    assert team.client().history.diff(session).others == ("bob",)
 
 
 def test_a_session_that_changed_nothing_is_no_obstacle(team, shared):

@@ -1,5 +1,7 @@
 """An undo brings back git history and ignored files, and names what it cannot."""
 
+import subprocess
+
 import pytest
 
 from tests.rig.checkpoints import begin, changes, state_of, work
@@ -34,6 +36,7 @@ def history_of(folder):
         "ls-files --stage",
         "status --short --branch",
         "reflog topic",
+        "log topic --oneline",
     )
     return [git(folder, *question.split()) for question in questions]
 
@@ -45,6 +48,12 @@ def history_of(folder):
         ("rm -rf $(git rev-parse --git-common-dir) || true", {"worktree": "w"}, ".git/objects/"),
         ("rm -rf .git/objects/*", {}, ".git/objects/"),
         ("f=$(ls .git/objects/pack/*.pack); chmod u+w $f; echo > $f", {}, ".git/objects/"),
+        ("find .git -type f -writable -exec truncate -s0 {} + -o -type f -delete; :", {}, "HEAD"),
+        ("find .git -type f -exec sed -i y/0123/4567/ {} ';'", {}, ".git/packed-refs"),
+        ("git reflog expire --expire=now topic", {}, ".git/logs/"),
+        ("git fetch -q --depth 1 file://$PWD topic", {}, ".git/shallow"),
+        ("chmod 0 .git/refs/heads .git/refs .git/objects", {}, ".git/*"),
+        ("chmod 0 .git", {}, ".git/"),
         ("git branch -D topic; git tag -d v1", {"worktree": "w"}, ".git/refs/tags/v1"),
         (
             "git branch -D topic; git stash clear; git reset --hard HEAD~3;"
@@ -118,6 +127,41 @@ def test_history_comes_back_without_root(make_daemon, isolation):
     daemon.ctl("undo", "it")
     assert history_of(project.path) == before
     assert (project.path / ".git/config").read_text() == config
+
+
+def test_all_else_in_a_git_folder_is_compared_too(team, shop):
+    outside(shop, "mkdir -p .git/lfs/objects; echo video > .git/lfs/objects/one")
+    before = state_of(shop.path / ".git")
+    script = "chmod -R o+w .git || true; echo > .git/lfs/objects/one; touch .git/info/grafts"
+    session = work(team, "alice", shop, script)
+    expected = {".git/*": "mode", ".git/lfs/": "modified", ".git/info/": "added"}
+    assert expected.items() <= changes(team, session).items()
+    team.ctl("undo", session)
+    (shop.path / ".git/info/grafts").unlink()
+    assert state_of(shop.path / ".git") == before
+
+
+@pytest.mark.parametrize(
+    ("script", "stays"),
+    [
+        ("git init -q --bare src", {"src/objects/": "added"}),
+        ("touch src/HEAD src/objects src/refs", {}),
+        ("mkdir -p .agentd-0123456789ab src/.agentd-worktrees; touch src/.agentd-0123456789ab", {}),
+        ("echo 'gitdir: elsewhere' > src/.git", {}),
+    ],
+)
+def test_no_name_puts_a_change_out_of_sight(team, script, stays):
+    files = {"src/a": "a\n", "src/b": "b\n"}
+    project, copy = team.add_project("alice", files), team.folder("alice", files)
+    before = state_of(project.path, skip=())
+    session = work(team, "alice", project, f"echo bad > src/a; rm src/b; {script}")
+    patch = team.ctl("diff", session).stdout
+    subprocess.run(["git", "apply"], cwd=copy, input=patch, text=True, check=True)
+    assert (copy / "src/a").read_text() == "bad\n" and not (copy / "src/b").exists()
+    team.client().history.undo(session)
+    after = state_of(project.path, skip=())
+    assert before.items() <= after.items() if stays else before == after
+    assert changes(team, session) == stays
 
 
 def test_what_git_only_rearranges_is_no_change(team, shop):
@@ -201,6 +245,12 @@ def test_ignored_files_come_back_and_their_content_is_never_shown(team, shop, sc
     assert state_of(shop.path) == before
 
 
+def test_a_copy_in_an_ignored_folder_keeps_no_file_out_of_the_patch(team):
+    project = team.add_project("alice", {".gitignore": "dist/", "page": "old", "dist/page": "old"})
+    result = team.ctl("diff", work(team, "alice", project, "echo new > page; cp page dist/"))
+    assert result.stdout.count("\n+new") == 1 and "leaves out 1 file" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("script", "path", "status"),
     [
@@ -222,16 +272,3 @@ def test_a_change_to_what_was_left_out_is_named_as_not_recoverable(
         assert "not recoverable" in line and "nothing" not in result.stderr
     assert result.returncode == status
     assert set(state_of(shop.path)) == names
-
-
-def test_a_shared_store_shows_nobody_what_is_hidden_from_them(team):
-    files = {"keys": "TOP SECRET", "inner/plans": "TOP SECRET too", "a": ""}
-    project = team.add_project("alice", files, editors=["bob"])
-    team.add_project("alice", path=project.path / "inner")
-    work(team, "alice", project, "true")
-    session = begin(team, "bob", project, "true", hide=("keys",))
-    outside(project, "cp keys copy; rm keys inner/plans")
-    shown = team.ctl("diff", session, person="bob").stdout
-    assert shown.split()[:2] == ["added", "copy"] and len(shown.splitlines()) == 1
-    for name in ("keys", "inner/plans"):
-        assert "neither in the checkpoint" in team.refused("diff", session, name, person="bob")

@@ -1,5 +1,6 @@
 """Undoing loses nothing, and works when it is needed most."""
 
+import mmap
 import os
 import signal
 import subprocess
@@ -48,6 +49,16 @@ def test_a_file_that_is_open_for_writing_is_left_and_named(team):
         assert "a program is writing it" in team.ctl("undo", session, check=False).stdout
         log.write("bob\n")
     assert (project.path / "log").read_text() == "old\nalice\nbob\n"
+
+
+def test_a_write_through_a_shared_mapping_is_in_the_next_checkpoint(team):
+    project = team.add_project("alice", {"db": "v0"})
+    with (project.path / "db").open("r+b") as file, mmap.mmap(file.fileno(), 2) as mapped:
+        mapped[:] = b"v1"
+        work(team, "alice", project, "true")
+        mapped[:] = b"v2"  # the page is already dirty, so the ctime stays
+    team.client().history.undo(work(team, "alice", project, "rm db"))
+    assert (project.path / "db").read_text() == "v2"
 
 
 def test_an_undo_that_is_killed_leaves_each_file_whole_and_can_be_repeated(make_daemon):
@@ -125,7 +136,8 @@ def test_a_session_cannot_outgrow_its_undo(make_daemon):
     session = work(daemon, "alice", project, script)
     written = (project.path / "b").read_bytes(), (project.path / "out/5").read_bytes()
     assert "+deep" in daemon.ctl("diff", session, f"{1:0200}").stdout
-    daemon.ctl("undo", session, "a")
+    deep = "/".join([*(f"{n:0200}" for n in range(1, 31)), "leaf"])
+    assert daemon.ctl("undo", session, "a", deep).stdout.count("\n") == 2
     way_back = daemon.json("undo", session)["checkpoint"]
     assert state_of(project.path) == before
     daemon.ctl("undo", session, "--checkpoint", way_back)

@@ -1,10 +1,12 @@
 """Sessions that have checkpoints, and ways to look at what they changed."""
 
+import json
 import os
 import pty
+import sqlite3
 import stat
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from agentd.protocol.history import AskDiff
 from agentd.protocol.sessions import StartSession
@@ -46,6 +48,18 @@ def begin(team, person, project, script, **options):
 def changes(team, session):
     found = team.client().history.diff(session, AskDiff(patch=False)).changes
     return {change.path: change.action for change in found}
+
+
+def overlap_with_copies(daemon, session, other, count):
+    """Record that many more sessions like `other`, as if each had run while `session` did."""
+    with closing(sqlite3.connect(daemon.state / "agentd.db", timeout=60)) as database, database:
+        query = "SELECT * FROM sessions WHERE id = ?"
+        _, _, _, started_at, ended_at, _ = database.execute(query, (session,)).fetchone()
+        _, name, uid, _, _, text = database.execute(query, (other,)).fetchone()
+        times = {"started_at": started_at, "ended_at": ended_at}
+        records = (json.loads(text) | times | {"id": os.urandom(6).hex()} for _ in range(count))
+        rows = ((each["id"], name, uid, *times.values(), json.dumps(each)) for each in records)
+        database.executemany("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
 def on_terminal(team, *arguments, **options):

@@ -12,7 +12,7 @@ _ENVIRONMENT = {
 }
 
 
-def git(folder, *arguments):
+def git(folder, *arguments, stdin=None):
     """Run git as the folder's owner, and return what it printed."""
     owner = folder.stat().st_uid
     result = subprocess.run(
@@ -20,6 +20,7 @@ def git(folder, *arguments):
         env=_ENVIRONMENT,
         user=owner,
         group=owner,
+        input=stdin,
         capture_output=True,
         text=True,
     )

@@ -76,7 +76,8 @@ class Checkpoints(SessionHooks):
                     session, earlier.origin if earlier else session.id, snapshot, Occasion.START
                 )
             self._followed[session.id] = subject
-            spec.notices += _omissions(snapshot)
+            hides = ctx.request.hide or self.snapshots.projects.settings.of(ws.project.id).hide
+            spec.notices += _omissions(snapshot, may_name=not hides)
 
     async def adopted(self, session: Session) -> None:
         person = self.people.by_uid(session.record.uid)
@@ -161,9 +162,11 @@ def _failure_noted(notices: list[str], consequence: str) -> Iterator[None]:
             notices.append(f"{consequence}: {error}{remedy}")
 
 
-def _omissions(snapshot: Snapshot) -> Iterator[str]:
+def _omissions(snapshot: Snapshot, *, may_name: bool) -> Iterator[str]:
+    """A snapshot has what is hidden from the session too."""
     for why, count, examples in snapshot.found.omitted:
         if reason := _WORTH_A_NOTICE.get(why):
             more = f" and {rest} more" if (rest := count - len(examples)) else ""
             names = ", ".join(map(shown, examples))
-            yield f"the checkpoint leaves out what is {reason}: {names}{more}"
+            which = f"{names}{more}" if may_name else f"{count} in all"
+            yield f"the checkpoint leaves out what is {reason}: {which}"

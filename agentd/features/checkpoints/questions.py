@@ -85,7 +85,7 @@ class Questions:
         now = await self.snapshots.take(subject, base, asked_at)
         writers = set[Writer]()
         for start in () if first.outcome else starts:
-            writers.update(self._writers(subject, start, ends.get(start.session), now))
+            writers |= await self._writers(subject, start, ends.get(start.session), now)
         pauses = ((ends.get(one.session), other) for one, other in pairwise(starts))
         policy, hidden = self._policy(session, subject, request)
         question = Question(
@@ -108,15 +108,16 @@ class Questions:
         others = tuple(sorted({each.person for each in writers if each.in_folder}))
         return Comparison(first, now, others, question)
 
-    def _writers(
+    async def _writers(
         self, subject: Subject, start: Checkpoint, end: Checkpoint | None, now: Snapshot
-    ) -> Iterable[Writer]:
+    ) -> set[Writer]:
         if end:
             last_change = self.index.last_change(end.session) or end.taken_at
-            return self.writers.besides(subject, start, end.taken_at, last_change)
-        found = [*self.writers.besides(subject, start, now.taken_at, now.found.last_change)]
+            return await self.writers.besides(subject, start, end.taken_at, last_change)
         run = self.writers.sessions.live.get(start.session)
-        return found if run and run.state is not State.EXITED else [*found, Writer(UNKNOWN, True)]
+        is_live = run and run.state is not State.EXITED
+        found = await self.writers.besides(subject, start, now.taken_at, now.found.last_change)
+        return found if is_live else found | {Writer(UNKNOWN, True)}
 
     async def _converted(self, subject: Subject, needed: list[Checkpoint]) -> list[Checkpoint]:
         """Those that version 0.1 stored are copied to the project's store when first used."""
@@ -159,11 +160,11 @@ class Questions:
             root = subject.checkout.open(self.projects, opened).descriptor if exists else None
             policy = Policy(
                 named=frozenset(_named(request, top)),
-                guarded=_resolved(root, (name for name in rules.protect if not rules.lifts(name))),
-                guarded_since=_resolved(root, self._guards_today(session, project, root)),
+                guarded=_paths(name for name in rules.protect if not rules.lifts(name)),
+                guarded_since=_paths(self._guards_today(session, project, root)),
                 has_guards=session.record.namespaces,
             )
-            unseen = _resolved(root, hidden)
+            unseen = _paths(hidden)
             if not self.snapshots.repository(subject, opened, write=False):
                 unseen |= {REPOSITORY}
         return policy, unseen
@@ -212,14 +213,8 @@ def _git_folder(subject: Subject) -> str:
     return REPOSITORY + link.git_dir.removeprefix(link.common) if link else ".git"
 
 
-def _resolved(root: int | None, names: Iterable[str]) -> frozenset[str]:
-    """Each name, and where its links lead."""
-    paths = set()
-    for name in names:
-        paths.add(name.rstrip("/"))
-        if root is not None and (real := tree.resolve(root, name).path):
-            paths.add(real)
-    return frozenset(paths)
+def _paths(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name.rstrip("/") for name in names)
 
 
 def decoded(request: AskChanges, text: str) -> str:

@@ -116,6 +116,7 @@ class Stores:
         for file in folder.iterdir():
             if file.lstat().st_uid != person.uid:
                 os.lchown(file, person.uid, person.gid)
+            file.chmod(0o600)  # Landlock does not keep its last owner's sessions from changing that
         return folder
 
 

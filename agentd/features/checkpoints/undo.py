@@ -92,6 +92,7 @@ class UndoService:
                 if plan.before:
                     number = self._record(session, compared, plan)
                     failures = await self._restore(subject, plan)
+                changes = {path: each for path, each in changes.items() if not each.reason}
                 changes |= await anyio.to_thread.run_sync(_outcomes, plan, failures)
                 if failures or not plan.reopens:
                     break

@@ -2,9 +2,12 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
+
+import anyio
 
 from agentd.features.checkpoints.snapshots import Subject
 from agentd.features.workspace.checkout import Checkout
@@ -14,9 +17,22 @@ from agentd.history.worktrees import FOLDER
 from agentd.people.slots import People
 from agentd.projects.folders import within
 from agentd.projects.registry import Projects
-from agentd.protocol import wire
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
+
+# Sessions that differ only in their times make one row, as there may be tens of thousands.
+_ENDED = """
+    SELECT
+        json_extract(
+            record, '$.person', '$.project', '$.project_id', '$.read_only',
+            '$.request.write', '$.notes.place', '$.notes.repository_of'
+        ) AS access,
+        max(last_changes.at IS NULL OR last_changes.at >= max(started_at, :since))
+    FROM sessions LEFT JOIN last_changes ON session = id
+    WHERE ended_at >= :since AND started_at <= :until AND id != :own
+        AND json_extract(record, '$.purpose') != :internal
+    GROUP BY access
+"""
 
 
 class Writer(NamedTuple):
@@ -25,50 +41,89 @@ class Writer(NamedTuple):
     """Otherwise it could write only to the repository, from another checkout."""
 
 
+class _Access(NamedTuple):
+    """What a session's record says of where it could write."""
+
+    person: str
+    project: str
+    project_id: int | None
+    read_only: bool
+    grants: tuple[str, ...] | None
+    checkout: str | None
+    lender: int | None
+
+    @classmethod
+    def of(cls, record: Record) -> "_Access":
+        checkout = Checkout.used_by(record)
+        where = record.request.write, checkout.key if checkout else None, LENDER.get(record)
+        return cls(record.person, record.project, record.project_id, record.read_only, *where)
+
+
 @dataclass(frozen=True)
 class Writers:
-    database: sqlite3.Connection
+    database: Path
     index: CheckpointIndex
     people: People
     projects: Projects
     sessions: Sessions
 
-    def besides(
+    async def besides(
         self, subject: Subject, first: Checkpoint, until: float, last_change: float
-    ) -> Iterator[Writer]:
+    ) -> set[Writer]:
         """Other sessions and undos, from a checkpoint until then.
 
         Nothing changed between `last_change` and `until`.
         """
         folder = self._path(subject.checkout, subject.project)
         repository = subject.link.common if subject.link else f"{folder}/.git"
-        query = "SELECT record FROM sessions WHERE ended_at >= ? AND started_at <= ?"
-        rows = self.database.execute(query, (first.began_at, until))
-        ended = [wire.decode(Record, json.loads(text)) for (text,) in rows]
-        live = [s.record for s in self.sessions.live.values() if s.record.started_at <= until]
-        for record in (*ended, *live):
-            if record.id == first.session or record.purpose is Purpose.INTERNAL:
-                continue
-            paths, met_at = self._writable(record), max(record.started_at, first.began_at)
+        writers = set()
+        for access, saw_a_change in await self._sessions(first, min(until, last_change)):
+            paths = self._writable(access)
             in_folder = any(_overlap(path, folder) for path in paths if path != repository)
-            if not (in_folder or any(_overlap(path, repository) for path in paths)):
-                continue
-            # Its own last change speaks of its own checkout, and of the repository.
-            is_known = not in_folder or Checkout.used_by(record) == subject.checkout
-            its_last = self.index.last_change(record.id) if is_known else None
-            if min(last_change, until if its_last is None else its_last) >= met_at:
-                yield Writer(record.person, in_folder)
+            # What it saw is its own checkout, and the repository.
+            is_innocent = not saw_a_change and (
+                not in_folder or access.checkout == subject.checkout.key
+            )
+            if not is_innocent and (in_folder or any(_overlap(p, repository) for p in paths)):
+                writers.add(Writer(access.person, in_folder))
+            await anyio.lowlevel.checkpoint()
         for undo in self.index.undos(first.project, first.began_at, until):
             if undo.origin != first.origin:
                 person = self.people.by_uid(undo.person)
-                yield Writer(person.name if person else str(undo.person), undo.place == first.place)
+                name = person.name if person else str(undo.person)
+                writers.add(Writer(name, undo.place == first.place))
+        return writers
 
-    def _writable(self, record: Record) -> list[str]:
-        paths = list(record.request.write)
-        if not record.read_only and record.project_id is not None:
-            checkout = Checkout.used_by(record) or Checkout(record.project)
-            paths.append(self._path(checkout, record.project_id))
-            if lender := self.projects.by_id(LENDER.get(record) or 0):
+    async def _sessions(self, first: Checkpoint, until: float) -> list[tuple[_Access, bool]]:
+        """Those that ran in that time, and whether anything may have changed while they did."""
+        if until < first.began_at:
+            return []
+        live = [
+            (_Access.of(each.record), self._saw_a_change(each.record, first.began_at))
+            for each in self.sessions.listed()
+            if each.record.started_at <= until and each.id != first.session
+        ]
+        return live + await anyio.to_thread.run_sync(self._ended, first, until)
+
+    def _saw_a_change(self, record: Record, since: float) -> bool:
+        at = self.index.last_change(record.id)
+        return at is None or at >= max(record.started_at, since)
+
+    def _ended(self, first: Checkpoint, until: float) -> list[tuple[_Access, bool]]:
+        """On a connection of its own, so that it can run in a thread."""
+        times = {"since": first.began_at, "until": until}
+        with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as database:
+            rows = database.execute(
+                _ENDED, {"own": first.session, "internal": Purpose.INTERNAL, **times}
+            )
+            return [(_Access(*json.loads(access)), bool(saw)) for access, saw in rows]
+
+    def _writable(self, access: _Access) -> list[str]:
+        paths = list(access.grants or ())
+        if not access.read_only and access.project_id is not None:
+            checkout = Checkout.called(access.checkout or access.project)
+            paths.append(self._path(checkout, access.project_id))
+            if lender := self.projects.by_id(access.lender or 0):
                 paths.append(f"{lender.path}/.git")
         return [path for path in paths if path]
 

@@ -48,6 +48,10 @@ GIT_DAMAGE = (
     "git checkout -f topic",
     "git clean -fdx",
     "git pack-refs --all",
+    "git fetch --depth 1 file://$PWD main",
+    "find .git -type f -exec truncate -s0 {} +",
+    "find .git -type f -exec sed -i y/0/1/ {} +",
+    "chmod -R go-r .git",
     "git reflog expire --expire=now --all; git gc --prune=now",
 )
 
@@ -191,7 +195,9 @@ def test_every_version_is_in_the_folder_or_in_a_checkpoint(tmp_path, monkeypatch
     files, history, seen = state_of(project.path), project.history(), project.versions_on_disk()
     then = project.snapshot(is_first=True)
 
-    for script in chance.sample(GIT_DAMAGE, 4):
+    # Overwriting comes first: no undo can mend an object that the session both made and spoilt.
+    for script in sorted(chance.sample(GIT_DAMAGE, 4), key=lambda each: "-exec" not in each):
+        print(script)
         project.scramble(4)
         project.sh(script, check=False)
     damaged, seen = state_of(project.path), seen | project.versions_on_disk()
