@@ -75,10 +75,11 @@ class Policy:
     def wants(self, path: str) -> bool:
         return not self.named or under_any(path, self.named)
 
+    def guards(self, path: str) -> bool:
+        return under_any(path, self.guarded) or under_any(path, self.guarded_since)
+
     def reason_to_leave(self, path: str, *, writes: bool, changed_later: bool) -> Reason | None:
-        if under_any(path, self.guarded):
-            return Reason.GUARDED
-        if (writes or changed_later) and under_any(path, self.guarded_since):
+        if under_any(path, self.guarded) or ((writes or changed_later) and self.guards(path)):
             return Reason.GUARDED
         if changed_later:
             return Reason.CHANGED_LATER

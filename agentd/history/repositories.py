@@ -106,12 +106,7 @@ class _Repository:
 
     def _modes(self, edits: Edits) -> list[Step]:
         """One step for them all, as `chmod -R` reaches every object."""
-        allowed = {
-            path: edit
-            for path, edit in edits.items()
-            if self.policy.reason_to_leave(path, writes=True, changed_later=False)
-            is not Reason.GUARDED
-        }
+        allowed = {path: edit for path, edit in edits.items() if not self.policy.guards(path)}
         path = f"{self.common.path}/*"
         reason = self._reason_to_leave(self.common, "*", changed_later=False)
         step = Step(path, Action.MODE, reason, allowed, f"{len(allowed):,} files and folders")
@@ -313,6 +308,8 @@ class _Repository:
     def _other_files(self, folder: Moments) -> Iterator[Step]:
         for step in git_files.steps(self.common, folder):
             name = step.path.removeprefix(f"{folder.path}/")
+            if any(map(self.policy.guards, step.edits)):
+                step.reason = Reason.GUARDED
             step.reason = step.reason or self._reason_to_leave(folder, name, changed_later=False)
             yield step
 

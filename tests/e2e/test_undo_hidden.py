@@ -67,6 +67,15 @@ def test_an_undo_makes_no_link_on_the_way_to_a_guarded_path(team):
     assert not (project.path / "ci").is_symlink()
 
 
+def test_an_undo_writes_no_guarded_file_in_a_git_folder(team):
+    project = shared(team, {"a": "a"}, repository=True)
+    outside(project, "mkdir .git/tool; echo old > .git/tool/script")
+    session = work(team, "bob", project, "echo new > .git/tool/script")
+    team.ctl("project", "set", project.name, "--protect", ".git/tool/script")
+    assert [each.reason for each in team.client("bob").history.undo(session).left] == ["guarded"]
+    assert (project.path / ".git/tool/script").read_text() == "new\n"
+
+
 def test_without_namespaces_a_session_cannot_lock_others_out_of_the_store(make_daemon):
     daemon = make_daemon("isolation = 'landlock'").start().add_people()
     project = shared(daemon, {"a": "a"})
