@@ -4,6 +4,8 @@ import errno
 import json
 import re
 import sqlite3
+import time
+from collections import defaultdict
 from dataclasses import asdict
 from http import HTTPStatus
 
@@ -27,6 +29,9 @@ MAX_FIELDS = 2000
 MAX_ITEMS = 100_000
 """In all of its arrays together."""
 _BODY_TIMEOUT = 30.0
+_LARGE_BODY = 128 * 1024
+_PARSING_SHARE = 1 / 50
+"""Of the event loop's time, for one uid's large bodies. Nobody is served while one is parsed."""
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SEE_THE_API = "see /v1/openapi.json"
 
@@ -88,6 +93,8 @@ class RequestCheck:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._parsing: defaultdict[int, anyio.Lock] = defaultdict(anyio.Lock)
+        self._next_parse: dict[int, float] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -105,7 +112,10 @@ class RequestCheck:
 
         try:
             body = await _read_body(receive)
-            _check_json(body)
+            if len(body) > _LARGE_BODY:
+                await self._check_in_turn(scope["state"]["peer"].uid, body)
+            else:
+                _check_json(body)
             unread.append({"type": "http.request", "body": body, "more_body": False})
             # There is only JSON here, whatever `curl -d` calls it.
             headers = [header for header in scope["headers"] if header[0] != b"content-type"]
@@ -115,6 +125,16 @@ class RequestCheck:
             response = answer(error)
             if not answering:
                 await response(scope, receive, send)
+
+    async def _check_in_turn(self, uid: int, body: bytes) -> None:
+        async with self._parsing[uid]:
+            await anyio.sleep_until(self._next_parse.get(uid, anyio.current_time()))
+            began = time.thread_time()
+            try:
+                _check_json(body)
+            finally:
+                pause = (time.thread_time() - began) / _PARSING_SHARE
+                self._next_parse[uid] = anyio.current_time() + pause
 
 
 async def _read_body(receive: Receive) -> bytes:

@@ -48,6 +48,24 @@ MAX_LARGE_OUTPUTS = 4
 
 _UNMADE = Source("/(made at the start)", Descriptor(-1))
 _UNWIND_TIMEOUT = 30.0
+_TURN_TIMEOUT = 0.1
+
+
+class _StartQueue:
+    """A person's starts go one by one, or a burst would fill every turn of the event loop."""
+
+    def __init__(self) -> None:
+        self._lock = anyio.Lock(fast_acquire=True)
+        self.latest: Session | None = None
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """A slow start, such as one that takes a checkpoint, holds up the next only briefly."""
+        async with self._lock:
+            if self.latest and not self.latest.launched.is_set():
+                with anyio.move_on_after(_TURN_TIMEOUT):
+                    await self.latest.launched.wait()
+            yield
 
 
 @dataclass(frozen=True)
@@ -78,6 +96,9 @@ class Starter:
     _large_outputs: defaultdict[int, anyio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: anyio.Semaphore(MAX_LARGE_OUTPUTS)), init=False
     )
+    _queues: defaultdict[int, _StartQueue] = field(
+        default_factory=lambda: defaultdict(_StartQueue), init=False
+    )
 
     @asynccontextmanager
     async def starting(
@@ -90,12 +111,15 @@ class Starter:
         parent: Session | None = None,
     ) -> AsyncIterator[tuple[StartContext, SandboxSpec]]:
         """Register a session, which the block must launch. If the block fails, the session ends."""
-        caller.require_person()
-        await self.pool.ready()
+        uid = caller.require_person().uid
+        is_nested = purpose is Purpose.INTERNAL or parent is not None
+        queue = _StartQueue() if is_nested else self._queues[uid]
+        async with queue.turn():
+            await self.pool.ready()
         # No await until it is registered: whoever revokes this access later will find the session.
         with self.dry_run(caller, request, purpose, channel=channel) as (ctx, spec):
             session, sandbox = self._register(ctx, spec)
-            session.parent = parent
+            session.parent, queue.latest = parent, session
             try:
                 self.records.save(session.record)
                 open_console = partial(self._open_console, session, spec)

@@ -20,6 +20,11 @@ SECONDS = 10
 PAUSE = 0.005
 FILES = 200_000
 SEARCHED = 100_000
+SETTINGS = """
+limits.disk = "100M"
+audit.size = "100G"
+checkpoints.timeout = "10m"
+"""
 
 
 def p99_of_status(daemon, is_over):
@@ -97,8 +102,8 @@ def checkpoint(daemon, project):
 
 
 def neighbours(daemon, project):
-    daemon.config.write_text('[limits]\ndisk = "100M"\n[audit]\nsize = "100G"')
-    daemon.ctl("reload")
+    daemon.config.write_text(SETTINGS)
+    daemon.restart()
 
     def during(what, work, *arguments):
         idle = p99_during(daemon, partial(time.sleep, SECONDS))
