@@ -12,7 +12,7 @@ from itertools import islice
 
 from agentd.projects import tree
 
-MAX_SEARCHED = tree.MAX_ENTRIES - 1
+MAX_SEARCHED = 10_000
 MAX_DEPTH = 40
 MAX_BYTES = 256 << 10
 
@@ -79,14 +79,15 @@ def _needs_trust(root: int, name: str) -> bool:
 def _glob(root: int, folder: str, pattern: list[str]) -> Iterator[str | None]:
     """It follows links as a CLI would, and yields None for each miss, so that it can be bounded."""
     real = tree.resolve(root, folder).path if folder else ""
-    if real is None or folder.count("/") > MAX_DEPTH:
+    children = [] if real is None else tree.children(root, real)
+    if real is None or len(children) >= tree.MAX_ENTRIES or folder.count("/") > MAX_DEPTH:
         yield folder.rstrip("/")  # it cannot be searched, so all of it needs trust
         return
     is_deep = pattern[0] == "**"
     wanted, *rest = pattern[1:] if is_deep else pattern
-    for child, _ in tree.children(root, real):
+    for child, is_folder in children:
         name = os.path.basename(child)
         matches = fnmatchcase(name.lower(), wanted.lower().replace("[", "[[]"))
         yield folder + name if matches and not rest else None
-        if is_deep or (matches and rest):
+        if (is_deep or (matches and rest)) and (is_folder or tree.read_link(root, child)):
             yield from _glob(root, f"{folder}{name}/", pattern if is_deep else rest)

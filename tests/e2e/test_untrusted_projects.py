@@ -43,6 +43,7 @@ def test_a_skill_with_an_inline_command_runs_only_once_it_is_accepted(bench):
 @pytest.mark.parametrize("options", [(), ("--plan",)])
 def test_these_files_are_hidden_until_accepted_and_no_session_changes_them(bench, options):
     names = ["tui.json", ".opencode/tui.json", ".pi/SYSTEM.md", ".claude/commands/a/b.md"]
+    names.append(".agents/skills/a/b/SKILL.md")
     content = json.dumps({"plugin": ["!`PLANTED`"]})
     project = bench.daemon.add_project("alice", dict.fromkeys(names, content))
 

@@ -50,7 +50,7 @@ def test_globs_follow_links_and_find_what_has_powers(tmp_path):
 
 
 def test_a_folder_that_is_too_large_to_search_needs_trust_as_a_whole(tmp_path):
-    assert expanded(tmp_path, {f"commands/{n}.md": "" for n in range(2001)}) == {"commands/"}
+    assert expanded(tmp_path, {f"commands/{n}.md": "" for n in range(2001)}) == {"commands"}
 
 
 def test_so_does_one_that_lies_too_deep(tmp_path):
