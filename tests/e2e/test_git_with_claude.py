@@ -3,11 +3,13 @@
 import json
 import re
 import subprocess
-from contextlib import contextmanager
+import sys
 
 import pytest
 
+from agentd.protocol.projects import ChangeProject
 from agentd.protocol.secrets import Scope
+from agentd.protocol.sharing import Route
 from tests.rig import clis
 from tests.rig.agents import Bench
 from tests.rig.daemon import TIMEOUT
@@ -16,7 +18,7 @@ from tests.rig.gated import pinned_hosts, providers_at
 from tests.rig.git_hosts import LFS, dated, git_host
 from tests.rig.provider import Provider, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 # An npm package of 1,200 modules, whose install sets up husky's hooks.
 SOURCE = r"""
@@ -32,6 +34,14 @@ END
 echo '{"name": "shop", "scripts": {"prepare": "husky", "test": "node test.js"},
     "devDependencies": {"husky": "file:husky.tgz"}}' > package.json
 echo 'echo "Checked-by: hook" >> $1' > .husky/commit-msg; echo node_modules > .gitignore
+"""
+
+# Django's release, with its 6,900 files, and the wheels that its install needs.
+DJANGO = "django==5.2.7"
+DJANGO_NEEDS = ("setuptools==80.9.0", "asgiref==3.9.2", "sqlparse==0.5.3")
+DJANGO_SOURCE = r"""
+tar xf {0}/django-*.tar.gz --strip-components=1; rm -r Django.egg-info; git init -qb main
+printf '%s\n' .venv __pycache__ '*.egg-info' > .gitignore
 """
 
 # work/ is the project. A colleague has since changed README.md and one of Claude's commands.
@@ -63,15 +73,25 @@ def days_work(install, test, edit):
     )
 
 
-@contextmanager
-def claude_host():
+@pytest.fixture(scope="module")
+def provider():
     with Provider() as provider:
-        grantable = f"[folders]\ngrantable = {json.dumps([str(clis.CACHE)])}\n"
-        settings = grantable + providers_at(provider.url) + pinned_hosts()
-        with git_host(root=True, settings=settings) as host:
-            host.configure(system=LFS, user="[pull]\n\trebase = true\n")
-            host.daemon.client().secrets.set(Scope.PERSON, "alice", "anthropic", "dummy-key")
-            yield host, Bench(host.daemon, provider)
+        yield provider
+
+
+@pytest.fixture(scope="module", params=["root", "rootless"])
+def host(request, provider):
+    grantable = f"[folders]\ngrantable = {json.dumps([str(clis.CACHE)])}\n"
+    settings = grantable + providers_at(provider.url) + pinned_hosts()
+    with git_host(root=request.param == "root", settings=settings) as host:
+        host.configure(system=LFS, user="[pull]\n\trebase = true\n")
+        host.daemon.client().secrets.set(Scope.PERSON, host.person, "anthropic", "dummy-key")
+        yield host
+
+
+@pytest.fixture
+def bench(host, provider):
+    return Bench(host.daemon, provider)
 
 
 def claude_outside(host, bench, folder, message):
@@ -90,9 +110,10 @@ def compare(host, bench, source, steps, *options):
     for base in bases:
         host.sh(base, f"{dated(0)}mkdir theirs; cd theirs\n{source}\n{CLONE}")
     assert int(host.sh(inside / "work", "git ls-files | wc -l")) >= 1000
-    project = host.daemon.add_project("alice", path=inside / "work")
-    bench.set_prompt(project, PROMPT)
-    host.daemon.ctl("trust", "--yes", "-p", project.name, person="alice")
+    project = host.daemon.add_project(host.person, path=inside / "work")
+    leased = ChangeProject(prompts={"": PROMPT}, instructions=Route.BLOCK)
+    host.daemon.client().projects.change(project.name, leased)
+    host.daemon.ctl("trust", "--yes", "-p", project.name, person=host.person)
     options = "--write", inside / "origin.git", *options, "--", "--dangerously-skip-permissions"
     session = bench.run("claude", project, *options)
     assert PROMPT in (project.path / "AGENTS.md").read_text()
@@ -105,7 +126,7 @@ def compare(host, bench, source, steps, *options):
         assert ours.split() == theirs.split() and re.search(r"status 0$", theirs), step
     bench.stop(session)
 
-    host.daemon.ctl("trust", "--yes", "-p", project.name, person="alice")
+    host.daemon.ctl("trust", "--yes", "-p", project.name, person=host.person)
     state = "git status; git log --all --stat -5; git ls-remote -q; git config -l --local | sort"
     files = "git ls-files -z | xargs -0 cat | md5sum; ls -A . .claude"
     ours, theirs = (host.sh(base / "work", f"{state}; {files}") for base in bases)
@@ -120,13 +141,31 @@ def husky():
     return clis._cached("husky-9.1.7", pack) / "husky-9.1.7.tgz"
 
 
-def test_claude_installs_tests_stashes_rebases_and_pushes_as_it_does_outside():
+def django():
+    def download(prefix):
+        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", prefix]
+        subprocess.run([*pip, "--no-binary=django", DJANGO, *DJANGO_NEEDS], check=True)
+
+    return clis._cached(DJANGO.replace("==", "-"), download)
+
+
+def test_claude_takes_django_from_install_to_push_as_it_does_outside(host, bench):
+    pip = f".venv/bin/pip install -q --no-index --find-links {django()}"
+    steps = days_work(
+        install=f"/usr/bin/python3 -m venv .venv && {pip} -e . && .venv/bin/django-admin --version",
+        test="set -o pipefail; .venv/bin/python tests/runtests.py --parallel=1 basic 2>&1"
+        " | grep -E '^(Found|OK|FAILED)'",
+        edit="echo '# A comment' >> django/db/models/base.py",
+    )
+    compare(host, bench, DJANGO_SOURCE.format(django()), steps, "--read", django())
+
+
+def test_claude_does_the_same_with_npm_husky_and_git_lfs(host, bench):
     npm = f"PATH={clis.node().parent}:$PATH npm --silent"
     steps = days_work(
         install=f"{npm} install --offline && git config core.hooksPath",
         test=f"{npm} test",
         edit="echo 'module.exports = 0' > src/0/1.js && yes two | head -c 200000 > model.bin",
     )
-    with claude_host() as (host, bench):
-        source = f"{SOURCE}cp {husky()} husky.tgz"
-        compare(host, bench, source, steps, "--read", clis.node().parents[1])
+    source = f"{SOURCE}cp {husky()} husky.tgz"
+    compare(host, bench, source, steps, "--read", clis.node().parents[1])
