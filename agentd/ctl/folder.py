@@ -91,7 +91,8 @@ def trust(
         review = calls.trust(replace(request, revoke=names))
     elif discard:
         if held and may_ask and _agrees(held, "Throw these changes away?", yes, as_json):
-            review = calls.trust(replace(request, discard=tuple(item.path for item in held)))
+            seen = {item.path: item.digest for item in held}
+            review = calls.trust(replace(request, discard=tuple(seen), discard_digests=seen))
     elif pending and may_ask:
         allowed = [item for item in pending if review.may_apply or paths or item not in held]
         if not as_json:

@@ -75,4 +75,6 @@ class ReviewTrust(Request):
     """Whose held changes. By default, the caller's."""
     apply: dict[str, str] = field(default_factory=dict)
     """Held changes to write to the folder, each with the digest that the caller saw."""
+    discard_digests: dict[str, str] = field(default_factory=dict)
+    """What the caller saw of the changes to discard. One that has changed since is kept."""
     discard: tuple[str, ...] = ()

@@ -4,6 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from agentd.client.folder import FolderCalls
+from agentd.errors import Conflict
+from agentd.protocol.sharing import ReviewTrust
 from tests.rig.folders import hold, outside, sh, shared, staying
 
 PLANT = "printf '#!/bin/sh\\ntouch hook-ran\\n' > hk/pre-commit; chmod +x hk/pre-commit"
@@ -174,3 +177,32 @@ def test_a_worktree_session_leaves_the_main_checkouts_new_submodule_alone(team):
         assert "Read-only" in run(f"mkdir {project.path}/.git/modules/mine")[1]
         outside(project, f"git init -q --bare .git/modules/other; echo true > {hook}")
     assert (project.path / hook).exists()
+
+
+def test_a_private_file_is_applied_as_one(team):
+    project = shared(team, {".claude/a": ""}, repository=True)
+    sh(team, "alice", project, "cd .claude; touch key open; chmod 600 key; chmod 666 open")
+    trust(team, project, "--yes")
+    assert outside(project, "stat -c %a .claude/key .claude/open") == "600\n644\n"
+
+
+def test_discarding_spares_what_was_written_after_the_listing(team):
+    project = shared(team, {".claude/a": ""}, repository=True)
+    sh(team, "alice", project, "echo draft > .claude/a")
+    calls = FolderCalls(team.client("alice").connection)
+    (item,) = calls.trust(ReviewTrust(project.name, held=True)).items
+    sh(team, "alice", project, "echo work > .claude/a")
+    seen = {item.path: item.digest}
+    with pytest.raises(Conflict, match="has changed"):
+        calls.trust(ReviewTrust(project.name, discard=(item.path,), discard_digests=seen))
+    assert sh(team, "alice", project, "cat .claude/a").stdout == "work\n"
+
+
+def test_a_start_warns_of_unaccepted_settings_in_an_agents_worktree(team):
+    project = shared(team, {".claude/settings.json": '{"a": 1}'}, repository=True)
+    outside(project, "git worktree add -q .claude/worktrees/a")
+    trust(team, project, "--yes")
+    assert sh(team, "alice", project, "true").stderr == ""
+    settings = ".claude/worktrees/a/.claude/settings.json"
+    sh(team, "bob", project, f"echo planted > {settings}")
+    assert f"{settings} is not what you accepted" in sh(team, "alice", project, "true").stderr

@@ -17,6 +17,7 @@ from agentd.features.workspace import (
     guard_rules,
     held_paths,
     installed_agents,
+    nested_worktrees,
     private_files,
     skill_mounts,
 )
@@ -97,6 +98,10 @@ class Guards(SessionHooks):
             wanted, holding = await self._hold(ctx, ws, spec, wanted, accepted)
         scan = await self.scanner.scan(ctx.person.uid, folder.descriptor, wanted, accepted)
         _tell(ctx, ws, spec, wanted, scan)
+        unguarded = _unguarded(self.catalog.all())
+        spec.notices += await nested_worktrees.notices(
+            self.scanner, ctx.person.uid, folder.descriptor, wanted, unguarded, accepted
+        )
         if not ctx.read_only and (stale := sorted(changed - wanted.held_folders.keys())):
             spec.notices.append(
                 f"changes to {one_line(', '.join(stale))} are held, and this session sees the"

@@ -54,14 +54,21 @@ class HeldReview:
             return await self._listing(project, person, store)
 
     async def decide(
-        self, project: Project, person: Person, apply: Mapping[str, str], discard: Collection[str]
+        self,
+        project: Project,
+        person: Person,
+        apply: Mapping[str, str],
+        discard: Mapping[str, str | None],
     ) -> list[Held]:
         """Apply each change whose digest is the one that was shown. Returns those."""
         store = self.changes.store(project.id, person)
         async with self.changes.locks[store]:
             listed = await self._listing(project, person, store)
             applied = [_as_seen(listed, path, digest) for path, digest in apply.items()]
-            discarded = [_as_seen(listed, path, None) for path in discard]
+            discarded = [_as_seen(listed, path, digest) for path, digest in discard.items()]
+            if item := next((one.item for one in applied if one.item.state != "held"), None):
+                cause = f"{item.path} cannot be reviewed: {item.diff}"
+                raise Conflict("unreviewable", cause, "change it in a session, or add --discard")
             for held in applied:
                 await self._require_no_writers(project, held)
             # Removals come first, as a file may take the place of a folder.
@@ -194,9 +201,6 @@ def _as_seen(listed: list[Held], path: str, digest: str | None) -> Held:
         cause = f"no change to {path[:80]!r} is held"
         raise NotFound("no_such_path", cause, "`agentctl trust --list` shows those that are")
     held = next((held for held in named if held.item.digest == digest), named[0])
-    if digest is not None and held.item.state == "unreviewable":
-        cause = f"{path} cannot be reviewed: {held.item.diff}"
-        raise Conflict("unreviewable", cause, "change it in a session, or add --discard")
     if digest not in (None, held.item.digest):
         cause = f"{path} has changed since you were shown it"
         raise Conflict("content_changed", cause, "run `agentctl trust` again")

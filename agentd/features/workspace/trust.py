@@ -78,7 +78,8 @@ class TrustService:
             publish("trust.revoked", path=name)
 
         if request.apply or request.discard:
-            applied = await self.held.decide(project, holder, request.apply, request.discard)
+            discard = {path: request.discard_digests.get(path) for path in request.discard}
+            applied = await self.held.decide(project, holder, request.apply, discard)
             for path, digest in request.apply.items():
                 publish("trust.applied", path=path, digest=digest, held_by=holder.name)
             for path in request.discard:

@@ -81,14 +81,23 @@ def scan(root: int, top: str, skipped: Container[str] = ()) -> tuple[dict[str, E
     return files, folders
 
 
-def put(root: int, path: str, entry: Entry, owner: tuple[int, int]) -> None:
-    """Replace what is at `path` in one step, making the folders above it."""
+def put(
+    root: int, path: str, entry: Entry, owner: tuple[int, int], like: os.stat_result | None = None
+) -> None:
+    """Replace what is at `path` in one step, making the folders above it.
+
+    A new file is as private as `like`.
+    """
     folder, name = os.path.split(path)
     draft = f".agentd-{os.urandom(6).hex()}"
     with closing(_make_folders(root, folder, owner)) as parent:
         _require_own(root, parent)
         try:
-            _create(parent, draft, entry, owner, _permissions(entry, tree.status(parent, name)))
+            before = tree.status(parent, name)
+            mode = _permissions(entry, before)
+            if like and not before:
+                mode &= like.st_mode | stat.S_IRWXU
+            _create(parent, draft, entry, owner, mode)
             if tree.is_folder(parent, name):
                 os.rmdir(name, dir_fd=parent)
             os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)

@@ -158,7 +158,8 @@ class HeldFolder:
     def apply(self, change: Change) -> None:
         path, info = self._path(change.name), os.fstat(self._root)
         if change.mine:
-            entries.put(self._root, path, change.mine, (info.st_uid, info.st_gid))
+            like = tree.status(self._copy, change.name)
+            entries.put(self._root, path, change.mine, (info.st_uid, info.st_gid), like)
         else:
             entries.remove(self._root, path, up_to=self.state.guarded.path)
         if change.is_superseded:
