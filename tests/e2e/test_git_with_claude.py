@@ -36,11 +36,13 @@ echo '{"name": "shop", "scripts": {"prepare": "husky", "test": "node test.js"},
 echo 'echo "Checked-by: hook" >> $1' > .husky/commit-msg; echo node_modules > .gitignore
 """
 
-# Django's release, with its 6,900 files, and the wheels that its install needs.
+# Django's release, less its manual and most translations, and the wheels that its install needs.
 DJANGO = "django==5.2.7"
 DJANGO_NEEDS = ("setuptools==80.9.0", "asgiref==3.9.2", "sqlparse==0.5.3")
 DJANGO_SOURCE = r"""
-tar xf {0}/django-*.tar.gz --strip-components=1; rm -r Django.egg-info; git init -qb main
+tar xf {0}/django-*.tar.gz --strip-components=1 --exclude=Django.egg-info --exclude=docs \
+    --exclude='contrib/*/locale'
+git init -qb main
 printf '%s\n' .venv __pycache__ '*.egg-info' > .gitignore
 """
 
