@@ -92,7 +92,7 @@ from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.features.workspace.live_grants import LiveGrants
 from agentd.features.workspace.prompts import Prompts
 from agentd.features.workspace.sandbox_shell import SandboxShells
-from agentd.features.workspace.scanner import Scanner
+from agentd.features.workspace.scanner import GuardScanner
 from agentd.features.workspace.trust import TrustService
 from agentd.features.worktrees.service import WorktreeService
 from agentd.gateway.host_store import HostStore
@@ -247,7 +247,7 @@ def _build(
     git_filter = GitFilter(config, git_settings, journal, projects, sessions)
     leases = SessionLeases(journal, projects, sessions, git, tasks)
     alerts = ConfigAlerts(catalog, people, projects, events)
-    watcher, scanner = Watcher(), Scanner()
+    watcher, scanner = Watcher(), GuardScanner()
     tasks.start_soon(watcher.run)
     guard_monitor = GuardMonitor(
         database,

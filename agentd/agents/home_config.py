@@ -30,7 +30,7 @@ _GIT_SUFFIXES = "", ".idx", ".pack", ".rev", ".sample"
 _NOT_JSON = OSError, ValueError, RecursionError
 
 
-class Kind(StrEnum):
+class ConfigKind(StrEnum):
     FILE = "file"
     KEYS = "keys"  # the watched keys of a JSON file
     LINK = "link"
@@ -38,21 +38,21 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Entry:
-    kind: Kind
+class ConfigFile:
+    kind: ConfigKind
     text: str
     """Decoded as a file name is, so no byte is lost."""
     executable: bool = False
 
 
-Snapshot = dict[str, Entry]
+Snapshot = dict[str, ConfigFile]
 
 
 @dataclass(frozen=True)
-class Change:
+class ConfigChange:
     path: str
-    accepted: Entry | None
-    now: Entry | None
+    accepted: ConfigFile | None
+    now: ConfigFile | None
 
     @property
     def name(self) -> str:
@@ -65,9 +65,9 @@ class Change:
         return hashlib.sha256(ascii(self.now).encode()).hexdigest()
 
 
-def compare(accepted: Snapshot, now: Snapshot) -> list[Change]:
+def compare(accepted: Snapshot, now: Snapshot) -> list[ConfigChange]:
     paths = sorted(accepted.keys() | now.keys())
-    pairs = (Change(path, accepted.get(path), now.get(path)) for path in paths)
+    pairs = (ConfigChange(path, accepted.get(path), now.get(path)) for path in paths)
     return [change for change in pairs if change.accepted != change.now]
 
 
@@ -88,7 +88,9 @@ def snapshot(home: int, watched: Mapping[str, Sequence[str]]) -> Snapshot:
             continue
         paths = list(islice(_walk(home, top), MAX_ENTRIES + 1))
         if len(paths) > MAX_ENTRIES:
-            found[top] = Entry(Kind.UNREAD, f"over {MAX_ENTRIES} entries; the rest is not watched")
+            found[top] = ConfigFile(
+                ConfigKind.UNREAD, f"over {MAX_ENTRIES} entries; the rest is not watched"
+            )
         for path in filter(None, paths):
             with suppress(OSError):  # it has gone meanwhile
                 if path not in found and (entry := _read(home, path, keys, min(room, MAX_FILE))):
@@ -100,7 +102,7 @@ def snapshot(home: int, watched: Mapping[str, Sequence[str]]) -> Snapshot:
 def revert(
     home: int,
     owner: tuple[int, int],
-    accepted: Mapping[str, Entry | None],
+    accepted: Mapping[str, ConfigFile | None],
     watched: Mapping[str, Sequence[str]],
     aside: str,
 ) -> None:
@@ -108,11 +110,11 @@ def revert(
     keys_of = {path: keys for top, keys in watched.items() if keys for path in _walk(home, top)}
     wanted = dict(accepted)
     for path, entry in wanted.items():
-        if path in keys_of and (entry is None or entry.kind is Kind.KEYS):
+        if path in keys_of and (entry is None or entry.kind is ConfigKind.KEYS):
             with suppress(*_NOT_JSON):
                 others = _split(read_settings(home, path)[0], keys_of[path])[1]
                 whole = merged(others, json.loads(entry.text) if entry else {})
-                wanted[path] = Entry(Kind.FILE, f"{json.dumps(whole)}\n")
+                wanted[path] = ConfigFile(ConfigKind.FILE, f"{json.dumps(whole)}\n")
     for path in sorted(wanted):  # a link or a folder, before the paths that lead through it
         folder, name = posixpath.split(path)
         with suppress(FileNotFoundError), closing(openat2(home, folder or ".", FOLDER)) as parent:
@@ -126,8 +128,8 @@ def revert(
                 _write(parent, name, entry, owner)
 
 
-def _write(folder: int, name: str, entry: Entry, owner: tuple[int, int]) -> None:
-    if entry.kind is Kind.LINK:
+def _write(folder: int, name: str, entry: ConfigFile, owner: tuple[int, int]) -> None:
+    if entry.kind is ConfigKind.LINK:
         os.symlink(entry.text, name, dir_fd=folder)
         os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
     else:
@@ -135,12 +137,12 @@ def _write(folder: int, name: str, entry: Entry, owner: tuple[int, int]) -> None
         write_file(folder, name, os.fsencode(entry.text), owner, mode)
 
 
-def _read(home: int, path: str, keys: Sequence[str], most: int) -> Entry | None:
+def _read(home: int, path: str, keys: Sequence[str], most: int) -> ConfigFile | None:
     """None for a JSON file that has none of the keys."""
     with closing(openat2(home, path, os.O_PATH | os.O_NOFOLLOW)) as handle:
         info = os.fstat(handle)
         if stat.S_ISLNK(info.st_mode):
-            return Entry(Kind.LINK, os.readlink("", dir_fd=handle))
+            return ConfigFile(ConfigKind.LINK, os.readlink("", dir_fd=handle))
         with suppress(*_NOT_JSON):
             if keys:
                 if not (chosen := _split(read_settings(home, path)[0], keys)[0]):
@@ -148,11 +150,13 @@ def _read(home: int, path: str, keys: Sequence[str], most: int) -> Entry | None:
                 # A line for each value, but not indented: deep nesting would multiply the length.
                 text = json.dumps(chosen, sort_keys=True, indent=0)
                 if len(text) <= most:
-                    return Entry(Kind.KEYS, text)
+                    return ConfigFile(ConfigKind.KEYS, text)
         with suppress(OSError):
             executable = bool(info.st_mode & stat.S_IXUSR)
-            return Entry(Kind.FILE, os.fsdecode(read_handle(handle, most)), executable)
-        return Entry(Kind.UNREAD, f"{info.st_size} bytes, not read; ctime {info.st_ctime_ns}")
+            return ConfigFile(ConfigKind.FILE, os.fsdecode(read_handle(handle, most)), executable)
+        return ConfigFile(
+            ConfigKind.UNREAD, f"{info.st_size} bytes, not read; ctime {info.st_ctime_ns}"
+        )
 
 
 def _split(document: Document, keys: Sequence[str]) -> tuple[Document, Document]:

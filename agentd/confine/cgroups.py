@@ -31,7 +31,7 @@ _SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 
 
 @dataclass(frozen=True)
-class Usage:
+class CgroupUsage:
     cpu_seconds: float | None
     memory: int | None
 
@@ -206,7 +206,7 @@ def limits_hit(groups: Collection[Path]) -> list[str]:
     return hit
 
 
-def usage(groups: Collection[Path]) -> Usage:
+def usage(groups: Collection[Path]) -> CgroupUsage:
     """What a live session uses, as far as its cgroups count it."""
     cpu_seconds = memory = None
     for group in groups:
@@ -215,4 +215,4 @@ def usage(groups: Collection[Path]) -> Usage:
         for file in ("memory.current", "memory.usage_in_bytes"):
             with suppress(FileNotFoundError):
                 memory = int((group / file).read_text())
-    return Usage(cpu_seconds, memory)
+    return CgroupUsage(cpu_seconds, memory)

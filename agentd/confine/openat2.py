@@ -24,7 +24,7 @@ from typing import NamedTuple, NoReturn
 
 from agentd.kernel import beneath, channel, landlock, mounts, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_IN_ROOT, RESOLVE_NO_MAGICLINKS, closing
-from agentd.kernel.syscall import Call
+from agentd.kernel.syscall import Syscall
 
 _OPEN_HOW = struct.Struct("QQQ")
 _MAX_OPEN_HOW = _PATH_MAX = 4096
@@ -57,7 +57,7 @@ class Proxy:
         except OSError:
             return
         try:
-            if notification.call == Call.landlock_restrict_self:
+            if notification.call == Syscall.landlock_restrict_self:
                 resource.prlimit(notification.thread, _RLIMIT_LOCKS, (0, 0))
                 seccomp.proceed(listener, notification.id)
             else:

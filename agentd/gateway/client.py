@@ -24,7 +24,7 @@ from agentd.gateway.messages import (
     Admit,
     Command,
     Endpoint,
-    Purpose,
+    ListenerKind,
     Report,
     Total,
 )
@@ -40,7 +40,7 @@ MAX_DIALS = 1024
 log = structlog.get_logger()
 
 
-class Owner(Protocol):
+class GatewayCallbacks(Protocol):
     """What the client needs of the supervisor."""
 
     async def spawn(self, channel: socket.socket) -> int:
@@ -71,7 +71,7 @@ class _Question:
 
 
 class GatewayClient:
-    def __init__(self, runtime: int, settings: messages.Configure, owner: Owner) -> None:
+    def __init__(self, runtime: int, settings: messages.Configure, owner: GatewayCallbacks) -> None:
         self._runtime = runtime
         self._settings = settings
         self._owner = owner
@@ -134,7 +134,7 @@ class GatewayClient:
         if (entry := self._entries.get(session)) and entry.is_held:
             added = (command for command in entry.attached if isinstance(command, AddListener))
             listeners = {command.endpoint.purpose: entry.attached[command] for command in added}
-            if listeners and listeners.keys() <= {Purpose.PROXY, Purpose.DNS}:
+            if listeners and listeners.keys() <= {ListenerKind.PROXY, ListenerKind.DNS}:
                 with anyio.move_on_after(SHORT_LIFE):
                     await waiting.any_readable(listeners.values())
         self.release(session)
@@ -146,11 +146,11 @@ class GatewayClient:
             self._post(entry.policy.model_copy(update={"token_ceiling": ceiling}))
 
     def watch(self, session: str, pidfd: int) -> None:
-        self._attach(session, messages.Watch(session=session), os.dup(pidfd))
+        self._attach(session, messages.WatchSession(session=session), os.dup(pidfd))
 
     def keep_names(self, session: str, file: int) -> None:
         """The file is now the client's to close. Only the gateway reads it."""
-        self._attach(session, messages.Names(session=session), file)
+        self._attach(session, messages.NamesFile(session=session), file)
 
     def add_listener(self, session: str, endpoint: Endpoint, listener: socket.socket) -> None:
         """The listener is now the client's to close."""
@@ -181,7 +181,7 @@ class GatewayClient:
             return None
         number = next(self._numbers)
         question = self._questions[number] = _Question()
-        self._post(messages.Ask(number=number, session=session))
+        self._post(messages.UsageQuery(number=number, session=session))
         with anyio.move_on_after(TIMEOUT):
             await question.answered.wait()
         if self._questions.pop(number, None):  # Unanswered: it has hung, or is dying.
@@ -247,10 +247,10 @@ class GatewayClient:
 
     def _handle(self, run: str, tasks: TaskGroup, report: Report, fd: int | None) -> None:
         match report:
-            case messages.Held() if fd is not None and not self._handed_over.is_set():
+            case messages.Listening() if fd is not None and not self._handed_over.is_set():
                 self._inherited[report.session, report.endpoint] = socket.socket(fileno=fd)
                 return
-            case messages.Answer() if report.number in self._questions:
+            case messages.UsageAnswer() if report.number in self._questions:
                 question = self._questions.pop(report.number)
                 question.quiet = report.quiet
                 question.answered.set()
@@ -269,7 +269,10 @@ class GatewayClient:
         added = AddListener(session=request.session, endpoint=endpoint)
         is_open = entry is not None and added in entry.attached
         try:
-            if not is_open or endpoint.purpose not in (Purpose.PUBLISHED, Purpose.SSH_AGENT):
+            if not is_open or endpoint.purpose not in (
+                ListenerKind.PUBLISHED,
+                ListenerKind.SSH_AGENT,
+            ):
                 raise ConnectionRefusedError
             with await self._owner.dial(request) as far:
                 self._post(answer, far.fileno())

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable
 
-from agentd.gateway.messages import Tried, Verdict
+from agentd.gateway.messages import Decision, Tried
 from agentd.protocol.network import Denial
 
 MAX_LISTED = 1000
@@ -48,6 +48,6 @@ class HostStore:
             FROM tries JOIN sessions ON id = session WHERE {whose} AND verdict IN (?, ?)
             GROUP BY session, destination, verdict ORDER BY latest DESC LIMIT ?
         """
-        refusals = [verdict for verdict in Verdict if verdict.is_refusal]
+        refusals = [verdict for verdict in Decision if verdict.is_refusal]
         rows = self._database.execute(query, (key, *refusals, MAX_LISTED)).fetchall()
         return [Denial(*row) for row in reversed(rows)]

@@ -16,8 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from agentd import __version__
 from agentd.gateway.providers import Api
 
-# A supervisor replaces a gateway of any other version. First it sends that one an `Ask`, and takes
-# its listeners and totals. So `Ask` and the reports must keep their JSON from release to release.
+# A supervisor replaces a gateway of any other version. First it sends that one a `UsageQuery`,
+# and takes its listeners and totals. So that message and the reports must never change their JSON.
 VERSION = __version__
 
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -37,7 +37,7 @@ class Message(BaseModel):
     )
 
 
-class Purpose(StrEnum):
+class ListenerKind(StrEnum):
     PROXY = "proxy"  # in the session: the proxy, the key broker and diverted connections
     DNS = "dns"  # in the session: the stub resolver, on UDP
     HOST_PORT = "host_port"  # in the session: leads to a port of the host
@@ -48,7 +48,7 @@ class Purpose(StrEnum):
 class Endpoint(Message):
     """A listening socket. Which one a connection came in on is all that identifies its session."""
 
-    purpose: Purpose
+    purpose: ListenerKind
     port: Port = 0
     leads_to: Port = 0
 
@@ -101,14 +101,14 @@ class RemoveListener(Message):
     endpoint: EndpointField
 
 
-class Watch(Message):
+class WatchSession(Message):
     """Comes with a pidfd, so that listeners close with their session even with no supervisor."""
 
     kind: Literal["watch"] = "watch"
     session: SessionId
 
 
-class Names(Message):
+class NamesFile(Message):
     """Comes with the file in which gateways keep the names that the session has looked up."""
 
     kind: Literal["names"] = "names"
@@ -126,7 +126,7 @@ class Prune(Message):
     kind: Literal["prune"] = "prune"
 
 
-class Ask(Message):
+class UsageQuery(Message):
     """Answered once every earlier command is carried out and every total is reported."""
 
     kind: Literal["ask"] = "ask"
@@ -147,7 +147,7 @@ class Hello(Message):
     run: Word
 
 
-class Held(Message):
+class Listening(Message):
     """Comes with the listener, for a new supervisor to give to the next gateway."""
 
     kind: Literal["held"] = "held"
@@ -155,7 +155,7 @@ class Held(Message):
     endpoint: EndpointField
 
 
-class Answer(Message):
+class UsageAnswer(Message):
     kind: Literal["answer"] = "answer"
     number: Count
     # For how many seconds that session has moved no byte, and no model has written for it.
@@ -186,7 +186,7 @@ class Spent(Message):
     output: Count = 0
 
 
-class Verdict(StrEnum):
+class Decision(StrEnum):
     UNLISTED = "unlisted"
     NOT_PUBLIC = "not_public"
     # These two are kept only for a session with the public network.
@@ -195,7 +195,7 @@ class Verdict(StrEnum):
 
     @property
     def is_refusal(self) -> bool:
-        return self in (Verdict.UNLISTED, Verdict.NOT_PUBLIC)
+        return self in (Decision.UNLISTED, Decision.NOT_PUBLIC)
 
 
 class Tried(Message):
@@ -204,7 +204,7 @@ class Tried(Message):
     kind: Literal["tried"] = "tried"
     session: SessionId
     destination: HostPort
-    verdict: Verdict
+    verdict: Decision
     # The rule that would let it through.
     wanted: HostPort
     count: Count
@@ -221,15 +221,15 @@ Command = (
     | Admit
     | AddListener
     | RemoveListener
-    | Watch
-    | Names
+    | WatchSession
+    | NamesFile
     | Dismiss
     | Prune
-    | Ask
+    | UsageQuery
     | Dialled
 )
 Total = Spent | Tried | OverBudget
-Report = Hello | Held | Answer | Dial | Total
+Report = Hello | Listening | UsageAnswer | Dial | Total
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

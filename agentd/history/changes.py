@@ -54,7 +54,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Policy:
+class UndoPolicy:
     """What was asked for, and what an undo has to respect."""
 
     named: frozenset[str] = frozenset()
@@ -92,7 +92,7 @@ def action_of(old: object, new: object) -> Action:
     return Action.ADDED if old is None else Action.DELETED if new is None else Action.MODIFIED
 
 
-def file_steps(span: Span, paths: Iterable[str], policy: Policy) -> Iterator[Step]:
+def file_steps(span: Span, paths: Iterable[str], policy: UndoPolicy) -> Iterator[Step]:
     """For those of the paths, which differ between `then` and `end`, that still differ."""
     renamed = _renamed_omissions(span)
     for path in paths:

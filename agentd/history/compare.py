@@ -9,14 +9,14 @@ from urllib.parse import quote
 
 from agentd.errors import NotFound
 from agentd.history import changes, git, repositories
-from agentd.history.changes import Policy, Span, Step
-from agentd.history.folders import Folders, record
+from agentd.history.changes import Span, Step, UndoPolicy
+from agentd.history.folders import OpenFolders, record
 from agentd.history.manifest import (
     REPOSITORY,
     Entry,
     Manifest,
     Omitted,
-    Zone,
+    PathKind,
     differing,
     is_out_of_sight,
     parents,
@@ -33,13 +33,13 @@ from agentd.protocol.history import Action, Change, Reason
 
 
 @dataclass(frozen=True)
-class Question:
+class CompareRequest:
     """Snapshots, by name, and what is asked of them."""
 
     then: str
     end: str | None
     now: str
-    policy: Policy = field(default_factory=Policy)
+    policy: UndoPolicy = field(default_factory=UndoPolicy)
     began_at: float = 0.0
     ended_at: float | None = None
     pauses: tuple[tuple[str, str], ...] = ()
@@ -71,16 +71,16 @@ class UndoPlan:
 
 
 class Comparer:
-    def __init__(self, store: Store, folders: Folders, question: Question) -> None:
+    def __init__(self, store: Store, folders: OpenFolders, question: CompareRequest) -> None:
         self._store, self._folders, self._question = store, folders, question
         self._now = store.load(question.now)
         whole = self._load()
         self._protection = Protection(store, folders, whole, question.policy, question.hidden)
         self._span = Span(*map(self._protection.visible, vars(whole).values()))
         files = [each for each in self._span.then.values() if each.size and not each.is_folder]
-        self._ignored = {each.digest for each in files if each.zone == Zone.IGNORED}
+        self._ignored = {each.digest for each in files if each.zone == PathKind.IGNORED}
         """Contents that only ignored files had. No patch shows them, under whatever name."""
-        self._ignored -= {b"", *(each.digest for each in files if each.zone == Zone.FILES)}
+        self._ignored -= {b"", *(each.digest for each in files if each.zone == PathKind.FILES)}
         self._check_named()
         self._steps = self._find_steps()
 
@@ -192,9 +192,9 @@ class Comparer:
         """Why the patch leaves out a file that the list has."""
         sides = self._sides(step)
         files = [entry for entry in sides if not entry.is_folder]
-        if not files or sides[0].zone == Zone.HISTORY:
+        if not files or sides[0].zone == PathKind.HISTORY:
             return None
-        if any(each.zone == Zone.IGNORED or each.digest in self._ignored for each in files):
+        if any(each.zone == PathKind.IGNORED or each.digest in self._ignored for each in files):
             return "ignored"
         if step.path in self._protection.withheld:
             return "may be hidden"
@@ -204,7 +204,7 @@ class Comparer:
 
     def _may_show(self, step: Step) -> bool:
         sides = self._sides(step)
-        if not sides or sides[0].zone == Zone.HISTORY or step.reason is Reason.NOT_COMPARED:
+        if not sides or sides[0].zone == PathKind.HISTORY or step.reason is Reason.NOT_COMPARED:
             return False
         return not (self._why_withheld(step) or any(entry.omitted for entry in sides))
 
@@ -275,14 +275,14 @@ class Comparer:
         """A ref or a reflog, as open as the nearest folder: a repository may be a group's."""
         folder = next(self._span.then[each] for each in parents(path) if each in self._span.then)
         mode = stat.S_IFREG | folder.mode & 0o666
-        return Entry(mode, *self._store.add_bytes(content), zone=Zone.HISTORY)
+        return Entry(mode, *self._store.add_bytes(content), zone=PathKind.HISTORY)
 
 
 def _leave_out_pause(then: Manifest, end: Manifest, stopped: Manifest, resumed: Manifest) -> None:
     """What changed while the session was stopped is not its work."""
     for path in differing(stopped, resumed):
         old = then.get(path)
-        if old and old.zone == Zone.HISTORY and "/objects/" in path and path not in resumed:
+        if old and old.zone == PathKind.HISTORY and "/objects/" in path and path not in resumed:
             continue  # what is restored may still need it
         if same(old, stopped.get(path)):
             put(then, path, resumed.get(path))
@@ -318,4 +318,4 @@ def _contents(manifest: Manifest, paths: Iterable[str]) -> Manifest:
 def _is_in_history(path: str, moments: Iterable[Manifest]) -> bool:
     """A packed ref has a name, but no file."""
     folders = [*parents(path), *([REPOSITORY] if path.startswith(".git/") else [])]
-    return any(f in each and each[f].zone == Zone.HISTORY for each in moments for f in folders)
+    return any(f in each and each[f].zone == PathKind.HISTORY for each in moments for f in folders)

@@ -19,7 +19,7 @@ _SECOND = 10**9
 _CLOCK_TICK = 20_000_000
 
 
-class Folders:
+class OpenFolders:
     """Keeps the way to the last folder open, so sorted paths cost one `open` for each folder."""
 
     def __init__(self, top: str | None, repository: str | None) -> None:

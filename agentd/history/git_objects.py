@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from agentd.history import changes
-from agentd.history.changes import Edits, Policy, Step
+from agentd.history.changes import Edits, Step, UndoPolicy
 from agentd.history.git_folder import GitFolder, Moments, is_object_id
 from agentd.history.manifest import differing
 from agentd.protocol.history import Action
@@ -14,7 +14,7 @@ _CACHE = re.compile(r"objects/(info/commit-graph.*|pack/(multi-pack-index.*|.*\.
 """Git does without these, but fails on one that is damaged or out of date."""
 
 
-def restore(common: Moments, policy: Policy, id_size: int, *, is_needed: bool) -> Step | None:
+def restore(common: Moments, policy: UndoPolicy, id_size: int, *, is_needed: bool) -> Step | None:
     """Every object that is gone comes back: whatever else is restored may need any of them."""
     then, end, now = common
     path = f"{common.path}/objects"

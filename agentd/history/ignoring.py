@@ -31,20 +31,22 @@ _CLASSES = {
 }
 
 
-class Rules:
+class IgnoreRules:
     """One file's patterns, and those of the folders above it."""
 
-    def __init__(self, text: bytes = b"", prefix: str = "", outer: "Rules | None" = None) -> None:
+    def __init__(
+        self, text: bytes = b"", prefix: str = "", outer: "IgnoreRules | None" = None
+    ) -> None:
         self._text = text
         self._prefix = prefix
         self._outer = outer
         self.checksum: int = zlib.crc32(text, outer.checksum if outer else 0)
 
-    def with_file(self, folder: int, name: str, prefix: str) -> "Rules":
+    def with_file(self, folder: int, name: str, prefix: str) -> "IgnoreRules":
         """`prefix` is the path, with a final slash, that the file's patterns start from."""
         try:
             with open(os.open(name, FILE, dir_fd=folder), "rb") as file:
-                return Rules(file.read(MAX_FILE) or b"", prefix, self)
+                return IgnoreRules(file.read(MAX_FILE) or b"", prefix, self)
         except OSError:
             return self
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agentd.errors import TooLarge
 from agentd.history.folders import MAX_DEPTH
-from agentd.history.manifest import Entry, Omitted, Zone
+from agentd.history.manifest import Entry, Omitted, PathKind
 
 MAX_IGNORED_TREE = 5000
 MAX_IGNORED = 50_000
@@ -19,7 +19,7 @@ REBUILDABLE = frozenset(
 _MARKS_REBUILDABLE = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
-class Limits(NamedTuple):
+class CheckpointLimits(NamedTuple):
     """As in the settings."""
 
     max_files: int
@@ -32,7 +32,7 @@ class Limits(NamedTuple):
 class Budget:
     """What one scan has left of the limits. `old` is a folder's entry in the earlier snapshot."""
 
-    def __init__(self, limits: Limits, *, is_first: bool) -> None:
+    def __init__(self, limits: CheckpointLimits, *, is_first: bool) -> None:
         self._limits = limits
         self._is_first = is_first
         self._files = limits.max_files
@@ -54,7 +54,7 @@ class Budget:
     def reason_not_to_open(self, path: str, entry: Entry, old: Entry | None) -> int:
         if path.count("/") + 1 >= MAX_DEPTH:
             return Omitted.UNREADABLE
-        if entry.zone != Zone.IGNORED or self._is_held_open(old):
+        if entry.zone != PathKind.IGNORED or self._is_held_open(old):
             return Omitted.NO
         if path.rpartition("/")[2] in REBUILDABLE:
             return Omitted.REBUILDABLE
@@ -63,14 +63,14 @@ class Budget:
         return Omitted.NO
 
     def reason_not_to_list(self, names: list[str], entry: Entry, old: Entry | None) -> int:
-        if entry.zone == Zone.HISTORY:
+        if entry.zone == PathKind.HISTORY:
             return Omitted.NO
         may_skip = not self._is_held_open(old)
         # Virtualenvs and caches often ignore themselves, by a .gitignore of their own.
-        is_ignored = entry.zone == Zone.IGNORED or ".gitignore" in names
+        is_ignored = entry.zone == PathKind.IGNORED or ".gitignore" in names
         if may_skip and is_ignored and any(mark in names for mark in _MARKS_REBUILDABLE):
             return Omitted.REBUILDABLE
-        if entry.zone == Zone.IGNORED:
+        if entry.zone == PathKind.IGNORED:
             if may_skip and len(names) > min(self._in_tree, self._ignored):
                 return Omitted.TOO_MANY
             self._in_tree -= len(names)
@@ -83,16 +83,16 @@ class Budget:
     def without_room(self, unread: Iterable[tuple[int, int, str]]) -> set[str]:
         """Of these sizes, zones and paths: the largest, where a zone has no room for them all."""
         room = {
-            Zone.FILES: self._limits.max_project_size,
-            Zone.IGNORED: self._limits.max_ignored_size,
-            Zone.HISTORY: self._limits.max_history_size,
+            PathKind.FILES: self._limits.max_project_size,
+            PathKind.IGNORED: self._limits.max_ignored_size,
+            PathKind.HISTORY: self._limits.max_history_size,
         }
         left_out = set()
         for size, zone, path in sorted(unread):
             self.sizes[zone] += size
             if self.sizes[zone] > room[zone]:
                 left_out.add(path)
-        if (size := self.sizes[Zone.FILES]) > room[Zone.FILES]:
+        if (size := self.sizes[PathKind.FILES]) > room[PathKind.FILES]:
             self._exceed(f"the project's files take {size / 2**20:.0f} MiB", "max_project_size")
         return left_out
 

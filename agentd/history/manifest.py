@@ -11,7 +11,7 @@ REPOSITORY = ".."
 """Stands for the repository of a linked worktree, which lies outside the folder."""
 
 
-class Zone:
+class PathKind:
     """Which limits and rules apply to a path. Plain numbers, as they are stored."""
 
     FILES = 0
@@ -47,7 +47,7 @@ class Entry(NamedTuple):
     """No program can set this, so a file with the same inode and ctime has the same content."""
     rules: int = 0
     """A checksum of the rules that classified it. 0 if it was changing, so that ctime may lie."""
-    zone: int = Zone.FILES
+    zone: int = PathKind.FILES
     omitted: int = Omitted.NO
 
     @property

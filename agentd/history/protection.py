@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from agentd.history.changes import Policy, Span
-from agentd.history.folders import Folders
+from agentd.history.changes import Span, UndoPolicy
+from agentd.history.folders import OpenFolders
 from agentd.history.manifest import Manifest, is_out_of_sight, same, under_any
 from agentd.history.store import Store
 
@@ -18,7 +18,12 @@ _MAX_LINKS = 40
 
 class Protection:
     def __init__(
-        self, store: Store, folders: Folders, span: Span, policy: Policy, hidden: frozenset[str]
+        self,
+        store: Store,
+        folders: OpenFolders,
+        span: Span,
+        policy: UndoPolicy,
+        hidden: frozenset[str],
     ) -> None:
         self._store, self._folders, self._span = store, folders, span
         self._ways: set[str] = set()

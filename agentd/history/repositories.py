@@ -15,11 +15,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from agentd.history import changes, git_files, git_objects
-from agentd.history.changes import Edits, Policy, Span, Step, action_of
-from agentd.history.folders import Folders
+from agentd.history.changes import Edits, Span, Step, UndoPolicy, action_of
+from agentd.history.folders import OpenFolders
 from agentd.history.git import Git
 from agentd.history.git_folder import REFTABLE, STASH, GitFolder, Moments, is_object_id
-from agentd.history.manifest import REPOSITORY, Manifest, Zone, differing, parents, same, under_any
+from agentd.history.manifest import (
+    REPOSITORY,
+    Manifest,
+    PathKind,
+    differing,
+    parents,
+    same,
+    under_any,
+)
 from agentd.history.store import Store
 from agentd.protocol.history import Action, Reason
 
@@ -32,12 +40,12 @@ _NAME_COMMANDS = ("/config", "/config.worktree", "/hooks", "/commondir")
 
 def roots(manifest: Manifest) -> set[str]:
     """The outermost git folders."""
-    inside = {path for path, entry in manifest.items() if entry.zone == Zone.HISTORY}
+    inside = {path for path, entry in manifest.items() if entry.zone == PathKind.HISTORY}
     return {path for path in inside if path.rpartition("/")[0] not in inside}
 
 
 class Repositories:
-    def __init__(self, store: Store, folders: Folders, span: Span, policy: Policy) -> None:
+    def __init__(self, store: Store, folders: OpenFolders, span: Span, policy: UndoPolicy) -> None:
         self._store, self._folders, self._span, self._policy = store, folders, span, policy
 
     def steps(self, changed: set[str], own: str) -> Iterator[Step]:
@@ -72,11 +80,11 @@ class Repositories:
 @dataclass
 class _Repository:
     span: Span
-    policy: Policy
+    policy: UndoPolicy
     common: Moments
     worktrees: list[Moments]
     own: str
-    folders: Folders
+    folders: OpenFolders
     opened: ExitStack
 
     def steps(self) -> list[Step]:

@@ -16,8 +16,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agentd.history.folders import FILE, Folders, clamped
-from agentd.history.manifest import Entry, Manifest, Zone, differing, parents, same_content, shown
+from agentd.history.folders import FILE, OpenFolders, clamped
+from agentd.history.manifest import (
+    Entry,
+    Manifest,
+    PathKind,
+    differing,
+    parents,
+    same_content,
+    shown,
+)
 from agentd.history.store import Store
 from agentd.kernel.beneath import closing
 from agentd.kernel.files import RENAME_EXCHANGE, RENAME_NOREPLACE, has_writers, renameat2
@@ -57,7 +65,9 @@ class _Displaced(NamedTuple):
 
 
 class Restorer:
-    def __init__(self, store: Store, folders: Folders, before: Manifest, after: Manifest) -> None:
+    def __init__(
+        self, store: Store, folders: OpenFolders, before: Manifest, after: Manifest
+    ) -> None:
         self._store, self._folders, self._before, self._after = store, folders, before, after
         self._failures: dict[str, tuple[Reason, str | None]] = {}
         self._displaced = deque[_Displaced]()
@@ -85,7 +95,7 @@ class Restorer:
         cause = next((self._failures[path] for path in first if path in self._failures), None)
         rest = [path for path in written if path not in first]
         if cause:
-            self._failures |= {path: cause for path in rest if after[path].zone == Zone.HISTORY}
+            self._failures |= {path: cause for path in rest if after[path].zone == PathKind.HISTORY}
         self._each(rest, self._swap)
         self._each(sorted(old_folders - new_folders, reverse=True), self._remove_folder)
         final = (p for p in closed | new_folders if p in after and after[p].is_folder)
@@ -93,7 +103,7 @@ class Restorer:
         return [Failure(path, *why) for path, why in self._failures.items()]
 
     def _is_needed_by_refs(self, path: str) -> bool:
-        is_history = self._after[path].zone == Zone.HISTORY
+        is_history = self._after[path].zone == PathKind.HISTORY
         return is_history and ("/objects/" in path or "/refs/agentd/" in path)
 
     def _each(self, paths: Iterable[str], action: Callable[[str], None]) -> None:

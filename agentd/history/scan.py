@@ -13,10 +13,10 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agentd.history.folders import FOLDER, Folders, clamped, record, time_to_settle
-from agentd.history.ignoring import Rules
-from agentd.history.limits import Budget, Limits
-from agentd.history.manifest import REPOSITORY, TOP, Entry, Omitted, Zone
+from agentd.history.folders import FOLDER, OpenFolders, clamped, record, time_to_settle
+from agentd.history.ignoring import IgnoreRules
+from agentd.history.limits import Budget, CheckpointLimits
+from agentd.history.manifest import REPOSITORY, TOP, Entry, Omitted, PathKind
 from agentd.history.store import Missing, Store
 from agentd.protocol import markers
 
@@ -31,7 +31,7 @@ _HELD = 1
 """As `Entry.rules`: classified as in the earlier snapshot, and not as the rules now say."""
 
 
-class Lease(NamedTuple):
+class LeasedPath(NamedTuple):
     """Something that agentd has put into the folder, which is nobody's work."""
 
     blocks: tuple[str, ...]
@@ -39,7 +39,7 @@ class Lease(NamedTuple):
 
 
 class Scan(NamedTuple):
-    limits: Limits
+    limits: CheckpointLimits
     base: str | None
     """An earlier snapshot. A file that has not changed since then is not read."""
     is_first: bool
@@ -47,7 +47,7 @@ class Scan(NamedTuple):
 
     Otherwise a session could get out of an undo's reach by writing a lot, or by editing .gitignore.
     """
-    leases: Mapping[str, Lease]
+    leases: Mapping[str, LeasedPath]
 
 
 class Scanned(NamedTuple):
@@ -71,7 +71,7 @@ class _Folder(NamedTuple):
 
 
 class Scanner:
-    def __init__(self, store: Store, folders: Folders, scan: Scan) -> None:
+    def __init__(self, store: Store, folders: OpenFolders, scan: Scan) -> None:
         self._store = store
         self._folders = folders
         self._scan = scan
@@ -104,16 +104,16 @@ class Scanner:
         except Missing:
             base, earlier = b"", {}
         top = _Folder("", {}, earlier, base, [], {})
-        rules = Rules()
+        rules = IgnoreRules()
         if (repository := self._folders.repository) is not None:
             self._stamps = None
             rules = rules.with_file(repository, "info/exclude", "")
-            entry = _entry(os.fstat(repository), _HELD, Zone.HISTORY)
+            entry = _entry(os.fstat(repository), _HELD, PathKind.HISTORY)
             self._enter(repository, ".", REPOSITORY, top, entry, rules, is_ignored=False)
         if (opened := self._folders.top) is not None:
-            entry = _entry(os.fstat(opened), _HELD, Zone.FILES)
+            entry = _entry(os.fstat(opened), _HELD, PathKind.FILES)
             top.entries[TOP] = entry._replace(digest=self._store.add_folder({}))
-            self._list(opened, os.listdir(opened), top, Zone.FILES, rules, is_ignored=False)
+            self._list(opened, os.listdir(opened), top, PathKind.FILES, rules, is_ignored=False)
         return top
 
     def _list(
@@ -122,16 +122,16 @@ class Scanner:
         names: list[str],
         folder: _Folder,
         zone: int,
-        rules: Rules,
+        rules: IgnoreRules,
         is_ignored: bool,
     ) -> None:
-        if zone != Zone.HISTORY and not is_ignored:
+        if zone != PathKind.HISTORY and not is_ignored:
             if ".git" in names:
                 rules = rules.with_file(opened, ".git/info/exclude", folder.prefix)
             if ".gitignore" in names:
                 rules = rules.with_file(opened, ".gitignore", folder.prefix)
         context = b"%d %d %d" % (zone, is_ignored, self._limits.max_file_size)
-        checksum = zlib.crc32(context, 0 if zone == Zone.HISTORY else rules.checksum) | 2
+        checksum = zlib.crc32(context, 0 if zone == PathKind.HISTORY else rules.checksum) | 2
         entries, earlier = folder.entries, folder.earlier
         if folder.prefix[:-1] in self._leased_in:  # these are read each time, to take our text out
             earlier = {
@@ -159,7 +159,7 @@ class Scanner:
                     opened, name, folder, _entry(info, checksum, zone), old, rules, is_ignored
                 )
         self._budget.sizes[zone] += size
-        self._budget.count_files([entry.zone for entry in entries.values()].count(Zone.FILES))
+        self._budget.count_files([entry.zone for entry in entries.values()].count(PathKind.FILES))
 
     def _is_ours(self, folder: _Folder, name: str, info: os.stat_result) -> bool:
         if stat.S_ISDIR(info.st_mode):
@@ -173,25 +173,25 @@ class Scanner:
         folder: _Folder,
         entry: Entry,
         old: Entry | None,
-        rules: Rules,
+        rules: IgnoreRules,
         is_ignored: bool,
     ) -> None:
         """Classify a folder, or a file that is new or has changed."""
         path = folder.prefix + name
         if name == ".git" and entry.is_folder:
-            entry = entry._replace(zone=Zone.HISTORY)
-        elif entry.zone != Zone.HISTORY:
+            entry = entry._replace(zone=PathKind.HISTORY)
+        elif entry.zone != PathKind.HISTORY:
             if not is_ignored and (is_ignored := rules.ignores(path, entry.is_folder)):
                 self._budget.begin_ignored_tree()
-            if entry.zone != (zone := Zone.IGNORED if is_ignored else Zone.FILES):
+            if entry.zone != (zone := PathKind.IGNORED if is_ignored else PathKind.FILES):
                 entry = entry._replace(zone=zone)
-            if old and not self._scan.is_first and old.zone not in (entry.zone, Zone.HISTORY):
+            if old and not self._scan.is_first and old.zone not in (entry.zone, PathKind.HISTORY):
                 entry, self._stamps = entry._replace(zone=old.zone, rules=_HELD), None
         if entry.is_folder:
             return self._enter(opened, name, name, folder, entry, rules, is_ignored)
         if not (stat.S_ISREG(entry.mode) or entry.is_link):
             entry = entry._replace(omitted=Omitted.SPECIAL)
-        elif entry.size > self._limits.max_file_size and entry.zone != Zone.HISTORY:
+        elif entry.size > self._limits.max_file_size and entry.zone != PathKind.HISTORY:
             entry = entry._replace(omitted=Omitted.TOO_LARGE)
         elif old and old.rules and old.digest and old.stamp == entry.stamp:
             entry = entry._replace(digest=old.digest, size=old.size)
@@ -209,7 +209,7 @@ class Scanner:
         key: str,
         outer: _Folder,
         entry: Entry,
-        rules: Rules,
+        rules: IgnoreRules,
         is_ignored: bool,
     ) -> None:
         old = outer.earlier.get(key)
@@ -223,7 +223,7 @@ class Scanner:
             try:
                 names = os.listdir(opened)
                 if _is_repository(opened, names):
-                    entry = entry._replace(zone=Zone.HISTORY)
+                    entry = entry._replace(zone=PathKind.HISTORY)
                 if why := self._budget.reason_not_to_list(names, entry, old):
                     outer.entries[key] = entry._replace(omitted=why)
                     return
@@ -299,11 +299,11 @@ class Scanner:
         files, last_change = 0, self._last_change
         for name, (mode, _, _, _, _, ctime, _, zone, omitted) in folder.entries.items():
             # Even `git status` writes in .git, so only the refs there count as a change.
-            if ctime > last_change and (zone != Zone.HISTORY or holds_refs or name in _REFS):
+            if ctime > last_change and (zone != PathKind.HISTORY or holds_refs or name in _REFS):
                 last_change = ctime
             if not omitted:
-                files += zone != Zone.HISTORY and not stat.S_ISDIR(mode)
-            elif zone != Zone.IGNORED:
+                files += zone != PathKind.HISTORY and not stat.S_ISDIR(mode)
+            elif zone != PathKind.IGNORED:
                 self._omitted.setdefault(omitted, []).append(folder.prefix + name)
         self._files, self._last_change = self._files + files, last_change
 

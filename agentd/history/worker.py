@@ -14,12 +14,12 @@ import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentd.errors import AgentdError, Unavailable
-from agentd.history.folders import MAX_DEPTH, Folders
+from agentd.history.folders import MAX_DEPTH, OpenFolders
 from agentd.history.scan import Scan, Scanner
 from agentd.history.store import Missing, Store
 
 if TYPE_CHECKING:
-    from agentd.history.compare import Question
+    from agentd.history.compare import CompareRequest
 
 
 class Job(NamedTuple):
@@ -33,18 +33,18 @@ class Job(NamedTuple):
 
 class Worker(NamedTuple):
     store: Store
-    folders: Folders
+    folders: OpenFolders
 
     def scan(self, scan: Scan) -> object:
         return Scanner(self.store, self.folders, scan).run()
 
-    def diff(self, question: "Question", patch: bool, stat: bool, binary: bool) -> object:
+    def diff(self, question: "CompareRequest", patch: bool, stat: bool, binary: bool) -> object:
         from agentd.history.compare import Comparer
 
         comparer = Comparer(self.store, self.folders, question)
         return comparer.diff(patch=patch, stat=stat, binary=binary)
 
-    def plan(self, question: "Question", room: int, dry_run: bool) -> object:
+    def plan(self, question: "CompareRequest", room: int, dry_run: bool) -> object:
         from agentd.history.compare import Comparer
 
         return Comparer(self.store, self.folders, question).plan(room, dry_run=dry_run)
@@ -73,7 +73,7 @@ class Worker(NamedTuple):
 def answer(job: Job, store_folder: str) -> dict[str, object]:
     try:
         store = Store(store_folder)
-        folders = Folders("." if job.has_folder else None, job.repository)
+        folders = OpenFolders("." if job.has_folder else None, job.repository)
         result = getattr(Worker(store, folders), job.method)(*job.arguments)
         store.commit()
         return {"result": result}

@@ -14,7 +14,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from agentd.kernel.syscall import Call, syscall
+from agentd.kernel.syscall import Syscall, syscall
 
 AT_FDCWD = -100
 
@@ -61,7 +61,7 @@ def openat2(
 
 def _open(folder: int, path: str, flags: int, mode: int, resolve: int) -> int:
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
-    return syscall(Call.openat2, folder, os.fsencode(path), how, len(how), about=path)
+    return syscall(Syscall.openat2, folder, os.fsencode(path), how, len(how), about=path)
 
 
 def _open_in_mount(folder: int, path: str, flags: int, mode: int, resolve: int) -> int | None:

@@ -10,7 +10,7 @@ from agentd.kernel.syscall import checked, libc
 _HEADER = struct.Struct("iIII")
 
 
-class Change(IntFlag):
+class InotifyMask(IntFlag):
     ATTRIB = 0x4
     CLOSE_WRITE = 0x8
     MOVED_FROM = 0x40
@@ -23,9 +23,9 @@ class Change(IntFlag):
 
 
 @dataclass(frozen=True)
-class Event:
+class InotifyEvent:
     watch: int
-    change: Change
+    change: InotifyMask
     name: str
 
 
@@ -33,10 +33,10 @@ def create() -> int:
     return checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "inotify_init1")
 
 
-def watch(inotify: int, folder: int, changes: Change) -> int:
+def watch(inotify: int, folder: int, changes: InotifyMask) -> int:
     """Watch an open folder. Watching the same one again gives the same number."""
     path = f"/proc/self/fd/{folder}".encode()
-    mask = int(changes | Change.ONLYDIR)
+    mask = int(changes | InotifyMask.ONLYDIR)
     return checked(libc.inotify_add_watch(inotify, path, mask), "inotify_add_watch")
 
 
@@ -45,7 +45,7 @@ def unwatch(inotify: int, number: int) -> None:
     libc.inotify_rm_watch(inotify, number)
 
 
-def parse(data: bytes) -> list[Event]:
+def parse(data: bytes) -> list[InotifyEvent]:
     """The events in one read, which never ends inside an event."""
     events = []
     offset = 0
@@ -54,5 +54,5 @@ def parse(data: bytes) -> list[Event]:
         offset += _HEADER.size
         name = data[offset : offset + length].rstrip(b"\0")
         offset += length
-        events.append(Event(number, Change(mask), os.fsdecode(name)))
+        events.append(InotifyEvent(number, InotifyMask(mask), os.fsdecode(name)))
     return events

@@ -4,7 +4,7 @@ import os
 import stat
 import struct
 
-from agentd.kernel.syscall import Call, syscall
+from agentd.kernel.syscall import Syscall, syscall
 
 EXECUTE = 1 << 0
 WRITE_FILE = 1 << 1
@@ -31,7 +31,7 @@ _RULE_PATH_BENEATH = 1
 def abi() -> int:
     """The kernel's Landlock version, or 0 where it has none or it is switched off."""
     try:
-        return syscall(Call.landlock_create_ruleset, None, 0, _CREATE_RULESET_VERSION)
+        return syscall(Syscall.landlock_create_ruleset, None, 0, _CREATE_RULESET_VERSION)
     except OSError:
         return 0
 
@@ -49,7 +49,7 @@ class Ruleset:
         scopes = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= SCOPES_SINCE else 0
         self._handled = EVERYTHING - unknown
         attributes = struct.pack("QQQ", self._handled, 0, scopes)
-        self._descriptor = syscall(Call.landlock_create_ruleset, attributes, len(attributes), 0)
+        self._descriptor = syscall(Syscall.landlock_create_ruleset, attributes, len(attributes), 0)
 
     def fileno(self) -> int:
         return self._descriptor
@@ -60,7 +60,7 @@ class Ruleset:
             rights &= _FILE_RIGHTS
         if rights:
             rule = struct.pack("=Qi", rights, beneath)
-            syscall(Call.landlock_add_rule, self._descriptor, _RULE_PATH_BENEATH, rule, 0)
+            syscall(Syscall.landlock_add_rule, self._descriptor, _RULE_PATH_BENEATH, rule, 0)
 
     def enforce(self) -> None:
-        syscall(Call.landlock_restrict_self, self._descriptor, 0)
+        syscall(Syscall.landlock_restrict_self, self._descriptor, 0)

@@ -6,7 +6,7 @@ import select
 import struct
 
 from agentd.kernel.beneath import closing
-from agentd.kernel.syscall import Call, checked, libc, syscall
+from agentd.kernel.syscall import Syscall, checked, libc, syscall
 
 AT_EMPTY_PATH = 0x1000
 AT_RECURSIVE = 0x8000
@@ -57,20 +57,24 @@ def is_procfs(descriptor: int) -> bool:
 def clone_tree(source: int) -> int:
     """A detached copy of the mounts at and beneath `source`, which must be in our namespace."""
     flags = OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE
-    return syscall(Call.open_tree, source, b"", flags)
+    return syscall(Syscall.open_tree, source, b"", flags)
 
 
 def create(filesystem: str, attributes: int, *flags: str, **options: str | int) -> int:
     """A new, detached file system."""
     about = f"mount {filesystem}"
-    with closing(syscall(Call.fsopen, filesystem.encode(), FSOPEN_CLOEXEC, about=about)) as context:
+    with closing(
+        syscall(Syscall.fsopen, filesystem.encode(), FSOPEN_CLOEXEC, about=about)
+    ) as context:
         for key, value in {"source": filesystem, **options}.items():
             setting = (key.encode(), str(value).encode())
-            syscall(Call.fsconfig, context, FSCONFIG_SET_STRING, *setting, 0, about=about)
+            syscall(Syscall.fsconfig, context, FSCONFIG_SET_STRING, *setting, 0, about=about)
         for flag in flags:
-            syscall(Call.fsconfig, context, FSCONFIG_SET_FLAG, flag.encode(), None, 0, about=about)
-        syscall(Call.fsconfig, context, FSCONFIG_CMD_CREATE, None, None, 0, about=about)
-        return syscall(Call.fsmount, context, FSMOUNT_CLOEXEC, attributes, about=about)
+            syscall(
+                Syscall.fsconfig, context, FSCONFIG_SET_FLAG, flag.encode(), None, 0, about=about
+            )
+        syscall(Syscall.fsconfig, context, FSCONFIG_CMD_CREATE, None, None, 0, about=about)
+        return syscall(Syscall.fsmount, context, FSMOUNT_CLOEXEC, attributes, about=about)
 
 
 def restrict(
@@ -79,12 +83,12 @@ def restrict(
     """Set mount attributes; none is ever cleared. MOUNT_ATTR_IDMAP takes `user_namespace`."""
     mount_attr = struct.pack("QQQQ", attributes, 0, 0, user_namespace)
     flags = AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0)
-    syscall(Call.mount_setattr, tree, b"", flags, mount_attr, len(mount_attr))
+    syscall(Syscall.mount_setattr, tree, b"", flags, mount_attr, len(mount_attr))
 
 
 def attach(tree: int, target: int) -> None:
     flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH
-    syscall(Call.move_mount, tree, b"", target, b"", flags)
+    syscall(Syscall.move_mount, tree, b"", target, b"", flags)
 
 
 def detach(path: str) -> None:

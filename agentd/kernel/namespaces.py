@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable
 
 from agentd.kernel.processes import pidfd_open
-from agentd.kernel.syscall import Call, checked, libc, syscall
+from agentd.kernel.syscall import Syscall, checked, libc, syscall
 
 CLONE_PIDFD = 0x00001000
 CLONE_NEWNS = 0x00020000
@@ -38,7 +38,7 @@ def fork(flags: int = 0, cgroup: int | None = None) -> tuple[int, int]:
     flags |= CLONE_PIDFD | (0 if cgroup is None else CLONE_INTO_CGROUP)
     fields = (flags, ctypes.addressof(pidfd), 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup or 0)
     clone_args = struct.pack("11Q", *fields)
-    return syscall(Call.clone3, clone_args, len(clone_args)), pidfd.value
+    return syscall(Syscall.clone3, clone_args, len(clone_args)), pidfd.value
 
 
 def unshare(flags: int) -> None:

@@ -9,7 +9,7 @@ import termios
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agentd.kernel.syscall import Call, prctl, syscall
+from agentd.kernel.syscall import Syscall, prctl, syscall
 
 PR_SET_CHILD_SUBREAPER = 36
 _LAST_DESCRIPTOR = 2**31 - 1
@@ -29,7 +29,7 @@ def birth(pid: int) -> str:
 
 
 def pidfd_open(pid: int) -> int:
-    return syscall(Call.pidfd_open, pid, 0)
+    return syscall(Syscall.pidfd_open, pid, 0)
 
 
 def find(pid: int, born: str) -> int | None:
@@ -59,7 +59,7 @@ def has_exited(pidfd: int) -> bool:
 
 def send_signal(pidfd: int, number: int) -> None:
     with suppress(ProcessLookupError):
-        syscall(Call.pidfd_send_signal, pidfd, number, None, 0)
+        syscall(Syscall.pidfd_send_signal, pidfd, number, None, 0)
 
 
 def adopt_orphans() -> None:
@@ -87,7 +87,7 @@ def close_all_but(*kept: int) -> None:
     first = 0
     for descriptor in (*sorted(set(kept)), _LAST_DESCRIPTOR):
         if first < descriptor:
-            syscall(Call.close_range, first, descriptor - 1, 0)
+            syscall(Syscall.close_range, first, descriptor - 1, 0)
         first = descriptor + 1
 
 

@@ -15,7 +15,7 @@ _libc_with_gil = ctypes.PyDLL(None, use_errno=True)
 libc.syscall.restype = _libc_with_gil.syscall.restype = ctypes.c_long
 
 
-class Call(IntEnum):
+class Syscall(IntEnum):
     """Calls from Linux 5.1 on have one number on every architecture."""
 
     pidfd_send_signal = 424
@@ -42,10 +42,10 @@ def checked(result: int, about: str) -> int:
     return result
 
 
-def syscall(call: Call, *arguments: int | bytes | None, about: str = "") -> int:
+def syscall(call: Syscall, *arguments: int | bytes | None, about: str = "") -> int:
     """Make a system call. Bytes are passed by pointer, so a packed struct is just bytes."""
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    library = _libc_with_gil if call is Call.clone3 else libc
+    library = _libc_with_gil if call is Syscall.clone3 else libc
     return checked(library.syscall(ctypes.c_long(call), *words), about or call.name)
 
 

@@ -6,12 +6,18 @@ from contextlib import suppress
 
 from agentd.kernel import inotify, waiting
 from agentd.kernel.beneath import closing, openat2
-from agentd.kernel.inotify import Change
+from agentd.kernel.inotify import InotifyMask
 from agentd.projects import guards, tree
 
 Listener = Callable[[], None]
 
-_CHANGES = Change.CREATE | Change.DELETE | Change.MOVED_FROM | Change.MOVED_TO | Change.CLOSE_WRITE
+_CHANGES = (
+    InotifyMask.CREATE
+    | InotifyMask.DELETE
+    | InotifyMask.MOVED_FROM
+    | InotifyMask.MOVED_TO
+    | InotifyMask.CLOSE_WRITE
+)
 _ANY = "/"  # no entry has this name
 
 
@@ -64,8 +70,8 @@ class Watcher:
                 del self._names[number]
                 inotify.unwatch(self._inotify, number)
 
-    def _concerned(self, event: inotify.Event) -> list[Listener]:
-        if event.change & Change.Q_OVERFLOW:
+    def _concerned(self, event: inotify.InotifyEvent) -> list[Listener]:
+        if event.change & InotifyMask.Q_OVERFLOW:
             return list(self._watches)
         always = guards.is_secrets_file(event.name)
         listeners = self._names.get(event.watch, {}).items()

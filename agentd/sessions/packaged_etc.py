@@ -20,7 +20,7 @@ import anyio
 from agentd.kernel import inotify
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2, read_handle
 from agentd.kernel.folders import converge
-from agentd.kernel.inotify import Change
+from agentd.kernel.inotify import InotifyMask
 from agentd.projects.folders import within
 
 MAX_FILE_SIZE = 4 * 2**20
@@ -38,22 +38,22 @@ _DIGEST_LINE = re.compile(rb"^ (/etc/.+) ([0-9a-f]{32,128})(?: [a-z-]+)*$", re.M
 _RPM_QUERY = ("--dbpath", _RPM_DATABASE, "-qa", "--queryformat", "[ %{FILENAMES} %{FILEDIGESTS}\n]")
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 96: "sha384", 128: "sha512"}
 _CHANGES = (
-    Change.ATTRIB
-    | Change.CLOSE_WRITE
-    | Change.CREATE
-    | Change.DELETE
-    | Change.MOVED_FROM
-    | Change.MOVED_TO
+    InotifyMask.ATTRIB
+    | InotifyMask.CLOSE_WRITE
+    | InotifyMask.CREATE
+    | InotifyMask.DELETE
+    | InotifyMask.MOVED_FROM
+    | InotifyMask.MOVED_TO
 )
 
 
-class Entry(NamedTuple):
+class EtcFile(NamedTuple):
     mode: int
     content: bytes = b""
     """Of a link, where it points."""
 
 
-_FOLDER = Entry(stat.S_IFDIR | 0o755)
+_FOLDER = EtcFile(stat.S_IFDIR | 0o755)
 
 
 class PackagedEtc:
@@ -125,7 +125,7 @@ def _public_folders(candidates: Collection[Path]) -> set[Path]:
     return public
 
 
-def _unmodified(digests: Mapping[Path, str]) -> Iterator[tuple[Path, Entry]]:
+def _unmodified(digests: Mapping[Path, str]) -> Iterator[tuple[Path, EtcFile]]:
     for path, digest in digests.items():
         with (
             suppress(OSError),
@@ -135,20 +135,20 @@ def _unmodified(digests: Mapping[Path, str]) -> Iterator[tuple[Path, Entry]]:
             if mode & stat.S_IROTH and (algorithm := _ALGORITHMS.get(len(digest))):
                 content = read_handle(file, MAX_FILE_SIZE)
                 if hashlib.new(algorithm, content, usedforsecurity=False).hexdigest() == digest:
-                    yield path, Entry(stat.S_IFREG | mode & 0o755, content)
+                    yield path, EtcFile(stat.S_IFREG | mode & 0o755, content)
 
 
-def _links(folders: Collection[Path], files: Collection[Path]) -> Iterator[tuple[Path, Entry]]:
+def _links(folders: Collection[Path], files: Collection[Path]) -> Iterator[tuple[Path, EtcFile]]:
     """No digest is recorded for a link. It qualifies by leading to what a session sees anyway."""
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             for link in filter(os.DirEntry.is_symlink, entries):
                 to = Path(os.path.realpath(link))
                 if to in files or to in folders or to.is_relative_to("/usr"):
-                    yield Path(link), Entry(stat.S_IFLNK | 0o777, os.fsencode(os.readlink(link)))
+                    yield Path(link), EtcFile(stat.S_IFLNK | 0o777, os.fsencode(os.readlink(link)))
 
 
-def _synchronize(copy: Path, entries: Mapping[Path, Entry]) -> None:
+def _synchronize(copy: Path, entries: Mapping[Path, EtcFile]) -> None:
     """Touch only what differs: running sessions, also an earlier daemon's, use this folder."""
     folders = {folder: _FOLDER for path in entries for folder in path.parents[:-1]}
     missing = {copy / path: entry for path, entry in {**entries, **folders}.items()}
@@ -169,8 +169,8 @@ def _synchronize(copy: Path, entries: Mapping[Path, Entry]) -> None:
         path.chmod(stat.S_IMODE(mode))
 
 
-def _entry_at(path: Path) -> Entry:
+def _entry_at(path: Path) -> EtcFile:
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
-        return Entry(mode, os.fsencode(os.readlink(path)))
-    return Entry(mode, path.read_bytes() if stat.S_ISREG(mode) else b"")
+        return EtcFile(mode, os.fsencode(os.readlink(path)))
+    return EtcFile(mode, path.read_bytes() if stat.S_ISREG(mode) else b"")

@@ -9,7 +9,7 @@ import anyio
 
 from agentd.errors import TimedOut, Unavailable
 from agentd.kernel import waiting
-from agentd.terminal.control import Output, Protocol, Reply
+from agentd.terminal.control import Output, Protocol, TmuxReply
 
 TIMEOUT = 5.0
 
@@ -37,10 +37,10 @@ def stuck() -> TimedOut:
 @dataclass
 class _Awaited:
     done: anyio.Event = field(default_factory=anyio.Event)
-    reply: Reply | None = None
+    reply: TmuxReply | None = None
 
 
-class Connection:
+class TmuxConnection:
     def __init__(self, client: socket.socket) -> None:
         self.closed = anyio.Event()
         self._socket = client
@@ -138,7 +138,7 @@ class Connection:
     def _receive(self, data: bytes) -> None:
         self._last_words = (self._last_words + data)[-200:]
         messages = self._protocol.feed(data)
-        for reply in (message for message in messages if isinstance(message, Reply)):
+        for reply in (message for message in messages if isinstance(message, TmuxReply)):
             awaited = self._awaited.popleft()
             awaited.reply = reply
             awaited.done.set()
@@ -149,7 +149,7 @@ class Connection:
             self.forget(pane)
 
 
-def _lines(reply: Reply) -> list[str]:
+def _lines(reply: TmuxReply) -> list[str]:
     if not reply.ok:
         cause = f"tmux refused: {' '.join(reply.lines)}"
         raise Refused("tmux_refused", cause, "see whether the session has ended, in `agentctl ps`")

@@ -19,7 +19,7 @@ _OUR_BLOCK = re.compile(rb"%begin (\d+ \d+ 1)")
 
 
 @dataclass(frozen=True)
-class Reply:
+class TmuxReply:
     ok: bool
     lines: list[str]
 
@@ -49,9 +49,9 @@ class Protocol:
         self._fences.append(secrets.token_hex(12).encode())
         return b" ".join(map(quote, words)) + b"\ndisplay-message -p " + self._fences[-1] + b"\n"
 
-    def feed(self, data: bytes) -> list[Reply | Output]:
+    def feed(self, data: bytes) -> list[TmuxReply | Output]:
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        messages: list[Reply | Output] = []
+        messages: list[TmuxReply | Output] = []
         for line in lines:
             if self._block_id is None:
                 if self._fences and (begin := _OUR_BLOCK.fullmatch(line)):
@@ -67,7 +67,7 @@ class Protocol:
                     self._block_size -= len(self._block.popleft())
         return messages
 
-    def _close_block(self, block_id: bytes) -> list[Reply | Output]:
+    def _close_block(self, block_id: bytes) -> list[TmuxReply | Output]:
         lines = list(self._block)
         self._block, self._block_size, self._block_id = deque(), 0, None
         self._fences.popleft()
@@ -75,8 +75,11 @@ class Protocol:
         for position in reversed(range(len(lines))):
             if lines[position] in ends:
                 body = [line.decode(errors="replace") for line in lines[:position]]
-                return [Reply(ends[lines[position]], body), *_notifications(lines[position + 1 :])]
-        return [Reply(False, ["its answer had no end"])]
+                return [
+                    TmuxReply(ends[lines[position]], body),
+                    *_notifications(lines[position + 1 :]),
+                ]
+        return [TmuxReply(False, ["its answer had no end"])]
 
 
 def _notifications(lines: list[bytes]) -> list[Output]:

@@ -32,7 +32,7 @@ from agentd.kernel.beneath import FOLDER, closing
 from agentd.kernel.files import memfd_create
 from agentd.settings import Config
 from agentd.terminal import options
-from agentd.terminal.connection import TIMEOUT, Connection, gone, stuck
+from agentd.terminal.connection import TIMEOUT, TmuxConnection, gone, stuck
 from agentd.terminal.control import MAX_REPLY
 from agentd.terminal.relay.client import RelayClient
 
@@ -62,12 +62,12 @@ class TmuxServer:
         self._folder = folder
         self._launcher = launcher
         self._tasks = tasks
-        self._connection: Connection | None = None
+        self._connection: TmuxConnection | None = None
         self._connecting = anyio.Lock()
         # Of its own, so that a paused server can't use up the daemon's threads.
         self._threads = anyio.CapacityLimiter(4)
 
-    async def connection(self) -> Connection:
+    async def connection(self) -> TmuxConnection:
         """The control connection. The server and the relay are started if they aren't there."""
         if self._connection is None or self._connection.closed.is_set():
             async with self._connecting:
@@ -80,7 +80,7 @@ class TmuxServer:
                     await self._connection.commands(*setup)
         return self._connection
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> TmuxConnection:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         with theirs:
@@ -89,7 +89,7 @@ class TmuxServer:
             except BaseException:
                 ours.close()
                 raise
-        connection = Connection(ours)
+        connection = TmuxConnection(ours)
         self._tasks.start_soon(connection.run)
         return connection
 

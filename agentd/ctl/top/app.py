@@ -90,7 +90,7 @@ class Top(App[None]):
         self._trouble = message.cause
         self._changed()
 
-    def on_started(self, message: feed.Started) -> None:
+    def on_session_started(self, message: feed.SessionStarted) -> None:
         self._board.add(message.session)
         self._changed()
 

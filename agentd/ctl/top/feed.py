@@ -32,7 +32,7 @@ class Disconnected(Message):
 
 
 @dataclass
-class Started(Message):
+class SessionStarted(Message):
     session: SessionInfo
 
 
@@ -87,7 +87,7 @@ class Feed:
         self._report(Connected(sessions, denials))
         for event in events:
             if event.type == "session.started" and event.session:
-                self._report(Started(self._client.sessions.get(event.session)))
+                self._report(SessionStarted(self._client.sessions.get(event.session)))
             else:
                 self._report(Happened(event))
 

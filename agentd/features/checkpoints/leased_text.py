@@ -7,7 +7,7 @@ from agentd.errors import NotFound
 from agentd.features.workspace.checkout import Checkout
 from agentd.projects import leases
 from agentd.projects.leases import blocks, folders
-from agentd.projects.leases.journal import Entry as Leased
+from agentd.projects.leases.journal import JournalEntry as Leased
 from agentd.projects.registry import Projects
 
 

@@ -14,8 +14,8 @@ from agentd.errors import Forbidden, Invalid, NotFound
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
 from agentd.features.checkpoints.writers import Writer, Writers
 from agentd.features.workspace.guard_monitor import STATE
-from agentd.history.changes import Policy
-from agentd.history.compare import Question
+from agentd.history.changes import UndoPolicy
+from agentd.history.compare import CompareRequest
 from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.history.manifest import REPOSITORY
 from agentd.history.released import is_released
@@ -39,7 +39,7 @@ class Comparison:
     first: Checkpoint
     now: Snapshot
     others: tuple[str, ...]
-    question: Question
+    question: CompareRequest
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Questions:
             writers |= await self._writers(subject, start, ends.get(start.session), now)
         pauses = ((ends.get(one.session), other) for one, other in pairwise(starts))
         policy, hidden = self._policy(session, subject, request)
-        question = Question(
+        question = CompareRequest(
             then=first.tree,
             end=end.tree if end else None,
             now=now.found.tree,
@@ -146,7 +146,7 @@ class Questions:
 
     def _policy(
         self, session: Session, subject: Subject, request: AskChanges
-    ) -> tuple[Policy, frozenset[str]]:
+    ) -> tuple[UndoPolicy, frozenset[str]]:
         """Also the paths that are hidden from the person."""
         project = subject.checkout.registered(self.projects)
         top = subject.checkout.worktree or project.path
@@ -158,7 +158,7 @@ class Questions:
         with ExitStack() as opened:
             exists = self.snapshots.exists(subject)
             root = subject.checkout.open(self.projects, opened).descriptor if exists else None
-            policy = Policy(
+            policy = UndoPolicy(
                 named=frozenset(_named(request, top)),
                 guarded=_paths(name for name in rules.protect if not rules.lifts(name)),
                 guarded_since=_paths(self._guards_today(session, project, root)),

@@ -16,9 +16,9 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.linked_worktree import LinkedWorktrees
 from agentd.history import fast_check
 from agentd.history.index import Checkpoint
-from agentd.history.limits import Limits
+from agentd.history.limits import CheckpointLimits
 from agentd.history.released import is_released
-from agentd.history.scan import Lease, Scan, Scanned
+from agentd.history.scan import LeasedPath, Scan, Scanned
 from agentd.history.worker import Job
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
@@ -95,7 +95,7 @@ class Snapshots:
     ) -> Snapshot:
         """The folder as it was at some moment after `since`. For the rest, see `Scan`."""
         settings = self.stores.config.settings.checkpoints
-        limits = Limits(*(getattr(settings, name) for name in Limits._fields))
+        limits = CheckpointLimits(*(getattr(settings, name) for name in CheckpointLimits._fields))
         base = None if base is None or is_released(base) else base
         scan = Scan(limits, base, is_first, self._leases(subject))
         if snapshot := await self._still_good(subject, scan, since):
@@ -148,9 +148,9 @@ class Snapshots:
                 return self.links.mount(caller, subject.link.common, until, write=write)[0]
         return None
 
-    def _leases(self, subject: Subject) -> dict[str, Lease]:
+    def _leases(self, subject: Subject) -> dict[str, LeasedPath]:
         leased = self.leased_text.now(subject.checkout)
-        return {each.path: Lease(each.blocks, each.created) for each in leased}
+        return {each.path: LeasedPath(each.blocks, each.created) for each in leased}
 
     async def _still_good(self, subject: Subject, scan: Scan, since: float) -> Snapshot | None:
         latest = self._latest.get(subject)

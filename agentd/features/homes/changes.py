@@ -17,7 +17,7 @@ import anyio
 
 from agentd.agents import home_config
 from agentd.agents.catalog import Catalog
-from agentd.agents.home_config import Change, Entry, Kind, Snapshot
+from agentd.agents.home_config import ConfigChange, ConfigFile, ConfigKind, Snapshot
 from agentd.errors import Conflict, NotFound
 from agentd.kernel.beneath import FOLDER, closing, write_file
 from agentd.people.homes import Homes
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 MAX_NAMED = 5
 
-_SEEDED = Entry(Kind.FILE, HOME_CONFIG)  # agentd's own, so no change
+_SEEDED = ConfigFile(ConfigKind.FILE, HOME_CONFIG)  # agentd's own, so no change
 
 
 class HomeChanges(SessionHooks):
@@ -84,8 +84,8 @@ class HomeChanges(SessionHooks):
             return await anyio.to_thread.run_sync(work, person)
 
     def _announce(
-        self, person: Person, changes: list[Change], session: Session | None
-    ) -> list[Change]:
+        self, person: Person, changes: list[ConfigChange], session: Session | None
+    ) -> list[ConfigChange]:
         """Publish those that are news, and return them."""
         told = self._told.get(person.uid, set())
         self._told[person.uid] = {(change.name, change.digest) for change in changes}
@@ -98,7 +98,7 @@ class HomeChanges(SessionHooks):
             )
         return new
 
-    def _changes(self, person: Person) -> list[Change]:
+    def _changes(self, person: Person) -> list[ConfigChange]:
         with closing(os.open(self._homes.prepare(person), FOLDER)) as home:
             now = home_config.snapshot(home, home_config.watched_by(self._catalog.all()))
         now = {path: entry for path, entry in now.items() if entry != _SEEDED}
@@ -125,7 +125,7 @@ class HomeChanges(SessionHooks):
         inside = {path: e for path, e in self._load(person).items() if path.startswith(folders)}
         wanted = inside | {change.path: change.accepted for change in changes}
         for path, entry in wanted.items():
-            if entry and entry.kind is Kind.UNREAD:
+            if entry and entry.kind is ConfigKind.UNREAD:
                 cause = f"no copy of ~/{one_line(path)} was kept, as it was too large"
                 raise Conflict("cannot_revert", cause, remedy)
         try:
@@ -135,7 +135,7 @@ class HomeChanges(SessionHooks):
             cause = f"cannot revert {one_line(str(error.filename))}: {error.strerror}"
             raise Conflict("cannot_revert", cause, remedy) from error
 
-    def _chosen(self, person: Person, paths: Iterable[str]) -> list[Change]:
+    def _chosen(self, person: Person, paths: Iterable[str]) -> list[ConfigChange]:
         changes = {change.name: change for change in self._changes(person)}
         if unknown := next((path for path in paths if path not in changes), None):
             cause = f"{unknown[:80]!r} is not among the changes to your home"
@@ -147,7 +147,7 @@ class HomeChanges(SessionHooks):
 
     def _load(self, person: Person) -> Snapshot:
         stored = json.loads(self._file(person).read_bytes())
-        return {path: Entry(Kind(kind), *rest) for path, (kind, *rest) in stored.items()}
+        return {path: ConfigFile(ConfigKind(kind), *rest) for path, (kind, *rest) in stored.items()}
 
     def _save(self, person: Person, accepted: Snapshot) -> None:
         stored = {path: astuple(entry) for path, entry in accepted.items()}
@@ -160,7 +160,7 @@ def _named(paths: Iterable[str]) -> list[str]:
     return [one_line(path) for path in paths][:MAX_NAMED]
 
 
-def _notice(changes: Sequence[Change]) -> str:
+def _notice(changes: Sequence[ConfigChange]) -> str:
     names = ", ".join(f"~/{path}" for path in _named(change.name for change in changes))
     more = f" and {len(changes) - MAX_NAMED} more" if len(changes) > MAX_NAMED else ""
     return (
@@ -169,7 +169,7 @@ def _notice(changes: Sequence[Change]) -> str:
     )
 
 
-def _describe(change: Change) -> HomeChange:
+def _describe(change: ConfigChange) -> HomeChange:
     labels = f"{change.name} (accepted)", change.name
     diff = diffs.unified(_text(change.accepted), _text(change.now), *labels)
     state: Literal["added", "changed", "removed"]
@@ -177,8 +177,8 @@ def _describe(change: Change) -> HomeChange:
     return HomeChange(change.name, state, change.digest, diff)
 
 
-def _text(entry: Entry | None) -> str:
+def _text(entry: ConfigFile | None) -> str:
     if entry is None:
         return ""
     text = os.fsencode(entry.text).decode(errors="backslashreplace")
-    return f"a link to {text}\n" if entry.kind is Kind.LINK else text
+    return f"a link to {text}\n" if entry.kind is ConfigKind.LINK else text

@@ -28,7 +28,9 @@ log = structlog.get_logger()
 MARGIN = 240.0
 _MIN_RETRY = 10.0
 _MAX_RETRY = 900.0
-_CHANGES = inotify.Change.CLOSE_WRITE | inotify.Change.MOVED_TO | inotify.Change.DELETE
+_CHANGES = (
+    inotify.InotifyMask.CLOSE_WRITE | inotify.InotifyMask.MOVED_TO | inotify.InotifyMask.DELETE
+)
 
 
 @dataclass(frozen=True)

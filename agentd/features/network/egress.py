@@ -28,8 +28,8 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
-PROXY = Endpoint(purpose=messages.Purpose.PROXY, port=proxy_env.PORT)
-DNS = Endpoint(purpose=messages.Purpose.DNS, port=DNS_PORT)
+PROXY = Endpoint(purpose=messages.ListenerKind.PROXY, port=proxy_env.PORT)
+DNS = Endpoint(purpose=messages.ListenerKind.DNS, port=DNS_PORT)
 MAX_RULES = 300
 MAX_SAVED = 150  # which leaves each session room for those of the settings, and for its own
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService, listening
 from agentd.gateway import upstream
-from agentd.gateway.messages import Endpoint, Purpose
+from agentd.gateway.messages import Endpoint, ListenerKind
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.hosts import ALL_PORTS
@@ -29,7 +29,10 @@ MAX_FORWARDS = 16
 FIRST_UNPRIVILEGED_PORT = 1024
 
 _NOTE = Note("forwards", list[Forward])
-_PURPOSES = {Direction.TO_SESSION: Purpose.PUBLISHED, Direction.TO_HOST: Purpose.HOST_PORT}
+_PURPOSES = {
+    Direction.TO_SESSION: ListenerKind.PUBLISHED,
+    Direction.TO_HOST: ListenerKind.HOST_PORT,
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from agentd.features.network.spawn import spawn_helper
 from agentd.gateway import messages, upstream
 from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
-from agentd.gateway.messages import Admit, Endpoint, Purpose, Total
+from agentd.gateway.messages import Admit, Endpoint, ListenerKind, Total
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Record, Records
@@ -53,8 +53,8 @@ class GatewayService(SessionHooks, Service):
         self.client = GatewayClient(self._runtime, self._configuration(), self)
         self.listeners: list[Callable[[Record, str, Total], None]] = []
         """Each is told of every total, with its session and the gateway's run."""
-        self.dialers: dict[Purpose, Callable[[Session, bool], Awaitable[socket.socket]]] = {
-            Purpose.PUBLISHED: self.socket_inside
+        self.dialers: dict[ListenerKind, Callable[[Session, bool], Awaitable[socket.socket]]] = {
+            ListenerKind.PUBLISHED: self.socket_inside
         }
         self.ceiling = ceiling
 

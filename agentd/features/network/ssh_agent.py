@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from agentd.confine.plan import RUN
 from agentd.errors import Forbidden
 from agentd.features.network.gateway import GatewayService
-from agentd.gateway.messages import Endpoint, Purpose
+from agentd.gateway.messages import Endpoint, ListenerKind
 from agentd.kernel import paths
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.sessions.hooks import SessionHooks
@@ -24,7 +24,7 @@ from agentd.sessions.session import Session
 from agentd.sessions.socket_folders import SocketFolders
 from agentd.sessions.start import SandboxSpec, StartContext
 
-ENDPOINT = Endpoint(purpose=Purpose.SSH_AGENT)
+ENDPOINT = Endpoint(purpose=ListenerKind.SSH_AGENT)
 NAME = "ssh-agent.sock"
 
 _LOGIN_UID = Note("ssh_agent", int)
@@ -36,7 +36,7 @@ class SshAgent(SessionHooks):
     socket_folders: SocketFolders
 
     def __post_init__(self) -> None:
-        self.gateway.dialers[Purpose.SSH_AGENT] = self._dial
+        self.gateway.dialers[ListenerKind.SSH_AGENT] = self._dial
 
     def check(self, ctx: StartContext) -> None:
         if (path := ctx.request.ssh_agent) is not None:

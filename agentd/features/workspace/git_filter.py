@@ -12,7 +12,7 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.projects import git
 from agentd.projects.git import entry_points, layout
 from agentd.projects.leases import Journal, blocks
-from agentd.projects.leases.journal import Entry
+from agentd.projects.leases.journal import JournalEntry
 from agentd.projects.registry import Projects
 from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
@@ -123,7 +123,7 @@ class GitFilter:
                 root = checkout.open(self._projects, opened).descriptor
                 self._write(session, note, self._leased(checkout.key, root))
 
-    def refresh(self, checkout: Checkout, coming: Entry | None = None) -> None:
+    def refresh(self, checkout: Checkout, coming: JournalEntry | None = None) -> None:
         with ExitStack() as opened:
             root = checkout.open(self._projects, opened).descriptor
             leased = self._leased(checkout.key, root, coming)
@@ -139,7 +139,7 @@ class GitFilter:
         except OSError:
             remove_tree(folder)
 
-    def _leased(self, key: str, root: int, coming: Entry | None = None) -> git.GitView:
+    def _leased(self, key: str, root: int, coming: JournalEntry | None = None) -> git.GitView:
         entries = {entry.path: entry for entry in self._journal.entries(key) if not entry.is_folder}
         entries |= {coming.path: coming} if coming else {}
         made = [path for path, entry in entries.items() if blocks.is_all_ours(root, entry)]

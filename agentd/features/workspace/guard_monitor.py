@@ -27,7 +27,7 @@ from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.guard_rules import GIT
 from agentd.features.workspace.leases import SessionLeases
-from agentd.features.workspace.scanner import Scanner
+from agentd.features.workspace.scanner import GuardScanner
 from agentd.projects import prompt_files, tree, trust
 from agentd.projects.folders import Opened
 from agentd.projects.git import index, layout
@@ -88,7 +88,7 @@ class GuardMonitor:
     git: GitRunner
     git_filter: GitFilter
     alerts: ConfigAlerts
-    scanner: Scanner
+    scanner: GuardScanner
     id_mapped: bool
     _applied: dict[str, dict[str, GuardMount]] = field(default_factory=dict)
     _wakeups: dict[str, Wakeup] = field(default_factory=dict)

@@ -28,11 +28,11 @@ from agentd.features.workspace.guard_monitor import GuardMonitor, GuardState
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_paths import Holding
 from agentd.features.workspace.leases import SessionLeases
-from agentd.features.workspace.scanner import Scanner
+from agentd.features.workspace.scanner import GuardScanner
 from agentd.projects import guard_mounts, prompt_files, tree, trust
 from agentd.projects.folders import within
 from agentd.projects.guard_mounts import Rules
-from agentd.projects.leases import Kind
+from agentd.projects.leases import LeaseKind
 from agentd.projects.registry import Projects
 from agentd.projects.settings import ProjectSettings
 from agentd.projects.skills import Skills
@@ -58,7 +58,7 @@ class Guards(SessionHooks):
     alerts: ConfigAlerts
     guard_monitor: GuardMonitor
     held: HeldChanges
-    scanner: Scanner
+    scanner: GuardScanner
 
     async def apply(
         self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, command: Command, prompt: Prompt
@@ -241,7 +241,7 @@ class Guards(SessionHooks):
         for name in (*composed, *kept):
             top, slash, _ = name.partition("/")
             if slash and (path := tree.resolve(root, top).path):
-                self.leases.hold_folder(ctx, ws, path, Kind.FOLDER)
+                self.leases.hold_folder(ctx, ws, path, LeaseKind.FOLDER)
             if ctx.live:
                 self.leases.of(ws).acquire_config(ctx.live.session.id, name)
         return composed, kept

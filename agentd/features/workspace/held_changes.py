@@ -24,7 +24,7 @@ from agentd.features.workspace.held_sync import FolderSync, Synced
 from agentd.people.slots import People, Person
 from agentd.projects.held import folders
 from agentd.projects.held.config import HeldConfig
-from agentd.projects.held.store import CONFIG, Guarded, Store, changed_in, open_root
+from agentd.projects.held.store import CONFIG, Guarded, HeldStore, changed_in, open_root
 from agentd.projects.watching import Listener, Watcher
 from agentd.protocol.text import one_line
 from agentd.sessions.hooks import SessionHooks
@@ -49,7 +49,7 @@ class _Group:
     project: int
     person: Person
     checkout: Checkout
-    store: Store
+    store: HeldStore
     sessions: dict[str, Session] = field(default_factory=dict)
     held: list[str] = field(default_factory=list)
     """Host paths."""
@@ -72,12 +72,14 @@ class HeldChanges(SessionHooks):
     configs: HeldConfigs
     git_filter: GitFilter
     guard_monitor: GuardMonitor
-    locks: defaultdict[Store, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
-    _groups: dict[tuple[Store, Checkout], _Group] = field(default_factory=dict)
+    locks: defaultdict[HeldStore, anyio.Lock] = field(
+        default_factory=lambda: defaultdict(anyio.Lock)
+    )
+    _groups: dict[tuple[HeldStore, Checkout], _Group] = field(default_factory=dict)
 
-    def store(self, project: int, person: Person) -> Store:
+    def store(self, project: int, person: Person) -> HeldStore:
         path = self.folder / str(project) / f"{person.name}-{person.uid}"
-        return Store(path, (person.uid, person.gid))
+        return HeldStore(path, (person.uid, person.gid))
 
     async def folders_with_changes(self, project: int, checkout: str) -> set[str]:
         """Those of that work tree in which anybody holds a change."""
@@ -327,13 +329,13 @@ def _new_in_repository(holding: Holding) -> list[Guarded]:
     return []
 
 
-def _forget(store: Store, checkout: str) -> None:
+def _forget(store: HeldStore, checkout: str) -> None:
     for state in store.states():
         if state.guarded.root == checkout and not state.held:
             folders.discard_all(store, state.guarded)
 
 
-def _withdraw_hooks(store: Store, guarded: Guarded) -> bool:
+def _withdraw_hooks(store: HeldStore, guarded: Guarded) -> bool:
     with folders.opened(store, guarded) as folder:
         folder.withdraw()
         return bool(folder.state.held)

@@ -14,7 +14,7 @@ from agentd.projects.guard_mounts import HELD, GuardKind, GuardScan, Rules
 from agentd.projects.guard_steps import held_folder
 from agentd.projects.held import folders, stand_ins
 from agentd.projects.held.config import HeldConfig
-from agentd.projects.held.store import CONFIG, MOUNT, STAND_INS, Guarded, Store
+from agentd.projects.held.store import CONFIG, MOUNT, STAND_INS, Guarded, HeldStore
 from agentd.sessions.records import Note
 
 _CONFIGS = ("config", "config.worktree")
@@ -89,7 +89,7 @@ HOLDING = Note("holding", Holding)
 
 
 def choose(
-    folder: Opened, target: str, rules: Rules, shown: Container[str], store: Store
+    folder: Opened, target: str, rules: Rules, shown: Container[str], store: HeldStore
 ) -> Holding:
     """What is guarded for an agent or for git, unless it has a protected or hidden path.
 
@@ -126,7 +126,7 @@ def choose(
         return _with_repository(holding, repository, rules)
 
 
-def in_rules(rules: Rules, holding: Holding, store: Store) -> Rules:
+def in_rules(rules: Rules, holding: Holding, store: HeldStore) -> Rules:
     inside = list(filter(holding.in_checkout, holding.guarded))
     return replace(
         rules,
@@ -135,7 +135,7 @@ def in_rules(rules: Rules, holding: Holding, store: Store) -> Rules:
     )
 
 
-def steps(holding: Holding, store: Store, access: Access, until: ExitStack) -> Iterator[Step]:
+def steps(holding: Holding, store: HeldStore, access: Access, until: ExitStack) -> Iterator[Step]:
     """What held paths need outside the checkout."""
     why = "what git needs of your held changes"
     if not all(one.is_folder for one in holding.guarded):
@@ -149,7 +149,7 @@ def steps(holding: Holding, store: Store, access: Access, until: ExitStack) -> I
 
 
 def step(
-    holding: Holding, guarded: Guarded, store: Store, access: Access, until: ExitStack
+    holding: Holding, guarded: Guarded, store: HeldStore, access: Access, until: ExitStack
 ) -> Step:
     """For a path of git's. The repository of a linked worktree is shown at its host path."""
     target = guarded.host_path

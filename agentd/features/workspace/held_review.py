@@ -20,9 +20,9 @@ from agentd.projects import guards, tree, trust
 from agentd.projects.git import index, layout
 from agentd.projects.held import config, entries, folders
 from agentd.projects.held.config import HeldConfig
-from agentd.projects.held.entries import Entry
-from agentd.projects.held.folders import Change
-from agentd.projects.held.store import Guarded, State, Store, open_root
+from agentd.projects.held.entries import Blob
+from agentd.projects.held.folders import HeldEdit
+from agentd.projects.held.store import Guarded, HeldState, HeldStore, open_root
 from agentd.projects.registry import Project, Projects
 from agentd.protocol import diffs
 from agentd.protocol.sharing import TrustItem
@@ -38,7 +38,7 @@ class Held:
 
     item: TrustItem
     guarded: Guarded
-    change: Change | Pending | None
+    change: HeldEdit | Pending | None
     """None if it cannot be reviewed, and so can only be discarded."""
 
 
@@ -73,7 +73,7 @@ class HeldReview:
                 await self._require_no_writers(project, held)
             # Removals come first, as a file may take the place of a folder.
             applied.sort(
-                key=lambda one: not isinstance(one.change, Change) or bool(one.change.mine)
+                key=lambda one: not isinstance(one.change, HeldEdit) or bool(one.change.mine)
             )
             for held in (*applied, *discarded):
                 try:
@@ -87,7 +87,7 @@ class HeldReview:
         await self._forget_sizes(project, applied)
         return applied
 
-    async def _listing(self, project: Project, person: Person, store: Store) -> list[Held]:
+    async def _listing(self, project: Project, person: Person, store: HeldStore) -> list[Held]:
         hidden = await run_sync(_resolved, project, self.projects.settings.of(project.id).hide)
         others = {one.path for one in self.projects.all() if one.owner != project.owner}
         found = []
@@ -125,7 +125,7 @@ class HeldReview:
             remedy = f"apply it when the writing sessions in {project.name} have ended"
             raise Conflict("cannot_apply", cause, remedy)
 
-    async def _apply(self, person: Person, store: Store, held: Held) -> None:
+    async def _apply(self, person: Person, store: HeldStore, held: Held) -> None:
         if isinstance(held.change, Pending):
             copy = HeldConfig(store, held.guarded)
             await self.changes.configs.apply(person, copy, held.change)
@@ -137,7 +137,7 @@ class HeldReview:
         """The index may have the size of a stand-in, and git would call the file modified."""
         commands: dict[str, list[str]] = {}
         for held in applied:
-            if isinstance(held.change, Change) and "/.git/" not in f"{held.guarded.host_path}/":
+            if isinstance(held.change, HeldEdit) and "/.git/" not in f"{held.guarded.host_path}/":
                 argv = index.forget_size(f"{held.guarded.path}/{held.change.name}")
                 commands.setdefault(held.guarded.root, []).append(shlex.join(argv))
         for root, lines in commands.items():
@@ -147,7 +147,7 @@ class HeldReview:
                 await self.git.run(checkout, ("/bin/sh", "-c", script), writes=True)
 
 
-def _states(project: Project, store: Store, of_others: Collection[str]) -> list[State]:
+def _states(project: Project, store: HeldStore, of_others: Collection[str]) -> list[HeldState]:
     """Those in folders that are still the project's, and not another owner's project."""
     with ExitStack() as opened:
         found = layout.find(project.open(opened), opened)
@@ -175,20 +175,20 @@ def _overlap(one: str, other: str) -> bool:
     return tree.under(one, other) or tree.under(other, one)
 
 
-def _of_folder(path: str, store: Store, guarded: Guarded) -> list[Held]:
+def _of_folder(path: str, store: HeldStore, guarded: Guarded) -> list[Held]:
     with folders.opened(store, guarded) as folder:
         return [_of_file(f"{path}/{one_line(c.name)}", guarded, c) for c in folder.changes()]
 
 
-def _apply(store: Store, guarded: Guarded, change: Change) -> None:
+def _apply(store: HeldStore, guarded: Guarded, change: HeldEdit) -> None:
     with folders.opened(store, guarded) as folder:
         folder.apply(change)
 
 
-def _discard(store: Store, held: Held) -> None:
+def _discard(store: HeldStore, held: Held) -> None:
     if not held.guarded.is_folder:
         HeldConfig(store, held.guarded).discard()
-    elif isinstance(held.change, Change):
+    elif isinstance(held.change, HeldEdit):
         with folders.opened(store, held.guarded) as folder:
             folder.discard(held.change)
     else:
@@ -207,7 +207,7 @@ def _as_seen(listed: list[Held], path: str, digest: str | None) -> Held:
     return held
 
 
-def _of_file(path: str, guarded: Guarded, change: Change) -> Held:
+def _of_file(path: str, guarded: Guarded, change: HeldEdit) -> Held:
     theirs, mine = change.theirs, change.mine
     digest = _digest(change.name, entries.digest(theirs), entries.digest(mine))
     if mine and (mine.mode not in _MODES or len(mine.content) > trust.MAX_BYTES):
@@ -250,7 +250,7 @@ def _inspect(project: Project, names: list[str], hidden: Collection[str]) -> lis
         ]
 
 
-def _text(entry: Entry | None) -> str:
+def _text(entry: Blob | None) -> str:
     return entry.content[: trust.MAX_BYTES].decode(errors="backslashreplace") if entry else ""
 
 

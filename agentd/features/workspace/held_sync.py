@@ -14,8 +14,8 @@ from agentd.people.slots import Person
 from agentd.projects import prompt_files, tree, trust
 from agentd.projects.git import index
 from agentd.projects.held import folders
-from agentd.projects.held.folders import MARKER, Policy
-from agentd.projects.held.store import Guarded, Store, changed_in, open_root
+from agentd.projects.held.folders import MARKER, SyncPolicy
+from agentd.projects.held.store import Guarded, HeldStore, changed_in, open_root
 
 
 @dataclass
@@ -59,7 +59,7 @@ class FolderSync:
         project: int,
         person: Person,
         checkout: Checkout,
-        store: Store,
+        store: HeldStore,
         holdings: Sequence[Holding],
         starting: bool,
         for_agent: bool,
@@ -83,7 +83,7 @@ class FolderSync:
             elif starting:
                 blanked.append(item.path)
         listed = await self.git.run(checkout, index.list_tracked(blanked)) if blanked else b""
-        policy = Policy(
+        policy = SyncPolicy(
             needs_trust=found.needs_trust,
             accepted=accepted,
             tracked=index.sizes(listed),
@@ -94,7 +94,7 @@ class FolderSync:
             starting=starting,
             for_agent=for_agent,
         )
-        of_git = Policy(starting=starting)
+        of_git = SyncPolicy(starting=starting)
         synced = Synced(needs_trust=found.needs_trust, filtered=list(found.stale))
         policies = {one: policy if one in in_work_tree else of_git for one in guarded}
         await run_sync(_sync, store, policies, synced)
@@ -103,7 +103,7 @@ class FolderSync:
         return synced
 
 
-def _find(store: Store, guarded: Sequence[Guarded], names: Iterable[str]) -> _Found:
+def _find(store: HeldStore, guarded: Sequence[Guarded], names: Iterable[str]) -> _Found:
     def is_inside(path: str) -> bool:
         return any(tree.under(path, one.path) for one in guarded)
 
@@ -127,7 +127,7 @@ def _find(store: Store, guarded: Sequence[Guarded], names: Iterable[str]) -> _Fo
         )
 
 
-def _sync(store: Store, policies: dict[Guarded, Policy], synced: Synced) -> None:
+def _sync(store: HeldStore, policies: dict[Guarded, SyncPolicy], synced: Synced) -> None:
     for guarded, policy in policies.items():
         try:
             with folders.opened(store, guarded) as folder:

@@ -12,7 +12,7 @@ from agentd.errors import AgentdError, Conflict, NotFound
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.projects.git import index
-from agentd.projects.leases import Journal, Kind, LeaseManager
+from agentd.projects.leases import Journal, LeaseKind, LeaseManager
 from agentd.projects.registry import Projects
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.registry import Sessions
@@ -47,7 +47,7 @@ class SessionLeases(SessionHooks, Service):
         return LeaseManager(self.journal, key, ws.folder.descriptor)
 
     def hold_folder(
-        self, ctx: StartContext, ws: Workspace, path: str, kind: Kind = Kind.FOLDER
+        self, ctx: StartContext, ws: Workspace, path: str, kind: LeaseKind = LeaseKind.FOLDER
     ) -> None:
         """Have a folder at `path` for as long as the session lives."""
         if not ctx.live:

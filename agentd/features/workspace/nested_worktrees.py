@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from agentd.features.workspace.scanner import Scanner
+from agentd.features.workspace.scanner import GuardScanner
 from agentd.projects import tree, trust
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.held import stand_ins
-from agentd.projects.held.entries import Entry
+from agentd.projects.held.entries import Blob
 from agentd.protocol.text import one_line
 
 
 async def notices(
-    scanner: Scanner,
+    scanner: GuardScanner,
     uid: int,
     root: int,
     rules: Rules,
@@ -30,7 +30,7 @@ async def notices(
 
     def is_known(item: trust.Item) -> bool:
         unknown = {path: data for path, data in item.files.items() if data not in known}
-        return not item.problem and all(stand_ins.is_blank(p, Entry(unknown[p])) for p in unknown)
+        return not item.problem and all(stand_ins.is_blank(p, Blob(unknown[p])) for p in unknown)
 
     return [
         f"{one_line(item.name)} is not what you accepted, and an agent that works in that"

@@ -14,7 +14,7 @@ from agentd.projects.guard_mounts import GuardScan, Rules
 T = TypeVar("T")
 
 
-class Scanner:
+class GuardScanner:
     """A person gets one thread at a time, so that their searches queue behind each other."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from agentd.features.workspace.leases import SessionLeases
 from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.projects import tree
 from agentd.projects.held.stand_ins import nothing_for
-from agentd.projects.leases import Kind
+from agentd.projects.leases import LeaseKind
 from agentd.projects.skills import Skills
 from agentd.sessions.start import Command, SandboxSpec, StartContext, Workspace
 
@@ -46,7 +46,7 @@ def project_skills(
                     f"{path} is somebody's own, so that skill of the project is left out"
                 )
                 continue
-            leases.hold_folder(ctx, ws, path, Kind.SKILL)
+            leases.hold_folder(ctx, ws, path, LeaseKind.SKILL)
             mounted.append(path)
     return mounted
 

@@ -11,11 +11,11 @@ from agentd.features.admin.projects import ProjectService
 from agentd.features.workspace import guard_rules
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.held_review import Held, HeldReview
-from agentd.features.workspace.scanner import Scanner
+from agentd.features.workspace.scanner import GuardScanner
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.projects import trust
-from agentd.projects.held.folders import Change
+from agentd.projects.held.folders import HeldEdit
 from agentd.projects.leases import Journal, manager
 from agentd.projects.registry import Project
 from agentd.protocol.projects import Kind, Role
@@ -31,7 +31,7 @@ class TrustService:
     admission: Admission
     sharing: ProjectService
     held: HeldReview
-    scanner: Scanner
+    scanner: GuardScanner
 
     def leases(self, caller: Caller, name: str | None) -> list[LeaseInfo]:
         projects = [self.sharing.find(caller, name)] if name else self.sharing.visible_to(caller)
@@ -149,7 +149,7 @@ def _written(applied: list[Held], project: Project) -> dict[str, bytes]:
         f"{held.guarded.path}/{held.change.name}": held.change.mine.content
         for held in applied
         if held.guarded.root == project.path
-        and isinstance(held.change, Change)
+        and isinstance(held.change, HeldEdit)
         and held.change.mine
     }
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from agentd.errors import Forbidden, TooMany
 from agentd.gateway import rules
 from agentd.gateway.interfaces import own_addresses
-from agentd.gateway.messages import Verdict
+from agentd.gateway.messages import Decision
 from agentd.gateway.process.dialer import Dialer, Route
 from agentd.gateway.process.session import MAX_REACHED, GatewaySession
 from agentd.gateway.rules import Zone
@@ -21,7 +21,7 @@ async def permitted(
     if not isinstance(destination.host, str) and (name := session.names.name_at(destination.host)):
         destination = Destination(name, destination.port)
     if not rules.lists(session.rules, destination):
-        session.note(destination, Verdict.UNLISTED, destination)
+        session.note(destination, Decision.UNLISTED, destination)
         cause = f"{destination} is not on this session's allowlist"
         raise Forbidden("host_not_allowed", cause, _how_to_ask(session, destination))
     if isinstance(destination.host, str) and not session.may_look_up(destination.host):
@@ -44,10 +44,10 @@ async def permitted(
         refused = [address for address in found.addresses if address not in addresses]
         first = min(refused, key=lambda address: address.version)
         wanted = Destination(first, destination.port)
-        session.note(destination, Verdict.NOT_PUBLIC, wanted)
+        session.note(destination, Decision.NOT_PUBLIC, wanted)
         cause = f"{destination} is at {first} ({rules.zone_of(first, own)} address)"
         raise Forbidden("address_not_allowed", cause, _how_to_ask(session, wanted))
-    if session.policy.public and not session.note(destination, Verdict.REACHED, destination):
+    if session.policy.public and not session.note(destination, Decision.REACHED, destination):
         raise _too_many_hosts()
     session.touch()
     with session.cancel_unless(

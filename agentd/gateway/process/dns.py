@@ -16,7 +16,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from agentd.errors import AgentdError, Invalid
 from agentd.gateway import rules
-from agentd.gateway.messages import Verdict
+from agentd.gateway.messages import Decision
 from agentd.gateway.process.dialer import Dialer, look_up_records
 from agentd.gateway.process.session import GatewaySession
 from agentd.protocol.hosts import Destination, parse_host
@@ -130,7 +130,7 @@ async def _forward(session: GatewaySession, dialer: Dialer, question: Question) 
     port = rules.listed_port(session.rules, name)
     if port is None:
         if question.type in (_A, _SRV):  # One look-up is several queries, and counts once.
-            session.note(name, Verdict.UNLISTED, name)
+            session.note(name, Decision.UNLISTED, name)
         return _Answer(Rcode.NXDOMAIN)
     if not session.may_look_up(name):
         return _Answer(Rcode.SERVFAIL)

@@ -20,7 +20,7 @@ from anyio.abc import TaskGroup
 
 from agentd.gateway import messages
 from agentd.gateway.ipc import IpcChannel
-from agentd.gateway.messages import Command, Endpoint, Purpose
+from agentd.gateway.messages import Command, Endpoint, ListenerKind
 from agentd.gateway.process import dns, forwards, transparent
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.listener import BaseListener, DatagramListener, Listener, accept
@@ -85,7 +85,8 @@ class Server:
         for session in self._sessions.values():
             for endpoint, listener in session.listeners.items():
                 channel.post(
-                    messages.Held(session=session.id, endpoint=endpoint), listener.socket.fileno()
+                    messages.Listening(session=session.id, endpoint=endpoint),
+                    listener.socket.fileno(),
                 )
             for total in session.totals():
                 channel.post(total)
@@ -107,23 +108,23 @@ class Server:
                 )
             case messages.RemoveListener() if session := self._sessions.get(command.session):
                 await _close(session, [command.endpoint])
-            case messages.Watch() if descriptor is not None:
+            case messages.WatchSession() if descriptor is not None:
                 session = self._sessions[command.session]
                 session.stop_watching()
                 session.watch = CancelScope()
                 self._tasks.start_soon(self._watch, session, descriptor, session.watch)
-            case messages.Names() if descriptor is not None:
+            case messages.NamesFile() if descriptor is not None:
                 self._sessions[command.session].names.load(descriptor)
             case messages.Dismiss() if session := self._sessions.get(command.session):
                 await self._dismiss(session)
             case messages.Prune():
                 for stale in self._sessions.keys() - self._admitted:
                     await self._dismiss(self._sessions[stale])
-            case messages.Ask(number=number):
+            case messages.UsageQuery(number=number):
                 self._report()
                 session = self._sessions.get(command.session or "")
                 quiet = session.quiet if session else None
-                channel.post(messages.Answer(number=number, quiet=quiet))
+                channel.post(messages.UsageAnswer(number=number, quiet=quiet))
             case messages.Dialled(number=number):
                 # One that nobody waits for any more takes the socket with it.
                 self._dials.get(number, forwards.PendingDial()).answer(descriptor)
@@ -145,17 +146,19 @@ class Server:
     def _listener_for(
         self, session: GatewaySession, endpoint: Endpoint, bound: socket.socket
     ) -> BaseListener:
-        if endpoint.purpose is Purpose.DNS:
+        if endpoint.purpose is ListenerKind.DNS:
             return DatagramListener(bound, partial(dns.answer_datagram, session, self._dialer))
         dial = partial(self._dial, session.id, endpoint)
         services = {
-            Purpose.PROXY: partial(transparent.serve, session, self._dialer),
-            Purpose.HOST_PORT: partial(forwards.to_host, session, endpoint.leads_to),
-            Purpose.PUBLISHED: partial(forwards.to_session, session, endpoint.leads_to, dial),
-            Purpose.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
+            ListenerKind.PROXY: partial(transparent.serve, session, self._dialer),
+            ListenerKind.HOST_PORT: partial(forwards.to_host, session, endpoint.leads_to),
+            ListenerKind.PUBLISHED: partial(forwards.to_session, session, endpoint.leads_to, dial),
+            ListenerKind.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
         }
-        refuse = transparent.refuse if endpoint.purpose is Purpose.PROXY else None
-        connections = session.inbound if endpoint.purpose is Purpose.PUBLISHED else session.outbound
+        refuse = transparent.refuse if endpoint.purpose is ListenerKind.PROXY else None
+        connections = (
+            session.inbound if endpoint.purpose is ListenerKind.PUBLISHED else session.outbound
+        )
         return Listener(bound, services[endpoint.purpose], refuse, connections)
 
     async def _watch(self, session: GatewaySession, pidfd: int, scope: CancelScope) -> None:

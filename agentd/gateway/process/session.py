@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from anyio import CancelScope, CapacityLimiter
 
 from agentd.errors import Invalid
-from agentd.gateway.messages import Admit, Endpoint, OverBudget, Spent, Total, Tried, Verdict
+from agentd.gateway.messages import Admit, Decision, Endpoint, OverBudget, Spent, Total, Tried
 from agentd.gateway.metering import Tokens
 from agentd.gateway.process.listener import BaseListener, ConnectionCount
 from agentd.gateway.process.names import NameTable
@@ -38,7 +38,7 @@ class GatewaySession:
         self._last_active = time.monotonic()
         self._spent: dict[tuple[str, str], Spent] = {}
         self._refused: dict[Destination | str, Tried] = {}
-        self._passed: dict[Verdict, dict[Destination | str, Tried]] = defaultdict(dict)
+        self._passed: dict[Decision, dict[Destination | str, Tried]] = defaultdict(dict)
         self._unreported: dict[Hashable, Total] = {}
         self._permits: dict[CancelScope, Callable[[], bool]] = {}
         self.admit(policy)
@@ -105,7 +105,7 @@ class GatewaySession:
         return False
 
     def note(
-        self, destination: Destination | str, verdict: Verdict, wanted: Destination | str
+        self, destination: Destination | str, verdict: Decision, wanted: Destination | str
     ) -> bool:
         """Count a try. False if the session has tried too many destinations to keep another."""
         tries = self._refused if verdict.is_refusal else self._passed[verdict]
@@ -128,7 +128,7 @@ class GatewaySession:
         """A name can carry data out. So one that only the public network allows is recorded."""
         if any(rule.covers_name(name) for rule in self.rules if rule.host != ANY):
             return True
-        return self.policy.public and self.note(name, Verdict.LOOKED_UP, name)
+        return self.policy.public and self.note(name, Decision.LOOKED_UP, name)
 
     def totals(self) -> list[Total]:
         passed = (tried for tries in self._passed.values() for tried in tries.values())

@@ -14,8 +14,8 @@ from agentd.kernel.beneath import FOLDER, closing, openat2
 from agentd.kernel.folders import converge
 from agentd.projects import git_config, tree
 from agentd.projects.held import entries
-from agentd.projects.held.entries import Entry
-from agentd.projects.held.store import CONFIG, MOUNT, Guarded, State, Store, open_root
+from agentd.projects.held.entries import Blob
+from agentd.projects.held.store import CONFIG, MOUNT, Guarded, HeldState, HeldStore, open_root
 
 MAX_BYTES = git_config.MAX_BYTES
 MAX_WITH_TRACKING = MAX_BYTES // 2
@@ -87,7 +87,7 @@ class Texts:
 class HeldConfig:
     """Whoever uses it holds the store's lock. Any method may raise OSError."""
 
-    store: Store
+    store: HeldStore
     guarded: Guarded
 
     @property
@@ -119,10 +119,10 @@ class HeldConfig:
 
     def reset(self, real: bytes) -> None:
         with self.store.open(CONFIG) as copies:
-            entries.put(copies, self.name, Entry(real), self.store.owner)
+            entries.put(copies, self.name, Blob(real), self.store.owner)
             entries.remove(copies, f"{self.name}.lock")
         self.write_base(real)
-        self.store.save(State(self.guarded))
+        self.store.save(HeldState(self.guarded))
 
     def discard(self) -> None:
         with open_root(self.guarded.root) as root:
@@ -133,16 +133,16 @@ class HeldConfig:
         with open_root(self.guarded.root) as root:
             info = os.fstat(root)
             self.write_base(text)
-            entries.put(root, self.guarded.path, Entry(text), (info.st_uid, info.st_gid))
+            entries.put(root, self.guarded.path, Blob(text), (info.st_uid, info.st_gid))
 
     def write_base(self, text: bytes) -> None:
         with closing(os.open(converge(self.store.folder(self.guarded), 0o700), FOLDER)) as own:
-            entries.put(own, "base", Entry(text), (os.geteuid(), os.getegid()))
+            entries.put(own, "base", Blob(text), (os.geteuid(), os.getegid()))
 
     def write_copy(self, old: bytes, new: bytes) -> None:
         if old != new:
             with self.store.open(CONFIG) as copies, _locked(copies, self.name, old):
-                entries.put(copies, self.name, Entry(new), self.store.owner)
+                entries.put(copies, self.name, Blob(new), self.store.owner)
 
     def write_real(self, old: bytes, new: bytes) -> None:
         """In place: a rename would knock every session's guard off the file."""

@@ -20,7 +20,7 @@ FILE, EXECUTABLE, LINK, SPECIAL = 0o100644, 0o100755, 0o120000, 0
 
 
 @dataclass(frozen=True)
-class Entry:
+class Blob:
     """A file as git sees one. The content of a link is its target."""
 
     content: bytes = field(repr=False)
@@ -35,11 +35,11 @@ class Entry:
         return self.mode in (FILE, EXECUTABLE)
 
 
-def digest(entry: Entry | None) -> str | None:
+def digest(entry: Blob | None) -> str | None:
     return entry.digest if entry else None
 
 
-def read(root: int, path: str, limit: int = MAX_BYTES) -> Entry | None:
+def read(root: int, path: str, limit: int = MAX_BYTES) -> Blob | None:
     """None if nothing is there, or a folder."""
     try:
         handle = openat2(root, path, os.O_PATH | os.O_NOFOLLOW)
@@ -48,20 +48,20 @@ def read(root: int, path: str, limit: int = MAX_BYTES) -> Entry | None:
     with closing(handle):
         info = os.fstat(handle)
         if stat.S_ISLNK(info.st_mode):
-            return Entry(os.fsencode(os.readlink("", dir_fd=handle)), LINK)
+            return Blob(os.fsencode(os.readlink("", dir_fd=handle)), LINK)
         if not stat.S_ISREG(info.st_mode):
-            return None if stat.S_ISDIR(info.st_mode) else Entry(b"", SPECIAL)
+            return None if stat.S_ISDIR(info.st_mode) else Blob(b"", SPECIAL)
         _require_open(root, info, stat.S_IROTH, path)
         content = read_handle(handle, min(limit, info.st_size + (1 << 16)))
-        return Entry(content, EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE)
+        return Blob(content, EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE)
 
 
-def scan(root: int, top: str, skipped: Container[str] = ()) -> tuple[dict[str, Entry], list[str]]:
+def scan(root: int, top: str, skipped: Container[str] = ()) -> tuple[dict[str, Blob], list[str]]:
     """The files beneath `top`, and the folders, by their paths from there.
 
     Whatever cannot be read is an OSError: a file that was passed over could still be loaded.
     """
-    files: dict[str, Entry] = {}
+    files: dict[str, Blob] = {}
     folders, room = [""], MAX_BYTES
     for folder in folders:
         with suppress(FileNotFoundError):  # it was removed meanwhile
@@ -82,7 +82,7 @@ def scan(root: int, top: str, skipped: Container[str] = ()) -> tuple[dict[str, E
 
 
 def put(
-    root: int, path: str, entry: Entry, owner: tuple[int, int], like: os.stat_result | None = None
+    root: int, path: str, entry: Blob, owner: tuple[int, int], like: os.stat_result | None = None
 ) -> None:
     """Replace what is at `path` in one step, making the folders above it.
 
@@ -152,7 +152,7 @@ def _require_open(root: int, info: os.stat_result, needed: int, path: str) -> No
         raise PermissionError(errno.EACCES, f"{path} belongs to another user")
 
 
-def _permissions(entry: Entry, before: os.stat_result | None) -> int:
+def _permissions(entry: Blob, before: os.stat_result | None) -> int:
     """A file that is replaced stays as private, or as shared, as it was."""
     if before is None or not stat.S_ISREG(before.st_mode):
         return stat.S_IMODE(entry.mode or FILE)
@@ -160,7 +160,7 @@ def _permissions(entry: Entry, before: os.stat_result | None) -> int:
     return plain | (plain & 0o444) >> 2 if entry.mode == EXECUTABLE else plain
 
 
-def _create(parent: int, name: str, entry: Entry, owner: tuple[int, int], mode: int) -> None:
+def _create(parent: int, name: str, entry: Blob, owner: tuple[int, int], mode: int) -> None:
     if entry.mode == LINK:
         os.symlink(entry.content, name, dir_fd=parent)
         with closing(openat2(parent, name, os.O_PATH | os.O_NOFOLLOW)) as link:

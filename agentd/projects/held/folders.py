@@ -14,9 +14,9 @@ from agentd.kernel.beneath import FOLDER, closing, make_folders, openat2
 from agentd.kernel.folders import converge, remove_tree
 from agentd.projects import tree
 from agentd.projects.held import entries, stand_ins, store
-from agentd.projects.held.entries import LINK, Entry, digest
+from agentd.projects.held.entries import LINK, Blob, digest
 from agentd.projects.held.stand_ins import StandIns
-from agentd.projects.held.store import Guarded, Store, open_root
+from agentd.projects.held.store import Guarded, HeldStore, open_root
 
 MAX_BLANK = entries.MAX_BYTES // 16
 MARKER = ".agentd"
@@ -24,7 +24,7 @@ MARKER = ".agentd"
 
 
 @dataclass(frozen=True)
-class Policy:
+class SyncPolicy:
     """What agents may load, and what the sessions need. Paths are relative to the checkout."""
 
     needs_trust: Collection[str] = ()
@@ -45,7 +45,7 @@ class Policy:
     def distrusts(self, path: str) -> bool:
         return any(tree.under(path, one) or tree.under(one, path) for one in self.needs_trust)
 
-    def allows(self, path: str, entry: Entry) -> bool:
+    def allows(self, path: str, entry: Blob) -> bool:
         if not self.distrusts(path):
             return True
         return path in self.accepted and (
@@ -54,7 +54,7 @@ class Policy:
 
 
 @dataclass
-class Outcome:
+class SyncResult:
     """Paths are relative to the checkout."""
 
     folders: list[str] = field(default_factory=list)
@@ -69,23 +69,23 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Change:
+class HeldEdit:
     name: str
-    theirs: Entry | None
-    mine: Entry | None
+    theirs: Blob | None
+    mine: Blob | None
     is_superseded: bool = False
 
 
-def copy_of(kept: Store, guarded: Guarded) -> Path:
+def copy_of(kept: HeldStore, guarded: Guarded) -> Path:
     return kept.folder(guarded) / "files"
 
 
-def discard_all(kept: Store, guarded: Guarded) -> None:
+def discard_all(kept: HeldStore, guarded: Guarded) -> None:
     remove_tree(kept.folder(guarded))
 
 
 @contextmanager
-def opened(kept: Store, guarded: Guarded) -> Iterator["HeldFolder"]:
+def opened(kept: HeldStore, guarded: Guarded) -> Iterator["HeldFolder"]:
     """Whoever uses it holds the store's lock. Any method may raise OSError."""
     converge(kept.folder(guarded), 0o700)
     copy = converge(copy_of(kept, guarded), 0o755, kept.owner)
@@ -105,13 +105,13 @@ def opened(kept: Store, guarded: Guarded) -> Iterator["HeldFolder"]:
 class HeldFolder:
     """A `name` is relative to the guarded folder, and a `path` to the checkout."""
 
-    state: store.State
+    state: store.HeldState
     _root: int
     _own: int
     _copy: int
     _stand_ins: StandIns
 
-    def sync(self, policy: Policy) -> Outcome:
+    def sync(self, policy: SyncPolicy) -> SyncResult:
         """Follow the project, find what is held, and keep agents from loading it."""
         top, state = self.state.guarded.path, self.state
         if tree.status(self._root, top) and not tree.is_open(self._root, top):
@@ -119,7 +119,7 @@ class HeldFolder:
         skipped = {os.path.relpath(path, top) for path in policy.skipped}
         real, real_folders = entries.scan(self._root, top, skipped)
         copy, own_folders = entries.scan(self._copy, "")
-        outcome = Outcome([self._path(name).rstrip("/") for name in real_folders], own_folders)
+        outcome = SyncResult([self._path(name).rstrip("/") for name in real_folders], own_folders)
         inside = {
             os.path.relpath(path, top): path
             for path in (*policy.stale, *policy.mount_points)
@@ -143,19 +143,19 @@ class HeldFolder:
                 os.close(make_folders(self._copy, name, self._stand_ins.owner, 0o755))
         return outcome
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[HeldEdit]:
         entries.scan(self._copy, "")  # a copy that cannot be read must be named, to be discarded
         found = []
         for name in self.state.held:
             theirs = entries.read(self._root, self._path(name))
             is_changed, mine = self._mine(name, entries.read(self._copy, name))
             if is_changed and mine != theirs:
-                found.append(Change(name, theirs, mine))
+                found.append(HeldEdit(name, theirs, mine))
             elif (earlier := self._last_superseded(name)) and earlier != theirs:
-                found.append(Change(name, theirs, earlier, is_superseded=True))
+                found.append(HeldEdit(name, theirs, earlier, is_superseded=True))
         return found
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: HeldEdit) -> None:
         path, info = self._path(change.name), os.fstat(self._root)
         if change.mine:
             like = tree.status(self._copy, change.name)
@@ -166,7 +166,7 @@ class HeldFolder:
             self.discard(change)  # the copy has the version that this has just replaced
         _mark(self.state.held, change.name, change.name in self.state.superseded)
 
-    def discard(self, change: Change) -> None:
+    def discard(self, change: HeldEdit) -> None:
         """The next `sync` puts the project's version there. An earlier change stays held."""
         name = change.name
         self._place(name, entries.read(self._copy, name), None, is_stand_in=False)
@@ -177,14 +177,16 @@ class HeldFolder:
 
     def withdraw(self) -> None:
         """Take what a session wrote to the real folder out of it, and hold that."""
-        self.sync(Policy())
+        self.sync(SyncPolicy())
         for name in [name for name in self.state.base if not name.endswith(".sample")]:
             entries.remove(self._root, self._path(name), up_to=self.state.guarded.path)
             del self.state.base[name]
             self.state.placed.pop(name, None)
-        self.sync(Policy())
+        self.sync(SyncPolicy())
 
-    def _without_room(self, present: Mapping[str, Entry], folders: int, policy: Policy) -> set[str]:
+    def _without_room(
+        self, present: Mapping[str, Blob], folders: int, policy: SyncPolicy
+    ) -> set[str]:
         """Colleagues' new files that get no stand-in. Only the person's own may fail their copy."""
         top, taken, left_out = self.state.guarded.path, set(present), set()
         above = {folder for name in present for folder in tree.ancestors(name)}
@@ -204,7 +206,12 @@ class HeldFolder:
         return left_out
 
     def _sync(
-        self, name: str, real: Entry | None, current: Entry | None, policy: Policy, out: Outcome
+        self,
+        name: str,
+        real: Blob | None,
+        current: Blob | None,
+        policy: SyncPolicy,
+        out: SyncResult,
     ) -> bool:
         """Returns whether the copy holds a change to this file."""
         path, state = self._path(name), self.state
@@ -237,7 +244,9 @@ class HeldFolder:
             out.overlooked.append(path)
         return False
 
-    def _is_due(self, name: str, real: Entry | None, current: Entry | None, policy: Policy) -> bool:
+    def _is_due(
+        self, name: str, real: Blob | None, current: Blob | None, policy: SyncPolicy
+    ) -> bool:
         """Git may be at work on the file, so one that sessions have not changed is left alone."""
         path, state = self._path(name), self.state
         if digest(real) != state.base.get(name) or (path in policy.stale) != (name in state.stale):
@@ -246,10 +255,10 @@ class HeldFolder:
             return path in policy.mount_points or (path in policy.stale and path in policy.tracked)
         return not (self._is_ours(name, current) or policy.allows(path, current))
 
-    def _is_ours(self, name: str, current: Entry) -> bool:
+    def _is_ours(self, name: str, current: Blob) -> bool:
         return current.digest == self.state.placed.get(name) or stand_ins.is_blank(name, current)
 
-    def _mine(self, name: str, current: Entry | None) -> tuple[bool, Entry | None]:
+    def _mine(self, name: str, current: Blob | None) -> tuple[bool, Blob | None]:
         """Whether sessions have changed the file, and what they have made of it."""
         path, mine = self._path(name), current
         if current and self._stand_ins.is_one(path, current):
@@ -265,8 +274,8 @@ class HeldFolder:
         return digest(mine) != self.state.base.get(name), mine
 
     def _substitute(
-        self, name: str, real: Entry | None, current: Entry | None, policy: Policy
-    ) -> Entry | None:
+        self, name: str, real: Blob | None, current: Blob | None, policy: SyncPolicy
+    ) -> Blob | None:
         """For a file that the project lacks, or that the person has not accepted."""
         path = self._path(name)
         if real and current and not policy.starting and self._is_ours(name, current):
@@ -276,18 +285,18 @@ class HeldFolder:
         is_tracked = path in policy.tracked or (real and not policy.starting)
         if is_tracked and (real or path in policy.stale):
             size = policy.tracked.get(path) or len(real.content if real else b"{}")
-            return Entry(stand_ins.blank(path, min(size, MAX_BLANK)), mode)
+            return Blob(stand_ins.blank(path, min(size, MAX_BLANK)), mode)
         if path in policy.mount_points or (real and path in policy.needs_trust):
-            return Entry(stand_ins.nothing_for(path), mode)
+            return Blob(stand_ins.nothing_for(path), mode)
         return None
 
     def _conceal(
         self,
         name: str,
-        current: Entry | None,
-        mine: Entry | None,
-        allowed: Entry | None,
-        policy: Policy,
+        current: Blob | None,
+        mine: Blob | None,
+        allowed: Blob | None,
+        policy: SyncPolicy,
     ) -> None:
         """Put a stand-in in the place of a held file."""
         path = self._path(name)
@@ -299,7 +308,7 @@ class HeldFolder:
             return  # it may be git, between unlinking a file and writing it
         if not policy.starting and self._is_in_use(name, current):
             return  # we will hear of it again
-        shown = allowed or Entry(stand_ins.blank(path, len(mine.content if mine else b"")))
+        shown = allowed or Blob(stand_ins.blank(path, len(mine.content if mine else b"")))
         if mine and mine.is_regular and shown.is_regular:
             shown = replace(shown, mode=mine.mode)
         self._stand_ins.set(path, "held", mine)
@@ -308,7 +317,7 @@ class HeldFolder:
         self.state.placed[name] = shown.digest
         _mark(self.state.deleted, name, mine is None)
 
-    def _is_in_use(self, name: str, scanned: Entry | None) -> bool:
+    def _is_in_use(self, name: str, scanned: Blob | None) -> bool:
         if scanned is None or not scanned.is_regular:
             return False
         try:
@@ -318,7 +327,7 @@ class HeldFolder:
             return True
 
     def _place(
-        self, name: str, current: Entry | None, wanted: Entry | None, *, is_stand_in: bool
+        self, name: str, current: Blob | None, wanted: Blob | None, *, is_stand_in: bool
     ) -> None:
         path = self._path(name)
         self._stand_ins.set(path, "held", None)
@@ -335,7 +344,7 @@ class HeldFolder:
         keys = (store.key(name + "/" * number) for number in itertools.count())
         return list(itertools.takewhile(partial(tree.status, self._own), keys))
 
-    def _last_superseded(self, name: str) -> Entry | None:
+    def _last_superseded(self, name: str) -> Blob | None:
         kept = self._superseded(name)
         return entries.read(self._own, kept[-1]) if kept else None
 
@@ -344,14 +353,14 @@ class HeldFolder:
             entries.remove(self._own, kept.pop())
         _mark(self.state.superseded, name, bool(kept))
 
-    def _put(self, name: str, entry: Entry) -> None:
+    def _put(self, name: str, entry: Blob) -> None:
         entries.put(self._copy, name, entry, self._stand_ins.owner)
 
     def _path(self, name: str) -> str:
         return f"{self.state.guarded.path}/{name}"
 
 
-def _shows(path: str, current: Entry, allowed: Entry | None) -> bool:
+def _shows(path: str, current: Blob, allowed: Blob | None) -> bool:
     if allowed is None:
         return stand_ins.is_blank(path, current)
     return current.content == allowed.content and current.is_regular == allowed.is_regular

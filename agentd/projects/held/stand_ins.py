@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from agentd.projects.held import entries, store
-from agentd.projects.held.entries import Entry
+from agentd.projects.held.entries import Blob
 
 # What a program that insists on reading the file takes for "nothing to do".
 _MODULE = b"export default async()=>({})"
@@ -34,7 +34,7 @@ def blank(path: str, size: int) -> bytes:
     return (nothing if len(nothing) <= size else b"").ljust(size)
 
 
-def is_blank(path: str, entry: Entry) -> bool:
+def is_blank(path: str, entry: Blob) -> bool:
     return entry.is_regular and entry.content.rstrip(b" ") in (b"", nothing_for(path))
 
 
@@ -57,16 +57,16 @@ class StandIns:
     def name(self, path: str, kind: str) -> str:
         return f"{store.key(self.checkout)}-{store.key(path)}.{kind}"
 
-    def get(self, path: str, kind: str) -> Entry | None:
+    def get(self, path: str, kind: str) -> Blob | None:
         return entries.read(self.folder, self.name(path, kind))
 
-    def set(self, path: str, kind: str, entry: Entry | None) -> None:
+    def set(self, path: str, kind: str, entry: Blob | None) -> None:
         if entry is None:
             with suppress(FileNotFoundError):
                 os.unlink(self.name(path, kind), dir_fd=self.folder)
         elif self.get(path, kind) != entry:
             entries.put(self.folder, self.name(path, kind), entry, self.owner)
 
-    def is_one(self, path: str, entry: Entry | None) -> bool:
+    def is_one(self, path: str, entry: Blob | None) -> bool:
         shown = self.get(path, "shown") if entry else None
         return bool(entry and shown and shown.content == entry.content)

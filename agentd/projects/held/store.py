@@ -58,7 +58,7 @@ class Guarded:
 
 
 @dataclass
-class State:
+class HeldState:
     """Names are paths from the guarded folder, or keys of the config."""
 
     guarded: Guarded
@@ -76,7 +76,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Store:
+class HeldStore:
     path: Path
     owner: tuple[int, int]
     """The ids of the person's sessions."""
@@ -95,12 +95,12 @@ class Store:
     def folder(self, guarded: Guarded) -> Path:
         return self.path / guarded.key
 
-    def load(self, guarded: Guarded) -> State:
-        state = _load(self.folder(guarded) / "state.json") or State(guarded)
+    def load(self, guarded: Guarded) -> HeldState:
+        state = _load(self.folder(guarded) / "state.json") or HeldState(guarded)
         state.guarded = guarded
         return state
 
-    def save(self, state: State) -> None:
+    def save(self, state: HeldState) -> None:
         file = converge(self.folder(state.guarded), 0o700) / "state.json"
         if _load(file) != state:
             file.with_suffix(".new").write_text(json.dumps(asdict(state)))
@@ -110,11 +110,11 @@ class Store:
             else:
                 file.with_name("changed").unlink(missing_ok=True)
 
-    def states(self) -> list[State]:
+    def states(self) -> list[HeldState]:
         return list(filter(None, map(_load, sorted(self.path.glob(f"{_ANY_KEY}/state.json")))))
 
 
-def changed_in(project: Path, checkout: str) -> list[tuple[Path, State]]:
+def changed_in(project: Path, checkout: str) -> list[tuple[Path, HeldState]]:
     """Each folder of that work tree in which anybody holds a change, with their store's path."""
     found = []
     for flag in project.glob(f"*/{_ANY_KEY}/changed"):
@@ -124,8 +124,8 @@ def changed_in(project: Path, checkout: str) -> list[tuple[Path, State]]:
     return found
 
 
-def _load(file: Path) -> State | None:
+def _load(file: Path) -> HeldState | None:
     with suppress(FileNotFoundError, ValueError):  # a crash of the host may have left it empty
         fields = json.loads(file.read_text())
-        return State(**fields | {"guarded": Guarded(**fields["guarded"])})
+        return HeldState(**fields | {"guarded": Guarded(**fields["guarded"])})
     return None

@@ -7,7 +7,7 @@ swap      replacing a file safely
 The block's text is in `agentd.protocol.markers`.
 """
 
-from agentd.projects.leases.journal import Journal, Kind
+from agentd.projects.leases.journal import Journal, LeaseKind
 from agentd.projects.leases.manager import Lease, LeaseManager
 
-__all__ = ["Journal", "Kind", "Lease", "LeaseManager"]
+__all__ = ["Journal", "Lease", "LeaseKind", "LeaseManager"]

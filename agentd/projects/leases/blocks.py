@@ -21,7 +21,7 @@ from agentd.kernel.beneath import (
     read_file,
 )
 from agentd.projects.leases import swap
-from agentd.projects.leases.journal import Entry, Journal
+from agentd.projects.leases.journal import Journal, JournalEntry
 from agentd.protocol import markers
 
 NAME = "AGENTS.md"
@@ -58,7 +58,7 @@ def _follow(root: int) -> str:
     return path
 
 
-def with_prompt(entry: Entry, prompt: str) -> Entry:
+def with_prompt(entry: JournalEntry, prompt: str) -> JournalEntry:
     """`entry`, with a block for this prompt as its last."""
     if entry.blocks and markers.says(entry.blocks[-1].encode(), prompt):
         return entry
@@ -66,7 +66,7 @@ def with_prompt(entry: Entry, prompt: str) -> Entry:
     return replace(entry, blocks=(*entry.blocks, block))
 
 
-def put(journal: Journal, root: int, entry: Entry) -> None:
+def put(journal: Journal, root: int, entry: JournalEntry) -> None:
     """See to it that the file holds the entry's last block, and no other."""
     *older, block = (text.encode() for text in entry.blocks)
     with closing(_open_parent(root, entry)) as parent:
@@ -88,7 +88,7 @@ def put(journal: Journal, root: int, entry: Entry) -> None:
         journal.write(replace(entry, blocks=entry.blocks[-1:], disposable=()))
 
 
-def take_out(journal: Journal, root: int, entry: Entry) -> None:
+def take_out(journal: Journal, root: int, entry: JournalEntry) -> None:
     try:
         parent = _open_parent(root, entry)
     except OSError as error:
@@ -111,7 +111,7 @@ def take_out(journal: Journal, root: int, entry: Entry) -> None:
             swap.swap(journal, entry, parent, before, after)
 
 
-def is_all_ours(root: int, entry: Entry) -> bool:
+def is_all_ours(root: int, entry: JournalEntry) -> bool:
     """Whether we made the file and nobody has added to it."""
     if not entry.created:
         return False
@@ -128,5 +128,5 @@ def is_all_ours(root: int, entry: Entry) -> bool:
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 
 
-def _open_parent(root: int, entry: Entry) -> int:
+def _open_parent(root: int, entry: JournalEntry) -> int:
     return openat2(root, os.path.dirname(entry.path) or ".", FOLDER)

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from agentd.kernel import files
 from agentd.kernel.beneath import FOLDER, closing, openat2
-from agentd.projects.leases.journal import Entry, Journal
+from agentd.projects.leases.journal import Journal, JournalEntry
 from agentd.projects.leases.swap import give_to_owner
 
 _NOT_OURS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST)
 
 
-def is_ours(root: int, entry: Entry) -> bool:
+def is_ours(root: int, entry: JournalEntry) -> bool:
     """Whether the folder at the entry's path is the very one that we made."""
     try:
         with closing(openat2(root, entry.path, os.O_PATH | os.O_DIRECTORY)) as folder:
@@ -23,7 +23,7 @@ def is_ours(root: int, entry: Entry) -> bool:
         raise
 
 
-def make(journal: Journal, root: int, entry: Entry) -> None:
+def make(journal: Journal, root: int, entry: JournalEntry) -> None:
     """Make the folder under another name, and move it into place once the journal knows it.
 
     Made in place, a crash before the journal's next line would leave a folder that recovery
@@ -46,7 +46,7 @@ def make(journal: Journal, root: int, entry: Entry) -> None:
             _remove_if_empty(parent, entry.draft)  # somebody was quicker, and it is theirs
 
 
-def remove(root: int, entry: Entry) -> None:
+def remove(root: int, entry: JournalEntry) -> None:
     """Remove the folder if it is ours and empty. rmdir is the only check that can't be raced."""
     parent_path, name = os.path.split(entry.path)
     try:

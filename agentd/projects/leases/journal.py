@@ -17,7 +17,7 @@ from agentd.errors import Conflict
 FORMAT = 1
 
 
-class Kind(StrEnum):
+class LeaseKind(StrEnum):
     BLOCK = "block"
     CONFIG = "config"
     SKILL = "skill"
@@ -25,7 +25,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """Something of ours at `path`: a folder, or else blocks in a file."""
 
     project: str
@@ -48,7 +48,7 @@ class Hold:
     session: str
     project: str
     path: str
-    kind: Kind
+    kind: LeaseKind
 
 
 class Journal:
@@ -57,7 +57,7 @@ class Journal:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
-    def write(self, entry: Entry) -> None:
+    def write(self, entry: JournalEntry) -> None:
         record = asdict(entry)
         key = [record.pop(column) for column in ("project", "path", "is_folder")]
         self._change(
@@ -69,7 +69,7 @@ class Journal:
             durably=not entry.is_folder,
         )
 
-    def drop(self, entry: Entry) -> None:
+    def drop(self, entry: JournalEntry) -> None:
         self._change(
             "DELETE FROM lease_journal WHERE project = ? AND path = ? AND is_folder = ?",
             entry.project,
@@ -77,11 +77,11 @@ class Journal:
             entry.is_folder,
         )
 
-    def find(self, project: str, path: str, *, is_folder: bool) -> Entry | None:
+    def find(self, project: str, path: str, *, is_folder: bool) -> JournalEntry | None:
         found = self._read("project = ? AND path = ? AND is_folder = ?", project, path, is_folder)
         return found[0] if found else None
 
-    def entries(self, project: str) -> list[Entry]:
+    def entries(self, project: str) -> list[JournalEntry]:
         """What is inside a folder comes before the folder."""
         return self._read("project = ? ORDER BY path DESC", project)
 
@@ -116,7 +116,7 @@ class Journal:
             "SELECT token, session, path, kind FROM lease_holds WHERE project = ? ORDER BY rowid"
         )
         return [
-            Hold(token, session, project, path, Kind(kind))
+            Hold(token, session, project, path, LeaseKind(kind))
             for token, session, path, kind in self._connection.execute(query, (project,))
         ]
 
@@ -133,14 +133,14 @@ class Journal:
         finally:
             self._connection.execute(f"PRAGMA synchronous = {usual}")
 
-    def _read(self, condition: str, *values: str | int) -> list[Entry]:
+    def _read(self, condition: str, *values: str | int) -> list[JournalEntry]:
         query = (
             f"SELECT project, path, is_folder, format, record FROM lease_journal WHERE {condition}"
         )
         return [_decode(*row) for row in self._connection.execute(query, values)]
 
 
-def _decode(project: str, path: str, is_folder: int, version: int, text: str) -> Entry:
+def _decode(project: str, path: str, is_folder: int, version: int, text: str) -> JournalEntry:
     if version > FORMAT:
         raise Conflict(
             "journal_too_new",
@@ -150,4 +150,4 @@ def _decode(project: str, path: str, is_folder: int, version: int, text: str) ->
     record = json.loads(text)
     for name in ("disposable", "blocks"):
         record[name] = tuple(record[name])
-    return Entry(project, path, bool(is_folder), **record)
+    return JournalEntry(project, path, bool(is_folder), **record)

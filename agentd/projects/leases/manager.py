@@ -15,7 +15,7 @@ import structlog
 
 from agentd.kernel import beneath
 from agentd.projects.leases import blocks, folders
-from agentd.projects.leases.journal import Entry, Hold, Journal, Kind
+from agentd.projects.leases.journal import Hold, Journal, JournalEntry, LeaseKind
 from agentd.projects.leases.swap import Busy
 
 ATTEMPTS = 3
@@ -26,12 +26,12 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class Lease:
     path: str
-    kind: Kind
+    kind: LeaseKind
     sessions: tuple[str, ...]
 
 
 def listing(journal: Journal, project: str, is_live: Callable[[str], bool]) -> list[Lease]:
-    holders: dict[tuple[str, Kind], dict[str, None]] = {}
+    holders: dict[tuple[str, LeaseKind], dict[str, None]] = {}
     for hold in journal.holds(project):
         if is_live(hold.session):
             holders.setdefault((hold.path, hold.kind), {})[hold.session] = None
@@ -51,7 +51,7 @@ class LeaseManager:
         session: str,
         prompt: str,
         may_write: Callable[[str], bool] = lambda path: True,
-        announce: Callable[[Entry], None] = lambda entry: None,
+        announce: Callable[[JournalEntry], None] = lambda entry: None,
     ) -> str:
         """Return a token. OSError says why there can't be a block, and leaves nothing behind.
 
@@ -61,16 +61,16 @@ class LeaseManager:
 
         def put() -> None:
             known = self._journal.find(self._project, path, is_folder=False)
-            entry = blocks.with_prompt(known or Entry(self._project, path, False), prompt)
+            entry = blocks.with_prompt(known or JournalEntry(self._project, path, False), prompt)
             announce(entry)
             blocks.put(self._journal, self._root, entry)
 
         with self._acquiring() as token:
-            self._journal.hold(Hold(token, session, self._project, path, Kind.BLOCK))
+            self._journal.hold(Hold(token, session, self._project, path, LeaseKind.BLOCK))
             _persist(put)
         return token
 
-    def acquire_folder(self, session: str, path: str, kind: Kind = Kind.FOLDER) -> str:
+    def acquire_folder(self, session: str, path: str, kind: LeaseKind = LeaseKind.FOLDER) -> str:
         """Have a folder at `path`. Each folder on the way that is ours is held too."""
         with self._acquiring() as token:
             steps = [*reversed(PurePosixPath(path).parents[:-1]), PurePosixPath(path)]
@@ -79,18 +79,18 @@ class LeaseManager:
                 exists = beneath.exists(self._root, step)
                 if exists and not (entry and folders.is_ours(self._root, entry)):
                     continue
-                held_as = kind if step == path else Kind.FOLDER
+                held_as = kind if step == path else LeaseKind.FOLDER
                 self._journal.hold(Hold(token, session, self._project, step, held_as))
                 if not exists:
                     folders.make(
-                        self._journal, self._root, entry or Entry(self._project, step, True)
+                        self._journal, self._root, entry or JournalEntry(self._project, step, True)
                     )
         return token
 
     def acquire_config(self, session: str, path: str) -> str:
         """Count a file that exists only in the session's own view."""
         with self._acquiring() as token:
-            self._journal.hold(Hold(token, session, self._project, path, Kind.CONFIG))
+            self._journal.hold(Hold(token, session, self._project, path, LeaseKind.CONFIG))
         return token
 
     def made(self, path: str) -> bool:
@@ -98,7 +98,7 @@ class LeaseManager:
         entry = self._journal.find(self._project, path, is_folder=True)
         return entry is not None and folders.is_ours(self._root, entry)
 
-    def block_entries(self) -> list[Entry]:
+    def block_entries(self) -> list[JournalEntry]:
         return [entry for entry in self._journal.entries(self._project) if not entry.is_folder]
 
     def release(self, token: str) -> bool:
@@ -115,7 +115,7 @@ class LeaseManager:
 
     def _release(self, is_over: Callable[[Hold], bool]) -> bool:
         holds = self._journal.holds(self._project)
-        held = {(hold.path, hold.kind != Kind.BLOCK) for hold in holds if not is_over(hold)}
+        held = {(hold.path, hold.kind != LeaseKind.BLOCK) for hold in holds if not is_over(hold)}
         owed: list[str] = []
         for entry in self._journal.entries(self._project):
             # A folder with something of ours still in it would pass for a person's.
@@ -134,7 +134,7 @@ class LeaseManager:
             return False
         return not owed
 
-    def _clear_away(self, entry: Entry) -> None:
+    def _clear_away(self, entry: JournalEntry) -> None:
         def take_out() -> None:
             current = self._journal.find(self._project, entry.path, is_folder=False)
             blocks.take_out(self._journal, self._root, current or entry)

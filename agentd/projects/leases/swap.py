@@ -16,7 +16,7 @@ import structlog
 
 from agentd.kernel import files
 from agentd.kernel.beneath import closing, exists, openat2, read_file, read_handle
-from agentd.projects.leases.journal import Entry, Journal
+from agentd.projects.leases.journal import Journal, JournalEntry
 
 MAX_FILE = 4 << 20
 MAX_LINES = 50_000
@@ -42,7 +42,7 @@ def read(parent: int, name: str) -> bytes | None:
 
 
 def swap(
-    journal: Journal, entry: Entry, parent: int, before: bytes | None, after: bytes | None
+    journal: Journal, entry: JournalEntry, parent: int, before: bytes | None, after: bytes | None
 ) -> None:
     """Journal `entry`, and turn its file from `before` into `after`. None stands for no file."""
     name = os.path.basename(entry.path)
@@ -70,7 +70,7 @@ def swap(
         clear_draft(entry, parent)
 
 
-def clear_draft(entry: Entry, parent: int) -> None:
+def clear_draft(entry: JournalEntry, parent: int) -> None:
     """Remove the entry's draft, unless it has come to hold something of a person's."""
     if not exists(parent, entry.draft):
         return
@@ -96,7 +96,7 @@ def _move(parent: int, draft: str, name: str, *, creating: bool, removing: bool)
     os.fsync(parent)
 
 
-def _write_draft(parent: int, entry: Entry, before: bytes | None, after: bytes) -> None:
+def _write_draft(parent: int, entry: JournalEntry, before: bytes | None, after: bytes) -> None:
     name = os.path.basename(entry.path)
     descriptor = openat2(parent, entry.draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with open(descriptor, "wb") as file:
@@ -148,7 +148,7 @@ def _unchanged(parent: int, name: str, content: bytes) -> bool:
         return False
 
 
-def _is_disposable(entry: Entry, parent: int) -> bool:
+def _is_disposable(entry: JournalEntry, parent: int) -> bool:
     try:
         if _being_written(parent, entry.draft):
             return False

@@ -6,7 +6,7 @@ An input is what some commands print, with 0xff between two commands.
 import codecs
 import re
 
-from agentd.terminal.control import Output, Protocol, Reply, quote
+from agentd.terminal.control import Output, Protocol, TmuxReply, quote
 
 SEEDS = [b"\x07$ ls\nfile\xff%end 9 2 1\n%begin 9 3 1\n%output %7 x\xff", b"\x01%error 9 0 1"]
 WORDS = [
@@ -29,7 +29,7 @@ def check(data):
         stream += _block(2 * number, printed, b"end" if is_ok else b"error")
         stream += b"%%output %%%d text\n" % number + _block(2 * number + 1, fence, b"end")
         expected += [
-            Reply(is_ok, printed.decode(errors="replace").split("\n")),
+            TmuxReply(is_ok, printed.decode(errors="replace").split("\n")),
             Output(f"%{number}"),
         ]
     pieces = (stream[start : start + piece] for start in range(0, len(stream), piece))
@@ -37,7 +37,7 @@ def check(data):
 
     # Even from a tmux gone mad, there is no answer without the word that follows the command.
     protocol.command("capture-pane")
-    assert not any(isinstance(message, Reply) for message in protocol.feed(data))
+    assert not any(isinstance(message, TmuxReply) for message in protocol.feed(data))
 
     word = data[:64].decode(errors="replace")
     inside = re.fullmatch(rb'"((?:[^"\\$~#\x00-\x1f]|\\[0-7]{3})*)"', quote(word))

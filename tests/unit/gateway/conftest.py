@@ -16,7 +16,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from agentd.gateway.client import GatewayClient
-from agentd.gateway.messages import Admit, Configure, Endpoint, Purpose
+from agentd.gateway.messages import Admit, Configure, Endpoint, ListenerKind
 from agentd.kernel import processes
 from tests.rig import web
 
@@ -83,7 +83,7 @@ class Supervisor:
 
 
 class Session:
-    PROXY = Endpoint(purpose=Purpose.PROXY)
+    PROXY = Endpoint(purpose=ListenerKind.PROXY)
 
     def __init__(self, supervisor, policy, hold):
         self.supervisor = supervisor

@@ -11,7 +11,7 @@ import pytest
 
 from agentd.gateway import client, messages
 from agentd.gateway.ipc import SOCKET_NAME
-from agentd.gateway.messages import Endpoint, Purpose, Tried
+from agentd.gateway.messages import Endpoint, ListenerKind, Tried
 from tests.rig import web
 
 
@@ -122,7 +122,7 @@ def test_a_session_that_has_not_connected_yet_keeps_its_way_out_without_a_superv
     assert " 403 " in session.get("http://example.org/")
 
 
-@pytest.mark.parametrize("purpose", [Purpose.HOST_PORT, Purpose.PUBLISHED])
+@pytest.mark.parametrize("purpose", [ListenerKind.HOST_PORT, ListenerKind.PUBLISHED])
 def test_a_forward_carries_connections_until_it_is_closed(gateway, serve, purpose):
     session, endpoint = gateway.session(), Endpoint(purpose=purpose, leads_to=serve(web.echo).port)
     port = session.open(endpoint)
@@ -142,7 +142,7 @@ def test_a_released_gateway_is_understood_and_understands_the_one_question():
     hello = {"kind": "hello", "version": "0.1.0", "run": "r"}
     for report in (hello, held, dial, {"kind": "answer", "number": 0, "quiet": None}):
         assert messages.REPORTS.validate_python(report).model_dump(mode="json") == report
-    question = messages.Ask(number=0).model_dump(mode="json")
+    question = messages.UsageQuery(number=0).model_dump(mode="json")
     assert question == {"kind": "ask", "number": 0, "session": None}
 
 

@@ -10,7 +10,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.gateway.messages import Admit, Verdict
+from agentd.gateway.messages import Admit, Decision
 from agentd.gateway.process import dialer, dns, names
 from agentd.gateway.process import session as sessions
 from agentd.gateway.process.dns import Rcode
@@ -98,7 +98,7 @@ async def test_a_public_session_looks_up_only_what_can_be_recorded(
     assert codes == [Rcode.NXDOMAIN, Rcode.SERVFAIL, Rcode.NOERROR]
     assert set(looked_up) == {asked[0], asked[2]}
     [tried] = session.totals()
-    assert (tried.destination, tried.verdict) == (asked[0], Verdict.LOOKED_UP)
+    assert (tried.destination, tried.verdict) == (asked[0], Decision.LOOKED_UP)
 
 
 async def test_real_records_come_without_the_addresses_of_their_targets(session, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 from agentd.gateway import upstream
 from agentd.gateway.interfaces import own_addresses
-from agentd.gateway.messages import Tried, Verdict
+from agentd.gateway.messages import Decision, Tried
 from agentd.gateway.process.session import MAX_REFUSED
 from agentd.settings.schema import NetworkSettings
 from tests.rig import web
@@ -28,7 +28,7 @@ def test_nothing_is_reachable_until_it_is_allowed(gateway, serve):
         )
     assert server.connections == 0
     [tried] = session.totals(Tried)
-    assert (tried.destination, tried.verdict, tried.count) == (target, Verdict.UNLISTED, 2)
+    assert (tried.destination, tried.verdict, tried.count) == (target, Decision.UNLISTED, 2)
 
     session.change(allowed=(target,))
     assert session.get(f"http://{target}/").startswith("HTTP/1.1 200")
@@ -47,7 +47,7 @@ def test_an_allowed_name_does_not_open_the_loopback_address_behind_it(gateway, s
     session.change(allowed=(address,))
     assert session.get(url).startswith("HTTP/1.1 200")
     verdicts = {tried.destination: tried.verdict for tried in session.totals(Tried)}
-    assert verdicts == {name: Verdict.LOOKED_UP, f"{name}:{server.port}": Verdict.REACHED}
+    assert verdicts == {name: Decision.LOOKED_UP, f"{name}:{server.port}": Decision.REACHED}
 
 
 def test_a_mirror_that_the_host_is_configured_with_may_be_on_the_host(gateway, serve):

@@ -13,17 +13,17 @@ from dataclasses import replace
 import pytest
 
 from agentd.history import restore
-from agentd.history.changes import Policy
-from agentd.history.compare import Question
-from agentd.history.folders import Folders
-from agentd.history.limits import Limits
+from agentd.history.changes import UndoPolicy
+from agentd.history.compare import CompareRequest
+from agentd.history.folders import OpenFolders
+from agentd.history.limits import CheckpointLimits
 from agentd.history.scan import Scan
 from agentd.history.store import Store
 from agentd.history.worker import Worker
 from agentd.protocol.history import Reason
 from tests.rig.checkpoints import AUTHOR, state_of
 
-LIMITS = Limits(10_000, 2**20, 2**30, 2**30, 2**30)
+LIMITS = CheckpointLimits(10_000, 2**20, 2**30, 2**30, 2**30)
 NAMES = ("a", "b", "a b", "-c", "x.log", ".env", os.fsdecode(b"\xff"))
 HISTORY = """
     git init -qb main; printf '*.log\\n.env\\n' > .gitignore
@@ -77,7 +77,7 @@ class Project:
     def call(self, method, *arguments):
         store, opened = Store(str(self.store)), set(os.listdir("/proc/self/fd"))
         try:
-            result = getattr(Worker(store, Folders(str(self.path), None)), method)(*arguments)
+            result = getattr(Worker(store, OpenFolders(str(self.path), None)), method)(*arguments)
             store.commit()
             return result
         finally:
@@ -205,7 +205,7 @@ def test_every_version_is_in_the_folder_or_in_a_checkpoint(tmp_path, monkeypatch
     end = project.snapshot()
 
     writer, undos = Writer(project), []
-    question = Question(then, end, end, Policy(rewind=True))
+    question = CompareRequest(then, end, end, UndoPolicy(rewind=True))
     for is_killed in (True, True, False):
         now = project.snapshot()
         plan = project.call("plan", replace(question, now=now, undos=tuple(undos)), 2**30, False)

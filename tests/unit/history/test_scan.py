@@ -8,15 +8,15 @@ import time
 import pytest
 
 from agentd.history import fast_check
-from agentd.history.folders import Folders
-from agentd.history.ignoring import Rules
-from agentd.history.limits import MAX_IGNORED_TREE, Limits
-from agentd.history.manifest import Omitted, Zone
+from agentd.history.folders import OpenFolders
+from agentd.history.ignoring import IgnoreRules
+from agentd.history.limits import MAX_IGNORED_TREE, CheckpointLimits
+from agentd.history.manifest import Omitted, PathKind
 from agentd.history.scan import Scan, Scanner
 from agentd.history.store import CHUNK, Store
 from agentd.kernel.beneath import closing
 
-LIMITS = Limits(1000, 2**23, 2**30, 2**30, 2**30)
+LIMITS = CheckpointLimits(1000, 2**23, 2**30, 2**30, 2**30)
 NAMES = ("a", "b", "ab", "a.b", "a b", "a ", "#a", "!a", "[a]", "-", "é", "A", "*", "1")
 PIECES = (
     *("a", "b", "a", "b", "*", "*", "**/", "/**", "/**/", "/", "/", "?", ".", " ", "\\ ", "\\*"),
@@ -34,7 +34,7 @@ def make(folder, files):
 
 def scan(folder, base=None, *, is_first=True, limits=LIMITS):
     store = Store(str(folder.parent))
-    found = Scanner(store, Folders(str(folder), None), Scan(limits, base, is_first, {})).run()
+    found = Scanner(store, OpenFolders(str(folder), None), Scan(limits, base, is_first, {})).run()
     store.commit()
     return found, store.load(found.tree)
 
@@ -56,13 +56,13 @@ def test_the_same_paths_are_ignored_as_by_git(tmp_path, seed):
         _, manifest = scan(make(folder, rules), limits=LIMITS)
         argv = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard"]
         listed = subprocess.check_output(argv, cwd=folder, env={"PATH": os.defpath}, text=True)
-        ours = {p for p, e in manifest.items() if e.zone == Zone.IGNORED and not e.is_folder}
+        ours = {p for p, e in manifest.items() if e.zone == PathKind.IGNORED and not e.is_folder}
         assert ours == set(listed.split("\0")[:-1]), rules
 
 
 def test_no_pattern_can_make_matching_take_exponential_time():
-    assert not Rules(b"*a" * 40 + b"*b", "", Rules()).ignores("a" * 250, False)
-    assert not Rules(b"**/a/" * 40 + b"b", "", Rules()).ignores("a/" * 250 + "c", False)
+    assert not IgnoreRules(b"*a" * 40 + b"*b", "", IgnoreRules()).ignores("a" * 250, False)
+    assert not IgnoreRules(b"**/a/" * 40 + b"b", "", IgnoreRules()).ignores("a/" * 250 + "c", False)
 
 
 def test_ignored_trees_never_count_and_only_large_or_rebuildable_ones_are_left_out(tmp_path):
@@ -130,5 +130,5 @@ def test_the_fast_check_does_not_vouch_for_rules_that_a_session_held_on_to(tmp_p
     time.sleep(0.03)
     end, at_end = scan(folder, start.tree, is_first=False)
     following, at_next_start = scan(folder, end.tree)
-    assert (at_end["a"].zone, at_next_start["a"].zone) == (Zone.FILES, Zone.IGNORED)
+    assert (at_end["a"].zone, at_next_start["a"].zone) == (PathKind.FILES, PathKind.IGNORED)
     assert following.stamps and not end.stamps

@@ -18,7 +18,7 @@ import agentd
 from agentd.errors import Conflict
 from agentd.kernel import files
 from agentd.projects import git
-from agentd.projects.leases import Journal, Kind, LeaseManager, manager
+from agentd.projects.leases import Journal, LeaseKind, LeaseManager, manager
 from agentd.protocol import markers
 
 SCHEMA = (Path(agentd.__file__).parent / "store/migrations/0003_sharing.sql").read_text()
@@ -196,7 +196,7 @@ def test_a_full_disk_cuts_no_file_short_and_the_release_is_made_up_for(tmp_path)
 def test_the_last_holder_removes_the_folders_that_we_made(folder, order):
     os.chown(folder.path, 1234, 1234)
     paths = [".claude", ".claude/skills/a", ".claude/skills/b"]
-    tokens = [folder.leases.acquire_folder(path, path, Kind.SKILL) for path in paths]
+    tokens = [folder.leases.acquire_folder(path, path, LeaseKind.SKILL) for path in paths]
     assert (folder.path / paths[1]).stat().st_uid == 1234
     for index in order:
         assert (folder.path / paths[index]).is_dir()
@@ -291,7 +291,7 @@ class Sharing(RuleBasedStateMachine):
         def start():
             self.folder.leases.acquire_block(session, prompt)
             assert self.folder.file.read_bytes().count(b"(here while") == self.quoted() + 1
-            self.folder.leases.acquire_folder(session, f".claude/skills/{session}", Kind.SKILL)
+            self.folder.leases.acquire_folder(session, f".claude/skills/{session}", LeaseKind.SKILL)
             self.live.add(session)
 
         self.attempt(start, mishap)

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.terminal.control import Output, Protocol, Reply, quote
+from agentd.terminal.control import Output, Protocol, TmuxReply, quote
 
 FORGERIES = ["%end 9 1 1", "%error 9 1 1", "%begin 9 3 1", "%output %7 x", "%exit", "plain", ""]
 
@@ -31,7 +31,7 @@ def test_a_screen_cannot_forge_an_answer(screen, chunk):
     for start in range(0, len(stream), chunk):
         messages += protocol.feed(stream[start : start + chunk])
 
-    assert messages == [Reply(True, screen), Output("%1"), Reply(False, ["no such pane"])]
+    assert messages == [TmuxReply(True, screen), Output("%1"), TmuxReply(False, ["no such pane"])]
 
 
 def test_nothing_in_a_word_means_anything_to_tmux():
