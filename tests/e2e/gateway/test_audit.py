@@ -167,11 +167,11 @@ def test_with_no_room_for_a_record_nothing_is_done_but_stopping_and_revoking(mak
         grants.add(shell.id, AddGrant(str(daemon.folder()), name="notes"))
         subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True)
         eventually(is_full)
-        with pytest.raises(Unavailable, match="audit log"):
+        with pytest.raises(Unavailable, match="disk is full"):
             sh(daemon, "alice", project, "touch ran")
         assert not (project.path / "ran").exists()
         for change in ({"apply": {".git/config": "0"}}, {"discard": [".git/config"]}):
-            with pytest.raises(Unavailable, match="audit log"):
+            with pytest.raises(Unavailable, match="disk is full"):
                 root.folder.trust(ReviewTrust(project.name, **change))
         assert shell.run(f"{CURL} http://{site}/") == "hello"
 
