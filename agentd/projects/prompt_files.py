@@ -17,12 +17,23 @@ MAX_DEPTH = 40
 MAX_BYTES = 256 << 10
 
 _INLINE_COMMAND = re.compile(r"(?<![A-Za-z0-9])!`|(?:```|~~~)[ \t]*!")
-# YAML has many ways to spell a key, so this lists the harmless ones and doubts all else.
-_HARMLESS_KEY = re.compile(
+_PLACEHOLDER = re.compile(r"\$(?:\{\w+\}|\w+(?:\[\d+\])?)")
+
+# YAML has many ways to spell a key, and parsers disagree on them. So this is a grammar of the
+# little that all read alike: harmless keys in the first column, and what is indented beneath them.
+_HARMLESS_KEY = (
     r"(?:name|description|when[-_]to[-_]use|argument-hint|arguments|user-invocable|model|effort"
-    r"|disable-model-invocation|paths|license|version|author|tags|compatibility|metadata):(?:\s|$)"
+    r"|disable-model-invocation|paths|license|version|author|tags|compatibility|metadata)"
 )
-_POWERFUL_KEY = re.compile(r"(?:allowed.?tools|hooks)\W?:", re.IGNORECASE)
+_REST = r"[^\x00-\x08\n-\x1f\x7f-\x9f\u2028\u2029\ufeff]*\n"  # nothing that might break a line
+_ENTRY = rf"{_HARMLESS_KEY}:(?=[ \t\n]){_REST}"
+_NESTED = rf"(?: |- ){_REST}"
+_COMMENT = rf"(?:#{_REST}|\n)"
+_HARMLESS_FRONT_MATTER = re.compile(
+    rf"--- *\n{_COMMENT}*{_ENTRY}(?:{_ENTRY}|{_NESTED}|{_COMMENT})*--- *(?:\n|\Z)"
+)
+# Even nested, where a parser that forgives bad indentation might find it.
+_POWERFUL_KEY = re.compile(r"(?:allowed.?tools|hooks)[\"']?\s*:", re.IGNORECASE)
 
 
 def expand(root: int, names: Iterable[str]) -> Iterator[str]:
@@ -46,22 +57,14 @@ def folder_of(name: str) -> str:
 
 
 def is_only_text(text: str) -> bool:
-    if _INLINE_COMMAND.search(text):
+    # A CLI fills in the arguments, which may be empty, before it looks for commands.
+    if "\0" in text or any(map(_INLINE_COMMAND.search, (text, _PLACEHOLDER.sub("", text)))):
         return False
-    first, *lines = text.lstrip("\ufeff \t\r\n").splitlines() or [""]
-    if not first.startswith("---"):
+    text = re.sub(r"\A[\s\ufeff]+", "", text).replace("\r\n", "\n")
+    if not text.startswith("---"):
         return True
-    has_key = False
-    for line in (first.removeprefix("---"), *lines):
-        if line.rstrip() == "---":
-            break
-        if _POWERFUL_KEY.search(line):
-            return False
-        if _HARMLESS_KEY.match(line):
-            has_key = True
-        elif line.strip() and line[0] != "#" and not (has_key and line.startswith((" ", "- "))):
-            return False
-    return True
+    front_matter = _HARMLESS_FRONT_MATTER.match(text)
+    return front_matter is not None and not _POWERFUL_KEY.search(front_matter[0])
 
 
 def _needs_trust(root: int, name: str) -> bool:

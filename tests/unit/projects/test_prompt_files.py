@@ -25,6 +25,17 @@ RUNS = "Now: !`date`\n"
         ('---\n  "\\x68ooks": {}\n---\n', False),
         ("---\nmetadata: &a\n  x: y\n<<: *a\n---\n", False),
         ("---\nsomething-new: true\n---\n", False),
+        ("---\n# Ours.\n\nname: é\nmetadata:\n  a: b\n---\nFix $ARGUMENTS, `now`!", True),
+        ("---\n#\u2028name: x\n allowed-tools  : Bash\n description: d\n---\n", False),
+        *((f"---\n#{odd}name: x\n ? hooks\n---\n", False) for odd in "\u2028\u2029\x85\f\v\x1c"),
+        ('---\nname: a\r"\\x68ooks": {}\n---\n', False),
+        ("---\nname: a\n hooks  : {}\n---\n", False),
+        ("---name: a\n ? hooks\n---\n", False),
+        ("---\n---\nhooks: {}\n---\n", False),
+        ("---\nname: a\n---\xa0\nhooks: {}\n---\n", False),
+        ("\xa0---\nhooks: {}\n---\n", False),
+        ("Now: !$ARGUMENTS`date`", False),
+        ("Now: $1!`date`", False),
     ],
 )
 def test_only_a_prompt_that_is_known_to_be_harmless_is_text(text, expected, start, ending):
