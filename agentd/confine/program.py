@@ -15,7 +15,7 @@ from typing import NoReturn
 from agentd.confine import requests, view
 from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
 from agentd.errors import Invalid
-from agentd.kernel import channel, landlock, mounts, namespaces, privileges, processes, seccomp
+from agentd.kernel import channel, landlock, mounts, namespaces, oom, privileges, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
 from agentd.protocol.text import one_line
 
@@ -33,9 +33,7 @@ def await_plan(
     """Wait for the plan. Executing its program closes the connection, which reports success."""
     connection = socket.socket(fileno=sandbox.for_program)
     with requests.reporting(connection):
-        # Out of memory, the kernel is to kill this and its children before the daemon or the host.
-        with open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")
+        oom.volunteer()
         request = requests.receive(connection)
         assert isinstance(request, requests.Run)
         if request.plan.namespaces:

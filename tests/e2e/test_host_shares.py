@@ -22,6 +22,7 @@ gateway_uid = 81000
 first_uid = 81001
 last_uid = 81100
 """
+SCORE = "/proc/self/oom_score_adj"
 FORK = "my $n; while (defined(my $p = fork)) { $p or sleep 600, exit; last if ++$n > 300 } $| = 1;"
 
 
@@ -54,16 +55,19 @@ def test_by_default_sessions_cannot_have_the_whole_host_and_are_killed_first(tea
     assert limit("memory", "memory.max", "memory.limit_in_bytes") <= memory * 0.8
     pids = int(Path("/proc/sys/kernel/pid_max").read_text())
     assert limit("pids", "pids.max", "pids.max") <= pids / 2
-    assert team.sh("alice", project, "cat /proc/self/oom_score_adj").stdout == "1000\n"
+    scores = team.sh("alice", project, f"cat {SCORE}; echo 0 >{SCORE}; cat {SCORE}").stdout.split()
+    is_bound = finding(team, "kernel.oom")["verdict"] == "ok"
+    assert scores == (["1000", "1000"] if is_bound else ["100", "0"])
 
 
-def test_past_the_total_memory_the_largest_process_dies_and_no_other(small):
+@pytest.mark.parametrize("first", ["", f"echo 0 >{SCORE};"], ids=["as it is", "score lowered"])
+def test_past_the_total_memory_the_largest_process_dies_and_no_other(small, first):
     project = small.add_project(editors=["bob"])
     bystander = small.run("bob", project, "cat", options=["--no-checkpoint"])
     take = "dd if=/dev/zero of=/dev/null count=1 bs={} 2>/dev/null; echo $?"
 
     assert small.sh("alice", project, take.format("20M")).stdout == "0\n"
-    hog = small.sh("alice", project, take.format("400M"))
+    hog = small.sh("alice", project, first + take.format("400M"))
 
     assert hog.stdout == "137\n" and "memory limit" in hog.stderr
     assert small.client().sessions.get(bystander).state == "running"

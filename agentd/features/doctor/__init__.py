@@ -43,6 +43,7 @@ class Doctor:
             *host.isolation(config),
             host.apparmor(needs_user_namespaces=config.rootless and config.namespaces),
             *host.control_groups(config, self.launcher.groups),
+            host.oom_scores(config),
             host.ptys(config),
             await host.program("programs.tmux", config.settings.terminal.tmux, "-V", OLDEST_TMUX),
             await host.program("programs.git", "git", "--version", "2.31"),

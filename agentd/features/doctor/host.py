@@ -14,7 +14,7 @@ from agentd.agents.versions import at_least, version_in
 from agentd.confine.cgroups import CgroupTree
 from agentd.confine.pool import SandboxPool
 from agentd.features.doctor.findings import fail, ok, warn
-from agentd.kernel import cgroups, landlock
+from agentd.kernel import cgroups, landlock, oom
 from agentd.protocol.service import Finding
 from agentd.sessions import landlock_only
 from agentd.settings import Config
@@ -125,6 +125,14 @@ def _total(groups: CgroupTree) -> Finding:
         return ok("cgroups.limits", detail)
     detail += f", and the host has only {all_memory // 2**20} MiB and {all_tasks} tasks"
     return warn("cgroups.limits", detail, "lower limits.total_memory or limits.total_tasks")
+
+
+def oom_scores(config: Config) -> Finding:
+    check = "kernel.oom"
+    if config.private or config.rootless or oom.can_bind():
+        return ok(check, "out of memory, the kernel kills a session's process first")
+    detail = "out of memory, the kernel may kill a large process of the host's before a session's"
+    return warn(check, detail, "give the daemon CAP_SYS_RESOURCE, as its service does")
 
 
 def ptys(config: Config) -> Finding:
