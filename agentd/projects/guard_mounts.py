@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cache
 
 from agentd.projects import guards, skills, tree, trust
 from agentd.projects.skills import Skills
@@ -20,6 +21,8 @@ class Rules:
     """Each path, and why."""
     unprotect: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    inner_projects: tuple[str, ...] = ()
+    """The folders of those that are not the person's own."""
     hide_secrets: bool = False
     trust: tuple[str, ...] = ()
     dotenv_files: tuple[str, ...] = ()
@@ -93,29 +96,26 @@ class GuardScan:
 def hidden(root: int, rules: Rules) -> Iterator[tuple[str, str]]:
     """Each name that the session may not see, and why."""
     yield from ((path, "hidden with --hide") for path in rules.hide)
+    yield from ((path, "another project") for path in rules.inner_projects)
     if rules.hide_secrets:
         yield from ((path, "secrets, hidden from readers") for path in guards.secrets_files(root))
 
 
+def hidden_paths(root: int, rules: Rules) -> list[str]:
+    """Where those names lead."""
+    return [real for name, _ in hidden(root, rules) if (real := tree.resolve(root, name).path)]
+
+
 def needing_trust(root: int, rules: Rules) -> list[trust.Item]:
     """What is hidden anyway is left out: showing it for review would give it away."""
-    items = trust.find(root, rules.trust)
-    for name in rules.dotenv_files:
-        items += filter(None, [trust.dotenv(root, name, rules.dotenv_variables)])
-    if not items:
-        return []
-    unseen = [real for name, _ in hidden(root, rules) if (real := tree.resolve(root, name).path)]
+    unseen = cache(lambda: hidden_paths(root, rules))  # a search, which most projects don't need
 
-    def is_unseen(path: str) -> bool:
-        return any(tree.under(path, real) for real in unseen)
+    def is_hidden(path: str) -> bool:
+        return any(tree.under(path, real) for real in unseen())
 
-    return [
-        replace(
-            item, files={path: data for path, data in item.files.items() if not is_unseen(path)}
-        )
-        for item in items
-        if not is_unseen(item.path)
-    ]
+    variables = rules.dotenv_variables
+    dotenvs = (trust.dotenv(root, name, variables, is_hidden) for name in rules.dotenv_files)
+    return [*trust.find(root, rules.trust, is_hidden), *filter(None, dotenvs)]
 
 
 def scan(root: int, rules: Rules, is_accepted: Callable[[trust.Item], bool]) -> GuardScan:

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -16,6 +16,8 @@ from agentd.protocol import diffs
 
 MAX_BYTES = 1 << 20
 MAX_FILES = 500
+
+IsHidden = Callable[[str], bool]
 
 # Wider than any one loader's syntax: a line that only looks like an assignment costs a question.
 _ASSIGNED = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)['\"]?\s*+[=:]", re.ASCII)
@@ -52,16 +54,16 @@ class Item:
         return "".join(f"==> {path!r} <==\n{text}\n" for path, text in texts.items())
 
 
-def find(root: int, names: Iterable[str]) -> list[Item]:
-    """Those of these paths that exist and hold something."""
+def find(root: int, names: Iterable[str], is_hidden: IsHidden = lambda _: False) -> list[Item]:
+    """Those of these paths that exist and hold something. What is hidden is never read."""
     distinct = dict.fromkeys(name.rstrip("/") for name in prompt_files.expand(root, names))
-    items = (_inspect(root, name) for name in distinct)
+    items = (_inspect(root, name, is_hidden) for name in distinct)
     return [item for item in items if item and (item.files or item.problem)]
 
 
-def dotenv(root: int, name: str, variables: Iterable[str]) -> Item | None:
+def dotenv(root: int, name: str, variables: Iterable[str], is_hidden: IsHidden) -> Item | None:
     """The `.env` at `name`, if it sets one of the variables, which are globs."""
-    item = _inspect(root, name)
+    item = _inspect(root, name, is_hidden)
     if item is None or item.is_folder:  # a folder of that name is somebody's virtualenv
         return None
     lines = (line for line in re.split("[\r\n]", item.text) if not line.lstrip().startswith("#"))
@@ -70,44 +72,47 @@ def dotenv(root: int, name: str, variables: Iterable[str]) -> Item | None:
     return item if steers or item.problem else None
 
 
-def _inspect(root: int, name: str) -> Item | None:
+def _inspect(root: int, name: str, is_hidden: IsHidden) -> Item | None:
     where = tree.resolve(root, name)
     if where.path is None:
-        return Item(name, where.links[0], problem="a link on the way to it leaves the project")
-    if tree.status(root, where.path) is None:
+        problem = "a link on the way to it leaves the project"
+        return None if is_hidden(where.links[0]) else Item(name, where.links[0], problem=problem)
+    if tree.status(root, where.path) is None or is_hidden(where.path):
         return None
     is_folder = tree.is_folder(root, where.path)
     try:
         if not is_folder:
             return Item(name, where.path, {where.path: tree.read(root, where.path, MAX_BYTES)})
-        return Item(name, where.path, _read_folder(root, where.path), is_folder=True)
+        return Item(name, where.path, _read_folder(root, where.path, is_hidden), is_folder=True)
     except OSError as error:
         return Item(name, where.path, is_folder=is_folder, problem=str(error.strerror))
 
 
-def _read_folder(root: int, folder: str) -> dict[str, bytes]:
+def _read_folder(root: int, folder: str, is_hidden: IsHidden) -> dict[str, bytes]:
     entries = list(islice(tree.walk(root, folder), MAX_FILES + 1))
     if len(entries) > MAX_FILES:
         raise OSError(errno.EFBIG, f"it holds more than {MAX_FILES} files")
     files: dict[str, bytes] = {}
     room = MAX_BYTES
-    for path in (path for path, is_dir in entries if not is_dir):
+    for path in (path for path, is_dir in entries if not (is_dir or is_hidden(path))):
         if tree.read_link(root, path) is None:
             files[path] = tree.read(root, path, MAX_BYTES)
         else:
-            files[path] = _describe_link(root, path)
+            files[path] = _describe_link(root, path, is_hidden)
         if (room := room - len(files[path])) < 0:
             raise OSError(errno.EFBIG, f"it holds more than {MAX_BYTES} bytes")
     return files
 
 
-def _describe_link(root: int, path: str) -> bytes:
-    """The content counts, but is not shown: the link may lead to something that is hidden."""
+def _describe_link(root: int, path: str, is_hidden: IsHidden) -> bytes:
+    """Even the digest of a hidden file would let its content be guessed."""
     if not tree.is_open(root, os.path.dirname(path)):
         raise PermissionError(errno.EACCES, "it belongs to another user")
     target = tree.resolve(root, path).path
     if target is None:
         raise OSError(errno.EXDEV, "a link in it leaves the project")
+    if is_hidden(target):
+        raise PermissionError(errno.EACCES, "a link in it leads to a hidden path")
     digest = hashlib.sha256(tree.read(root, target, MAX_BYTES // 16)).hexdigest()
     return os.fsencode(f"a link to {target}, whose SHA-256 is {digest}")
 

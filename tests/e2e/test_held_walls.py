@@ -206,3 +206,30 @@ def test_a_start_warns_of_unaccepted_settings_in_an_agents_worktree(team):
     settings = ".claude/worktrees/a/.claude/settings.json"
     sh(team, "bob", project, f"echo planted > {settings}")
     assert f"{settings} is not what you accepted" in sh(team, "alice", project, "true").stderr
+
+
+@pytest.mark.parametrize(
+    "lure",
+    [
+        "git config core.hooksPath inner",
+        "ln -s inner/docs/plans .mcp.json",
+        "ln -s inner/docs .gemini",
+        "ln -s inner .gemini",
+    ],
+)
+def test_an_inner_project_is_neither_shown_nor_copied_for_an_editor(team, lure):
+    project = shared(team, {"a": ""}, repository=True)
+    outside(project, "mkdir -p inner/docs; echo SECRET | tee inner/docs/plans inner/settings.json")
+    team.add_project("alice", path=project.path / "inner")
+    sh(team, "bob", project, lure)
+    assert "SECRET" not in trust(team, project, "--json", person="bob").stdout
+    look = "grep -Rs SECRET . /agent/held; echo looked"
+    assert sh(team, "bob", project, look).stdout == "looked\n"
+    assert "SECRET" in sh(team, "alice", project, look).stdout
+
+
+def test_a_link_to_a_hidden_file_does_not_give_its_digest_away(team):
+    project = shared(team, {"pin": "1234"}, hide=("pin",))
+    outside(project, "mkdir -p .claude/hooks; ln -s ../../pin .claude/hooks/a")
+    listed = trust(team, project, "--json", person="bob").stdout
+    assert "leads to a hidden path" in listed and "SHA-256" not in listed

@@ -13,6 +13,7 @@ from agentd.confine.plan import Access, Bind
 from agentd.errors import Forbidden, Invalid, NotFound
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
 from agentd.features.checkpoints.writers import Writer, Writers
+from agentd.features.workspace import guard_rules
 from agentd.features.workspace.guard_monitor import STATE
 from agentd.history.changes import UndoPolicy
 from agentd.history.compare import CompareRequest
@@ -152,9 +153,8 @@ class Questions:
         top = subject.checkout.worktree or project.path
         state = STATE.get(session.record)
         rules = state.rules if state else Rules(hide=session.record.request.hide)
-        hidden = [*rules.hide, *self.projects.settings.of(project.id).hide]
-        inner = (each for each in self.projects.beneath(top) if each.owner != subject.uid)
-        hidden += [os.path.relpath(each.path, top) for each in inner if each.path != top]
+        today = guard_rules.hidden_from(subject.uid, self.projects, project, top)
+        hidden = [*rules.hide, *today.hide, *today.inner_projects]
         with ExitStack() as opened:
             exists = self.snapshots.exists(subject)
             root = subject.checkout.open(self.projects, opened).descriptor if exists else None

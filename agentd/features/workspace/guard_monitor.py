@@ -236,7 +236,8 @@ class GuardMonitor:
         wanted: Sequence[GuardMount],
         until: ExitStack,
     ) -> list[Step]:
-        blanked = [mount.path for mount in due if mount.kind is GuardKind.BLANK]
+        blanks = (mount.path for mount in due if mount.kind is GuardKind.BLANK)
+        blanked = [path for path in blanks if path not in state.rules.inner_projects]
         tracked = {}
         if checkout and blanked:
             tracked = index.sizes(await self.git.run(checkout, index.list_tracked(blanked)))

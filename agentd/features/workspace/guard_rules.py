@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from agentd.agents.profile import Profile
 from agentd.errors import Forbidden, Invalid
 from agentd.projects import guards, tree
 from agentd.projects.guard_mounts import Rules
+from agentd.projects.registry import Project, Projects
 from agentd.projects.settings import ProjectSettings
 from agentd.protocol.projects import Role
 from agentd.sessions.audience import Audience
@@ -29,13 +31,32 @@ def bases(top: str, cwd: str | None) -> list[str]:
     return ["", *(f"{folder}/" for folder in (*tree.ancestors(inside), inside))]
 
 
-def for_trust(profiles: Sequence[Profile], loaders: Iterable[Profile], folders: list[str]) -> Rules:
+def hidden_from(uid: int, projects: Projects, project: Project, checkout: str) -> Rules:
+    """What the person may not see there. Whatever reads the folder for them starts from this."""
+    inner = (one.path for one in projects.beneath(checkout) if one.owner != uid)
+    return Rules(
+        hide=projects.settings.of(project.id).hide,
+        inner_projects=tuple(os.path.relpath(path, checkout) for path in inner),
+        hide_secrets=project.role_of(uid) is Role.READER,
+    )
+
+
+def hidden_in_session(ctx: StartContext, ws: Workspace, projects: Projects) -> Rules:
+    rules = hidden_from(ctx.person.uid, projects, ws.project, ws.folder.path)
+    hide = (*rules.hide, *guards.checked(ctx.request.hide))
+    return replace(rules, hide=hide, hide_secrets=ctx.audience is not Audience.WRITER)
+
+
+def for_trust(
+    hidden: Rules, profiles: Sequence[Profile], loaders: Iterable[Profile], folders: list[str]
+) -> Rules:
     """Every agent's files count, as any agent can be started from any session's shell.
 
     Only `.env`, which is the app's too, counts just for the `loaders`.
     """
     variables = tuple(dict.fromkeys(name for one in loaders for name in one.project.dotenv))
-    return Rules(
+    return replace(
+        hidden,
         trust=tuple(
             base + path for base in folders for one in profiles for path in one.project.trust
         ),
@@ -59,6 +80,7 @@ def for_start(
     ws: Workspace,
     profiles: Sequence[Profile],
     saved: ProjectSettings,
+    hidden: Rules,
     changed: Iterable[str],
 ) -> Rules:
     """`changed` has the folders with held changes. Git needs them guarded, wherever they lie."""
@@ -86,15 +108,10 @@ def for_start(
     ]
     closed = Rules(unprotect=saved.protect)
     opened = (*lifted.unprotect, *(path for path in unguarded if not closed.lifts(path)))
-    trust = for_trust(profiles, [ctx.profile], folders)
-    return Rules(
+    return replace(
+        for_trust(hidden, profiles, [ctx.profile], folders),
         protect=protect | dict.fromkeys(asked, NAMED),
         # Anybody may narrow: a --protect wins over an --unprotect.
         unprotect=tuple(path for path in opened if not Rules(unprotect=asked).lifts(path)),
-        hide=(*saved.hide, *guards.checked(request.hide)),
-        hide_secrets=ctx.audience is not Audience.WRITER,
-        trust=trust.trust,
-        dotenv_files=trust.dotenv_files,
-        dotenv_variables=trust.dotenv_variables,
         read_only=ctx.read_only,
     )

@@ -71,7 +71,8 @@ class Guards(SessionHooks):
             return
         accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
         changed = await self.held.folders_with_changes(project.id, folder.path)
-        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, changed)
+        hidden = guard_rules.hidden_in_session(ctx, ws, self.projects)
+        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, hidden, changed)
         listed = await self.scanner.with_secrets_listed(ctx.person.uid, folder.descriptor, wanted)
         _refuse_ways_round(ws, spec, listed)
 
@@ -125,7 +126,10 @@ class Guards(SessionHooks):
         switch = ctx.profile.untrusted
         if not (switch and ctx.namespaces) or crews.mode_of(ctx):
             return False
-        rules = guard_rules.for_trust([ctx.profile], [], guard_rules.bases(ws.target, ws.cwd))
+        hidden = guard_rules.hidden_in_session(ctx, ws, self.projects)
+        rules = guard_rules.for_trust(
+            hidden, [ctx.profile], [], guard_rules.bases(ws.target, ws.cwd)
+        )
         items = await self.scanner.needing_trust(ctx.person.uid, ws.folder.descriptor, rules)
         accepted = trust.Acceptances(self.database, ws.project.id, ctx.person.uid)
         return bool(items or switch.by_default) and not any(map(accepted.includes, items))

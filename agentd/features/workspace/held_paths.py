@@ -10,7 +10,7 @@ from agentd.features.workspace import guard_rules
 from agentd.projects import git, guards, tree
 from agentd.projects.folders import Opened
 from agentd.projects.git import layout
-from agentd.projects.guard_mounts import HELD, GuardKind, GuardScan, Rules
+from agentd.projects.guard_mounts import HELD, GuardKind, GuardScan, Rules, hidden_paths
 from agentd.projects.guard_steps import held_folder
 from agentd.projects.held import folders, stand_ins
 from agentd.projects.held.config import HeldConfig
@@ -97,7 +97,7 @@ def choose(
     """
     root = folder.descriptor
     named = [name for name, why in rules.protect.items() if why == guard_rules.NAMED]
-    protected, hidden = _resolved(root, named), _resolved(root, rules.hide)
+    protected, hidden = _resolved(root, named), hidden_paths(root, rules)
     closed = [*protected, *hidden]
     found: dict[str, Guarded] = {}
     for name in tree.possible(root, rules.protect):

@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 from anyio.to_thread import run_sync
 
 from agentd.errors import AgentdError, Conflict, NotFound
+from agentd.features.workspace import guard_rules
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_config import Pending
 from agentd.people.slots import Person
-from agentd.projects import guards, tree, trust
+from agentd.projects import guard_mounts, guards, tree, trust
 from agentd.projects.git import index, layout
+from agentd.projects.guard_mounts import Rules
 from agentd.projects.held import config, entries, folders
 from agentd.projects.held.config import HeldConfig
 from agentd.projects.held.entries import Blob
@@ -48,22 +50,23 @@ class HeldReview:
     projects: Projects
     git: GitRunner
 
-    async def listing(self, project: Project, person: Person) -> list[Held]:
+    async def listing(self, project: Project, person: Person, viewer: Person) -> list[Held]:
         store = self.changes.store(project.id, person)
         async with self.changes.locks[store]:
-            return await self._listing(project, person, store)
+            return await self._listing(project, person, viewer, store)
 
     async def decide(
         self,
         project: Project,
         person: Person,
+        viewer: Person,
         apply: Mapping[str, str],
         discard: Mapping[str, str | None],
     ) -> list[Held]:
         """Apply each change whose digest is the one that was shown. Returns those."""
         store = self.changes.store(project.id, person)
         async with self.changes.locks[store]:
-            listed = await self._listing(project, person, store)
+            listed = await self._listing(project, person, viewer, store)
             applied = [_as_seen(listed, path, digest) for path, digest in apply.items()]
             discarded = [_as_seen(listed, path, digest) for path, digest in discard.items()]
             if item := next((one.item for one in applied if one.item.state != "held"), None):
@@ -87,8 +90,11 @@ class HeldReview:
         await self._forget_sizes(project, applied)
         return applied
 
-    async def _listing(self, project: Project, person: Person, store: HeldStore) -> list[Held]:
-        hidden = await run_sync(_resolved, project, self.projects.settings.of(project.id).hide)
+    async def _listing(
+        self, project: Project, person: Person, viewer: Person, store: HeldStore
+    ) -> list[Held]:
+        rules = guard_rules.hidden_from(viewer.uid, self.projects, project, project.path)
+        hidden = await run_sync(_hidden, project, rules)
         others = {one.path for one in self.projects.all() if one.owner != project.owner}
         found = []
         for state in await run_sync(_states, project, store, others):
@@ -164,11 +170,11 @@ def _states(project: Project, store: HeldStore, of_others: Collection[str]) -> l
     return states
 
 
-def _resolved(project: Project, names: Collection[str]) -> set[str]:
+def _hidden(project: Project, rules: Rules) -> set[str]:
     """Each as it is written, and where that leads."""
     with open_root(project.path) as root:
-        paths = (tree.resolve(root, name).path for name in names)
-        return {*(name.rstrip("/") for name in names), *filter(None, paths)}
+        names = (name.rstrip("/") for name, _ in guard_mounts.hidden(root, rules))
+        return {*names, *guard_mounts.hidden_paths(root, rules)}
 
 
 def _overlap(one: str, other: str) -> bool:
@@ -241,13 +247,14 @@ def _named_by(project: Project, guarded: Guarded, pending: Pending) -> list[str]
 
 
 def _inspect(project: Project, names: list[str], hidden: Collection[str]) -> list[trust.Item]:
+    def is_hidden(path: str) -> bool:
+        return any(_overlap(path, one) for one in hidden)
+
     with open_root(project.path) as root:
-        return [
-            trust.Item(item.name, item.path, problem="that is hidden")
-            if any(_overlap(item.path, path) for path in hidden)
-            else item
-            for item in trust.find(root, names)
-        ]
+        for name in names:
+            if is_hidden(path := tree.resolve(root, name).path or name):
+                return [trust.Item(name, path, problem="that is hidden")]
+        return trust.find(root, names, is_hidden)
 
 
 def _text(entry: Blob | None) -> str:

@@ -1,6 +1,7 @@
 """Worktrees that an agent has made in a folder which its profile leaves unguarded."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from agentd.features.workspace.scanner import GuardScanner
 from agentd.projects import tree, trust
@@ -24,7 +25,7 @@ async def notices(
         return []
     names = (f"{worktree}/{name}" for worktree in worktrees for name in rules.trust)
     items = await scanner.needing_trust(
-        uid, root, Rules(trust=(*rules.trust, *names), hide=rules.hide)
+        uid, root, replace(rules, trust=(*rules.trust, *names), dotenv_files=())
     )
     known = {data for item in filter(accepted.includes, items) for data in item.files.values()}
 

@@ -2,12 +2,12 @@
 
 from agentd.agents.catalog import Catalog
 from agentd.agents.instructions import Prompt
-from agentd.features.workspace import crews
+from agentd.features.workspace import crews, guard_rules
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.leases import SessionLeases
-from agentd.projects import guards, tree
+from agentd.projects import tree
 from agentd.projects.git import index
 from agentd.projects.leases import LeaseManager, blocks
 from agentd.projects.registry import Projects
@@ -57,7 +57,8 @@ class Prompts:
             return Prompt(text)
         # Guarding AGENTS.md itself is meant against agents, not against the owner's prompt.
         protected = (path for path in settings.protect if path != blocks.NAME)
-        closed = (*protected, *settings.hide, *guards.checked(ctx.request.hide))
+        hidden = guard_rules.hidden_in_session(ctx, ws, self._projects)
+        closed = (*protected, *hidden.hide, *hidden.inner_projects)
         if obstacle := await self._lease(ws, ctx.live.session.id, text, closed):
             spec.notices.append(f"the prompt goes the private way, not in AGENTS.md: {obstacle}")
         return Prompt(text, in_file=not obstacle)

@@ -79,7 +79,7 @@ class TrustService:
 
         if request.apply or request.discard:
             discard = {path: request.discard_digests.get(path) for path in request.discard}
-            applied = await self.held.decide(project, holder, request.apply, discard)
+            applied = await self.held.decide(project, holder, person, request.apply, discard)
             for path, digest in request.apply.items():
                 publish("trust.applied", path=path, digest=digest, held_by=holder.name)
             for path in request.discard:
@@ -94,18 +94,18 @@ class TrustService:
 
         review = TrustReview(project.name, tuple(_describe(i, accepted) for i in items), may_apply)
         if request.held and (may_apply or project.role_of(person.uid) is Role.EDITOR):
-            return await self._with_held(review, project, holder)
+            return await self._with_held(review, project, holder, person)
         return review
 
     async def _with_held(
-        self, review: TrustReview, project: Project, holder: Person
+        self, review: TrustReview, project: Project, holder: Person, viewer: Person
     ) -> TrustReview:
-        held = [one.item for one in await self.held.listing(project, holder)]
+        held = [one.item for one in await self.held.listing(project, holder, viewer)]
         people = self.sharing.people.all() if review.may_apply else []
         others = [
             one.name
             for one in people
-            if one.uid != holder.uid and await self.held.listing(project, one)
+            if one.uid != holder.uid and await self.held.listing(project, one, viewer)
         ]
         return replace(review, items=(*review.items, *held), others=tuple(others))
 
@@ -115,11 +115,8 @@ class TrustService:
         folders = guard_rules.bases(
             project.path, request.cwd if project.kind is Kind.CODE else None
         )
-        wanted = replace(
-            guard_rules.for_trust(profiles, loaders, folders),
-            hide=self.sharing.projects.settings.of(project.id).hide,
-            hide_secrets=project.role_of(uid) is Role.READER,
-        )
+        hidden = guard_rules.hidden_from(uid, self.sharing.projects, project, project.path)
+        wanted = guard_rules.for_trust(hidden, profiles, loaders, folders)
         with ExitStack() as opened:
             root = project.open(opened).descriptor
             return await self.scanner.needing_trust(uid, root, wanted)
