@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,6 +44,14 @@ def counters(file: Path) -> dict[str, int]:
     except FileNotFoundError:
         return {}
     return {name: int(number) for name, number in map(str.split, lines)}
+
+
+def members(groups: Iterable[Path]) -> list[int]:
+    found: list[int] = []
+    for group in groups:
+        with suppress(OSError):  # it has just ended
+            found += map(int, (group / "cgroup.procs").read_text().split())
+    return found
 
 
 def kill(group: Path) -> None:

@@ -21,19 +21,19 @@ class Homes:
 
     def __init__(self, state_dir: Path, runtime_dir: Path, parent_dir_mode: int = 0o700) -> None:
         self._parent_dir_mode = parent_dir_mode
-        self._homes = state_dir / "homes"
+        self.top = state_dir / "homes"
         self._archive = state_dir / "archive"
         self._sockets = runtime_dir / "people"
 
     def path(self, person: Person, home: str = CODE) -> Path:
         # The uid is part of the path, so that a later person of the same name gets a new home.
-        return self._homes / f"{person.name}-{person.uid}" / home
+        return self.top / f"{person.name}-{person.uid}" / home
 
     def prepare(self, person: Person, home: str = CODE) -> Path:
         """Create the home or reset its owner and mode, and add any missing dotfile."""
         path = self.path(person, home)
         owner = person.uid, person.gid
-        converge(self._homes, self._parent_dir_mode)
+        converge(self.top, self._parent_dir_mode)
         converge(path.parent, self._parent_dir_mode)
         with closing(os.open(converge(path, 0o700, owner), FOLDER)) as folder:
             for name in (*_SKELETON, ".gitconfig", ".local"):

@@ -172,7 +172,7 @@ class LimitSettings(LimitValues):
     total_tasks: Annotated[int, Field(ge=64, le=4_000_000)] | None = None
     """The processes and threads of all sessions together. By default, half of the host's limit."""
     disk: Annotated[Size, Field(ge=2**20)] | None = None
-    """What one person may keep in the state folder. At most four fifths of the room for it."""
+    """What one person may keep in the state folder. By default, nearly all the room there is."""
     ptys: Count = 768
     """The ptys that one person's sessions may have open together."""
     sessions: Count | None = None

@@ -71,3 +71,16 @@ def test_a_set_limit_holds_on_a_disk_with_room(small_disk):
     finally:
         small_disk.config.write_text("")
         small_disk.ctl("reload")
+
+
+def test_homes_on_a_disk_of_their_own_are_limited_by_that_disk(make_daemon):
+    daemon = make_daemon()
+    homes = daemon.state / "homes"
+    homes.mkdir(parents=True)
+    with mounted("tmpfs", homes, "size=100m,mode=700"):
+        try:
+            project = daemon.start().add_people().add_project()
+            filled = daemon.sh("alice", project, f"{STEADILY} >~/big", check=False)
+            assert "ended by: your disk limit" in filled.stderr
+        finally:
+            daemon.close()

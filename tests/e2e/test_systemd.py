@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from agentd.kernel import oom
 from tests.rig import service_promises as promises
 from tests.rig.machine import PREFIX, SITE, Container
 from tests.rig.scratch import scratch_as_root
@@ -214,10 +215,9 @@ def test_the_journal_can_be_searched_by_session(host):
 
 def test_the_hardened_service_keeps_every_promise(host):
     findings = promises.doctor_finds_every_wall_standing(host)
-    assert [check for check in findings if findings[check]["verdict"] != "ok"] in (
-        [],
-        ["cgroups.limits"],  # the container has only the controllers that this host can give it
-    )
+    # The container has only the controllers and capabilities that this host can give it.
+    excused = {"cgroups.limits"} | (set() if oom.can_bind() else {"kernel.oom"})
+    assert {check for check in findings if findings[check]["verdict"] != "ok"} <= excused
     fetch = "curl -sp --noproxy '' -o /dev/null -w '%{http_connect}' http://denied.invalid; true"
     assert (
         host.run("agentctl", "exec", "-p", "shop", "--", "sh", "-c", fetch, user="alice").stdout
