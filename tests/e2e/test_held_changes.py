@@ -201,7 +201,25 @@ def test_git_that_cannot_replace_a_file_says_where_it_stopped_and_how_to_finish(
     said = desk.inside("git merge --ff-only servers", check=False).stderr
     assert "replace them: '.mcp.json'" in said and "Do not commit them: 'README.md'" in said
     desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
-    assert desk.outside("git status -s; git log -1 --format=%s") == "servers"
+    assert desk.outside("git status -s; git stash list; git log -1 --format=%s") == "servers"
+
+
+def test_a_submodule_that_cannot_be_removed_whole_says_how_to_finish(host):
+    library = "git init -qb main .git/lib; git -C .git/lib commit -qm lib --allow-empty"
+    add = "git -c protocol.file.allow=always submodule -q add $PWD/.git/lib vendor/lib"
+    desk = Desk(host, f"git init -q; {library}; {add}; git commit -qm first")
+    script = f"git rm -qf vendor/lib; rm -rf .git/modules/vendor/lib || {add}"
+    said = desk.inside(script, check=False).stderr
+    assert "only partly removed" in said and ".sample" not in said
+    desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
+    assert desk.inside(f"{add}; git -C vendor/lib log --format=%s").stdout == "lib\n"
+
+
+def test_pruning_an_earlier_sessions_worktree_says_how_to_finish(desk):
+    desk.inside("git worktree add -q /tmp/side -b side")
+    said = desk.inside("git worktree prune", check=False).stderr
+    desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
+    desk.inside("git branch -qD side")
 
 
 def test_a_folder_that_is_missing_can_be_left_unguarded(host):

@@ -141,6 +141,6 @@ def _sync(store: HeldStore, policies: dict[Guarded, SyncPolicy], synced: Synced)
         synced.watch(str(store.folder(guarded)), copy)
         if policy.marked:
             synced.held_in_work_tree |= bool(outcome.held)
-            synced.filtered += outcome.held
+            synced.filtered += [*outcome.held, *outcome.reformatted]
             synced.unprotected += outcome.unprotected
             synced.ignored += [f"{guarded.path}/{MARKER}", *outcome.overlooked]

@@ -61,11 +61,12 @@ def config(*, namespaces: bool) -> str:
     for name, smudge in (("agentd-trust", "smudge"), ("agentd-held", "release")):
         lines += [
             f'[filter "{name}"]',
-            f"\tclean = /bin/sh {FOLDER}/stand-in clean %f",
+            f"\tclean = /bin/sh {FOLDER}/stand-in clean %f $PPID",
             f"\tsmudge = /bin/sh {FOLDER}/stand-in {smudge} %f",
             "\trequired = true",
         ]
     if namespaces:
+        lines += ["[alias]", f"\tstand-in = !/bin/sh {FOLDER}/stand-in command"]
         lines += ["[include]", f"\tpath = {NOW}/config"]
     else:
         lines += ["[core]", _ATTRIBUTES, _EXCLUDES]

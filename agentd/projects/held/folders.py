@@ -21,6 +21,7 @@ from agentd.projects.held.store import Guarded, HeldStore, open_root
 MAX_BLANK = entries.MAX_BYTES // 16
 MARKER = ".agentd"
 """Git cannot remove a mount point, and does not try while this ignored folder is in it."""
+_SAMPLE = ".sample"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class SyncResult:
     held: list[str] = field(default_factory=list)
     overlooked: list[str] = field(default_factory=list)
     """Stand-ins for which git's index is the answer."""
+    reformatted: list[str] = field(default_factory=list)
+    """Blanks that no longer have the size in git's index."""
     unprotected: list[str] = field(default_factory=list)
     """A colleague's held files for which the copy has no room, so that git finds them missing."""
 
@@ -131,7 +134,9 @@ class HeldFolder:
         held = []
         # Removals come first, as a file may take the place of a folder.
         for name in sorted(names - left_out, key=lambda name: (name in real, name)):
-            if self._sync(name, real.get(name), copy.get(name), policy, outcome):
+            is_held = self._sync(name, real.get(name), copy.get(name), policy, outcome)
+            # Git never runs its sample hooks, so nobody needs to review their removal.
+            if is_held and (policy.marked or name in copy or not name.endswith(_SAMPLE)):
                 held.append(name)
         state.held = sorted({*held, *state.superseded})
         outcome.held = [self._path(name) for name in held]
@@ -178,7 +183,7 @@ class HeldFolder:
     def withdraw(self) -> None:
         """Take what a session wrote to the real folder out of it, and hold that."""
         self.sync(SyncPolicy())
-        for name in [name for name in self.state.base if not name.endswith(".sample")]:
+        for name in [name for name in self.state.base if not name.endswith(_SAMPLE)]:
             entries.remove(self._root, self._path(name), up_to=self.state.guarded.path)
             del self.state.base[name]
             self.state.placed.pop(name, None)
@@ -242,6 +247,8 @@ class HeldFolder:
             self._stand_ins.set(path, "shown", current)
         if path in policy.stale or self._stand_ins.is_one(path, current):
             out.overlooked.append(path)
+            if current and current != self._stand_ins.get(path, "shown"):
+                out.reformatted.append(path)
         return False
 
     def _is_due(
@@ -262,7 +269,7 @@ class HeldFolder:
         """Whether sessions have changed the file, and what they have made of it."""
         path, mine = self._path(name), current
         if current and self._stand_ins.is_one(path, current):
-            if held := self._stand_ins.get(path, "held"):
+            if held := self._stand_ins.behind(path):
                 both_regular = held.is_regular and current.is_regular
                 mine = replace(held, mode=current.mode) if both_regular else held
             elif name in self.state.deleted:
@@ -300,7 +307,8 @@ class HeldFolder:
     ) -> None:
         """Put a stand-in in the place of a held file."""
         path = self._path(name)
-        if current and self._stand_ins.is_one(path, current) and _shows(path, current, allowed):
+        is_concealed = self._stand_ins.is_one(path, current)
+        if current and is_concealed and _shows(path, current, allowed):
             return
         if mine is None and not (policy.starting and allowed):
             if current:
@@ -311,7 +319,8 @@ class HeldFolder:
         shown = allowed or Blob(stand_ins.blank(path, len(mine.content if mine else b"")))
         if mine and mine.is_regular and shown.is_regular:
             shown = replace(shown, mode=mine.mode)
-        self._stand_ins.set(path, "held", mine)
+        if not is_concealed:
+            self._stand_ins.hold(path, mine)
         self._stand_ins.set(path, "shown", shown)
         self._put(name, shown)
         self.state.placed[name] = shown.digest
@@ -329,9 +338,7 @@ class HeldFolder:
     def _place(
         self, name: str, current: Blob | None, wanted: Blob | None, *, is_stand_in: bool
     ) -> None:
-        path = self._path(name)
-        self._stand_ins.set(path, "held", None)
-        self._stand_ins.set(path, "shown", wanted if is_stand_in else None)
+        self._stand_ins.release(self._path(name), wanted if is_stand_in else None)
         if wanted is None and current:
             entries.remove(self._copy, name)
         elif wanted and wanted != current:

@@ -2,13 +2,19 @@
 
 A mount cannot tell git from the agent, but git has filters. `filter`, the script beside this
 module, turns a stand-in back into the held content when git reads it, and writes a stand-in when
-git checks out a file that needs trust. It shares three files for each path with this module:
+git checks out a file that needs trust. It shares these files for each path with this module:
 
     NAME.shown       the stand-in. A file with other content is not one
     NAME.held        the content that it stands for. Without this, git's index is the answer
     NAME.accepted    the project's own version, if the person has accepted it
+    NAME.written     what a session wrote over the stand-in, without seeing the held content
+    NAME.kept        what the person last settled on with `git stand-in`; only the script uses it
 
-Sessions can write all three, so they never decide what an agent may load.
+Git must not record what was made from a stand-in, nor conflicts that one hides. The filter refuses
+both until `git stand-in` has settled the content. Merging the write into the held content would be
+a guess: a program may have meant to replace the whole file.
+
+Sessions can write all of these, so they never decide what an agent may load.
 """
 
 import os
@@ -35,7 +41,11 @@ def blank(path: str, size: int) -> bytes:
 
 
 def is_blank(path: str, entry: Blob) -> bool:
-    return entry.is_regular and entry.content.rstrip(b" ") in (b"", nothing_for(path))
+    return entry.is_regular and _squeezed(entry.content) in (b"", _squeezed(nothing_for(path)))
+
+
+def _squeezed(content: bytes) -> bytes:
+    return content.translate(None, b" \t\r\n\v\f")
 
 
 def script(checkout: str) -> bytes:
@@ -68,5 +78,31 @@ class StandIns:
             entries.put(self.folder, self.name(path, kind), entry, self.owner)
 
     def is_one(self, path: str, entry: Blob | None) -> bool:
-        shown = self.get(path, "shown") if entry else None
-        return bool(entry and shown and shown.content == entry.content)
+        """A blank is still the stand-in after a formatter has changed its white space."""
+        if not (entry and (shown := self.get(path, "shown"))):
+            return False
+        if is_blank(path, shown) and entry.is_regular:
+            return _squeezed(shown.content) == _squeezed(entry.content)
+        return shown.content == entry.content
+
+    def behind(self, path: str) -> Blob | None:
+        """The sessions' last version of a file that has a stand-in."""
+        return self.get(path, "written") or self.get(path, "held")
+
+    def hold(self, path: str, mine: Blob | None) -> None:
+        """Keep what a session has put in the file's place, before a stand-in goes there."""
+        shown, held = self.get(path, "shown"), self.get(path, "held")
+        is_seen = shown is None or any(
+            held and one and held.content == one.content for one in (shown, mine)
+        )
+        if mine and mine.is_regular and not is_seen:
+            self.set(path, "written", mine)
+        else:
+            self.set(path, "held", mine)
+            self.set(path, "written", None)
+
+    def release(self, path: str, shown: Blob | None) -> None:
+        """Nothing is held any more, though a stand-in may remain."""
+        self.set(path, "held", None)
+        self.set(path, "written", None)
+        self.set(path, "shown", shown)
