@@ -68,6 +68,8 @@ class Configure(Message):
     hosts: dict[str, str] = {}
     upstream: str | None = Field(None, repr=False)
     upstream_bypass: tuple[str, ...] = ()
+    upstream_is_inherited: bool = False
+    """It is the daemon's `https_proxy`, which nobody has chosen for all traffic."""
     connections: int = 256
     patience: float = 30
 

@@ -15,13 +15,17 @@ from agentd.settings.values import ProxyUrl
 log = structlog.get_logger()
 
 
+def inherited(environment: Mapping[str, str]) -> str | None:
+    return environment.get("https_proxy") or environment.get("HTTPS_PROXY")
+
+
 def choose(
     network: NetworkSettings, environment: Mapping[str, str]
 ) -> tuple[str | None, tuple[str, ...]]:
     """Its URL and the rules that bypass it: from the settings, or else as curl would find them."""
-    url = environment.get("https_proxy") or environment.get("HTTPS_PROXY")
-    if network.upstream or not url:
-        return network.upstream, network.upstream_bypass
+    url = inherited(environment)
+    if network.upstream is not None or not url:
+        return network.upstream or None, network.upstream_bypass
     try:
         url = TypeAdapter(ProxyUrl).validate_python(url if "://" in url else f"http://{url}")
     except ValidationError:

@@ -15,7 +15,7 @@ from agentd.settings.values import (
     Hosts,
     Period,
     ProviderUrl,
-    ProxyUrl,
+    ProxyUrlOrNothing,
     Size,
     Uid,
 )
@@ -125,8 +125,8 @@ class NetworkSettings(Section):
     """Whether people may publish their sessions' ports on the host's loopback."""
     hosts: Annotated[dict[Host, IPvAnyAddress], Field(max_length=100)] = {}
     """Names, and the addresses that the gateway uses for them instead of looking them up."""
-    upstream: ProxyUrl | None = Field(None, repr=False)
-    """A proxy through which the gateway itself must go, as http://[USER:PASSWORD@]HOST:PORT."""
+    upstream: ProxyUrlOrNothing | None = Field(None, repr=False)
+    """The gateway's own proxy, as http://[USER:PASSWORD@]HOST:PORT. "" ignores `https_proxy`."""
     upstream_bypass: Hosts = ()
     """Hosts that are reached without that proxy."""
     connections: Count = 256

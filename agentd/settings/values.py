@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 
 from agentd.errors import Invalid
 from agentd.protocol import units
@@ -56,6 +56,9 @@ Host = Annotated[str, _read_by(parse_host)]
 Hosts = Annotated[tuple[Annotated[str, _read_by(Rule.parse)], ...], Field(max_length=100)]
 ProxyUrl = Annotated[
     str, _url(r"http://([^/@\s]+@)?(?P<host>[\w.:\[\]-]+)/?", "http://proxy.example.org:3128")
+]
+ProxyUrlOrNothing = Annotated[
+    ProxyUrl, WrapValidator(lambda url, check: url if url == "" else check(url))
 ]
 ProviderUrl = Annotated[
     str, _url(r"https?://(?P<host>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org")

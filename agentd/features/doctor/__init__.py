@@ -45,6 +45,7 @@ class Doctor:
             *host.control_groups(config, self.launcher.groups),
             host.oom_scores(config),
             host.ptys(config),
+            *host.upstream_proxy(config),
             await host.program("programs.tmux", config.settings.terminal.tmux, "-V", OLDEST_TMUX),
             await host.program("programs.git", "git", "--version", "2.31"),
             *files.folders(config),

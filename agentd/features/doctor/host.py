@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import anyio
 
@@ -14,6 +15,7 @@ from agentd.agents.versions import at_least, version_in
 from agentd.confine.cgroups import CgroupTree
 from agentd.confine.pool import SandboxPool
 from agentd.features.doctor.findings import fail, ok, warn
+from agentd.gateway import upstream
 from agentd.kernel import cgroups, landlock, oom
 from agentd.protocol.service import Finding
 from agentd.sessions import landlock_only
@@ -125,6 +127,19 @@ def _total(groups: CgroupTree) -> Finding:
         return ok("cgroups.limits", detail)
     detail += f", and the host has only {all_memory // 2**20} MiB and {all_tasks} tasks"
     return warn("cgroups.limits", detail, "lower limits.total_memory or limits.total_tasks")
+
+
+def upstream_proxy(config: Config) -> Iterator[Finding]:
+    check, network = "network.upstream", config.settings.network
+    url, _ = upstream.choose(network, os.environ)
+    proxy = urlsplit(url or "").netloc.rpartition("@")[2]
+    if network.upstream:
+        yield ok(check, f"the gateway goes through {proxy}")
+    elif proxy:
+        yield ok(check, f"HTTPS to public hosts goes through {proxy}, the daemon's https_proxy")
+    elif network.upstream is None and upstream.inherited(os.environ):
+        detail = "the daemon's https_proxy is ignored: it is not http://[USER:PASSWORD@]HOST:PORT"
+        yield warn(check, detail, 'set network.upstream to such a proxy, or to "" for none')
 
 
 def oom_scores(config: Config) -> Finding:

@@ -156,6 +156,7 @@ class GatewayService(SessionHooks, Service):
             hosts={name: str(address) for name, address in network.hosts.items()},
             upstream=proxy,
             upstream_bypass=bypass,
+            upstream_is_inherited=network.upstream is None,
             connections=network.connections,
             patience=network.patience,
         )

@@ -37,6 +37,7 @@ HEAD_START = 0.25
 MAX_ADDRESSES = 8
 MAX_DNS_REPLY = 65535
 C_IN = 1
+HTTPS_PORT = 443
 
 
 @dataclass(frozen=True)
@@ -73,15 +74,22 @@ class Dialer:
 
     async def find(self, destination: Destination, lookups: CapacityLimiter) -> Route:
         host = destination.host
-        is_here = host == "localhost" if isinstance(host, str) else host.is_loopback
-        is_proxied = (
-            bool(self._proxy) and not is_here and not rules.lists(self._bypass, destination)
-        )
         addresses = await self._resolve(host, lookups)
+        is_proxied = self._is_proxied(destination, addresses)
         # Behind a company's proxy it is common that only the proxy can look up outside names.
         if not addresses and not is_proxied:
             raise Refusal(502, "unknown_host", f"{host} does not resolve", "check its spelling")
         return Route(destination, addresses, is_proxied)
+
+    def _is_proxied(self, destination: Destination, addresses: tuple[Address, ...]) -> bool:
+        host = destination.host
+        is_here = host == "localhost" if isinstance(host, str) else host.is_loopback
+        if not self._proxy or is_here or rules.lists(self._bypass, destination):
+            return False
+        if not self.settings.upstream_is_inherited:
+            return True
+        is_outside = not addresses or rules.Zone.PUBLIC in map(rules.zone_of, addresses)
+        return destination.port == HTTPS_PORT and host not in self._pinned and is_outside
 
     async def tunnel(self, route: Route) -> tuple[SocketStream, bytes]:
         """A connection to the destination, and what has already been read from it."""

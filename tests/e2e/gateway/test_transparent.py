@@ -306,7 +306,7 @@ def test_without_nftables_the_proxy_remains_and_doctor_says_so(make_daemon, team
         assert "unreachable" in session.run(f": </dev/tcp/{ADDRESS}/80")
 
 
-def test_the_gateway_goes_through_the_daemons_own_proxy(make_daemon, serve):
+def test_the_daemons_own_proxy_leaves_pinned_names_alone_and_a_set_one_does_not(make_daemon, serve):
     asked = []
 
     def company(connection):
@@ -314,9 +314,12 @@ def test_the_gateway_goes_through_the_daemons_own_proxy(make_daemon, serve):
         connection.sendall(b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 200 OK\r\n\r\n")
         hello(connection)
 
-    env = {"https_proxy": f"127.0.0.1:{serve(company).port}", "no_proxy": "www.example.org"}
-    daemon = make_daemon(SETTINGS, uid=LOGINS["alice"], env=env).start()
-    direct = f"www.example.org:{serve(hello).port}"
-    with shell(daemon, "example.org:8080", direct) as session:
-        assert session.run(f"{CURL} http://example.org:8080/ http://{direct}/") == "hellohello"
+    proxy, target = f"127.0.0.1:{serve(company).port}", f"example.org:{serve(hello).port}"
+    daemon = make_daemon(SETTINGS, uid=LOGINS["alice"], env={"https_proxy": proxy}).start()
+    with shell(daemon, "example.org:8080", target) as session:
+        assert session.run(f"{CURL} http://{target}/") == "hello" and not asked
+        assert f"{proxy}, the daemon's https_proxy" in daemon.ctl("doctor", check=False).stdout
+        daemon.config.write_text(SETTINGS.replace("]", f']\nupstream = "http://{proxy}"', 1))
+        daemon.ctl("reload")
+        assert session.run(f"{CURL} http://example.org:8080/") == "hello"
     assert asked == [[b"CONNECT", b"example.org:8080"]]

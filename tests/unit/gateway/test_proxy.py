@@ -6,11 +6,14 @@ from contextlib import ExitStack
 from ipaddress import ip_address
 
 import pytest
+from anyio import CapacityLimiter
 
 from agentd.gateway import upstream
 from agentd.gateway.interfaces import own_addresses
-from agentd.gateway.messages import Decision, Tried
+from agentd.gateway.messages import Configure, Decision, Tried
+from agentd.gateway.process import dialer
 from agentd.gateway.process.session import MAX_REFUSED
+from agentd.protocol.hosts import Destination
 from agentd.settings.schema import NetworkSettings
 from tests.rig import web
 
@@ -164,6 +167,7 @@ def test_a_declined_upgrade_leaves_the_next_request_to_be_judged(gateway, serve)
         ({}, {"no_proxy": "example.org"}, (None, ())),
         ({}, {"https_proxy": "socks5://proxy:1080"}, (None, ())),
         ({}, {"HTTPS_PROXY": "proxy:3128", "NO_PROXY": "*"}, ("http://proxy:3128", ("*:*",))),
+        ({"upstream": ""}, {"https_proxy": "http://proxy:2"}, (None, ())),
         ({"upstream": "http://set:1"}, {"https_proxy": "http://proxy:2"}, ("http://set:1", ())),
         (
             {},
@@ -177,6 +181,29 @@ def test_a_declined_upgrade_leaves_the_next_request_to_be_judged(gateway, serve)
 )
 def test_the_daemons_own_proxy_serves_where_the_settings_name_none(settings, environment, chosen):
     assert upstream.choose(NetworkSettings(**settings), environment) == chosen
+
+
+@pytest.mark.parametrize(
+    ("target", "is_proxied"),
+    [
+        ("public.example.org:443", True),
+        ("unknown.example.org:443", True),
+        ("public.example.org:80", False),
+        ("public.example.org:22", False),
+        ("pinned.example.org:443", False),
+        ("private.example.org:443", False),
+        ("10.1.2.3:443", False),
+    ],
+)
+async def test_the_daemons_own_proxy_is_only_for_https_to_the_outside(
+    target, is_proxied, monkeypatch
+):
+    names = {"public": (ip_address("1.2.3.4"),), "private": (ip_address("10.1.2.3"),)}
+    monkeypatch.setattr(dialer, "look_up", lambda name: names.get(name.partition(".")[0], ()))
+    finder, hosts = dialer.Dialer(), {"pinned.example.org": "1.2.3.4"}
+    finder.configure(Configure(hosts=hosts, upstream="http://proxy:1", upstream_is_inherited=True))
+    route = await finder.find(Destination.parse(target, 80), CapacityLimiter(1))
+    assert route.is_proxied is is_proxied
 
 
 def test_each_request_on_a_kept_connection_is_judged(gateway, serve):
