@@ -1,7 +1,11 @@
 """The `packages` preset: let sessions reach the package indexes that this host itself uses."""
 
 import configparser
+import math
+import os
 import re
+import shutil
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +17,8 @@ from agentd.protocol.hosts import Destination
 
 # Runs one of the host's programs, and gives what it printed, or nothing if it is missing.
 Ask = Callable[[Sequence[str]], Awaitable[str]]
+
+_ASK_AGAIN_AFTER = 60.0
 
 # pip's index sends its clients on to a second host, which no setting names. Where pip is not
 # installed, Python still carries a wheel of it for new virtual environments.
@@ -30,6 +36,8 @@ class Indexes:
     destinations: frozenset[Destination]
     environment: dict[str, str]
     """What sends a session's pip, uv and npm to the same indexes. It holds no credentials."""
+    unanswered: tuple[str, ...] = ()
+    """The tools that are installed, and did not name their default index."""
 
     @property
     def loopback_ports(self) -> set[int]:
@@ -45,6 +53,7 @@ class Packages:
         self._etc = etc
         self._ask = ask
         self._defaults: dict[str, list[str]] = {}
+        self._asked_at: dict[str, float] = {}
 
     async def indexes(self) -> Indexes:
         """The configuration is read anew each time. A tool is asked only where there is none."""
@@ -60,16 +69,24 @@ class Packages:
         }
         environment |= {name: value for name, value in given.items() if value}
         urls = [*index, *extras, *registries.values()]
-        if not index:
-            urls += await self._default_of("python3", "-I", "-c", _PIP_DEFAULTS)
-        if "registry" not in registries:
-            urls += await self._default_of("npm", "config", "get", "registry")
-        return Indexes(frozenset(map(_destination, urls)), environment)
+        questions = [] if index else [("python3", "-I", "-c", _PIP_DEFAULTS)]
+        questions += [] if "registry" in registries else [("npm", "config", "get", "registry")]
+        for question in questions:
+            urls += await self._default_of(*question)
+        unanswered = [
+            tool for tool, *_ in questions if not self._defaults.get(tool) and self._which(tool)
+        ]
+        return Indexes(frozenset(map(_destination, urls)), environment, tuple(unanswered))
 
     async def _default_of(self, tool: str, *arguments: str) -> list[str]:
-        if tool not in self._defaults:
+        is_due = time.monotonic() > self._asked_at.get(tool, -math.inf) + _ASK_AGAIN_AFTER
+        if is_due and not self._defaults.get(tool):
             self._defaults[tool] = _urls(await self._ask([tool, *arguments]))
+            self._asked_at[tool] = time.monotonic()
         return self._defaults[tool]
+
+    def _which(self, tool: str) -> str | None:
+        return shutil.which(tool, path=self._environment.get("PATH", ""))
 
     def _pip_settings(self) -> dict[str, str]:
         config_home = Path(self._environment.get("XDG_CONFIG_HOME") or self._home / ".config")
@@ -89,11 +106,17 @@ class Packages:
     def _npm_settings(self) -> dict[str, str]:
         files = [self._etc / "npmrc", self._etc.parent / "usr/etc/npmrc"]
         files += [self._etc.parent / "usr/local/etc/npmrc"]
-        files += self._named_by("NPM_CONFIG_USERCONFIG") or [self._home / ".npmrc"]
-        lines = [line.partition("=") for path in files for line in _read(path).splitlines()]
-        found = [(name.strip(), value.strip(" \t\"'")) for name, _, value in lines]
-        found += self._variables("npm_config_")
+        own = self._named_by("NPM_CONFIG_USERCONFIG") or [self._home / ".npmrc"]
+        personal = [*_npmrc(own), *self._variables("npm_config_")]
+        found = [*_npmrc([*files, *self._global_npmrc(dict(personal))]), *personal]
         return {name: url for name, url in found if re.fullmatch(r"(@[\w.-]+:)?registry", name)}
+
+    def _global_npmrc(self, settings: Mapping[str, str]) -> list[Path]:
+        """Where `npm config set -g` writes. By default the prefix is that of Node."""
+        node = self._which("node")
+        prefix = settings.get("prefix") or (node and Path(node).resolve().parent.parent)
+        path = settings.get("globalconfig") or (prefix and os.path.join(prefix, "etc/npmrc"))
+        return [self._home / path.removeprefix("~/")] if path else []
 
     def _variables(self, prefix: str) -> Iterator[tuple[str, str]]:
         for name, value in self._environment.items():
@@ -102,6 +125,11 @@ class Packages:
 
     def _named_by(self, variable: str) -> list[Path]:
         return [Path(path)] if (path := self._environment.get(variable)) else []
+
+
+def _npmrc(files: Sequence[Path]) -> list[tuple[str, str]]:
+    lines = [line.partition("=") for path in files for line in _read(path).splitlines()]
+    return [(name.strip(), value.strip(" \t\"'")) for name, _, value in lines]
 
 
 def _read(path: Path) -> str:

@@ -236,6 +236,11 @@ class Egress(SessionHooks):
             spec.notices.append(f"the package indexes are not allowed: {error.cause}")
             return None
         spec.environment |= indexes.environment
+        spec.notices += [
+            f"the host's {tool} did not name its package index, so that is not allowed: set"
+            f" {'registry in ~/.npmrc' if tool == 'npm' else 'index-url in pip.conf'}"
+            for tool in indexes.unanswered
+        ]
         return indexes
 
     def _widening(

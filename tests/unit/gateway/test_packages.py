@@ -54,3 +54,29 @@ async def test_a_broken_file_is_named_and_not_quoted(tmp_path):
     (tmp_path / "pip.conf").write_text("index-url = https://me:hunter2@example.org")
     with pytest.raises(Invalid, match=r"pip\.conf: it is not in the INI format$"):
         await indexes(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
+
+
+@pytest.mark.parametrize("npmrc", ["", "prefix=~/global"])
+async def test_the_npmrc_in_npms_prefix_is_read(tmp_path, npmrc):
+    prefix = tmp_path / ("global" if npmrc else "nvm")
+    for folder in (tmp_path / "nvm/bin", prefix / "etc"):
+        folder.mkdir(parents=True)
+    (tmp_path / "nvm/bin/node").touch(0o755)
+    (tmp_path / ".npmrc").write_text(npmrc)
+    (prefix / "etc/npmrc").write_text(NPM)
+    found = await indexes(tmp_path, PATH=f"{tmp_path}/nvm/bin", PIP_INDEX_URL="http://example.org")
+    assert found.environment["npm_config_registry"] == "https://npm.example.org/"
+
+
+async def test_a_tool_that_does_not_answer_is_named_and_asked_again(tmp_path, monkeypatch):
+    answers = ["https://npm.example.org/", ""]
+
+    async def flaky(argv):
+        return answers.pop()
+
+    (tmp_path / "npm").touch(0o755)
+    environment = {"PATH": str(tmp_path), "PIP_INDEX_URL": "http://example.org"}
+    packages = Packages(environment, flaky, tmp_path / "etc")
+    assert [(await packages.indexes()).unanswered for _ in range(2)] == [("npm",)] * 2
+    monkeypatch.setattr("agentd.gateway.packages._ASK_AGAIN_AFTER", 0)
+    assert [len((await packages.indexes()).destinations) for _ in range(2)] == [2, 2]
