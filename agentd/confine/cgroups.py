@@ -11,7 +11,7 @@ group for each person: their share of the CPU is divided among their sessions' w
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentd.confine.plan import Cgroup, Limits, Mask, Step
@@ -24,8 +24,6 @@ _EXPECTED_IN_V1 = {*_CONTROLLERS, "cpuacct", "cpuset"}
 _MOUNT_POINT = "/sys/fs/cgroup"
 _OWN = "the session's own cgroup"
 _TASK_SYSCTLS = (Path("/proc/sys/kernel/pid_max"), Path("/proc/sys/kernel/threads-max"))
-# The kernel kills to free memory, but frees no task: one fork bomb would stop everybody's forks.
-_SESSIONS_TO_TAKE_ALL_TASKS = 4
 _CPU_PERIOD = 100_000
 _SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 
@@ -54,6 +52,8 @@ class CgroupTree:
             group.mkdir(parents=True, exist_ok=True)
         self.total = Limits()
         """On all sessions together."""
+        self.default_tasks: int | None = None
+        """For a session that has no limit of its own."""
         if self.unified:
             self._enabled = _enable_controllers(self.unified)
 
@@ -89,16 +89,17 @@ class CgroupTree:
         self.check(limits)
         for controller, unified, legacy in _settings(limits):
             self._write(controller, name, unified, legacy)
-        if self.total.tasks and not limits.tasks:
-            tasks = {"pids.max": self.total.tasks // _SESSIONS_TO_TAKE_ALL_TASKS}
+        if self.default_tasks and not limits.tasks:
+            tasks = {"pids.max": self.default_tasks}
             self._write("pids", name, tasks, tasks)
 
     def limit_total(self, memory: int, tasks: int) -> None:
         """Limit all sessions together, as far as there are controllers for that."""
         has = self.controllers
-        self.total = Limits(memory if "memory" in has else None, tasks if "pids" in has else None)
         self._write("pids", "", {"pids.max": tasks}, {"pids.max": tasks})
+        self.total = replace(self.total, tasks=tasks if "pids" in has else None)
         self._write("memory", "", {"memory.max": memory}, {"memory.limit_in_bytes": memory})
+        self.total = replace(self.total, memory=memory if "memory" in has else None)
 
     def share_cpu(self, name: str, share: float) -> None:
         """Give a session that fraction of the usual weight."""

@@ -16,7 +16,17 @@ from agentd.protocol import locations
 
 T = TypeVar("T")
 
-_SCOPE = ("systemd-run", "--user", "--scope", "--quiet", "--collect", "-p", "Delegate=yes")
+_SCOPE = (
+    "systemd-run",
+    "--user",
+    "--scope",
+    "--quiet",
+    "--collect",
+    "-p",
+    "Delegate=yes",
+    "-p",
+    "TasksMax=infinity",
+)
 
 
 def with_daemon(client: Client, call: Callable[[], T]) -> T:

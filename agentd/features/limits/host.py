@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import anyio.abc
@@ -13,12 +14,36 @@ from agentd.confine.cgroups import CgroupTree, usage
 from agentd.sessions.hooks import Service
 from agentd.sessions.registry import Sessions
 from agentd.settings import Config
+from agentd.settings.schema import LimitSettings
 
 log = structlog.get_logger()
 
 _INTERVAL = 1.0
 # In cores. Below the first, sessions do not compete. Below the second, one is not working.
 _CONTENDED, _BUSY = 0.25, 0.005
+# The kernel kills to free memory, but frees no task: one fork bomb would stop everybody's forks.
+_SESSIONS_TO_TAKE_ALL_TASKS = 4
+# A browser beside a build takes thousands of threads, so no default is lower if the host has more.
+_ENOUGH_TASKS = 4096
+
+
+class Totals(NamedTuple):
+    memory: int
+    tasks: int
+    session_tasks: int
+    """For one session that has no limit of its own."""
+
+
+def totals(limits: LimitSettings, host_memory: int, host_tasks: int) -> Totals:
+    """A default is never below what the settings promise to one session."""
+    promised = (limits, limits.ceiling)
+    memory = limits.total_memory or max(host_memory * 4 // 5, *(it.memory or 0 for it in promised))
+    if tasks := limits.total_tasks:
+        return Totals(memory, tasks, tasks // _SESSIONS_TO_TAKE_ALL_TASKS)
+    enough = min(_ENOUGH_TASKS, host_tasks * 7 // 8)
+    tasks = max(host_tasks // 2, enough, *((it.tasks or 0) + 1 for it in promised))
+    tasks = min(tasks, host_tasks)
+    return Totals(memory, tasks, max(tasks // _SESSIONS_TO_TAKE_ALL_TASKS, enough))
 
 
 class HostShares(Service):
@@ -39,11 +64,10 @@ class HostShares(Service):
 
     def limit_total(self) -> None:
         limits = self._config.settings.limits
-        memory, tasks = self._groups.capacity()
+        total = totals(limits, *self._groups.capacity())
+        self._groups.default_tasks = None if self._config.private else total.session_tasks
         try:
-            self._groups.limit_total(
-                limits.total_memory or memory * 4 // 5, limits.total_tasks or tasks // 2
-            )
+            self._groups.limit_total(total.memory, total.tasks)
         except OSError as error:  # cgroup v1 refuses a limit below what is in use
             log.warning("cannot limit all sessions together", cause=str(error))
 
