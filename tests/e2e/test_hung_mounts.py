@@ -44,6 +44,20 @@ def test_a_start_waits_alone_for_a_hung_mount_and_names_it_and_stop_works(own):
     assert own.sh("carol", project, "ls data").stdout == "x\n"
 
 
+def test_a_session_outlives_a_stall_of_its_projects_mount_at_a_restart(own):
+    project = own.add_project()
+    session = own.run("alice", project, "sleep", "600")
+    with fuse_mount(project.path):
+        own.restart()
+        assert "does not answer" in own.refused(
+            "exec", "-p", project.name, "true", person="alice", status=125
+        )
+
+    own.sh("alice", project, "true")
+    assert own.client().sessions.get(session).state == "running"
+    own.ctl("stop", session)
+
+
 def names_that_are_looked_at():
     """The top of every path that a profile has the daemon guard or read in a project."""
     names = {".git", ".agents", ".env", "AGENTS.md", "node_modules", "data"}

@@ -20,7 +20,7 @@ import anyio
 
 from agentd.confine.launcher import Launcher
 from agentd.confine.plan import Access, Guard, Redirect, Step
-from agentd.errors import AgentdError
+from agentd.errors import AgentdError, TimedOut
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.git_filter import GitFilter
@@ -44,6 +44,7 @@ from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 ATTEMPTS = 8
 # The first look finds whatever changed since the start, and can let its caller be answered first.
 FIRST_PAUSE = 0.02
+LONGEST_STALL, STALL_PAUSE = 120.0, 0.25
 
 _BURYING = (GuardKind.VIEW, GuardKind.OPEN, GuardKind.HELD, GuardKind.SEALED)
 
@@ -128,7 +129,7 @@ class GuardMonitor:
         repository_wakeup = partial(wakeup)  # a listener of its own, as it watches another folder
         try:
             with ExitStack() as opened:
-                folder = checkout.open(self.projects, opened)
+                folder = await self._open(checkout, opened)
                 while True:
                     began = time.process_time()
                     await _persist(partial(self._reapply, session, checkout, folder, state, wakeup))
@@ -144,6 +145,16 @@ class GuardMonitor:
         finally:
             self.watcher.forget(wakeup)
             self.watcher.forget(repository_wakeup)
+
+    async def _open(self, checkout: Checkout, until: ExitStack) -> Opened:
+        """A file server that stalls for a while is no reason to stop everybody who works on it."""
+        with anyio.move_on_after(LONGEST_STALL):
+            while True:
+                try:
+                    return checkout.open(self.projects, until)
+                except TimedOut:
+                    await anyio.sleep(STALL_PAUSE)
+        return checkout.open(self.projects, until)
 
     async def _reapply(
         self,
