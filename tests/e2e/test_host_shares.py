@@ -125,6 +125,12 @@ def test_past_a_persons_ptys_their_session_with_the_most_is_stopped(small):
     assert [sessions.get(one).state for one in spared] == ["running"] * 2
 
 
+def test_a_pty_counts_while_only_its_slave_is_open(small):
+    script = "import os, time\nfor _ in range(40): os.close(os.openpty()[0])\ntime.sleep(600)"
+    session = small.run("alice", small.add_project(), "python3", "-c", script)
+    assert small.client().sessions.wait(session).ended_by == "ptys"
+
+
 def test_doctor_names_the_totals_and_warns_if_they_leave_the_host_nothing(small):
     assert "200 MiB and 200 tasks" in finding(small, "cgroups.limits")["detail"]
     try:

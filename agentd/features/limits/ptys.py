@@ -1,6 +1,7 @@
 """A limit on each person's ptys. Every session has its own devpts, but all draw on one pool."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 import anyio
 import anyio.abc
 
+from agentd.kernel import cgroups
 from agentd.sessions.hooks import Service
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
@@ -17,6 +19,7 @@ from agentd.settings import Config
 
 _INTERVAL = 1.0
 _OPEN_ON_THE_HOST = Path("/proc/sys/kernel/pty/nr")
+_WITHOUT_MASTER = re.compile(r"/dev/pts/(\d+) \(deleted\)")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class PtyLimits(Service):
         while True:
             await anyio.sleep(_INTERVAL)
             limit = self.config.settings.limits.ptys
-            if not self.sessions.live or int(_OPEN_ON_THE_HOST.read_text()) <= limit:
+            if not self.sessions.live or not _host_has_more_than(limit):
                 continue
             running = [s for s in self.sessions.listed() if s.launched.is_set() and s.pidfd]
             for session in await anyio.to_thread.run_sync(_to_stop, running, limit):
@@ -41,6 +44,12 @@ class PtyLimits(Service):
                     notice = f"your sessions had over {limit} ptys open, and this one had the most"
                     session.record.notices.append(notice)
                     self.tasks.start_soon(session.stop, "ptys", 0)
+
+
+def _host_has_more_than(limit: int) -> bool:
+    with suppress(OSError):  # it only saves counting
+        return int(_OPEN_ON_THE_HOST.read_text()) > limit
+    return True
 
 
 def _to_stop(sessions: Sequence[Session], limit: int) -> list[Session]:
@@ -56,7 +65,19 @@ def _to_stop(sessions: Sequence[Session], limit: int) -> list[Session]:
 
 
 def _count(session: Session) -> int:
+    """A pty leaves /dev/pts when its master is closed, but is taken until its slave is too."""
+    if not session.record.namespaces:
+        return 0
+    numbers = set(_names_in(f"/proc/{session.record.pid}/root/dev/pts"))
+    for table in (f"/proc/{pid}/fd" for pid in cgroups.members(session.cgroups[:1])):
+        for descriptor in _names_in(table):
+            with suppress(OSError):
+                if slave := _WITHOUT_MASTER.fullmatch(os.readlink(f"{table}/{descriptor}")):
+                    numbers.add(slave[1])
+    return sum(map(str.isdigit, numbers))
+
+
+def _names_in(folder: str) -> list[str]:
     with suppress(OSError):  # it has just ended
-        if session.record.namespaces:
-            return sum(map(str.isdigit, os.listdir(f"/proc/{session.record.pid}/root/dev/pts")))
-    return 0
+        return os.listdir(folder)
+    return []
