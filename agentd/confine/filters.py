@@ -10,6 +10,7 @@ The gateway and the bridge have one filter each, with a far shorter list.
 """
 
 import errno
+import fcntl
 import functools
 import os
 import socket
@@ -79,6 +80,15 @@ def for_helper(*, network: bool = False, unix_sockets: bool = False) -> bytes:
     window_size = termios.TIOCGWINSZ, termios.TIOCSWINSZ
     for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, *window_size):
         _add(rules, pyseccomp.ALLOW, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
+    # Not F_SETOWN, by which it could signal any process of its uid.
+    for command in (
+        fcntl.F_GETFD,
+        fcntl.F_SETFD,
+        fcntl.F_GETFL,
+        fcntl.F_SETFL,
+        fcntl.F_DUPFD_CLOEXEC,
+    ):
+        _add(rules, pyseccomp.ALLOW, "fcntl", Arg(1, MASKED_EQ, 0xFFFFFFFF, command))
     if network:
         for name in ("connect", "bind"):
             _add(rules, pyseccomp.ALLOW, name)

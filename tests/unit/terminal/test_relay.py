@@ -1,6 +1,7 @@
 """The relay's parts, on streams that are cut anywhere and hold anything."""
 
 import errno
+import fcntl
 import os
 import socket
 import time
@@ -109,6 +110,7 @@ def test_no_bytes_crash_the_relay_or_let_a_watcher_type(written, drawn, typed):
 
 def test_the_relays_filter_lets_it_make_no_socket_and_start_no_program():
     attempts = (socket.socket, os.fork, lambda: os.kill(0, 0), lambda: os.execl("/bin/true", "t"))
+    attempts += (lambda: fcntl.fcntl(writer, fcntl.F_SETOWN, os.getpid()),)
     program, (reader, writer) = filters.for_helper(), os.pipe()
     if (child := os.fork()) == 0:
         try:
