@@ -128,11 +128,15 @@ class People:
         if row := self._database.execute("SELECT * FROM people WHERE name = ?", (name,)).fetchone():
             return _person(row)
         uid = self._free_uid(None)
-        self.remove(person := self._insert(name, Owner(uid, uid), None, AddPerson(name)))
-        return person
+        return self._insert(name, Owner(uid, uid), None, AddPerson(name), removed_at=time.time())
 
     def _insert(
-        self, name: str, user: Owner, account: accounts.UnixAccount | None, request: AddPerson
+        self,
+        name: str,
+        user: Owner,
+        account: accounts.UnixAccount | None,
+        request: AddPerson,
+        removed_at: float | None = None,
     ) -> Person:
         self._check_login(account, None)
         git_name, git_email = accounts.git_identity(name, account)
@@ -150,8 +154,8 @@ class People:
         with self._database:
             self._database.execute(
                 "INSERT INTO people VALUES (:uid, :gid, :name, :login, :login_uid, :admin,"
-                " :git_name, :git_email, :toolchains, NULL)",
-                _row(person),
+                " :git_name, :git_email, :toolchains, :removed_at)",
+                _row(person) | {"removed_at": removed_at},
             )
         return person
 

@@ -53,6 +53,7 @@ class Doctor:
             *files.slots(config, self.people.all()),
             *files.other_daemons(self.uids),
         ]
+        findings += await _tried("slots.bridge", self._bridge_slot())
         for project in self.projects.all():
             findings += await _tried(f"projects.{project.name}", self._mount(caller, project))
         if config.namespaces:
@@ -65,6 +66,11 @@ class Doctor:
     def _slot(self, caller: Caller) -> Caller:
         """The daemon's own slot, so that a host can be examined before anybody has been added."""
         return Caller.of(self.people.own_slot(), caller.actor)
+
+    async def _bridge_slot(self) -> list[Finding]:
+        """It is taken at its first use, by when the range may be used up."""
+        self.people.bridge_slot()
+        return []
 
     def _home(self, slot: Caller) -> Path:
         return self.starter.homes.path(slot.require_person())
