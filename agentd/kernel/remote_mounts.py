@@ -26,7 +26,19 @@ TIMEOUT = 5.0
 _ANSWER_LIFETIME = 2.0
 _POLL_INTERVAL = 0.005
 _FUSE = ("fuse", "fuseblk")
-_NETWORK = ("nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "afs", "lustre", "gpfs", "beegfs")
+_NETWORK = (
+    "nfs",
+    "nfs4",
+    "cifs",
+    "smb3",
+    "ceph",
+    "9p",
+    "afs",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "virtiofs",
+)
 
 
 @dataclass(frozen=True)
