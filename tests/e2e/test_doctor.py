@@ -154,6 +154,6 @@ def test_with_no_daemon_there_is_still_a_report(own):
 
 def test_doctor_says_when_no_uid_is_left_for_the_bridge(make_daemon):
     daemon = make_daemon("[slots]\ngateway_uid = 83000\nfirst_uid = 83001\nlast_uid = 83001")
-    daemon.start().ctl("person", "add", "alice", "--no-login")
+    daemon.start().ctl("person", "add", "alice")
     report = daemon.ctl("doctor", check=False).stdout
     assert "slots.bridge" in report and "raise slots.last_uid" in report
