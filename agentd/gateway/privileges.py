@@ -20,6 +20,8 @@ MAX_LOG = 4 * 2**20
 _SYSTEM_FOLDERS = ("/etc", "/usr", "/lib", "/lib64")
 _MAY_BE_LINKS = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf")
 _NAME_SERVICES = ("/run/systemd/resolve", "/run/nscd", "/run/avahi-daemon")
+# Where a VPN or a change of network may point resolv.conf later.
+_RESOLVERS = ("/run/resolvconf", "/run/NetworkManager", "/run/netconfig", "/run/connman")
 _READ = landlock.READ_FILE | landlock.READ_DIR
 
 
@@ -58,7 +60,9 @@ def _allow_look_ups(rules: landlock.Ruleset) -> None:
     authorities = os.environ.get(defaults.openssl_capath_env, defaults.openssl_capath).split(":")
     # Such a folder often holds only links to the certificates.
     certificates = [path for folder in authorities for path in glob.glob(f"{folder}/*.[0-9]")]
-    rights = dict.fromkeys([*_SYSTEM_FOLDERS, *linked, *authorities, *certificates], _READ)
+    rights = dict.fromkeys(
+        [*_SYSTEM_FOLDERS, *_RESOLVERS, *linked, *authorities, *certificates], _READ
+    )
     rights |= dict.fromkeys(_NAME_SERVICES, _READ | landlock.RESOLVE_UNIX)
     for path, right in rights.items():
         with suppress(OSError), closing(os.open(path, os.O_PATH)) as beneath:

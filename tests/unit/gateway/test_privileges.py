@@ -92,3 +92,18 @@ def test_the_gateway_follows_a_resolv_conf_that_is_a_link_and_gets_replaced(tmp_
             (tmp_path / "new").replace(tmp_path / "run/resolv.conf")
             print(file=reader.stdin, flush=True)
             assert reader.stdout.readline() == f"{content}\n"
+
+
+def test_and_one_that_is_pointed_at_another_resolvers_folder(tmp_path):
+    (tmp_path / "resolv.conf").symlink_to(tmp_path / "current")
+    (tmp_path / "current").write_text("first")
+    script = f"""set -e; mount -t overlay -o lowerdir={tmp_path}:/etc etc /etc
+        mount -t tmpfs run /run; mkdir /run/resolvconf; printf second >/run/resolvconf/resolv.conf
+        exec "$@" """
+    argv = ["unshare", "-m", "sh", "-c", script, "sh", sys.executable, "-c", FOLLOW]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as reader:
+        print(file=reader.stdin, flush=True)
+        assert reader.stdout.readline() == "first\n"
+        (tmp_path / "current").unlink()
+        (tmp_path / "current").symlink_to("/run/resolvconf/resolv.conf")
+        assert reader.communicate("\n")[0] == "second\n"
