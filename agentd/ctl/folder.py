@@ -93,12 +93,14 @@ def trust(
         if held and may_ask and _agrees(held, "Throw these changes away?", yes, as_json):
             seen = {item.path: item.digest for item in held}
             review = calls.trust(replace(request, discard=tuple(seen), discard_digests=seen))
+            _report("discarded", held, as_json)
     elif pending and may_ask:
         allowed = [item for item in pending if review.may_apply or paths or item not in held]
         if not as_json:
             show_diffs([item for item in pending if item not in allowed])
         if allowed and _agrees(allowed, _question(allowed), yes, as_json):
             review = calls.trust(_accepting(request, allowed))
+            _report("applied", [item for item in allowed if item.held_by], as_json)
     items = _named(review, paths, held_by)
     if as_json:
         return output.print_json(items)
@@ -116,9 +118,17 @@ def _agrees(items: Sequence[TrustItem], question: str, yes: bool, as_json: bool)
 
 
 def _question(items: Sequence[TrustItem]) -> str:
+    where = "to the folder, where git and agents also use it outside agentd?"
+    if all(item.held_by for item in items):
+        return f"Apply this {where}"
     if any(item.held_by for item in items):
-        return "Apply this to the folder, where git and agents also use it outside agentd?"
+        return f"Let your agents use what is new or changed, and apply what is held {where}"
     return "Let your agents use this?"
+
+
+def _report(done: str, items: Sequence[TrustItem], as_json: bool) -> None:
+    if items and not as_json:
+        output.tell(f"{done} the changes to {', '.join(one_line(item.path) for item in items)}")
 
 
 def _next_steps(review: TrustReview, items: Sequence[TrustItem]) -> Iterator[str]:
@@ -179,6 +189,6 @@ def confirm(question: str) -> bool:
     if not (answer or os.isatty(0)):
         print(file=sys.stderr)
         raise Invalid(
-            "no_answer", "nothing was accepted, as nobody answered", "add --yes to accept"
+            "no_answer", "nothing was changed, as nobody answered", "add --yes to go ahead"
         )
     return answer.strip().lower() in ("y", "yes")

@@ -3,11 +3,13 @@
 import hashlib
 import os
 import sqlite3
+from collections.abc import Collection
 from dataclasses import astuple, dataclass
 
 from agentd.errors import Conflict, Invalid, Unavailable
 from agentd.history.manifest import shown
 from agentd.history.shell import Outcome, Shell, as_input, output_of, records
+from agentd.projects.held.entries import Blob
 from agentd.protocol.text import as_name
 
 FOLDER = ".agentd-worktrees"
@@ -124,10 +126,26 @@ class Repository:
             found += [os.fsencode(prefix) + path for path in records(listed)]
         return as_input(found)
 
-    async def remove(self, worktree: Worktree, *, with_ignored: bool) -> str | None:
-        """Remove it if nothing in it would be lost. Otherwise, say why not."""
+    async def has_committed(self, worktree: Worktree, path: str, version: Blob | None) -> bool:
+        """Whether the worktree's HEAD has that version of the file. None stands for no file."""
+        here = "-C", self._path(worktree), "--literal-pathspecs"
+        listed = await self.shell.run(*_GIT, *here, "ls-tree", "-z", "HEAD", "--", path)
+        if version is None or listed.status:
+            return not (listed.status or listed.output)
+        if not listed.output.startswith(b"%o blob " % version.mode):
+            return False
+        committed = await self.shell.run(*_GIT, *here, "cat-file", "--filters", f"HEAD:{path}")
+        return (committed.status, committed.output) == (0, version.content)
+
+    async def remove(
+        self, worktree: Worktree, stale: Collection[str] = (), *, with_ignored: bool
+    ) -> str | None:
+        """Remove it if nothing in it would be lost. Otherwise, say why not.
+
+        The `stale` files differ from HEAD only because a committed change to them is held.
+        """
         try:
-            if reason := await self._reason_to_keep(worktree, with_ignored):
+            if reason := await self._reason_to_keep(worktree, stale, with_ignored):
                 return reason
         except Unavailable as error:
             return f"git could not check it ({error.cause})"
@@ -139,7 +157,9 @@ class Repository:
             await self._git("branch", "--delete", worktree.branch)
         return None
 
-    async def _reason_to_keep(self, worktree: Worktree, with_ignored: bool) -> str | None:
+    async def _reason_to_keep(
+        self, worktree: Worktree, stale: Collection[str], with_ignored: bool
+    ) -> str | None:
         tips = [(await self._inside(worktree, "", "rev-parse", "HEAD")).decode().strip()]
         if await self.has_branch(worktree.branch):
             tips.append(f"refs/heads/{worktree.branch}")
@@ -148,7 +168,8 @@ class Repository:
                 return "it has commits that the project's own checkout has not merged"
         checkouts = await self._checkouts(worktree)
         for prefix in checkouts:
-            if await self._inside(worktree, prefix, *_CHANGES):
+            excluded = [f":(exclude,literal){path}" for path in stale if not prefix]
+            if await self._inside(worktree, prefix, *_CHANGES, "--", *excluded):
                 return "it has changes that are not committed"
         for git_dir in await self._submodule_git_dirs(worktree, checkouts):
             if await self._has_unpushed_commits(git_dir):

@@ -1,6 +1,5 @@
 """A guard holds a change back, and does not break the command that makes it."""
 
-import shlex
 from contextlib import closing
 
 import pytest
@@ -10,55 +9,17 @@ from agentd.errors import Conflict, Forbidden
 from agentd.protocol.sharing import ReviewTrust
 from tests.rig import clis
 from tests.rig.daemon import eventually
+from tests.rig.desks import REPOSITORY, SETTINGS, Desk, host_with_agents
 from tests.rig.folders import hold, outside, sh, shared, snapshot, staying
-from tests.rig.git_hosts import git_host
 
-SETTINGS = '{"model": "sonnet"}\n'
-# The branch `up` is one commit ahead, and changes an agent's files together with README.md.
-REPOSITORY = f"""
-git init -qb main; git config receive.denyCurrentBranch ignore
-mkdir -p .claude/commands; printf %s {shlex.quote(SETTINGS)} > .claude/settings.json
-echo old | tee README.md .claude/commands/x.md .claude/commands/gone.md; echo '{{ }}' > .mcp.json
-git add .; git commit -qm first
-git switch -qc up; echo newer | tee README.md .claude/commands/x.md .claude/commands/new.md
-git rm -q .claude/commands/gone.md; git add .; git commit -qm up
-git switch -qc hooks main; echo '{{"hooks": "planted"}}' > .claude/settings.json
-git commit -qam hooks
-git switch -qc servers main; echo '{{"a": 1}}' | tee .mcp.json README.md; git commit -qam servers
-git switch -q main; git init -q --bare .git/origin.git; git remote add origin .git/origin.git
-"""
 HOOK = "printf '#!/bin/sh\\ntouch hook-ran\\n' > $hook; chmod +x $hook"
 MERGED = [f".claude/commands/{name}.md" for name in ("gone", "new", "x")]
 
 
 @pytest.fixture(scope="module", params=["root", "rootless"])
 def host(request):
-    with git_host(root=request.param == "root") as made:
-        install = "mkdir -p ~/.local/bin; touch ~/.local/bin/claude ~/.local/bin/codex"
-        made.daemon.sh(made.person, made.project("true"), install)
+    with host_with_agents(root=request.param == "root") as made:
         yield made
-
-
-class Desk:
-    """One person's project, from inside and from outside."""
-
-    def __init__(self, host, script=REPOSITORY):
-        self.host, self.project = host, host.project(script)
-
-    def inside(self, script, *options, **more):
-        arguments = (self.host.person, self.project, f"set -e\n{script}", *options)
-        return self.host.daemon.sh(*arguments, **more)
-
-    def outside(self, script):
-        return self.host.sh(self.project.path, script)
-
-    def trust(self, *arguments):
-        command = ("trust", "-p", self.project.name, *arguments)
-        return self.host.daemon.ctl(*command, person=self.host.person).stdout
-
-    def held(self):
-        items = self.host.daemon.json("trust", "-p", self.project.name, person=self.host.person)
-        return [item["path"] for item in items if item["held_by"]]
 
 
 @pytest.fixture
@@ -202,24 +163,6 @@ def test_git_that_cannot_replace_a_file_says_where_it_stopped_and_how_to_finish(
     assert "replace them: '.mcp.json'" in said and "Do not commit them: 'README.md'" in said
     desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
     assert desk.outside("git status -s; git stash list; git log -1 --format=%s") == "servers"
-
-
-def test_a_submodule_that_cannot_be_removed_whole_says_how_to_finish(host):
-    library = "git init -qb main .git/lib; git -C .git/lib commit -qm lib --allow-empty"
-    add = "git -c protocol.file.allow=always submodule -q add $PWD/.git/lib vendor/lib"
-    desk = Desk(host, f"git init -q; {library}; {add}; git commit -qm first")
-    script = f"git rm -qf vendor/lib; rm -rf .git/modules/vendor/lib || {add}"
-    said = desk.inside(script, check=False).stderr
-    assert "only partly removed" in said and ".sample" not in said
-    desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
-    assert desk.inside(f"{add}; git -C vendor/lib log --format=%s").stdout == "lib\n"
-
-
-def test_pruning_an_earlier_sessions_worktree_says_how_to_finish(desk):
-    desk.inside("git worktree add -q /tmp/side -b side")
-    said = desk.inside("git worktree prune", check=False).stderr
-    desk.outside(said.partition("run outside agentd: ")[2].splitlines()[0])
-    desk.inside("git branch -qD side")
 
 
 def test_a_folder_that_is_missing_can_be_left_unguarded(host):

@@ -2,16 +2,22 @@
 
 import pytest
 
-from tests.e2e.test_held_changes import SETTINGS, Desk, host  # noqa: F401
 from tests.rig.daemon import eventually
+from tests.rig.desks import SETTINGS, Desk, host_with_agents
 from tests.rig.folders import outside, sh, shared, staying
 
 FILE = ".claude/settings.json"
 COMMITTED = f"git show HEAD:{FILE}"
 
 
+@pytest.fixture(scope="module", params=["root", "rootless"])
+def host(request):
+    with host_with_agents(root=request.param == "root") as made:
+        yield made
+
+
 @pytest.fixture
-def desk(host):  # noqa: F811
+def desk(host):
     return Desk(host)
 
 
@@ -80,7 +86,7 @@ def test_conflicts_behind_a_stand_in_are_not_committed_until_they_are_seen(desk,
     assert desk.inside(script).stdout == '1\n{"mine": 1}\n'
 
 
-def test_a_blank_that_was_renamed_is_not_committed(host):  # noqa: F811
+def test_a_blank_that_was_renamed_is_not_committed(host):
     hook = "mkdir -p .claude/hooks; echo true > .claude/hooks/a"
     desk = Desk(host, f"git init -q; {hook}; git add .; git commit -qm first")
     said = desk.inside("cd .claude/hooks; mv a b; git add -A", check=False).stderr

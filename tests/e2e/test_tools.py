@@ -179,6 +179,14 @@ def test_the_host_and_a_session_take_turns_with_pnpm(setting, pnpm, package, gra
     assert not list(setting.project.path.rglob(".pnpm-store"))
 
 
+def test_npm_installs_a_command_into_the_home_as_the_manual_says(setting):
+    script = """mkdir /tmp/a; cd /tmp/a; echo '#!/bin/echo' > a
+        echo '{"name": "from-npm", "version": "1.0.0", "bin": "a"}' > package.json
+        npm install -g --offline --prefix ~/.local $(npm pack) >&2"""
+    setting.sh(script, *installed())
+    assert setting.sh("from-npm").stdout == "/agent/home/.local/bin/from-npm\n"
+
+
 def test_a_first_install_in_a_session_names_the_store_of_the_folders_owner(team):
     folder = team.folder("alice", {"pnpm-lock.yaml": ""})
     os.chown(folder, 0, 0)

@@ -164,7 +164,7 @@ def _notice(changes: Sequence[ConfigChange]) -> str:
     names = ", ".join(f"~/{path}" for path in _named(change.name for change in changes))
     more = f" and {len(changes) - MAX_NAMED} more" if len(changes) > MAX_NAMED else ""
     return (
-        f"settings that hold in all your projects have changed: {names}{more}; see"
+        f"settings that apply in all your projects have changed: {names}{more}; see"
         " `agentctl home changes`, then `home accept` or `home revert`"
     )
 

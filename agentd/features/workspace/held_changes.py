@@ -24,6 +24,7 @@ from agentd.features.workspace.held_sync import FolderSync, Synced
 from agentd.people.slots import People, Person
 from agentd.projects.held import folders
 from agentd.projects.held.config import HeldConfig
+from agentd.projects.held.entries import Blob, digest
 from agentd.projects.held.store import CONFIG, Guarded, HeldStore, changed_in, open_root
 from agentd.projects.watching import Listener, Watcher
 from agentd.protocol.text import one_line
@@ -86,11 +87,20 @@ class HeldChanges(SessionHooks):
         found = await run_sync(changed_in, self.folder / str(project), checkout)
         return {state.guarded.path for _, state in found}
 
-    async def forget(self, project: int, checkout: str) -> None:
+    async def versions(self, project: int, checkout: str) -> list[tuple[str, Blob | None]]:
+        """Each file of that work tree that anybody holds: their version, and the folder's too if
+        that has changed since. None stands for no file. May raise OSError."""
+        found = []
+        for store in (self.store(project, person) for person in self.people.all()):
+            async with self.locks[store]:
+                found += await run_sync(_versions, store, checkout)
+        return found
+
+    async def forget(self, project: int, checkout: str, *, with_changes: bool = False) -> None:
         """Drop the copies for a worktree that is gone."""
         for store in (self.store(project, person) for person in self.people.all()):
             async with self.locks[store]:
-                await run_sync(_forget, store, checkout)
+                await run_sync(_forget, store, checkout, with_changes)
 
     async def prepare(
         self, session: Session, holding: Holding, *, for_agent: bool
@@ -329,9 +339,22 @@ def _new_in_repository(holding: Holding) -> list[Guarded]:
     return []
 
 
-def _forget(store: HeldStore, checkout: str) -> None:
+def _versions(store: HeldStore, checkout: str) -> list[tuple[str, Blob | None]]:
+    found = []
     for state in store.states():
-        if state.guarded.root == checkout and not state.held:
+        if state.held and state.guarded.is_in_work_tree(checkout):
+            with folders.opened(store, state.guarded) as folder:
+                for change in folder.changes():
+                    path = f"{state.guarded.path}/{change.name}"
+                    found.append((path, change.mine))
+                    if change.is_superseded or digest(change.theirs) != state.base.get(change.name):
+                        found.append((path, change.theirs))
+    return found
+
+
+def _forget(store: HeldStore, checkout: str, with_changes: bool) -> None:
+    for state in store.states():
+        if state.guarded.root == checkout and (with_changes or not state.held):
             folders.discard_all(store, state.guarded)
 
 
@@ -354,8 +377,8 @@ def _notices(session: Session, synced: Synced) -> Iterator[str]:
         )
     if synced.held_in_work_tree:
         yield (
-            "until then the folder's own copies are stale: outside agentd, `git commit -a` would"
-            " revert whatever of them has been committed"
+            "until then the folder keeps the old files, so `git commit -a` outside agentd would"
+            " revert what sessions committed of them"
         )
 
 

@@ -34,6 +34,8 @@ from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 _FOLDER = Note("worktree", str)
 
+_HELD = "it has held changes that are not committed, which `agentctl trust` applies or discards"
+
 
 @dataclass(frozen=True)
 class WorktreeService(SessionHooks):
@@ -141,15 +143,22 @@ class WorktreeService(SessionHooks):
         if self._users(worktree):
             return "a session is using it"
         path = f"{project.path}/{worktree.folder}"
-        if self._existing(project, worktree.branch) and await self.held.folders_with_changes(
-            project.id, path
-        ):
-            return "it has held changes, which `agentctl trust` applies or discards"
         async with self._repository(person, project, worktree.branch) as repository:
-            if self._existing(project, worktree.branch):
-                return await repository.remove(worktree, with_ignored=with_ignored)
-            await repository.forget(worktree)
-            return None
+            if not self._existing(project, worktree.branch):
+                await repository.forget(worktree)
+                return None
+            try:
+                held = await self.held.versions(project.id, path)
+            except OSError:
+                return _HELD
+            for name, version in held:
+                if not await repository.has_committed(worktree, name, version):
+                    return _HELD
+            stale = {name for name, _ in held}
+            if why := await repository.remove(worktree, stale, with_ignored=with_ignored):
+                return why
+        await self.held.forget(project.id, path, with_changes=True)
+        return None
 
     async def _provide(
         self, ctx: StartContext, ws: Workspace, branch: str, run_setup: setup.Runner
