@@ -297,7 +297,7 @@ def _build(
     checkpoints = Checkpoints(snapshots, index, retention, people, tasks)
     writers = Writers(config.settings.state_dir / FILE_NAME, index, people, projects, sessions)
     questions = Questions(snapshots, index, people, projects, catalog, writers)
-    undo = UndoService(questions, snapshots, index, retention, sessions)
+    undo = UndoService(questions, snapshots, index, retention, sessions, worktrees)
 
     # Agents, the hosts that they reach, and their logins.
     binaries = AgentBinaries(managed, grants, starter)

@@ -65,6 +65,8 @@ class UndoPolicy:
     """Here an undo may only remove what the session itself left."""
     ways: frozenset[str] = frozenset()
     """The paths by which guarded and hidden names are reached. A link there would divert them."""
+    unguarded: frozenset[str] = frozenset()
+    """The owner has lifted the guards here."""
     has_guards: bool = True
     """Without namespaces a session has none, and could delete git's settings too."""
     overlapped: bool = False
@@ -77,6 +79,11 @@ class UndoPolicy:
 
     def guards(self, path: str) -> bool:
         return under_any(path, self.guarded) or under_any(path, self.guarded_since)
+
+    def diverts(self, path: str, wanted: Entry | bytes | None, present: Entry | None) -> bool:
+        """Whether that edit would change where a guarded or hidden name leads."""
+        has_link = any(isinstance(each, Entry) and each.is_link for each in (wanted, present))
+        return path in self.ways and wanted is not None and has_link
 
     def reason_to_leave(self, path: str, *, writes: bool, changed_later: bool) -> Reason | None:
         if under_any(path, self.guarded) or ((writes or changed_later) and self.guards(path)):
@@ -93,7 +100,7 @@ def action_of(old: object, new: object) -> Action:
 
 
 def file_steps(span: Span, paths: Iterable[str], policy: UndoPolicy) -> Iterator[Step]:
-    """For those of the paths, which differ between `then` and `end`, that still differ."""
+    """For those of the paths that are not as they were."""
     renamed = _renamed_omissions(span)
     for path in paths:
         old, new = span.then.get(path), span.now.get(path)
@@ -113,11 +120,13 @@ def file_steps(span: Span, paths: Iterable[str], policy: UndoPolicy) -> Iterator
             step.reason, step.detail = omitted
         elif old is None and under_any(path, renamed):
             step.reason = Reason.ONLY_COPY
-        elif path in policy.ways and old and (old.is_link or (new and new.is_link)):
+        elif policy.diverts(path, old, new):
             step.reason = Reason.GUARDED
         else:
-            later = not (same(span.end.get(path), new) or policy.force)
-            step.reason = policy.reason_to_leave(path, writes=old is not None, changed_later=later)
+            later = not same(span.end.get(path), new)
+            step.reason = policy.reason_to_leave(
+                path, writes=later or old is not None, changed_later=later and not policy.force
+            )
         yield step
 
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from agentd.errors import NotFound
 from agentd.history import changes, git, repositories
 from agentd.history.changes import Span, Step, UndoPolicy
+from agentd.history.databases import Databases
 from agentd.history.folders import OpenFolders, record
 from agentd.history.manifest import (
     REPOSITORY,
@@ -27,6 +28,7 @@ from agentd.history.manifest import (
     under_any,
 )
 from agentd.history.protection import Protection
+from agentd.history.removed_worktree import RemovedWorktree
 from agentd.history.restore import DRAFT
 from agentd.history.store import Store
 from agentd.protocol.history import Action, Change, Reason
@@ -49,6 +51,8 @@ class CompareRequest:
     hidden: frozenset[str] = frozenset()
     git_folder: str = ".git"
     """That of the session's own checkout."""
+    branch: str = ""
+    """That of its worktree."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,16 @@ class UndoPlan:
     """Both None if there is nothing to do. `before` has every byte that will be replaced."""
     reopens: bool = False
     """It makes something readable again, in which there may be more to undo."""
+    needs_worktree: bool = False
+    worktree_commit: str | None = None
+    """The session's worktree is gone, and has to be made again at this commit first."""
 
 
 class Comparer:
     def __init__(self, store: Store, folders: OpenFolders, question: CompareRequest) -> None:
         self._store, self._folders, self._question = store, folders, question
         self._now = store.load(question.now)
+        self._removed: RemovedWorktree | None = None
         whole = self._load()
         self._protection = Protection(store, folders, whole, question.policy, question.hidden)
         self._span = Span(*map(self._protection.visible, vars(whole).values()))
@@ -81,6 +89,7 @@ class Comparer:
         self._ignored = {each.digest for each in files if each.zone == PathKind.IGNORED}
         """Contents that only ignored files had. No patch shows them, under whatever name."""
         self._ignored -= {b"", *(each.digest for each in files if each.zone == PathKind.FILES)}
+        self._databases = Databases(store, self._span)
         self._check_named()
         self._steps = self._find_steps()
 
@@ -90,8 +99,10 @@ class Comparer:
         end = load(question.end) if question.end else dict(self._now)
         for stopped, resumed in ((load(one), load(other)) for one, other in question.pauses):
             _leave_out_pause(then, end, stopped, resumed)
-        # Without its folder, as when a worktree was removed, the files are as they last were.
-        now = self._now if self._folders.top is not None else _files_of(end) | self._now
+        now = self._now
+        if self._folders.top is None:
+            self._removed = RemovedWorktree(self._store, end, question.git_folder, question.branch)
+            now = self._removed.put_back_into(now)
         for before, after in ((load(one), load(other)) for one, other in question.undos):
             _count_as_sessions(Span(then, end, now), before, after)
         closed = {path for path, entry in end.items() if entry.omitted == Omitted.UNREADABLE}
@@ -102,7 +113,8 @@ class Comparer:
     def _check_named(self) -> None:
         moments = vars(self._span).values()
         for path in self._question.policy.named - {""}:
-            if any(path in manifest for manifest in moments) or _is_in_history(path, moments):
+            related = self._databases.with_companions([path])
+            if any(p in each for p in related for each in moments) or _is_in_history(path, moments):
                 continue
             if is_out_of_sight(path, self._span.then):
                 folder = next(each for each in parents(path) if each in self._span.then)
@@ -117,10 +129,10 @@ class Comparer:
         if REPOSITORY in span.then:
             inside = (path for path in policy.named if under_any(path, {".git"}))
             aliases = {REPOSITORY + path.removeprefix(".git") for path in inside}
-            guarded = repositories.guarded_from_a_worktree(span) if policy.has_guards else set()
-            policy = replace(policy, named=policy.named | aliases, guarded=policy.guarded | guarded)
+            policy = replace(policy, named=policy.named | aliases)
         known = repositories.roots(span.then)
         added = {root for root in repositories.roots(span.end) if not under_any(root, known)}
+        added -= {root for root in added if root in span.then and span.then[root].is_folder}
         files, touched = [], set()
         for path in differing(span.then, span.end):
             root = next((each for each in parents(path) if each in known or each in added), None)
@@ -128,8 +140,13 @@ class Comparer:
                 touched.add(root)
             elif path in span.then or not (root or path in added):
                 files.append(path)
+        databases = self._databases
+        policy = replace(policy, named=frozenset(databases.with_companions(policy.named)))
+        if policy.force:
+            files += (path for path in policy.named if self._is_plain_file(path))
+        paths = (path for path in databases.with_companions(files) if not DRAFT.fullmatch(path))
         steps = [
-            *changes.file_steps(span, (p for p in files if not DRAFT.fullmatch(p)), policy),
+            *changes.file_steps(span, paths, policy),
             *self._changes_out_of_sight(),
             *self._new_repositories(added),
             *(
@@ -138,20 +155,27 @@ class Comparer:
             ),
         ]
         steps = [step for step in steps if policy.wants(step.path)]
+        databases.leave_together(steps)
         found = repositories.Repositories(self._store, self._folders, span, policy)
         steps += found.steps({root for root in touched if root}, self._question.git_folder)
         drafts = (path for path in span.now.keys() - span.then.keys() if DRAFT.fullmatch(path))
-        steps += [Step(path, Action.ADDED, edits={path: None}) for path in drafts]
+        steps += [
+            Step(path, Action.ADDED, edits={path: None})
+            for path in drafts
+            if not policy.guards(path)
+        ]
         with_hidden = replace(span, now=span.now | self._now)
         return sorted(changes.make_way(with_hidden, steps), key=lambda step: step.path)
 
+    def _is_plain_file(self, path: str) -> bool:
+        sides = [each[path] for each in (self._span.then, self._span.now) if path in each]
+        return bool(sides) and not any(e.is_folder or e.zone == PathKind.HISTORY for e in sides)
+
     def _new_repositories(self, roots: set[str]) -> Iterator[Step]:
-        """A bare one can be made in a folder that was there before."""
         then = self._span.then
         for root in roots & self._span.now.keys():
-            path = f"{root}/objects" if root in then and then[root].is_folder else root
-            if not is_out_of_sight(path, then) and (path != root or root not in then):
-                yield Step(path, Action.ADDED, Reason.NEW_HISTORY, detail="a git repository")
+            if not (root in then or is_out_of_sight(root, then)):
+                yield Step(root, Action.ADDED, Reason.NEW_HISTORY, detail="a git repository")
 
     def _changes_out_of_sight(self) -> Iterator[Step]:
         """A snapshot does not enter the folders that it leaves out. Their ctimes tell."""
@@ -230,10 +254,14 @@ class Comparer:
     def plan(self, room: int, *, dry_run: bool) -> UndoPlan:
         """`room` is how many bytes may be stored of what snapshots have left out so far."""
         before = dict(self._now)
-        for step in (step for step in self._steps if not step.reason):
-            if self._folders.top is None and not step.path.startswith(f"{REPOSITORY}/"):
-                step.reason, step.detail = Reason.CHANGED_LATER, "the worktree is gone"
-            for path in () if step.reason else step.edits:
+        going = [step for step in self._steps if not step.reason]
+        if self._removed and any(self._removed.had(p) for step in going for p in step.edits):
+            for step in () if dry_run else going:
+                step.reason, step.detail = Reason.FAILED, "the worktree is gone"
+            described = tuple(map(self._describe, self._steps))
+            return UndoPlan(described, needs_worktree=True, worktree_commit=self._removed.commit)
+        for step in going:
+            for path in step.edits:
                 entry, wanted = before.get(path), step.edits[path]
                 if not (entry and entry.omitted) or (
                     isinstance(wanted, Entry) and same_content(entry, wanted)
@@ -245,6 +273,7 @@ class Comparer:
                 room -= entry.size
                 if not (dry_run or self._keep(before, path)):
                     step.reason = Reason.CHANGED_LATER
+        self._databases.leave_together(self._steps)
         steps = changes.make_way(replace(self._span, now=before), self._steps)
         listed = [step for step in steps if not DRAFT.fullmatch(step.path)]
         plan = UndoPlan(tuple(map(self._describe, listed)))
@@ -305,10 +334,6 @@ def _count_as_sessions(span: Span, before: Manifest, after: Manifest) -> None:
 
 def _octal(entry: Entry | None) -> str | None:
     return f"{entry.mode:06o}" if entry and entry.mode else None
-
-
-def _files_of(manifest: Manifest) -> Manifest:
-    return {path: e for path, e in manifest.items() if not under_any(path, {REPOSITORY})}
 
 
 def _contents(manifest: Manifest, paths: Iterable[str]) -> Manifest:

@@ -64,6 +64,10 @@ class Entry(NamedTuple):
         return bool(self.omitted) and (self.is_folder or self.omitted == Omitted.UNKNOWN)
 
     @property
+    def is_being_written(self) -> bool:
+        return stat.S_ISREG(self.mode) and not self.rules
+
+    @property
     def stamp(self) -> tuple[int, int]:
         return self.inode, self.ctime
 

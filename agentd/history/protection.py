@@ -7,13 +7,23 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 
 from agentd.history.changes import Span, UndoPolicy
 from agentd.history.folders import OpenFolders
-from agentd.history.manifest import Manifest, is_out_of_sight, same, under_any
+from agentd.history.manifest import (
+    REPOSITORY,
+    Manifest,
+    PathKind,
+    is_out_of_sight,
+    parents,
+    same,
+    under_any,
+)
 from agentd.history.store import Store
 
 _MAX_LINKS = 40
+_SETTING_FILES = ("/config", "/config.worktree", "/commondir")
 
 
 class Protection:
@@ -36,11 +46,21 @@ class Protection:
 
         guarded |= self._resolved(policy.guarded, now, will_go)
         since = self._resolved(policy.guarded_since, now, will_go)
+        if policy.has_guards:
+            guarded |= set(self._git_settings(REPOSITORY))
+            since |= {p for p in self._git_settings(".git") if not under_any(p, policy.unguarded)}
 
-        self.hidden = self._resolved(hidden, then) | self._resolved(hidden, now, self._is_changed)
+        def is_known_history(path: str) -> bool:
+            """No later link hides this: half of a repository cannot be compared or restored."""
+            known = next((then[each] for each in (path, *parents(path)) if each in then), None)
+            return known is not None and known.zone == PathKind.HISTORY
+
+        later = filterfalse(is_known_history, self._resolved(hidden, now, self._is_changed))
+        self.hidden = self._resolved(hidden, then).union(later)
         """These paths, and what is beneath them, are passed over."""
         doubtful = self._resolved(hidden, end) | self._resolved(hidden, now) | set(self._moved())
         beneath = {path for path in (*end, *now) if under_any(path, doubtful)} if doubtful else ()
+        beneath = set(filterfalse(is_known_history, beneath))
         self.withheld = {path for path in beneath if path in then}
         """The session began with these in view, but what they hold by now may be hidden."""
         self.hidden |= {path for path in beneath if path not in then}
@@ -57,6 +77,15 @@ class Protection:
         """The outermost hidden paths that the session may have made itself."""
         for path in self.hidden & self._span.now.keys():
             if self._is_new(path) and not under_any(path.rpartition("/")[0], self.hidden):
+                yield path
+
+    def _git_settings(self, top: str) -> Iterator[str]:
+        """By name: a submodule's folder that is gone has no guard, but could come back."""
+        inside, refs = f"{top}/", (f"{top}/refs/", f"{top}/logs/")
+        for path, entry in (*self._span.then.items(), *self._span.now.items()):
+            if not path.startswith(inside) or path.startswith(refs):
+                continue
+            if path.endswith("/hooks") or (path.endswith(_SETTING_FILES) and not entry.is_folder):
                 yield path
 
     def _is_changed(self, path: str) -> bool:

@@ -20,7 +20,6 @@ from agentd.history.folders import OpenFolders
 from agentd.history.git import Git
 from agentd.history.git_folder import REFTABLE, STASH, GitFolder, Moments, is_object_id
 from agentd.history.manifest import (
-    REPOSITORY,
     Manifest,
     PathKind,
     differing,
@@ -35,7 +34,6 @@ KEPT = "refs/agentd/undone"
 """Beneath this, a ref keeps each commit reachable that an undo has moved a ref away from."""
 
 _HEAD = re.compile(r"(worktrees/[^/]+/)?HEAD")
-_NAME_COMMANDS = ("/config", "/config.worktree", "/hooks", "/commondir")
 
 
 def roots(manifest: Manifest) -> set[str]:
@@ -97,16 +95,24 @@ class _Repository:
             return self._modes(modes)
         kinds = self._refs, self._settings, self._index, self._other_files
         found = (step for each in present for kind in kinds for step in kind(each))
-        steps = [step for step in found if self.policy.wants(step.path)]
+        steps = [self._checked(step) for step in found if self.policy.wants(step.path)]
         going = {path for step in steps if not step.reason for path in step.edits}
         id_size = 32 if self._is_sha256 else 20
         if objects := git_objects.restore(self.common, self.policy, id_size, is_needed=bool(going)):
             for folder in folders:
                 repairs = git_objects.repairs(self.common, folder)
                 objects.edits = {p: e for p, e in repairs if p not in going} | objects.edits
-            steps.append(objects)
+            steps.append(self._checked(objects))
             going.update(objects.edits)
         return steps + self._modes({path: modes[path] for path in modes.keys() - going})
+
+    def _checked(self, step: Step) -> Step:
+        """A step may write other paths than its own."""
+        for path, wanted in step.edits.items():
+            is_guarded = self.policy.guards(path) and (wanted is not None or path != step.path)
+            if is_guarded or self.policy.diverts(path, wanted, self.span.now.get(path)):
+                step.reason = Reason.GUARDED
+        return step
 
     def _was_closed(self, *paths: str) -> bool:
         then, now = self.span.then, self.span.now
@@ -316,8 +322,6 @@ class _Repository:
     def _other_files(self, folder: Moments) -> Iterator[Step]:
         for step in git_files.steps(self.common, folder):
             name = step.path.removeprefix(f"{folder.path}/")
-            if any(map(self.policy.guards, step.edits)):
-                step.reason = Reason.GUARDED
             step.reason = step.reason or self._reason_to_leave(folder, name, changed_later=False)
             yield step
 
@@ -337,9 +341,3 @@ def _movement(old: str | None, new: str | None) -> str:
 
     was = [] if old is None else [f"was {short(old)}"]
     return ", ".join(was + ([] if new is None else [f"is {short(new)}"]))
-
-
-def guarded_from_a_worktree(span: Span) -> set[str]:
-    """The settings of the repository, which a session in a linked worktree cannot write."""
-    paths = (path for path in (*span.then, *span.now) if path.endswith(_NAME_COMMANDS))
-    return {path for path in paths if path.startswith(f"{REPOSITORY}/") and "/refs/" not in path}

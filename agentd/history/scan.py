@@ -13,11 +13,12 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agentd.history.folders import FOLDER, OpenFolders, clamped, record, time_to_settle
+from agentd.history.folders import FILE, FOLDER, OpenFolders, clamped, record, time_to_settle
 from agentd.history.ignoring import IgnoreRules
 from agentd.history.limits import Budget, CheckpointLimits
 from agentd.history.manifest import REPOSITORY, TOP, Entry, Omitted, PathKind
 from agentd.history.store import Missing, Store
+from agentd.kernel.beneath import closing
 from agentd.protocol import markers
 
 MAX_STAMPS = 2000
@@ -25,6 +26,11 @@ MAX_STAMPS = 2000
 MAX_NAMED = 3
 
 _REFS = ("HEAD", "packed-refs", "refs", "reftable")
+_GITS_NAME = re.compile(
+    r"[A-Z_]*HEAD|COMMIT_EDITMSG|objects|refs|packed-refs|reftable|logs|config|description|hooks"
+    r"|info|branches|index|shallow|worktrees|modules|lfs|rr-cache|gc\.(pid|log)"
+)
+_VALID_HEAD = re.compile(rb"ref: refs/|[0-9a-f]{40}")
 _OUR_WORKTREES = ".agentd-worktrees"
 _LEASE_DRAFT = re.compile(r"\.agentd-[0-9a-f]{12}")
 _HELD = 1
@@ -222,8 +228,11 @@ class Scanner:
             opened = os.open(name, FOLDER, dir_fd=parent)
             try:
                 names = os.listdir(opened)
-                if _is_repository(opened, names):
-                    entry = entry._replace(zone=PathKind.HISTORY)
+                if entry.zone != PathKind.HISTORY and _is_bare_repository(opened, names):
+                    if old and old.zone != PathKind.HISTORY and not self._scan.is_first:
+                        entry, self._stamps = entry._replace(rules=_HELD), None
+                    else:
+                        entry = entry._replace(zone=PathKind.HISTORY)
                 if why := self._budget.reason_not_to_list(names, entry, old):
                     outer.entries[key] = entry._replace(omitted=why)
                     return
@@ -313,8 +322,13 @@ def _entry(info: os.stat_result, rules: int, zone: int) -> Entry:
     return Entry(info.st_mode, b"", info.st_size, info.st_ino, *times, rules, zone)
 
 
-def _is_repository(folder: int, names: list[str]) -> bool:
-    return "HEAD" in names and all(
-        name in names and stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
-        for name in ("objects", "refs")
-    )
+def _is_bare_repository(folder: int, names: list[str]) -> bool:
+    """Strictly: no patch shows what is in one, whereas any folder can come back as plain files."""
+    if "HEAD" not in names or not all(map(_GITS_NAME.fullmatch, names)):
+        return False
+    try:
+        modes = [os.lstat(name, dir_fd=folder).st_mode for name in ("objects", "refs")]
+        with closing(os.open("HEAD", FILE, dir_fd=folder)) as head:
+            return all(map(stat.S_ISDIR, modes)) and bool(_VALID_HEAD.match(os.read(head, 40)))
+    except OSError:
+        return False

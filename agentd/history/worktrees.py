@@ -97,8 +97,8 @@ class Repository:
     async def has_branch(self, branch: str) -> bool:
         return await self._holds("show-ref", "--verify", f"refs/heads/{branch}")
 
-    async def add(self, worktree: Worktree) -> None:
-        """A new branch starts at origin's of that name, or else at the project's HEAD.
+    async def add(self, worktree: Worktree, commit: str | None) -> None:
+        """A new branch starts at that commit, at origin's of that name, or else at HEAD.
 
         It is locked, or a session that cannot see it would have git prune it.
         """
@@ -106,7 +106,7 @@ class Repository:
         where = [self._path(worktree), branch]
         if is_new := not await self.has_branch(branch):
             start = theirs if await self._holds("show-ref", "--verify", theirs) else "HEAD"
-            where = ["--no-track", "-b", branch, self._path(worktree), start]
+            where = ["--no-track", "-b", branch, self._path(worktree), commit or start]
         if (outcome := await self._git("worktree", "add", "--quiet", "--lock", *where)).status:
             if is_new:
                 await self._git("update-ref", "-d", f"refs/heads/{branch}")

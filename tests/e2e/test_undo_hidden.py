@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentd.protocol.history import AskUndo
 from tests.rig.checkpoints import begin, changes, state_of, work
 from tests.rig.folders import outside, sh, shared
 
@@ -84,3 +85,14 @@ def test_without_namespaces_a_session_cannot_lock_others_out_of_the_store(make_d
     work(daemon, "bob", project, f"chmod 0 {daemon.state}/checkpoints/1/objects.db")
     daemon.client("alice").history.undo(session)
     assert state_of(project.path)["a"][2] == b"a"
+
+
+def test_a_link_from_a_hidden_name_hides_no_history(team):
+    project = shared(team, {"a": "good\n"}, repository=True, hide=("secrets",))
+    script = "git branch topic; git commit -qm new --allow-empty; git gc -q; ln -s .git secrets"
+    session = work(team, "bob", project, script)
+    branch = outside(project, "git symbolic-ref HEAD").strip()
+    expected = {f".git/{branch}": "modified", ".git/refs/heads/topic": "added", "secrets": "added"}
+    assert changes(team, session) == expected
+    team.client("bob").history.undo(session, AskUndo(rewind=True))
+    assert "new" in outside(project, "git log --format=%s --glob=refs/agentd/undone")

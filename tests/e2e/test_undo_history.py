@@ -144,7 +144,10 @@ def test_all_else_in_a_git_folder_is_compared_too(team, shop):
 @pytest.mark.parametrize(
     ("script", "stays"),
     [
-        ("git init -q --bare src", {"src/objects/": "added"}),
+        ("git init -q --bare src", {}),
+        ("git init -q --bare new", {"new/": "added"}),
+        ("mkdir src/objects src/refs; touch src/HEAD; echo bad > src/conftest.py", {}),
+        ("git init -q --bare new; echo bad > new/conftest.py", {}),
         ("touch src/HEAD src/objects src/refs", {}),
         ("mkdir -p .agentd-0123456789ab src/.agentd-worktrees; touch src/.agentd-0123456789ab", {}),
         ("echo 'gitdir: elsewhere' > src/.git", {}),

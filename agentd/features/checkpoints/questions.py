@@ -105,6 +105,7 @@ class Questions:
             undos=tuple((each.tree, each.outcome) for each in rest if each.outcome),
             hidden=hidden,
             git_folder=_git_folder(subject),
+            branch=session.record.request.worktree or "",
         )
         others = tuple(sorted({each.person for each in writers if each.in_folder}))
         return Comparison(first, now, others, question)
@@ -155,13 +156,16 @@ class Questions:
         rules = state.rules if state else Rules(hide=session.record.request.hide)
         today = guard_rules.hidden_from(subject.uid, self.projects, project, top)
         hidden = [*rules.hide, *today.hide, *today.inner_projects]
+        own = session.record.request.unprotect if project.owner == session.record.uid else ()
+        lifted = Rules(unprotect=(*self.projects.settings.of(project.id).unprotect, *own))
         with ExitStack() as opened:
             exists = self.snapshots.exists(subject)
             root = subject.checkout.open(self.projects, opened).descriptor if exists else None
             policy = UndoPolicy(
                 named=frozenset(_named(request, top)),
                 guarded=_paths(name for name in rules.protect if not rules.lifts(name)),
-                guarded_since=_paths(self._guards_today(session, project, root)),
+                guarded_since=_paths(self._guards_today(project, root, lifted)),
+                unguarded=_paths(lifted.unprotect),
                 has_guards=session.record.namespaces,
             )
             unseen = _paths(hidden)
@@ -169,11 +173,9 @@ class Questions:
                 unseen |= {REPOSITORY}
         return policy, unseen
 
-    def _guards_today(self, session: Session, project: Project, root: int | None) -> list[str]:
+    def _guards_today(self, project: Project, root: int | None, lifted: Rules) -> list[str]:
         """An undo writes now, so it may do no more than a new session of that person's could."""
-        saved, record = self.projects.settings.of(project.id), session.record
-        own = record.request.unprotect if project.owner == record.uid else ()
-        lifted = Rules(unprotect=(*saved.unprotect, *own))
+        saved = self.projects.settings.of(project.id)
         names = [*saved.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
         if root is not None and self.snapshots.stores.config.namespaces:
             names += guards.of_git(root) if tree.status(root, ".git") else guards.of_git_dir(".git")

@@ -11,6 +11,7 @@ from agentd.errors import Conflict, Invalid
 from agentd.features.checkpoints.questions import Comparison, Questions, decoded
 from agentd.features.checkpoints.retention import Retention
 from agentd.features.checkpoints.snapshots import Snapshots, Subject
+from agentd.features.worktrees.service import WorktreeService
 from agentd.history.compare import Differences, UndoPlan
 from agentd.history.index import CheckpointIndex
 from agentd.history.restore import Failure
@@ -38,6 +39,7 @@ class UndoService:
     index: CheckpointIndex
     retention: Retention
     sessions: Sessions
+    worktrees: WorktreeService
 
     def find(self, caller: Caller, id_or_name: str, request: AskChanges) -> Session:
         """Names such as shell-1 are used again, so one means the latest in the current project."""
@@ -82,6 +84,8 @@ class UndoService:
         await _settled(session)
         self._check(session, request)
         subject = self.questions.subject(caller, session)
+        if not (request.dry_run or self.snapshots.exists(subject)):
+            await self._remake_worktree(session, subject, request)
         changes: dict[str, Change] = {}
         number = None
         async with self.snapshots.stores.lock(subject.project, subject.uid):
@@ -104,6 +108,15 @@ class UndoService:
                 "session.undone", by=caller.actor, checkpoint=number, paths=len(restored)
             )
         return Undone(restored, left, compared.others, number, session.id, session.record.project)
+
+    async def _remake_worktree(self, session: Session, subject: Subject, request: AskUndo) -> None:
+        """`git reset --hard` leaves one clean and merged, and so it goes with its session."""
+        async with self.snapshots.stores.lock(subject.project, subject.uid):
+            compared = await self.questions.ask(session, subject, request)
+            plan = await self._plan(compared, replace(request, dry_run=True))
+        if plan.needs_worktree and (branch := session.record.request.worktree):
+            project = subject.checkout.registered(self.snapshots.projects)
+            await self.worktrees.remake(subject.person, project, branch, plan.worktree_commit)
 
     async def _plan(self, compared: Comparison, request: AskUndo) -> UndoPlan:
         policy = compared.question.policy

@@ -137,6 +137,14 @@ class WorktreeService(SessionHooks):
             directory.clear(project, self.worktrees)
             await self.held.forget(project.id, f"{project.path}/{worktree.folder}")
 
+    async def remake(
+        self, person: Person, project: Project, branch: str, commit: str | None
+    ) -> None:
+        """For an undo. The next session in it runs the set-up command."""
+        async with self._locks[project.id, branch]:
+            if not self._existing(project, branch):
+                await self._make(person, project, branch, commit)
+
     async def _try_removing(
         self, person: Person, project: Project, worktree: Worktree, with_ignored: bool
     ) -> str | None:
@@ -179,7 +187,9 @@ class WorktreeService(SessionHooks):
                     left = await repository.ignored(worktree)
             self.worktrees.save(replace(worktree, set_up=left))
 
-    async def _make(self, person: Person, project: Project, branch: str) -> Worktree:
+    async def _make(
+        self, person: Person, project: Project, branch: str, commit: str | None = None
+    ) -> Worktree:
         lost = self.worktrees.find(project.id, branch)
         worktree = Worktree(project.id, branch, worktrees.folder_for(branch), made_branch=False)
         self.worktrees.save(worktree)  # first, so that a crash leaves nothing unaccounted for
@@ -189,7 +199,7 @@ class WorktreeService(SessionHooks):
                 if lost:
                     await repository.forget(lost)
                 worktree = replace(worktree, made_branch=not await repository.has_branch(branch))
-                await repository.add(worktree)
+                await repository.add(worktree, commit)
         except AgentdError:
             self.worktrees.drop(worktree)
             directory.clear(project, self.worktrees)

@@ -205,7 +205,7 @@ def test_every_version_is_in_the_folder_or_in_a_checkpoint(tmp_path, monkeypatch
     end = project.snapshot()
 
     writer, undos = Writer(project), []
-    question = CompareRequest(then, end, end, UndoPolicy(rewind=True))
+    question = CompareRequest(then, end, end, UndoPolicy(rewind=True, has_guards=False))
     for is_killed in (True, True, False):
         now = project.snapshot()
         plan = project.call("plan", replace(question, now=now, undos=tuple(undos)), 2**30, False)
