@@ -3,7 +3,7 @@
 import base64
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -36,7 +36,7 @@ _REASONS = {
     Reason.ONLY_COPY: "the only copy of something that was moved here",
     Reason.TOO_LARGE: "too large to keep a copy of first",
     Reason.NEW_HISTORY: "stays",
-    Reason.SHARED: "a session in another checkout could have done this",
+    Reason.SHARED: "somebody in another checkout could have done this",
     Reason.CHECKED_OUT: "another checkout is on this branch",
 }
 _EXPECTED = {Reason.CHANGED_LATER, Reason.GUARDED, Reason.CHECKED_OUT, Reason.REBUILDABLE}
@@ -97,7 +97,7 @@ def diff(
     if as_json:
         return output.print_json(found)
     _name_session(session, found)
-    _list((change.action, change) for change in found.changes)
+    _list([(change.action, change) for change in found.changes])
     if request.stat and found.changes:
         _print_totals(found.changes)
     _print_patch(found)
@@ -121,7 +121,8 @@ def _print_patch(found: Diff) -> None:
 
 
 def _print_totals(changes: Sequence[Change]) -> None:
-    files = sum(not change.path.endswith("/") for change in changes)
+    paths = [change.path for change in changes if ".git" not in change.path.split("/")]
+    files = sum(not path.endswith("/") for path in paths)
     insertions = sum(change.insertions or 0 for change in changes)
     deletions = sum(change.deletions or 0 for change in changes)
     counts = (
@@ -129,7 +130,9 @@ def _print_totals(changes: Sequence[Change]) -> None:
         _counted(insertions, "insertion"),
         _counted(deletions, "deletion"),
     )
-    print("{} changed, {}(+), {}(-)".format(*counts))
+    in_git = len(changes) - len(paths)
+    rest = f"; {_counted(in_git, 'change')} in .git" if in_git else ""
+    print("{} changed, {}(+), {}(-)".format(*counts) + rest)
 
 
 def _counted(number: int, noun: str) -> str:
@@ -151,8 +154,8 @@ def undo(
     Files come back, and so do branches, tags and stashes that it deleted or rewrote. Its own
     commits stay, unless you add --rewind.
 
-    If others could write to the folder at the same time, it lists the changes and takes only the
-    paths that you name. It leaves a file that changed after the session ended.
+    What another session could have changed is listed, and taken only if you name it. It leaves a
+    file that changed after the session ended.
 
     \b
     Examples:
@@ -170,12 +173,14 @@ def undo(
         _name_session(session, result)
         would = "would be " if request.dry_run else ""
         done = [(would + _UNDOING[change.action], change) for change in result.restored]
-        _list([*done, *((_leaving(change), change) for change in result.left)])
-    if any(change.commits and change.action is Action.MODIFIED for change in result.left):
-        rewind = f"`agentctl undo {result.session} --rewind` takes the branch back too"
-        output.tell("the commits stay" + ("" if request.rewind else f"; {rewind}"))
-    if any(change.commits for change in result.restored) and not request.dry_run:
-        output.tell("the session's commits are kept: see `git log --glob=refs/agentd/undone`")
+        _list([*done, *((_leaving(change, result), change) for change in result.left)])
+    hinted = (*result.left, *(() if request.dry_run else result.restored))
+    output.tell(*dict.fromkeys(one_line(change.hint) for change in hinted if change.hint))
+    if result.held and not paths:
+        output.tell(
+            f"an undo leaves held changes, and the session had some in {', '.join(result.held)};"
+            f" `agentctl trust -p {result.project} --discard` throws away any that remain"
+        )
     if result.checkpoint:
         way_back = f"agentctl undo {result.session} --checkpoint {result.checkpoint}"
         output.tell(f"`{way_back}` takes this back")
@@ -189,34 +194,38 @@ def _name_session(asked: str, answer: Diff | Undone) -> None:
         output.tell(f"{asked} is session {answer.session}, in the project {answer.project}")
 
 
-def _leaving(change: Change) -> str:
-    return change.action if change.reason is Reason.OVERLAP else "left"
+def _leaving(change: Change, result: Undone) -> str:
+    """If nothing was undone for an overlap, the list is of the candidates."""
+    return change.action if change.reason is Reason.OVERLAP and not result.restored else "left"
 
 
 def _fail_unless_whole(result: Undone, request: AskUndo) -> None:
     reasons = {change.reason for change in result.left} - {Reason.NEW_HISTORY}
-    name_them = f"name the paths that were this session's: `agentctl undo {result.session} PATH...`"
+    which = result.session + " --last-turn" * request.last_turn
+    which += f" --checkpoint {request.checkpoint}" if request.checkpoint else ""
+    rewind = " --rewind" * request.rewind
+    name_them = f"name the paths that were this session's: `agentctl undo {which}{rewind} PATH...`"
     if Reason.OVERLAP in reasons:
-        cause = f"nothing was undone, as others could write meanwhile: {', '.join(result.others)}"
+        outcome = "some paths were left" if result.restored else "nothing was undone"
+        cause = f"{outcome}, as other sessions could write meanwhile: {', '.join(result.others)}"
         raise Conflict("overlap", cause, name_them)
     if full := next((each for each in result.left if each.reason is Reason.NO_SPACE), None):
         raise Conflict("partly_undone", full.detail or "", "free some room, and undo again")
     if reasons - (set() if request.paths else _EXPECTED):
-        remedy = f"`agentctl diff {result.session}` shows what remains"
-        if Reason.SHARED in reasons:
-            remedy = name_them
-        elif Reason.CHANGED_LATER in reasons:
-            remedy += "; --force takes a named file that changed afterwards"
+        shows = f"`agentctl diff {which}` shows what remains"
+        remedy = name_them if Reason.SHARED in reasons else shows
         raise Conflict("partly_undone", "some paths were left as they are", remedy)
 
 
-def _list(changes: Iterable[tuple[str, Change]]) -> None:
+def _list(changes: Sequence[tuple[str, Change]]) -> None:
+    width = max((9, *(len(label) + 1 for label, _ in changes)))
     for label, change in changes:
         remark = "; ".join(filter(None, _remarks(change)))
-        line = f"{label:9} {change.path}" + (f"  ({remark})" if remark else "")
+        line = f"{label:{width}} {change.path}" + (f"  ({remark})" if remark else "")
         print(one_line(line) + _line_counts(change))
-        for commit in change.commits:
-            print(" " * 12 + one_line(commit))
+        for word, commits in (("new ", change.commits), ("lost", change.lost_commits)):
+            for commit in commits:
+                print(f"{'':{width}}   {word} {one_line(commit)}")
 
 
 def _remarks(change: Change) -> Iterator[str | None]:

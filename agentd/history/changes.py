@@ -1,7 +1,8 @@
 """What changed since a checkpoint, and how much of that an undo may take back. Pure."""
 
+import shlex
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from agentd.history.manifest import (
@@ -27,6 +28,8 @@ OMISSIONS = {
     Omitted.UNKNOWN: "left out by agentd 0.1",
 }
 
+FORCE = "to take back what changed afterwards too, name it and add --force"
+
 Edits = dict[str, Entry | bytes | None]
 """What each path is to become: an entry of the store, a new file with these bytes, or nothing."""
 
@@ -51,6 +54,8 @@ class Step:
     edits: Edits = field(default_factory=dict)
     detail: str | None = None
     commits: tuple[str, ...] = ()
+    lost_commits: tuple[str, ...] = ()
+    hint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,9 @@ class UndoPolicy:
     """Without namespaces a session has none, and could delete git's settings too."""
     overlapped: bool = False
     """Somebody else could write to the folder meanwhile."""
+    doubtful: Mapping[str, str] = field(default_factory=dict)
+    """Short of that, the paths that another session could have changed, with its name."""
+    is_live: bool = False
     shared: bool = False
     """Somebody else could write to the repository meanwhile, from another checkout."""
 
@@ -90,7 +98,7 @@ class UndoPolicy:
             return Reason.GUARDED
         if changed_later:
             return Reason.CHANGED_LATER
-        if self.overlapped and not self.named:
+        if (self.overlapped or path in self.doubtful) and not self.named:
             return Reason.OVERLAP
         return None
 
@@ -106,6 +114,8 @@ def file_steps(span: Span, paths: Iterable[str], policy: UndoPolicy) -> Iterator
         old, new = span.then.get(path), span.now.get(path)
         if same(old, new) or any(is_out_of_sight(path, each) for each in (span.then, span.end)):
             continue
+        if old is None and not renamed.keys().isdisjoint(parents(path)):
+            continue
         if (path == TOP and not (old and new)) or (new and new.omitted == Omitted.UNKNOWN):
             continue
         is_mode = old and new and same_content(old, new)
@@ -116,10 +126,13 @@ def file_steps(span: Span, paths: Iterable[str], policy: UndoPolicy) -> Iterator
             step.edits[path] = new._replace(mode=old.mode)
         if is_out_of_sight(path, span.now):
             step.action, step.reason = Action.MODIFIED, Reason.NOT_COMPARED
+        elif old is None and path in renamed:
+            step.reason, step.detail = Reason.ONLY_COPY, f"was {renamed[path]}"
+            if renamed[path] not in span.now:
+                move = shlex.join(("mv", "--", path, renamed[path]))
+                step.hint = f"in the session's folder, `{move}` puts it back"
         elif omitted := None if is_mode else _omission(old, new):
             step.reason, step.detail = omitted
-        elif old is None and under_any(path, renamed):
-            step.reason = Reason.ONLY_COPY
         elif policy.diverts(path, old, new):
             step.reason = Reason.GUARDED
         else:
@@ -127,6 +140,7 @@ def file_steps(span: Span, paths: Iterable[str], policy: UndoPolicy) -> Iterator
             step.reason = policy.reason_to_leave(
                 path, writes=later or old is not None, changed_later=later and not policy.force
             )
+            step.hint = FORCE if step.reason is Reason.CHANGED_LATER else None
         yield step
 
 
@@ -153,10 +167,11 @@ def _omission(old: Entry | None, new: Entry | None) -> tuple[Reason, str] | None
     return None
 
 
-def _renamed_omissions(span: Span) -> set[str]:
-    """Where things that `then` left out have been moved to."""
-    gone = {e.identity for p, e in span.then.items() if e.omitted and not same(e, span.now.get(p))}
-    return {path for path, entry in span.now.items() if entry.identity in gone} if gone else set()
+def _renamed_omissions(span: Span) -> dict[str, str]:
+    """Where things that `then` left out have been moved to, and from where."""
+    then, now = span.then, span.now
+    gone = {e.identity: p for p, e in then.items() if e.omitted and not same(e, now.get(p))}
+    return {p: gone[e.identity] for p, e in now.items() if e.identity in gone} if gone else {}
 
 
 def make_way(span: Span, steps: list[Step]) -> list[Step]:

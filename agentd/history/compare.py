@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from agentd.errors import NotFound
-from agentd.history import changes, git, repositories
+from agentd.history import attribution, changes, git, repositories
 from agentd.history.changes import Span, Step, UndoPolicy
 from agentd.history.databases import Databases
 from agentd.history.folders import OpenFolders, record
@@ -48,6 +48,8 @@ class CompareRequest:
     """The end and the next start, for each time that the session was stopped and resumed."""
     undos: tuple[tuple[str, str], ...] = ()
     """What each earlier undo found, and what it set out to leave."""
+    overlaps: tuple[attribution.Overlap, ...] = ()
+    session: str = ""
     hidden: frozenset[str] = frozenset()
     git_folder: str = ".git"
     """That of the session's own checkout."""
@@ -98,13 +100,13 @@ class Comparer:
         then = load(question.then)
         end = load(question.end) if question.end else dict(self._now)
         for stopped, resumed in ((load(one), load(other)) for one, other in question.pauses):
-            _leave_out_pause(then, end, stopped, resumed)
+            attribution.leave_out_pause(then, end, stopped, resumed)
         now = self._now
         if self._folders.top is None:
             self._removed = RemovedWorktree(self._store, end, question.git_folder, question.branch)
             now = self._removed.put_back_into(now)
-        for before, after in ((load(one), load(other)) for one, other in question.undos):
-            _count_as_sessions(Span(then, end, now), before, after)
+        undos = ((load(one), load(other)) for one, other in question.undos)
+        attribution.count_in_undos(Span(then, end, now), undos)
         closed = {path for path, entry in end.items() if entry.omitted == Omitted.UNREADABLE}
         for path in (path for path in now if under_any(path, closed)) if closed else ():
             end[path] = now[path]  # readable by now: the best that is known of its end
@@ -112,6 +114,7 @@ class Comparer:
 
     def _check_named(self) -> None:
         moments = vars(self._span).values()
+        remedy = f"`agentctl diff {self._question.session} --name-only` lists what changed"
         for path in self._question.policy.named - {""}:
             related = self._databases.with_companions([path])
             if any(p in each for p in related for each in moments) or _is_in_history(path, moments):
@@ -120,12 +123,14 @@ class Comparer:
                 folder = next(each for each in parents(path) if each in self._span.then)
                 why = changes.OMISSIONS[self._span.then[folder].omitted]
                 cause = f"the checkpoint left {shown(path)} out ({why})"
-                raise NotFound("not_in_checkpoint", cause, "see `agentctl diff` for what it has")
+                raise NotFound("not_in_checkpoint", cause, remedy)
             cause = f"{shown(path)} is neither in the checkpoint nor in the folder"
-            raise NotFound("no_such_path", cause, "see `agentctl diff --name-only`")
+            raise NotFound("no_such_path", cause, remedy)
 
     def _find_steps(self) -> list[Step]:
-        span, policy = self._span, self._protection.policy
+        span = self._span
+        doubtful = attribution.in_doubt(span, self._question.overlaps)
+        policy = replace(self._protection.policy, doubtful=doubtful)
         if REPOSITORY in span.then:
             inside = (path for path in policy.named if under_any(path, {".git"}))
             aliases = {REPOSITORY + path.removeprefix(".git") for path in inside}
@@ -158,6 +163,9 @@ class Comparer:
         databases.leave_together(steps)
         found = repositories.Repositories(self._store, self._folders, span, policy)
         steps += found.steps({root for root in touched if root}, self._question.git_folder)
+        for step in steps:
+            if step.reason is Reason.OVERLAP and step.path in doubtful and not policy.overlapped:
+                step.detail = f"changed while {doubtful[step.path]} ran"
         drafts = (path for path in span.now.keys() - span.then.keys() if DRAFT.fullmatch(path))
         steps += [
             Step(path, Action.ADDED, edits={path: None})
@@ -218,8 +226,10 @@ class Comparer:
         files = [entry for entry in sides if not entry.is_folder]
         if not files or sides[0].zone == PathKind.HISTORY:
             return None
-        if any(each.zone == PathKind.IGNORED or each.digest in self._ignored for each in files):
+        if any(each.zone == PathKind.IGNORED for each in files):
             return "ignored"
+        if any(each.digest in self._ignored for each in files):
+            return "a copy of an ignored file"
         if step.path in self._protection.withheld:
             return "may be hidden"
         if ".git" in step.path.lower().split("/"):  # `git apply` would refuse the whole patch
@@ -247,6 +257,8 @@ class Comparer:
             reason=step.reason,
             detail=shown(step.detail) if step.detail else withheld,
             commits=step.commits,
+            lost_commits=step.lost_commits,
+            hint=shown(step.hint) if step.hint else None,
             withheld=withheld is not None,
             quoted=None if shown(path) == path else quote(os.fsencode(path)),
         )
@@ -305,31 +317,6 @@ class Comparer:
         folder = next(self._span.then[each] for each in parents(path) if each in self._span.then)
         mode = stat.S_IFREG | folder.mode & 0o666
         return Entry(mode, *self._store.add_bytes(content), zone=PathKind.HISTORY)
-
-
-def _leave_out_pause(then: Manifest, end: Manifest, stopped: Manifest, resumed: Manifest) -> None:
-    """What changed while the session was stopped is not its work."""
-    for path in differing(stopped, resumed):
-        old = then.get(path)
-        if old and old.zone == PathKind.HISTORY and "/objects/" in path and path not in resumed:
-            continue  # what is restored may still need it
-        if same(old, stopped.get(path)):
-            put(then, path, resumed.get(path))
-        elif not same(old, resumed.get(path)):  # both changed it, so it counts as changed later
-            put(end, path, stopped.get(path))
-
-
-def _count_as_sessions(span: Span, before: Manifest, after: Manifest) -> None:
-    """An earlier undo's work, finished or not, is no later change that must be left alone."""
-    for path in differing(before, after):
-        old, left, present = (each.get(path) for each in vars(span).values())
-        if same(after.get(path), present) and not (same(old, left) or same(old, present)):
-            put(span.end, path, present)
-    for path, entry in span.now.items():  # folders that a killed undo had opened for writing
-        if entry.is_folder and not same(entry, span.end.get(path)):
-            modes = (each[path].mode for each in (before, after) if path in each)
-            if any(mode != entry.mode == mode | stat.S_IRWXU for mode in modes):
-                span.end[path] = entry
 
 
 def _octal(entry: Entry | None) -> str | None:

@@ -8,7 +8,7 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -53,6 +53,12 @@ class Git:
             own = None if objects is None else opened.enter_context(closing(os.dup(objects)))
             yield cls(home, own)
 
+    def add(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """Put files into our own git folder. Objects there are read beside the repository's."""
+        for name, content in files:
+            Path(self._home, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(self._home, name).write_bytes(content)
+
     def is_ancestor(self, old: str, new: str) -> bool:
         return self._run("merge-base", "--is-ancestor", old, new) is not None
 
@@ -70,8 +76,7 @@ class Git:
 
     def staged(self, files: Mapping[str, bytes]) -> bytes | None:
         """What an index lists, without the stat data that `git status` keeps rewriting."""
-        for name, content in files.items():
-            Path(self._home, name).write_bytes(content)
+        self.add(files.items())
         return self._run("ls-files", "--stage", "-z", "-v")
 
     def import_pair(self, store: Store, old: Mapping[str, Entry], new: Mapping[str, Entry]) -> None:
@@ -113,6 +118,7 @@ class Git:
         }
         if self._objects is not None:
             environment["GIT_OBJECT_DIRECTORY"] = os.readlink(f"/proc/self/fd/{self._objects}")
+            environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f"{self._home}/objects"
         try:
             done = subprocess.run(
                 ["git", *argv],

@@ -23,6 +23,14 @@ UNFINISHED = frozenset(
 )
 """An operation in progress, which belongs with the index."""
 
+_OPERATIONS = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply/rebasing": "rebase",
+    "rebase-apply/applying": "am",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
 _HANDLED = frozenset(
     {"HEAD", "packed-refs", "index", "worktrees", "gc.pid", "gc.log", *SETTINGS, *UNFINISHED}
 )
@@ -110,6 +118,23 @@ def _others(common: Moments, folder: Moments) -> Iterator[Step]:
         yield step
     for top in added - groups.keys():
         yield Step(f"{folder.path}/{top}", Action.ADDED, Reason.NEW_HISTORY)
+
+
+def unfinished_operation(folder: Moments) -> Iterator[Step]:
+    """One that the session began, for when it has to stay with the session's commits."""
+    begun = (folder.end.files.keys() & folder.now.files.keys()) - folder.then.files.keys()
+    if command := next((_OPERATIONS[name] for name in _OPERATIONS if name in begun), None):
+        hint = f"`git {command} --quit; git reset` ends the {command}, and leaves the files alone"
+        path, detail = f"{folder.path}/index", f"an unfinished {command}"
+        yield Step(path, Action.MODIFIED, Reason.NEW_HISTORY, detail=detail, hint=hint)
+
+
+def new_locks(folder: Moments) -> Iterator[str]:
+    """Those that were made in the session's time, and have not been touched since."""
+    for name, left in folder.end.files.items():
+        is_new = name.endswith(".lock") and name not in folder.then.files and not left.is_folder
+        if is_new and (present := folder.now.files.get(name)) and present.stamp == left.stamp:
+            yield name
 
 
 def modes(folder: Moments) -> Edits:

@@ -100,5 +100,10 @@ class Moments:
     end: GitFolder
     now: GitFolder
 
+    @property
+    def has_moved_head(self) -> bool:
+        then, end = self.then.text("logs/HEAD"), self.end.text("logs/HEAD")
+        return bool(then) and end != then and end.startswith(then)
+
     def __iter__(self) -> Iterator[GitFolder]:
         return iter((self.then, self.end, self.now))

@@ -11,13 +11,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agentd.history import changes, git_files, git_objects
 from agentd.history.changes import Edits, Span, Step, UndoPolicy, action_of
 from agentd.history.folders import OpenFolders
 from agentd.history.git import Git
+from agentd.history.git_commits import Commits
 from agentd.history.git_folder import REFTABLE, STASH, GitFolder, Moments, is_object_id
 from agentd.history.manifest import (
     Manifest,
@@ -33,6 +34,7 @@ from agentd.protocol.history import Action, Reason
 KEPT = "refs/agentd/undone"
 """Beneath this, a ref keeps each commit reachable that an undo has moved a ref away from."""
 
+_IS_REF = re.compile(r"/(refs/|packed-refs$|HEAD$)")
 _HEAD = re.compile(r"(worktrees/[^/]+/)?HEAD")
 
 
@@ -88,13 +90,16 @@ class _Repository:
     def steps(self) -> list[Step]:
         self._moved: dict[str, str] = {}
         """The refs that will be moved, by path, each with its new value."""
+        self._unlocked: set[str] = set()
+        """The locks that will be removed."""
+        self.policy = self._with_signs_of_others()
         folders = self.common, *self.worktrees
         present = [each for each in folders if not self._is_worktree_that_we_removed(each)]
         modes = {path: edit for each in present for path, edit in git_files.modes(each).items()}
         if self._was_closed(self.common.path, *modes):  # nothing else can be compared yet
             return self._modes(modes)
-        kinds = self._refs, self._settings, self._index, self._other_files
-        found = (step for each in present for kind in kinds for step in kind(each))
+        kinds = self._locks, self._refs, self._settings, self._index, self._other_files
+        found = (step for kind in kinds for each in present for step in kind(each))
         steps = [self._checked(step) for step in found if self.policy.wants(step.path)]
         going = {path for step in steps if not step.reason for path in step.edits}
         id_size = 32 if self._is_sha256 else 20
@@ -106,12 +111,24 @@ class _Repository:
             going.update(objects.edits)
         return steps + self._modes({path: modes[path] for path in modes.keys() - going})
 
+    def _with_signs_of_others(self) -> UndoPolicy:
+        policy, folders = self.policy, (self.common, *self.worktrees)
+        # Git moves refs between files, so a doubt about one of them is a doubt about all.
+        inside = (path for path in policy.doubtful if under_any(path, {self.common.path}))
+        overlapped = policy.overlapped or any(map(_IS_REF.search, inside))
+        # No session can write another checkout's HEAD, so somebody was at work there.
+        shared = policy.shared or any(f.has_moved_head for f in folders if f is not self._own)
+        return replace(policy, overlapped=overlapped, shared=shared)
+
     def _checked(self, step: Step) -> Step:
         """A step may write other paths than its own."""
         for path, wanted in step.edits.items():
             is_guarded = self.policy.guards(path) and (wanted is not None or path != step.path)
             if is_guarded or self.policy.diverts(path, wanted, self.span.now.get(path)):
                 step.reason = Reason.GUARDED
+        if step.reason is Reason.IN_USE:
+            step.detail = f"{step.path.rpartition('/')[2]}.lock is beside it"
+            step.hint = "if no git is running, remove the lock and undo again"
         return step
 
     def _was_closed(self, *paths: str) -> bool:
@@ -142,6 +159,10 @@ class _Repository:
         return self.opened.enter_context(Git.empty(objects, sha256=self._is_sha256))
 
     @cached_property
+    def _commits(self) -> Commits:
+        return Commits(self._git, self.common)
+
+    @cached_property
     def _own(self) -> Moments | None:
         """None in an inner repository."""
         return next((f for f in (self.common, *self.worktrees) if f.path == self.own), None)
@@ -150,8 +171,11 @@ class _Repository:
         path = f"{folder.path}/{name}"
         if reason := self.policy.reason_to_leave(path, writes=True, changed_later=changed_later):
             return reason
-        if f"{name}.lock" in folder.now.files:
+        if f"{name}.lock" in folder.now.files and f"{path}.lock" not in self._unlocked:
             return Reason.IN_USE
+        return self._reason_in_other_checkouts(folder, name)
+
+    def _reason_in_other_checkouts(self, folder: Moments, name: str) -> Reason | None:
         if self._own is None or self.policy.named or self._belongs_to(self._own, folder, name):
             return None
         others = (each for each in (self.common, *self.worktrees) if each is not self._own)
@@ -164,6 +188,16 @@ class _Repository:
         if name in ("HEAD", "index"):
             return folder is checkout
         return f"ref: {name}" == checkout.end.refs.get("HEAD", checkout.then.refs.get("HEAD"))
+
+    def _locks(self, folder: Moments) -> Iterator[Step]:
+        """A git that is killed leaves its locks behind."""
+        for name in () if self.policy.is_live else git_files.new_locks(folder):
+            path = f"{folder.path}/{name}"
+            reason = self.policy.reason_to_leave(path, writes=True, changed_later=False)
+            reason = reason or self._reason_in_other_checkouts(folder, name.removesuffix(".lock"))
+            if not reason and self.policy.wants(path):
+                self._unlocked.add(path)
+            yield Step(path, Action.ADDED, reason, {path: None}, "a stale lock")
 
     def _refs(self, folder: Moments) -> Iterator[Step]:
         then, end, now = (each.refs for each in folder)
@@ -205,17 +239,24 @@ class _Repository:
     def _ref(self, folder: Moments, name: str, old: str | None, new: str | None) -> Step:
         step = Step(f"{folder.path}/{name}", action_of(old, new), detail=_movement(old, new))
         if _is_branch(name) and new and is_object_id(new):
-            tips = [old] if old else folder.then.refs.values()
-            step.commits = self._git.commits(new, list(filter(is_object_id, tips)))
+            step.commits = self._commits.between([old] if old else folder.then.refs.values(), new)
+            step.lost_commits = self._commits.between([new], old) if old else ()
+        reason = self._reason_to_leave(folder, name, changed_later=folder.end.refs.get(name) != new)
         if old is None or (new is not None and self._stays(name, old, new)):
             step.reason = Reason.NEW_HISTORY
+            if old and _is_branch(name) and not reason:
+                step.hint = "the commits stay; add --rewind to take the branch back too"
         elif new is None and self._clashes(folder, name):
             step.reason = Reason.IN_THE_WAY
         else:
-            step.reason = self._reason_to_leave(
-                folder, name, changed_later=folder.end.refs.get(name) != new
-            )
-            step.edits = {step.path: os.fsencode(old) + b"\n", **self._keep_reachable(new)}
+            kept = self._keep_reachable(new)
+            step.reason, step.edits = reason, {step.path: os.fsencode(old) + b"\n", **kept}
+            if reason is Reason.CHANGED_LATER and is_object_id(old):
+                step.hint = (
+                    f"{name} has moved since; `git branch NAME {old[:12]}` keeps what it was"
+                )
+            elif kept and step.commits and not reason:
+                step.hint = f"the session's commits are kept: see `git log --glob={KEPT}`"
             log = f"logs/{name}"
             if log not in folder.now.files and folder.then.content(log) is not None:
                 step.edits[f"{folder.path}/{log}"] = folder.then.files[log]
@@ -266,6 +307,8 @@ class _Repository:
             }
             reason = self._reason_to_leave(folder, STASH, changed_later=False)
             detail = f"{len(dropped)} of {len(then)} stashes"
+            if count := len(merged.keys() - then.keys()):
+                detail += f"; {count} new on top"
             yield Step(path, Action.DELETED, reason, edits, detail)
         elif added := (end.keys() & now.keys()) - then.keys():
             yield Step(path, Action.MODIFIED, Reason.NEW_HISTORY, detail=f"{len(added)} new")
@@ -284,15 +327,18 @@ class _Repository:
         if not differing(then, end) or not differing(then, now):
             return
         if "index" in now and self._head(folder, "then") != self._head(folder, "now"):
+            yield from git_files.unfinished_operation(folder)
             return
         old, left, present = (self._staged(each) for each in folder)
         if old in (left, present):
             return
-        reason = self._reason_to_leave(folder, "index", changed_later=left != present)
+        later = left != present and not self.policy.force
+        reason = self._reason_to_leave(folder, "index", changed_later=later)
+        hint = changes.FORCE if reason is Reason.CHANGED_LATER else None
         edits: Edits = {f"{folder.path}/{name}": then.get(name) for name in differing(then, now)}
         action = action_of(then.get("index"), now.get("index"))
         if not (reason is Reason.CHECKED_OUT or any(e.omitted for e in then.values())):
-            yield Step(f"{folder.path}/index", action, reason, edits)
+            yield Step(f"{folder.path}/index", action, reason, edits, hint=hint)
 
     def _head(self, folder: Moments, moment: str) -> tuple[str | None, bytes | None]:
         """HEAD's commit: `then`, or `now` as this undo will leave it."""
@@ -340,4 +386,6 @@ def _movement(old: str | None, new: str | None) -> str:
         return value[:12] if is_object_id(value) else value.removeprefix("ref: ")[:200] or "empty"
 
     was = [] if old is None else [f"was {short(old)}"]
-    return ", ".join(was + ([] if new is None else [f"is {short(new)}"]))
+    return ", ".join(
+        was + ([] if new is None else [f"{'is' if old is None else 'became'} {short(new)}"])
+    )

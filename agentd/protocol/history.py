@@ -66,7 +66,7 @@ class Reason(StrEnum):
     NEW_HISTORY = "new_history"
     """Commits, refs and repositories that were only added."""
     SHARED = "shared"
-    """A session in another checkout of the repository could have changed it."""
+    """Somebody in another checkout of the repository could have changed it."""
     CHECKED_OUT = "checked_out"
     """A branch that another checkout of the repository is on."""
 
@@ -116,6 +116,10 @@ class Change:
     """Lines, if `stat` was asked for and the patch has the file as text."""
     quoted: str | None = None
     """The path percent-encoded, if it is not UTF-8 and so `path` only describes it."""
+    lost_commits: tuple[str, ...] = ()
+    """Those that a branch no longer has, as in `commits`."""
+    hint: str | None = None
+    """For people: how to take back what an undo leaves, or where to find what it replaces."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,8 @@ class Undone:
     """Undoing to this one takes the undo back. Null if nothing was touched."""
     session: str = ""
     project: str = ""
+    held: tuple[str, ...] = ()
+    """Guarded paths with held changes, when the session last ran. An undo leaves those."""
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,8 @@ class UndoService:
             session.publish(
                 "session.undone", by=caller.actor, checkpoint=number, paths=len(restored)
             )
-        return Undone(restored, left, compared.others, number, session.id, session.record.project)
+        project, held = session.record.project, tuple(session.record.held)
+        return Undone(restored, left, compared.others, number, session.id, project, held)
 
     async def _remake_worktree(self, session: Session, subject: Subject, request: AskUndo) -> None:
         """`git reset --hard` leaves one clean and merged, and so it goes with its session."""
@@ -166,6 +167,6 @@ def _outcomes(plan: UndoPlan, failures: list[Failure]) -> dict[str, Change]:
         if failure := next((failed[path] for path in paths if path in failed), None):
             reason, detail = failure.reason, failure.detail
             changes[number] = replace(
-                changes[number], obstacle=reason.obstacle, reason=reason, detail=detail
+                changes[number], obstacle=reason.obstacle, reason=reason, detail=detail, hint=None
             )
     return {change.quoted or quote(change.path): change for change in changes}

@@ -1,6 +1,7 @@
 """Who else could have written to a folder in a stretch of time. The folder itself does not say."""
 
 import json
+import math
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import anyio
 from agentd.features.checkpoints.snapshots import Subject
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.linked_worktree import LENDER
+from agentd.history.attribution import Overlap
 from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.history.worktrees import FOLDER
 from agentd.people.slots import People
@@ -20,14 +22,17 @@ from agentd.projects.registry import Projects
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 
+MAX_OVERLAPS = 100
+
 # Sessions that differ only in their times make one row, as there may be tens of thousands.
 _ENDED = """
     SELECT
         json_extract(
             record, '$.person', '$.project', '$.project_id', '$.read_only',
-            '$.request.write', '$.notes.place', '$.notes.repository_of'
+            '$.request.write', '$.notes.place', '$.notes.repository_of', '$.purpose'
         ) AS access,
-        max(last_changes.at IS NULL OR last_changes.at >= max(started_at, :since))
+        json_group_array(json_array(name, started_at, ended_at))
+            FILTER (WHERE last_changes.at IS NULL OR last_changes.at >= max(started_at, :since))
     FROM sessions LEFT JOIN last_changes ON session = id
     WHERE ended_at >= :since AND started_at <= :until AND id != :own
         AND json_extract(record, '$.purpose') != :internal
@@ -39,6 +44,8 @@ class Writer(NamedTuple):
     person: str
     in_folder: bool
     """Otherwise it could write only to the repository, from another checkout."""
+    overlaps: tuple[Overlap, ...] = ()
+    """Only what changed in these is in doubt. Without them, everything is."""
 
 
 class _Access(NamedTuple):
@@ -51,12 +58,24 @@ class _Access(NamedTuple):
     grants: tuple[str, ...] | None
     checkout: str | None
     lender: int | None
+    purpose: str
 
     @classmethod
     def of(cls, record: Record) -> "_Access":
         checkout = Checkout.used_by(record)
         where = record.request.write, checkout.key if checkout else None, LENDER.get(record)
-        return cls(record.person, record.project, record.project_id, record.read_only, *where)
+        return cls(
+            record.person,
+            record.project,
+            record.project_id,
+            record.read_only,
+            *where,
+            record.purpose,
+        )
+
+
+_Runs = tuple[_Access, list[Overlap]]
+"""With those of its sessions during which something may have changed."""
 
 
 @dataclass(frozen=True)
@@ -77,15 +96,14 @@ class Writers:
         folder = self._path(subject.checkout, subject.project)
         repository = subject.link.common if subject.link else f"{folder}/.git"
         writers = set()
-        for access, saw_a_change in await self._sessions(first, min(until, last_change)):
+        for access, runs in await self._sessions(first, min(until, last_change)):
             paths = self._writable(access)
-            in_folder = any(_overlap(path, folder) for path in paths if path != repository)
+            in_folder = any(_intersect(path, folder) for path in paths if path != repository)
             # What it saw is its own checkout, and the repository.
-            is_innocent = not saw_a_change and (
-                not in_folder or access.checkout == subject.checkout.key
-            )
-            if not is_innocent and (in_folder or any(_overlap(p, repository) for p in paths)):
-                writers.add(Writer(access.person, in_folder))
+            is_innocent = not runs and (not in_folder or access.checkout == subject.checkout.key)
+            if not is_innocent and (in_folder or any(_intersect(p, repository) for p in paths)):
+                overlaps = _overlaps(subject, access, runs) if in_folder else ()
+                writers.add(Writer(access.person, in_folder, overlaps))
             await anyio.lowlevel.checkpoint()
         for undo in self.index.undos(first.project, first.began_at, until):
             if undo.origin != first.origin:
@@ -94,29 +112,33 @@ class Writers:
                 writers.add(Writer(name, undo.place == first.place))
         return writers
 
-    async def _sessions(self, first: Checkpoint, until: float) -> list[tuple[_Access, bool]]:
-        """Those that ran in that time, and whether anything may have changed while they did."""
+    async def _sessions(self, first: Checkpoint, until: float) -> list[_Runs]:
+        """Those that ran in that time."""
         if until < first.began_at:
             return []
         live = [
-            (_Access.of(each.record), self._saw_a_change(each.record, first.began_at))
+            (_Access.of(each.record), self._run_with_changes(each.record, first.began_at))
             for each in self.sessions.listed()
             if each.record.started_at <= until and each.id != first.session
         ]
         return live + await anyio.to_thread.run_sync(self._ended, first, until)
 
-    def _saw_a_change(self, record: Record, since: float) -> bool:
+    def _run_with_changes(self, record: Record, since: float) -> list[Overlap]:
         at = self.index.last_change(record.id)
-        return at is None or at >= max(record.started_at, since)
+        run = Overlap(record.name, record.started_at, record.ended_at or math.inf)
+        return [run] if at is None or at >= max(record.started_at, since) else []
 
-    def _ended(self, first: Checkpoint, until: float) -> list[tuple[_Access, bool]]:
+    def _ended(self, first: Checkpoint, until: float) -> list[_Runs]:
         """On a connection of its own, so that it can run in a thread."""
         times = {"since": first.began_at, "until": until}
         with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as database:
             rows = database.execute(
                 _ENDED, {"own": first.session, "internal": Purpose.INTERNAL, **times}
             )
-            return [(_Access(*json.loads(access)), bool(saw)) for access, saw in rows]
+            return [
+                (_Access(*json.loads(access)), [Overlap(*run) for run in json.loads(runs)])
+                for access, runs in rows
+            ]
 
     def _writable(self, access: _Access) -> list[str]:
         paths = list(access.grants or ())
@@ -132,7 +154,17 @@ class Writers:
         return checkout.worktree or (project.path if project else "")
 
 
-def _overlap(one: str, other: str) -> bool:
+def _overlaps(subject: Subject, access: _Access, runs: list[Overlap]) -> tuple[Overlap, ...]:
+    if len(runs) > MAX_OVERLAPS:
+        return ()
+    if access.person == subject.person.name:
+        return tuple(runs)
+    if access.purpose == Purpose.EXEC:  # a later change may lie on top of the colleague's
+        return tuple(run._replace(until=math.inf) for run in runs)
+    return ()
+
+
+def _intersect(one: str, other: str) -> bool:
     """A worktree of ours lies inside its project, but is out of view there."""
     outer, inner = sorted((one, other), key=len)
     return within(inner, outer) and not within(inner, f"{outer}/{FOLDER}")
