@@ -15,7 +15,7 @@ from agentd.errors import Invalid, NotFound
 from agentd.protocol.home import HomeChange
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.sharing import ReviewTrust, TrustItem, TrustReview
-from agentd.protocol.text import one_line, printable
+from agentd.protocol.text import one_line, spelled_out
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -177,7 +177,7 @@ def _state(item: TrustItem) -> str:
 def show_diffs(items: Sequence[TrustItem | HomeChange], *, err: bool = False) -> None:
     for item in items:
         click.secho(f"{one_line(item.path)} ({item.state})", bold=True, err=err)
-        for line in printable(item.diff).splitlines():
+        for line in spelled_out(item.diff).splitlines():
             colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(line[:1])
             click.secho(line, fg=colour, err=err)
         click.echo(err=err)

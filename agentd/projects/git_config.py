@@ -1,5 +1,6 @@
 """Reading a repository's config where there is no time to start a confined git."""
 
+import errno
 import os
 import re
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from collections.abc import Mapping
 from agentd.projects import tree
 
 MAX_BYTES = 1 << 20
+MAX_TOTAL = 4 * MAX_BYTES
 
 Settings = Mapping[str, tuple[str, ...]]
 """Each key's values, by the names of `git config --list`."""
@@ -22,6 +24,29 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(r'"|\\(.)', re.DOTALL)
 _ESCAPED = {"n": "\n", "t": "\t", "b": "\b", "\n": "", None: ""}
+
+
+class Configs:
+    """Those beneath one open folder. Each is read once, and all together only up to a limit."""
+
+    def __init__(self, root: int) -> None:
+        self.root = root
+        self.unread: list[str] = []
+        """Those that were too large, and were taken as empty."""
+        self._read: dict[str, Settings] = {}
+        self._room = MAX_TOTAL
+
+    def read(self, name: str) -> Settings:
+        if name not in self._read:
+            text, path = b"", tree.resolve(self.root, name).path or name
+            try:
+                text = tree.read(self.root, path, min(MAX_BYTES, self._room))
+            except OSError as error:
+                if error.errno == errno.EFBIG:
+                    self.unread.append(name)
+            self._room -= len(text)
+            self._read[name] = parse(text)
+        return self._read[name]
 
 
 def read(root: int, path: str) -> Settings:

@@ -92,14 +92,20 @@ def read(root: int, path: str, limit: int) -> bytes:
         return read_handle(handle, limit)
 
 
+def entries(root: int, path: str, most: int = MAX_ENTRIES) -> list[tuple[str, bool]]:
+    """Each entry's path, and whether it is a folder. OSError if `path` is closed."""
+    itself = os.path.join(path, ".")
+    with closing(openat2(root, itself, FOLDER)) as folder, os.scandir(folder) as listing:
+        return sorted(
+            (os.path.join(path, entry.name), entry.is_dir(follow_symlinks=False))
+            for entry in islice(listing, most)
+        )
+
+
 def children(root: int, path: str, most: int = MAX_ENTRIES) -> list[tuple[str, bool]]:
-    """Each entry's path, and whether it is a folder. Nothing if `path` can't be listed."""
+    """`entries`, or nothing."""
     try:
-        with closing(openat2(root, path or ".", FOLDER)) as folder, os.scandir(folder) as entries:
-            return sorted(
-                (os.path.join(path, entry.name), entry.is_dir(follow_symlinks=False))
-                for entry in islice(entries, most)
-            )
+        return entries(root, path, most)
     except OSError:
         return []
 

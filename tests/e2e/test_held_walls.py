@@ -7,6 +7,7 @@ import pytest
 from agentd.client.folder import FolderCalls
 from agentd.errors import Conflict
 from agentd.protocol.sharing import ReviewTrust
+from tests.rig.checkpoints import work
 from tests.rig.folders import hold, outside, sh, shared, staying
 
 PLANT = "printf '#!/bin/sh\\ntouch hook-ran\\n' > hk/pre-commit; chmod +x hk/pre-commit"
@@ -24,6 +25,8 @@ def trust(team, project, *arguments, person="alice", **options):
     [
         ("git config core.hooksPath $PWD/hk", "true"),
         ("git config -f mine core.hooksPath hk; git config include.path ../mine", "true"),
+        ("git config core.hooksPath .git/../hk", "true"),
+        ("ln -s hk link; git config core.hooksPath link", "true"),
         (
             "git config core.hooksPath hk",
             "git config 'branch.\u2028hookspath=z\u2028.remote' origin",
@@ -33,7 +36,7 @@ def trust(team, project, *arguments, person="alice", **options):
             "for n in $(seq 5); do git config branch.$n$(printf %060000d 0).remote origin; done",
         ),
     ],
-    ids=["absolute", "included", "line separator", "long names"],
+    ids=["absolute", "included", "dots", "link", "line separator", "long names"],
 )
 def test_the_hooks_folder_stays_guarded(team, setup, confuse):
     project = shared(team, repository=True)
@@ -153,11 +156,22 @@ def test_a_session_cannot_take_a_submodule_out_of_the_next_ones_guards(team, con
         assert "PLANTED" not in (project.path / ".git/modules/lib/config").read_text()
 
 
-def test_more_submodules_than_can_be_guarded_refuse_the_start(team):
-    project = shared(team, repository=True)
-    outside(project, "mkdir .git/modules; cd .git/modules; mkdir $(seq 501)")
-    assert "--unprotect" in team.refused("run", "-d", "-p", project.name, person="alice")
-    sh(team, "alice", project, "true", unprotect=(".git/modules/",))
+@pytest.mark.parametrize(
+    ("folder", "flood"),
+    [("modules", "$(seq 501)"), ("worktrees", "$(seq 501)"), ("modules", "a\u200b")],
+)
+def test_a_git_folder_that_cannot_be_searched_is_read_only_and_stops_nobody(team, folder, flood):
+    project, path = shared(team, {"a": "a"}, repository=True), f".git/{folder}"
+    outside(project, f"{SUBMODULE}; git -C lib config core.hooksPath hk")
+    with closing(team.client("alice").daemon.events()) as events:
+        flooding = work(team, "bob", project, f"rm a; mkdir -p {path}; cd {path}; mkdir {flood}")
+        told = (event.data for event in events if event.type == "project.config_created")
+        assert {"path": path, "by": ["bob"]} in told
+    result = sh(team, "alice", project, f"! mkdir {path}/more && cd lib && {PLANT}")
+    assert f"{path}/ is read-only" in result.stderr and "Read-only" in result.stderr
+    assert not (project.path / "lib/hk/pre-commit").exists()
+    team.ctl("undo", flooding, "a")
+    assert (project.path / "a").exists()
 
 
 def test_the_owner_hears_when_a_new_submodules_hook_is_held(team):
@@ -233,3 +247,117 @@ def test_a_link_to_a_hidden_file_does_not_give_its_digest_away(team):
     outside(project, "mkdir -p .claude/hooks; ln -s ../../pin .claude/hooks/a")
     listed = trust(team, project, "--json", person="bob").stdout
     assert "leads to a hidden path" in listed and "SHA-256" not in listed
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("core.hooksPath", one) for one in ("hk\u200b", "l/../hk", "l", ".", "../hk", "'~/hk'")),
+        ("core.hooksPath", "/proc/self/cwd/hk"),
+        ("include.path", "../missing"),
+    ],
+)
+def test_a_setting_that_names_no_plain_path_in_the_project_cannot_be_applied(team, key, value):
+    project = shared(team, {"d/e/a": "", "hk/README": ""}, repository=True)
+    sh(team, "bob", project, f"ln -s d/e l; git config {key} {value}")
+    result = trust(team, project, "--from=bob", "--yes", check=False)
+    assert "unreviewable" in result.stdout + result.stderr
+    assert key.lower() not in outside(project, "git config --list")
+
+
+def test_hooks_can_be_turned_off_and_the_diff_spells_out_what_has_no_width(team):
+    project = shared(team, repository=True)
+    sh(team, "bob", project, "git config core.hooksPath /dev/null; git config a.b c\u200bd")
+    assert r"c\u200bd" in trust(team, project, "--from=bob", "--yes").stdout
+    assert outside(project, "git config core.hooksPath") == "/dev/null\n"
+
+
+@pytest.mark.parametrize("value", [".", "d/../hk"])
+def test_a_hooks_folder_that_cannot_be_guarded_refuses_writers(team, value):
+    project = shared(team, {"d/a": ""}, repository=True)
+    outside(project, f"git config core.hooksPath {value}")
+    assert "cannot be guarded" in team.refused("run", "-d", "-p", project.name, person="bob")
+    sh(team, "carol", project, "true")
+    sh(team, "alice", project, "true", unprotect=(".git/config",))
+
+
+def test_a_start_names_an_include_that_is_missing(team):
+    project = shared(team, repository=True)
+    outside(project, "git config include.path ../mine")
+    assert "includes mine, which does not exist" in sh(team, "bob", project, "true").stderr
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "git config core.hooksPath hk",
+        "git config -f mine core.hooksPath hk; git config include.path ../../../lib/mine",
+    ],
+)
+def test_a_submodules_hooks_folder_is_guarded(team, setup):
+    project = shared(team, repository=True)
+    outside(project, f"{SUBMODULE}; cd lib; {setup}")
+    assert "hook-ran" in sh(team, "bob", project, f"cd lib; {PLANT}; {COMMIT}").stdout
+    assert "hook-ran" not in outside(project, f"cd lib; {COMMIT}")
+
+
+def test_a_submodules_new_hooks_folder_is_the_one_shown(team):
+    project = shared(team, {"hk/README": "harmless"}, repository=True)
+    outside(project, SUBMODULE)
+    sh(team, "bob", project, f"cd lib; git config core.hooksPath hk; mkdir hk; {PLANT}")
+    shown = trust(team, project, "--from=bob", "--yes").stdout
+    assert "+touch hook-ran" in shown and "harmless" not in shown
+
+
+def test_a_worktree_has_the_hooks_folder_and_the_includes_guarded(team):
+    project = shared(team, {"hk/README": ""}, repository=True)
+    outside(project, "git config core.hooksPath hk; touch .git/more; git config include.path more")
+    with staying(team, "bob", project, "--worktree", "side") as run:
+        assert "hook-ran" in run(f"{PLANT}; {COMMIT}")[1]
+        assert "hook-ran" not in outside(project, f"cd {run('pwd')[1]}; {COMMIT}")
+        assert "Read-only" in run(f"echo >> {project.path}/.git/more")[1]
+
+
+def test_a_decoy_does_not_hide_a_submodule_that_is_named_like_a_folder_of_gits(team):
+    project, config = shared(team, repository=True), ".git/modules/a/logs/lib/config"
+    outside(project, f"{SUBMODULE.removesuffix(' lib')} a/logs/lib")
+    sh(team, "bob", project, "touch .git/modules/config .git/modules/a/config")
+    with staying(team, "bob", project) as run:
+        assert run(f"git config -f {config} a.b PLANTED") == (0, "")
+        assert "PLANTED" not in (project.path / config).read_text()
+
+
+@pytest.mark.parametrize("repoint", ["echo 'gitdir: ../own/.git' > .git", "ln -sf ../own/.git ."])
+def test_a_submodule_cannot_be_pointed_at_a_sessions_own_repository(team, repoint):
+    project = shared(team, repository=True)
+    outside(project, SUBMODULE)
+    with closing(team.client("alice").daemon.events()) as events:
+        own = f"git init -q own; cd own; git config core.hooksPath $PWD/hk; mkdir hk; {PLANT}"
+        sh(team, "bob", project, f"({own}); cd lib; {repoint}")
+        told = (event.data for event in events if event.type == "project.config_created")
+        assert {"path": "lib/.git", "by": ["bob"]} in told
+    assert (project.path / "lib/.git").read_text() == "gitdir: ../.git/modules/lib\n"
+    assert "hook-ran" not in outside(project, f"cd lib; {COMMIT}")
+
+
+def test_git_can_still_rewrite_and_remove_a_submodules_pointer(team):
+    project = shared(team, repository=True)
+    outside(project, f"{SUBMODULE}; git commit -qm lib")
+    script = """set -e; git reset -q --hard --recurse-submodules; git submodule -q deinit lib
+        git submodule -q update --init; git -C lib log --format=%s"""
+    assert sh(team, "bob", project, script).stdout == "lib\n"
+
+
+def test_a_script_that_a_hook_calls_is_the_projects_own_code(team):
+    """As husky's stubs call `.husky/pre-commit`. The manual says that this is not guarded."""
+    project = shared(team, {"hk/pre-commit": "#!/bin/sh\n"}, repository=True)
+    outside(project, "echo 'sh hk/pre-commit' > .git/hooks/pre-commit; chmod +x .git/hooks/*commit")
+    sh(team, "bob", project, PLANT)
+    assert "hk/pre-commit" in outside(project, "git status -s")
+    assert "hook-ran" in outside(project, COMMIT)
+
+
+def test_a_worktree_that_is_a_link_is_checked_too(team):
+    project = shared(team, {"elsewhere/.claude/settings.json": "planted"}, repository=True)
+    outside(project, "mkdir -p .claude/worktrees; ln -s ../../elsewhere .claude/worktrees/a")
+    assert "worktrees/a/.claude/settings.json is not" in sh(team, "alice", project, "true").stderr

@@ -68,6 +68,17 @@ def test_claude_works_in_a_worktree_of_its_own_and_loads_nothing_unaccepted_ther
     assert not list(project.path.rglob("planted"))
 
 
+def test_claude_is_not_sent_to_a_worktree_whose_settings_are_not_accepted(bench):
+    project, worktree = shared(bench.daemon, repository=True), ".claude/worktrees/a"
+    outside(project, f"git worktree add -q {worktree}; cd {worktree}; echo '[1]' > .mcp.json")
+    policy = ("policy", "claude", "-p", project.name, "--")
+    for arguments in (("-w", "a"), ("-wa",), ("--worktree=a",)):
+        assert "not what you accepted" in bench.daemon.refused(*policy, *arguments, person="alice")
+    bench.daemon.ctl(*policy, "-w", "b", person="alice")
+    bench.daemon.ctl("trust", "--yes", cwd=project.path / worktree, person="alice")
+    bench.daemon.ctl(*policy, "-w", "a", person="alice")
+
+
 @pytest.mark.parametrize("agent", ["codex", "pi", "gemini", "opencode"])
 def test_an_agent_that_only_starts_leaves_nothing_to_be_held(bench, agent):
     project = shared(bench.daemon, repository=True)

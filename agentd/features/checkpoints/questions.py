@@ -23,8 +23,9 @@ from agentd.history.released import is_released
 from agentd.history.worker import Job
 from agentd.people.callers import Caller
 from agentd.people.slots import People
-from agentd.projects import guards, tree
+from agentd.projects import tree
 from agentd.projects.folders import Opened, within
+from agentd.projects.git import guarded
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import AskChanges, Occasion
@@ -181,7 +182,9 @@ class Questions:
         saved = self.projects.settings.of(project.id)
         names = [*saved.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
         if root is not None and self.snapshots.stores.config.namespaces:
-            names += guards.of_git(root) if tree.status(root, ".git") else guards.of_git_dir(".git")
+            found = guarded.find(root, with_submodules=not lifted.lifts(".git/modules"))
+            has_git = tree.status(root, ".git")
+            names += [*found.paths, *found.unsearched] if has_git else guarded.in_git_dir(".git")
         return [name for name in names if not lifted.lifts(name)]
 
 

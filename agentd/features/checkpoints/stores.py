@@ -7,6 +7,7 @@ an object only from a snapshot that the daemon names, so nobody sees or changes 
 import json
 import os
 import pickle
+import stat
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -24,6 +25,7 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.history import store
 from agentd.history.worker import Job
+from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge
 from agentd.people.slots import Person
 from agentd.projects.folders import Opened, within
@@ -114,9 +116,12 @@ class Stores:
         converge(self.top, self.config.parent_dir_mode)
         folder = converge(self.folder(project), 0o700, (person.uid, person.gid))
         for file in folder.iterdir():
-            if file.lstat().st_uid != person.uid:
-                os.lchown(file, person.uid, person.gid)
-            file.chmod(0o600)  # Landlock does not keep its last owner's sessions from changing that
+            with closing(os.open(file, os.O_PATH | os.O_NOFOLLOW)) as handle:
+                info, itself = os.fstat(handle), f"/proc/self/fd/{handle}"
+                if stat.S_ISREG(info.st_mode):
+                    if info.st_uid != person.uid:
+                        os.chown(itself, person.uid, person.gid)
+                    os.chmod(itself, 0o600)  # Landlock lets its last owner's sessions change that
         return folder
 
 

@@ -8,14 +8,18 @@ from agentd.agents.catalog import Catalog
 from agentd.features.workspace.checkout import Checkout
 from agentd.kernel.beneath import closing, openat2
 from agentd.people.slots import People
-from agentd.projects import guards, tree, trust
+from agentd.projects import tree, trust
+from agentd.projects.git import guarded, pointers
 from agentd.projects.registry import Projects
 from agentd.protocol.text import one_line
 from agentd.sessions.events import Events
+from agentd.sessions.records import Note
 from agentd.sessions.session import Session
 
 CREATED, HELD = "project.config_created", "project.config_held"
 REDIRECT = ".git/commondir"
+POINTERS = Note("submodule_pointers", dict[str, str])
+"""Each submodule's `.git` file at the session's start, and the git folder that it is for."""
 
 
 class ConfigAlerts:
@@ -29,14 +33,20 @@ class ConfigAlerts:
         self._events = events
         declared = (one.project for one in catalog.all())
         theirs = (path for files in declared for path in (*files.guard, *files.trust))
-        self.paths = tuple(dict.fromkeys((*theirs, *guards.of_git_dir(".git"), ".env")))
+        self.paths = tuple(dict.fromkeys((*theirs, *guarded.in_git_dir(".git"), ".env")))
         self._writers: dict[Checkout, dict[str, Session]] = {}
         self._known: dict[Checkout, set[str]] = {}
 
     def admit(self, checkout: Checkout, root: int, session: Session) -> None:
         if checkout not in self._writers:
             self._known[checkout] = self._look(root)
+        watched = self.pointers(checkout)
         self._writers.setdefault(checkout, {})[session.id] = session
+        self._known[checkout] |= self._astray(checkout, root) - watched.keys()
+
+    def pointers(self, checkout: Checkout) -> dict[str, str]:
+        noted = (POINTERS.get(one.record) for one in self._writers.get(checkout, {}).values())
+        return {path: git_dir for one in noted if one for path, git_dir in one.items()}
 
     def dismiss(self, checkout: Checkout, session: Session) -> None:
         self._writers.get(checkout, {}).pop(session.id, None)
@@ -47,10 +57,14 @@ class ConfigAlerts:
     def check(self, checkout: Checkout, root: int) -> None:
         if checkout not in self._writers:
             return
-        before, self._known[checkout] = self._known[checkout], self._look(root)
+        before, astray = self._known[checkout], self._astray(checkout, root)
+        self._known[checkout] = self._look(root) | astray
         new = self._known[checkout] - before
         if REDIRECT in new and _set_aside(root):
             self._known[checkout].remove(REDIRECT)
+        for path in new & astray:
+            if pointers.restore(root, path, self.pointers(checkout)[path]):
+                self._known[checkout].remove(path)
         for path in sorted(new):
             self.publish(CREATED, checkout, one_line(path), list(self._writers[checkout].values()))
 
@@ -71,6 +85,10 @@ class ConfigAlerts:
                 path=path,
                 by=people,
             )
+
+    def _astray(self, checkout: Checkout, root: int) -> set[str]:
+        watched = self.pointers(checkout).items()
+        return {path for path, git_dir in watched if pointers.is_astray(root, path, git_dir)}
 
     def _look(self, root: int) -> set[str]:
         found = set()

@@ -14,9 +14,9 @@ from agentd.kernel.beneath import closing, openat2
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.people.slots import People
-from agentd.projects import guards
 from agentd.projects.folders import Opened
 from agentd.projects.git import layout
+from agentd.projects.git.guarded import is_repository
 from agentd.projects.registry import Projects
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.capture import capture
@@ -48,7 +48,7 @@ class GitRunner:
         """
         try:
             with ExitStack() as opened:
-                if not guards.is_repository(checkout.open(self.projects, opened).descriptor):
+                if not is_repository(checkout.open(self.projects, opened).descriptor):
                     return b""
             if (owner := self.people.by_uid(checkout.registered(self.projects).owner)) is None:
                 return b""

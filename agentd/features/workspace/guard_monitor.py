@@ -225,7 +225,7 @@ class GuardMonitor:
         whole = (f"{path}/" for path, mount in applied.items() if mount.kind is GuardKind.VIEW)
         exact = (name.rstrip("/") for name in (*rules.protect, *rules.hide, *rules.dotenv_files))
         blocks = (e.path for e in self.leases.journal.entries(checkout.key) if not e.is_folder)
-        alarming = () if rules.read_only else self.alerts.paths
+        alarming = () if rules.read_only else (*self.alerts.paths, *self.alerts.pointers(checkout))
         trusted = {*map(prompt_files.folder_of, rules.trust)}
         inner = (
             f"{path}/"

@@ -5,18 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from agentd.agents.profile import Profile
-from agentd.errors import Forbidden, Invalid
+from agentd.errors import Conflict, Forbidden, Invalid
 from agentd.projects import guards, tree
+from agentd.projects.git import guarded
+from agentd.projects.git.guarded import GitGuards
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.registry import Project, Projects
 from agentd.projects.settings import ProjectSettings
 from agentd.protocol.projects import Role
+from agentd.protocol.text import one_line
 from agentd.sessions.audience import Audience
 from agentd.sessions.start import StartContext, Workspace
 
 MAX_START_DEPTH = 24
 
 GIT = "git's hooks and config"
+UNSEARCHED = "it cannot be searched for git's hooks and config"
 NAMED = "guarded with --protect"
 
 
@@ -75,18 +79,50 @@ def check(ctx: StartContext, ws: Workspace) -> None:
         guards.checked(paths)
 
 
+def of_git(
+    ctx: StartContext, ws: Workspace, saved: ProjectSettings, notices: list[str]
+) -> GitGuards:
+    """A session that could write what git runs, and that no guard can cover, is refused."""
+    root, lifted = ws.folder.descriptor, _lifted(ctx, saved)
+    if not guarded.is_repository(root):
+        return GitGuards()
+    found = guarded.find(root, with_submodules=not lifted.lifts(".git/modules"))
+    if ctx.read_only:
+        return found
+    for config, problem in found.problems.items():
+        if not lifted.lifts(config):
+            cause = f"what git runs through {one_line(config)} cannot be guarded: {problem}"
+            remedy = "change that outside agentd; the owner can also name the file with --unprotect"
+            raise Conflict("cannot_guard", cause, remedy)
+    notices += [
+        f"{folder} is read-only, as {UNSEARCHED}: outside agentd, remove what is unused there and"
+        " read the configs and hooks of the rest"
+        for folder in found.unsearched
+        if not lifted.lifts(folder)
+    ]
+    notices += [
+        f"git's config includes {name}, which does not exist and so has no guard: make an empty one"
+        for name in found.missing
+        if not lifted.lifts(name)
+    ]
+    return found
+
+
+def _lifted(ctx: StartContext, saved: ProjectSettings) -> Rules:
+    return Rules(unprotect=(*saved.unprotect, *guards.checked(ctx.request.unprotect)))
+
+
 def for_start(
     ctx: StartContext,
     ws: Workspace,
     profiles: Sequence[Profile],
     saved: ProjectSettings,
     hidden: Rules,
+    git: GitGuards,
     changed: Iterable[str],
 ) -> Rules:
     """`changed` has the folders with held changes. Git needs them guarded, wherever they lie."""
-    request, root = ctx.request, ws.folder.descriptor
-    asked = guards.checked(request.protect)
-    lifted = Rules(unprotect=(*saved.unprotect, *guards.checked(request.unprotect)))
+    asked, lifted = guards.checked(ctx.request.protect), _lifted(ctx, saved)
     folders = bases(ws.target, ws.cwd)
     folders += sorted({os.path.join(os.path.dirname(path), "") for path in changed} - {*folders})
 
@@ -96,9 +132,7 @@ def for_start(
         for profile in reversed(profiles)
         for path in profile.project.guard
     }
-    if guards.is_repository(root):
-        of_git = guards.of_git(root, with_submodules=not lifted.lifts(".git/modules"))
-        protect |= dict.fromkeys(of_git, GIT)
+    protect |= dict.fromkeys(git.paths, GIT) | dict.fromkeys(git.unsearched, UNSEARCHED)
     protect |= dict.fromkeys(saved.protect, NAMED)
     if lifted.unprotect:
         protect = {path: why for path, why in protect.items() if not lifted.lifts(path)}

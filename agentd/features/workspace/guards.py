@@ -22,7 +22,7 @@ from agentd.features.workspace import (
     skill_mounts,
 )
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.config_alerts import ConfigAlerts
+from agentd.features.workspace.config_alerts import POINTERS, ConfigAlerts
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.guard_monitor import GuardMonitor, GuardState
 from agentd.features.workspace.held_changes import HeldChanges
@@ -72,7 +72,9 @@ class Guards(SessionHooks):
         accepted = trust.Acceptances(self.database, project.id, ctx.person.uid)
         changed = await self.held.folders_with_changes(project.id, folder.path)
         hidden = guard_rules.hidden_in_session(ctx, ws, self.projects)
-        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, hidden, changed)
+        async with self.held.applying[project.id]:
+            git = guard_rules.of_git(ctx, ws, saved, spec.notices)
+        wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, hidden, git, changed)
         listed = await self.scanner.with_secrets_listed(ctx.person.uid, folder.descriptor, wanted)
         _refuse_ways_round(ws, spec, listed)
 
@@ -100,8 +102,8 @@ class Guards(SessionHooks):
         scan = await self.scanner.scan(ctx.person.uid, folder.descriptor, wanted, accepted)
         _tell(ctx, ws, spec, wanted, scan)
         unguarded = _unguarded(self.catalog.all())
-        spec.notices += await nested_worktrees.notices(
-            self.scanner, ctx.person.uid, folder.descriptor, wanted, unguarded, accepted
+        spec.notices += await nested_worktrees.check(
+            self.scanner, ctx, folder.descriptor, wanted, unguarded, accepted
         )
         if not ctx.read_only and (stale := sorted(changed - wanted.held_folders.keys())):
             spec.notices.append(
@@ -109,6 +111,8 @@ class Guards(SessionHooks):
                 " stale files: `git commit -a` would revert whatever of them has been committed"
             )
         if ctx.live and not ctx.read_only:
+            pointers = {path: to for path, to in git.pointers.items() if not wanted.lifts(path)}
+            POINTERS.set(ctx.live.session.record, pointers)
             self.alerts.admit(Checkout.of(ws), folder.descriptor, ctx.live.session)
 
         lasting = _from_now_on(folder.descriptor, wanted, scan)
@@ -203,7 +207,9 @@ class Guards(SessionHooks):
             if not (name.endswith("/") and (is_expected or tree.possible(root, [name]))):
                 continue
             path = tree.resolve(root, name).path
-            if path and (is_expected or tree.status(root, path)):
+            if path is None or any(tree.under(path, inner) for inner in wanted.inner_projects):
+                continue
+            if is_expected or tree.status(root, path):
                 self.leases.hold_folder(ctx, ws, path)
                 if not ctx.live and not tree.status(root, path):
                     reason = f"{why} (a wall, on a leased empty folder)"

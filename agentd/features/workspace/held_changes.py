@@ -12,10 +12,10 @@ import anyio
 from anyio.to_thread import run_sync
 
 from agentd.confine.plan import Access
-from agentd.errors import AgentdError, TooLarge
-from agentd.features.workspace import held_paths
+from agentd.errors import AgentdError
+from agentd.features.workspace import guard_rules, held_paths
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.config_alerts import HELD
+from agentd.features.workspace.config_alerts import CREATED, HELD
 from agentd.features.workspace.git_filter import GitFilter, HeldPaths
 from agentd.features.workspace.guard_monitor import GuardMonitor, Wakeup
 from agentd.features.workspace.held_config import HeldConfigs
@@ -76,6 +76,10 @@ class HeldChanges(SessionHooks):
     locks: defaultdict[HeldStore, anyio.Lock] = field(
         default_factory=lambda: defaultdict(anyio.Lock)
     )
+    applying: defaultdict[int, anyio.Lock] = field(
+        default_factory=lambda: defaultdict(partial(anyio.Lock, fast_acquire=True))
+    )
+    """For each project. A start must not read git's config while a change is being applied."""
     _groups: dict[tuple[HeldStore, Checkout], _Group] = field(default_factory=dict)
 
     def store(self, project: int, person: Person) -> HeldStore:
@@ -267,11 +271,9 @@ class HeldChanges(SessionHooks):
         """A missing path has no guard, so a new submodule's config and hooks are real."""
         holding = HOLDING.get(session.record)
         assert holding
-        try:
-            found = await run_sync(_new_in_repository, holding)
-        except TooLarge as error:
-            session.record.notices.append(f"{error.cause}; look there before you run git outside")
-            return
+        found, unsearched = await run_sync(_new_in_repository, holding)
+        for folder in unsearched:
+            self._warn(group, session, folder, guard_rules.UNSEARCHED)
         if not found or await self._is_a_colleagues(group, holding):
             return
         assert holding.repository
@@ -285,15 +287,23 @@ class HeldChanges(SessionHooks):
                         config = HeldConfig(group.store, guarded)
                         is_held = await self.configs.withdraw(group.person, config, main)
                 except (OSError, AgentdError) as error:
-                    session.record.notices.append(
-                        f"{one_line(guarded.host_path)} is new, and could not be held ({error});"
-                        " read it before you run git outside agentd"
-                    )
+                    self._warn(group, session, guarded.host_path, str(error))
                 else:
                     if is_held:  # it may have been made on the host, where it is now missed
                         (path,) = _names(holding, [guarded.host_path])
                         self.guard_monitor.alerts.publish(HELD, group.checkout, path, [session])
                     await self._extend(group, guarded)
+
+    def _warn(self, group: _Group, session: Session, host_path: str, cause: str) -> None:
+        """The owner hears of it too: theirs is the git that would run it."""
+        holding = HOLDING.get(session.record)
+        assert holding
+        (path,) = _names(holding, [host_path])
+        session.record.notices.append(
+            f"what is new in {path} could not be held ({cause}); read it before you run git"
+            " outside agentd"
+        )
+        self.guard_monitor.alerts.publish(CREATED, group.checkout, path, [session])
 
     async def _is_a_colleagues(self, group: _Group, holding: Holding) -> bool:
         """Whoever holds a submodule's address probably made its folder, and still uses it."""
@@ -330,13 +340,14 @@ class HeldChanges(SessionHooks):
                 )
 
 
-def _new_in_repository(holding: Holding) -> list[Guarded]:
-    if holding.repository is None:
-        return []
-    with suppress(OSError), open_root(holding.repository) as root:
-        present = held_paths.of_repository(holding.repository, root)
-        return [one for one in present if holding.could_have_made(one)]
-    return []
+def _new_in_repository(holding: Holding) -> tuple[list[Guarded], list[str]]:
+    """Also the folders that can no longer be searched."""
+    if holding.repository:
+        with suppress(OSError), open_root(holding.repository) as root:
+            present, unsearched = held_paths.of_repository(holding.repository, root)
+            new = [one for one in present if holding.could_have_made(one)]
+            return new, [folder for folder in unsearched if folder not in holding.known]
+    return [], []
 
 
 def _versions(store: HeldStore, checkout: str) -> list[tuple[str, Blob | None]]:

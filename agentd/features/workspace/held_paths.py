@@ -6,18 +6,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from agentd.confine.plan import Access, File, Redirect, Step
+from agentd.errors import TooLarge
 from agentd.features.workspace import guard_rules
-from agentd.projects import git, guards, tree
+from agentd.projects import git, tree
 from agentd.projects.folders import Opened
+from agentd.projects.git import folders as git_folders
 from agentd.projects.git import layout
+from agentd.projects.git.guarded import CONFIGS, is_repository
+from agentd.projects.git_config import Configs
 from agentd.projects.guard_mounts import HELD, GuardKind, GuardScan, Rules, hidden_paths
 from agentd.projects.guard_steps import held_folder
 from agentd.projects.held import folders, stand_ins
 from agentd.projects.held.config import HeldConfig
 from agentd.projects.held.store import CONFIG, MOUNT, STAND_INS, Guarded, HeldStore
 from agentd.sessions.records import Note
-
-_CONFIGS = ("config", "config.worktree")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Holding:
     repository: str | None = None
     git_dir: str | None = None
     known: tuple[str, ...] = ()
-    """The configs that the repository had at the start. A session may have made any other."""
+    """The repository's configs and unsearched folders at the start. Any other may be new."""
 
     def in_checkout(self, guarded: Guarded) -> bool:
         return guarded.root == self.checkout
@@ -49,7 +51,7 @@ class Holding:
 
     def could_have_made(self, guarded: Guarded) -> bool:
         """In a linked worktree, the other checkouts' submodules and state are read-only."""
-        if guarded.host_path in self.known:
+        if not {guarded.host_path, *tree.ancestors(guarded.host_path)}.isdisjoint(self.known):
             return False
         if self.git_dir is None or tree.under(guarded.host_path, self.git_dir):
             return True
@@ -96,7 +98,8 @@ def choose(
     A linked worktree's repository counts only if it is among the host paths that are `shown`.
     """
     root = folder.descriptor
-    named = [name for name, why in rules.protect.items() if why == guard_rules.NAMED]
+    sealed = guard_rules.NAMED, guard_rules.UNSEARCHED
+    named = [name for name, why in rules.protect.items() if why in sealed]
     protected, hidden = _resolved(root, named), hidden_paths(root, rules)
     closed = [*protected, *hidden]
     found: dict[str, Guarded] = {}
@@ -106,7 +109,7 @@ def choose(
             continue
         if tree.is_folder(root, path):
             found[path] = Guarded(folder.path, path, is_folder=True)
-        elif rules.protect[name] == guard_rules.GIT and os.path.basename(name) in _CONFIGS:
+        elif rules.protect[name] == guard_rules.GIT and os.path.basename(name) in CONFIGS:
             found[path] = Guarded(folder.path, path, is_folder=False)
     guarded = [one for path, one in found.items() if not found.keys() & tree.ancestors(path)]
     # Each of the store's two folders serves many paths, and would give a hidden one away.
@@ -119,7 +122,7 @@ def choose(
         guarded = [one for one in guarded if not one.is_in_work_tree(folder.path)]
     holding = Holding(folder.path, target, tuple(guarded), rules.trust)
     with ExitStack() as opened:
-        repository = layout.find(folder, opened) if guards.is_repository(root) else None
+        repository = layout.find(folder, opened) if is_repository(root) else None
         if repository and repository.common.path not in shown:
             is_inside = tree.under(repository.common.path, folder.path)
             repository = repository if is_inside else None
@@ -161,23 +164,30 @@ def step(
     return Redirect(target, HeldConfig(store, guarded).seen_as, why)
 
 
-def of_repository(repository: str, root: int) -> Iterator[Guarded]:
-    """The configs and hooks that exist in git's open folder `root`, its submodules' included."""
-    worktrees = guards.git_folders(root, "worktrees")
-    modules = ["modules", *(f"{worktree}/modules" for worktree in worktrees)]
-    for git_dir in ("", *worktrees, *guards.submodules(root, modules)):
-        for name in ("config.worktree",) if git_dir in worktrees else (*_CONFIGS, "hooks"):
-            path = os.path.join(git_dir, name)
-            if tree.status(root, path):
-                yield Guarded(repository, path, is_folder=name == "hooks")
+def of_repository(repository: str, root: int) -> tuple[list[Guarded], list[str]]:
+    """The configs and hooks in git's open folder `root`, and the host paths that may hold more."""
+    inner = git_folders.find(Configs(root), "")
+    paths = [f"{git_dir}/config.worktree" for git_dir in inner.worktrees]
+    paths += [
+        os.path.join(d, name) for d in ("", *inner.submodules) for name in (*CONFIGS, "hooks")
+    ]
+    present = [
+        Guarded(repository, path, is_folder=os.path.basename(path) == "hooks")
+        for path in paths
+        if tree.status(root, path)
+    ]
+    return present, [f"{repository}/{folder}" for folder in inner.unsearched]
 
 
 def _with_repository(holding: Holding, found: layout.Layout | None, rules: Rules) -> Holding:
     if found is None or rules.lifts(".git/modules"):
         return holding
     common = found.common
-    present = list(of_repository(common.path, common.descriptor))
-    known = tuple(one.host_path for one in present)
+    present, unsearched = of_repository(common.path, common.descriptor)
+    if found.git_dir != common.path and _overlaps(found.git_dir, unsearched):
+        cause = f"{common.path}/worktrees cannot be searched for git's hooks and config"
+        raise TooLarge("folder_too_large", cause, "remove what is unused there, outside agentd")
+    known = (*(one.host_path for one in present), *unsearched)
     holding = replace(holding, repository=common.path, git_dir=found.git_dir, known=known)
     if found.git_dir == common.path or rules.protect.get(".git") != guard_rules.GIT:
         return holding
@@ -196,4 +206,4 @@ def _overlaps(path: str, others: Iterable[str]) -> bool:
 
 
 def _is_config(path: str) -> bool:
-    return tree.under(path, ".git") and os.path.basename(path) in (".git", *_CONFIGS)
+    return tree.under(path, ".git") and os.path.basename(path) in (".git", *CONFIGS)

@@ -16,9 +16,12 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_config import Pending
+from agentd.features.workspace.linked_worktree import LENDER
 from agentd.people.slots import Person
-from agentd.projects import guard_mounts, guards, tree, trust
-from agentd.projects.git import index, layout
+from agentd.projects import guard_mounts, tree, trust
+from agentd.projects.git import index, layout, named_paths
+from agentd.projects.git.named_paths import NamedPath
+from agentd.projects.git_config import Configs
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.held import config, entries, folders
 from agentd.projects.held.config import HeldConfig
@@ -29,6 +32,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol import diffs
 from agentd.protocol.sharing import TrustItem
 from agentd.protocol.text import one_line
+from agentd.sessions.records import Purpose
 
 _MODES = {entries.FILE: "file", entries.EXECUTABLE: "executable file", entries.LINK: "link"}
 _BATCH = 50
@@ -42,6 +46,8 @@ class Held:
     guarded: Guarded
     change: HeldEdit | Pending | None
     """None if it cannot be reviewed, and so can only be discarded."""
+    names: tuple[str, ...] = ()
+    """What a changed config has git take commands from. It is guarded from the next start on."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +71,19 @@ class HeldReview:
     ) -> list[Held]:
         """Apply each change whose digest is the one that was shown. Returns those."""
         store = self.changes.store(project.id, person)
-        async with self.changes.locks[store]:
+        async with self.changes.applying[project.id], self.changes.locks[store]:
+            # Asked first: a writer that ends after the listing may have changed what was listed.
+            has_writers = self._has_writers(project)
             listed = await self._listing(project, person, viewer, store)
             applied = [_as_seen(listed, path, digest) for path, digest in apply.items()]
             discarded = [_as_seen(listed, path, digest) for path, digest in discard.items()]
             if item := next((one.item for one in applied if one.item.state != "held"), None):
                 cause = f"{item.path} cannot be reviewed: {item.diff}"
                 raise Conflict("unreviewable", cause, "change it in a session, or add --discard")
-            for held in applied:
-                await self._require_no_writers(project, held)
+            if has_writers and (first := next((one for one in applied if one.names), None)):
+                cause = f"{first.item.path} has git use {first.names[0]}, which sessions can write"
+                remedy = f"apply it when the writing sessions in {project.name} have ended"
+                raise Conflict("cannot_apply", cause, remedy)
             # Removals come first, as a file may take the place of a folder.
             applied.sort(
                 key=lambda one: not isinstance(one.change, HeldEdit) or bool(one.change.mine)
@@ -109,9 +119,9 @@ class HeldReview:
                     continue
                 pending = await self.changes.configs.sync(person, HeldConfig(store, guarded))
                 if pending.held:
-                    names = await run_sync(_named_by, project, guarded, pending)
-                    items = await run_sync(_inspect, project, names, hidden)
-                    found.append(_of_config(name, guarded, pending, items))
+                    found.append(
+                        await run_sync(_of_config, name, project, guarded, pending, hidden)
+                    )
             except FileNotFoundError:
                 continue
             except (OSError, AgentdError) as error:
@@ -120,16 +130,14 @@ class HeldReview:
         named = [replace(one, item=replace(one.item, held_by=person.name)) for one in found]
         return sorted(named, key=lambda held: held.item.path)
 
-    async def _require_no_writers(self, project: Project, held: Held) -> None:
-        """What a config names is guarded from the next start on. Running sessions can write it."""
-        if not isinstance(held.change, Pending):
-            return
-        names = await run_sync(_named_by, project, held.guarded, held.change)
+    def _has_writers(self, project: Project) -> bool:
+        """One that is still starting counts too."""
         records = (session.record for session in self.changes.sessions.live.values())
-        if names and any(one.project_id == project.id and not one.read_only for one in records):
-            cause = f"{held.item.path} has git use {names[0]}, which running sessions can write"
-            remedy = f"apply it when the writing sessions in {project.name} have ended"
-            raise Conflict("cannot_apply", cause, remedy)
+        return any(
+            project.id in (one.project_id, LENDER.get(one))
+            for one in records
+            if not one.read_only and one.purpose is not Purpose.INTERNAL
+        )
 
     async def _apply(self, person: Person, store: HeldStore, held: Held) -> None:
         if isinstance(held.change, Pending):
@@ -224,37 +232,48 @@ def _of_file(path: str, guarded: Guarded, change: HeldEdit) -> Held:
     return Held(TrustItem(path, "held", digest, diff), guarded, change)
 
 
-def _of_config(path: str, guarded: Guarded, pending: Pending, named: list[trust.Item]) -> Held:
-    """`named` is what git would take commands from, once the change is applied."""
+def _of_config(
+    path: str, project: Project, guarded: Guarded, pending: Pending, hidden: Collection[str]
+) -> Held:
+    """It is shown with what git would take commands from, once the change is applied."""
+    with open_root(project.path) as root:
+        named = _named_by(root, os.path.relpath(guarded.host_path, project.path), pending)
+        items = [item for one in named for item in _inspect(root, one, hidden)]
     digest = _digest(
         sorted(pending.replaced.items()),
         sorted(pending.held.items()),
-        [item.digest for item in named],
+        [item.digest for item in items],
     )
-    if item := next((item for item in named if item.problem), None):
-        cause = f"it has git use {item.name}, and {item.problem}"
+    if item := next((item for item in items if item.problem), None):
+        cause = f"it has git use {item.name[:80]!a}, and {item.problem}"
         return Held(TrustItem(path, "unreviewable", digest, cause), guarded, pending)
     old, new = config.as_text(pending.replaced), config.as_text(pending.held)
-    parts = [diffs.unified(old, new, path, path), *(trust.difference(one, None) for one in named)]
-    return Held(TrustItem(path, "held", digest, "\n".join(parts)), guarded, pending)
+    parts = [diffs.unified(old, new, path, path), *(trust.difference(one, None) for one in items)]
+    names = tuple(one.value for one in named)
+    return Held(TrustItem(path, "held", digest, "\n".join(parts)), guarded, pending, names)
 
 
-def _named_by(project: Project, guarded: Guarded, pending: Pending) -> list[str]:
-    """The hooks folder and the included files in the project that a change to the config names."""
-    with open_root(project.path) as root:
-        path = os.path.relpath(guarded.host_path, project.path)
-        return guards.named_by_config(root, path, pending.held)
+def _named_by(root: int, file: str, pending: Pending) -> list[NamedPath]:
+    configs, settings = Configs(root), pending.held
+    if named_paths.WORK_TREE in settings:  # that moves a relative hooks folder
+        settings = {**configs.read(file), **settings}
+    work_tree = named_paths.work_tree(configs, file, settings)
+    return list(named_paths.named_by(configs, file, settings, work_tree))
 
 
-def _inspect(project: Project, names: list[str], hidden: Collection[str]) -> list[trust.Item]:
+def _inspect(root: int, named: NamedPath, hidden: Collection[str]) -> list[trust.Item]:
     def is_hidden(path: str) -> bool:
-        return any(_overlap(path, one) for one in hidden)
+        return any(_overlap(path.rstrip("/"), one) for one in hidden)
 
-    with open_root(project.path) as root:
-        for name in names:
-            if is_hidden(path := tree.resolve(root, name).path or name):
-                return [trust.Item(name, path, problem="that is hidden")]
-        return trust.find(root, names, is_hidden)
+    if not (named.name and named.is_plain):
+        problem = "that is not a plain path in the project, so set it outside agentd"
+    elif is_hidden(named.name):
+        problem = "that is hidden"
+    elif not (named.name.endswith("/") or tree.status(root, named.name)):
+        problem = "that does not exist, so it could not be guarded"
+    else:
+        return trust.find(root, [named.name], is_hidden)
+    return [trust.Item(named.value, named.value, problem=problem)]
 
 
 def _text(entry: Blob | None) -> str:

@@ -11,6 +11,8 @@ from agentd.kernel.beneath import closing, openat2
 from agentd.people.callers import Caller
 from agentd.projects import linked, tree
 from agentd.projects.folders import Opened, within
+from agentd.projects.git import named_paths
+from agentd.projects.git_config import Configs
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.projects import Kind, Role
 from agentd.sessions.events import Events
@@ -111,7 +113,7 @@ def _steps(
     top = Opened.of(common.source.descriptor)
     source = _beneath(spec.resources, top, link.git_dir).source
     own = replace(common, target=link.git_dir, source=source)
-    return [common, own, *_guards(link)]
+    return [common, own, *_guards(link), *_named_by_config(link, top)]
 
 
 def _may_use(project: Project, uid: int, read_only: bool) -> bool:
@@ -133,6 +135,16 @@ def _guards(link: linked.WorktreeLink) -> Iterator[Guard]:
     for name in _OF_OTHER_CHECKOUTS:
         yield Guard(f"{link.common}/{name}", "it belongs to another checkout")
     yield Guard(f"{link.git_dir}/gitdir", "it ties the worktree to its repository")
+
+
+def _named_by_config(link: linked.WorktreeLink, common: Opened) -> Iterator[Guard]:
+    """Includes and hooks folders that lie in the repository's own folder."""
+    configs, own = Configs(common.descriptor), os.path.relpath(link.git_dir, link.common)
+    for config in ("config", "config.worktree", f"{own}/config.worktree"):
+        for one in named_paths.named_by(configs, config, configs.read(config), None):
+            path = one.name and tree.resolve(common.descriptor, one.name).path
+            if path and path.partition("/")[0] not in CAN_NAME_COMMANDS:
+                yield Guard(f"{link.common}/{path}", "git takes commands from here")
 
 
 def _beneath(until: ExitStack, top: Opened, path: str) -> Opened:
