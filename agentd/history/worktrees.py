@@ -9,7 +9,6 @@ from dataclasses import astuple, dataclass
 from agentd.errors import Conflict, Invalid, Unavailable
 from agentd.history.manifest import shown
 from agentd.history.shell import Outcome, Shell, as_input, output_of, records
-from agentd.projects.held.entries import Blob
 from agentd.protocol.text import as_name
 
 FOLDER = ".agentd-worktrees"
@@ -126,16 +125,13 @@ class Repository:
             found += [os.fsencode(prefix) + path for path in records(listed)]
         return as_input(found)
 
-    async def has_committed(self, worktree: Worktree, path: str, version: Blob | None) -> bool:
-        """Whether the worktree's HEAD has that version of the file. None stands for no file."""
-        here = "-C", self._path(worktree), "--literal-pathspecs"
-        listed = await self.shell.run(*_GIT, *here, "ls-tree", "-z", "HEAD", "--", path)
-        if version is None or listed.status:
-            return not (listed.status or listed.output)
-        if not listed.output.startswith(b"%o blob " % version.mode):
-            return False
-        committed = await self.shell.run(*_GIT, *here, "cat-file", "--filters", f"HEAD:{path}")
-        return (committed.status, committed.output) == (0, version.content)
+    async def committed(self, worktree: Worktree, path: str) -> tuple[bytes, int] | None:
+        """The content and git's mode of a file in the worktree's HEAD. May raise Unavailable."""
+        listed = await self._inside(worktree, "", "ls-tree", "HEAD", "--", f":(literal){path}")
+        if not listed:
+            return None
+        content = await self._inside(worktree, "", "cat-file", "--filters", f"HEAD:{path}")
+        return content, int(listed.split()[0], 8)
 
     async def remove(
         self, worktree: Worktree, stale: Collection[str] = (), *, with_ignored: bool

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from agentd.confine.plan import Guard, Mask, Step
-from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
+from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, Unavailable
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_settings import GitSettings
 from agentd.features.workspace.held_changes import HeldChanges
@@ -22,6 +22,7 @@ from agentd.people.callers import Caller
 from agentd.people.slots import People, Person
 from agentd.projects import linked, tree
 from agentd.projects.folders import within
+from agentd.projects.held.entries import Blob
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.projects import Kind, Role
@@ -157,11 +158,12 @@ class WorktreeService(SessionHooks):
                 return None
             try:
                 held = await self.held.versions(project.id, path)
-            except OSError:
+                for name, version in held:
+                    committed = await repository.committed(worktree, name)
+                    if version != (committed and Blob(*committed)):
+                        return _HELD
+            except (OSError, Unavailable):
                 return _HELD
-            for name, version in held:
-                if not await repository.has_committed(worktree, name, version):
-                    return _HELD
             stale = {name for name, _ in held}
             if why := await repository.remove(worktree, stale, with_ignored=with_ignored):
                 return why
