@@ -81,11 +81,20 @@ class Protection:
 
     def _git_settings(self, top: str) -> Iterator[str]:
         """By name: a submodule's folder that is gone has no guard, but could come back."""
-        inside, refs = f"{top}/", (f"{top}/refs/", f"{top}/logs/")
-        for path, entry in (*self._span.then.items(), *self._span.now.items()):
-            if not path.startswith(inside) or path.startswith(refs):
-                continue
-            if path.endswith("/hooks") or (path.endswith(_SETTING_FILES) and not entry.is_folder):
+        then, now = self._span.then, self._span.now
+
+        def is_ref(path: str) -> bool:
+            beside = (os.path.split(folder) for folder in parents(path))
+            return any(
+                name in ("refs", "logs") and (above == top or f"{above}/HEAD" in then)
+                for above, name in beside
+            )
+
+        for path, entry in (*then.items(), *now.items()):
+            is_named = path.endswith("/hooks") or (
+                path.endswith(_SETTING_FILES) and not entry.is_folder
+            )
+            if is_named and path.startswith(f"{top}/") and not is_ref(path):
                 yield path
 
     def _is_changed(self, path: str) -> bool:

@@ -133,6 +133,12 @@ class Repository:
         content = await self._inside(worktree, "", "cat-file", "--filters", f"HEAD:{path}")
         return content, int(listed.split()[0], 8)
 
+    async def was_committed(self, worktree: Worktree, path: str) -> bool:
+        """Whether the file, as it is now, is in HEAD's history. May raise Unavailable."""
+        name = (await self._inside(worktree, "", "hash-object", "--", path)).decode().strip()
+        search = "log", "-1", "-m", "--format=%H", f"--find-object={name}"
+        return bool(await self._inside(worktree, "", *search, "HEAD", "--", f":(literal){path}"))
+
     async def remove(
         self, worktree: Worktree, stale: Collection[str] = (), *, with_ignored: bool
     ) -> str | None:

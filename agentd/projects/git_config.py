@@ -9,6 +9,7 @@ from agentd.projects import tree
 
 MAX_BYTES = 1 << 20
 MAX_TOTAL = 4 * MAX_BYTES
+MAX_FOLLOWED = 32 << 10
 
 Settings = Mapping[str, tuple[str, ...]]
 """Each key's values, by the names of `git config --list`."""
@@ -33,6 +34,8 @@ class Configs:
         self.root = root
         self.unread: list[str] = []
         """Those that were too large, and were taken as empty."""
+        self.room_for_paths = MAX_FOLLOWED
+        """How many more characters of the paths in them may be followed."""
         self._read: dict[str, Settings] = {}
         self._room = MAX_TOTAL
 

@@ -50,6 +50,15 @@ def test_a_worktree_whose_held_changes_are_committed_and_merged_can_be_removed(d
     assert desk.outside("git worktree list | wc -l") == "1" and desk.held() == []
 
 
+@pytest.mark.parametrize("name", ["x.md", "untracked.md"])
+def test_a_held_reset_does_not_let_a_worktree_go_with_uncommitted_work(desk, name):
+    desk.inside("touch keeps-it", "--worktree", "side")
+    path = f".agentd-worktrees/side/.claude/commands/{name}"
+    desk.outside(f"echo mine > {path}")
+    desk.inside("git reset -q --hard; git clean -qfd", "--worktree", "side")
+    assert desk.outside(f"cat {path}") == "mine"
+
+
 def test_trust_says_what_it_did_and_what_it_did_not(desk):
     desk.inside("git config a.b c; echo a > .claude/new.md")
     command = ("trust", "-p", desk.project.name)

@@ -89,7 +89,7 @@ class Questions:
         for start in () if first.outcome else starts:
             writers |= await self._writers(subject, start, ends.get(start.session), now)
         pauses = ((ends.get(one.session), other) for one, other in pairwise(starts))
-        policy, hidden = self._policy(session, subject, request)
+        policy, hidden = await self._policy(session, subject, request)
         question = CompareRequest(
             then=first.tree,
             end=end.tree if end else None,
@@ -150,7 +150,7 @@ class Questions:
             self.index.save(each)
         return converted
 
-    def _policy(
+    async def _policy(
         self, session: Session, subject: Subject, request: AskChanges
     ) -> tuple[UndoPolicy, frozenset[str]]:
         """Also the paths that are hidden from the person."""
@@ -168,7 +168,7 @@ class Questions:
             policy = UndoPolicy(
                 named=frozenset(_named(request, top)),
                 guarded=_paths(name for name in rules.protect if not rules.lifts(name)),
-                guarded_since=_paths(self._guards_today(project, root, lifted)),
+                guarded_since=_paths(await self._guards_today(project, root, lifted)),
                 unguarded=_paths(lifted.unprotect),
                 has_guards=session.record.namespaces,
             )
@@ -177,12 +177,12 @@ class Questions:
                 unseen |= {REPOSITORY}
         return policy, unseen
 
-    def _guards_today(self, project: Project, root: int | None, lifted: Rules) -> list[str]:
+    async def _guards_today(self, project: Project, root: int | None, lifted: Rules) -> list[str]:
         """An undo writes now, so it may do no more than a new session of that person's could."""
         saved = self.projects.settings.of(project.id)
         names = [*saved.protect, *(p for one in self.catalog.all() for p in one.project.guard)]
         if root is not None and self.snapshots.stores.config.namespaces:
-            found = guarded.find(root, with_submodules=not lifted.lifts(".git/modules"))
+            found = await guard_rules.in_repository(root, lifted)
             has_git = tree.status(root, ".git")
             names += [*found.paths, *found.unsearched] if has_git else guarded.in_git_dir(".git")
         return [name for name in names if not lifted.lifts(name)]

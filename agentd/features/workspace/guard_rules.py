@@ -3,9 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+
+from anyio.to_thread import run_sync
 
 from agentd.agents.profile import Profile
 from agentd.errors import Conflict, Forbidden, Invalid
+from agentd.history.worktrees import FOLDER as WORKTREES
 from agentd.projects import guards, tree
 from agentd.projects.git import guarded
 from agentd.projects.git.guarded import GitGuards
@@ -79,14 +83,14 @@ def check(ctx: StartContext, ws: Workspace) -> None:
         guards.checked(paths)
 
 
-def of_git(
+async def of_git(
     ctx: StartContext, ws: Workspace, saved: ProjectSettings, notices: list[str]
 ) -> GitGuards:
     """A session that could write what git runs, and that no guard can cover, is refused."""
     root, lifted = ws.folder.descriptor, _lifted(ctx, saved)
     if not guarded.is_repository(root):
         return GitGuards()
-    found = guarded.find(root, with_submodules=not lifted.lifts(".git/modules"))
+    found = await in_repository(root, lifted)
     if ctx.read_only:
         return found
     for config, problem in found.problems.items():
@@ -106,6 +110,22 @@ def of_git(
         if not lifted.lifts(name)
     ]
     return found
+
+
+async def in_repository(root: int, lifted: Rules) -> GitGuards:
+    """In a thread, as a session can make the search long."""
+    with_submodules = not lifted.lifts(".git/modules")
+    return await run_sync(partial(guarded.find, root, with_submodules=with_submodules))
+
+
+def watched_pointers(git: GitGuards, rules: Rules) -> dict[str, str]:
+    """Root puts these back, so none may lie where the session itself has no say."""
+    closed = [*rules.hide, *rules.inner_projects, *rules.protect, WORKTREES]
+    return {
+        path: git_dir
+        for path, git_dir in git.pointers.items()
+        if not (rules.lifts(path) or any(tree.under(path, one.rstrip("/")) for one in closed))
+    }
 
 
 def _lifted(ctx: StartContext, saved: ProjectSettings) -> Rules:

@@ -73,7 +73,7 @@ class Guards(SessionHooks):
         changed = await self.held.folders_with_changes(project.id, folder.path)
         hidden = guard_rules.hidden_in_session(ctx, ws, self.projects)
         async with self.held.applying[project.id]:
-            git = guard_rules.of_git(ctx, ws, saved, spec.notices)
+            git = await guard_rules.of_git(ctx, ws, saved, spec.notices)
         wanted = guard_rules.for_start(ctx, ws, self.catalog.all(), saved, hidden, git, changed)
         listed = await self.scanner.with_secrets_listed(ctx.person.uid, folder.descriptor, wanted)
         _refuse_ways_round(ws, spec, listed)
@@ -111,8 +111,7 @@ class Guards(SessionHooks):
                 " stale files: `git commit -a` would revert whatever of them has been committed"
             )
         if ctx.live and not ctx.read_only:
-            pointers = {path: to for path, to in git.pointers.items() if not wanted.lifts(path)}
-            POINTERS.set(ctx.live.session.record, pointers)
+            POINTERS.set(ctx.live.session.record, guard_rules.watched_pointers(git, wanted))
             self.alerts.admit(Checkout.of(ws), folder.descriptor, ctx.live.session)
 
         lasting = _from_now_on(folder.descriptor, wanted, scan)

@@ -24,7 +24,7 @@ from agentd.features.workspace.held_sync import FolderSync, Synced
 from agentd.people.slots import People, Person
 from agentd.projects.held import folders
 from agentd.projects.held.config import HeldConfig
-from agentd.projects.held.entries import Blob, digest
+from agentd.projects.held.folders import HeldEdit
 from agentd.projects.held.store import CONFIG, Guarded, HeldStore, changed_in, open_root
 from agentd.projects.watching import Listener, Watcher
 from agentd.protocol.text import one_line
@@ -91,13 +91,12 @@ class HeldChanges(SessionHooks):
         found = await run_sync(changed_in, self.folder / str(project), checkout)
         return {state.guarded.path for _, state in found}
 
-    async def versions(self, project: int, checkout: str) -> list[tuple[str, Blob | None]]:
-        """Each file of that work tree that anybody holds: their version, and the folder's too if
-        that has changed since. None stands for no file. May raise OSError."""
+    async def edits(self, project: int, checkout: str) -> list[HeldEdit]:
+        """All that anybody holds in that work tree, named by their paths. May raise OSError."""
         found = []
         for store in (self.store(project, person) for person in self.people.all()):
             async with self.locks[store]:
-                found += await run_sync(_versions, store, checkout)
+                found += await run_sync(folders.edits_in, store, checkout)
         return found
 
     async def forget(self, project: int, checkout: str, *, with_changes: bool = False) -> None:
@@ -348,19 +347,6 @@ def _new_in_repository(holding: Holding) -> tuple[list[Guarded], list[str]]:
             new = [one for one in present if holding.could_have_made(one)]
             return new, [folder for folder in unsearched if folder not in holding.known]
     return [], []
-
-
-def _versions(store: HeldStore, checkout: str) -> list[tuple[str, Blob | None]]:
-    found = []
-    for state in store.states():
-        if state.held and state.guarded.is_in_work_tree(checkout):
-            with folders.opened(store, state.guarded) as folder:
-                for change in folder.changes():
-                    path = f"{state.guarded.path}/{change.name}"
-                    found.append((path, change.mine))
-                    if change.is_superseded or digest(change.theirs) != state.base.get(change.name):
-                        found.append((path, change.theirs))
-    return found
 
 
 def _forget(store: HeldStore, checkout: str, with_changes: bool) -> None:

@@ -23,6 +23,7 @@ from agentd.people.slots import People, Person
 from agentd.projects import linked, tree
 from agentd.projects.folders import within
 from agentd.projects.held.entries import Blob
+from agentd.projects.held.folders import HeldEdit
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.projects import Kind, Role
@@ -157,14 +158,13 @@ class WorktreeService(SessionHooks):
                 await repository.forget(worktree)
                 return None
             try:
-                held = await self.held.versions(project.id, path)
-                for name, version in held:
-                    committed = await repository.committed(worktree, name)
-                    if version != (committed and Blob(*committed)):
+                held = await self.held.edits(project.id, path)
+                for edit in held:
+                    if not await _is_in_history(repository, worktree, edit):
                         return _HELD
             except (OSError, Unavailable):
                 return _HELD
-            stale = {name for name, _ in held}
+            stale = {edit.name for edit in held}
             if why := await repository.remove(worktree, stale, with_ignored=with_ignored):
                 return why
         await self.held.forget(project.id, path, with_changes=True)
@@ -252,3 +252,11 @@ class WorktreeService(SessionHooks):
             and _FOLDER.get(session.record) == worktree.folder
             for session in self.sessions.live.values()
         )
+
+
+async def _is_in_history(repository: Repository, worktree: Worktree, edit: HeldEdit) -> bool:
+    """Whether HEAD has the held version, and some commit has the file that it would replace."""
+    committed = await repository.committed(worktree, edit.name)
+    if edit.is_superseded or edit.mine != (committed and Blob(*committed)):
+        return False
+    return edit.theirs is None or await repository.was_committed(worktree, edit.name)

@@ -20,6 +20,8 @@ _REGISTERED = re.compile(r"submodule\.(.+)\.(?:url|active)")
 class GitFolders:
     worktrees: list[str] = field(default_factory=list)
     submodules: list[str] = field(default_factory=list)
+    registered: list[str] = field(default_factory=list)
+    """The submodules that a config names. The others may be a session's decoys."""
     unsearched: list[str] = field(default_factory=list)
     """Folders that may hold more: too full, closed, or with a name that cannot be shown."""
 
@@ -33,7 +35,7 @@ def find(configs: git_config.Configs, top: str, *, with_submodules: bool = True)
         found.unsearched.append(os.path.join(top, "worktrees"))
     if not with_submodules:
         return found
-    found.submodules = _registered(configs, top)
+    found.submodules = found.registered = _registered(configs, top)
     for git_dir in (top, *found.worktrees):
         modules = os.path.join(git_dir, "modules")
         try:
@@ -44,6 +46,16 @@ def find(configs: git_config.Configs, top: str, *, with_submodules: bool = True)
         except OSError:
             found.unsearched.append(modules)
     return found
+
+
+def is_found_later(root: int, git_dir: str) -> bool:
+    """Whether a search would find all the config and hooks that git obeys for that folder."""
+    return (
+        tree.under(os.path.dirname(git_dir), ".git/modules")
+        and set(git_dir.split("/")).isdisjoint(GITS_OWN)
+        and not tree.status(root, f"{git_dir}/commondir")
+        and not tree.read_link(root, f"{git_dir}/hooks")
+    )
 
 
 def _registered(configs: git_config.Configs, top: str) -> list[str]:

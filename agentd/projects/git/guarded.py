@@ -56,7 +56,7 @@ def find(root: int, *, with_submodules: bool = True) -> GitGuards:
     for git_dir in (real, *inner.submodules, *inner.worktrees):
         for config in (f"{git_dir}/{name}" for name in CONFIGS):
             _add_named(found, configs, config, configs.read(config))
-    for git_dir in inner.submodules:
+    for git_dir in inner.registered:
         work_tree = named_paths.work_tree(configs, f"{git_dir}/config", {})
         if name := work_tree and named_paths.locate(root, work_tree, ".").name:
             found.pointers[f"{name}/.git"] = git_dir

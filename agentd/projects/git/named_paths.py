@@ -40,10 +40,14 @@ def named_by(
     top, seen = path_of(configs.root), set[NamedPath]()
     pending = [(config, settings)]
     for file, values in pending:
-        for key, value in ((name, one) for name in values for one in values[name]):
+        for key, value in ((name, one) for name in values for one in dict.fromkeys(values[name])):
             if value in ("", "/dev/null") or not (key == HOOKS or _INCLUDE.fullmatch(key)):
                 continue
             base = work_tree if key == HOOKS else os.path.dirname(os.path.join(top, file))
+            configs.room_for_paths -= len(base or top) + len(value)
+            if configs.room_for_paths < 0:
+                yield NamedPath(value, problem="too many paths are named")
+                return
             found = locate(configs.root, base, value)
             if found.name and key == HOOKS:
                 found = replace(found, name=f"{found.name}/")
@@ -78,7 +82,7 @@ def locate(root: int, base: str | None, value: str) -> NamedPath:
     start = "/" if os.path.isabs(path) else base
     if start is None:
         return NamedPath(value)
-    if not (start + path).isprintable() or len(path) > MAX_LENGTH:
+    if not (start + path).isprintable() or len(start + path) > len(top) + MAX_LENGTH:
         return NamedPath(value, problem="that is too long, or has a character that cannot be shown")
     real, rest = paths.real(start), deque(part for part in path.split("/") if part not in ("", "."))
     while rest and (not within(real, top) or rest[0] in ("..", ".git")):

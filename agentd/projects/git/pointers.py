@@ -30,9 +30,7 @@ def is_astray(root: int, pointer: str, git_dir: str) -> bool:
     to = named_paths.locate(root, base, text.removeprefix("gitdir: "))
     if not (to.name and to.is_plain):
         return True
-    above = os.path.dirname(to.name)
-    is_found = tree.under(above, ".git/modules") and not {*above.split("/")} & {*folders.GITS_OWN}
-    return not (to.name == git_dir or is_found)
+    return not (to.name == git_dir or folders.is_found_later(root, to.name))
 
 
 def restore(root: int, pointer: str, git_dir: str) -> bool:

@@ -104,6 +104,20 @@ def opened(kept: HeldStore, guarded: Guarded) -> Iterator["HeldFolder"]:
             kept.save(folder.state)
 
 
+def edits_in(kept: HeldStore, checkout: str) -> list[HeldEdit]:
+    """Named by their paths. One that has an earlier edit behind it counts as superseded."""
+    found = []
+    for state in kept.states():
+        if state.held and state.guarded.is_in_work_tree(checkout):
+            with opened(kept, state.guarded) as folder:
+                for edit in folder.changes():
+                    path = f"{state.guarded.path}/{edit.name}"
+                    found.append(
+                        HeldEdit(path, edit.theirs, edit.mine, edit.name in state.superseded)
+                    )
+    return found
+
+
 @dataclass
 class HeldFolder:
     """A `name` is relative to the guarded folder, and a `path` to the checkout."""

@@ -40,3 +40,12 @@ def test_a_guarded_file_with_the_name_of_a_draft_stays(tmp_path):
     draft = "ci/.agentd-undo-0123456789ab"
     top = undo(tmp_path, "mkdir ci", f"touch {draft}", guarded=frozenset({"ci"}))
     assert (top / draft).exists()
+
+
+def test_a_submodules_branch_with_the_name_of_a_setting_comes_back(tmp_path):
+    made = "mkdir .git/modules; git init -q --bare .git/modules/x; export GIT_DIR=.git/modules/x"
+    commit = "$(git -c user.name=a -c user.email=a commit-tree -m a $(git mktree </dev/null))"
+    branches = f"git branch config {commit}; git branch topic/hooks config"
+    top = undo(tmp_path, f"{made}; {branches}", "rm -r .git/modules/x/refs/heads/*")
+    for name in ("config", "topic/hooks"):
+        assert (top / ".git/modules/x/refs/heads" / name).is_file()
