@@ -73,7 +73,9 @@ class DiskLimits(Service):
 
     async def admit(self, ctx: StartContext, spec: SandboxSpec) -> None:
         account = self._accounts.setdefault(ctx.person.uid, self._new_account())
-        if any(meter.is_over for meter in account.meters):
+        # A quick session could pass a set limit before its person's first measurement.
+        is_first = self.config.settings.limits.disk and account.measured_at == -math.inf
+        if is_first or any(meter.is_over for meter in account.meters):
             await self._measure(ctx.person, account)
             spec.notices += [_notice(meter) for meter in account.meters if meter.is_over]
         account.is_active = True
