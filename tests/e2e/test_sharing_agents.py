@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from agentd.client.folder import FolderCalls
+from agentd.errors import Conflict
 from agentd.protocol.projects import AddProject, Kind
+from agentd.protocol.sessions import StartSession
 from agentd.protocol.sharing import ReviewTrust
+from tests.rig import clis
 from tests.rig import provider as model
 from tests.rig.agents import new_bench
 from tests.rig.daemon import LOGINS, Project, eventually, give, unique
@@ -71,12 +74,18 @@ def test_claude_works_in_a_worktree_of_its_own_and_loads_nothing_unaccepted_ther
 def test_claude_is_not_sent_to_a_worktree_whose_settings_are_not_accepted(bench):
     project, worktree = shared(bench.daemon, repository=True), ".claude/worktrees/a"
     outside(project, f"git worktree add -q {worktree}; cd {worktree}; echo '[1]' > .mcp.json")
-    policy = ("policy", "claude", "-p", project.name, "--")
+
+    def plan(*argv):
+        path = tuple(clis.search_path("claude").split(":"))
+        request = StartSession(project.name, agent="claude", argv=argv, search_path=path)
+        bench.daemon.client("alice").sessions.policy(request)
+
     for arguments in (("-w", "a"), ("-wa",), ("--worktree=a",)):
-        assert "not what you accepted" in bench.daemon.refused(*policy, *arguments, person="alice")
-    bench.daemon.ctl(*policy, "-w", "b", person="alice")
+        with pytest.raises(Conflict, match="not what you accepted"):
+            plan(*arguments)
+    plan("-w", "b")
     bench.daemon.ctl("trust", "--yes", cwd=project.path / worktree, person="alice")
-    bench.daemon.ctl(*policy, "-w", "a", person="alice")
+    plan("-w", "a")
 
 
 @pytest.mark.parametrize("agent", ["codex", "pi", "gemini", "opencode"])
