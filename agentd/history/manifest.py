@@ -94,6 +94,8 @@ def same_content(one: Entry, other: Entry) -> bool:
         return False
     if one.is_folder:
         return True
+    if one.omitted == Omitted.SPECIAL:  # a FIFO's times change with all that passes through it
+        return one.inode == other.inode
     if one.digest and other.digest:
         return (one.digest, one.size) == (other.digest, other.size)
     return (one.identity, one.ctime) == (other.identity, other.ctime)

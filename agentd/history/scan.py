@@ -301,7 +301,11 @@ class Scanner:
         ):
             self._stamps = None
         else:
-            self._stamps |= {prefix + name: [*entry.stamp] for name, entry in entries.items()}
+            self._stamps |= {
+                prefix + name: [*entry.stamp]
+                for name, entry in entries.items()
+                if entry.omitted != Omitted.SPECIAL
+            }
 
     def _count(self, folder: _Folder) -> None:
         holds_refs = "/refs/" in folder.prefix

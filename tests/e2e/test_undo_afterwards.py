@@ -79,3 +79,9 @@ def test_force_takes_a_named_file_that_only_changed_afterwards_but_not_a_folders
     assert "nothing to undo" in team.ctl("undo", session, ".", "--force").stderr
     team.ctl("undo", session, "a", "--force")
     assert (repo.path / "a").read_text() == "a\n"
+
+
+def test_what_passes_through_a_fifo_is_no_change(team, repo):
+    outside(repo, "mkfifo pipe")
+    session = work(team, "alice", repo, "exec 3<>pipe; echo a >&3; echo b > a")
+    assert [*changes(team, session)] == ["a"]
