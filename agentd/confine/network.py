@@ -9,12 +9,12 @@ import socket
 
 from pyroute2 import IPRoute, NetlinkError
 
+from agentd.confine.plan import DNS_PORT
 from agentd.errors import Unavailable
 from agentd.kernel import tproxy
 
 GATEWAY_PORT = 31280
 """Beneath the range of ephemeral ports, and far from those that development servers like."""
-DNS_PORT = 53
 HOST_ADDRESS = "127.0.1.1"
 """That of the session's host name."""
 

@@ -14,6 +14,7 @@ RUN = "/agent/run"
 CREW = "/agent/crew"
 GRANTS = "/agent/grants"
 CONSOLE = "/dev/console"
+DNS_PORT = 53
 
 
 class Access(StrEnum):

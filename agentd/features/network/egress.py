@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from agentd.confine.network import DNS_PORT
-from agentd.confine.plan import File
+from agentd.confine.plan import DNS_PORT, File
 from agentd.errors import Conflict, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService, listening
 from agentd.gateway import messages, proxy_env, rules

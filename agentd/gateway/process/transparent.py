@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from ipaddress import ip_address
 
-from agentd.confine.network import DNS_PORT
+from agentd.confine.plan import DNS_PORT
 from agentd.errors import AgentdError
 from agentd.gateway.process import dns, proxy
 from agentd.gateway.process.access import permitted
