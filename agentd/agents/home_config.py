@@ -84,7 +84,7 @@ def snapshot(home: int, watched: Mapping[str, Sequence[str]]) -> Snapshot:
     found: Snapshot = {}
     room = MAX_BYTES
     for top, keys in watched.items():
-        if not os.access(top.partition("/")[0], os.F_OK, dir_fd=home, follow_symlinks=False):
+        if _is_missing(home, top):
             continue
         paths = list(islice(_walk(home, top), MAX_ENTRIES + 1))
         if len(paths) > MAX_ENTRIES:
@@ -204,6 +204,15 @@ def _walk(home: int, top: str) -> Iterator[str | None]:
         else:
             yield None
             pending += [f"{path}/{name}" for name in names]
+
+
+def _is_missing(home: int, path: str) -> bool:
+    """With no link on the way, as most watched paths are. Every session's end asks this of each."""
+    try:
+        os.close(openat2(home, path, os.O_PATH))
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _is_gits(path: str) -> bool:

@@ -36,20 +36,24 @@ class ConfigAlerts:
         self.paths = tuple(dict.fromkeys((*theirs, *guarded.in_git_dir(".git"), ".env")))
         self._writers: dict[Checkout, dict[str, Session]] = {}
         self._known: dict[Checkout, set[str]] = {}
+        self._pointers: dict[str, dict[str, str]] = {}
+        """Each writer's note, decoded once: every start reads them all."""
 
     def admit(self, checkout: Checkout, root: int, session: Session) -> None:
         if checkout not in self._writers:
             self._known[checkout] = self._look(root)
         watched = self.pointers(checkout)
         self._writers.setdefault(checkout, {})[session.id] = session
+        self._pointers[session.id] = POINTERS.get(session.record) or {}
         self._known[checkout] |= self._astray(checkout, root) - watched.keys()
 
     def pointers(self, checkout: Checkout) -> dict[str, str]:
-        noted = (POINTERS.get(one.record) for one in self._writers.get(checkout, {}).values())
-        return {path: git_dir for one in noted if one for path, git_dir in one.items()}
+        noted = filter(None, map(self._pointers.get, self._writers.get(checkout, ())))
+        return {path: git_dir for one in noted for path, git_dir in one.items()}
 
     def dismiss(self, checkout: Checkout, session: Session) -> None:
         self._writers.get(checkout, {}).pop(session.id, None)
+        self._pointers.pop(session.id, None)
         if not self._writers.get(checkout):
             self._writers.pop(checkout, None)
             self._known.pop(checkout, None)
