@@ -85,6 +85,8 @@ class Untrusted(Fragment):
 
     # Use it even if the project has no such file: all that it turns off can be accepted.
     by_default: bool = False
+    # What it turns off that is the person's own. They are told at the start.
+    also_stops: str | None = None
 
 
 class InstallSpec(Table):

@@ -107,7 +107,7 @@ def trust(
     if items:
         output.table(("path", "state"), ((item.path, _state(item)) for item in items))
     else:
-        output.tell(f"nothing in {review.project} needs your trust")
+        output.tell(f"nothing {'there' if paths else f'in {review.project}'} needs your trust")
     output.tell(*_next_steps(review, items))
 
 

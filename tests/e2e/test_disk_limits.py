@@ -1,6 +1,7 @@
 """Somebody who fills the daemon's disk is stopped and told, and can clean up. Nobody else is."""
 
 import shutil
+import time
 
 import pytest
 
@@ -84,3 +85,18 @@ def test_homes_on_a_disk_of_their_own_are_limited_by_that_disk(make_daemon):
             assert "ended by: your disk limit" in filled.stderr
         finally:
             daemon.close()
+
+
+def test_a_set_limit_holds_when_as_much_is_freed_as_is_written(small_disk):
+    project, ballast = small_disk.add_project(editors=["carol"]), small_disk.state / "ballast"
+    ballast.write_bytes(bytes(30 << 20))
+    small_disk.config.write_text('[limits]\ndisk = "10M"')
+    try:
+        small_disk.ctl("reload")
+        session = small_disk.run("carol", project, "cat")
+        time.sleep(2)  # for the measurements that the ballast has caused
+        ballast.rename(small_disk.home("carol") / "big")
+        assert small_disk.client().sessions.wait(session, timeout=60).ended_by == "disk"
+    finally:
+        small_disk.config.write_text("")
+        small_disk.ctl("reload")

@@ -66,4 +66,5 @@ def test_trust_says_what_it_did_and_what_it_did_not(desk):
     assert "what is new or changed, and apply what is held" in trust().stderr
     assert "nothing was changed" in trust("--discard").stderr
     assert "discarded the changes to .claude/new.md" in trust("--discard", "-y", ".claude").stderr
-    assert "applied the changes to .git/config" in trust("--yes").stderr
+    applied = trust("--yes", ".git/config").stderr
+    assert "applied the changes to .git/config" in applied and "nothing there needs" in applied

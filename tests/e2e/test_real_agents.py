@@ -180,3 +180,9 @@ class TestEachRealAgent:
         assert "answer-42" in bench.ask(agent, project, run("echo answer-$((6*7)) | tee f")).stdout
         assert (project.path / "f").read_text() == "answer-42\n"
         assert bench.provider.saw(f"THIRD-{agent}")
+
+
+def test_a_turn_that_fails_at_a_limit_names_that_limit(bench):
+    project = bench.daemon.add_project()
+    failed = bench.ask("claude", project, "hi", "--tasks", "5", check=False)
+    assert failed.returncode and "raise its limit on tasks" in failed.stderr

@@ -32,7 +32,7 @@ def test_a_skill_with_an_inline_command_runs_only_once_it_is_accepted(bench):
     }
     project = bench.daemon.add_project("alice", files)
     told = bench.ask("claude", project, call("Skill", skill="runs")).stderr
-    assert runs in told and "plain" not in told
+    assert runs in told and "plain" not in told and "your own skills are off" in told
     assert bench.provider.saw("About plain.") and not bench.provider.saw("About runs.")
     assert not (project.path / "ran").exists()
     accept(bench, project)

@@ -165,6 +165,8 @@ def compose(
         spec.notices.append(warning)
     if untrusted:
         spec.policy_notes["trust"] = f"{profile.name} is told that the project is untrusted"
+        if lost := profile.untrusted and profile.untrusted.also_stops:
+            spec.notices.append(f"{lost} are off until you trust a file of this project")
     if profile.inner_sandbox:
         spec.policy_notes["inner sandbox"] = profile.inner_sandbox
     if not profile.verified:

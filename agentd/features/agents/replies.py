@@ -22,5 +22,7 @@ def reply_of(mode: Headless, result: Captured, mask: Callable[[str], str]) -> st
         words = " ".join(f"{errors[-400:]} {reply[-400:]}".split())
         cause = f"{record.request.agent} failed with status {result.exit_code}: {words}"
         remedy = f"check its login or key, and `agentctl denials {record.id}` for refused hosts"
+        if record.limits_hit:
+            remedy = f"raise its limit on {' and '.join(record.limits_hit)}, which it ran into"
         raise Conflict("turn_failed", cause, remedy)
     return reply

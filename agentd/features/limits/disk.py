@@ -33,7 +33,10 @@ log = structlog.get_logger()
 
 _INTERVAL = 0.5
 _MAX_AGE = 300.0
-"""Of a measurement. What one person frees can hide what another writes."""
+"""Of a measurement. Whatever is freed on the disk can hide what a person writes."""
+_MAX_AGE_UNDER_A_SET_LIMIT = 10.0
+_MAX_SHARE = 0.02
+"""Of the time, that may go to measuring a person only because the last measurement is old."""
 _PAUSE_AFTER_FAILURE = 60.0
 _RESERVE = 64 * 2**20
 
@@ -43,6 +46,7 @@ class _Account:
     meters: Sequence[Meter]
     measuring: anyio.Lock = field(default_factory=anyio.Lock)
     measured_at: float = -math.inf
+    took: float = 0.0
     paused_until: float = -math.inf
     is_active: bool = True
     """Whether they have had a session since the last measurement began."""
@@ -103,8 +107,11 @@ class DiskLimits(Service):
         now = anyio.current_time()
         if account.measuring.locked() or not account.is_active or now < account.paused_until:
             return False
+        age = _MAX_AGE
+        if self.config.settings.limits.disk:
+            age = min(age, max(_MAX_AGE_UNDER_A_SET_LIMIT, account.took / _MAX_SHARE))
         return any(
-            account.measured_at < now - _MAX_AGE or meter.may_have_to_stop(room)
+            account.measured_at < now - age or meter.may_have_to_stop(room)
             for meter in account.meters
             if (room := self._room(meter)).is_limited
         )
@@ -115,7 +122,7 @@ class DiskLimits(Service):
 
     async def _measure(self, person: Person, account: _Account) -> None:
         async with account.measuring:
-            theirs = self._sessions_of(person)
+            began, theirs = anyio.current_time(), self._sessions_of(person)
             account.is_active = bool(theirs)
             groups = [group for session in theirs for group in session.cgroups[:1]]
             for meter in account.meters:
@@ -132,6 +139,7 @@ class DiskLimits(Service):
                 elif is_first and meter.is_over:
                     self._make_room()
             account.measured_at = anyio.current_time()
+            account.took = account.measured_at - began
 
     def _folders(self, person: Person, theirs: Sequence[Session], disk: Path) -> list[Path]:
         home = self.homes.path(person).parent
@@ -144,7 +152,9 @@ class DiskLimits(Service):
         return [session for session in self.sessions.listed() if session.record.uid == person.uid]
 
     async def _stop(self, person: Person, meter: Meter) -> None:
-        log.warning("over the disk limit", person=person.name, unit=meter.unit.name)
+        log.warning(
+            "over the disk limit", person=person.name, used=meter.unit.show(meter.used or 0)
+        )
         for session in self._sessions_of(person):
             if session.launched.is_set():
                 session.record.notices.append(_notice(meter))
@@ -177,5 +187,6 @@ def _notice(meter: Meter) -> str:
     used, limit = meter.unit.show(meter.used or 0), meter.unit.show(meter.limit)
     return (
         f"you keep {used} on agentd's disk, and may keep {limit}. Delete files from your home in a"
-        " session (`du -sh ~/* ~/.[!.]*` finds them); your sessions are stopped if it grows"
+        " session that is not read-only (`du -sh ~/* ~/.[!.]*` finds them), or ask an"
+        " administrator to; your sessions are stopped if it grows"
     )
