@@ -119,8 +119,7 @@ def test_git_overlooks_a_file_that_we_made_until_somebody_adds_to_it(team):
     with staying(team, "bob", project) as run:
         hold(team, "alice", project)
         assert run("ls; git add -A; git status --short") == (0, "AGENTS.md")
-        run("echo mine >> AGENTS.md")
-        eventually(lambda: run("git status --short") == (0, "?? AGENTS.md"))
+        assert run("echo mine >> AGENTS.md; git status --short") == (0, "?? AGENTS.md")
         assert run("git add -A; git show :AGENTS.md") == (0, "mine")
 
 

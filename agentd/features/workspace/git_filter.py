@@ -9,7 +9,7 @@ from agentd.confine.plan import Access, Bind, File, Link
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_settings import GitSettings
 from agentd.kernel.folders import converge, remove_tree
-from agentd.projects import git
+from agentd.projects import git, tree
 from agentd.projects.git import entry_points, layout
 from agentd.projects.leases import Journal, blocks
 from agentd.projects.leases.journal import JournalEntry
@@ -142,8 +142,11 @@ class GitFilter:
     def _leased(self, key: str, root: int, coming: JournalEntry | None = None) -> git.GitView:
         entries = {entry.path: entry for entry in self._journal.entries(key) if not entry.is_folder}
         entries |= {coming.path: coming} if coming else {}
+        found = {path: tree.status(root, path) for path in entries}
         made = [path for path, entry in entries.items() if blocks.is_all_ours(root, entry)]
-        return git.GitView("", {path: entry.blocks for path, entry in entries.items()}, made=made)
+        sizes = {path: info.st_size for path in made if (info := found[path])}
+        leased = {path: entry.blocks for path, entry in entries.items()}
+        return git.GitView("", leased, made=made, sizes=sizes)
 
     def _write(self, session: Session, note: _Note, leased: git.GitView) -> None:
         git_view = replace(

@@ -13,7 +13,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
@@ -34,6 +34,8 @@ class GitView:
     blocks: Mapping[str, Sequence[str]]
     masked: Sequence[str] = ()
     made: Sequence[str] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the leased files among those. At another size, this view is about to be replaced."""
     guarded: Sequence[str] = ()
     """Git cannot replace or remove these."""
     needs_trust: Sequence[str] = ()
@@ -96,12 +98,13 @@ def write(directory: Path, git_view: GitView) -> None:
         "held": _pathspecs(git_view.held),
         "filtered": _pathspecs([*git_view.held, *git_view.needs_trust, *git_view.masked]),
         "ours": _lines(_patterns(ignored)),
+        "sizes": _lines(f"{size} {path}" for path, size in git_view.sizes.items()),
     }
     # Git takes a missing file for an empty one, and in most folders all of these are empty.
     wanted = {name: text for name, text in wanted.items() if text}
     for name, text in wanted.items():
         _put(directory / name, text.encode(errors="surrogateescape"))
-    for name in set(os.listdir(directory)) - wanted.keys():
+    for name in sorted(os.listdir(directory) - wanted.keys()):  # `sizes` goes last
         (directory / name).unlink()
 
 
