@@ -13,6 +13,7 @@ import stat
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from agentd.kernel.syscall import Syscall, syscall
 
@@ -27,6 +28,7 @@ RESOLVE_IN_ROOT = 0x10
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 _MAX_STEPS = 64
+_MAX_RETRIES = 64
 
 _mount_checks: list[Callable[[int], None]] = []
 
@@ -61,7 +63,12 @@ def openat2(
 
 def _open(folder: int, path: str, flags: int, mode: int, resolve: int) -> int:
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
-    return syscall(Syscall.openat2, folder, os.fsencode(path), how, len(how), about=path)
+    call = partial(syscall, Syscall.openat2, folder, os.fsencode(path), how, len(how), about=path)
+    # The kernel gives up on a confined ".." if a rename or mount happens anywhere meanwhile.
+    for _ in range(_MAX_RETRIES):
+        with suppress(BlockingIOError):
+            return call()
+    return call()
 
 
 def _open_in_mount(folder: int, path: str, flags: int, mode: int, resolve: int) -> int | None:

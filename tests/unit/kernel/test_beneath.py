@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 from random import Random
 
 import pytest
@@ -62,6 +64,20 @@ def outcome(folder, path, flags, resolve):
             return beneath.path_of(opened)
     except OSError as error:
         return error.errno
+
+
+def test_a_rename_elsewhere_does_not_fail_a_lookup_of_dot_dot(tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "a").touch()
+    loop = "import os; print(flush=True)\nwhile True: os.rename('a', 'b'); os.rename('b', 'a')"
+    with (
+        subprocess.Popen([sys.executable, "-c", loop], cwd=tmp_path, stdout=subprocess.PIPE) as mv,
+        beneath.closing(os.open(tmp_path, os.O_PATH)) as top,
+    ):
+        mv.stdout.readline()
+        found = {outcome(top, "d/../d", os.O_PATH, beneath.RESOLVE_BENEATH) for _ in range(5000)}
+        mv.kill()
+    assert found == {str(tmp_path / "d")}
 
 
 def test_checking_each_mount_on_the_way_opens_what_the_kernel_would(tmp_path):
