@@ -6,6 +6,7 @@ import pty
 import sqlite3
 import stat
 import subprocess
+import time
 from contextlib import closing, suppress
 
 from agentd.protocol.history import AskDiff
@@ -42,6 +43,7 @@ def begin(team, person, project, script, **options):
     request = StartSession(project.name, argv=argv, env=AUTHOR, **options)
     session = team.client(person).sessions.start(request).id
     team.screen_with(session, "DONE")
+    time.sleep(0.025)  # a change within a clock tick of the next start could be either session's
     return session
 
 
