@@ -108,12 +108,17 @@ def test_people_get_equal_cpu_however_many_sessions_they_run(small):
     eventually(is_fair)
 
 
+def started(daemon, person, project, *argv):
+    """Not by `run -d`, which fails if the session is stopped before it returns."""
+    return daemon.client(person).sessions.start(StartSession(project.name, argv=argv)).id
+
+
 def test_past_a_persons_ptys_their_session_with_the_most_is_stopped(small):
     project = small.add_project(editors=["bob"])
 
     def hold(person, count):
         script = f'open $p[$_], "+<", "/dev/ptmx" or die for 1..{count}; print "held\\n"; sleep 600'
-        session = small.run(person, project, "perl", "-e", script)
+        session = started(small, person, project, "perl", "-e", script)
         if count < 25:
             small.screen_with(session, "held")
         return session
@@ -127,7 +132,7 @@ def test_past_a_persons_ptys_their_session_with_the_most_is_stopped(small):
 
 def test_a_pty_counts_while_only_its_slave_is_open(small):
     script = "import os, time\nfor _ in range(40): os.close(os.openpty()[0])\ntime.sleep(600)"
-    session = small.run("alice", small.add_project(), "python3", "-c", script)
+    session = started(small, "alice", small.add_project(), "python3", "-c", script)
     assert small.client().sessions.wait(session).ended_by == "ptys"
 
 

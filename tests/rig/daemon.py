@@ -168,11 +168,9 @@ class Daemon:
         return self.ctl(*arguments, person=person, **more)
 
     def run(self, person, project, *argv, options=()):
-        """Start a terminal session, which may have ended by the time its id is returned."""
+        """Start a terminal session. Returns its id."""
         arguments = ("run", "-d", "--json", "-p", project.name, *options, "--", *argv)
-        result = self.ctl(*arguments, person=person, check=False)
-        assert '"id"' in result.stdout, (result.stdout, result.stderr)
-        return json.loads(result.stdout)["id"]
+        return json.loads(self.ctl(*arguments, person=person).stdout)["id"]
 
     def screen_with(self, session, text):
         """The session's screen, once that text is on it."""
