@@ -86,10 +86,12 @@ def test_conflicts_behind_a_stand_in_are_not_committed_until_they_are_seen(desk,
     assert desk.inside(script).stdout == '1\n{"mine": 1}\n'
 
 
-def test_a_blank_that_was_renamed_is_not_committed(host):
+@pytest.mark.parametrize("pause", [0, 0.01, 0.02, 0.03, 0.3])
+def test_a_blank_that_was_renamed_is_not_committed(host, pause):
+    """The daemon sees the new name before, while or after git filters it."""
     hook = "mkdir -p .claude/hooks; echo true > .claude/hooks/a"
     desk = Desk(host, f"git init -q; {hook}; git add .; git commit -qm first")
-    said = desk.inside("cd .claude/hooks; mv a b; git add -A", check=False).stderr
+    said = desk.inside(f"cd .claude/hooks; mv a b; sleep {pause}; git add -A", check=False).stderr
     assert ".claude/hooks/b is not staged" in said
 
 
