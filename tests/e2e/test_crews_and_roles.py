@@ -41,6 +41,30 @@ def test_each_mode_has_its_own_prompt_and_skills_and_nothing_lands_in_the_folder
     assert snapshot(crew.path) == before and counts(team, crew) == {}
 
 
+def test_the_crews_own_instructions_follow_each_modes_prompt(team, crew):
+    outside(crew, r"printf '\357\273\277# Own\r\nBe brief.' > rules.md; ln -s rules.md AGENTS.md")
+    for person, mode in (("alice", "builder"), ("carol", "run")):
+        told = sh(team, person, crew, "cat AGENTS.md").stdout
+        assert told.startswith(f"PROMPT-{mode}") and told.endswith("\n\n# Own\nBe brief.\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo SECRET > .env.md; ln -s .env.md AGENTS.md", "links to something other"),
+        ("ln -s /etc/passwd AGENTS.md", "links to something other"),
+        ("mkdir private; echo SECRET > private/a.md; ln -s private/a.md AGENTS.md", "is hidden"),
+        (r"printf '\377\376S\0' > AGENTS.md", "not UTF-8"),
+        ("yes SECRET | head -c 100000 > AGENTS.md", "left out"),
+        ("mkfifo AGENTS.md", "left out"),
+    ],
+)
+def test_instructions_that_cannot_be_given_are_left_out_with_the_cause(team, crew, script, cause):
+    outside(crew, script)
+    result = sh(team, "carol", crew, "cat AGENTS.md", hide=("private/",))
+    assert cause in result.stderr and result.stdout.endswith("is read-only.\n")
+
+
 def test_builder_writes_and_run_cannot_by_any_path(team, crew):
     elsewhere = team.folder("alice", {"secret": "SECRET"})
     outside(crew, f"ln -s {elsewhere} away")

@@ -165,7 +165,8 @@ def test_a_crew_follows_the_persons_login_and_no_channel_or_guest_gets_one(bench
     assert last_token(bench) == token_in(renewed)
 
     refused = bench.ask("claude", crew, say("leak"), "--channel", check=False)
-    assert refused.returncode == 1 and "Not logged in" in refused.stderr
+    assert refused.returncode == 1 and "no login is lent" in refused.stderr
+    assert "secret set anthropic" in refused.stderr and "/login" not in refused.stderr
     shared = ("--channel", "--account", add_account(bench, "claude"))
     assert "no login is lent" in bench.ask("claude", crew, say("leak"), *shared, check=False).stderr
     caller = bench.daemon.add_project("alice")
@@ -173,7 +174,8 @@ def test_a_crew_follows_the_persons_login_and_no_channel_or_guest_gets_one(bench
     path = tuple(clis.search_path("claude").split(":"))
     with Shell(bench.daemon, "alice", caller, search_path=path) as shell:
         said = refusal(shell, "ask_crew", crew=crew.name, question=say("leak"), agent="claude")
-    assert "Not logged in" in said
+    assert "secret set anthropic" in said and "/login" not in said
+    assert not bench.provider.saw("leak")
 
 
 @both

@@ -215,7 +215,8 @@ def test_what_claude_is_told_not_to_ask_again_is_kept_for_that_person(bench):
 
 
 def test_claude_in_a_crew_gets_its_modes_prompt_and_skills(bench):
-    crew = Project(unique("crew"), bench.daemon.folder("alice", {"data": "DATAWORD"}))
+    files = {"data": "DATAWORD", "AGENTS.md": "OWNWORD"}
+    crew = Project(unique("crew"), bench.daemon.folder("alice", files))
     skill = "---\nname: answer\ndescription: CREWSKILL\n---\nAnswer.\n"
     settings = {
         "prompts": {"run": "RUNWORD", "builder": "BUILDWORD"},
@@ -228,4 +229,5 @@ def test_claude_in_a_crew_gets_its_modes_prompt_and_skills(bench):
     said = bench.ask("claude", crew, script, "--channel").stdout
     assert "DATAWORD" in said and "Read-only file system" in said
     assert [bool(bench.provider.saw(w)) for w in ("RUNWORD", "CREWSKILL", "BUILDWORD")] == [1, 1, 0]
+    assert bench.provider.saw("OWNWORD")
     assert snapshot(crew.path) == before

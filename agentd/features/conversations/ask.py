@@ -10,6 +10,7 @@ from agentd.errors import Invalid, NotFound
 from agentd.features.agents.command import Opening
 from agentd.features.agents.replies import reply_of
 from agentd.features.agents.state import AgentNotes
+from agentd.features.logins import lending
 from agentd.features.start import Pipeline
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Answer, Ask
@@ -51,6 +52,7 @@ class AskService:
     async def answer(self, ctx: StartContext, started: Started) -> Answer:
         assert ctx.profile.headless
         result, session = await capture(started), started.session
+        lending.require_key(ctx, session)
         reply = reply_of(ctx.profile.headless, result, partial(self.terminals.masked, session))
         return Answer(reply, AgentNotes.of(session.record).conversation, session.info())
 

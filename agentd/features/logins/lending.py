@@ -14,12 +14,14 @@ from agentd.features.logins.sources import AccountLogin, LoginSource, OwnLogin
 from agentd.features.logins.token_cache import TokenCache
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.people.homes import Homes
+from agentd.protocol.sessions import StartSession
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Note
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 _NOTE = Note("login", str)
+_KEYLESS = Note("keyless", bool)
 _NOT_FOR_AUDIENCES = (
     "no login is lent to a channel's or a guest's turn, since others could have it revealed"
 )
@@ -117,12 +119,28 @@ class LoginLender(SessionHooks, Service):
             return None
         if ctx.audience.is_outside:
             spec.policy_notes["login"] = f"none: {_NOT_FOR_AUDIENCES}"
+            if ctx.live and not _may_bring_a_key(ctx.request):
+                _KEYLESS.set(ctx.live.session.record, True)
             return None
         own = OwnLogin(ctx.profile, ctx.person, home, ctx.request.search_path)
         return own if own.read() else None
 
     def _discard_unused(self) -> None:
         self._copies.keep_only({source.key for source in self._borrowed.values()})
+
+
+def require_key(ctx: StartContext, session: Session) -> None:
+    """For a turn that failed. The CLI's own advice, to sign in, would not help in this one."""
+    record = session.record
+    if _KEYLESS.get(record) and record.exit_code and not (record.ended_by or record.limits_hit):
+        cause = f"{record.person} has no key for {ctx.profile.name}, and {_NOT_FOR_AUDIENCES}"
+        provider = next(iter(ctx.profile.providers), "PROVIDER")
+        remedy = f"set one with `agentctl secret set {provider}`, or for all with -p {record.project}"
+        raise Conflict("turn_failed", cause, remedy)
+
+
+def _may_bring_a_key(request: StartSession) -> bool:
+    return any("KEY" in name or "TOKEN" in name for name in request.env)
 
 
 def _create(login_dir: LoginDir, home: Path, owner: tuple[int, int]) -> None:

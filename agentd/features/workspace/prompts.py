@@ -1,16 +1,21 @@
 """The project's prompt: which one a session gets, and whether AGENTS.md carries it."""
 
+import errno
+from dataclasses import replace
+
 from agentd.agents.catalog import Catalog
 from agentd.agents.instructions import Prompt
+from agentd.errors import Invalid
 from agentd.features.workspace import crews, guard_rules
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.leases import SessionLeases
-from agentd.projects import tree
+from agentd.projects import guard_mounts, tree
 from agentd.projects.git import index
 from agentd.projects.leases import LeaseManager, blocks
 from agentd.projects.registry import Projects
+from agentd.projects.settings import MAX_PROMPT, checked_prompt
 from agentd.protocol.sharing import Mode, Route
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
@@ -23,6 +28,7 @@ _ORIENTATION = {
     Mode.BUILDER: f"{_WHERE} You are in Builder mode: make your changes in `project/`.",
     Mode.RUN: f"{_WHERE} You are in Run mode: `project/` is read-only.",
 }
+_CREWS_OWN = "What follows is `project/AGENTS.md`. Its paths are relative to `project/`."
 
 
 class Prompts:
@@ -46,6 +52,11 @@ class Prompts:
         settings = self._projects.settings.of(ws.project.id)
         if mode := crews.mode_of(ctx):
             text = f"{settings.prompt_for(mode)}\n\n{_ORIENTATION[mode]}".lstrip()
+            try:
+                if own := self._crews_own(ctx, ws, room=MAX_PROMPT - len(text.encode())):
+                    text += f"\n\n{_CREWS_OWN}\n\n{own}"
+            except OSError as error:
+                spec.notices.append(f"the Crew's {blocks.NAME} is left out: {error.strerror}")
             return Prompt(text, in_file=True)
         if ctx.purpose is Purpose.EXEC or not (text := settings.prompt_for(None)):
             return Prompt()
@@ -62,6 +73,23 @@ class Prompts:
         if obstacle := await self._lease(ws, ctx.live.session.id, text, closed):
             spec.notices.append(f"the prompt goes the private way, not in AGENTS.md: {obstacle}")
         return Prompt(text, in_file=not obstacle)
+
+    def _crews_own(self, ctx: StartContext, ws: Workspace, room: int) -> str:
+        """The folder's AGENTS.md, which lies below the working folder, where no CLI looks."""
+        root = ws.folder.descriptor
+        if not tree.status(root, blocks.NAME):
+            return ""
+        path = tree.resolve(root, blocks.NAME).path
+        # A link must not show a guest what the session itself could not read.
+        if path is None or not path.lower().endswith(".md") or ".env." in path:
+            raise OSError(errno.EPERM, "it links to something other than Markdown in the project")
+        hidden = replace(guard_rules.hidden_in_session(ctx, ws, self._projects), hide_secrets=False)
+        if any(tree.under(path, real) for real in guard_mounts.hidden_paths(root, hidden)):
+            raise OSError(errno.EPERM, "it is hidden in this session")
+        try:
+            return checked_prompt(tree.read(root, path, max(room, 0)).decode("utf-8-sig"))
+        except (UnicodeDecodeError, Invalid):
+            raise OSError(errno.EILSEQ, "it is not UTF-8 text") from None
 
     async def _lease(
         self, ws: Workspace, session: str, text: str, closed: tuple[str, ...]
