@@ -51,6 +51,7 @@ from agentd.features.checkpoints.undo import UndoService
 from agentd.features.checkpoints.writers import Writers
 from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.resume import ResumeService
+from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
@@ -78,6 +79,7 @@ from agentd.features.secrets.service import Secrets
 from agentd.features.start import Pipeline
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.crews import Crews
+from agentd.features.workspace.file_grants import FileGrants
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.git_settings import GitSettings
@@ -94,6 +96,7 @@ from agentd.features.workspace.prompts import Prompts
 from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.features.workspace.scanner import GuardScanner
 from agentd.features.workspace.trust import TrustService
+from agentd.features.worktrees.repositories import Repositories
 from agentd.features.worktrees.service import WorktreeService
 from agentd.gateway.host_store import HostStore
 from agentd.gateway.packages import Packages
@@ -106,6 +109,7 @@ from agentd.kernel.remote_mounts import RemoteMounts
 from agentd.people.homes import Homes
 from agentd.people.slots import People
 from agentd.people.uid_range import UidRange
+from agentd.projects.defaults import DefaultsStore
 from agentd.projects.folders import FolderRules
 from agentd.projects.guests import GuestList
 from agentd.projects.leases import Journal
@@ -207,7 +211,7 @@ def _build(
     tokens = TokenBudgets(config, usage, sessions, records)
     gateway = GatewayService(config, launcher, sessions, records, tokens.ceiling, tasks)
     forwards = Forwards(config, gateway, projects, records)
-    ssh_agent = SshAgent(gateway, socket_folders)
+    ssh_agent = SshAgent(gateway, socket_folders, records)
     bridge_ports = BridgePorts(launcher)
     accounts = SharedAccounts(Accounts(database, state), catalog, people, sessions, events)
     holders: Mapping[Scope, Holders] = {
@@ -249,6 +253,7 @@ def _build(
     alerts = ConfigAlerts(catalog, people, projects, events)
     watcher, scanner = Watcher(), GuardScanner()
     tasks.start_soon(watcher.run)
+    file_grants = FileGrants(grants, people, launcher, watcher, records)
     guard_monitor = GuardMonitor(
         database,
         projects,
@@ -286,8 +291,9 @@ def _build(
         scanner,
     )
     linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
+    repositories = Repositories(Worktrees(database), shells, linked, grants, git_settings)
     worktrees = WorktreeService(
-        Worktrees(database), shells, linked, grants, git_settings, people, projects, sessions, held
+        repositories.worktrees, repositories, people, projects, sessions, held
     )
 
     # Checkpoints.
@@ -317,12 +323,17 @@ def _build(
     home_changes = HomeChanges(homes, people, catalog, events)
     overlays = HomeOverlays(config, catalog)
 
+    defaults = ProjectDefaults(
+        DefaultsStore(database), people, starter, limits, forwards, secrets, accounts
+    )
     pipeline = Pipeline(
         starter=starter,
+        defaults=defaults,
         limits=limits,
         disk=disk,
         budgets=budgets,
         grants=grants,
+        file_grants=file_grants,
         crews=Crews(homes),
         worktrees=worktrees,
         linked_worktrees=linked,
@@ -390,6 +401,7 @@ def _build(
     hooks: Sequence[SessionHooks] = [
         held,
         guards,
+        file_grants,
         installer,
         Notifier(config),
         agent_monitor,
@@ -431,6 +443,7 @@ def _build(
         *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
+        *(defaults, ssh_agent),
         TrustService(
             database,
             journal,
@@ -443,7 +456,7 @@ def _build(
         home_changes,
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
-        ResumeService(catalog, pipeline),
+        ResumeService(catalog, pipeline, live_grants),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),
         Doctor(config, people, uids, projects, launcher, starter, binaries),

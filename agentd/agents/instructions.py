@@ -80,6 +80,11 @@ You run confined by agentd, on a shared server.
 allowed.
 - Do not work around a refusal. Ask the person to run `agentctl allow {session} HOST` for a host, \
 or `agentctl grant {session} PATH` for a folder.
+- There is no root or sudo. Install programs in your home, with `uv tool`, \
+`npm install -g --prefix ~/.local`, `cargo install`, `go install`, or `micromamba` for a \
+database server or a compiler.
+- Only this session can reach your servers. For the person to open one, ask them to run \
+`agentctl forward {session} PORT`.
 - You may open a tunnel to show your work. Say once that its link is public.
 - Do not start browser IDEs, SSH or remote-desktop servers, or VPNs. Bind servers to 127.0.0.1, \
 never to all interfaces.

@@ -37,7 +37,7 @@ RECORDED = frozenset(
         *("login", "name", "network", "number", "owner", "path", "paths", "plan", "port"),
         *("project", "protect", "read", "replace", "revoke", "rewind", "role", "save"),
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
-        *("worktree", "write"),
+        *("worktree", "write", "branch", "force"),
     )
 )
 

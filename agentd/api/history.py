@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 
 from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.admin.projects import ProjectService
 from agentd.features.checkpoints.undo import UndoService
+from agentd.features.start import Pipeline
+from agentd.features.worktrees.merge import merge
 from agentd.features.worktrees.service import WorktreeService
 from agentd.people.callers import Caller
 from agentd.protocol.history import (
@@ -17,8 +19,12 @@ from agentd.protocol.history import (
     AskUndo,
     CheckpointInfo,
     Diff,
+    DiscardWorktree,
+    MergeWorktree,
     Undone,
+    WorktreeDiscarded,
     WorktreeInfo,
+    WorktreeMerged,
     WorktreeSetup,
 )
 from agentd.sessions.session import Session
@@ -76,10 +82,44 @@ async def undo(
 @router.get("/worktrees")
 @audit.read
 async def list_worktrees(
-    caller: TheCaller, sharing: TheSharing, own: TheWorktrees
+    caller: TheCaller,
+    sharing: TheSharing,
+    own: TheWorktrees,
+    state: Annotated[bool, Query(description="Ask git whether each is dirty or ahead.")] = False,
+    used: Annotated[bool, Query(description="Only those in which a session runs.")] = False,
 ) -> list[WorktreeInfo]:
     """List the git worktrees that agentd made, in every project that the caller may see."""
-    return [each for project in sharing.visible_to(caller) for each in own.listing(project)]
+    found = []
+    for project in sharing.visible_to(caller):
+        found += await own.listing(caller, project, with_state=state, only_used=used)
+    return found
+
+
+@router.post("/projects/{name}/worktrees/merge")
+@audit.change
+async def merge_worktree(
+    caller: TheCaller,
+    sharing: TheSharing,
+    own: TheWorktrees,
+    pipeline: Annotated[Pipeline, provided(Pipeline)],
+    name: str,
+    request: MergeWorktree,
+) -> WorktreeMerged:
+    """Merge a worktree's branch into the project's own checkout, and remove the worktree.
+
+    It runs in a session with a checkpoint. After a conflict, nothing has changed.
+    """
+    return await merge(own, pipeline.start, caller, sharing.find(caller, name), request.branch)
+
+
+@router.post("/projects/{name}/worktrees/discard")
+@audit.change
+async def discard_worktree(
+    caller: TheCaller, sharing: TheSharing, own: TheWorktrees, name: str, request: DiscardWorktree
+) -> WorktreeDiscarded:
+    """Remove a worktree that is not merged, and keep its work under a ref."""
+    person, project = caller.require_person(), sharing.find(caller, name)
+    return await own.discard(person, project, request.branch, force=request.force)
 
 
 @router.delete("/projects/{name}/worktrees", status_code=204)

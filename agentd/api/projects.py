@@ -9,13 +9,16 @@ from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.errors import AgentdError
 from agentd.features.admin.projects import ProjectService
+from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.leases import SessionLeases
+from agentd.protocol.defaults import Defaults, SavedDefaults
 from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role, Share
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
 TheProjects = Annotated[ProjectService, provided(ProjectService)]
+TheDefaults = Annotated[ProjectDefaults, provided(ProjectDefaults)]
 TheLeases = Annotated[SessionLeases, provided(SessionLeases)]
 
 
@@ -66,6 +69,26 @@ async def change_project(
 async def remove_project(caller: TheCaller, projects: TheProjects, name: str) -> ProjectInfo:
     """Unregister a project that has no live session. Its folder is not touched."""
     return projects.remove(caller, name)
+
+
+@router.get("/{name}/defaults")
+@audit.read
+async def list_project_defaults(
+    caller: TheCaller, projects: TheProjects, defaults: TheDefaults, name: str
+) -> list[SavedDefaults]:
+    """List the saved options that the caller's sessions are offered. The earlier value counts."""
+    return defaults.listing(caller, projects.find(caller, name))
+
+
+@router.put("/{name}/defaults")
+@audit.change
+async def set_project_defaults(
+    caller: TheCaller, projects: TheProjects, defaults: TheDefaults, name: str, request: Defaults
+) -> list[SavedDefaults]:
+    """Replace the options that the caller has saved for the project."""
+    project = projects.find(caller, name)
+    defaults.save(caller, project, request)
+    return defaults.listing(caller, project)
 
 
 @router.put("/{name}/members/{person}")

@@ -14,6 +14,8 @@ from fastapi.responses import StreamingResponse
 from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, TheSessions, provided
 from agentd.errors import Invalid, TimedOut
+from agentd.features.network import listening
+from agentd.features.network.forwards import Forwards
 from agentd.features.start import Pipeline
 from agentd.protocol import wire
 from agentd.protocol.policy import AskPolicy, Policy
@@ -99,9 +101,12 @@ async def get_policy(caller: TheCaller, pipeline: ThePipeline, request: AskPolic
 
 @router.get("/sessions/{session}")
 @audit.read
-async def get_session(found: TheSession) -> SessionInfo:
-    """Show a session's state and, once it has ended, its exit code."""
-    return found.info()
+async def get_session(
+    forwards: Annotated[Forwards, provided(Forwards)], found: TheSession
+) -> SessionInfo:
+    """Show a session's state, the ports that it listens on and, at its end, its exit code."""
+    ports = await listening.ports_of(found, forwards)
+    return replace(found.info(), ports=ports)
 
 
 @router.get("/sessions/{session}/wait")

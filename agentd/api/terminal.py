@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 
 from agentd.api import audit
-from agentd.api.peers import ThePeer, caller_of, provided, session_of
+from agentd.api.peers import TheCaller, ThePeer, caller_of, provided, session_of
 from agentd.errors import Invalid
+from agentd.features.network.ssh_agent import SshAgent
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
 from agentd.sessions import audience
 from agentd.sessions.session import Session
@@ -47,8 +48,10 @@ async def get_logs(terminals: TheTerminals, found: WithTerminal) -> Log:
 @router.post("/attach")
 @audit.change
 async def attach(
+    caller: TheCaller,
     peer: ThePeer,
     terminals: TheTerminals,
+    ssh_agent: Annotated[SshAgent, provided(SshAgent)],
     config: Annotated[Config, provided(Config)],
     found: WithTerminal,
     request: Attach,
@@ -61,7 +64,10 @@ async def attach(
     if request.columns not in _SIZES or request.rows not in _SIZES:
         cause = f"a terminal cannot be {request.columns} by {request.rows}"
         raise Invalid("out_of_range", cause, "give its real size")
-    peer.enclose([await (await terminals.pane(found)).attach(request)])
+    pane = await terminals.pane(found)
+    if request.ssh_agent and not request.watch:
+        ssh_agent.renew(caller, found, request.ssh_agent)
+    peer.enclose([await pane.attach(request)])
     return Attached(config.settings.terminal.detach_key)
 
 

@@ -6,8 +6,12 @@ from agentd.protocol.history import (
     AskUndo,
     CheckpointInfo,
     Diff,
+    DiscardWorktree,
+    MergeWorktree,
     Undone,
+    WorktreeDiscarded,
     WorktreeInfo,
+    WorktreeMerged,
     WorktreeSetup,
 )
 
@@ -25,8 +29,18 @@ class HistoryCalls(Calls):
         """Look at the answer's `left`: what an undo may not take back is no error."""
         return self._call(Undone, "POST", route("sessions", session, "undo"), request)
 
-    def worktrees(self) -> list[WorktreeInfo]:
-        return self._call(list[WorktreeInfo], "GET", "/worktrees")
+    def worktrees(self, *, state: bool = False, used: bool = False) -> list[WorktreeInfo]:
+        return self._call(list[WorktreeInfo], "GET", "/worktrees", state=state, used=used)
+
+    def merge_worktree(self, project: str, branch: str) -> WorktreeMerged:
+        path = route("projects", project, "worktrees", "merge")
+        return self._call(WorktreeMerged, "POST", path, MergeWorktree(branch))
+
+    def discard_worktree(
+        self, project: str, branch: str, *, force: bool = False
+    ) -> WorktreeDiscarded:
+        path = route("projects", project, "worktrees", "discard")
+        return self._call(WorktreeDiscarded, "POST", path, DiscardWorktree(branch, force))
 
     def remove_worktree(self, project: str, branch: str) -> None:
         self._call(object, "DELETE", route("projects", project, "worktrees"), branch=branch)

@@ -1,6 +1,7 @@
 """Calls about projects."""
 
 from agentd.client.connection import Calls, route
+from agentd.protocol.defaults import Defaults, SavedDefaults
 from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role, Share
 
 
@@ -19,6 +20,13 @@ class ProjectCalls(Calls):
 
     def remove(self, name: str) -> ProjectInfo:
         return self._call(ProjectInfo, "DELETE", route("projects", name))
+
+    def defaults(self, name: str) -> list[SavedDefaults]:
+        return self._call(list[SavedDefaults], "GET", route("projects", name, "defaults"))
+
+    def set_defaults(self, name: str, options: Defaults) -> list[SavedDefaults]:
+        """Replace the options that the caller has saved for the project."""
+        return self._call(list[SavedDefaults], "PUT", route("projects", name, "defaults"), options)
 
     def share(self, name: str, person: str, role: Role) -> ProjectInfo:
         path = route("projects", name, "members", person)

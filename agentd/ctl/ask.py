@@ -1,11 +1,14 @@
 """`agentctl ask`: one headless turn."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 
 from agentd.client import Client
 from agentd.ctl import output, starting
+from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.messages import TAKES_TEXT, text_from
 from agentd.ctl.options import session_options, start_request
 from agentd.ctl.private import with_daemon
@@ -17,7 +20,9 @@ from agentd.protocol.text import printable
 @click.argument("where", metavar="PROJECT")
 @click.argument("text")
 @session_options
-@click.option("-a", "--agent", default="claude", metavar="AGENT", help="By default, claude.")
+@click.option(
+    "-a", "--agent", default="claude", metavar="AGENT", help="By default the project's, or claude."
+)
 @click.option("--channel", is_flag=True, help="Read-only, with a separate home.")
 @click.option("--continue", "continue_last", is_flag=True, help="Continue your last ask here.")
 @click.option("--conversation", metavar="ID", help="Continue this conversation.")
@@ -49,6 +54,9 @@ def ask(
     if options["project"] not in (None, where):
         raise click.UsageError("name the project once, as PROJECT")
     session = start_request(**options | {"project": None if where == "." else where})
+    session = with_daemon(client, partial(with_default_agent, client, session))
+    if session.agent == "shell" and options["agent"] != "shell":
+        session = replace(session, agent=options["agent"])
     request = Ask(session, text_from(text), channel, conversation, continue_last)
     with starting.progress(client, f"asking {session.agent}"):
         answer = with_daemon(client, lambda: client.messages.ask(request))

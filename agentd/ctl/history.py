@@ -1,4 +1,4 @@
-"""Seeing what a session changed, taking it back, and worktrees."""
+"""Seeing what a session changed, and taking it back."""
 
 import base64
 import os
@@ -12,7 +12,8 @@ import click
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import current_folder
-from agentd.errors import Conflict, NotFound
+from agentd.ctl.private import with_past
+from agentd.errors import Conflict
 from agentd.protocol.history import Action, AskDiff, AskUndo, Change, Diff, Reason, Undone
 from agentd.protocol.text import one_line, printable
 
@@ -93,7 +94,7 @@ def diff(
     patch, exact = not (name_only or options["stat"]), not (as_json or sys.stdout.isatty())
     request = AskDiff(**options, **_where(paths), patch=patch, exact=exact and patch)
     with output.progress("comparing"):
-        found = client.history.diff(session, request)
+        found = with_past(client, lambda: client.history.diff(session, request))
     if as_json:
         return output.print_json(found)
     _name_session(session, found)
@@ -166,7 +167,7 @@ def undo(
     """
     request = AskUndo(**options, **_where(paths))
     with output.progress("undoing"):
-        result = client.history.undo(session, request)
+        result = with_past(client, lambda: client.history.undo(session, request))
     if as_json:
         output.print_json(result)
     else:
@@ -261,79 +262,8 @@ def checkpoints(client: Client, session: str, as_json: bool) -> None:
     Example:
       agentctl checkpoints review
     """
-    taken = client.history.checkpoints(session, current_folder())
+    taken = with_past(client, lambda: client.history.checkpoints(session, current_folder()))
     if as_json:
         return output.print_json(taken)
     rows = ((c.number, c.occasion, output.moment(c.taken_at), c.files) for c in taken)
     output.table(("number", "occasion", "taken", "files"), rows)
-
-
-@click.group()
-def worktree() -> None:
-    """The git worktrees that `run --worktree` makes.
-
-    \b
-    Example:
-      agentctl worktree list
-    """
-
-
-_project = click.option("-p", "--project", metavar="NAME", help="By default, the one you are in.")
-
-
-@worktree.command("list")
-@output.json_option
-@click.pass_obj
-def list_worktrees(client: Client, as_json: bool) -> None:
-    """List the worktrees of your projects.
-
-    \b
-    Example:
-      agentctl worktree list
-    """
-    found = client.history.worktrees()
-    if as_json:
-        return output.print_json(found)
-    rows = ((each.project, each.branch, each.sessions, each.path) for each in found)
-    output.table(("project", "branch", "sessions", "path"), rows)
-
-
-@worktree.command()
-@click.argument("branch")
-@_project
-@click.pass_obj
-def remove(client: Client, branch: str, project: str | None) -> None:
-    """Remove a worktree, if it is clean and merged.
-
-    \b
-    Example:
-      agentctl worktree remove fix/login
-    """
-    with output.progress("removing"):
-        client.history.remove_worktree(project or _project_here(client), branch)
-
-
-@worktree.command()
-@click.argument("command", required=False)
-@_project
-@click.pass_obj
-def setup(client: Client, command: str | None, project: str | None) -> None:
-    """Show or set the command that prepares each new worktree. An empty one clears it.
-
-    \b
-    Example:
-      agentctl worktree setup 'npm ci'
-    """
-    name = project or _project_here(client)
-    if command is not None:
-        client.history.set_worktree_setup(name, command)
-    elif saved := client.history.worktree_setup(name):
-        print(printable(saved))
-
-
-def _project_here(client: Client) -> str:
-    here = os.path.join(current_folder() or "/", "")
-    holding = [each for each in client.projects.all() if here.startswith(f"{each.path}/")]
-    if not holding:
-        raise NotFound("no_such_project", f"no project of yours holds {here}", "name one with -p")
-    return max(holding, key=lambda each: len(each.path)).name

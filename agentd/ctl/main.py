@@ -33,7 +33,8 @@ _SECTIONS = {
         **dict.fromkeys(("send", "approve", "deny"), "messages"),
     },
     "The shared folder": {
-        **dict.fromkeys(("diff", "undo", "checkpoints", "worktree"), "history"),
+        **dict.fromkeys(("diff", "undo", "checkpoints"), "history"),
+        "worktree": "worktrees",
         **dict.fromkeys(("leases", "trust"), "folder"),
         "suggestions": "suggestions",
     },

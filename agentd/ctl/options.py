@@ -1,13 +1,14 @@
 """The options that describe a session, shared by every command that starts or plans one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
 
 from agentd.protocol import units
-from agentd.protocol.sessions import StartSession
+from agentd.protocol.options import flag_of
+from agentd.protocol.sessions import SessionInfo, StartSession
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -105,6 +106,13 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
         help="Take checkpoints, for `undo`. On by default, except for exec.",
     ),
     click.option("--account", metavar="NAME", help="Use this shared provider account."),
+    click.option(
+        "--no-defaults",
+        "defaults",
+        flag_value=False,
+        default=True,
+        help="Leave out the options that are saved for the project.",
+    ),
 )
 
 agent_option = click.option(
@@ -117,6 +125,23 @@ def session_options(command: Decorated) -> Decorated:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def unset_option(names: Iterable[str], text: str) -> Callable[[Decorated], Decorated]:
+    """`--unset OPTION`. It is passed as the names of the fields."""
+    by_flag = {flag_of(name): name for name in names}
+
+    def fields(_: click.Context, __: click.Parameter, flags: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(by_flag[flag] for flag in flags)
+
+    choice = click.Choice(sorted(by_flag))
+    return _many("--unset", type=choice, metavar="OPTION", callback=fields, help=text)
+
+
+def todays_ssh_agent(session: SessionInfo) -> str | None:
+    """For a session that was lent one."""
+    socket = os.environ.get("SSH_AUTH_SOCK")
+    return _absolute(socket) if socket and session.ssh_agent else None
 
 
 def current_folder() -> str | None:

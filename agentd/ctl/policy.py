@@ -7,6 +7,7 @@ import click
 
 from agentd.client import Client
 from agentd.ctl import output
+from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.options import agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
 from agentd.protocol.policy import PathVerdict, Policy, StepInfo
@@ -27,7 +28,7 @@ def policy(client: Client, /, path: str | None, as_json: bool, **options: Any) -
       agentctl policy -a claude
       agentctl policy --plan src/main.c
     """
-    request = start_request(**options)
+    request = with_daemon(client, lambda: with_default_agent(client, start_request(**options)))
     answer = with_daemon(client, lambda: client.sessions.policy(request, path))
     if as_json:
         output.print_json(answer)

@@ -42,6 +42,15 @@ def with_daemon(client: Client, call: Callable[[], T]) -> T:
     return call()
 
 
+def with_past(client: Client, call: Callable[[], T]) -> T:
+    """`with_daemon`, for a look at earlier sessions. It starts no daemon that has never run."""
+    return with_daemon(client, call) if os.path.exists(f"{_state_dir()}/sessions") else call()
+
+
+def _state_dir() -> str:
+    return os.environ.get("AGENTD_STATE_DIR") or locations.private().state_dir
+
+
 def mention_private_sessions(client: Client) -> None:
     """Point out a private daemon's sessions, which `ps` misses once the service is installed."""
     path = os.path.join(locations.private().runtime_dir, locations.CONTROL_SOCKET)
@@ -54,7 +63,7 @@ def mention_private_sessions(client: Client) -> None:
 def _start(client: Client) -> None:
     import fcntl
 
-    state_dir = os.environ.get("AGENTD_STATE_DIR") or locations.private().state_dir
+    state_dir = _state_dir()
     try:
         os.makedirs(state_dir, 0o700, exist_ok=True)
         with open(os.path.join(state_dir, "agentd-start.lock"), "w") as lock:

@@ -9,6 +9,7 @@ import click
 
 from agentd.client import Client
 from agentd.ctl import output
+from agentd.ctl.defaults import defaults
 from agentd.ctl.options import PATH, Decorated
 from agentd.errors import Invalid
 from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role
@@ -79,6 +80,9 @@ def project() -> None:
     Example:
       agentctl project list
     """
+
+
+project.add_command(defaults)
 
 
 @project.command()

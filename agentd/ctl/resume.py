@@ -4,14 +4,27 @@ import os
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from agentd.client import Client
 from agentd.ctl import output
-from agentd.ctl.options import PATH, agent_option, session_options, start_request
+from agentd.ctl.options import (
+    PATH,
+    agent_option,
+    session_options,
+    start_request,
+    todays_ssh_agent,
+    unset_option,
+)
 from agentd.ctl.private import with_daemon
 from agentd.ctl.run import follow, require_terminal, with_terminal_size
+from agentd.protocol.defaults import GRANTS, LIMITS, SECRETS
 from agentd.protocol.messages import Adopt, Resume
+from agentd.protocol.sessions import StartSession
+
+_UNSETTABLE = (
+    *(*GRANTS, *SECRETS, *LIMITS, "protect", "unprotect", "hide", "allow_hosts", "network"),
+    *("env", "host_ports", "ssh_agent", "account"),
+)
 
 
 @click.command()
@@ -21,8 +34,9 @@ from agentd.protocol.messages import Adopt, Resume
 @click.option("--adopt", is_flag=True, help="SESSION is the id of a conversation in your own home.")
 @click.option("--from", "home", type=PATH, help="With --adopt: that home, if it is not $HOME.")
 @agent_option
-@click.option("-n", "--name", help="With --adopt: a name for the session.")
+@click.option("-n", "--name", help="A name for the session.")
 @session_options
+@unset_option(_UNSETTABLE, "Drop what it had for this option, as in --unset host-port.")
 @output.json_option
 @click.pass_obj
 def resume(
@@ -32,21 +46,23 @@ def resume(
     argv: tuple[str, ...],
     detach: bool,
     adopt: bool,
+    unset: tuple[str, ...],
     as_json: bool,
     **options: Any,
 ) -> None:
     """Start an ended session again, with its options and its conversation.
 
-    ARGV, after --, replaces the agent's arguments. The other options of `run` go with --adopt.
+    It keeps the hosts, forwards and grants that were added meanwhile. An option adds to its list,
+    or replaces its value. ARGV, after --, replaces the agent's arguments.
 
     \b
     Examples:
       agentctl resume review
+      agentctl resume review --memory 8G --unset host-port
       agentctl resume --adopt -a claude 5c4c13a7-4398-48aa-be20-c2deb2b58fd3
     """
-    source = click.get_current_context().get_parameter_source
-    if not adopt and any(source(name) is not ParameterSource.DEFAULT for name in options):
-        raise click.UsageError("a resumed session keeps its options; give them only with --adopt")
+    if unset if adopt else options["home"]:
+        raise click.UsageError("--from goes only with --adopt, and --unset only without it")
     if not detach:
         require_terminal("use `resume -d`")
     home = options.pop("home") or (None if client.connection.act_as else os.environ.get("HOME"))
@@ -54,6 +70,10 @@ def resume(
     if adopt:
         session = with_daemon(client, lambda: client.messages.adopt(Adopt(start, target, home)))
     else:
-        again = Resume(argv, start.columns, start.rows, start.search_path, start.attaches)
-        session = with_daemon(client, lambda: client.messages.resume(target, again))
+        old = with_daemon(client, lambda: client.sessions.get(target))
+        terminal = start.columns, start.rows, start.search_path, start.attaches
+        # Not today's locale, which would replace a variable that was given with --env.
+        options["env"] = dict(options["env"])
+        again = Resume(argv, *terminal, StartSession(**options), unset, todays_ssh_agent(old))
+        session = client.messages.resume(old.id, again)
     follow(client, session, detach=detach, as_json=as_json)

@@ -10,8 +10,15 @@ import click
 
 from agentd.client import Client
 from agentd.ctl import folder, output, relay, starting, toolchains
+from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.endings import report_limits
-from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
+from agentd.ctl.options import (
+    PASS_THROUGH,
+    agent_option,
+    session_options,
+    start_request,
+    todays_ssh_agent,
+)
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, Unavailable
 from agentd.protocol.sessions import SessionInfo, StartSession, State
@@ -42,7 +49,8 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     if not detach:
         require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
     toolchains.propose(client, with_daemon(client, client.daemon.status).person)
-    request = with_terminal_size(start_request(**options), attaches=not detach)
+    request = with_default_agent(client, start_request(**options))
+    request = with_terminal_size(request, attaches=not detach)
     folder.offer(client, request)
     with starting.progress(client):
         session = client.sessions.start(request)
@@ -99,7 +107,8 @@ def require_terminal(remedy: str) -> None:
 
 def _attach(client: Client, session: SessionInfo, *, watch: bool) -> None:
     columns, rows = os.get_terminal_size(0)
-    request = Attach(os.environ.get("TERM") or "xterm", columns or 80, rows or 24, watch)
+    term = os.environ.get("TERM") or "xterm"
+    request = Attach(term, columns or 80, rows or 24, watch, todays_ssh_agent(session))
     try:
         _, master = client.terminal.attach(session.id, request)
     except (Conflict, Unavailable):

@@ -1,13 +1,15 @@
 """Listing, awaiting and stopping sessions."""
 
 import time
+from functools import partial
 
 import click
 
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import DURATION
-from agentd.ctl.private import mention_private_sessions
+from agentd.ctl.private import mention_private_sessions, with_past
+from agentd.ctl.worktrees import branch_of
 from agentd.errors import Conflict
 from agentd.protocol.sessions import SessionInfo, State
 
@@ -23,18 +25,21 @@ def ps(client: Client, ended_too: bool, as_json: bool) -> None:
     Example:
       agentctl ps --all
     """
-    sessions = client.sessions.all(ended_too=ended_too)
+    listing = partial(client.sessions.all, ended_too=ended_too)
+    sessions = with_past(client, listing) if ended_too else listing()
     if as_json:
         return output.print_json(sessions)
     mention_private_sessions(client)
-    now = time.time()
-    output.table(
-        ("id", "name", "person", "project", "agent", "state", "age"),
-        (
-            (s.id, s.name, s.person, s.project, s.agent, _state(s), output.age(now - s.started_at))
-            for s in sessions
-        ),
-    )
+    now, headings = time.time(), ["id", "name", "person", "project", "agent", "state", "age"]
+    rows: list[list[object]] = [
+        [s.id, s.name, s.person, s.project, s.agent, _state(s), output.age(now - s.started_at)]
+        for s in sessions
+    ]
+    if any(session.worktree for session in sessions):
+        worktrees = client.history.worktrees(state=True, used=not ended_too)
+        headings.append("branch")
+        rows = [[*row, branch_of(s, worktrees)] for row, s in zip(rows, sessions, strict=True)]
+    output.table(headings, rows)
 
 
 def _state(session: SessionInfo) -> str:
@@ -54,7 +59,7 @@ def show(client: Client, session: str, as_json: bool) -> None:
     Example:
       agentctl show review --json
     """
-    output.show(client.sessions.get(session), as_json=as_json)
+    output.show(with_past(client, partial(client.sessions.get, session)), as_json=as_json)
 
 
 @click.command()

@@ -4,6 +4,7 @@ import click
 
 from agentd.client import Client
 from agentd.ctl import output
+from agentd.ctl.private import with_past
 from agentd.protocol.text import printable
 
 
@@ -37,7 +38,8 @@ def logs(client: Client, session: str, tail: int | None, as_json: bool) -> None:
     Example:
       agentctl logs build --tail 20
     """
-    text = "".join(client.terminal.logs(session).splitlines(keepends=True)[-(tail or 0) :])
+    whole = with_past(client, lambda: client.terminal.logs(session))
+    text = "".join(whole.splitlines(keepends=True)[-(tail or 0) :])
     if as_json:
         output.print_json({"text": text})
     else:

@@ -9,6 +9,7 @@ from agentd.features.agents.command import AgentCommand, Opening
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.checkpoints.checkpoints import Checkpoints
+from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
@@ -22,6 +23,7 @@ from agentd.features.network.ssh_agent import SshAgent
 from agentd.features.secrets.service import Secrets
 from agentd.features.workspace import checkout, guard_rules, pnpm
 from agentd.features.workspace.crews import Crews
+from agentd.features.workspace.file_grants import FileGrants
 from agentd.features.workspace.git_filter import GitFilter
 from agentd.features.workspace.guards import Guards
 from agentd.features.workspace.linked_worktree import LinkedWorktrees
@@ -43,10 +45,12 @@ _NEW_CONVERSATION = Opening()
 @dataclass(frozen=True, kw_only=True)
 class Pipeline:
     starter: Starter
+    defaults: ProjectDefaults
     limits: SessionLimits
     disk: DiskLimits
     budgets: Budgets
     grants: Grants
+    file_grants: FileGrants
     crews: Crews
     worktrees: WorktreeService
     linked_worktrees: LinkedWorktrees
@@ -75,6 +79,7 @@ class Pipeline:
 
     async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Started:
         """The rest of a start, for a caller that has opened `Starter.starting` itself."""
+        ctx = self.complete(ctx, spec)
         launch = await self.prepare(ctx, spec, opening)
         plan = await self.starter.plan(ctx, spec, launch)
         self.audit.require_start(ctx, spec, plan, launch.timeout)
@@ -84,11 +89,16 @@ class Pipeline:
 
     async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:
         """What `start` would have the launcher enforce, with nothing started."""
-        with self.starter.dry_run(caller, request) as (ctx, spec):
+        with self.starter.dry_run(caller, request) as (asked, spec):
+            ctx = self.complete(asked, spec)
             launch = await self.prepare(ctx, spec, _NEW_CONVERSATION)
             plan = await self.starter.plan(ctx, spec, launch)
             self.starter.cgroups.check(plan.limits)
             return explain.policy(ctx, spec, launch, plan, path)
+
+    def complete(self, ctx: StartContext, spec: SandboxSpec) -> StartContext:
+        """The request with what goes without saying: the worktree one is in, and saved options."""
+        return self.defaults.add_to(self.worktrees.follow_cwd(ctx), spec)
 
     async def prepare(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Launch:
         setup = Setup()  # the parts of the agent's profile that apply
@@ -145,6 +155,7 @@ class Pipeline:
         self.crews.mask_folder(ctx, ws, spec)
         await self.guards.apply(ctx, ws, spec, command, prompt)
         await pnpm.provide_store(ctx, ws, spec)  # a folder of the home, where nothing else is
+        self.file_grants.follow(ctx, ws, spec)
         return Launch(command, ws, ws.home, ws.cwd, limits.cgroup, limits.tmp_size, limits.timeout)
 
     def _verify_mounts(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:

@@ -16,7 +16,7 @@ REBUILDABLE = frozenset(
     {"node_modules", "bower_components", "__pycache__", ".venv", ".tox", ".nox", ".gradle"}
     | {".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".cache"}
 )
-_MARKS_REBUILDABLE = ("CACHEDIR.TAG", "pyvenv.cfg")
+MARKS_REBUILDABLE = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
 class CheckpointLimits(NamedTuple):
@@ -68,7 +68,7 @@ class Budget:
         may_skip = not self._is_held_open(old)
         # Virtualenvs and caches often ignore themselves, by a .gitignore of their own.
         is_ignored = entry.zone == PathKind.IGNORED or ".gitignore" in names
-        if may_skip and is_ignored and any(mark in names for mark in _MARKS_REBUILDABLE):
+        if may_skip and is_ignored and any(mark in names for mark in MARKS_REBUILDABLE):
             return Omitted.REBUILDABLE
         if entry.zone == PathKind.IGNORED:
             if may_skip and len(names) > min(self._in_tree, self._ignored):

@@ -3,10 +3,11 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import astuple, dataclass
 
-from agentd.errors import Conflict, Invalid, Unavailable
+from agentd.errors import Conflict, Invalid
+from agentd.history.limits import MARKS_REBUILDABLE, REBUILDABLE
 from agentd.history.manifest import shown
 from agentd.history.shell import Outcome, Shell, as_input, output_of, records
 from agentd.protocol.text import as_name
@@ -16,7 +17,7 @@ IGNORE = b"# agentd removes this folder with the last worktree in it.\n*\n"
 
 # Hooks are for people and their sessions. Relative paths would need an extension in the
 # repository's config, which is read-only here, and would lock out every git before 2.48.
-_GIT = (
+GIT = (
     *("git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"),
     *("-c", "worktree.useRelativePaths=false"),
 )
@@ -33,7 +34,7 @@ class Worktree:
     folder: str
     made_branch: bool
     set_up: bytes | None = None
-    """The ignored paths that the set-up command left. None until it has succeeded."""
+    """The ignored paths that were copied in, or that the set-up command left. None until then."""
 
 
 class Worktrees:
@@ -85,16 +86,16 @@ class Repository:
     git_dir: str
 
     async def check(self, branch: str) -> None:
-        if (head := await self._git("rev-parse", "--verify", "HEAD")).status:
+        if (head := await self.git("rev-parse", "--verify", "HEAD")).status:
             cause = f"the project is not a git repository with a commit ({head.complaint})"
             raise Conflict("no_repository", cause, "run `git init` there, and commit something")
-        well_formed = await self._holds("check-ref-format", f"refs/heads/{branch}")
+        well_formed = await self.holds("check-ref-format", f"refs/heads/{branch}")
         if not well_formed or branch.startswith("-") or branch in ("HEAD", "@"):
             cause = f"{branch[:80]!r} cannot be the name of a branch"
             raise Invalid("bad_branch", cause, "choose one like fix/login")
 
     async def has_branch(self, branch: str) -> bool:
-        return await self._holds("show-ref", "--verify", f"refs/heads/{branch}")
+        return await self.holds("show-ref", "--verify", f"refs/heads/{branch}")
 
     async def add(self, worktree: Worktree, commit: str | None) -> None:
         """A new branch starts at that commit, at origin's of that name, or else at HEAD.
@@ -102,134 +103,167 @@ class Repository:
         It is locked, or a session that cannot see it would have git prune it.
         """
         branch, theirs = worktree.branch, f"refs/remotes/origin/{worktree.branch}"
-        where = [self._path(worktree), branch]
+        where = [self.path(worktree), branch]
         if is_new := not await self.has_branch(branch):
-            start = theirs if await self._holds("show-ref", "--verify", theirs) else "HEAD"
-            where = ["--no-track", "-b", branch, self._path(worktree), commit or start]
-        if (outcome := await self._git("worktree", "add", "--quiet", "--lock", *where)).status:
+            start = theirs if await self.holds("show-ref", "--verify", theirs) else "HEAD"
+            where = ["--no-track", "-b", branch, self.path(worktree), commit or start]
+        if (outcome := await self.git("worktree", "add", "--quiet", "--lock", *where)).status:
             if is_new:
-                await self._git("update-ref", "-d", f"refs/heads/{branch}")
+                await self.git("update-ref", "-d", f"refs/heads/{branch}")
             cause = f"git made no worktree for {branch}: {outcome.complaint}"
             raise Conflict("cannot_add_worktree", cause, _remedy(outcome, branch))
 
     async def forget(self, worktree: Worktree) -> None:
         """Of one whose folder is gone. `git worktree prune` would take other people's too."""
-        await self._git("worktree", "unlock", self._path(worktree))
-        await self._git("worktree", "remove", self._path(worktree))
+        await self.git("worktree", "unlock", self.path(worktree))
+        await self.git("worktree", "remove", self.path(worktree))
 
     async def ignored(self, worktree: Worktree) -> bytes:
         """The ignored paths in it and in its submodules, each ended by a NUL."""
         found = []
         for prefix in await self._checkouts(worktree):
-            listed = await self._inside(worktree, prefix, *_IGNORED)
+            listed = await self.inside(worktree, prefix, *_IGNORED)
             found += [os.fsencode(prefix) + path for path in records(listed)]
         return as_input(found)
 
     async def committed(self, worktree: Worktree, path: str) -> tuple[bytes, int] | None:
         """The content and git's mode of a file in the worktree's HEAD. May raise Unavailable."""
-        listed = await self._inside(worktree, "", "ls-tree", "HEAD", "--", f":(literal){path}")
+        listed = await self.inside(worktree, "", "ls-tree", "HEAD", "--", f":(literal){path}")
         if not listed:
             return None
-        content = await self._inside(worktree, "", "cat-file", "--filters", f"HEAD:{path}")
+        content = await self.inside(worktree, "", "cat-file", "--filters", f"HEAD:{path}")
         return content, int(listed.split()[0], 8)
 
     async def was_committed(self, worktree: Worktree, path: str) -> bool:
         """Whether the file, as it is now, is in HEAD's history. May raise Unavailable."""
-        name = (await self._inside(worktree, "", "hash-object", "--", path)).decode().strip()
+        name = (await self.inside(worktree, "", "hash-object", "--", path)).decode().strip()
         search = "log", "-1", "-m", "--format=%H", f"--find-object={name}"
-        return bool(await self._inside(worktree, "", *search, "HEAD", "--", f":(literal){path}"))
+        return bool(await self.inside(worktree, "", *search, "HEAD", "--", f":(literal){path}"))
 
-    async def remove(
-        self, worktree: Worktree, stale: Collection[str] = (), *, with_ignored: bool
-    ) -> str | None:
-        """Remove it if nothing in it would be lost. Otherwise, say why not.
-
-        The `stale` files differ from HEAD only because a committed change to them is held.
-        """
-        try:
-            if reason := await self._reason_to_keep(worktree, stale, with_ignored):
-                return reason
-        except Unavailable as error:
-            return f"git could not check it ({error.cause})"
+    async def remove(self, worktree: Worktree) -> str | None:
+        """Whatever is in it. Returns git's complaint, if it stays."""
         # Once for our lock, and once because git refuses any worktree that has a submodule.
-        outcome = await self._git("worktree", "remove", "--force", "--force", self._path(worktree))
+        outcome = await self.git("worktree", "remove", "--force", "--force", self.path(worktree))
         if outcome.status:
             return outcome.complaint
         if worktree.made_branch:
-            await self._git("branch", "--delete", worktree.branch)
+            await self.git("branch", "--delete", "--force", worktree.branch)
         return None
 
-    async def _reason_to_keep(
-        self, worktree: Worktree, stale: Collection[str], with_ignored: bool
-    ) -> str | None:
-        tips = [(await self._inside(worktree, "", "rev-parse", "HEAD")).decode().strip()]
+    async def tips(self, worktree: Worktree) -> list[str]:
+        """The commit that it has checked out, and its branch's if that is another."""
+        names = ["HEAD"]
         if await self.has_branch(worktree.branch):
-            tips.append(f"refs/heads/{worktree.branch}")
-        for tip in tips:
-            if not await self._holds("merge-base", "--is-ancestor", tip, "HEAD"):
-                return "it has commits that the project's own checkout has not merged"
+            names.append(f"refs/heads/{worktree.branch}")
+        listed = await self.inside(worktree, "", "rev-parse", *names)
+        return list(dict.fromkeys(listed.decode().split()))
+
+    async def ahead(self, worktree: Worktree) -> int:
+        """How many of its commits the project's own checkout has not merged."""
+        count = "rev-list", "--count", *await self.tips(worktree), "^HEAD", "--"
+        return int(await output_of(self.shell, *GIT, f"--git-dir={self.git_dir}", *count))
+
+    async def is_dirty(self, worktree: Worktree, stale: Collection[str], prefix: str = "") -> bool:
+        """The `stale` files differ from HEAD only because a committed change to them is held."""
+        return bool(await self.inside(worktree, prefix, *_CHANGES, "--", *excluding(stale)))
+
+    async def unsaved_in_submodules(self, worktree: Worktree) -> str | None:
         checkouts = await self._checkouts(worktree)
-        for prefix in checkouts:
-            excluded = [f":(exclude,literal){path}" for path in stale if not prefix]
-            if await self._inside(worktree, prefix, *_CHANGES, "--", *excluded):
-                return "it has changes that are not committed"
+        for prefix in checkouts[1:]:
+            if await self.is_dirty(worktree, (), prefix):
+                name = shown(os.fsencode(prefix[:-1]))
+                return f"its submodule {name} has changes that are not committed"
         for git_dir in await self._submodule_git_dirs(worktree, checkouts):
             if await self._has_unpushed_commits(git_dir):
                 name = shown(os.fsencode(os.path.basename(git_dir.removesuffix("/.git"))))
                 return f"its submodule {name} has commits that are not pushed"
-        if not with_ignored:  # git would delete them unasked, and no checkpoint has them
-            ignored = set(records(await self.ignored(worktree)))
-            if new := ignored.difference(records(worktree.set_up or b"")):
-                return f"its ignored files would be lost, such as {shown(min(new))}"
         return None
+
+    async def finish_setup(self, worktree: Worktree) -> bytes:
+        """Returns its `set_up`. The time of its `.git` file says when that was."""
+        await self.shell.run("touch", "-ch", f"{self.path(worktree)}/.git")
+        return await self.ignored(worktree)
+
+    async def unsaved_ignored(self, worktree: Worktree) -> str | None:
+        """Git would delete them unasked. A cache is no loss, nor is what the set-up left."""
+        ignored, set_up = (
+            set(records(await self.ignored(worktree))),
+            records(worktree.set_up or b""),
+        )
+        edited = await self._find(worktree, ignored.intersection(set_up), "-type f -newer .git")
+        new = ignored.difference(set_up)
+        folders = {above for path in new for above in _folders_of(path)}
+        marks = (folder + os.fsencode(mark) for folder in folders for mark in MARKS_REBUILDABLE)
+        caches = {os.path.dirname(mark) + b"/" for mark in await self._find(worktree, marks, "")}
+        caches |= {f for f in folders if os.fsdecode(f).split("/")[-2] in REBUILDABLE}
+        if lost := [*edited, *(path for path in new if caches.isdisjoint(_folders_of(path)))]:
+            return f"its ignored files would be lost, such as {shown(min(lost))}"
+        return None
+
+    async def _find(self, worktree: Worktree, paths: Iterable[bytes], tests: str) -> list[bytes]:
+        """Those of the paths that exist, and pass these tests of find(1)."""
+        find = "sh", "-c", f'find "$@" -maxdepth 0 {tests} -print0', "find"
+        listed = as_input([b"./" + path for path in paths])
+        found = await self.shell.run(
+            "env", "-C", self.path(worktree), "xargs", "-0r", *find, stdin=listed
+        )
+        return [path[2:] for path in records(found.output)]
 
     async def _checkouts(self, worktree: Worktree) -> list[str]:
         """The prefix of the worktree's own paths, which is empty, and that of each submodule's."""
         prefixes = [""]
         for prefix in prefixes:
-            for entry in records(await self._inside(worktree, prefix, "ls-files", "-z", "--stage")):
+            for entry in records(await self.inside(worktree, prefix, "ls-files", "-z", "--stage")):
                 if entry.startswith(_GITLINK):
                     inner = prefix + os.fsdecode(entry.partition(b"\t")[2]) + "/"
-                    if await self._is_git_dir(f"{self._path(worktree)}/{inner}.git"):
+                    if await self.is_git_dir(f"{self.path(worktree)}/{inner}.git"):
                         prefixes.append(inner)
         return prefixes
 
     async def _submodule_git_dirs(self, worktree: Worktree, checkouts: list[str]) -> list[str]:
         """They go with the worktree, those of submodules that are no longer checked out too."""
         own, *checked_out = [
-            os.fsdecode(await self._inside(worktree, prefix, "rev-parse", "--absolute-git-dir"))[
-                :-1
-            ]
+            os.fsdecode(await self.inside(worktree, prefix, "rev-parse", "--absolute-git-dir"))[:-1]
             for prefix in checkouts
         ]
         heads = await self.shell.run("find", f"{own}/modules", "-name", "HEAD", "-print0")
         folders = [os.path.dirname(os.fsdecode(head)) for head in records(heads.output)]
-        return sorted({*checked_out, *[each for each in folders if await self._is_git_dir(each)]})
+        return sorted({*checked_out, *[each for each in folders if await self.is_git_dir(each)]})
 
     async def _has_unpushed_commits(self, git_dir: str) -> bool:
         """A fetched tag may be on no remote branch too, but nobody has worked on its commit."""
-        rev_list = *_GIT, f"--git-dir={git_dir}", "--work-tree=/", "rev-list"
+        rev_list = *GIT, f"--git-dir={git_dir}", "--work-tree=/", "rev-list"
         unpushed = await output_of(self.shell, *rev_list, "--all", "--not", "--remotes")
         worked_on = await output_of(
             self.shell, *rev_list, "--no-walk", "--reflog", "--exclude=refs/tags/*", "--all"
         )
         return not set(unpushed.split()).isdisjoint(worked_on.split())
 
-    async def _is_git_dir(self, path: str) -> bool:
-        return await self._holds("rev-parse", "--resolve-git-dir", path)
+    async def is_git_dir(self, path: str) -> bool:
+        return await self.holds("rev-parse", "--resolve-git-dir", path)
 
-    def _path(self, worktree: Worktree) -> str:
+    def path(self, worktree: Worktree) -> str:
         return f"{self.top}/{worktree.folder}"
 
-    async def _inside(self, worktree: Worktree, prefix: str, *arguments: str) -> bytes:
-        folder = f"{self._path(worktree)}/{prefix}"
-        return await output_of(self.shell, *_GIT, "-C", folder, *arguments)
+    async def inside(self, worktree: Worktree, prefix: str, *arguments: str) -> bytes:
+        folder = f"{self.path(worktree)}/{prefix}"
+        return await output_of(self.shell, *GIT, "-C", folder, *arguments)
 
-    async def _holds(self, *arguments: str) -> bool:
-        return (await self._git(*arguments)).status == 0
+    async def holds(self, *arguments: str) -> bool:
+        return (await self.git(*arguments)).status == 0
 
-    async def _git(self, *arguments: str) -> Outcome:
-        return await self.shell.run(*_GIT, f"--git-dir={self.git_dir}", *arguments)
+    async def git(self, *arguments: str) -> Outcome:
+        return await self.shell.run(*GIT, f"--git-dir={self.git_dir}", *arguments)
+
+
+def excluding(paths: Iterable[str]) -> list[str]:
+    return [f":(exclude,literal){path}" for path in paths]
+
+
+def _folders_of(path: bytes) -> list[bytes]:
+    """Those above it, and itself if it ends in a slash. Each ends in one."""
+    names = path.split(b"/")
+    return [b"/".join([*names[:depth], b""]) for depth in range(1, len(names))]
 
 
 def _remedy(failed_add: Outcome, branch: str) -> str:

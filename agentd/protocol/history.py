@@ -191,6 +191,37 @@ class WorktreeInfo:
     branch: str
     path: str
     sessions: int
+    dirty: bool | None = None
+    """It has changes that are not committed. Null if not asked for, or if git could not say."""
+    ahead: int | None = None
+    """The number of its commits that the project's own checkout has not merged. Null likewise."""
+
+
+@dataclass(frozen=True)
+class MergeWorktree(Request):
+    branch: str
+
+
+@dataclass(frozen=True)
+class WorktreeMerged:
+    session: str
+    """The id of the session that merged, for an undo with `rewind`."""
+    output: str
+    """Git's."""
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DiscardWorktree(Request):
+    branch: str
+    force: bool = False
+    """Even if something that git cannot hold would be lost, such as an ignored file."""
+
+
+@dataclass(frozen=True)
+class WorktreeDiscarded:
+    ref: str | None
+    """It has the commits and the uncommitted changes. Null if the folder was gone already."""
 
 
 @dataclass(frozen=True)

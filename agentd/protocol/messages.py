@@ -70,6 +70,12 @@ class Resume(Request):
     rows: int = 40
     search_path: tuple[str, ...] = ()
     attaches: bool = False
+    options: StartSession | None = None
+    """A list is added to the session's own, and a variable or a single value replaces it."""
+    unset: tuple[str, ...] = ()
+    """Fields of StartSession whose earlier values are dropped."""
+    ssh_agent: str | None = None
+    """The socket of the caller's ssh-agent, for a session that was lent an earlier one."""
 
 
 @dataclass(frozen=True)

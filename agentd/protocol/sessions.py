@@ -68,6 +68,8 @@ class StartSession(Request):
     checkpoint: bool | None = None
     """Whether to take checkpoints. By default a terminal session and `ask` do."""
     account: str | None = None
+    defaults: bool = True
+    """Add the options that are saved for the project."""
     attaches: bool = False
     """The caller attaches next, so a program's first questions wait a moment for its terminal."""
 
@@ -99,6 +101,12 @@ class SessionInfo:
     """It has ended, and left a conversation that `resume` can continue."""
     held: tuple[str, ...] = ()
     """Guarded paths to which its person's sessions hold changes, until `trust` applies them."""
+    worktree: str | None = None
+    """The branch of its worktree."""
+    ssh_agent: bool = False
+    """It has been lent an ssh-agent."""
+    ports: tuple[int, ...] = ()
+    """The TCP ports on which its programs listen. Only a request for this one session has them."""
 
 
 @dataclass(frozen=True)

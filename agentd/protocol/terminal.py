@@ -28,6 +28,8 @@ class Attach(Request):
     columns: int = 80
     rows: int = 24
     watch: bool = False
+    ssh_agent: str | None = None
+    """The socket of the caller's ssh-agent, for a session that was lent an earlier one."""
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Admission:
     def admit(
         self, caller: Caller, request: StartSession, purpose: Purpose, *, channel: bool = False
     ) -> StartContext:
-        _check(request)
+        check_request(request)
         profile = self.catalog.get(request.agent)
         # Looked up afresh: the person may have been removed while the request waited.
         person = self._people.by_uid(caller.require_person().uid)
@@ -164,7 +164,7 @@ def first_cwd(ctx: StartContext) -> str:
     return asked if within(asked, ctx.project.path) else ctx.project.path
 
 
-def _check(request: StartSession) -> None:
+def check_request(request: StartSession) -> None:
     if request.name is not None:
         check_name(request.name, "session")
         if re.fullmatch(r"[0-9a-f]{12}", request.name):

@@ -1,5 +1,7 @@
 """What a session gets of the host beyond its project, and what must stay hidden within that."""
 
+import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import PurePath
@@ -10,6 +12,7 @@ from agentd.people import toolchains
 from agentd.people.callers import Caller
 from agentd.projects.folders import FolderRules, Opened, within
 from agentd.projects.registry import Project, Projects
+from agentd.protocol.options import Option
 from agentd.sessions.start import SandboxSpec, StartContext
 
 MAX_GRANTS = 100
@@ -37,7 +40,9 @@ class Grants:
             (Access.WRITE, request.write),
         ):
             for path in paths:
-                self.add(ctx, spec, path, access, f"--{access}")
+                saver = ctx.defaults.get(Option(access.value, path))
+                saved = f", a default that {saver.actor} saved" if saver else ""
+                self.add(ctx, spec, path, access, f"--{access}{saved}")
 
     def add(
         self, ctx: StartContext, spec: SandboxSpec, path: str, access: Access, why: str
@@ -72,6 +77,9 @@ class Grants:
         opened = self._rules.open(path, caller, write=write, until=until)
         if access is Access.LIST and not opened.is_folder:
             raise Invalid("bad_grant", f"{path} is not a folder", "use --read for a file")
+        if write and stat.S_ISREG(opened.info.st_mode):
+            cause = f"{path} is a single file, and a save by rename would fail or lose its changes"
+            raise Invalid("bad_grant", cause, f"grant its folder, {os.path.dirname(opened.path)}")
         # Through a grant a project has no roles, guards or hidden files, and cannot be unshared.
         for project in [] if caller.admin else self._projects.holding(opened.path)[:1]:
             if project.owner != caller.uid and project != own:

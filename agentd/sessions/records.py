@@ -57,6 +57,8 @@ class Record:
     notices: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)
     """Guarded paths to which its person holds changes."""
+    asked: StartSession | None = None
+    """The request before the project's defaults were added to it, if any were."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What features need again later. Use a `Note` to read or write one."""
 

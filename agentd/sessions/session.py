@@ -70,6 +70,8 @@ class Session:
             ended_at=record.ended_at,
             notices=tuple(record.notices),
             held=tuple(record.held),
+            worktree=record.request.worktree,
+            ssh_agent=record.request.ssh_agent is not None,
             resumable=self.state is State.EXITED and record.resumable,
         )
 

@@ -12,6 +12,7 @@ from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.projects.folders import Opened
 from agentd.projects.registry import Project
+from agentd.protocol.options import Option
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.audience import Audience
@@ -47,6 +48,12 @@ class StartContext:
     """Without them there are no mounts, and the loopback is the host's. See `landlock_only`."""
     live: Live | None = None
     """None in a dry run, which only wants the plan and must change nothing anywhere."""
+    defaults: Mapping[Option, Caller] = field(default_factory=dict)
+    """The options of `request` that are the project's defaults, and who saved each."""
+
+    def asker(self, name: str, value: object) -> Caller:
+        """Whose rights count for that option."""
+        return self.defaults.get(Option(name, value), self.caller)
 
     @property
     def hostname(self) -> str:

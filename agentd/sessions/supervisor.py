@@ -112,6 +112,8 @@ class SessionSupervisor:
 
     def _monitors(self, session: Session) -> Iterator[Callable[[Session], Awaitable[None]]]:
         yield from (self._enforce_deadline, self._watch_terminal)
+        if session.record.purpose is Purpose.RUN:
+            yield self.terminals.keep_log
         for hooks in self._hooks_of(session):
             if type(hooks).monitor is not SessionHooks.monitor:
                 yield hooks.monitor
@@ -163,6 +165,7 @@ class SessionSupervisor:
         record.ended_at = ended_at
         if record.purpose is Purpose.EXEC:  # never resumed, and there may be very many
             record.request = replace(record.request, argv=(), env={}, search_path=())
+            record.asked = None
         with _logged(session):
             if session.failed_to_start or record.purpose is Purpose.INTERNAL:
                 self.records.forget(session.id)

@@ -1,7 +1,10 @@
 """Sessions' panes: making one, finding it again, and keeping its final output."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+
+import anyio
 
 from agentd.errors import Conflict, Unavailable
 from agentd.people.homes import Homes
@@ -12,6 +15,11 @@ from agentd.sessions.session import Session
 from agentd.terminal.panes import Pane
 from agentd.terminal.server import TmuxServer
 from agentd.terminal.servers import TmuxServers
+
+MAX_KEPT_LINES = 1000
+
+_FIRST_SAVE = 1.0
+_SAVE_EVERY = 30.0
 
 
 class Terminals:
@@ -65,6 +73,18 @@ class Terminals:
             return self._records.output(session.id)
         return self.masked(session, await (await self.pane(session)).history())
 
+    async def keep_log(self, session: Session) -> None:
+        """Save the end of the output as it grows, since a reboot takes tmux down unannounced."""
+        pause = _FIRST_SAVE
+        with suppress(Conflict, Unavailable):  # the terminal has gone, and the session will
+            while True:
+                await anyio.sleep(pause)
+                pane = await self.pane(session)
+                changed = await pane.next_output()
+                self._save(session, await pane.history(MAX_KEPT_LINES))
+                await changed.wait()
+                pause = min(2 * pause, _SAVE_EVERY)
+
     async def is_lost(self, session: Session) -> bool:
         """Whether a pane that this daemon knew has gone from under its session."""
         if session.pane is None:
@@ -79,7 +99,10 @@ class Terminals:
         if session.record.request.terminal and (pane := await self.find(session)):
             output = await pane.close()
             if not session.failed_to_start:
-                self._records.save_output(session.id, self.masked(session, without_notice(output)))
+                self._save(session, output)
+
+    def _save(self, session: Session, output: str) -> None:
+        self._records.save_output(session.id, self.masked(session, without_notice(output)))
 
     def _server(self, session: Session) -> TmuxServer:
         return self._servers.of(session.user, self._homes.socket_folder(session.user))

@@ -96,16 +96,20 @@ class Pane:
         *numbers, title = geometry.split(" ", 4)
         return Screen("\n".join(lines).rstrip("\n"), title, *map(int, numbers))
 
-    async def history(self) -> str:
-        """The scrollback and the screen, with wrapped lines joined."""
-        (lines,) = await self._run(("capture-pane", "-pJ", "-S", "-", "-t", self._target))
+    async def history(self, most: int | None = None) -> str:
+        """The scrollback, or that many lines of it, and the screen, with wrapped lines joined."""
+        start = f"-{most or ''}"
+        (lines,) = await self._run(("capture-pane", "-pJ", "-S", start, "-t", self._target))
         text = "\n".join(line.rstrip() for line in lines).rstrip("\n")
         return text and f"{text}\n"
+
+    async def next_output(self) -> anyio.Event:
+        return (await self._server.connection()).next_output(self._id)
 
     async def until(self, wanted: Callable[[Screen], bool]) -> Screen:
         """Wait for a screen that is wanted. It is looked at again only after it has changed."""
         while not self._closed:
-            changed = (await self._server.connection()).next_output(self._id)
+            changed = await self.next_output()
             if wanted(screen := await self.screen()):
                 return screen
             await changed.wait()

@@ -2,12 +2,17 @@
 
 import os
 import re
+import select
+import signal
+import socket
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from agentd.kernel.beneath import closing
 from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, Daemon, eventually
 from tests.rig.probes import outcomes
 from tests.rig.viewer import Viewer
@@ -42,6 +47,29 @@ def test_first_use_starts_one_daemon_and_registers_the_folder(unstarted):
     assert unstarted.json("status")["private"]
     assert re.search("no slot|Permission denied", unstarted.refused("ps", uid=STRANGER))
     assert "daemon's own" in unstarted.refused("exec", "true", cwd=unstarted.base, status=125)
+
+
+def test_after_a_power_cut_a_look_at_the_past_starts_the_daemon(unstarted):
+    assert unstarted.refused("ps", "--all") and not unstarted.state.exists()
+    start = "run", "-d", "-n", "job", "--", "sh", "-c", "echo last words; sleep 600"
+    unstarted.ctl(*start, cwd=unstarted.folder("alice"))
+    eventually(lambda: any(log.read_text() for log in unstarted.state.glob("sessions/*/output")))
+    init, daemon = unstarted.json("show", "job")["pid"], unstarted.json("status")["pid"]
+    (tmux_socket,) = unstarted.runtime.rglob("tmux*.sock")
+    for opened in [*map(os.pidfd_open, (daemon, init, serving(tmux_socket)))]:
+        with closing(opened) as process:
+            signal.pidfd_send_signal(process, signal.SIGKILL)
+            select.select([process], [], [], TIMEOUT)
+
+    assert unstarted.ctl("logs", "job").stdout == "last words\n"
+    unstarted.ctl("shutdown")
+    assert [(s["name"], s["state"]) for s in unstarted.json("ps", "--all")] == [("job", "exited")]
+
+
+def serving(path):
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.connect(str(path))
+        return struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
 
 def test_without_root_the_walls_and_the_terminal_are_the_same(make_daemon):

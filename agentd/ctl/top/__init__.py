@@ -39,5 +39,9 @@ def top(client: Client, as_json: bool) -> None:
     board.measure(client.load.all(), time.monotonic())
     if as_json:
         return output.print_json([row.as_data() for row in board.rows()])
-    now = time.time()
-    output.table(COLUMNS, ([*row.cells(now).values()] for row in board.rows()))
+    columns = [name for name in COLUMNS if name != "branch"]
+    if any(row.session.worktree for row in board.rows()):
+        board.inspect(client.history.worktrees(state=True, used=True))
+        columns.append("branch")
+    rows = (row.cells(time.time()) for row in board.rows())
+    output.table(columns, ([cells[name] for name in columns] for cells in rows))

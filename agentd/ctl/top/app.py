@@ -102,6 +102,10 @@ class Top(App[None]):
         self._board.measure(message.loads, message.at)
         self._changed()
 
+    def on_inspected(self, message: feed.Inspected) -> None:
+        self._board.inspect(message.worktrees)
+        self._changed()
+
     def on_seen(self, message: feed.Seen) -> None:
         if message.session == self._previewed:
             self._preview.show(message.screen)

@@ -1,17 +1,19 @@
 """What `top` knows of the sessions, and the order in which it shows them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentd.ctl import output
+from agentd.ctl.worktrees import branch_of
 from agentd.protocol import wire
 from agentd.protocol.daemon import Event
+from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.load import Load
 from agentd.protocol.network import Denial
 from agentd.protocol.sessions import SessionInfo, State
 
-COLUMNS = ("name", "person", "project", "agent", "state", "age", "cpu", "mem", "tokens")
+COLUMNS = ("name", "person", "project", "branch", "agent", "state", "age", "cpu", "mem", "tokens")
 LINGER = 60.0
 """How long a session that has ended stays in the list."""
 
@@ -27,12 +29,15 @@ class Row:
     """In cores, between the last two measurements."""
     refused: tuple[str, ...] = ()
     """The rules that would let through what it was refused, the latest first."""
+    branch: str | None = None
+    """That of its worktree, with git's latest word on it."""
 
     def cells(self, now: float) -> dict[str, str]:
         session, load = self.session, self.load
         live = session.state is not State.EXITED
         values = (
-            *(session.name, session.person, session.project, session.agent),
+            *(session.name, session.person, session.project, self.branch or session.worktree),
+            session.agent,
             session.state if live else f"exit {output.cell(session.exit_code)}",
             output.age((session.ended_at or now) - session.started_at),
             f"{self.cpu:.0%}" if live and self.cpu is not None else None,
@@ -90,6 +95,10 @@ class Board:
                 if before is not None and load.cpu_seconds is not None:
                     row.cpu = max(0.0, load.cpu_seconds - before) / elapsed
                 row.load = load
+
+    def inspect(self, worktrees: Sequence[WorktreeInfo]) -> None:
+        for row in self._rows.values():
+            row.branch = branch_of(row.session, worktrees)
 
     def forget_ended(self, now: float) -> None:
         self._rows = {

@@ -11,12 +11,14 @@ from textual.message import Message
 from agentd.client import Client
 from agentd.errors import AgentdError
 from agentd.protocol.daemon import Event
+from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.load import Load
 from agentd.protocol.network import Denial
 from agentd.protocol.sessions import SessionInfo, State
 
 _RECONNECT_AFTER = 1.0
 _MEASURE_EVERY = 2.0
+_INSPECT_EVERY = 10.0
 _PREVIEW_EVERY = 0.5
 
 
@@ -48,6 +50,11 @@ class Measured(Message):
 
 
 @dataclass
+class Inspected(Message):
+    worktrees: list[WorktreeInfo]
+
+
+@dataclass
 class Seen(Message):
     session: str
     screen: str
@@ -61,7 +68,7 @@ class Feed:
         self._look_now = threading.Event()
 
     def start(self) -> None:
-        for source in (self._follow_events, self._measure, self._preview):
+        for source in (self._follow_events, self._measure, self._inspect, self._preview):
             threading.Thread(target=source, daemon=True).start()
 
     def preview(self, session: SessionInfo | None) -> None:
@@ -96,6 +103,12 @@ class Feed:
             with suppress(AgentdError):  # the event stream is what tells of a lost daemon
                 self._report(Measured(self._client.load.all(), time.monotonic()))
             time.sleep(_MEASURE_EVERY)
+
+    def _inspect(self) -> None:
+        while True:
+            with suppress(AgentdError):
+                self._report(Inspected(self._client.history.worktrees(state=True, used=True)))
+            time.sleep(_INSPECT_EVERY)
 
     def _preview(self) -> None:
         while True:

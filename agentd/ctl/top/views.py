@@ -122,15 +122,17 @@ def _widths(rows: list[Row], room: int) -> dict[str, int]:
     """The names share what the numbers leave, and the longest give way first."""
     widths = {
         name: max([len(name), *(len(getattr(row.session, name)) for row in rows)])
-        for name in COLUMNS
-        if name not in _FIXED
+        for name in ("name", "person", "project", "agent")
     }
-    spare = room - _MARK_WIDTH - len(COLUMNS) - sum(_FIXED.values()) - sum(widths.values())
+    if branches := [row.branch or row.session.worktree for row in rows if row.session.worktree]:
+        widths["branch"] = max(len(branch or "") for branch in ("branch", *branches))
+    spare = room - _MARK_WIDTH - len(widths | _FIXED) - sum(_FIXED.values()) - sum(widths.values())
     while spare < 0 and widths[widest := max(widths, key=widths.__getitem__)] > _MIN_WIDTH:
         widths[widest] -= 1
         spare += 1
     padding = max(0, spare) // len(widths)
-    return {name: width + padding for name, width in widths.items()} | _FIXED
+    widths = {name: width + padding for name, width in widths.items()} | _FIXED
+    return {name: widths[name] for name in COLUMNS if name in widths}
 
 
 class Preview(Widget):

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from agentd.confine.plan import Limits
 from agentd.errors import Conflict, Invalid, TooMany
+from agentd.people.callers import Caller
+from agentd.projects.registry import Project
+from agentd.protocol.options import Option
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.authorization import require_right_to
 from agentd.sessions.records import Note, Record
@@ -48,7 +51,8 @@ class SessionLimits:
             for name in ("memory", "tasks", "max_tokens", "tmp_size")
         )
         cpu, timeout = self._choose(ctx, "cpu"), self._choose(ctx, "timeout")
-        if ctx.request.max_tokens and not brokered:
+        is_saved = Option("max_tokens", ctx.request.max_tokens) in ctx.defaults
+        if ctx.request.max_tokens and not (brokered or is_saved):
             raise Conflict(
                 "limit_unenforceable",
                 "the token budget cannot be enforced: this session has no brokered key to count on",
@@ -69,17 +73,16 @@ class SessionLimits:
         lowered = {
             name: asked
             for name in ("memory", "tasks", "cpu", "tmp_size", "idle")
-            if (asked := getattr(caller, name))
-            and asked < (self.config.settings.default_limit(name) or math.inf)
+            if (asked := getattr(caller, name)) and self.is_lower(name, asked)
         }
         return replace(guest, **lowered)
 
-    def _choose(self, ctx: StartContext, name: str) -> float | None:
-        asked: float | None = getattr(ctx.request, name)
+    def is_lower(self, name: str, asked: float) -> bool:
+        return asked < (self.config.settings.default_limit(name) or math.inf)
+
+    def check(self, caller: Caller, project: Project | None, name: str, asked: float) -> None:
         ceiling: float | None = getattr(self.config.settings.limits.ceiling, name)
         default = self.config.settings.default_limit(name)
-        if asked is None:
-            return default
         least, most = _RANGES.get(name, (0, math.inf))
         if not least <= asked <= most:
             remedy = f"choose a value from {least} to {most}"
@@ -87,11 +90,17 @@ class SessionLimits:
         if default and asked > default:
             require_right_to(
                 f"raise {name} above {default:.15g}",
-                ctx.caller,
-                ctx.project,
+                caller,
+                project,
                 within_ceiling=asked <= (ceiling or default),
                 setting=f"limits.ceiling.{name}",
             )
+
+    def _choose(self, ctx: StartContext, name: str) -> float | None:
+        asked: float | None = getattr(ctx.request, name)
+        if asked is None:
+            return self.config.settings.default_limit(name)
+        self.check(ctx.asker(name, asked), ctx.project, name, asked)
         return asked
 
     def require_room(self, ctx: StartContext) -> None:

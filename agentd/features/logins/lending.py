@@ -135,7 +135,7 @@ def require_key(ctx: StartContext, session: Session) -> None:
     if _KEYLESS.get(record) and record.exit_code and not (record.ended_by or record.limits_hit):
         cause = f"{record.person} has no key for {ctx.profile.name}, and {_NOT_FOR_AUDIENCES}"
         provider = next(iter(ctx.profile.providers), "PROVIDER")
-        remedy = f"set one with `agentctl secret set {provider}`, or for all with -p {record.project}"
+        remedy = f"set one with `agentctl secret set {provider}`; -p {record.project} shares it"
         raise Conflict("turn_failed", cause, remedy)
 
 

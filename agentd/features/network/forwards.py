@@ -29,6 +29,8 @@ MAX_FORWARDS = 16
 FIRST_UNPRIVILEGED_PORT = 1024
 
 _NOTE = Note("forwards", list[Forward])
+_ADDED = Note("added_forwards", list[Forward])
+_REMOVED = Note("removed_host_ports", list[int])
 _PURPOSES = {
     Direction.TO_SESSION: ListenerKind.PUBLISHED,
     Direction.TO_HOST: ListenerKind.HOST_PORT,
@@ -44,7 +46,7 @@ class Forwards(SessionHooks):
 
     def check(self, ctx: StartContext) -> None:
         for port in ctx.request.host_ports:
-            self._check_host_port(ctx.caller, ctx.project, _checked(port))
+            self.check_host_port(ctx.asker("host_ports", port), ctx.project, port)
 
     async def connect(self, ctx: StartContext, spec: SandboxSpec, needed: Set[int]) -> None:
         """Forward the host's ports that were asked for, and those that agentd itself `needed`."""
@@ -72,13 +74,21 @@ class Forwards(SessionHooks):
     def of(self, session: Session) -> list[Forward]:
         return _NOTE.get(session.record) or []
 
+    def added_to(self, session: Session) -> list[Forward]:
+        """Since its start. This and `removed_from` still answer after its end."""
+        return _ADDED.get(session.record) or []
+
+    def removed_from(self, session: Session) -> list[int]:
+        """The ports of the host that it could once reach."""
+        return _REMOVED.get(session.record) or []
+
     async def add(self, caller: Caller, session: Session, request: AddForward) -> Forward:
         require_namespaces(session.record.namespaces, "a forward")
         port = _checked(request.port)
         listen = None if request.listen is None else _checked(request.listen)
         await session.launched.wait()
         if request.direction is Direction.TO_HOST:
-            self._check_host_port(caller, self.projects.by_id(session.record.project_id or 0), port)
+            self.check_host_port(caller, self.projects.by_id(session.record.project_id or 0), port)
             return await self._add(session, Forward(Direction.TO_HOST, port, listen or port))
         if not self.config.settings.network.publish:
             caller.require_admin("publish a port, since network.publish is off")
@@ -111,12 +121,16 @@ class Forwards(SessionHooks):
         for forward in removed:
             self.gateway.client.remove_listener(session.id, _endpoint(forward))
         _NOTE.set(session.record, [forward for forward in forwards if forward not in removed])
+        _ADDED.set(session.record, [f for f in self.added_to(session) if f not in removed])
+        if direction is Direction.TO_HOST and port in session.record.request.host_ports:
+            _REMOVED.set(session.record, sorted({*self.removed_from(session), port}))
         await self._commit(session)
         return removed
 
     async def _add(self, session: Session, forward: Forward) -> Forward:
         if forward not in self.of(session):
             forward = await self._open(session, forward)
+            _ADDED.set(session.record, [*self.added_to(session), forward])
             await self._commit(session)
         return forward
 
@@ -163,7 +177,8 @@ class Forwards(SessionHooks):
             self.stored.save(session.record)
         await self.gateway.client.settle()
 
-    def _check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
+    def check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
+        _checked(port)
         if caller.admin:
             return
         if port not in self.config.settings.network.host_ports:

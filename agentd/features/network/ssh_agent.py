@@ -6,6 +6,7 @@ any request. So the supervisor connects, and the gateway passes on the requests 
 
 import os
 import socket
+import sqlite3
 import stat
 import struct
 from contextlib import ExitStack, suppress
@@ -17,9 +18,10 @@ from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import Endpoint, ListenerKind
 from agentd.kernel import paths
 from agentd.kernel.beneath import FOLDER, closing
+from agentd.people.callers import Caller
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
-from agentd.sessions.records import Note
+from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
 from agentd.sessions.socket_folders import SocketFolders
 from agentd.sessions.start import SandboxSpec, StartContext
@@ -27,13 +29,18 @@ from agentd.sessions.start import SandboxSpec, StartContext
 ENDPOINT = Endpoint(purpose=ListenerKind.SSH_AGENT)
 NAME = "ssh-agent.sock"
 
+MAX_RENEWALS = 4
+
 _LOGIN_UID = Note("ssh_agent", int)
+_RENEWED = Note("ssh_agent_sockets", list[str])
+"""The sockets of those who attached, the latest first."""
 
 
 @dataclass(frozen=True, eq=False)
 class SshAgent(SessionHooks):
     gateway: GatewayService
     socket_folders: SocketFolders
+    records: Records
 
     def __post_init__(self) -> None:
         self.gateway.dialers[ListenerKind.SSH_AGENT] = self._dial
@@ -57,8 +64,23 @@ class SshAgent(SessionHooks):
             listener = self.gateway.client.inherit(session.id, ENDPOINT) or self._listen(session)
             self.gateway.add_listener(session, ENDPOINT, listener)
 
+    def renew(self, caller: Caller, session: Session, path: str) -> None:
+        """Lend a session that has an ssh-agent today's, as each ssh login has another socket."""
+        record = session.record
+        is_lender = (caller.uid, caller.login_uid) == (record.uid, _LOGIN_UID.get(record))
+        if is_lender and record.request.ssh_agent and answers(path, caller):
+            paths = dict.fromkeys([path, *(_RENEWED.get(record) or ())])
+            _RENEWED.set(record, list(paths)[:MAX_RENEWALS])
+            with suppress(sqlite3.OperationalError):
+                self.records.save(record)
+
     async def _dial(self, session: Session, ipv6: bool) -> socket.socket:
-        return _connect(session.record.request.ssh_agent or "", _LOGIN_UID.get(session.record))
+        """A later login may end before an earlier one does."""
+        record = session.record
+        for path in _RENEWED.get(record) or ():
+            with suppress(Forbidden):
+                return _connect(path, _LOGIN_UID.get(record))
+        return _connect(record.request.ssh_agent or "", _LOGIN_UID.get(record))
 
     def _listen(self, session: Session) -> socket.socket:
         """In a folder that the session can write. None of these calls follows a link."""
@@ -71,6 +93,15 @@ class SshAgent(SessionHooks):
             os.chown(NAME, *owner, dir_fd=folder, follow_symlinks=False)
             listener.listen()
             return listener.dup()
+
+
+def answers(path: str, caller: Caller) -> bool:
+    """Whether an ssh-agent of the caller's is there."""
+    try:
+        _connect(path, caller.login_uid).close()
+    except Forbidden:
+        return False
+    return True
 
 
 def _connect(path: str, login_uid: int | None) -> socket.socket:

@@ -36,7 +36,11 @@ class LiveGrants:
     locks: WeakKeyDictionary[Session, anyio.Lock] = field(default_factory=WeakKeyDictionary)
 
     def of(self, session: Session) -> list[Grant]:
-        return (_NOTE.get(session.record) or []) if session.pidfd is not None else []
+        return self.last_of(session) if session.pidfd is not None else []
+
+    def last_of(self, session: Session) -> list[Grant]:
+        """Those that it has, or had when it ended."""
+        return _NOTE.get(session.record) or []
 
     async def add(self, caller: Caller, session: Session, request: AddGrant) -> Grant:
         require_namespaces(session.record.namespaces, "a grant to a running session")

@@ -3,31 +3,28 @@
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 import anyio
 
-from agentd.confine.plan import Guard, Mask, Step
+from agentd.confine.plan import Mask
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, Unavailable
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.git_settings import GitSettings
 from agentd.features.workspace.held_changes import HeldChanges
-from agentd.features.workspace.linked_worktree import CAN_NAME_COMMANDS, LinkedWorktrees
-from agentd.features.workspace.sandbox_shell import SandboxShells
-from agentd.features.worktrees import directory, own_git, setup
-from agentd.history import worktrees
+from agentd.features.worktrees import directory, setup
+from agentd.features.worktrees.repositories import Repositories
+from agentd.history import worktree_contents, worktrees
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
 from agentd.people.callers import Caller
 from agentd.people.slots import People, Person
-from agentd.projects import linked, tree
+from agentd.projects import tree
 from agentd.projects.folders import within
 from agentd.projects.held.entries import Blob
 from agentd.projects.held.folders import HeldEdit
 from agentd.projects.registry import Project, Projects
-from agentd.protocol.history import WorktreeInfo
+from agentd.protocol.history import WorktreeDiscarded, WorktreeInfo
 from agentd.protocol.projects import Kind, Role
-from agentd.sessions.grants import Grants
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
@@ -37,15 +34,22 @@ from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 _FOLDER = Note("worktree", str)
 
 _HELD = "it has held changes that are not committed, which `agentctl trust` applies or discards"
+_DIRTY = "it has changes that are not committed"
+
+
+class _Kept(Exception):
+    """Why a worktree is not removed."""
+
+
+def _keep_if(reason: str | None) -> None:
+    if reason:
+        raise _Kept(reason)
 
 
 @dataclass(frozen=True)
 class WorktreeService(SessionHooks):
     worktrees: Worktrees
-    shells: SandboxShells
-    links: LinkedWorktrees
-    grants: Grants
-    git_settings: GitSettings
+    repositories: Repositories
     people: People
     projects: Projects
     sessions: Sessions
@@ -53,6 +57,22 @@ class WorktreeService(SessionHooks):
     _locks: defaultdict[tuple[int, str], anyio.Lock] = field(
         default_factory=lambda: defaultdict(anyio.Lock)
     )
+
+    def follow_cwd(self, ctx: StartContext) -> StartContext:
+        """A start from within a worktree's folder works in that worktree."""
+        assert ctx.project
+        request, top = ctx.request, ctx.project.path
+        cwd = os.path.normpath(request.cwd or top)
+        made = self.worktrees.of(ctx.project.id) if within(cwd, f"{top}/{FOLDER}") else None
+        if made is None:
+            return ctx
+        here = next((w for w in made if within(cwd, f"{top}/{w.folder}")), None)
+        branch = here.branch if here and request.worktree is None else request.worktree
+        cwd = top + cwd.removeprefix(f"{top}/{here.folder}") if here else top
+        request = replace(request, worktree=branch, cwd=cwd)
+        if ctx.live:
+            ctx.live.session.record.request = request
+        return replace(ctx, request=request)
 
     def verify(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
         if (branch := ctx.request.worktree) is None:
@@ -86,7 +106,7 @@ class WorktreeService(SessionHooks):
             _FOLDER.set(ctx.live.session.record, name)
             if not ctx.live.session.parent:  # who holds the lock, and is waiting for us
                 async with self._locks[project.id, branch]:
-                    await self._provide(ctx, ws, branch, run_setup)
+                    await self._provide(ctx, ws, spec, branch, run_setup)
         elif not self._existing(project, branch):
             spec.notices.append("the worktree is not made yet, so this shows the project's folder")
             return ws
@@ -113,31 +133,73 @@ class WorktreeService(SessionHooks):
             except AgentdError as error:
                 record.notices.append(f"{error.cause}; {error.remedy}")
 
-    def listing(self, project: Project) -> list[WorktreeInfo]:
-        return [
-            WorktreeInfo(project.name, w.branch, f"{project.path}/{w.folder}", self._users(w))
-            for w in self.worktrees.of(project.id)
-        ]
+    async def listing(
+        self, caller: Caller, project: Project, *, with_state: bool, only_used: bool
+    ) -> list[WorktreeInfo]:
+        wanted = [w for w in self.worktrees.of(project.id) if self._users(w) or not only_used]
+        found = {each.branch: self._info(project, each) for each in wanted}
+        person = caller.person if project.role_of(caller.uid) else self.people.by_uid(project.owner)
+        if with_state and person and wanted:
+            with suppress(AgentdError):
+                async with self.repositories.reading(person, project) as repository:
+                    for each in wanted:
+                        with suppress(Unavailable, OSError):
+                            stale = await self._stale(repository, project, each)
+                            dirty = stale is None or await repository.is_dirty(each, stale)
+                            ahead = await repository.ahead(each)
+                            found[each.branch] = replace(
+                                found[each.branch], dirty=dirty, ahead=ahead
+                            )
+        return list(found.values())
+
+    async def why_unfinished(self, person: Person, project: Project, branch: str) -> str | None:
+        """What a merge of the branch would leave behind."""
+        worktree = self._to_change(person, project, branch)
+        if not self._existing(project, branch):
+            return None
+        async with self.repositories.reading(person, project) as repository:
+            if (stale := await self._stale(repository, project, worktree)) is None:
+                return _HELD
+            if await repository.is_dirty(worktree, stale):
+                return _DIRTY
+            is_elsewhere = len(await repository.tips(worktree)) > 1
+            return "its worktree has another commit checked out" if is_elsewhere else None
 
     async def remove(
         self, person: Person, project: Project, branch: str, *, with_ignored: bool = True
     ) -> None:
-        if project.role_of(person.uid) in (None, Role.READER):
-            cause = f"{person.name} may not change {project.name}"
-            raise Forbidden("not_an_editor", cause, "ask its owner or an editor")
-        async with self._locks[project.id, branch]:
-            if (worktree := self.worktrees.find(project.id, branch)) is None:
-                cause = f"{project.name} has no worktree for {branch!r}"
-                raise NotFound("no_such_worktree", cause, "see `agentctl worktree list`")
-            if why := await self._try_removing(person, project, worktree, with_ignored):
-                raise Conflict(
-                    "worktree_kept",
-                    f"the worktree {project.path}/{worktree.folder} is kept, as {why}",
-                    f"once it is clean and merged, `agentctl worktree remove {branch}` removes it",
-                )
-            self.worktrees.drop(worktree)
-            directory.clear(project, self.worktrees)
-            await self.held.forget(project.id, f"{project.path}/{worktree.folder}")
+        """Only if it is clean and merged."""
+        remedy = f"once it is clean and merged, `agentctl worktree remove {branch}` removes it"
+        async with self._removing(person, project, branch, remedy) as (repository, worktree):
+            if self._existing(project, branch):
+                stale = await self._stale(repository, project, worktree)
+                if stale is None:
+                    raise _Kept(_HELD)
+                if await repository.ahead(worktree):
+                    raise _Kept("it has commits that the project's own checkout has not merged")
+                if await repository.is_dirty(worktree, stale):
+                    raise _Kept(_DIRTY)
+                _keep_if(await repository.unsaved_in_submodules(worktree))
+                _keep_if(None if with_ignored else await repository.unsaved_ignored(worktree))
+
+    async def discard(
+        self, person: Person, project: Project, branch: str, *, force: bool
+    ) -> WorktreeDiscarded:
+        """Whatever git can hold of it goes under a ref. Only with `force` is anything else lost."""
+        remedy = f"save that, or let it go with `agentctl worktree discard --force {branch}`"
+        async with self._removing(person, project, branch, remedy) as (repository, worktree):
+            if not self._existing(project, branch):
+                return WorktreeDiscarded(None)
+            stale = await self._stale(repository, project, worktree)
+            if not force:
+                _keep_if(_HELD if stale is None else None)
+                _keep_if(await repository.unsaved_in_submodules(worktree))
+                _keep_if(await repository.unsaved_ignored(worktree))
+                for nested in await worktree_contents.nested_repositories(repository, worktree):
+                    raise _Kept(f"the repository {nested} in it would be lost")
+            held = await self.held.edits(project.id, f"{project.path}/{worktree.folder}")
+            ref = await worktree_contents.save(repository, worktree, [edit.name for edit in held])
+            return WorktreeDiscarded(ref)
 
     async def remake(
         self, person: Person, project: Project, branch: str, commit: str | None
@@ -145,58 +207,91 @@ class WorktreeService(SessionHooks):
         """For an undo. The next session in it runs the set-up command."""
         async with self._locks[project.id, branch]:
             if not self._existing(project, branch):
-                await self._make(person, project, branch, commit)
+                await self._make(person, project, branch, commit, [])
 
-    async def _try_removing(
-        self, person: Person, project: Project, worktree: Worktree, with_ignored: bool
-    ) -> str | None:
-        if self._users(worktree):
-            return "a session is using it"
-        path = f"{project.path}/{worktree.folder}"
-        async with self._repository(person, project, worktree.branch) as repository:
-            if not self._existing(project, worktree.branch):
-                await repository.forget(worktree)
-                return None
+    @asynccontextmanager
+    async def _removing(
+        self, person: Person, project: Project, branch: str, remedy: str
+    ) -> AsyncIterator[tuple[Repository, Worktree]]:
+        """The worktree is removed after the block, unless that raises."""
+        async with self._locks[project.id, branch]:
+            worktree = self._to_change(person, project, branch)
+            path = f"{project.path}/{worktree.folder}"
             try:
-                held = await self.held.edits(project.id, path)
-                for edit in held:
-                    if not await _is_in_history(repository, worktree, edit):
-                        return _HELD
-            except (OSError, Unavailable):
-                return _HELD
-            stale = {edit.name for edit in held}
-            if why := await repository.remove(worktree, stale, with_ignored=with_ignored):
-                return why
-        await self.held.forget(project.id, path, with_changes=True)
+                if self._users(worktree):
+                    remedy = "stop that session first; `agentctl ps` lists yours"
+                    raise _Kept("a session is using it")
+                async with self.repositories.changing(person, project, branch) as repository:
+                    yield repository, worktree
+                    if was_there := bool(self._existing(project, branch)):
+                        _keep_if(await repository.remove(worktree))
+                    else:
+                        await repository.forget(worktree)
+            except (_Kept, Unavailable, OSError) as error:
+                why = error if isinstance(error, _Kept) else f"git could not check it ({error})"
+                cause = f"the worktree {path} is kept, as {why}"
+                raise Conflict("worktree_kept", cause, remedy) from None
+            self.worktrees.drop(worktree)
+            directory.clear(project, self.worktrees)
+            await self.held.forget(project.id, path, with_changes=was_there)
+
+    def _to_change(self, person: Person, project: Project, branch: str) -> Worktree:
+        if project.role_of(person.uid) in (None, Role.READER):
+            cause = f"{person.name} may not change {project.name}"
+            raise Forbidden("not_an_editor", cause, "ask its owner or an editor")
+        if (worktree := self.worktrees.find(project.id, branch)) is None:
+            cause = f"{project.name} has no worktree for {branch!r}"
+            raise NotFound("no_such_worktree", cause, "see `agentctl worktree list`")
+        return worktree
+
+    async def _stale(
+        self, repository: Repository, project: Project, worktree: Worktree
+    ) -> set[str] | None:
+        """The files with held changes, or None unless each of those is committed."""
+        with suppress(OSError, Unavailable):
+            held = await self.held.edits(project.id, f"{project.path}/{worktree.folder}")
+            if all([await _is_in_history(repository, worktree, edit) for edit in held]):
+                return {edit.name for edit in held}
         return None
 
     async def _provide(
-        self, ctx: StartContext, ws: Workspace, branch: str, run_setup: setup.Runner
+        self,
+        ctx: StartContext,
+        ws: Workspace,
+        spec: SandboxSpec,
+        branch: str,
+        run_setup: setup.Runner,
     ) -> None:
-        project = ws.project
+        project, person = ws.project, ctx.person
         worktree = self._existing(project, branch)
         if ctx.read_only:
             if worktree is None:
                 cause = f"there is no worktree for {branch}, and a read-only session makes none"
                 raise Forbidden("read_only", cause, "leave out --worktree, or --plan")
             return
-        worktree = worktree or await self._make(ctx.person, project, branch)
+        worktree = worktree or await self._make(person, project, branch, None, spec.notices)
         if worktree.set_up is None:
-            left = b""
+            left, has_more = b"", True
+            try:
+                has_more = await self.repositories.copy_included(person, project, worktree)
+            except Unavailable as error:
+                included = worktree_contents.INCLUDE
+                spec.notices.append(f"not all that {included} names is copied: {error.cause}")
             if command := self.worktrees.setup(project.id):
                 await run_setup(ctx, ws, command)
-                async with self._repository(ctx.person, project, branch) as repository:
-                    left = await repository.ignored(worktree)
+            if has_more or command:
+                async with self.repositories.changing(person, project, branch) as repository:
+                    left = await repository.finish_setup(worktree)
             self.worktrees.save(replace(worktree, set_up=left))
 
     async def _make(
-        self, person: Person, project: Project, branch: str, commit: str | None = None
+        self, person: Person, project: Project, branch: str, commit: str | None, notices: list[str]
     ) -> Worktree:
         lost = self.worktrees.find(project.id, branch)
         worktree = Worktree(project.id, branch, worktrees.folder_for(branch), made_branch=False)
         self.worktrees.save(worktree)  # first, so that a crash leaves nothing unaccounted for
         try:
-            async with self._repository(person, project, branch) as repository:
+            async with self.repositories.changing(person, project, branch) as repository:
                 await repository.check(branch)
                 if lost:
                     await repository.forget(lost)
@@ -207,37 +302,17 @@ class WorktreeService(SessionHooks):
             directory.clear(project, self.worktrees)
             raise
         self.worktrees.save(worktree)
+        with ExitStack() as opened:
+            root = project.open(opened).descriptor
+            has_submodules = tree.status(root, f"{worktree.folder}/.gitmodules")
+        if has_submodules:
+            async with self.repositories.changing(person, project, branch) as repository:
+                notices += await worktree_contents.clone_submodules(repository, worktree)
         return worktree
 
-    @asynccontextmanager
-    async def _repository(
-        self, person: Person, project: Project, branch: str
-    ) -> AsyncIterator[Repository]:
-        """An editor can make git run a filter here, so it gets no more than the session would."""
-        with ExitStack() as opened:
-            top = project.open(opened)
-            link = linked.find(top)
-            if not (link or tree.status(top.descriptor, ".git/HEAD")):
-                cause = f"{project.name} is not a git repository"
-                raise Conflict("no_repository", cause, "run `git init` there, and commit something")
-            directory.make(top)
-        own = f"{project.path}/.git"
-        common, git_dir = (link.common, link.git_dir) if link else (own, own)
-
-        steps: list[Step] = []
-        if self.shells.starter.config.namespaces:
-            why = "git takes commands from here"
-            steps += (Guard(f"{common}/{name}", why) for name in CAN_NAME_COMMANDS)
-            others = (other for other in self.worktrees.of(project.id) if other.branch != branch)
-            steps += (Mask(f"{project.path}/{w.folder}", "another worktree") for w in others)
-        checkout = Checkout(project.name, f"{project.path}/{FOLDER}")
-        with ExitStack() as opened:
-            repository, _ = self.links.mount(Caller.of(person), common, opened, write=True)
-            host = await self.git_settings.of(person, project.path)
-            tools, environment = own_git.mounts(person, host, self.grants, opened)
-            steps = [repository, *steps, *tools]
-            async with self.shells.open(person, checkout, steps, environment, writes=True) as shell:
-                yield Repository(shell, project.path, git_dir)
+    def _info(self, project: Project, worktree: Worktree) -> WorktreeInfo:
+        path = f"{project.path}/{worktree.folder}"
+        return WorktreeInfo(project.name, worktree.branch, path, self._users(worktree))
 
     def _existing(self, project: Project, branch: str) -> Worktree | None:
         worktree = self.worktrees.find(project.id, branch)

@@ -27,8 +27,9 @@ Runner = Callable[[StartContext, Workspace, str], Awaitable[None]]
 
 def request_for(ctx: StartContext, ws: Workspace, command: str) -> StartSession:
     """A session like the one that is starting, with its guards, network and limits."""
+    assert ctx.live
     return replace(
-        ctx.request,
+        ctx.live.session.record.asked or ctx.request,
         project=ws.project.name,
         cwd=None,
         agent="shell",

@@ -1,0 +1,1 @@
+"""Options that are saved for a project, and added to each start."""

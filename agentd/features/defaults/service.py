@@ -1,0 +1,194 @@
+"""`project defaults`: saving options, and adding them to the starts that may have them.
+
+An option is checked when it is saved and again at each start, with the rights that the person who
+saved it has by then. One that no longer passes is left out with a notice: no default stops a start.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from agentd.confine.plan import Access
+from agentd.errors import AgentdError, Forbidden, Invalid, TooLarge
+from agentd.features.limits.limits import SessionLimits
+from agentd.features.logins.accounts import SharedAccounts
+from agentd.features.network.forwards import Forwards
+from agentd.features.secrets.service import Secrets
+from agentd.gateway.vault import Holder
+from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.projects.defaults import DefaultsStore
+from agentd.projects.folders import within
+from agentd.projects.registry import Project
+from agentd.protocol import options, wire
+from agentd.protocol.defaults import GRANTS, LIMITS, SECRETS, Defaults, SavedDefaults
+from agentd.protocol.options import Option, is_personal
+from agentd.protocol.projects import Role
+from agentd.protocol.secrets import Scope
+from agentd.protocol.sessions import StartSession
+from agentd.sessions import admission, landlock_only
+from agentd.sessions.start import SandboxSpec, StartContext
+from agentd.sessions.starter import Starter
+
+MAX_OPTIONS = 64
+MAX_BYTES = 32 * 1024
+MAX_PORTS = 8
+
+_ROOT = Caller(None, admin=True, login_uid=0, actor="root")
+_ANYBODY = Caller(None, admin=False, login_uid=None, actor="anybody")
+"""Has no folder of their own, and so may grant only what the settings let everybody grant."""
+
+
+@dataclass(frozen=True)
+class ProjectDefaults:
+    store: DefaultsStore
+    people: People
+    starter: Starter
+    limits: SessionLimits
+    forwards: Forwards
+    secrets: Secrets
+    accounts: SharedAccounts
+
+    def listing(self, caller: Caller, project: Project) -> list[SavedDefaults]:
+        """Those that the caller's sessions are offered. Of two values, the earlier counts."""
+        writes = caller.admin or project.role_of(caller.uid) is not Role.READER
+        found = []
+        for saver, saved in self._offered(caller, project):
+            shown = (
+                option
+                for option in options.given(saved)
+                if (saver.uid == caller.uid or not is_personal(option))
+                and (writes or option.name in ("agent", "account", *LIMITS))
+            )
+            shared, own = _shares(saver, project), saver.uid == caller.uid
+            found.append(SavedDefaults(saver.actor, own, shared, options.added(Defaults(), shown)))
+        return found
+
+    def save(self, caller: Caller, project: Project, saved: Defaults) -> None:
+        if len(json.dumps(wire.encode(saved))) > MAX_BYTES:
+            cause = f"a person's defaults may have {MAX_BYTES} bytes"
+            raise TooLarge("too_many_defaults", cause, "keep long values in a file")
+        given = list(options.given(saved))
+        if len(given) > MAX_OPTIONS or len(saved.host_ports) > MAX_PORTS:
+            cause = f"a person may save {MAX_OPTIONS} options, of which {MAX_PORTS} may be ports"
+            raise TooLarge("too_many_defaults", cause, "remove some with --unset")
+        request = options.added(StartSession(project=project.name), given)
+        admission.check_request(request)
+        self.starter.admission.catalog.get(request.agent)
+        is_reader = project.role_of(caller.uid) is Role.READER
+        # What is there already may have lapsed, and must not be in the way of another change.
+        before = set(options.given(self.store.of(project.id).get(caller.uid, Defaults())))
+        for option in (option for option in given if option not in before):
+            if is_reader and not caller.admin and not self._suits_read_only(option):
+                cause = f"a read-only session would not get {option} by default"
+                raise Forbidden("read_only", cause, "give it to each command that needs it")
+            self._check(option, caller, caller, project)
+            if option.name in SECRETS:
+                with self.starter.dry_run(caller, _only(option, project)) as (ctx, _):
+                    self.secrets.check(ctx)
+        self.store.save(project.id, caller.uid, saved)
+
+    def add_to(self, ctx: StartContext, spec: SandboxSpec) -> StartContext:
+        assert ctx.project
+        request, savers = ctx.request, dict[Option, Caller]()
+        for saver, saved in self._offered(ctx.caller, ctx.project) if request.defaults else ():
+            for option in options.given(saved):
+                if option.name == "agent" or _is_settled(request, option):
+                    continue
+                try:
+                    if self._reaches(ctx, saver, option):
+                        request, savers[option] = options.added(request, [option]), saver
+                except AgentdError as error:
+                    spec.notices.append(
+                        f"{option}, a default that {saver.actor} saved, is left out: {error.cause}"
+                    )
+        if not savers:
+            return ctx
+        spec.policy_notes["defaults"] = ", ".join(
+            f"{option} (saved by {saver.actor})" for option, saver in savers.items()
+        )
+        if ctx.live:
+            record = ctx.live.session.record
+            record.asked, record.request = ctx.request, request
+        return replace(ctx, request=request, defaults=savers)
+
+    def _offered(self, caller: Caller, project: Project) -> Iterator[tuple[Caller, Defaults]]:
+        """The caller's own, then the owner's, then those of administrators."""
+        saved = self.store.of(project.id)
+        for uid in sorted(saved, key=lambda uid: (uid != caller.uid, uid != project.owner)):
+            person = None if uid is None else self.people.by_uid(uid)
+            saver = Caller.of(person) if person else _ROOT
+            if uid == caller.uid:
+                yield replace(caller, actor=saver.actor), saved[uid]
+            elif (person or uid is None) and _shares(saver, project):
+                yield saver, saved[uid]
+
+    def _reaches(self, ctx: StartContext, saver: Caller, option: Option) -> bool:
+        """False if it is not meant for such a session. Raises if it is, but has lapsed."""
+        assert ctx.project
+        is_own = saver.uid == ctx.caller.uid
+        if (is_personal(option) and not is_own) or (
+            ctx.read_only and not self._suits_read_only(option)
+        ):
+            return False
+        if option.name in GRANTS and not is_own:
+            try:
+                self._check(option, saver, _ANYBODY, ctx.project)
+            except AgentdError:
+                return False
+        if option.name == "account" and not ctx.profile.command:
+            return False
+        self._check(option, saver, ctx.caller, ctx.project)
+        alone = replace(ctx, request=_only(option, ctx.project))
+        if not ctx.namespaces:
+            landlock_only.check(alone, self.starter.config.settings)
+        if option.name in SECRETS:
+            self.secrets.check(alone)
+        return option.name != "account" or self._serves(ctx, option.value)
+
+    def _check(self, option: Option, saver: Caller, user: Caller, project: Project) -> None:
+        """Ports and limits are the saver's to allow. Folders and accounts must be the user's."""
+        if option.name == "host_ports":
+            self.forwards.check_host_port(saver, project, option.value)
+        elif option.name in LIMITS:
+            self.limits.check(saver, project, option.name, option.value)
+        elif option.name == "account":
+            self.accounts.find(user, option.value)
+        elif option.name in GRANTS:
+            with ExitStack() as opened:
+                access = Access(option.name)
+                path = self.starter.grants.check(user, option.value, access, "", opened)[0].path
+            if within(path, project.path) or within(project.path, path):
+                cause = f"{option.value} is, holds or lies in the project's own folder"
+                raise Invalid("bad_grant", cause, "save a folder outside it")
+
+    def _suits_read_only(self, option: Option) -> bool:
+        if option.name in LIMITS:
+            return self.limits.is_lower(option.name, option.value)
+        return option.name in ("agent", "account")
+
+    def _serves(self, ctx: StartContext, name: str) -> bool:
+        """Whether the account has a key or a login that this session could use."""
+        account = self.accounts.find(ctx.caller, name)
+        holders = [Holder(Scope.ACCOUNT, account.id)]
+        if any(self.secrets.vault.find(holders, provider) for provider in ctx.profile.providers):
+            return True
+        return account.agent == ctx.profile.name and not ctx.audience.is_outside
+
+
+def _shares(saver: Caller, project: Project) -> bool:
+    return saver.admin or saver.uid == project.owner
+
+
+def _only(option: Option, project: Project) -> StartSession:
+    return options.added(StartSession(project=project.name), [option])
+
+
+def _is_settled(request: StartSession, option: Option) -> bool:
+    """Whoever asks to read a folder does not get to write it by default, and the like."""
+    if option.name in GRANTS:
+        return option.value in (*request.list, *request.read, *request.write)
+    if option.name == "env" and option.value[0] in (s.partition("=")[0] for s in request.secrets):
+        return True
+    return options.is_settled(request, option)

@@ -1,0 +1,27 @@
+"""The options that people have saved for a project's sessions."""
+
+import json
+import sqlite3
+
+from agentd.protocol import wire
+from agentd.protocol.defaults import Defaults
+
+
+class DefaultsStore:
+    """A `person` is a slot's uid, or None for root."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def of(self, project: int) -> dict[int | None, Defaults]:
+        query = "SELECT person, options FROM project_defaults WHERE project = ? ORDER BY person"
+        rows = self._database.execute(query, (project,))
+        return {person: wire.decode(Defaults, json.loads(options)) for person, options in rows}
+
+    def save(self, project: int, person: int | None, options: Defaults) -> None:
+        with self._database:
+            statement = "DELETE FROM project_defaults WHERE project = ? AND person IS ?"
+            self._database.execute(statement, (project, person))
+            if options != Defaults():
+                row = project, person, json.dumps(wire.encode(options))
+                self._database.execute("INSERT INTO project_defaults VALUES (?, ?, ?)", row)
