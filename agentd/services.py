@@ -36,6 +36,7 @@ from agentd.features.agents.install import AgentInstaller
 from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.agents.notify import Notifier
+from agentd.features.agents.updates import AgentUpdates
 from agentd.features.audit.denials import Denials
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.guests import Guests
@@ -394,6 +395,7 @@ def _build(
         lender,
         bridge,
         installer,
+        AgentUpdates(config, installer),
     ]
     if settings.userdb_dir:
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))

@@ -24,6 +24,8 @@ class ManagedInstall:
     version: str
     argv: tuple[str, ...]
     """The command, with paths as a session sees them."""
+    follows: str | None = None
+    """The tag or range that it was installed by. A copy of an exact version is never updated."""
 
 
 class ManagedInstalls:
@@ -38,7 +40,15 @@ class ManagedInstalls:
             saved = json.loads(self.path(f"{agent}.json").read_bytes())
         except FileNotFoundError:
             return None
-        return ManagedInstall(saved["folder"], saved["version"], tuple(saved["argv"]))
+        argv, follows = tuple(saved["argv"]), saved.get("follows")
+        return ManagedInstall(saved["folder"], saved["version"], argv, follows)
+
+    def looked_at(self, agent: str) -> float:
+        """When its current copy was installed, or a newer one was last looked for."""
+        return self.path(f"{agent}.json").stat().st_mtime
+
+    def note_look(self, agent: str) -> None:
+        os.utime(self.path(f"{agent}.json"))
 
     def new_folder(self, agent: str) -> str:
         return converge(Path(tempfile.mkdtemp(prefix=f"{agent}.", dir=self._root)), 0o755).name

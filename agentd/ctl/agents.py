@@ -7,7 +7,7 @@ from agentd.ctl import output
 from agentd.ctl.options import search_path
 from agentd.ctl.private import with_daemon
 from agentd.errors import Conflict
-from agentd.protocol.agents import Checked, InstallAgent
+from agentd.protocol.agents import AgentInfo, Checked, InstallAgent
 
 _VERDICTS = {True: "passed", False: "FAILED", None: "not tried"}
 
@@ -37,7 +37,7 @@ def list_agents(client: Client, as_json: bool) -> None:
         return output.print_json(agents)
     output.table(
         ("name", "description", "managed", "path", "warnings"),
-        ((a.name, a.description, a.version, a.path, a.warnings) for a in agents),
+        ((a.name, a.description, _managed(a), a.path, a.warnings) for a in agents),
     )
 
 
@@ -69,6 +69,8 @@ def check(client: Client, name: str, as_json: bool) -> None:
 def install(client: Client, wanted: str, as_json: bool) -> None:
     """Administrators: install or upgrade the one copy that everybody's sessions run.
 
+    With no version, or with a tag, the daemon keeps it current.
+
     \b
     Example:
       agentctl agent install claude@2.1.358
@@ -91,6 +93,10 @@ def remove(client: Client, name: str) -> None:
       agentctl agent remove claude
     """
     client.agents.remove(name)
+
+
+def _managed(agent: AgentInfo) -> str | None:
+    return f"{agent.version} ({agent.follows})" if agent.follows else agent.version
 
 
 def _report(checked: Checked, *, as_json: bool) -> None:

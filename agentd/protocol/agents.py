@@ -17,6 +17,8 @@ class AgentInfo:
     path: str | None
     """The copy that the caller's sessions would run. Null if there is none."""
     warnings: tuple[str, ...]
+    follows: str | None = None
+    """The tag or range by which the managed copy is kept current."""
 
 
 @dataclass(frozen=True)

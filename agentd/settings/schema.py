@@ -71,6 +71,11 @@ class TerminalSettings(Section):
     """Whether a program may write to the clipboard of whoever is attached. None can read it."""
 
 
+class AgentSettings(Section):
+    update_every: Duration = 86400.0
+    """How often a managed copy that was installed by a tag is updated. 0 turns that off."""
+
+
 class BridgeSettings(Section):
     guest_depth: Annotated[int, Field(ge=0, le=8)] = 2
     """How long a chain of calls from Crew to Crew may be. 0 turns them off."""
@@ -218,6 +223,7 @@ class Settings(BaseSettings):
     """The lowest level that is logged."""
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
+    agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
     slots: Slots = Slots()
     folders: Folders = Folders()

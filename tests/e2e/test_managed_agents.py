@@ -16,6 +16,7 @@ from tests.rig.daemon import LOGINS, eventually
 from tests.rig.hosting import own_daemon
 
 VERSIONS = ("1.0.0", "2.0.0", "3.0.0-broken", "24.16.0")  # the last is asked of the Node package
+TAGS = {"latest": "2.0.0"}
 PROFILE = """
 command = "toy"
 install.package = "toy"
@@ -51,7 +52,7 @@ def registry(connection):
     path = web.read_until(connection).split()[1].decode()
     base = f"http://127.0.0.1:{connection.getsockname()[1]}"
     versions = {v: manifest(v) | {"dist": {"tarball": f"{base}/{v}.tgz"}} for v in VERSIONS}
-    listing = {"name": "toy", "versions": versions, "dist-tags": {"latest": "2.0.0"}}
+    listing = {"name": "toy", "versions": versions, "dist-tags": TAGS}
     body = tarball(path[1:-4]) if path.endswith(".tgz") else json.dumps(listing).encode()
     head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     connection.sendall(head.encode() + body)
@@ -149,3 +150,25 @@ def test_only_a_profiles_own_package_can_be_installed(own, wanted):
     with pytest.raises(Invalid):
         own.client().agents.install(agent, InstallAgent(version=version))
     assert not copies(own)
+
+
+def test_a_copy_follows_its_tag_but_only_to_a_version_that_passes_the_check(monkeypatch):
+    with web.Server(registry) as server:
+        env = {"NPM_CONFIG_REGISTRY": f"http://127.0.0.1:{server.port}/"}
+        with own_daemon(env=env | {"AGENTD_AGENTS__UPDATE_EVERY": "1s"}) as daemon:
+            (daemon.config.parent / "profiles").mkdir()
+            set_profile(daemon, PROFILE)
+            agents = daemon.client().agents
+
+            def toy():
+                return next(agent for agent in agents.all(()) if agent.name == "toy")
+
+            monkeypatch.setitem(TAGS, "stable", "1.0.0")
+            assert agents.install("toy", InstallAgent("stable")).version == "1.0.0"
+            TAGS["stable"] = "3.0.0-broken"
+            eventually(lambda: "failed its check, so 1.0.0 stays" in "".join(toy().warnings))
+            TAGS["stable"] = "2.0.0"
+            eventually(lambda: toy().version == "2.0.0")
+            assert toy().follows == "stable" and "update" not in "".join(toy().warnings)
+            agents.install("toy", InstallAgent("1.0.0"))
+            assert (toy().version, toy().follows) == ("1.0.0", None)

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -49,41 +50,55 @@ class Downloader:
     async def fetch(
         self, caller: Caller, profile: Profile, request: InstallAgent
     ) -> ManagedInstall:
-        major = table_for(profile, version_in(f"{request.version}.0"))
-        if major and major.install:
-            profile = profile.model_copy(update={"install": major.install})
+        profile = _for_version(profile, request.version)
         person, package = caller.require_person(), profile.install.package
         folder = self.copies.new_folder(profile.name)
         path = converge(self.copies.path(folder), 0o755, (person.uid, person.gid))
-        await self._npm(caller, folder, f"{package}@{request.version}", request.search_path)
+        await self._install(caller, folder, f"{package}@{request.version}", request)
         with closing(os.open(path, FOLDER)) as copy:
             version, script = _read_manifest(copy, profile)
             if native := _native_program(copy, profile):
                 return ManagedInstall(folder, version, (f"{MOUNT_POINT}/{native}",))
         node = await self._system_node(caller, profile.install.node or "18")
         if node is None:
-            await self._npm(caller, folder, f"{_NODE_PACKAGE}@{_NODE_VERSION}", request.search_path)
+            await self._install(caller, folder, f"{_NODE_PACKAGE}@{_NODE_VERSION}", request)
             node = f"{MOUNT_POINT}/node_modules/{_NODE_PACKAGE}/bin/node"
         return ManagedInstall(folder, version, (node, f"{MOUNT_POINT}/{script}"))
 
-    async def _npm(
-        self, caller: Caller, folder: str, package: str, search: tuple[str, ...]
+    async def newest(self, caller: Caller, profile: Profile, request: InstallAgent) -> str:
+        """The version that a tag or a range stands for today."""
+        package = f"{_for_version(profile, request.version).install.package}@{request.version}"
+        arguments = "view", "--loglevel=error", "--", package, "version"
+        said = await self._npm(caller, None, arguments, f"look up {package}", request.search_path)
+        # For a range, it prints a line like `NAME@1.2.3 '1.2.3'` for each version.
+        return "".join(said.split()[-1:]).strip("'")
+
+    async def _install(
+        self, caller: Caller, folder: str, package: str, request: InstallAgent
     ) -> None:
+        arguments = "install", *_NPM_FLAGS, f"--prefix={MOUNT_POINT}", "--", package
+        await self._npm(caller, folder, arguments, f"install {package}", request.search_path)
+
+    async def _npm(
+        self,
+        caller: Caller,
+        folder: str | None,
+        arguments: Sequence[str],
+        purpose: str,
+        search: tuple[str, ...],
+    ) -> str:
         folders = [*installs.SYSTEM_FOLDERS, *search]
         npm = next(installs.find(Profile(name="npm", command="npm"), folders), None)
         if npm is None:
             raise Unavailable(
                 "no_npm", "npm was not found", "install it, as with `apt install npm`"
             )
-        command = Command(
-            [*npm.argv, "install", *_NPM_FLAGS, f"--prefix={MOUNT_POINT}", "--", package]
-        )
+        command = Command([*npm.argv, *arguments])
         async with self.checker.scratch_home(caller) as home:
             async with self.starter.starting(caller, _REQUEST, Purpose.INTERNAL) as (ctx, spec):
-                source = spec.open(self.copies.path(folder))
-                spec.steps.append(
-                    Bind(MOUNT_POINT, source, Access.WRITE, "the copy being installed")
-                )
+                if folder:
+                    source, why = spec.open(self.copies.path(folder)), "the copy being installed"
+                    spec.steps.append(Bind(MOUNT_POINT, source, Access.WRITE, why))
                 self.binaries.mount(ctx, spec, npm)
                 # Node ignores the system's CA certificates, which a mirror or a proxy may need.
                 if authorities := next(filter(os.path.exists, _AUTHORITIES), None):
@@ -95,7 +110,8 @@ class Downloader:
         if result.exit_code:
             words = " ".join(result.stderr.decode(errors="replace").split())[:600]
             remedy = "check the version, and that the daemon's npm settings lead to a registry"
-            raise Unavailable("npm_failed", f"npm could not install {package}: {words}", remedy)
+            raise Unavailable("npm_failed", f"npm could not {purpose}: {words}", remedy)
+        return result.stdout.decode(errors="replace")
 
     async def _system_node(self, caller: Caller, minimum: str) -> str | None:
         """The system's Node if it is new enough. It is preferred because the system patches it."""
@@ -106,6 +122,12 @@ class Downloader:
         async with self.checker.scratch_home(caller) as home:
             version = await self.binaries.probe(caller, _NODE, node, home, _TIMEOUT)
         return node.command if version and at_least(version, minimum) else None
+
+
+def _for_version(profile: Profile, version: str) -> Profile:
+    major = table_for(profile, version_in(f"{version}.0"))
+    has_own = major and major.install
+    return profile.model_copy(update={"install": has_own}) if has_own else profile
 
 
 def _read_manifest(copy: int, profile: Profile) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import structlog
 from agentd.agents.catalog import Catalog
 from agentd.agents.managed import ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
-from agentd.errors import Conflict, Invalid, NotFound
+from agentd.errors import AgentdError, Conflict, Invalid, NotFound
 from agentd.features.agents.binaries import own_installs
 from agentd.features.agents.check import AgentChecker
 from agentd.features.agents.download import Downloader
@@ -42,6 +42,7 @@ class AgentInstaller(SessionHooks, Service):
     events: Events
     tasks: anyio.abc.TaskGroup
     _changing: anyio.Lock = field(default_factory=anyio.Lock)
+    _update_failures: dict[str, str] = field(default_factory=dict)
 
     def describe(self, caller: Caller, search_path: tuple[str, ...]) -> list[AgentInfo]:
         return [self._describe(profile, caller, search_path) for profile in self.catalog.all()]
@@ -64,13 +65,39 @@ class AgentInstaller(SessionHooks, Service):
         # Use agentd's own slot, so that no person's session can tamper with what everybody runs.
         caller = replace(caller, person=self.checker.people.own_slot())
         async with self._changing:
+            return await self._replace(caller, profile, request)
+
+    async def update(self, caller: Caller, name: str, search_path: tuple[str, ...]) -> None:
+        """Install what the copy's tag stands for today, if that is another version."""
+        caller = replace(caller, person=self.checker.people.own_slot())
+        async with self._changing:
+            profile, copy = self.catalog.get(name), self.copies.current(name)
+            if not (copy and copy.follows):
+                return
+            self.copies.note_look(name)
+            request = InstallAgent(copy.follows, search_path)
             try:
-                copy = await self.downloader.fetch(caller, profile, request)
-                checked = await self._check_copy(caller, profile, copy)
-                self.copies.switch_to(name, copy)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await self._sweep()
+                if await self.downloader.newest(caller, profile, request) != copy.version:
+                    await self._replace(caller, profile, request)
+                self._update_failures.pop(name, None)
+            except AgentdError as error:
+                self._update_failures[name] = error.cause
+                self.events.publish("agent.update_failed", agent=name, cause=error.cause)
+                raise
+
+    async def _replace(self, caller: Caller, profile: Profile, request: InstallAgent) -> Checked:
+        name = profile.name
+        try:
+            copy = await self.downloader.fetch(caller, profile, request)
+            checked = await self._check_copy(caller, profile, copy)
+            is_exact = request.version.removeprefix("v") == copy.version
+            self.copies.switch_to(
+                name, copy if is_exact else replace(copy, follows=request.version)
+            )
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._sweep()
+        self._update_failures.pop(name, None)
         self.events.publish("agent.installed", actor=caller.actor, agent=name, version=copy.version)
         return checked
 
@@ -131,6 +158,8 @@ class AgentInstaller(SessionHooks, Service):
         warnings = [] if profile.verified else ["not verified against the real CLI"]
         chosen = "the managed copy" if copy else path
         warnings += [f"{other} is another copy; agentd runs {chosen}" for other in others]
+        if copy and (failure := self._update_failures.get(profile.name)):
+            warnings.append(f"the last update failed: {failure}")
         return AgentInfo(
             name=profile.name,
             description=profile.description,
@@ -139,4 +168,5 @@ class AgentInstaller(SessionHooks, Service):
             version=copy.version if copy else None,
             path=path,
             warnings=tuple(warnings),
+            follows=copy.follows if copy else None,
         )
