@@ -53,6 +53,7 @@ from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.resume import ResumeService
 from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
+from agentd.features.homes.imports import HomeImports
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.limits.budgets import Budgets
 from agentd.features.limits.disk import DiskLimits
@@ -441,6 +442,7 @@ def _build(
             scanner,
         ),
         home_changes,
+        HomeImports(config, homes, catalog, starter, home_changes),
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
         ResumeService(catalog, pipeline),

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from agentd.agents.profile import Document
 from agentd.errors import Invalid
+from agentd.protocol.settings_files import toml_pair
 
 PLACEHOLDER = re.compile(r"\{\{([a-z_]+)\}\}")
 
@@ -62,18 +63,5 @@ def encoded(path: str, content: str | Document) -> bytes:
     if isinstance(content, str):
         return content.encode()
     if path.endswith(".toml"):
-        return "".join(f"{_toml_pair(*pair)}\n" for pair in content.items()).encode()
+        return "".join(f"{toml_pair(*pair)}\n" for pair in content.items()).encode()
     return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
-
-
-def _toml_pair(key: str, value: JsonValue) -> str:
-    return f"{_toml(key)} = {_toml(value)}"
-
-
-def _toml(value: JsonValue) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(_toml_pair(*pair) for pair in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    # JSON's scalars are TOML's, except that TOML wants DEL escaped.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

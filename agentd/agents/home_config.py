@@ -16,10 +16,11 @@ from enum import StrEnum
 from itertools import islice
 
 from agentd.agents.documents import merged
-from agentd.agents.profile import Document, Profile
+from agentd.agents.profile import Profile
 from agentd.agents.seeding import read_settings
 from agentd.confine.plan import HOME
 from agentd.kernel.beneath import FOLDER, closing, make_folders, openat2, read_handle, write_file
+from agentd.protocol.settings_files import chosen_text, split
 
 MAX_FILE = 256 << 10
 MAX_BYTES = 4 << 20
@@ -112,7 +113,7 @@ def revert(
     for path, entry in wanted.items():
         if path in keys_of and (entry is None or entry.kind is ConfigKind.KEYS):
             with suppress(*_NOT_JSON):
-                others = _split(read_settings(home, path)[0], keys_of[path])[1]
+                others = split(read_settings(home, path)[0], keys_of[path])[1]
                 whole = merged(others, json.loads(entry.text) if entry else {})
                 wanted[path] = ConfigFile(ConfigKind.FILE, f"{json.dumps(whole)}\n")
     for path in sorted(wanted):  # a link or a folder, before the paths that lead through it
@@ -145,10 +146,8 @@ def _read(home: int, path: str, keys: Sequence[str], most: int) -> ConfigFile | 
             return ConfigFile(ConfigKind.LINK, os.readlink("", dir_fd=handle))
         with suppress(*_NOT_JSON):
             if keys:
-                if not (chosen := _split(read_settings(home, path)[0], keys)[0]):
+                if not (text := chosen_text(read_settings(home, path)[0], keys)):
                     return None
-                # A line for each value, but not indented: deep nesting would multiply the length.
-                text = json.dumps(chosen, sort_keys=True, indent=0)
                 if len(text) <= most:
                     return ConfigFile(ConfigKind.KEYS, text)
         with suppress(OSError):
@@ -157,26 +156,6 @@ def _read(home: int, path: str, keys: Sequence[str], most: int) -> ConfigFile | 
         return ConfigFile(
             ConfigKind.UNREAD, f"{info.st_size} bytes, not read; ctime {info.st_ctime_ns}"
         )
-
-
-def _split(document: Document, keys: Sequence[str]) -> tuple[Document, Document]:
-    """The part that the keys choose, and the rest. An empty list or table is never chosen."""
-    chosen: Document = {}
-    rest: Document = {}
-    for name, value in document.items():
-        parts = (key.partition(".") for key in keys)
-        deeper = [tail for head, _, tail in parts if head in (name, "*")]
-        if not deeper or f"!{name}" in keys or value in ([], {}):
-            rest[name] = value
-        elif "" in deeper:
-            chosen[name] = value
-        elif isinstance(value, dict):
-            inner, rest[name] = _split(value, deeper)
-            if inner:
-                chosen[name] = inner
-        else:
-            rest[name] = value
-    return chosen, rest
 
 
 def _walk(home: int, top: str) -> Iterator[str | None]:

@@ -196,6 +196,22 @@ class HomeFiles(Table):
     keys: dict[RelativePath, tuple[str, ...]] = {}
 
 
+class OwnSetup(Table):
+    """What `home import` brings. Paths are relative to a home; a final `/` means a folder."""
+
+    files: tuple[RelativePath, ...] = ()
+    # JSON and TOML files, with the keys to bring, written as in `HomeFiles.keys`.
+    settings: dict[RelativePath, tuple[str, ...]] = {}
+    # The dotted keys, as globs, beneath which settings name programs, and files that they need.
+    commands: tuple[str, ...] = ()
+    # The top-level keys beneath which the order of a list does not matter.
+    sets: tuple[str, ...] = ()
+    # Dotted keys, as globs, that would break a session, each with what to do instead.
+    left_out: dict[str, str] = {}
+    # What the person has to know if this file is brought.
+    notes: dict[RelativePath, str] = {}
+
+
 class Login(Table):
     """Signing in with a subscription. Paths are relative to the home."""
 
@@ -249,6 +265,7 @@ class Profile(Table):
     conversations: Conversations = Conversations()
     project: ProjectFiles = ProjectFiles()
     home: HomeFiles = HomeFiles()
+    setup: OwnSetup = OwnSetup()
     # How it is given `{{url}}` (the provider's root, with no /v1) and `{{token}}`.
     providers: dict[Provider, Fragment] = {}
     login: Login | None = None

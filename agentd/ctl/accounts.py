@@ -154,7 +154,7 @@ def login(
         cause = f"{name} holds only providers' keys, and has no subscription"
         raise Conflict("no_login", cause, f"use `agentctl secret set PROVIDER --account {name}`")
     if importing or home:
-        done = logins.import_login(client, agent, name, home)
+        done = import_login(client, agent, name, home)
     else:
         done = logins.sign_in(client, agent, name, args)
     logins.report(done, as_json=as_json)

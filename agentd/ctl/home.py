@@ -8,6 +8,7 @@ import click
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.folder import confirm, show_diffs
+from agentd.ctl.importing.command import import_home
 from agentd.ctl.private import with_daemon
 from agentd.errors import NotFound
 from agentd.protocol.home import AcceptHomeChanges, HomeChange, RevertHomeChanges
@@ -17,13 +18,17 @@ _paths = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
 @click.group()
 def home() -> None:
-    """Review the hooks, permissions and MCP servers that sessions have put into your home.
+    """Bring your own set-up into your sessions' home, and review what sessions change there.
 
     \b
     Examples:
+      agentctl home import
       agentctl home changes
       agentctl home revert .claude/settings.json
     """
+
+
+home.add_command(import_home)
 
 
 @home.command()

@@ -2,18 +2,18 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
 
 import click
 
 from agentd.client import Client
 from agentd.client.logins import LoginCalls
 from agentd.ctl import output, relay
+from agentd.ctl.importing.command import bring_setup_of
+from agentd.ctl.importing.logins import import_login
 from agentd.ctl.options import PATH, search_path
 from agentd.ctl.private import with_daemon
-from agentd.errors import Invalid, NotFound
-from agentd.kernel.beneath import closing, read_file, read_handle
-from agentd.protocol.logins import MAX_FILE, ImportLogin, LoginFiles, LoginInfo, SignIn
+from agentd.errors import Invalid
+from agentd.protocol.logins import LoginInfo, SignIn
 
 import_option = click.option(
     "--import", "importing", is_flag=True, help="Copy the login that you have outside agentd."
@@ -52,6 +52,7 @@ def login(
     found = with_daemon(client, lambda: calls.get(agent))
     if importing or home:
         found = import_login(client, agent, None, home)
+        found = replace(found, notices=(*bring_setup_of(client, agent, home), *found.notices))
     elif not status:
         found = sign_in(client, agent, None, args)
     report(found, as_json=as_json)
@@ -73,23 +74,6 @@ def sign_in(client: Client, agent: str, account: str | None, args: tuple[str, ..
     return calls.finish(agent)
 
 
-def import_login(client: Client, agent: str, account: str | None, home: str | None) -> LoginInfo:
-    if client.connection.act_as and not home:
-        cause = f"that would give your own login to {client.connection.act_as}"
-        raise Invalid("whose_login", cause, "name the home to import from, with --from")
-    calls = LoginCalls(client.connection)
-    files = calls.files(agent)
-    credential = _read(files, files.credential, home)
-    if credential is None:
-        cause = f"there is no login to {agent} in {_locate(files, files.credential, home)}"
-        raise NotFound("no_login", cause, "sign in instead, without --import")
-    found = {path: _read(files, path, home) for path in (() if account else files.settings)}
-    settings = {path: text for path, text in found.items() if text is not None}
-    done = calls.bring_in(agent, ImportLogin(credential, settings, account, search_path()))
-    warning = "a login can be refreshed from one place only: sign in again for use outside agentd"
-    return replace(done, notices=(*done.notices, warning))
-
-
 def report(found: LoginInfo, *, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
@@ -97,25 +81,3 @@ def report(found: LoginInfo, *, as_json: bool) -> None:
     who = f"{found.account} is" if found.account else "you are"
     print(f"{who} {'signed' if found.signed_in else 'not signed'} in to {found.agent}")
     output.tell(*found.notices)
-
-
-def _locate(files: LoginFiles, path: str, home: str | None) -> Path:
-    moved = None if home else os.environ.get(files.config_variable)
-    if moved and PurePosixPath(path).is_relative_to(files.config_folder):
-        return Path(moved, PurePosixPath(path).relative_to(files.config_folder))
-    return Path(home or Path.home(), path)
-
-
-def _read(files: LoginFiles, path: str, home: str | None) -> str | None:
-    """Follows no link beneath `home`: its owner could link to a file that only the caller reads."""
-    located = _locate(files, path, home)
-    try:
-        with closing(os.open(home or located, os.O_PATH)) as opened:
-            content = read_file(opened, path, MAX_FILE) if home else read_handle(opened, MAX_FILE)
-        return content.decode("utf-8-sig")
-    except FileNotFoundError:
-        return None
-    except (OSError, UnicodeDecodeError) as error:
-        fault = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        remedy = "make it a plain UTF-8 file that you can read, or move it aside"
-        raise Invalid("bad_import", f"cannot import {located}: {fault}", remedy) from None

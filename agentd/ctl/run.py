@@ -11,6 +11,7 @@ import click
 from agentd.client import Client
 from agentd.ctl import folder, output, relay, starting, toolchains
 from agentd.ctl.endings import report_limits
+from agentd.ctl.importing import command as importing
 from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, start_request
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError, Conflict, Invalid, TimedOut, Unavailable
@@ -41,7 +42,9 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     """
     if not detach:
         require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
-    toolchains.propose(client, with_daemon(client, client.daemon.status).person)
+    person = with_daemon(client, client.daemon.status).person
+    importing.propose(client, person)
+    toolchains.propose(client, person)
     request = with_terminal_size(start_request(**options), attaches=not detach)
     folder.offer(client, request)
     with starting.progress(client):

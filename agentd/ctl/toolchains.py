@@ -12,11 +12,13 @@ from agentd.protocol.people import ChangePerson
 _USUAL = (
     *(".nvm", ".pyenv", ".cargo/bin", ".rustup"),
     *(".local/share/uv/python", ".local/bin/uv", ".local/bin/uvx"),
+    *(".local/share/uv/tools", ".local/share/pipx/venvs", ".local/pipx/venvs"),
+    *(".local/share/mise", ".local/bin/mise", ".asdf", ".local/bin/asdf", ".volta"),
 )
 
 
-def find() -> tuple[str, ...]:
-    paths = (os.path.expanduser(f"~/{name}") for name in _USUAL)
+def find(home: str = "~") -> tuple[str, ...]:
+    paths = (os.path.expanduser(f"{home}/{name}") for name in _USUAL)
     return tuple(path for path in paths if os.path.exists(path))
 
 

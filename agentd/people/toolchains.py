@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from agentd.kernel.beneath import FOLDER, closing, openat2, read_file
 
 _VERSION = re.compile(r"v(\d{1,6})\.(\d{1,6})\.(\d{1,6})")
-_VARIABLES = {".pyenv": "PYENV_ROOT", ".rustup": "RUSTUP_HOME"}
+_VARIABLES = {
+    ".asdf": "ASDF_DATA_DIR",
+    ".pyenv": "PYENV_ROOT",
+    ".rustup": "RUSTUP_HOME",
+    ".volta": "VOLTA_HOME",
+    "mise": "MISE_DATA_DIR",
+}
 _MAX_ALIASES = 8
 
 

@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import stat
-import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -18,9 +17,9 @@ from typing import TypeVar
 
 import anyio
 
-import agentd
 from agentd.confine.plan import Access, Bind
 from agentd.errors import Unavailable, with_status
+from agentd.features.workspace import own_python
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.sandbox_shell import SandboxShells
 from agentd.history import store
@@ -28,7 +27,7 @@ from agentd.history.worker import Job
 from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge
 from agentd.people.slots import Person
-from agentd.projects.folders import Opened, within
+from agentd.projects.folders import Opened
 from agentd.protocol import wire
 from agentd.settings import Config
 
@@ -36,11 +35,7 @@ T = TypeVar("T")
 
 WORKER_TIMEOUT = 1800.0
 
-_ENVIRONMENT = {"PACKAGES": "/agent/lib", "STORE": "/agent/checkpoints"}
-_BOOT = (
-    "import os, sys; sys.path.append(os.environ['PACKAGES']);"
-    "from agentd.history.worker import main; main(os.environ['STORE'])"
-)
+_ENVIRONMENT = {**own_python.ENVIRONMENT, "STORE": "/agent/checkpoints"}
 
 
 @dataclass(frozen=True)
@@ -87,21 +82,15 @@ class Stores:
         progress: Callable[[str], None] | None = None,
     ) -> T:
         """With that person's rights. It can write the store or, with `writes`, the checkout."""
-        python = os.path.realpath(sys.executable)
-        argv = python, "-I", "-S", "-X", "utf8", "-c", _BOOT
+        argv = own_python.argv("agentd.history.worker", "STORE")
         with ExitStack() as opened:
-
-            def bind(target: str, path: Path | str, access: Access) -> Bind:
-                return Bind(target, Opened.trusted(path, opened).source, access, "for checkpoints")
-
-            access = Access.READ if writes else Access.WRITE
+            why, access = "for checkpoints", Access.READ if writes else Access.WRITE
+            folder = Opened.trusted(self._hand_to(person, project), opened)
             steps = [
-                bind(_ENVIRONMENT["STORE"], self._hand_to(person, project), access),
-                bind(f"{_ENVIRONMENT['PACKAGES']}/agentd", agentd.__path__[0], Access.READ),
+                Bind(_ENVIRONMENT["STORE"], folder.source, access, why),
+                *own_python.mounts(opened, why),
                 *mounts,
             ]
-            if not within(prefix := os.path.realpath(sys.base_prefix), "/usr"):
-                steps.append(bind(prefix, prefix, Access.READ))
             async with self.shells.open(
                 person, checkout, steps, _ENVIRONMENT, writes=writes, timeout=WORKER_TIMEOUT
             ) as shell:

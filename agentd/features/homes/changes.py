@@ -8,7 +8,8 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import astuple
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -19,12 +20,14 @@ from agentd.agents import home_config
 from agentd.agents.catalog import Catalog
 from agentd.agents.home_config import ConfigChange, ConfigFile, ConfigKind, Snapshot
 from agentd.errors import Conflict, NotFound
-from agentd.kernel.beneath import FOLDER, closing, write_file
+from agentd.features.homes.import_worker import Written, fingerprint
+from agentd.kernel.beneath import FOLDER, closing, read_file, write_file
 from agentd.people.homes import Homes
 from agentd.people.slots import People, Person
 from agentd.projects.git.entry_points import HOME_CONFIG
 from agentd.protocol import diffs
 from agentd.protocol.home import HomeChange, RevertedHome
+from agentd.protocol.home_import import MAX_FILE
 from agentd.protocol.text import one_line
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import SessionHooks
@@ -79,6 +82,32 @@ class HomeChanges(SessionHooks):
         self._events.publish("home.reverted", person=person.name, paths=_named(paths))
         return RevertedHome(tuple(paths), aside)
 
+    @asynccontextmanager
+    async def importing(self, person: Person) -> AsyncIterator[list[Written]]:
+        """What the block writes, and adds to the list, is the person's own change."""
+        async with self._locks[person.uid]:
+            await anyio.to_thread.run_sync(self._changes, person)  # a new home counts as accepted
+            written: list[Written] = []
+            yield written
+            await anyio.to_thread.run_sync(self._accept_written, person, written)
+
+    def _accept_written(self, person: Person, written: list[Written]) -> None:
+        """A session's change stays one, whether it came before the import or raced with it."""
+        changes, accepted = self._changes(person), self._load(person)
+        watched, by_path = home_config.watched_by(self._catalog.all()), {w.path: w for w in written}
+        with closing(os.open(self._homes.path(person), FOLDER)) as home:
+            for change in changes:
+                keys, ours = watched.get(change.path, ()), by_path.get(change.path)
+                # An import can push a file that it left alone past what is kept a copy of.
+                expected = _fingerprint(change.accepted)
+                if ours and ours.merged_into in (None, expected):
+                    expected = ours.result
+                elif not change.accepted:
+                    continue
+                if expected == _fingerprint_now(home, change, keys):
+                    _take(accepted, change)
+        self._save(person, accepted)
+
     async def _alone(self, person: Person, work: Callable[[Person], T]) -> T:
         async with self._locks[person.uid]:
             return await anyio.to_thread.run_sync(work, person)
@@ -112,9 +141,7 @@ class HomeChanges(SessionHooks):
             if change.digest != digests[change.name]:
                 cause = f"~/{change.name} has changed since you were shown it"
                 raise Conflict("content_changed", cause, "run `agentctl home changes` again")
-            accepted.pop(change.path, None)
-            if change.now:
-                accepted[change.path] = change.now
+            _take(accepted, change)
         self._save(person, accepted)
 
     def _revert(self, person: Person, paths: Sequence[str], aside: str) -> None:
@@ -154,6 +181,25 @@ class HomeChanges(SessionHooks):
         file, ours = self._file(person), (os.geteuid(), os.getegid())
         with closing(os.open(file.parent, FOLDER)) as folder:
             write_file(folder, file.name, json.dumps(stored).encode(), ours)
+
+
+def _take(accepted: Snapshot, change: ConfigChange) -> None:
+    accepted.pop(change.path, None)
+    if change.now:
+        accepted[change.path] = change.now
+
+
+def _fingerprint(entry: ConfigFile | None) -> str:
+    return fingerprint(os.fsencode(entry.text) if entry else None)
+
+
+def _fingerprint_now(home: int, change: ConfigChange, keys: Sequence[str]) -> str | None:
+    if not (change.now and change.now.kind is ConfigKind.UNREAD):
+        return _fingerprint(change.now)
+    try:
+        return fingerprint(read_file(home, change.path, MAX_FILE), keys)
+    except OSError:
+        return None
 
 
 def _named(paths: Iterable[str]) -> list[str]:

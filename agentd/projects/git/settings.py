@@ -102,6 +102,11 @@ class HostSettings:
         return (self.value(key) or "").lower() not in _FALSE
 
 
+def allowed_keys() -> list[str]:
+    """As globs, in lower case."""
+    return [f"{part}.{name}" for part, names in _ALLOWED.items() for name in names.lower().split()]
+
+
 def parse(listing: bytes) -> Iterator[tuple[str, Setting]]:
     """The system's and the user's settings, each with the file that it is in."""
     fields = iter(os.fsdecode(listing).split("\0"))

@@ -1,0 +1,1 @@
+"""`agentctl home import`: finding a person's own set-up, with their own rights."""

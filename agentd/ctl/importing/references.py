@@ -1,0 +1,183 @@
+"""Bringing a file together with the files that it names.
+
+A session's home is at another place, so where a text names something that is brought, the name is
+rewritten. To name a file is not to need it: a hook may list the secrets that it guards. So a script
+or a skill draws only other programs along, and only a command in the settings draws data.
+"""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePath
+
+from agentd.ctl.importing.source import Source, is_executable, is_within
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/tmp")
+_SCRIPTS = (
+    ".sh",
+    ".bash",
+    ".zsh",
+    ".py",
+    ".js",
+    ".mjs",
+    ".cjs",
+    ".ts",
+    ".rb",
+    ".pl",
+    ".jq",
+    ".awk",
+)
+_PROSE = (".md", ".txt")
+_INSTALLS = ("pyvenv.cfg", "node_modules")
+_NAME = r"""(?:\\ |[^\s"'`$;:,|&<>(){}\[\]*\\])"""
+_IMPORT = re.compile(rf"(?<!\S)@({_NAME}+)")
+_RELATIVE = re.compile(rf"(?:^|[\s\"':])(\.\.?/{_NAME}+)")
+_WORD = re.compile(r"[\w-]+(?:[./][\w-]+)*")
+
+
+class References:
+    def __init__(self, source: Source, part: str, folders: Sequence[str] = ()) -> None:
+        """Whatever lies in `folders`, the CLI's own, has the same path in a session's home."""
+        self._source, self._part, self._folders = source, part, folders
+        self._seen: set[str] = set()
+        places = {source.home, os.path.realpath(source.home), *source.moved.values()}
+        tops = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+        self._mention = re.compile(
+            rf"""(?<![\w.~-])(?P<top>{tops}|~|\$HOME|\$\{{HOME\}})(?P<quote>"?)"""
+            rf"""(?P<rest>(?:/{_NAME}*)+?)(?P<more>(?: {_NAME}+){{0,3}})(?!{_NAME})"""
+        )
+
+    def bring(self, path: str, place: str | None = None) -> bool:
+        """Returns whether the file is part of the import."""
+        source, place = self._source, place or self._source.place(path)
+        if path not in self._seen and path not in source.files:
+            self._seen.add(path)
+            if (content := source.read(path, place)) is None:
+                self._seen.remove(path)
+                return False
+            with suppress(UnicodeDecodeError):
+                if b"\0" not in content and "/node_modules/" not in path:
+                    content = self._text(content.decode(), path, place).encode()
+            source.add(path, self._part, content, executable=is_executable(place))
+        return True
+
+    def rewrite(self, text: str, needed_by: str | None = None, *, programs: bool = False) -> str:
+        """Also bring what `text` names: all if it is `needed_by` a setting, or just `programs`."""
+
+        def rewritten(mention: re.Match[str]) -> str:
+            top, quote, rest, more = mention.groups()
+            start = top if top.startswith("/") else self._source.home
+            words = more.split(" ")  # in quotes, a path can have spaces
+            longest = (rest + " ".join(words[:count]) for count in range(len(words), 1, -1))
+            name = next((each for each in longest if os.path.exists(start + each)), rest)
+            place = os.path.normpath(start + name.replace("\\ ", " ").rstrip("."))
+            seen_at = self._follow(place, needed_by, programs=programs)
+            if seen_at == place:
+                top = start
+            elif seen_at and top.startswith("/"):
+                top = os.path.normpath(f"{self._source.target}/{self._source.path(top)}")
+            return top + quote + rest + self.rewrite(more, needed_by, programs=programs)
+
+        return self._mention.sub(rewritten, text)
+
+    def command(self, text: str, needed_by: str, folder: str, *, runs: bool) -> str:
+        """A string of the settings in `folder`. If it `runs`, its first word is a program."""
+        for name in _RELATIVE.findall(text):
+            if os.path.isfile(place := os.path.normpath(f"{self._source.place(folder)}/{name}")):
+                self._follow(place, needed_by)
+        with suppress(ValueError):
+            for number, word in enumerate(shlex.split(text)):
+                if word.startswith("/") and self._source.path(word) is None:
+                    self._follow(word, needed_by)
+                elif runs and number == 0 and _WORD.fullmatch(word) and "/" not in word:
+                    self._program(word, needed_by)
+        return self.rewrite(text, needed_by)
+
+    def _program(self, name: str, needed_by: str) -> None:
+        source, path = self._source, f".local/bin/{name}"
+        place = shutil.which(name, path=source.place(".local/bin")) or shutil.which(name)
+        if not place or path in source.files or shutil.which(name, path="/usr/bin:/bin"):
+            return
+        if source.in_toolchain(place) or is_within(place, "/usr"):
+            return
+        if source.path(place) is None or self._install_of(place) or not self.bring(path, place):
+            self._lacks(place, needed_by)
+
+    def _follow(self, place: str, needed_by: str | None, *, programs: bool = False) -> str | None:
+        """Bring it if it is needed. Returns where sessions will have it, if they will."""
+        source, path = self._source, self._source.path(place)
+        if source.in_toolchain(place) or (not path and any(is_within(place, s) for s in _SYSTEM)):
+            return place
+        if path is None:
+            if needed_by and os.path.exists(place):
+                self._lacks(place, needed_by)
+            return None
+        is_own = any(is_within(path, folder) for folder in self._folders)
+        is_program = place.endswith(_SCRIPTS) or is_executable(place)
+        wanted = (needed_by or (programs and is_program)) and os.path.exists(place)
+        if wanted and path not in source.files and path not in self._seen:
+            if os.path.isdir(place) or (not is_own and self._install_of(place)):
+                if not is_own:
+                    self._lacks(place, needed_by or "a script")
+                    return place
+            elif not (is_program or is_own or place.endswith(_PROSE) or source.with_tokens):
+                why = (
+                    f"{needed_by} may fail without it, but it may hold a token; --tokens brings it"
+                )
+                source.skip(path, why)
+            elif not self.bring(path):
+                source.leave_out(needed_by or "a script", f"it will not work without ~/{path}")
+        is_there = is_own or path in source.files or path in self._seen
+        return f"{source.target}/{path}" if is_there else None
+
+    def _text(self, text: str, path: str, place: str) -> str:
+        if path.endswith(".md"):
+            for name in _IMPORT.findall(text):
+                self._import(name.replace("\\ ", " ").rstrip("."), path, place)
+        elif text.startswith("#!") or path.endswith(_SCRIPTS):
+            self._neighbours(text, path)
+        else:
+            return self.rewrite(text)
+        return self.rewrite(text, programs=True)
+
+    def _import(self, name: str, path: str, place: str) -> None:
+        """`@name` in a CLI's instructions. A relative one starts where a linked file really is."""
+        if name.startswith(("~/", "/")):
+            if os.path.isfile(named := re.sub("^~", lambda _: self._source.home, name)):
+                self._follow(os.path.normpath(named), f"~/{path}")
+            return
+        real = os.path.normpath(f"{os.path.dirname(os.path.realpath(place))}/{name}")
+        beside = os.path.normpath(f"{os.path.dirname(path)}/{name}")
+        if os.path.isfile(real) and real.endswith(_PROSE) and not beside.startswith("../"):
+            self.bring(beside, real)
+        elif os.path.isfile(named := os.path.normpath(self._source.place(beside))):
+            self._follow(named, f"~/{path}")
+
+    def _neighbours(self, text: str, path: str) -> None:
+        """The scripts that one sources or imports from its own folder."""
+        folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
+        words = set(_WORD.findall(text)) | set(_RELATIVE.findall(text))
+        names = {word for word in words if word.endswith(_SCRIPTS)}
+        names |= {name.partition("/")[2] for name in names if "/" in name}  # after $DIR/
+        for line in re.findall(r"(?m)^.*\b(?:import|require)\b.*$", text):
+            names |= {word.replace(".", "/") + (suffix or ".py") for word in _WORD.findall(line)}
+        for name in sorted(names):
+            beside = os.path.normpath(os.path.join(folder, name))
+            if not beside.startswith("../") and os.path.isfile(self._source.place(beside)):
+                self.bring(beside)
+
+    def _install_of(self, place: str) -> str | None:
+        """The virtual environment or Node package without which this program would not run."""
+        for folder in (*PurePath(place).parents, *PurePath(os.path.realpath(place)).parents):
+            is_in_home = self._source.path(str(folder)) not in (None, ".")
+            if is_in_home and any(os.path.exists(folder / name) for name in _INSTALLS):
+                return str(folder)
+        return None
+
+    def _lacks(self, place: str, needed_by: str) -> None:
+        shown = shlex.quote(self._install_of(place) or place)
+        remedy = f"`--read {shown}` shows it in a session, `person set --toolchain` in all"
+        self._source.leave_out(place, f"{needed_by} will not work without it; {remedy}")

@@ -1,0 +1,55 @@
+"""Telling private keys and tokens from the rest of a set-up."""
+
+import re
+from collections.abc import Sequence
+
+# With a body, as a hook that looks for keys holds the first line too.
+_PRIVATE_KEY = re.compile(
+    rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr]|[\w-]+: [^\n\\]*)++[A-Za-z0-9+/]{40}"
+    rb"|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1[A-Z0-9]{58}"
+)
+_KEY_FILE = re.compile(r"/\.(?:ssh|gnupg)/|\.(?:p12|pfx|jks|keystore|der|key)$")
+_TOKEN_FILE = re.compile(
+    r"(?:^|/)(?:\.env(?!\.(?:example|sample|template))(?:\.[^/]*)?|[^/]*\.env|\.netrc|\.npmrc"
+    r"|\.?(?:secrets?|credentials|tokens?)(?:\.(?:sh|json|txt|toml|ya?ml))?)$"
+)
+_SECRET = r"(?:token|key|secret|passw(?:or)?d|pass|pwd|auth|authorization|cookie|credentials?|_pat)"
+_SECRET_NAME = re.compile(rf"(?<!^env_){_SECRET}$", re.IGNORECASE)
+_IN_TEXT = re.compile(
+    rf"://[^/\s:@]*:[^/\s@$]+@|\b(?:bearer|basic) +[\w.+/-]{{8}}|{_SECRET}=[\w.+-]{{4}}"
+    rf"|(?:^|\s)--[\w-]*{_SECRET} +\w|\bx-[\w-]*{_SECRET}: *\w"
+    r"|\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[\w-]{16}",
+    re.IGNORECASE,
+)
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{24}")
+_REFERENCE = re.compile(
+    r"(?:Bearer )?(?:\$\w+|\$\{\w+\}|\{(?:env|file):[^}]+\})|\d{0,7}|true|false"
+)
+_SERVERS = {"mcpServers", "mcp_servers", "mcp"}
+
+
+def is_private_key(path: str, content: bytes) -> bool:
+    return bool(_KEY_FILE.search(path) or _PRIVATE_KEY.search(content))
+
+
+def is_token_file(path: str) -> bool:
+    return bool(_TOKEN_FILE.search(path))
+
+
+def in_text(text: str) -> bool:
+    return bool(_IN_TEXT.search(text))
+
+
+def is_token(keys: Sequence[str], value: str) -> bool:
+    """Whether a value in a settings file may be one. A variable's name, as in `${KEY}`, is not."""
+    if _REFERENCE.fullmatch(value):
+        return False
+    if _SECRET_NAME.search(keys[-1]) or {"headers", "http_headers"} & set(keys[:-1]):
+        return "env_http_headers" not in keys
+    looks_random = not value.startswith(("/", "~")) and _RANDOM.search(value.partition("@sha")[0])
+    return in_text(value) or bool(looks_random and {*_SERVERS, "env"} & set(keys))
+
+
+def server_of(keys: Sequence[str]) -> tuple[str, ...] | None:
+    """The keys of the MCP server that these keys lie in."""
+    return next((tuple(keys[: n + 2]) for n, key in enumerate(keys[:-1]) if key in _SERVERS), None)

@@ -1,0 +1,51 @@
+"""Tools that uv, pipx, mise, asdf and Volta have installed.
+
+They hold their own paths, so they are not copied: sessions see their folders as toolchains. What is
+brought are the links that put them on PATH, and the files that choose their versions.
+"""
+
+import os
+from contextlib import suppress
+
+from agentd.ctl.importing import tokens
+from agentd.ctl.importing.source import Source
+from agentd.protocol import settings_files
+
+PART = "tools"
+
+_BIN = ".local/bin"
+_MISE = ".config/mise/config.toml"
+
+
+def collect(source: Source) -> None:
+    with suppress(OSError):
+        for name in sorted(os.listdir(source.place(_BIN))):
+            place = source.place(f"{_BIN}/{name}")
+            target = os.path.normpath(os.path.join(os.path.dirname(place), _link(place)))
+            if target != place and source.in_toolchain(target) and name.isprintable():
+                source.add(f"{_BIN}/{name}", PART, os.fsencode(target), kind="link")
+    if content := source.read(".tool-versions"):
+        source.add(".tool-versions", PART, content)
+    if content := source.read(_MISE):
+        try:
+            _mise(source, settings_files.parse(_MISE, content))
+        except ValueError as error:
+            source.skip(_MISE, f"mise will have no versions, as it cannot be parsed: {error}")
+
+
+def _link(place: str) -> str:
+    return os.readlink(place) if os.path.islink(place) else place
+
+
+def _mise(source: Source, settings: settings_files.Settings) -> None:
+    withheld = []
+    for table in ("env", "settings"):
+        values = settings[table] if isinstance(settings.get(table), dict) else {}
+        for key, value in list(values.items()):
+            if not source.with_tokens and tokens.is_token((table, key), str(value)):
+                del values[key]
+                withheld.append((table, key))
+                why = "it may hold a token; --tokens brings it"
+                source.leave_out(f"{table}.{key} in ~/{_MISE}", why)
+    content = settings_files.render(_MISE, settings)
+    source.add(_MISE, PART, content, kind="settings", withheld=tuple(withheld))
