@@ -7,6 +7,7 @@ import click
 from agentd.client import Client
 from agentd.client.accounts import AccountCalls
 from agentd.ctl import logins, output, relay
+from agentd.ctl.importing.logins import import_login
 from agentd.errors import Conflict
 from agentd.protocol.logins import AddAccount, ChangeAccount, OpenUsage
 from agentd.protocol.text import printable

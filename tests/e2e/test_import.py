@@ -196,6 +196,7 @@ def test_tokens_and_logins_come_only_when_asked_and_a_private_key_never(alice):
     assert alice.holds("LOGIN") == [".credentials.json"]
     assert not (alice.holds("SECRETkey") or alice.holds("NEVER"))
     alice.bring()
+    servers["cloud"]["args"][-1] = f"{alice.outside}/Documents"  # where --read shows it
     assert alice.read(".claude.json")["mcpServers"] == servers
     assert (alice.inside / "cloud.json").exists()
     assert "SECRET" not in alice.daemon.ctl("audit", "--json").stdout

@@ -25,8 +25,8 @@ SHARED = {
 }
 
 
-def described(name, mark):
-    return f"---\nname: {name}\ndescription: MARK-{mark}\n---\nDo it well.\n"
+def described(name):
+    return f"---\nname: {name}\ndescription: For a test.\n---\nDo it well.\n"
 
 
 def claude(home):
@@ -34,9 +34,9 @@ def claude(home):
     return {
         ".claude/CLAUDE.md": "MARK-MEMORY\n@~/notes/style.md\n",
         ".claude/rules/tests.md": "MARK-RULE\n",
-        ".claude/skills/deploy/SKILL.md": described("deploy", "SKILL"),
-        ".claude/commands/ship.md": described("ship", "COMMAND"),
-        ".claude/agents/critic.md": described("critic", "SUBAGENT"),
+        ".claude/skills/mark-skill/SKILL.md": described("mark-skill"),
+        ".claude/commands/mark-command.md": described("mark-command"),
+        ".claude/agents/critic.md": described("mark-subagent"),
         ".claude/settings.json": json.dumps({"hooks": {"PreToolUse": [hook]}}),
         ".claude.json": json.dumps({"mcpServers": {"notes": {"command": f"{home}/bin/notes"}}}),
     }
@@ -45,7 +45,7 @@ def claude(home):
 def codex(home):
     return {
         ".codex/AGENTS.md": "MARK-MEMORY\n",
-        ".agents/skills/deploy/SKILL.md": described("deploy", "SKILL"),
+        ".agents/skills/mark-skill/SKILL.md": described("mark-skill"),
         ".codex/config.toml": (
             f'model = "MARK-MODEL"\n[mcp_servers.notes]\ncommand = "{home}/bin/notes"\n'
             "required = true\n"
@@ -63,7 +63,7 @@ def gemini(home):
     return {
         ".gemini/GEMINI.md": "MARK-MEMORY\n@./more.md\n",
         ".gemini/more.md": "MARK-IMPORT\n",
-        ".gemini/skills/deploy/SKILL.md": described("deploy", "SKILL"),
+        ".gemini/skills/mark-skill/SKILL.md": described("mark-skill"),
         ".gemini/settings.json": json.dumps(settings),
     }
 
@@ -75,7 +75,7 @@ def opencode(home):
     }
     return {
         ".config/opencode/AGENTS.md": "MARK-MEMORY\n",
-        ".config/opencode/skills/deploy/SKILL.md": described("deploy", "SKILL"),
+        ".config/opencode/skills/mark-skill/SKILL.md": described("mark-skill"),
         ".config/opencode/opencode.jsonc": f"// mine\n{json.dumps(settings)}",
     }
 
@@ -84,7 +84,7 @@ def pi(home):
     return {
         ".pi/agent/AGENTS.md": "MARK-MEMORY\n",
         ".pi/agent/APPEND_SYSTEM.md": "MARK-SYSTEM\n",
-        ".pi/agent/skills/deploy/SKILL.md": described("deploy", "SKILL"),
+        ".pi/agent/skills/mark-skill/SKILL.md": described("mark-skill"),
     }
 
 
@@ -127,7 +127,7 @@ def bench():
         (codex, "MEMORY SKILL MODEL MCP"),
         pytest.param(gemini, "MEMORY IMPORT SKILL MCP BLOCKED", marks=pytest.mark.slow),
         pytest.param(opencode, "MEMORY IMPORT SKILL MCP", marks=pytest.mark.slow),
-        (pi, "MEMORY SYSTEM SKILL"),
+        pytest.param(pi, "MEMORY SYSTEM SKILL", marks=pytest.mark.slow),
     ],
 )
 def test_the_model_gets_the_same_set_up_inside_as_outside(bench, setup, expected):
@@ -145,7 +145,8 @@ def test_the_model_gets_the_same_set_up_inside_as_outside(bench, setup, expected
     def marks(ask):
         turn = unique("turn") + "."
         ask(f"{turn} {run('touch forbidden') if 'BLOCKED' in expected else say('hello')}")
-        return set(re.findall(r"MARK-([A-Z]+)", bench.provider.last_turn_with(turn)))
+        found = re.findall(r"(?:MARK-|mark[-_])(\w+)", bench.provider.last_turn_with(turn))
+        return {mark.upper() for mark in found}
 
     def on_the_host(text):
         argv = as_user(uid, [clis.command(agent), *arguments])

@@ -79,7 +79,7 @@ def propose(client: Client, person: str | None) -> None:
             client.home.bring_in(HomeImport())
             output.tell("`agentctl home import` does it later")
     except AgentdError as error:
-        if error.code != "no_such_route":  # a daemon of an earlier version
+        if error.code != "not_found":  # a daemon of an earlier version
             output.tell(f"your set-up is not imported: {error.cause}; see `agentctl home import`")
 
 

@@ -71,7 +71,9 @@ class Plan:
             agents.collect(source, setup)
         self._logins = [] if only else self._find_logins(wanted=logins)
         files, spare = tuple(source.files.values()), (*source.unread, *skip)
-        self._request = HomeImport(files, folder, tuple(parts), spare, tuple(overwrite))
+        # With a variable set otherwise it is another source, and what is missing has not gone.
+        origin = os.pathsep.join([folder, *sorted(source.moved.values())])
+        self._request = HomeImport(files, origin, tuple(parts), spare, tuple(overwrite))
 
     def preview(self) -> Outcome:
         files = self._client.home.bring_in(replace(self._request, dry_run=True))

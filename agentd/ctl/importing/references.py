@@ -11,6 +11,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import PurePath
 
 from agentd.ctl.importing.source import Source, is_executable, is_within
@@ -30,11 +31,14 @@ _SCRIPTS = (
     ".jq",
     ".awk",
 )
+_MAX_SCRIPT = 256 << 10
+"""A longer one is a bundle, which holds what it imports."""
 _PROSE = (".md", ".txt")
 _INSTALLS = ("pyvenv.cfg", "node_modules")
 _NAME = r"""(?:\\ |[^\s"'`$;:,|&<>(){}\[\]*\\])"""
 _IMPORT = re.compile(rf"(?<!\S)@({_NAME}+)")
 _RELATIVE = re.compile(rf"(?:^|[\s\"':])(\.\.?/{_NAME}+)")
+_NAMES_A_SCRIPT = re.compile("|".join(map(re.escape, _SCRIPTS)))
 _WORD = re.compile(r"[\w-]+(?:[./][\w-]+)*")
 
 
@@ -44,6 +48,7 @@ class References:
         self._source, self._part, self._folders = source, part, folders
         self._seen: set[str] = set()
         places = {source.home, os.path.realpath(source.home), *source.moved.values()}
+        self._tops = (*places, "~", "HOME")
         tops = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
         self._mention = re.compile(
             rf"""(?<![\w.~-])(?P<top>{tops}|~|\$HOME|\$\{{HOME\}})(?P<quote>"?)"""
@@ -67,8 +72,8 @@ class References:
     def rewrite(self, text: str, needed_by: str | None = None, *, programs: bool = False) -> str:
         """Also bring what `text` names: all if it is `needed_by` a setting, or just `programs`."""
 
-        def rewritten(mention: re.Match[str]) -> str:
-            top, quote, rest, more = mention.groups()
+        @cache
+        def rewritten(top: str, quote: str, rest: str, more: str) -> str:
             start = top if top.startswith("/") else self._source.home
             words = more.split(" ")  # in quotes, a path can have spaces
             longest = (rest + " ".join(words[:count]) for count in range(len(words), 1, -1))
@@ -81,7 +86,9 @@ class References:
                 top = os.path.normpath(f"{self._source.target}/{self._source.path(top)}")
             return top + quote + rest + self.rewrite(more, needed_by, programs=programs)
 
-        return self._mention.sub(rewritten, text)
+        if not any(top in text for top in self._tops):
+            return text
+        return self._mention.sub(lambda mention: rewritten(*mention.groups()), text)
 
     def command(self, text: str, needed_by: str, folder: str, *, runs: bool) -> str:
         """A string of the settings in `folder`. If it `runs`, its first word is a program."""
@@ -138,7 +145,8 @@ class References:
             for name in _IMPORT.findall(text):
                 self._import(name.replace("\\ ", " ").rstrip("."), path, place)
         elif text.startswith("#!") or path.endswith(_SCRIPTS):
-            self._neighbours(text, path)
+            if len(text) <= _MAX_SCRIPT:
+                self._neighbours(text, path)
         else:
             return self.rewrite(text)
         return self.rewrite(text, programs=True)
@@ -159,10 +167,12 @@ class References:
     def _neighbours(self, text: str, path: str) -> None:
         """The scripts that one sources or imports from its own folder."""
         folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
-        words = set(_WORD.findall(text)) | set(_RELATIVE.findall(text))
+        lines = set(text.splitlines())
+        naming = "\n".join(filter(_NAMES_A_SCRIPT.search, lines))
+        words = {*_WORD.findall(naming), *_RELATIVE.findall(naming)}
         names = {word for word in words if word.endswith(_SCRIPTS)}
         names |= {name.partition("/")[2] for name in names if "/" in name}  # after $DIR/
-        for line in re.findall(r"(?m)^.*\b(?:import|require)\b.*$", text):
+        for line in (line for line in lines if "import" in line or "require" in line):
             names |= {word.replace(".", "/") + (suffix or ".py") for word in _WORD.findall(line)}
         for name in sorted(names):
             beside = os.path.normpath(os.path.join(folder, name))

@@ -227,7 +227,7 @@ def _merge_settings(
 def _is_among(path: str, tops: set[str]) -> bool:
     while path and path not in tops:
         path = posixpath.dirname(path)
-    return bool(path)
+    return bool(path) or "." in tops
 
 
 def _read_request() -> HomeImport:

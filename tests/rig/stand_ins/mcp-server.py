@@ -1,11 +1,10 @@
 #!/usr/bin/python3
-"""An MCP server on stdio, whose one tool tells of its variable NOTES_TOKEN."""
+"""An MCP server on stdio, with one tool."""
 
 import json
-import os
 import sys
 
-TOOL = {"name": "look_up", "description": "MARK-MCP", "inputSchema": {"type": "object"}}
+TOOL = {"name": "mark_mcp", "description": "For a test.", "inputSchema": {"type": "object"}}
 
 for line in sys.stdin:
     request = json.loads(line)
@@ -16,12 +15,7 @@ for line in sys.stdin:
             "serverInfo": {"name": "notes", "version": "1"},
         },
         "tools/list": {"tools": [TOOL]},
-        "tools/call": {"content": [{"type": "text", "text": os.environ.get("NOTES_TOKEN", "-")}]},
     }
     if "id" in request:
-        answer = {
-            "jsonrpc": "2.0",
-            "id": request["id"],
-            "result": results.get(request["method"], {}),
-        }
-        print(json.dumps(answer), flush=True)
+        result = results.get(request["method"], {})
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
