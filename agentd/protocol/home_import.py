@@ -43,7 +43,7 @@ class ImportFile:
     path: str
     """Relative to the home."""
     part: str
-    """The agent that it belongs to, or `git`, `ssh` or `tools`."""
+    """The agent that it belongs to, or `git`, `ssh`, `tools` or `added`."""
     content: str = field(repr=False)
     """Base64. For a link, of its target."""
     kind: Literal["file", "settings", "lines", "link"] = "file"

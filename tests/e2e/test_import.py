@@ -190,6 +190,7 @@ def test_tokens_and_logins_come_only_when_asked_and_a_private_key_never(alice):
     for told in ("server db will not work", "--allow-host mcp.example.org", "secret set anthropic"):
         assert told in alice.left_out
     assert f"--read {alice.outside}/Documents" in alice.left_out
+    assert "~/.aws/config: ~/.claude/hooks/guard.sh names it" in alice.left_out
 
     alice.bring("--tokens", "--logins")
     assert all(alice.holds(f"SECRET{number}") for number in range(1, 7))
@@ -199,6 +200,8 @@ def test_tokens_and_logins_come_only_when_asked_and_a_private_key_never(alice):
     servers["cloud"]["args"][-1] = f"{alice.outside}/Documents"  # where --read shows it
     assert alice.read(".claude.json")["mcpServers"] == servers
     assert (alice.inside / "cloud.json").exists()
+    added = alice.bring("--dry-run", "--add", ".aws", "--add", ".ssh", "--skip", ".claude/hooks")
+    assert ".aws/config" in added and not {".ssh/id", ".claude/hooks/guard.sh"} & set(added)
     assert "SECRET" not in alice.daemon.ctl("audit", "--json").stdout
 
 

@@ -22,7 +22,7 @@ _STARTS_A_SERVER = ("command", "args", "url", "httpUrl")
 def collect(source: Source, setup: AgentSetup) -> None:
     paths = [path.rstrip("/") for path in setup.files]
     folders = {os.path.dirname(path) for path in (*paths, *setup.settings)} - {""}
-    references = References(source, setup.agent, sorted(folders))
+    references = References(source, setup.agent, sorted(folders), tuple(setup.settings))
     for top in paths:
         for path in source.walk(top):
             references.bring(path)

@@ -23,6 +23,7 @@ _MAX_DEPTH = 3
 @click.option("--dry-run", is_flag=True, help="Only show what would be done.")
 @click.option("--logins", is_flag=True, help="Also bring the CLIs' logins.")
 @click.option("--tokens", is_flag=True, help="Also bring tokens, such as an MCP server's.")
+@click.option("--add", multiple=True, metavar="PATH", help="Also bring this file or folder.")
 @click.option("--skip", multiple=True, metavar="PATH", help="Leave out this file or folder.")
 @click.option("--overwrite", multiple=True, metavar="PATH", help="Replace sessions' changes to it.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first, as a terminal otherwise does.")
@@ -34,6 +35,7 @@ def import_home(
     dry_run: bool,
     logins: bool,
     tokens: bool,
+    add: tuple[str, ...],
     skip: tuple[str, ...],
     overwrite: tuple[str, ...],
     yes: bool,
@@ -49,8 +51,19 @@ def import_home(
       agentctl home import --tokens --skip .claude/plugins
     """
     rules = with_daemon(client, client.home.import_rules)
-    skip, overwrite = (tuple(_in_home(p, home) for p in paths) for paths in (skip, overwrite))
-    plan = Plan(client, rules, home, logins=logins, tokens=tokens, skip=skip, overwrite=overwrite)
+    add, skip, overwrite = (_in_home(paths, home) for paths in (add, skip, overwrite))
+    with output.progress("reading your set-up"):
+        plan = Plan(
+            client,
+            rules,
+            home,
+            logins=logins,
+            tokens=tokens,
+            add=add,
+            skip=skip,
+            overwrite=overwrite,
+        )
+    outcome: Outcome | None
     if dry_run or yes or as_json or not _has_terminal():
         outcome = plan.preview() if dry_run else plan.apply()
         if as_json:
@@ -132,9 +145,9 @@ def _remarks(outcome: Outcome) -> Iterator[str]:
     yield from outcome.notes
 
 
-def _in_home(path: str, home: str | None) -> str:
+def _in_home(paths: tuple[str, ...], home: str | None) -> tuple[str, ...]:
     top = home or os.path.expanduser("~")
-    return os.path.relpath(os.path.join(top, path.removeprefix("~/")), top)
+    return tuple(os.path.relpath(os.path.join(top, p.removeprefix("~/")), top) for p in paths)
 
 
 def _has_terminal() -> bool:

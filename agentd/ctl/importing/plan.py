@@ -11,6 +11,7 @@ from agentd.client import Client
 from agentd.ctl import toolchains
 from agentd.ctl.importing import agents, git, ssh, tools
 from agentd.ctl.importing.logins import import_login
+from agentd.ctl.importing.references import References
 from agentd.ctl.importing.source import LeftOut, Source
 from agentd.errors import AgentdError, Invalid
 from agentd.protocol.home_import import AgentSetup, HomeImport, ImportedFile, ImportRules
@@ -40,6 +41,7 @@ class Plan:
         only: str | None = None,
         logins: bool = False,
         tokens: bool = False,
+        add: Sequence[str] = (),
         skip: Sequence[str] = (),
         overwrite: Sequence[str] = (),
     ) -> None:
@@ -67,8 +69,13 @@ class Plan:
             settings = git.collect(source, rules.git_keys, is_live=_is_login_home(client, folder))
             self._identity = _git_identity(self._person, settings)
             ssh.collect(source)
+        _collect_added(source, add)
         for setup in self._setups:
             agents.collect(source, setup)
+        for path in sorted(source.named_by_scripts.keys() - {*source.files, *source.unread}):
+            script = source.named_by_scripts[path]
+            why = f"~/{script} names it, and may not work without it; --add brings it"
+            source.leave_out(f"~/{path}", why)
         self._logins = [] if only else self._find_logins(wanted=logins)
         files, spare = tuple(source.files.values()), (*source.unread, *skip)
         # With a variable set otherwise it is another source, and what is missing has not gone.
@@ -140,6 +147,16 @@ def has_setup(rules: ImportRules) -> bool:
     source = Source(home, "", dict(_moved(rules.agents)), (), (), False, ())
     paths = (path for setup in rules.agents for path in (*setup.files, *setup.settings))
     return any(os.path.exists(source.place(path)) for path in paths)
+
+
+def _collect_added(source: Source, tops: Sequence[str]) -> None:
+    references = References(source, "added")
+    for top in tops:
+        if top == "." or top.split("/")[0] == ".." or not os.path.exists(source.place(top)):
+            cause = f"{top} is no file or folder within {source.home}"
+            raise Invalid("bad_import", cause, "give --add a path in that home")
+        for path in source.walk(top):
+            references.bring(path)
 
 
 def _folder(client: Client, home: str | None) -> str:

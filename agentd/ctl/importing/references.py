@@ -31,6 +31,7 @@ _SCRIPTS = (
     ".jq",
     ".awk",
 )
+_BESIDE = (*_SCRIPTS, ".txt")
 _MAX_SCRIPT = 256 << 10
 """A longer one is a bundle, which holds what it imports."""
 _PROSE = (".md", ".txt")
@@ -38,15 +39,17 @@ _INSTALLS = ("pyvenv.cfg", "node_modules")
 _NAME = r"""(?:\\ |[^\s"'`$;:,|&<>(){}\[\]*\\])"""
 _IMPORT = re.compile(rf"(?<!\S)@({_NAME}+)")
 _RELATIVE = re.compile(rf"(?:^|[\s\"':])(\.\.?/{_NAME}+)")
-_NAMES_A_SCRIPT = re.compile("|".join(map(re.escape, _SCRIPTS)))
+_NAMES_A_SCRIPT = re.compile("|".join(map(re.escape, _BESIDE)))
 _WORD = re.compile(r"[\w-]+(?:[./][\w-]+)*")
 
 
 class References:
-    def __init__(self, source: Source, part: str, folders: Sequence[str] = ()) -> None:
-        """Whatever lies in `folders`, the CLI's own, has the same path in a session's home."""
+    def __init__(
+        self, source: Source, part: str, folders: Sequence[str] = (), settings: Sequence[str] = ()
+    ) -> None:
+        """`folders` are the CLI's own. `settings` are brought elsewhere, without their secrets."""
         self._source, self._part, self._folders = source, part, folders
-        self._seen: set[str] = set()
+        self._seen = set(settings)
         places = {source.home, os.path.realpath(source.home), *source.moved.values()}
         self._tops = (*places, "~", "HOME")
         tops = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
@@ -147,9 +150,18 @@ class References:
         elif text.startswith("#!") or path.endswith(_SCRIPTS):
             if len(text) <= _MAX_SCRIPT:
                 self._neighbours(text, path)
+                self._note_names(text, path)
         else:
             return self.rewrite(text)
         return self.rewrite(text, programs=True)
+
+    def _note_names(self, text: str, path: str) -> None:
+        source = self._source
+        for top, _, rest, _ in set(self._mention.findall(text)):
+            place = os.path.normpath((top if top.startswith("/") else source.home) + rest)
+            named = source.path(place)
+            if named and os.path.isfile(place) and not source.in_toolchain(place):
+                source.named_by_scripts[named] = path
 
     def _import(self, name: str, path: str, place: str) -> None:
         """`@name` in a CLI's instructions. A relative one starts where a linked file really is."""
@@ -165,12 +177,12 @@ class References:
             self._follow(named, f"~/{path}")
 
     def _neighbours(self, text: str, path: str) -> None:
-        """The scripts that one sources or imports from its own folder."""
+        """The scripts and word lists that a script loads from its own folder."""
         folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
         lines = set(text.splitlines())
         naming = "\n".join(filter(_NAMES_A_SCRIPT.search, lines))
         words = {*_WORD.findall(naming), *_RELATIVE.findall(naming)}
-        names = {word for word in words if word.endswith(_SCRIPTS)}
+        names = {word for word in words if word.endswith(_BESIDE)}
         names |= {name.partition("/")[2] for name in names if "/" in name}  # after $DIR/
         for line in (line for line in lines if "import" in line or "require" in line):
             names |= {word.replace(".", "/") + (suffix or ".py") for word in _WORD.findall(line)}

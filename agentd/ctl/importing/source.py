@@ -41,6 +41,8 @@ class Source:
     left_out: dict[LeftOut, None] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
     """What an earlier import brought for these paths stays."""
+    named_by_scripts: dict[str, str] = field(default_factory=dict)
+    """Files, brought or not, each with a script that names it."""
     _size: int = 0
 
     def __post_init__(self) -> None:
