@@ -6,6 +6,8 @@ from typing import Literal
 MAX_FILE = 32 << 20
 MAX_BYTES = 128 << 20
 MAX_FILES = 20_000
+GIT_CONFIG = ".gitimported"
+"""In the home. It holds the imported settings of git."""
 REPLACED = ".agentd/replaced"
 """In the home. It holds the files that an import would otherwise have lost."""
 

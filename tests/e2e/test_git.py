@@ -1,9 +1,11 @@
 """The host's git settings in a session, with Git LFS and with other builds of git."""
 
 import os
+from base64 import b64encode
 
 import pytest
 
+from agentd.protocol.home_import import GIT_CONFIG, HomeImport, ImportFile
 from agentd.protocol.projects import ChangeProject
 from agentd.protocol.sharing import Route
 from tests.rig import clis
@@ -186,6 +188,13 @@ def test_signing_and_global_hooks_are_not_dropped_in_silence(host):
     session = hold(host.daemon, host.person, project)
     end(host.daemon, session)
     assert any("commit.gpgSign" in text and "core.hooksPath" in text for text in session.notices)
+
+    imported = ImportFile(GIT_CONFIG, "git", b64encode(b"[core]\n\thookspath = ~/hooks\n").decode())
+    home = host.daemon.client(host.person).home
+    home.bring_in(HomeImport((imported,)))
+    end(host.daemon, session := hold(host.daemon, host.person, project))
+    home.bring_in(HomeImport(parts=("git",)))
+    assert not any("core.hooksPath" in text for text in session.notices)
 
 
 @pytest.mark.parametrize("wrapper", ["", "env -i HOME=$HOME PATH=$PATH", "env HOME=/tmp"])

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from agentd.ctl.importing import tokens
 from agentd.ctl.importing.references import References
 from agentd.ctl.importing.source import Source
+from agentd.protocol.home_import import GIT_CONFIG
 
 PART = "git"
-IMPORTED = ".gitimported"
 
 _MAX_DEPTH = 10
 _FILES = ("commit.template", "core.hookspath")
@@ -56,8 +56,8 @@ def collect(source: Source, passed_on: Sequence[str], *, is_live: bool) -> dict[
     if unknown:
         source.leave_out(f"git's {', '.join(sorted(set(unknown)))}", "set them in a session")
     if lines:
-        source.add(IMPORTED, PART, os.fsencode("".join(lines)))
-        source.add(".gitconfig", PART, f"[include] path = {IMPORTED}\n".encode(), kind="lines")
+        source.add(GIT_CONFIG, PART, os.fsencode("".join(lines)))
+        source.add(".gitconfig", PART, f"[include] path = {GIT_CONFIG}\n".encode(), kind="lines")
     return settings
 
 
@@ -68,7 +68,7 @@ def _read(source: Source, path: str, depth: int = 0) -> Iterator[tuple[str, str]
     argv = "git", "config", "--file", "-", "--no-includes", "--list", "-z"
     listed = subprocess.run(argv, input=content, capture_output=True, cwd="/")
     if listed.returncode:
-        source.unread += [IMPORTED, ".gitconfig"]
+        source.unread += [GIT_CONFIG, ".gitconfig"]
         return source.skip(path, f"git cannot parse it: {os.fsdecode(listed.stderr).strip()}")
     for entry in os.fsdecode(listed.stdout).split("\0")[:-1]:
         key, has_value, value = entry.partition("\n")

@@ -61,6 +61,7 @@ class Plan:
             toolchains=[*saved, *found],
             with_tokens=tokens,
             skipped=skip,
+            owner=os.stat(folder).st_uid if home else None,
         )
         parts, self._identity = [setup.agent for setup in self._setups], ChangePerson()
         if not only:

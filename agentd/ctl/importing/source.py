@@ -37,6 +37,8 @@ class Source:
     with_tokens: bool
     skipped: Sequence[str]
     """The paths that the person does not want."""
+    owner: int | None = None
+    """Of a home that may be another person's."""
     files: dict[str, ImportFile] = field(default_factory=dict)
     left_out: dict[LeftOut, None] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
@@ -46,7 +48,6 @@ class Source:
     _size: int = 0
 
     def __post_init__(self) -> None:
-        self._owner = os.stat(self.home).st_uid
         self._logins = {os.path.realpath(self.place(path)) for path in self.credentials}
 
     def place(self, path: str) -> str:
@@ -82,7 +83,7 @@ class Source:
         try:
             with closing(os.open(place, os.O_PATH)) as handle:
                 # The owner of another's home could link to a file that only the caller may read.
-                if self._owner not in (os.getuid(), os.fstat(handle).st_uid):
+                if self.owner not in (None, os.getuid(), os.fstat(handle).st_uid):
                     raise OSError(errno.EPERM, "it does not belong to the home's owner")
                 content, real = read_handle(handle, MAX_FILE), path_of(handle)
         except OSError as error:

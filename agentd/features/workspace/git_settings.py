@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import anyio
 
@@ -18,6 +19,7 @@ from agentd.people.slots import Person
 from agentd.projects import tree
 from agentd.projects.git import entry_points, settings
 from agentd.projects.git.settings import HostSettings
+from agentd.protocol.home_import import GIT_CONFIG
 from agentd.sessions.records import Purpose
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
@@ -83,7 +85,8 @@ class GitSettings:
                 " missing; see what `git config --list` says there"
             )
         missed = ["commit.gpgSign"] if found.is_on("commit.gpgSign") else []
-        missed += ["core.hooksPath"] if found.value("core.hooksPath") else []
+        if found.value("core.hooksPath") and not _has_imported_hooks(ws.home):
+            missed.append("core.hooksPath")
         if missed and ctx.purpose is not Purpose.EXEC and not ctx.read_only:
             spec.notices.append(
                 f"git works without the host's {' and '.join(missed)}, as a session has neither"
@@ -218,3 +221,9 @@ def _versions(files: Iterable[str]) -> dict[str, object] | None:
         except (OSError, TimedOut):
             return None
     return versions
+
+
+def _has_imported_hooks(home: Path) -> bool:
+    with suppress(OSError), closing(os.open(home, FOLDER)) as folder:
+        return b"\thookspath = " in read_file(folder, GIT_CONFIG, MAX_PATTERNS)
+    return False
