@@ -95,6 +95,8 @@ def test_a_hook_comes_with_its_scripts_and_raises_no_alert(alice):
             "my hooks/guard.py": "import rules\nprint(rules.WORD)\n",
             "my hooks/rules.py": "WORD = 'guarded'\n",
             "my hooks/other.py": "",
+            ".claude/CLAUDE.md": "\ufeff@../notes.md\r\n",
+            "notes.md": "",
             "bin/more": f"#!/bin/sh\n{alice.outside}/bin/last.sh\n",
             "bin/last.sh": "#!/bin/sh\necho last\n",
             "dotfiles/skills/big/model.bin": "x" * (5 << 20),
@@ -107,6 +109,7 @@ def test_a_hook_comes_with_its_scripts_and_raises_no_alert(alice):
     states = alice.bring()
 
     assert set(states.values()) == {"added"} and "my hooks/other.py" not in states
+    assert "notes.md" in states
     assert (alice.inside / ".claude/skills/big/model.bin").stat().st_size == 5 << 20
     assert alice.sh(alice.read(SETTINGS)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]) == (
         "guarded\nlast\n"

@@ -145,7 +145,7 @@ class References:
 
     def _text(self, text: str, path: str, place: str) -> str:
         if path.endswith(".md"):
-            for name in _IMPORT.findall(text):
+            for name in _IMPORT.findall(text.removeprefix("\ufeff")):
                 self._import(name.replace("\\ ", " ").rstrip("."), path, place)
         elif text.startswith("#!") or path.endswith(_SCRIPTS):
             if len(text) <= _MAX_SCRIPT:
