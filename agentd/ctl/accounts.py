@@ -7,6 +7,7 @@ import click
 from agentd.client import Client
 from agentd.client.accounts import AccountCalls
 from agentd.ctl import logins, output, relay
+from agentd.ctl.importing.logins import import_login
 from agentd.errors import Conflict
 from agentd.protocol.logins import AddAccount, ChangeAccount, OpenUsage
 from agentd.protocol.text import printable
@@ -154,7 +155,7 @@ def login(
         cause = f"{name} holds only providers' keys, and has no subscription"
         raise Conflict("no_login", cause, f"use `agentctl secret set PROVIDER --account {name}`")
     if importing or home:
-        done = logins.import_login(client, agent, name, home)
+        done = import_login(client, agent, name, home)
     else:
         done = logins.sign_in(client, agent, name, args)
     logins.report(done, as_json=as_json)

@@ -12,6 +12,7 @@ from agentd.client import Client
 from agentd.ctl import folder, output, relay, starting, toolchains
 from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.endings import report_limits
+from agentd.ctl.importing import command as importing
 from agentd.ctl.options import (
     PASS_THROUGH,
     agent_option,
@@ -48,7 +49,9 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     """
     if not detach:
         require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
-    toolchains.propose(client, with_daemon(client, client.daemon.status).person)
+    person = with_daemon(client, client.daemon.status).person
+    importing.propose(client, person)
+    toolchains.propose(client, person)
     request = with_default_agent(client, start_request(**options))
     request = with_terminal_size(request, attaches=not detach)
     folder.offer(client, request)
