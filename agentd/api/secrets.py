@@ -28,9 +28,10 @@ async def set_secret(
 ) -> SecretInfo:
     """Store a secret, replacing any of that name.
 
-    `anthropic`, `openai` and `gemini` name providers' keys, which stay in the gateway.
+    `anthropic`, `openai` and `gemini` name providers' keys, which stay in the gateway. So does a
+    code host's token, which is a secret with `git`.
     """
-    return await secrets.set(caller, scope, holder, name, request.value)
+    return await secrets.set(caller, scope, holder, name, request.value, request.git)
 
 
 @router.delete("/{scope}/{holder}/{name}")

@@ -1,16 +1,18 @@
 """Calls about secrets."""
 
 from agentd.client.connection import Calls, route
-from agentd.protocol.secrets import Scope, SecretInfo, SetSecret
+from agentd.protocol.secrets import GitScope, Scope, SecretInfo, SetSecret
 
 
 class SecretCalls(Calls):
     def all(self) -> list[SecretInfo]:
         return self._call(list[SecretInfo], "GET", "/secrets")
 
-    def set(self, scope: Scope, holder: str, name: str, value: str) -> SecretInfo:
+    def set(
+        self, scope: Scope, holder: str, name: str, value: str, git: GitScope | None = None
+    ) -> SecretInfo:
         path = route("secrets", scope, holder, name)
-        return self._call(SecretInfo, "PUT", path, SetSecret(value))
+        return self._call(SecretInfo, "PUT", path, SetSecret(value, git))
 
     def remove(self, scope: Scope, holder: str, name: str) -> SecretInfo:
         return self._call(SecretInfo, "DELETE", route("secrets", scope, holder, name))

@@ -2,6 +2,7 @@
 
 import getpass
 import sys
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ from agentd.ctl import output
 from agentd.ctl.options import Decorated
 from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid
-from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
+from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope, SecretInfo
 
 _PROVIDERS = ("anthropic", "openai", "gemini")
 
@@ -35,6 +36,21 @@ def _holder(client: Client, options: dict[str, Any]) -> tuple[Scope, str]:
     return Scope.PERSON, you
 
 
+def _git_scope(options: dict[str, Any]) -> GitScope | None:
+    given = {field.name: options[field.name] for field in fields(GitScope) if options[field.name]}
+    if given and "repositories" not in given:
+        raise click.UsageError("--branch, --tag and --username need --repo")
+    return GitScope(**given) if given else None
+
+
+def _use(secret: SecretInfo) -> str:
+    if secret.git is None:
+        return "brokered" if secret.brokered else "on request"
+    refs = [*secret.git.branches, *(f"tag {tag}" for tag in secret.git.tags)]
+    rights = f"push {', '.join(refs)}" if refs else "fetch only"
+    return f"brokered for {', '.join(secret.git.repositories)}: {rights}"
+
+
 def _read_value(name: str) -> str:
     if sys.stdin.isatty():
         return getpass.getpass(f"{name} (not shown): ")
@@ -50,15 +66,7 @@ def _read_value(name: str) -> str:
 
 
 def _show(secrets: list[SecretInfo]) -> None:
-    rows = (
-        (
-            s.name,
-            f"{s.scope} {s.holder}",
-            "brokered" if s.brokered else "on request",
-            output.moment(s.set_at),
-        )
-        for s in secrets
-    )
+    rows = ((s.name, f"{s.scope} {s.holder}", _use(s), output.moment(s.set_at)) for s in secrets)
     output.table(("name", "of", "use", "set"), rows)
 
 
@@ -75,28 +83,48 @@ def secret() -> None:
 @secret.command("set", context_settings={"allow_extra_args": True})
 @click.argument("name")
 @_holder_options
+@click.option(
+    "--repo",
+    "repositories",
+    metavar="URL",
+    multiple=True,
+    help="Keep it as a code host's token for this repository, or for all beneath URL/*.",
+)
+@click.option(
+    "--branch", "branches", metavar="PATTERN", multiple=True, help="Let git push these branches."
+)
+@click.option("--tag", "tags", metavar="PATTERN", multiple=True, help="Let git push these tags.")
+@click.option("--username", metavar="NAME", help="The token's user. By default, x-access-token.")
 @output.json_option
 @click.pass_context
 def set_secret(context: click.Context, /, name: str, as_json: bool, **options: Any) -> None:
     """Store a secret, read from standard input.
 
     The names anthropic, openai and gemini are those providers' keys: the gateway uses them, and
-    no session sees them. A session gets any other with --secret or --secret-file.
+    no session sees them. With --repo, the same goes for a code host's token, which the gateway adds
+    to git's requests. A session gets any other secret with --secret or --secret-file.
 
     \b
     Examples:
       agentctl secret set anthropic
       agentctl secret set DEPLOY_TOKEN --project shop < token.txt
+      agentctl secret set forge --repo https://git.example.org/team/shop --branch 'agent/*'
     """
     if context.args or "=" in name:  # click's own complaint would repeat the value
         raise click.UsageError("the value goes on standard input, never on the command line")
     client: Client = context.obj
+    git = _git_scope(options)
     scope, holder = _holder(client, options)
-    stored = SecretCalls(client.connection).set(scope, holder, name, _read_value(name))
+    stored = SecretCalls(client.connection).set(scope, holder, name, _read_value(name), git)
     if as_json:
         output.print_json(stored)
         return
     _show([stored])
+    if git and stored.git:
+        hosts = " ".join(sorted({url.split("/")[2] for url in stored.git.repositories}))
+        output.tell(
+            f"new sessions use it once they may reach the host: agentctl allow -p PROJECT {hosts}"
+        )
     for provider in _PROVIDERS:
         if not stored.brokered and name.lower().startswith(provider):
             output.tell(f"to keep a provider's key out of sessions, name it just {provider}")

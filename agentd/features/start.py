@@ -121,7 +121,8 @@ class Pipeline:
         self.linked_worktrees.add_repository(ctx, ws, spec)
         await self.checkpoints.take_first(ctx, ws, spec, opening.resumes)
         prompt = await self.prompts.provide(ctx, ws, spec)
-        await self.git.configure(ctx, ws, spec)
+        to_git_broker = self.secrets.broker_git(ctx, spec) if online else []
+        await self.git.configure(ctx, ws, spec, to_git_broker)
 
         # What it may reach.
         mirror_ports = await self.egress.connect(ctx, spec)

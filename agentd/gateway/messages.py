@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from agentd import __version__
 from agentd.gateway.providers import Api
+from agentd.protocol.secrets import GitScope
 
 # A supervisor replaces a gateway of any other version. First it sends that one a `UsageQuery`,
 # and takes its listeners and totals. So that message and the reports must never change their JSON.
@@ -63,6 +64,12 @@ class Key(Message):
     secret: str = Field(repr=False)
 
 
+class GitToken(Message):
+    name: Word
+    scope: GitScope
+    secret: str = Field(repr=False)
+
+
 class Configure(Message):
     kind: Literal["configure"] = "configure"
     hosts: dict[str, str] = {}
@@ -85,6 +92,10 @@ class Admit(Message):
     public: bool = False
     token: str = Field("", repr=False)
     keys: tuple[Key, ...] = ()
+    # Plain HTTP to these hosts is for the git broker, and never leaves as it is.
+    git_hosts: tuple[str, ...] = ()
+    git_tokens: tuple[GitToken, ...] = ()
+    may_push: bool = False
     # Model calls are refused once this gateway has counted so many tokens for the session.
     token_ceiling: int | None = None
 

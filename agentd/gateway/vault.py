@@ -4,25 +4,33 @@ Not in the database, where a value would linger in free pages after its removal,
 removing one would need room on the disk.
 """
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from agentd.errors import Invalid, NotFound, TooLarge, TooMany
+from agentd.gateway import git_scope
 from agentd.gateway.providers import Api
 from agentd.kernel.beneath import FOLDER, closing, write_file
 from agentd.kernel.folders import converge, remove_tree
-from agentd.protocol.secrets import MAX_BYTES, Scope
+from agentd.protocol import wire
+from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope
 from agentd.protocol.text import check_name
 
 MAX_SECRETS = 200
+# These two keep a session's policy within one message to the gateway.
+MAX_GIT_TOKENS = 8
+MAX_GIT_TOKEN = 1024
 # Each part is a pass over the whole text, in the daemon's one thread.
 MAX_MASKED = 256
 # A part of a secret that is shorter than this, such as a lone brace, is no secret on its own.
 MIN_MASKED = 8
+# Ends the name of a code host's token's file, which has the scope too, so that both change at once.
+_WITH_SCOPE = "+git"
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Holder:
 class Secret:
     value: str = field(repr=False)
     set_at: float
+    git: GitScope | None = None
 
 
 def is_key(name: str) -> bool:
@@ -48,10 +57,11 @@ class Vault:
     def __init__(self, state_dir: Path) -> None:
         self._folder = converge(state_dir / "secrets", 0o700)
         self._held: dict[Holder, dict[str, Secret]] = {}
-        for path in self._folder.glob("*-*/[!.]*"):
+        # Sorted, so that a token outranks the plain secret that it was replacing in a crash.
+        for path in sorted(self._folder.glob("*-*/[!.]*")):
             scope, number = path.parent.name.split("-")
-            secret = Secret(path.read_bytes().decode(), path.stat().st_mtime)
-            self._held.setdefault(Holder(Scope(scope), int(number)), {})[path.name] = secret
+            held = self._held.setdefault(Holder(Scope(scope), int(number)), {})
+            held[path.name.removesuffix(_WITH_SCOPE)] = _load(path)
 
     def holders(self) -> list[Holder]:
         return list(self._held)
@@ -63,23 +73,34 @@ class Vault:
         """The value from the first of these holders that has one."""
         return next((self.of(h)[name].value for h in holders if name in self.of(h)), None)
 
-    def set(self, holder: Holder, name: str, value: str) -> Secret:
+    def set(self, holder: Holder, name: str, value: str, git: GitScope | None = None) -> Secret:
+        """A token that is renewed keeps its scope, or else sessions could ask for its value."""
         value = _checked(check_name(name, "secret"), value)
+        scopes = {each: secret.git for each, secret in self.of(holder).items() if secret.git}
+        file, content = name, value
+        if git := git or scopes.get(name):
+            if name not in scopes and len(scopes) >= MAX_GIT_TOKENS:
+                cause = f"that {holder.scope} already has {MAX_GIT_TOKENS} tokens for git"
+                raise TooMany("too_many_secrets", cause, "give one token several --repo")
+            token = {"value": _git_token(name, value), "git": asdict(git_scope.checked(git))}
+            file, content = name + _WITH_SCOPE, json.dumps(token)
         if name not in self.of(holder) and len(self.of(holder)) >= MAX_SECRETS:
             cause = f"that {holder.scope} already has {MAX_SECRETS} secrets"
             raise TooMany("too_many_secrets", cause, "remove one with `agentctl secret remove`")
         path = converge(self._path(holder), 0o700)
         with closing(os.open(path, FOLDER)) as folder:
-            write_file(folder, name, value.encode(), (os.geteuid(), os.getegid()))
-        secret = Secret(value, (path / name).stat().st_mtime)
-        self._held.setdefault(holder, {})[name] = secret
+            write_file(folder, file, content.encode(), (os.geteuid(), os.getegid()))
+        if git:
+            (path / name).unlink(missing_ok=True)
+        secret = self._held.setdefault(holder, {})[name] = _load(path / file)
         return secret
 
     def remove(self, holder: Holder, name: str) -> Secret:
         if name not in self.of(holder):
             cause = f"that {holder.scope} has no secret {name!r}"
             raise NotFound("no_such_secret", cause, "see `agentctl secret list`")
-        (self._path(holder) / name).unlink(missing_ok=True)
+        for file in (name, name + _WITH_SCOPE):
+            (self._path(holder) / file).unlink(missing_ok=True)
         return self._held[holder].pop(name)
 
     def remove_all(self, holder: Holder) -> None:
@@ -88,6 +109,23 @@ class Vault:
 
     def _path(self, holder: Holder) -> Path:
         return self._folder / f"{holder.scope}-{holder.number}"
+
+
+def _load(path: Path) -> Secret:
+    text, set_at = path.read_bytes().decode(), path.stat().st_mtime
+    if not path.name.endswith(_WITH_SCOPE):
+        return Secret(text, set_at)
+    return wire.decode(Secret, json.loads(text) | {"set_at": set_at})
+
+
+def _git_token(name: str, value: str) -> str:
+    if is_key(name):
+        cause = f"{name} is the name of a provider's key"
+        raise Invalid("bad_secret", cause, "give the code host's token another name")
+    if not re.fullmatch(rf"[!#-\[\]-~]{{1,{MAX_GIT_TOKEN}}}", value.strip()):
+        cause = f"a token for git is one word of at most {MAX_GIT_TOKEN} ASCII characters"
+        raise Invalid("bad_secret", cause, "give the token alone, with no name and no quotes")
+    return value.strip()
 
 
 def _checked(name: str, value: str) -> str:

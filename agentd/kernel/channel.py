@@ -8,7 +8,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-MAX_BYTES = 128 * 1024
+MAX_BYTES = 192 * 1024  # A packet has to fit into the socket's buffer, by default 208 KiB.
 MAX_DESCRIPTORS = 253  # SCM_MAX_FD
 
 Message = dict[str, Any]

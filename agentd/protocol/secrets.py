@@ -15,8 +15,23 @@ class Scope(StrEnum):
 
 
 @dataclass(frozen=True)
+class GitScope(Request):
+    """What sessions' git may do with a code host's token."""
+
+    repositories: tuple[str, ...]
+    """Their https:// URLs. One that ends in `/*` stands for all beneath it."""
+    branches: tuple[str, ...] = ()
+    """Those that may be pushed to or deleted. `*` matches anything, slashes too."""
+    tags: tuple[str, ...] = ()
+    username: str = "x-access-token"
+    """Sent with the token, which is the password."""
+
+
+@dataclass(frozen=True)
 class SetSecret(Request):
     value: str = field(repr=False)
+    git: GitScope | None = None
+    """Makes it a code host's token. Left out, a token that is replaced keeps its scope."""
 
 
 @dataclass(frozen=True)
@@ -25,5 +40,6 @@ class SecretInfo:
     scope: Scope
     holder: str
     brokered: bool
-    """A provider's key, which the gateway uses and no session is ever given."""
+    """A provider's key or a code host's token: the gateway uses it, and no session is given it."""
     set_at: float
+    git: GitScope | None = None

@@ -1,7 +1,8 @@
 """Secrets: keeping them, and what a session gets of them.
 
-A provider's key stays with the gateway, and the session gets a token. Any other secret is handed
-over if it is asked for, and is masked in whatever we show of that session's terminal.
+A provider's key stays with the gateway, and the session gets a token. A code host's token stays
+there too. Any other secret is handed over if it is asked for, and is masked in whatever we show of
+that session's terminal.
 """
 
 import json
@@ -18,6 +19,7 @@ from agentd.agents.setup import Setup
 from agentd.confine.plan import File
 from agentd.errors import Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService
+from agentd.features.secrets import git_tokens
 from agentd.features.secrets.owners import Holders
 from agentd.gateway import proxy_env
 from agentd.gateway.messages import Key
@@ -25,9 +27,10 @@ from agentd.gateway.providers import Api
 from agentd.gateway.vault import MIN_MASKED, Holder, Secret, Vault, is_key, masked
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
+from agentd.projects.git.settings import Setting
 from agentd.protocol.daemon import Event
 from agentd.protocol.projects import Role
-from agentd.protocol.secrets import MAX_BYTES, Scope, SecretInfo
+from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope, SecretInfo
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Note, Records
@@ -81,10 +84,10 @@ class Secrets(SessionHooks, Service):
         ]
 
     async def set(
-        self, caller: Caller, scope: Scope, whose: str, name: str, value: str
+        self, caller: Caller, scope: Scope, whose: str, name: str, value: str, git: GitScope | None
     ) -> SecretInfo:
         holder = self._managed(caller, scope, whose)
-        secret = self.vault.set(holder, name, value)
+        secret = self.vault.set(holder, name, value, git)
         await self._renew_keys(holder)
         return _info(name, scope, whose, secret)
 
@@ -140,6 +143,18 @@ class Secrets(SessionHooks, Service):
             self._tell_keys(ctx.live.session)
         return True
 
+    def broker_git(self, ctx: StartContext, spec: SandboxSpec) -> list[Setting]:
+        """Have the gateway add code hosts' tokens to git's requests. Returns git's settings."""
+        holders = self._entrusting(ctx)
+        if not (tokens := git_tokens.held_by(self.vault, holders)):
+            return []
+        spec.policy_notes["git tokens"] = git_tokens.describe(tokens, read_only=ctx.read_only)
+        if ctx.live:
+            brokering = git_tokens.GitBrokering(holders, git_tokens.hosts_of(tokens))
+            git_tokens.NOTE.set(ctx.live.session.record, brokering)
+            self._tell_git_tokens(ctx.live.session)
+        return list(git_tokens.git_settings(tokens))
+
     def hand_over(self, ctx: StartContext, spec: SandboxSpec) -> None:
         """Give the session the secrets that it asked for, as they are now."""
         given = self._asked_for(ctx)
@@ -156,6 +171,7 @@ class Secrets(SessionHooks, Service):
 
     async def adopted(self, session: Session) -> None:
         self._tell_keys(session)
+        self._tell_git_tokens(session)
 
     async def ended(self, session: Session) -> None:
         if _asks_for_secrets(session):
@@ -174,13 +190,16 @@ class Secrets(SessionHooks, Service):
         numbers = ((scope, self.holders[scope].serving(ctx)) for scope in _PRECEDENCE)
         return [Holder(scope, number) for scope, number in numbers if number is not None]
 
+    def _entrusting(self, ctx: StartContext) -> list[Holder]:
+        """Those of whom the session may use more than the providers' keys."""
+        if ctx.audience.is_outside:  # whoever writes could ask the agent to repeat what it reads
+            return []
+        is_reader = ctx.role is Role.READER
+        return [each for each in self._serving(ctx) if not is_reader or each.scope is Scope.PERSON]
+
     def _asked_for(self, ctx: StartContext) -> dict[str, str]:
         """The values of --secret and --secret-file, by name."""
-        holders, request = self._serving(ctx), ctx.request
-        if ctx.audience.is_outside:  # whoever writes could ask the agent to repeat them
-            holders = []
-        elif ctx.role is Role.READER:
-            holders = [holder for holder in holders if holder.scope is Scope.PERSON]
+        holders, request = self._entrusting(ctx), ctx.request
         if len(request.secrets) + len(request.secret_files) > MAX_GIVEN:
             cause = f"a session may be given {MAX_GIVEN} secrets"
             raise TooMany("too_many_secrets", cause, "put several into one --secret-file")
@@ -197,13 +216,16 @@ class Secrets(SessionHooks, Service):
             raise Forbidden(
                 "brokered_key", cause, "leave it out: the gateway adds it to model calls"
             )
-        value = self.vault.find(holders, name)
-        if value is None:
+        secret = next((held[name] for held in map(self.vault.of, holders) if name in held), None)
+        if secret is None:
             # Not quoted: a person who writes --secret NAME=VALUE has put a value here.
             cause = "a secret that was asked for does not exist, or is not this session's to have"
             remedy = "see `agentctl secret list`; a reader gets none of the project's"
             raise NotFound("no_such_secret", cause, remedy)
-        return value
+        if secret.git:
+            cause = f"{name} is a code host's token, which no session is given"
+            raise Forbidden("brokered_key", cause, "leave it out: the gateway adds it for git")
+        return secret.value
 
     def _managed(self, caller: Caller, scope: Scope, whose: str) -> Holder:
         return Holder(scope, self.holders[scope].managed(caller, whose))
@@ -218,10 +240,21 @@ class Secrets(SessionHooks, Service):
             )
             self.gateway.update_policy(session, token=brokering.token, keys=keys)
 
+    def _tell_git_tokens(self, session: Session) -> None:
+        if (brokering := git_tokens.NOTE.get(session.record)) and session.pidfd is not None:
+            self.gateway.update_policy(
+                session,
+                git_hosts=tuple(brokering.hosts),
+                git_tokens=git_tokens.held_by(self.vault, brokering.holders),
+                may_push=not session.record.read_only,
+            )
+
     async def _renew_keys(self, holder: Holder) -> None:
         for session in self.sessions.live.values():
             if (brokering := _KEYS.get(session.record)) and holder in brokering.holders:
                 self._tell_keys(session)
+            if (git := git_tokens.NOTE.get(session.record)) and holder in git.holders:
+                self._tell_git_tokens(session)
         await self.gateway.client.settle()
 
     def _notice_removal(self, event: Event) -> None:
@@ -241,4 +274,5 @@ def _asks_for_secrets(session: Session) -> bool:
 
 
 def _info(name: str, scope: Scope, whose: str, secret: Secret) -> SecretInfo:
-    return SecretInfo(name, scope, whose, is_key(name), secret.set_at)
+    brokered = is_key(name) or secret.git is not None
+    return SecretInfo(name, scope, whose, brokered, secret.set_at, secret.git)

@@ -11,6 +11,7 @@ from agentd.features.workspace.git_settings import GitSettings
 from agentd.kernel.folders import converge, remove_tree
 from agentd.projects import git, tree
 from agentd.projects.git import entry_points, layout
+from agentd.projects.git.settings import Setting, render
 from agentd.projects.leases import Journal, blocks
 from agentd.projects.leases.journal import JournalEntry
 from agentd.projects.registry import Projects
@@ -61,7 +62,9 @@ class GitFilter:
         self._projects = projects
         self._sessions = sessions
 
-    async def configure(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
+    async def configure(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, more: Iterable[Setting]
+    ) -> None:
         """In a folder with no repository too: the session may make one."""
         host = await self._settings.for_session(ctx, ws, spec)
         found = layout.find(ws.folder, spec.resources)
@@ -74,6 +77,7 @@ class GitFilter:
                 " that has it as a blank; `git update-index --skip-worktree FILE` prevents that"
             )
         texts = entry_points.files(host, git_dir, read_only=ctx.read_only, hides=hides)
+        texts["settings"] += render(more)
         texts["config"] = git.config(namespaces=ctx.namespaces)
         files = {name: os.fsencode(text) for name, text in texts.items()}
         files |= {name: git.script(name) for name in _SCRIPTS}

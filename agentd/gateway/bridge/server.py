@@ -22,10 +22,10 @@ from agentd.gateway.bridge import asgi, messages
 from agentd.gateway.bridge.tools import FOR_WRITERS, TOOLS, Tool
 from agentd.gateway.ipc import IpcChannel
 from agentd.gateway.process.listener import Listener
-from agentd.kernel import channel
 from agentd.protocol.suggestions import READ_ONLY_HINT
 
 MAX_CONNECTIONS = 16
+MAX_CALL = 128 * 1024  # It goes to the supervisor in one message.
 
 # A page in the session's own browser must not be able to call tools.
 _OWN_ADDRESS = TransportSecuritySettings(allowed_hosts=["127.0.0.1:*", "localhost:*"])
@@ -99,8 +99,8 @@ class Bridge:
 
     async def _pass_up(self, session: str, tool: Tool) -> types.CallToolResult:
         call = messages.Call(number=next(self._numbers), session=session, tool=tool)
-        if len(json.dumps(call.model_dump(mode="json"))) > channel.MAX_BYTES:
-            return _result(f"that is over {channel.MAX_BYTES} bytes as JSON; send it in parts")
+        if len(json.dumps(call.model_dump(mode="json"))) > MAX_CALL:
+            return _result(f"that is over {MAX_CALL} bytes as JSON; send it in parts")
         pending = self._pending[call.number] = _Pending()
         self._channel.post(call)
         try:

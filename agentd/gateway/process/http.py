@@ -77,6 +77,16 @@ class Peer:
                 self.state.receive_data(b"")
         return event
 
+    async def receive_body(self, timeout: float) -> bytes:
+        """The next piece of a request's body, or nothing at its end."""
+        with move_on_after(timeout):
+            try:
+                event = await self.receive()
+            except OSError:
+                raise h11.RemoteProtocolError("the connection was reset") from None
+            return bytes(event.data) if isinstance(event, h11.Data) else b""
+        raise too_slow(timeout)
+
     async def send(self, *events: h11.Event) -> None:
         await self.stream.send(b"".join(self.state.send(event) or b"" for event in events))
 
@@ -143,6 +153,10 @@ class Exchange:
             await stream.send(self.client.state.trailing_data[0])
             await relay(self.client.stream, stream, self._touch)
 
+    async def next_piece(self) -> bytes:
+        """What to send the server next, or nothing at the end of the body."""
+        return await self.client.receive_body(self._timeout)
+
     def on_upload(self, data: bytes) -> None:
         """Sees each piece of the request's body before the server does, and may refuse it."""
         self._touch()
@@ -182,7 +196,7 @@ class Exchange:
     async def _upload(self, head: bytes, server: Peer, exchange: CancelScope) -> None:
         try:
             await server.stream.send(head)
-            while data := await self._next_piece():
+            while data := await self.next_piece():
                 self.on_upload(data)
                 await server.send(h11.Data(data))
             await server.send(h11.EndOfMessage())
@@ -193,15 +207,6 @@ class Exchange:
         else:
             await self.client.wait_until_gone()
         exchange.cancel()
-
-    async def _next_piece(self) -> bytes:
-        with move_on_after(self._timeout):
-            try:
-                event = await self.client.receive()
-            except OSError:
-                raise h11.RemoteProtocolError("the connection was reset") from None
-            return bytes(event.data) if isinstance(event, h11.Data) else b""
-        raise too_slow(self._timeout)
 
 
 def too_slow(timeout: float) -> Refusal:

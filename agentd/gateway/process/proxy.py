@@ -4,7 +4,7 @@ import h11
 from anyio import move_on_after
 
 from agentd.errors import AgentdError, Invalid, TooMany
-from agentd.gateway.process import broker
+from agentd.gateway.process import broker, git_broker
 from agentd.gateway.process.access import permitted
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.http import (
@@ -31,6 +31,8 @@ async def serve(session: GatewaySession, dialer: Dialer, wire: SocketStream) -> 
                 await _tunnel(session, dialer, client, wire, request)
             elif is_brokered:
                 await broker.call(session, dialer, client, request)
+            elif git_broker.serves(session, request):
+                await git_broker.call(session, dialer, client, request)
             else:
                 await _fetch(session, dialer, client, request)
             if client.state.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
