@@ -118,7 +118,7 @@ class NetworkSettings(Section):
     public: bool = False
     """Whether a project's owner may ask for `--network public`."""
     packages: bool | None = None
-    """Allow the indexes that the host's pip and npm use. By default, on a private daemon only."""
+    """Allow the host's package indexes and mirrors. By default, on a private daemon only."""
     host_ports: tuple[Annotated[int, Field(gt=0, lt=65536)], ...] = ()
     """Ports on the host's loopback that a project's owner and editors may forward to."""
     publish: bool = True

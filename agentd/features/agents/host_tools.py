@@ -1,4 +1,4 @@
-"""Asking the host's own pip and npm a question, in an internal session of agentd's own slot."""
+"""Asking the host's package managers a question, in an internal session of agentd's own slot."""
 
 import os
 from collections.abc import Sequence

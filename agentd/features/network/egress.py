@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 from agentd.confine.plan import DNS_PORT, File
 from agentd.errors import Conflict, Invalid, NotFound, TooMany
@@ -31,6 +32,11 @@ PROXY = Endpoint(purpose=messages.ListenerKind.PROXY, port=proxy_env.PORT)
 DNS = Endpoint(purpose=messages.ListenerKind.DNS, port=DNS_PORT)
 MAX_RULES = 300
 MAX_SAVED = 150  # which leaves each session room for those of the settings, and for its own
+_INDEX_SETTINGS = {
+    "python3": "index-url in pip.conf",
+    "npm": "registry in ~/.npmrc",
+    "micromamba": "channel_alias in ~/.condarc",
+}
 
 
 @dataclass
@@ -162,7 +168,7 @@ class Egress(SessionHooks):
     async def _connect(
         self, ctx: StartContext, spec: SandboxSpec, mode: Mode, hosts: Sequence[str], packages: bool
     ) -> Set[int]:
-        indexes = await self._indexes(spec) if packages and mode is not Mode.NONE else None
+        indexes = await self._indexes(ctx, spec) if packages and mode is not Mode.NONE else None
         if not ctx.namespaces:
             spec.policy_notes["network"] = "the host's own, with no allowlist and no key broker"
             return set()
@@ -228,16 +234,19 @@ class Egress(SessionHooks):
             raise Invalid("bad_network", cause, "add --network allowlist")
         return mode
 
-    async def _indexes(self, spec: SandboxSpec) -> Indexes | None:
-        try:
-            indexes = await self.packages.indexes()
-        except Invalid as error:
-            spec.notices.append(f"the package indexes are not allowed: {error.cause}")
-            return None
+    async def _indexes(self, ctx: StartContext, spec: SandboxSpec) -> Indexes:
+        indexes = await self.packages.indexes()
         spec.environment |= indexes.environment
+        shown = self.config.settings.folders.etc  # where the session has the host's own file
+        spec.steps += [
+            File(path, text.encode(), "names the host's package mirrors")
+            for path, text in indexes.files.items()
+            if ctx.namespaces and not any(map(PurePath(path).is_relative_to, shown))
+        ]
+        spec.notices += [f"a package index is not allowed: {cause}" for cause in indexes.unreadable]
         spec.notices += [
             f"the host's {tool} did not name its package index, so that is not allowed: set"
-            f" {'registry in ~/.npmrc' if tool == 'npm' else 'index-url in pip.conf'}"
+            f" {_INDEX_SETTINGS[tool]}"
             for tool in indexes.unanswered
         ]
         return indexes

@@ -2,7 +2,6 @@ import subprocess
 
 import pytest
 
-from agentd.errors import Invalid
 from agentd.gateway.packages import Packages
 
 PIP = """[global]
@@ -52,8 +51,8 @@ async def test_with_no_configuration_pip_names_its_index_and_its_file_host(tmp_p
 
 async def test_a_broken_file_is_named_and_not_quoted(tmp_path):
     (tmp_path / "pip.conf").write_text("index-url = https://me:hunter2@example.org")
-    with pytest.raises(Invalid, match=r"pip\.conf: it is not in the INI format$"):
-        await indexes(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
+    found = await indexes(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
+    assert found.unreadable == (f"cannot use {tmp_path}/pip.conf: it is not in the INI format",)
 
 
 @pytest.mark.parametrize("npmrc", ["", "prefix=~/global"])
