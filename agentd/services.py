@@ -75,6 +75,7 @@ from agentd.features.network.gateway import GatewayService
 from agentd.features.network.ssh_agent import SshAgent
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
+from agentd.features.shell.service import Shells
 from agentd.features.start import Pipeline
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.crews import Crews
@@ -387,7 +388,9 @@ def _build(
     if settings.userdb_dir:
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))
     # In the order in which they hear of a session's end.
+    shells = Shells(records, starter, terminals, tasks)
     hooks: Sequence[SessionHooks] = [
+        shells,
         held,
         guards,
         installer,
@@ -443,6 +446,7 @@ def _build(
         home_changes,
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
+        shells,
         ResumeService(catalog, pipeline),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),

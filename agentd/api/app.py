@@ -25,6 +25,7 @@ from agentd.api import (
     secrets,
     service,
     sessions,
+    shell,
     suggestions,
     terminal,
     usage,
@@ -35,6 +36,7 @@ from agentd.protocol.wire import ACT_AS_HEADER
 # Routes are tried in order, so those that are called most come first.
 _ROUTES = (
     home,
+    shell,
     *(terminal, sessions, daemon, people, projects, history, load, folder, network, grants),
     *(secrets, usage, audit, logins, suggestions, messages, agents, service),
 )

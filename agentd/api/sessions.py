@@ -26,7 +26,7 @@ from agentd.protocol.sessions import (
     State,
     Stop,
 )
-from agentd.sessions.capture import SMALL_OUTPUT, Captured, capture
+from agentd.sessions.capture import Output, capture
 
 router = APIRouter(tags=["sessions"])
 
@@ -70,16 +70,18 @@ async def run_command(
     started = await pipeline.start(caller, replace(request.session, terminal=False))
     async with peer.while_connected():
         result = await capture(started, request.stdin.encode(), until=peer.until_closed)
-    if len(result.stdout) + len(result.stderr) > SMALL_OUTPUT:
-        return StreamingResponse(_in_pieces(result), media_type="application/json")
-    stdout, stderr = (data.decode(errors="replace") for data in (result.stdout, result.stderr))
-    return CommandResult(result.session.info(), stdout, stderr, result.truncated)
+    if result.is_large:
+        return in_pieces({"session": wire.encode(result.session.info())}, result)
+    return CommandResult(result.session.info(), *result.texts(), result.truncated)
 
 
-async def _in_pieces(result: Captured) -> AsyncIterator[str]:
-    """A `CommandResult`, encoded as it is sent: as JSON, output can be six times its size."""
-    rest = {"session": wire.encode(result.session.info()), "truncated": result.truncated}
-    yield json.dumps(rest).removesuffix("}")
+def in_pieces(fields: dict[str, object], result: Output) -> StreamingResponse:
+    """A command's result, encoded as it is sent: as JSON, output can be six times its size."""
+    return StreamingResponse(_pieces(fields, result), media_type="application/json")
+
+
+async def _pieces(fields: dict[str, object], result: Output) -> AsyncIterator[str]:
+    yield json.dumps(fields | {"truncated": result.truncated}).removesuffix("}")
     for name, output in (("stdout", result.stdout), ("stderr", result.stderr)):
         yield f', "{name}": "'
         pieces = (output[start : start + _PIECE] for start in range(0, len(output), _PIECE))

@@ -30,6 +30,12 @@ async def _with_terminal(request: Request, session: str) -> Session:
 WithTerminal = Annotated[Session, Depends(_with_terminal)]
 
 
+def check_size(request: Attach) -> None:
+    if request.columns not in _SIZES or request.rows not in _SIZES:
+        cause = f"a terminal cannot be {request.columns} by {request.rows}"
+        raise Invalid("out_of_range", cause, "give its real size")
+
+
 @router.get("/screen")
 @audit.read
 async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool = False) -> Screen:
@@ -58,9 +64,7 @@ async def attach(
     Read it, write it and set its size. It reaches end of file when the viewer detaches or the
     session ends, and closing it detaches.
     """
-    if request.columns not in _SIZES or request.rows not in _SIZES:
-        cause = f"a terminal cannot be {request.columns} by {request.rows}"
-        raise Invalid("out_of_range", cause, "give its real size")
+    check_size(request)
     peer.enclose([await (await terminals.pane(found)).attach(request)])
     return Attached(config.settings.terminal.detach_key)
 

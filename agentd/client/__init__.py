@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from agentd.client.secrets import SecretCalls
     from agentd.client.service import ServiceCalls
     from agentd.client.sessions import SessionCalls
+    from agentd.client.shell import ShellCalls
     from agentd.client.suggestions import SuggestionCalls
     from agentd.client.terminal import TerminalCalls
     from agentd.client.usage import UsageCalls
@@ -147,6 +148,12 @@ class Client:
         from agentd.client.sessions import SessionCalls
 
         return SessionCalls(self.connection)
+
+    @cached_property
+    def shell(self) -> "ShellCalls":
+        from agentd.client.shell import ShellCalls
+
+        return ShellCalls(self.connection)
 
     @cached_property
     def suggestions(self) -> "SuggestionCalls":

@@ -68,7 +68,8 @@ def for_plan(plan: Plan) -> Filters:
     # With neither a view nor Landlock in the way, any of the host's sockets would do, ours too.
     unix_sockets = plan.namespaces or landlock.governs(landlock.RESOLVE_UNIX)
     refusals = _refusals(plan.forbidden_modes, unix_sockets, plan.namespaces)
-    return Filters(_allowlist(_NOTIFIED), _allowlist(()), refusals, _number("seccomp"))
+    calls = _number("seccomp"), _number("clone")
+    return Filters(_allowlist(_NOTIFIED), _allowlist(()), refusals, *calls)
 
 
 def for_helper(*, network: bool = False, unix_sockets: bool = False) -> bytes:

@@ -30,6 +30,7 @@ KILL = signal.SIGALRM
 STATUS_SIZE = 128
 
 _HANDLED = (*FORWARDED, STOP, KILL, signal.SIGCHLD)
+_P_PIDFD = 3
 
 
 def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
@@ -124,6 +125,7 @@ def _wait_for(
     if lifeline is not None:
         poller.register(lifeline, select.POLLHUP)
 
+    spawner = None
     while (code := _reap(child)) is None:
         for descriptor, events in poller.poll():
             if descriptor == lifeline:
@@ -134,14 +136,23 @@ def _wait_for(
                         return 128 + signal.SIGKILL
                     _pass_on(number, child)
             elif descriptor == from_program.fileno():
-                poller.unregister(from_program)
-                with suppress(EOFError):  # it has failed, or could make no seccomp listener
-                    _, (listener,) = channel.receive(from_program)
-                    poller.register(listener, select.POLLIN)
+                try:  # it sends its seccomp listener and its spawner, if it has them
+                    message, (sent,) = channel.receive(from_program)
+                except EOFError:
+                    poller.unregister(from_program)
+                    continue
+                if "spawner" in message:
+                    spawner = sent
+                else:
+                    poller.register(sent, select.POLLIN)
             elif events & select.POLLIN:
                 proxy.handle(descriptor)
             else:  # the listener, whose last process has ended
                 poller.unregister(descriptor)
+    if spawner is not None:  # so that we can tell whether the program has left anything
+        processes.send_signal(spawner, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            os.waitid(_P_PIDFD, spawner, os.WEXITED)
     return code
 
 
@@ -165,5 +176,4 @@ def _reap(child: int) -> int | None:
         if os.WIFSTOPPED(status):
             os.killpg(child, signal.SIGCONT)  # there is no shell above it to type `fg` into
             continue
-        code = os.waitstatus_to_exitcode(status)
-        return code if code >= 0 else 128 - code
+        return processes.exit_status(status)

@@ -125,6 +125,7 @@ class WarmSandbox:
         self,
         plan: Plan,
         status: int,
+        spawner: int | None,
         stdio: Sequence[int] = (),
         lifeline: int | None = None,
     ) -> None:
@@ -139,6 +140,7 @@ class WarmSandbox:
                 id_maps=await self._launcher.id_maps(plan.steps, plan.user),
                 filters=filters.for_plan(plan),
                 stdio=tuple(map(Descriptor, stdio)),
+                spawner=None if spawner is None else Descriptor(spawner),
             )
             # Init first: if we die between the two, no program runs that nobody watches.
             watched = None if lifeline is None else Descriptor(lifeline)

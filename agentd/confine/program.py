@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from agentd.confine import requests, view
+from agentd.confine import requests, spawner, view
 from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
 from agentd.errors import Invalid
 from agentd.kernel import channel, landlock, mounts, namespaces, oom, privileges, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
-from agentd.protocol.text import one_line
 
 _USUAL_OPEN_FILES = 1024
 _RIGHTS = {
@@ -104,9 +103,7 @@ def _execute(request: requests.Run, rules: landlock.Ruleset, to_init: socket.soc
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard_limit), hard_limit))
     os.umask(0o022)
-    processes.reset_signals()
-    try:
-        os.execvpe(plan.argv[0], list(plan.argv), plan.environment)
-    except OSError as error:
-        os.write(2, f"agentd: cannot run {one_line(plan.argv[0])}: {error.strerror}\n".encode())
-        os._exit(127 if error.errno == errno.ENOENT else 126)
+    if request.spawner is not None:
+        pidfd = spawner.fork(request.spawner, plan, request.filters.clone_call)
+        channel.send(to_init, {"spawner": True}, [pidfd])
+    spawner.execute(plan.argv, plan.environment)

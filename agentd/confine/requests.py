@@ -50,6 +50,7 @@ class Filters:
     allowlist_without_listener: bytes
     refusals: bytes
     seccomp_call: int
+    clone_call: int
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Run:
     id_maps: Mapping[Owner, Descriptor]
     filters: Filters
     stdio: tuple[Descriptor, ...]
+    spawner: Descriptor | None
+    """The socket for the session's spawner to listen on, if it is to have one."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """`agentctl exec`: one confined command on the caller's own stdio."""
 
 import os
-import signal
 import sys
-import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -19,7 +17,6 @@ from agentd.ctl.options import PASS_THROUGH, agent_option, session_options, star
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError
 from agentd.protocol.sessions import SessionInfo
-from agentd.protocol.signals import FORWARDED
 
 TIMED_OUT = 124
 FAILED = 125
@@ -67,31 +64,13 @@ def _relay_until_exit(client: Client, piped: Piped, *, plan: bool) -> SessionInf
         except AgentdError:
             os._exit(128 + number)  # exiting closes the lifeline, which ends the session
 
-    for number in FORWARDED:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, pass_on)
-    # In the background of a terminal, let reading it fail rather than stop us.
-    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-    threading.Thread(target=_pump, args=(0, piped.stdin, piped.stdin), daemon=True).start()
     hint = ReadOnlyHint()
-    if piped.session.read_only:
-        errors = threading.Thread(target=hint.relay_errors, args=(piped.stderr,))
-    else:
-        errors = threading.Thread(target=_pump, args=(piped.stderr, 2, piped.stderr))
-    errors.start()
-    _pump(piped.stdout, 1, piped.stdout)
-    errors.join()
+    relay_errors = hint.relay_errors if piped.session.read_only else None
+    relay.join_stdio(piped.stdin, piped.stdout, piped.stderr, pass_on, relay_errors)
     ended = _wait(client, piped.session.id)
     if ended.exit_code and piped.session.read_only:
         hint.offer(plan=plan)
     return ended
-
-
-def _pump(source: int, sink: int, ours: int) -> None:
-    """Copy until either end closes, then close ours so that the session learns of it."""
-    with suppress(OSError):
-        relay.copy(source, sink)
-    os.close(ours)
 
 
 def _wait(client: Client, session_id: str) -> SessionInfo:

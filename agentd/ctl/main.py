@@ -26,6 +26,7 @@ _SECTIONS = {
         "exec": "exec",
         "ask": "ask",
         "attach": "run",
+        **dict.fromkeys(("shell", "cp"), "shell"),
         "resume": "resume",
         "top": "top",
         **dict.fromkeys(("ps", "show", "wait", "stop"), "sessions"),

@@ -6,8 +6,12 @@ import select
 import signal
 import stat
 import termios
+import threading
 import tty
+from collections.abc import Callable
 from contextlib import suppress
+
+from agentd.protocol.signals import FORWARDED
 
 _BULK = 2**20
 # What the viewer had no time to undo: a link, the modes of the keyboard and the mouse, the
@@ -16,6 +20,36 @@ _RESTORE = (
     b"\x1b]8;;\x1b\\\x1b[<u\x1b[>4m\x1b>\x1b[?1;1000;1002;1003;1004;1006;2004;2031l"
     b"\x1b[?1049l\x1b[?25h\x1b[0 q\x1b[23;0t"
 )
+
+
+def join_stdio(
+    stdin: int,
+    stdout: int,
+    stderr: int,
+    pass_on: Callable[[int, object], None],
+    relay_errors: Callable[[int], None] | None = None,
+) -> None:
+    """Join our stdio to a command's pipes until its output ends. Signals go to `pass_on`."""
+    for number in FORWARDED:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, pass_on)
+    # In the background of a terminal, let reading it fail rather than stop us.
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    threading.Thread(target=_pump, args=(0, stdin, stdin), daemon=True).start()
+    if relay_errors:
+        errors = threading.Thread(target=relay_errors, args=(stderr,))
+    else:
+        errors = threading.Thread(target=_pump, args=(stderr, 2, stderr))
+    errors.start()
+    _pump(stdout, 1, stdout)
+    errors.join()
+
+
+def _pump(source: int, sink: int, ours: int) -> None:
+    """Copy until either end closes, then close ours so that the session learns of it."""
+    with suppress(OSError):
+        copy(source, sink)
+    os.close(ours)
 
 
 def copy(source: int, sink: int) -> None:

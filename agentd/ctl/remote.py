@@ -43,7 +43,7 @@ def route(arguments: list[str]) -> list[str]:
         sys.exit(_run_on(host, [*kept, *command]))
     except AgentdError as error:
         output.complain(error)
-        sys.exit(125 if command[0] == "exec" else 1)
+        sys.exit(125 if command[0] in ("exec", "shell") else 1)
 
 
 def _run_on(address_or_name: str, arguments: list[str]) -> int:

@@ -7,9 +7,10 @@ import struct
 from collections.abc import Iterable
 
 from agentd.kernel.processes import pidfd_open
-from agentd.kernel.syscall import Syscall, checked, libc, syscall
+from agentd.kernel.syscall import Syscall, checked, clone, libc, syscall
 
 CLONE_PIDFD = 0x00001000
+CLONE_PARENT = 0x00008000
 CLONE_NEWNS = 0x00020000
 CLONE_NEWCGROUP = 0x02000000
 CLONE_NEWUTS = 0x04000000
@@ -39,6 +40,11 @@ def fork(flags: int = 0, cgroup: int | None = None) -> tuple[int, int]:
     fields = (flags, ctypes.addressof(pidfd), 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup or 0)
     clone_args = struct.pack("11Q", *fields)
     return syscall(Syscall.clone3, clone_args, len(clone_args)), pidfd.value
+
+
+def fork_sibling(clone_call: int) -> int:
+    """Fork a child of our own parent. For one thread only. A session may not call clone3."""
+    return clone(clone_call, CLONE_PARENT | signal.SIGCHLD)
 
 
 def unshare(flags: int) -> None:

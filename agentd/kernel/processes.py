@@ -46,6 +46,18 @@ def find(pid: int, born: str) -> int | None:
     return None
 
 
+def pid_of(pidfd: int) -> int:
+    """In our pid namespace. Once the process has been reaped, -1."""
+    with open(f"/proc/self/fdinfo/{pidfd}", "rb") as file:
+        return int(file.read().partition(b"\nPid:")[2].split()[0])
+
+
+def exit_status(wait_status: int) -> int:
+    """As a shell gives it: 128+N for signal N."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code
+
+
 def umask_of(pid: int) -> int:
     with open(f"/proc/{pid}/status", "rb") as file:
         return int(file.read().partition(b"\nUmask:")[2][:5] or b"0", 8)

@@ -49,6 +49,12 @@ def syscall(call: Syscall, *arguments: int | bytes | None, about: str = "") -> i
     return checked(library.syscall(ctypes.c_long(call), *words), about or call.name)
 
 
+def clone(number: int, flags: int) -> int:
+    """clone(2) with no new stack, as a fork. Its `number` differs between architectures."""
+    words = map(ctypes.c_long, (number, flags, 0, 0, 0, 0))
+    return checked(_libc_with_gil.syscall(*words), "clone")
+
+
 def prctl(option: int, *arguments: int) -> int:
     words = [ctypes.c_ulong(value) for value in (*arguments, 0, 0, 0, 0)[:4]]
     return checked(libc.prctl(option, *words), "prctl")

@@ -8,6 +8,7 @@ import anyio
 
 from agentd.kernel import waiting
 from agentd.kernel.beneath import closing
+from agentd.sessions.pipes import Ends
 from agentd.sessions.session import Session
 from agentd.sessions.starter import Started
 
@@ -17,11 +18,22 @@ SMALL_OUTPUT = 64 * 1024
 
 
 @dataclass(frozen=True)
-class Captured:
-    session: Session
+class Output:
     stdout: bytes
     stderr: bytes
     truncated: bool
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.stdout) + len(self.stderr) > SMALL_OUTPUT
+
+    def texts(self) -> tuple[str, str]:
+        return self.stdout.decode(errors="replace"), self.stderr.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Captured(Output):
+    session: Session
 
     @property
     def exit_code(self) -> int | None:
@@ -37,21 +49,34 @@ async def capture(
     counts among them until it is returned, or with `until`, until that is closed.
     """
     assert started.ends, "a terminal session has no pipes"
-    to_stdin, from_stdout, from_stderr = started.ends.stdio
     with ExitStack() as held, closing(started.ends.lifeline):
-        collector = _Collector(most, started.large_outputs, until or held)
-        stdout, stderr = bytearray(), bytearray()
-        with closing(from_stdout), closing(from_stderr):
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(collector.collect, from_stdout, stdout)
-                tasks.start_soon(collector.collect, from_stderr, stderr)
-                with closing(to_stdin), suppress(BrokenPipeError):
-                    os.set_blocking(to_stdin, False)
-                    await waiting.write(to_stdin, started.stdin + stdin)
+        stdin = started.stdin + stdin
+        output = await collect(started.ends, stdin, started.large_outputs, until or held, most)
         await started.session.ended()
+    return Captured(output.stdout, output.stderr, output.truncated, started.session)
+
+
+async def collect(
+    ends: Ends,
+    stdin: bytes,
+    large_outputs: anyio.Semaphore | None,
+    until: ExitStack,
+    most: int = MAX_OUTPUT,
+) -> Output:
+    """Write the input, read both outputs to their ends, and close those three pipes."""
+    to_stdin, from_stdout, from_stderr = ends.stdio
+    collector = _Collector(most, large_outputs, until)
+    stdout, stderr = bytearray(), bytearray()
+    with closing(from_stdout), closing(from_stderr):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(collector.collect, from_stdout, stdout)
+            tasks.start_soon(collector.collect, from_stderr, stderr)
+            with closing(to_stdin), suppress(BrokenPipeError):
+                os.set_blocking(to_stdin, False)
+                await waiting.write(to_stdin, stdin)
     truncated = max(len(stdout), len(stderr)) > most
     del stdout[most:], stderr[most:]
-    return Captured(started.session, bytes(stdout), bytes(stderr), truncated)
+    return Output(bytes(stdout), bytes(stderr), truncated)
 
 
 class _Collector:

@@ -26,7 +26,7 @@ from agentd.projects.folders import within
 from agentd.sessions.records import Purpose
 from agentd.sessions.socket_folders import BROWSER
 from agentd.sessions.start import Launch, SandboxSpec, StartContext, Workspace
-from agentd.terminal.options import TERM
+from agentd.terminal.options import PANE_ENVIRONMENT
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 # Chromium's own sandbox needs user namespaces, and it will not start without them unless told to.
@@ -183,7 +183,7 @@ def _environment(
         **_WITHOUT_BROWSER_SANDBOX,
     }
     if ctx.request.terminal:
-        built |= {"TERM": TERM, "COLORTERM": "truecolor"}
+        built |= PANE_ENVIRONMENT
     return built | spec.environment | ctx.request.env
 
 

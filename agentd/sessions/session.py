@@ -1,5 +1,6 @@
 """One session, live or ended."""
 
+import math
 import signal
 import socket
 from collections.abc import Callable, Collection
@@ -33,6 +34,8 @@ class Session:
         """Set when the start is over, whether it worked or not."""
         self.killed = anyio.Event()
         self.failed_to_start = False
+        self.entered_at = -math.inf
+        """When `shell` or `cp` last got in, by the monotonic clock."""
         self.parent: Session | None = None
         """For a worktree's set-up, the session whose start waits for it."""
         self._events = events

@@ -26,7 +26,7 @@ from agentd.people.callers import Caller
 from agentd.people.homes import Homes
 from agentd.projects.folders import Opened
 from agentd.protocol.sessions import StartSession
-from agentd.sessions import audience, landlock_only, planner
+from agentd.sessions import audience, landlock_only, planner, spawners
 from agentd.sessions.admission import Admission, first_cwd
 from agentd.sessions.base_mounts import BaseMounts
 from agentd.sessions.events import Events
@@ -93,7 +93,7 @@ class Starter:
     terminals: Terminals
     socket_folders: SocketFolders
     events: Events
-    _large_outputs: defaultdict[int, anyio.Semaphore] = field(
+    large_outputs: defaultdict[int, anyio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: anyio.Semaphore(MAX_LARGE_OUTPUTS)), init=False
     )
     _queues: defaultdict[int, _StartQueue] = field(
@@ -202,26 +202,31 @@ class Starter:
         assert ctx.live
         session, sandbox = ctx.live.session, ctx.live.sandbox
         record = session.record
-        self.cgroups.limit(sandbox.name, plan.limits)
+        is_internal, spawner, limits = ctx.purpose is Purpose.INTERNAL, None, plan.limits
+        has_spawner = ctx.audience is audience.Audience.WRITER and not is_internal
+        if has_spawner and limits.tasks:
+            limits = replace(limits, tasks=limits.tasks + 1)
+        self.cgroups.limit(sandbox.name, limits)
         record.cwd, record.may_set_gid = plan.cwd, plan.may_set_gid
         record.deadline = time.time() + launch.timeout if launch.timeout else None
         self.records.save(record)
         status = spec.resources.enter_context(closing(self.records.open_status(session.id)))
+        if has_spawner:
+            spawner = spec.resources.enter_context(spawners.listen(self.records, session)).fileno()
 
         session.require_not_ended()
         with ExitStack() as unless_started:
             if ctx.request.terminal:
                 outer = None
-                await sandbox.run(plan, status)
+                await sandbox.run(plan, status, spawner)
             else:
                 inner, outer = open_pipes(session.user)
                 spec.resources.callback(inner.close)
                 unless_started.callback(outer.close)
-                await sandbox.run(plan, status, inner.stdio, inner.lifeline)
+                await sandbox.run(plan, status, spawner, inner.stdio, inner.lifeline)
             session.require_not_ended()
             unless_started.pop_all()
-        is_internal = ctx.purpose is Purpose.INTERNAL
-        large_outputs = None if is_internal else self._large_outputs[record.uid]
+        large_outputs = None if is_internal else self.large_outputs[record.uid]
         return Started(session, outer, launch.command.stdin, large_outputs)
 
     async def launch_internal(

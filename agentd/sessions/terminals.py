@@ -1,17 +1,29 @@
 """Sessions' panes: making one, finding it again, and keeping its final output."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from agentd.errors import Conflict, Unavailable
 from agentd.people.homes import Homes
 from agentd.protocol.terminal import Screen
 from agentd.sessions.audience import without_notice
-from agentd.sessions.records import Records
+from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
 from agentd.terminal.panes import Pane
 from agentd.terminal.server import TmuxServer
 from agentd.terminal.servers import TmuxServers
+
+
+@dataclass(frozen=True)
+class ShellPane:
+    """The process that a further pane of a session is for, once it has started."""
+
+    pid: int = 0
+    born: str = ""
+
+
+SHELLS = Note("shells", dict[str, ShellPane])
+"""The panes of `agentctl shell`, by name."""
 
 
 class Terminals:
@@ -41,6 +53,20 @@ class Terminals:
             found = await Pane.find(self._server(session), _tmux_name(session))
             session.pane = session.pane or found
         return session.pane
+
+    async def create_named(self, session: Session, name: str, columns: int, rows: int) -> Pane:
+        return await Pane.create(self._server(session), name, columns, rows, viewer_expected=True)
+
+    async def find_named(self, session: Session, name: str) -> Pane | None:
+        return await Pane.find(self._server(session), name)
+
+    async def all_screens(self, session: Session) -> list[Screen]:
+        """The program's, if it has a terminal, and those of the session's shells."""
+        screens = [await self.screen(session)] if session.record.request.terminal else []
+        for name in SHELLS.get(session.record) or ():
+            if pane := await self.find_named(session, name):
+                screens.append(await pane.screen())
+        return screens
 
     async def pane(self, session: Session) -> Pane:
         """The pane of a live terminal session, or the reason why there is none."""

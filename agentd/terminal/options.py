@@ -7,6 +7,7 @@ from agentd.settings import TerminalSettings
 from agentd.terminal.relay import keys
 
 TERM = "tmux-256color"
+PANE_ENVIRONMENT = {"TERM": TERM, "COLORTERM": "truecolor"}
 OLDEST_TMUX = "3.3"
 """Before it, a program can send a viewer's terminal anything through tmux's passthrough."""
 

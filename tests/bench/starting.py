@@ -39,6 +39,22 @@ def confined_true(daemon, project):
     yield beside("floor: `GET /v1/status`, which starts nothing", times[2], "bwrap", times[1])
 
 
+def true_in_session(daemon, project):
+    work = "`true` in a live session, through the API"
+    if not (bwrap := peers.bwrap(daemon)):
+        yield missing(work, "bwrap")
+        return
+    client = alice(daemon)
+    session = client.sessions.start(StartSession(project.name, argv=("sleep", "600"))).id
+    assert client.shell.run(session, ("touch", f"{daemon.base}/x")).exit_code == 1
+
+    def ours():
+        assert client.shell.run(session, ("true",)).exit_code == 0
+
+    times = medians(100, ours, lambda: _run([*bwrap, "true"], daemon), pause=PAUSE)
+    yield ratio(work, times[0], "bwrap", times[1], 1.5)
+
+
 def start_phases(daemon, project):
     daemon.env["PHASES"] = str(clocks := daemon.base / "phases.json")
     daemon.kill()
@@ -108,4 +124,4 @@ def detached(daemon, project):
     yield ratio(work, times[0], "tmux with bwrap", times[1], 2)
 
 
-BENCHMARKS = (confined_true, start_phases, whole_process, detached)
+BENCHMARKS = (confined_true, true_in_session, start_phases, whole_process, detached)

@@ -1,5 +1,6 @@
 """Stopping a session that has done nothing for as long as it may."""
 
+import time
 from dataclasses import dataclass
 
 import anyio
@@ -37,15 +38,14 @@ class IdleMonitor(SessionHooks):
             last_cpu, cpu = cpu, _cpu_seconds(session)
             silence = await self.gateway.client.settle(session.id)
             has_talked = silence is not None and silence < interval
-            is_busy = has_talked or screen != last_screen or cpu - last_cpu > BUSY * interval
+            is_used = has_talked or session.entered_at > time.monotonic() - interval
+            is_busy = is_used or screen != last_screen or cpu - last_cpu > BUSY * interval
             quiet_polls = 0 if is_busy else quiet_polls + 1
         await self.sessions.stop(session, "idle")
 
     async def _screen(self, session: Session) -> object:
-        if not session.record.request.terminal:
-            return None
         try:
-            return await self.terminals.screen(session)
+            return await self.terminals.all_screens(session)
         except AgentdError:
             return object()  # Equal to nothing: what we cannot see is not known to be idle.
 

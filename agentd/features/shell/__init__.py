@@ -1,0 +1,1 @@
+"""Further commands, terminals and copies in a live session."""
