@@ -388,9 +388,9 @@ def _build(
     if settings.userdb_dir:
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))
     # In the order in which they hear of a session's end.
-    shells = Shells(records, starter, terminals, tasks)
+    live_shells = Shells(records, starter, terminals, tasks)
     hooks: Sequence[SessionHooks] = [
-        shells,
+        live_shells,
         held,
         guards,
         installer,
@@ -446,7 +446,7 @@ def _build(
         home_changes,
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
-        shells,
+        live_shells,
         ResumeService(catalog, pipeline),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),

@@ -67,7 +67,7 @@ async def run_command(
     caller: TheCaller, peer: ThePeer, pipeline: ThePipeline, request: RunCommand
 ) -> CommandResult | StreamingResponse:
     """Run one command to its end, and answer with up to 8 MiB of each output, as text."""
-    started = await pipeline.start(caller, replace(request.session, terminal=False))
+    started = await pipeline.start(caller, replace(request.session, terminal=False), one_shot=True)
     async with peer.while_connected():
         result = await capture(started, request.stdin.encode(), until=peer.until_closed)
     if result.is_large:

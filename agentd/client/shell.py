@@ -68,7 +68,7 @@ class ShellCalls(Calls):
 
         request = CopyFiles(CopyDirection.IN, target, _name_of(source))
         with self._copying(session, request) as (to_session, _, problems):
-            problems += archive.pack(source, to_session)
+            problems.extend(archive.pack(source, to_session))
 
     def copy_out(self, session: str, source: str, target: str) -> None:
         """Copy the session's `source` to `target` of yours. Nothing lands outside `target`."""
@@ -76,7 +76,7 @@ class ShellCalls(Calls):
 
         request = CopyFiles(CopyDirection.OUT, source)
         with self._copying(session, request) as (_, from_session, problems):
-            problems += archive.unpack(from_session, target, _name_of(source))
+            problems.extend(archive.unpack(from_session, target, _name_of(source)))
 
     @contextmanager
     def _copying(

@@ -106,7 +106,8 @@ class _Spawner:
                     raise OSError(errno.EMFILE, "too many commands")
                 pid, pidfd = namespaces.fork()
             except OSError as error:
-                return channel.send(supervisor, {"errno": error.errno})
+                channel.send(supervisor, {"errno": error.errno})
+                return
             if pid == 0:
                 _become(request, stdio, self._plan)
             # A shell passes HUP on to its jobs. A copy blocks it, and clears up at its pipe's end.

@@ -68,9 +68,14 @@ class Pipeline:
     agent_monitor: AgentMonitor
 
     async def start(
-        self, caller: Caller, request: StartSession, opening: Opening = _NEW_CONVERSATION
+        self,
+        caller: Caller,
+        request: StartSession,
+        opening: Opening = _NEW_CONVERSATION,
+        *,
+        one_shot: bool = False,
     ) -> Started:
-        async with self.starter.starting(caller, request) as (ctx, spec):
+        async with self.starter.starting(caller, request, one_shot=one_shot) as (ctx, spec):
             return await self.launch(ctx, spec, opening)
 
     async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Started:

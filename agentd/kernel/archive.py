@@ -172,8 +172,8 @@ def _replace(entry: dict[str, Any], folder: int, name: str, stream: BinaryIO) ->
 
 
 def _entry(frame: bytes) -> dict[str, Any]:
-    entry: dict[str, Any]
-    match entry := json.loads(frame):
+    entry: dict[str, Any] = json.loads(frame)
+    match entry:
         case (
             {"kind": "link", "name": str(), "to": str()}
             | {"kind": "file", "name": str(), "mode": int(), "mtime": int()}

@@ -47,6 +47,8 @@ class Record:
     namespaces: bool = True
     hostname: str = ""
     may_set_gid: bool = False
+    one_shot: bool = False
+    """It is for one command only, and starts faster for having no spawner."""
     deadline: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None

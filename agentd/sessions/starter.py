@@ -109,6 +109,7 @@ class Starter:
         *,
         channel: bool = False,
         parent: Session | None = None,
+        one_shot: bool = False,
     ) -> AsyncIterator[tuple[StartContext, SandboxSpec]]:
         """Register a session, which the block must launch. If the block fails, the session ends."""
         uid = caller.require_person().uid
@@ -120,6 +121,7 @@ class Starter:
         with self.dry_run(caller, request, purpose, channel=channel) as (ctx, spec):
             session, sandbox = self._register(ctx, spec)
             session.parent, queue.latest = parent, session
+            session.record.one_shot = one_shot
             try:
                 self.records.save(session.record)
                 open_console = partial(self._open_console, session, spec)
@@ -203,7 +205,9 @@ class Starter:
         session, sandbox = ctx.live.session, ctx.live.sandbox
         record = session.record
         is_internal, spawner, limits = ctx.purpose is Purpose.INTERNAL, None, plan.limits
-        has_spawner = ctx.audience is audience.Audience.WRITER and not is_internal
+        has_spawner = ctx.audience is audience.Audience.WRITER and not (
+            is_internal or record.one_shot
+        )
         if has_spawner and limits.tasks:
             limits = replace(limits, tasks=limits.tasks + 1)
         self.cgroups.limit(sandbox.name, limits)

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
@@ -282,6 +283,17 @@ def test_a_session_that_kills_its_spawner_goes_on_without(alices):
         assert sh(alices, session, "cat; kill -KILL $PPID").exit_code is None
         assert refusal(sh, alices, session, "true") == "no_spawner"
         assert alices.daemon.client().sessions.get(session).exit_code is None
+
+
+def test_a_session_for_one_command_takes_no_other(alices):
+    client = alices.daemon.client("alice")
+    request = StartSession(alices.project.name, name="once", argv=("sleep", "600"))
+    with ThreadPoolExecutor() as threads:
+        threads.submit(client.sessions.run, request)
+        eventually(lambda: "once" in [session.name for session in client.sessions.all()])
+        code = refusal(client.shell.run, "once", ["true"])
+        client.sessions.stop("once", grace=0)
+    assert code == "one_shot"
 
 
 def test_a_session_of_an_older_release_is_refused_with_a_remedy(make_daemon, scratch):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import anyio
 import anyio.abc
 
-from agentd.errors import AgentdError, Forbidden, Invalid, TooMany
+from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TooMany
 from agentd.kernel import channel, processes, waiting
 from agentd.kernel.beneath import closing
 from agentd.people.callers import Caller
@@ -148,6 +148,11 @@ async def _admit(caller: Caller, session: Session) -> None:
         remedy = "use `agentctl exec`, or a session that you start as an owner or an editor"
         raise Forbidden("no_shell_for_readers", cause, remedy)
     session.require_live()
+    if record.one_shot:
+        cause = f"{record.name} was started by POST /v1/exec, for one command only"
+        raise Conflict(
+            "one_shot", cause, "start a session with POST /v1/sessions or `agentctl run`"
+        )
     if not session.launched.is_set():
         await session.launched.wait()
         session.require_not_ended()
