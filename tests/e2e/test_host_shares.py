@@ -77,7 +77,7 @@ def test_one_session_that_forks_without_end_leaves_tasks_for_the_others(small):
     project = small.add_project(editors=["bob"])
     bomb = small.run("alice", project, "perl", "-e", FORK + 'print "made $n."; sleep 600')
 
-    small.screen_with(bomb, "made 48.")  # with itself and init, a quarter of the total
+    small.screen_with(bomb, "made 47.")  # with itself, init and the spawner, a quarter of all
 
     assert small.sh("bob", project, "echo $(echo forked)").stdout == "forked\n"
     greedy = small.sh("alice", project, f"perl -e '{FORK} print $n'", "--tasks", "1000")
