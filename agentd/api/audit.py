@@ -118,17 +118,22 @@ async def audited(request: Request) -> AsyncIterator[None]:
 async def _details(request: Request) -> dict[str, Any]:
     body = await request.json() if await request.body() else {}
     fields = body.items() if isinstance(body, dict) else ()
+    subject, parts = await _subject(request), request.app.state.parts
+    session = parts[Sessions].live.get(subject.get("session"))
     kept = {name: value for name, value in fields if name in RECORDED}
-    if others := [name for name, _ in fields if name not in RECORDED]:
+    # Only for a live session, whose secrets are known. A new one's is in `session.started`.
+    if session and isinstance(argv := dict(fields).get("argv"), list):
+        words = [word for word in argv if isinstance(word, str)]
+        caller = await _effective_caller(request)
+        kept["argv"] = parts[Secrets].redacted(caller, session, words) if words else []
+    if others := [name for name, _ in fields if name not in kept]:
         kept["unrecorded"] = others
     # Kept separate, so that a query parameter cannot hide the body's field of the same name.
     given = request.query_params
     if query := {name: given.getlist(name) for name in given if name in RECORDED}:
         kept["query"] = query
-    subject, parts = await _subject(request), request.app.state.parts
     if isinstance(text := kept.get("text"), str):
         caller = await _effective_caller(request)
-        session = parts[Sessions].live.get(subject.get("session"))
         [kept["text"]] = parts[Secrets].redacted(caller, session, [text])
     # The subject comes first, so that it always fits, and last, so that no field can replace it.
     return subject | kept | subject
