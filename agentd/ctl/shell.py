@@ -16,6 +16,8 @@ from agentd.protocol.terminal import Attach
 
 FAILED = 125
 
+_STATUS_TIMEOUT = 3.0
+"""A terminal can close before the status is written. A command that ignores HUP gives none."""
 _IN_SESSION = re.compile(r"([^/:]+):(.*)", re.DOTALL)
 
 
@@ -58,8 +60,9 @@ def _on_terminal(client: Client, session: str, argv: tuple[str, ...]) -> int | N
     terminal = Attach(os.environ.get("TERM") or "xterm", columns or 80, rows or 24)
     process = client.shell.start_terminal(session, terminal, argv)
     relay.show_terminal(process.master)
-    if not select.select([process.status], [], [], 0)[0]:
-        return 128 + signal.SIGHUP  # we have detached, and our exit hangs up on it
+    os.close(process.lifeline)  # if we have detached, this hangs up on it
+    if not select.select([process.status], [], [], _STATUS_TIMEOUT)[0]:
+        return 128 + signal.SIGHUP
     code = process.wait()
     if argv and code in (126, 127):  # its own message has gone with its screen
         output.tell(f"{argv[0]} could not be run; without --tty, the reason stays on the screen")
