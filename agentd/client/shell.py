@@ -66,6 +66,9 @@ class ShellCalls(Calls):
         """Copy a file or folder of yours to `target` in the session, as `cp -r` would."""
         from agentd.kernel import archive
 
+        if os.path.islink(source):  # a session may have left it there, to be sent your keys
+            cause = one_line(f"{source} is a link to {os.readlink(source)}")
+            raise Conflict("copy_failed", cause, "if you mean to copy that, name it")
         request = CopyFiles(CopyDirection.IN, target, _name_of(source))
         with self._copying(session, request) as (to_session, _, problems):
             problems.extend(archive.pack(source, to_session))

@@ -70,7 +70,8 @@ def _pack(
 ) -> None:
     with ExitStack() as opened:
         try:
-            entry, source = _open(folder, name, opened)
+            found = os.stat(name, dir_fd=folder, follow_symlinks=folder is None)
+            entry, source = _open(folder, name, found, opened)
             if depth > MAX_DEPTH:
                 raise OSError(errno.ELOOP, f"it is more than {MAX_DEPTH} folders deep")
             names = sorted(os.listdir(source)) if entry["kind"] == "folder" else []
@@ -80,19 +81,29 @@ def _pack(
         _write(stream, json.dumps(entry).encode())
         for inner in names:
             _pack(source, inner, os.path.join(shown, inner), stream, problems, depth + 1)
-        while entry["kind"] == "file":
-            with _about(shown):
-                content = os.read(source, _MAX_FRAME)
-            if not content:
-                break
-            _write(stream, content)
+        if entry["kind"] == "file":
+            for content in _content(source, shown):
+                _write(stream, content)
+            if _version(os.fstat(source)) != _version(found):
+                problems.append(f"{shown}: it changed meanwhile, so the copy may be inconsistent")
         if entry["kind"] != "link":
             _write(stream, b"")
 
 
-def _open(folder: int | None, name: str, until: ExitStack) -> tuple[dict[str, Any], int]:
+def _content(source: int, shown: str) -> Iterator[bytes]:
+    with _about(shown):
+        while content := os.read(source, _MAX_FRAME):
+            yield content
+
+
+def _version(found: os.stat_result) -> tuple[int, int, int]:
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _open(
+    folder: int | None, name: str, found: os.stat_result, until: ExitStack
+) -> tuple[dict[str, Any], int]:
     """An entry, and unless it is a link, its descriptor. With no `folder`, `name` is the top."""
-    found = os.stat(name, dir_fd=folder, follow_symlinks=folder is None)
     if stat.S_ISLNK(found.st_mode):
         return {"kind": "link", "name": name, "to": os.readlink(name, dir_fd=folder)}, -1
     kind = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}.get(stat.S_IFMT(found.st_mode))
@@ -153,22 +164,58 @@ def _unpack(
 
 def _replace(entry: dict[str, Any], folder: int, name: str, stream: BinaryIO) -> None:
     """By a rename: it writes through no link, soft or hard, and a failure leaves the old file."""
-    draft = f".agentd-{os.urandom(6).hex()}"
+    old, draft = _file_to_replace(folder, name), f".agentd-{os.urandom(6).hex()}"
     try:
         if entry["kind"] == "link":
             os.symlink(entry["to"], draft, dir_fd=folder)
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(draft, flags, entry["mode"] & 0o777, dir_fd=folder), "wb") as file:
-                while content := _read(stream):
-                    file.write(content)
-                file.flush()
+            mode = 0o600 if old else entry["mode"] & 0o777
+            with open(os.open(draft, flags, mode, dir_fd=folder), "wb") as file:
+                _fill(file, stream)
+                if old:
+                    _keep_access(file.fileno(), old)
                 os.utime(file.fileno(), ns=(entry["mtime"], entry["mtime"]))
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft, dir_fd=folder)
         raise
+
+
+def _file_to_replace(folder: int, name: str) -> os.stat_result | None:
+    """A rename would replace anything, even /dev/null. Only a file or a link may go."""
+    try:
+        old = os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISLNK(old.st_mode):
+        return None
+    if not stat.S_ISREG(old.st_mode):
+        raise OSError(errno.EEXIST, "it exists, and is no file or link")
+    return old
+
+
+def _fill(file: BinaryIO, stream: BinaryIO) -> None:
+    """Frames of zeros become holes, so that a sparse file does not fill the disk."""
+    while content := _read(stream):
+        if content == bytes(len(content)):
+            file.seek(len(content), os.SEEK_CUR)
+        else:
+            file.write(content)
+    file.truncate()
+
+
+def _keep_access(file: int, old: os.stat_result) -> None:
+    """As if the old file had been written to: a private one stays private."""
+    mode = old.st_mode & 0o777
+    try:
+        os.fchown(file, -1, old.st_gid)
+    except OSError:  # the group that it has instead gets no more than anybody
+        mode &= ~stat.S_IRWXG | mode << 3
+    os.fchmod(file, mode)
+    with suppress(OSError):  # only root can give a file away
+        os.fchown(file, old.st_uid, -1)
 
 
 def _entry(frame: bytes) -> dict[str, Any]:

@@ -157,6 +157,27 @@ def test_cp_has_the_sessions_walls_on_one_side_and_the_callers_rights_on_the_oth
     assert sorted(os.listdir(mine)) == ["file", "made"]
 
 
+def test_cp_does_not_follow_a_link_that_the_session_has_left_as_the_source(alices):
+    daemon, _, project = alices
+    keys, planted = daemon.folder("alice", {"key": "private"}), project.path / "fixtures"
+    with live(alices, f"ln -s {keys} fixtures") as (session, _):
+        said = daemon.refused("cp", planted, f"{session}:/tmp", person="alice")
+        assert f"is a link to {keys}" in said
+        assert sh(alices, session, "test -e /tmp/fixtures").exit_code == 1
+
+
+def test_a_name_that_is_not_utf_8_is_copied_in_its_folder_and_refused_as_an_argument(alices):
+    daemon, name = alices.daemon, os.fsdecode(b"caf\xe9")
+    mine, shell = daemon.folder("alice", {f"tree/{name}": "text"}), daemon.client("alice").shell
+    with live(alices) as (session, _):
+        shell.copy_in(session, str(mine / "tree"), "/tmp")
+        shell.copy_out(session, "/tmp/tree", str(mine / "back"))
+        for call, *arguments in ((shell.run, [name]), (shell.copy_out, "a\0", str(mine))):
+            with pytest.raises(AgentdError, match="NUL, or bytes that are not UTF-8"):
+                call(session, *arguments)
+    assert (mine / "back" / name).read_text() == "text"
+
+
 def test_cp_does_not_copy_the_project_into_itself(alices):
     with live(alices) as (session, _):
         shell = alices.daemon.client("alice").shell
@@ -217,6 +238,16 @@ def test_a_terminal_is_filtered_and_detaching_hangs_up(alices):
         eventually(lambda: sh(alices, session, "pgrep -xf 'sleep 601'").exit_code == 1)
 
 
+def test_a_status_that_comes_after_the_terminal_has_closed_is_not_lost(alices):
+    # The spawner is late, as under a tight --cpus.
+    script = "trap '' HUP; kill -STOP $PPID; (sleep 0.5; kill -CONT $PPID) <&- >&- 2>&- & exit 7"
+    with (
+        live(alices) as (session, _),
+        viewer(alices, session, "-t", "--", "sh", "-c", script) as terminal,
+    ):
+        assert terminal.finish() == 7
+
+
 def test_terminals_are_limited_and_one_that_has_ended_makes_room(alices):
     shell = alices.daemon.client("alice").shell
     with live(alices) as (session, _), ExitStack() as opened:
@@ -249,11 +280,12 @@ def test_only_the_sessions_own_writer_gets_in_and_all_is_audited(alices):
             assert refusal(shell.start_terminal, target, Attach()) == code
             assert refusal(shell.copy_out, target, "/etc/passwd", str(project.path)) == code
         assert not (team.state / "sessions" / readers / "spawner").exists()
-        sh(alices, session, "true hunter2")
+        sh(alices, session, "true mark")
         team.client("alice").shell.copy_out(session, "/etc/hostname", str(project.path))
         log = team.client().audit.records(session=session)
     assert {"run_in_session", "open_shell", "copy_files", "refused"} <= {r.action for r in log}
-    assert "/etc/hostname" in str(log) and "hunter2" not in str(log)
+    assert "/etc/hostname" in str(log)
+    assert ["sh", "-c", "true mark"] in [r.details.get("argv") for r in log]
 
 
 def test_the_sessions_environment_is_stored_nowhere_new(alices):
@@ -261,6 +293,8 @@ def test_the_sessions_environment_is_stored_nowhere_new(alices):
     team.ctl("secret", "set", "SHELL_TEST", input=value, person="alice")
     with live(alices, secrets=("SHELL_TEST",)) as (session, _):
         assert sh(alices, session, "echo $SHELL_TEST").stdout == f"{value}\n"
+        sh(alices, session, f"true {value}")
+        assert "true [secret SHELL_TEST]" in str(team.client().audit.records(session=session))
         search = ["grep", "-rlD", "skip", value, team.state, team.runtime, team.log]
         found = subprocess.check_output(search, text=True).split()
     # The vault, and the copy by which the session's screen is masked.

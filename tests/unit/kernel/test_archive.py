@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import resource
 
 import pytest
 
@@ -113,3 +114,55 @@ def test_odd_names_and_times_survive_and_a_fifo_is_named_and_left_out(tmp_path):
     assert problems == [f"{source}/fifo: it is no file, folder or link"]
     copied = {f.name: (f.read_bytes(), f.stat().st_mtime_ns) for f in (tmp_path / "copy").iterdir()}
     assert copied == dict.fromkeys(names, (b"\r\n", 5))
+
+
+def test_a_special_file_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    assert "is no file or link" in unpack(file("fifo"), tmp_path / "fifo")[0]
+    assert (tmp_path / "fifo").is_fifo()
+
+
+def test_a_replaced_file_keeps_its_owner_and_permissions(tmp_path):
+    (private := tmp_path / "private").write_text("old")
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(private, *owner)
+    private.chmod(0o4640)
+    assert unpack(file("private", mode=0o777), private) == []
+    found = private.stat()
+    assert (found.st_mode & 0o7777, found.st_uid, found.st_gid) == (0o640, *owner)
+    assert private.read_text() == "new"
+
+
+def test_a_sparse_file_stays_sparse(tmp_path):
+    with (source := tmp_path / "source").open("wb") as sparse:
+        sparse.seek(2**23)
+        sparse.write(b"middle")
+        sparse.truncate(2**24)
+    assert copy(source, tmp_path / "copy", tmp_path) == []
+    assert (tmp_path / "copy").read_bytes() == source.read_bytes()
+    assert (tmp_path / "copy").stat().st_blocks * 512 <= 2**20
+
+
+def test_a_file_that_changes_meanwhile_is_named(tmp_path):
+    (source := tmp_path / "source").write_bytes(b"x" * 2**20)
+
+    class Truncating(io.BytesIO):
+        def write(self, data):
+            if self.tell() > 2**18:
+                os.truncate(source, 0)
+            return super().write(data)
+
+    (problem,) = archive.pack(str(source), Truncating())
+    assert problem.startswith(f"{source}: it changed")
+
+
+def test_a_file_that_does_not_fit_leaves_the_old_one(tmp_path):
+    (tmp_path / "file").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2, limits[1]))
+    try:
+        problems = unpack(file("file"), tmp_path / "file")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert problems == [f"{tmp_path}/file: File too large"]
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"file": "old"}
