@@ -53,8 +53,8 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
     to_init.close()
     try:
         if sandbox.namespaces:
-            _mount_base(sandbox.base_mounts)
-            program.allow_in_view(rules, sandbox.base_mounts)
+            namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
+            requests.in_child(connection, lambda: _mount_base(sandbox.base_mounts, rules))
         processes.close_all_but(0, 1, 2, connection.fileno(), from_program.fileno(), rules.fileno())
         channel.send(connection, {})
         watch = _await_start(connection)
@@ -91,12 +91,12 @@ def _randomize_pids() -> None:
             os.write(file, b"%d" % last_pid)
 
 
-def _mount_base(base_mounts: Sequence[Step]) -> None:
-    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
+def _mount_base(base_mounts: Sequence[Step], rules: landlock.Ruleset) -> None:
     trees = view.detach_sources(base_mounts, {})
     root = view.stage()
     view.View(root, Owner(os.geteuid(), os.getegid()), ours=root).apply(base_mounts, trees)
-    mounts.pivot_root(root)
+    mounts.pivot_root(root)  # this moves init's root and working folder too
+    program.allow_in_view(rules, base_mounts)
 
 
 def _await_start(connection: socket.socket) -> requests.Watch:

@@ -10,6 +10,7 @@ import resource
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from agentd.confine import requests, spawner, view
@@ -36,8 +37,13 @@ def await_plan(
         request = requests.receive(connection)
         assert isinstance(request, requests.Run)
         if request.plan.namespaces:
-            _finish_view(request, sandbox.base_mounts, init)
-            allow_in_view(rules, request.plan.steps)
+            namespaces.unshare(namespaces.CLONE_NEWCGROUP)
+            finish = partial(_finish_view, request, sandbox.base_mounts, init, rules)
+            if request.spawner is None:
+                finish()
+            else:  # the spawner would keep every page that this writes to
+                requests.in_child(connection, finish)
+                namespaces.enter(init, namespaces.CLONE_NEWNS)
         else:
             for step in request.plan.steps:
                 if isinstance(step, Bind | Device):
@@ -53,9 +59,11 @@ def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
             rules.allow(handle, _RIGHTS[access])
 
 
-def _finish_view(request: requests.Run, base_mounts: Sequence[Step], init: int) -> None:
+def _finish_view(
+    request: requests.Run, base_mounts: Sequence[Step], init: int, rules: landlock.Ruleset
+) -> None:
     plan = request.plan
-    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
+    namespaces.unshare(namespaces.CLONE_NEWNS)
     socket.sethostname(plan.hostname)
     trees = view.detach_sources(plan.steps, request.id_maps)
     namespaces.enter(init, namespaces.CLONE_NEWNS)
@@ -65,6 +73,7 @@ def _finish_view(request: requests.Run, base_mounts: Sequence[Step], init: int) 
     building.apply(plan.steps, trees)
     building.seal()
     mounts.restrict(root, mounts.MOUNT_ATTR_RDONLY, recursive=False)
+    allow_in_view(rules, plan.steps)
 
 
 def _take_stdio(request: requests.Run) -> None:

@@ -8,14 +8,14 @@ import io
 import os
 import pickle
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from agentd.confine.plan import Descriptor, Owner, Plan, Step
 from agentd.errors import AgentdError, TooMany
-from agentd.kernel import channel, files
+from agentd.kernel import channel, files, processes
 from agentd.kernel.beneath import closing
 
 
@@ -181,6 +181,20 @@ def reporting(connection: socket.socket) -> Iterator[None]:
         channel.send(connection, failure(error))
     finally:
         os._exit(125)
+
+
+def in_child(connection: socket.socket, work: Callable[[], None]) -> None:
+    """Do work that changes only the kernel's state. If it fails, that is reported, and we end.
+
+    Python writes a reference count wherever it reads, so a process that stays would otherwise keep
+    its own copy of each of the launcher's pages that the work has used.
+    """
+    if (child := os.fork()) == 0:
+        with reporting(connection):
+            work()
+            os._exit(0)
+    if code := processes.exit_status(os.waitpid(child, 0)[1]):
+        os._exit(code)
 
 
 def failure(error: Exception) -> channel.Message:

@@ -339,3 +339,11 @@ def test_a_session_of_an_older_release_is_refused_with_a_remedy(make_daemon, scr
     daemon.restart()
     said = daemon.refused("shell", session, "--", "true", person="alice", status=125)
     assert "older agentd" in said and "start it again" in said
+
+
+def test_init_keeps_no_hold_on_the_hosts_files(anywhere):
+    with live(anywhere) as (session, _):
+        init = anywhere.daemon.client().sessions.get(session).pid
+        roots = sh(anywhere, session, "stat -c %d:%i /").stdout.split()
+        held = [os.stat(f"/proc/{init}/{link}") for link in ("root", "cwd")]
+    assert [f"{found.st_dev}:{found.st_ino}" for found in held] == roots * 2
