@@ -78,6 +78,7 @@ from agentd.features.network.gateway import GatewayService
 from agentd.features.network.ssh_agent import SshAgent
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
+from agentd.features.shell.service import Shells
 from agentd.features.start import Pipeline
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.crews import Crews
@@ -400,8 +401,10 @@ def _build(
     ]
     if settings.userdb_dir:
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))
+    live_shells = Shells(records, starter, terminals, tasks)
     # In the order in which they hear of a session's end.
     hooks: Sequence[SessionHooks] = [
+        live_shells,
         held,
         guards,
         file_grants,
@@ -460,6 +463,7 @@ def _build(
         HomeImports(config, homes, catalog, starter, home_changes),
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
+        live_shells,
         ResumeService(catalog, pipeline, live_grants),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),

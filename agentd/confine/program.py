@@ -10,14 +10,14 @@ import resource
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
-from agentd.confine import requests, view
+from agentd.confine import requests, spawner, view
 from agentd.confine.plan import Access, Bind, Device, Step, landlock_rules
 from agentd.errors import Invalid
 from agentd.kernel import channel, landlock, mounts, namespaces, oom, privileges, processes, seccomp
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, openat2
-from agentd.protocol.text import one_line
 
 _USUAL_OPEN_FILES = 1024
 _RIGHTS = {
@@ -37,8 +37,13 @@ def await_plan(
         request = requests.receive(connection)
         assert isinstance(request, requests.Run)
         if request.plan.namespaces:
-            _finish_view(request, sandbox.base_mounts, init)
-            allow_in_view(rules, request.plan.steps)
+            namespaces.unshare(namespaces.CLONE_NEWCGROUP)
+            finish = partial(_finish_view, request, sandbox.base_mounts, init, rules)
+            if request.spawner is None:
+                finish()
+            else:  # the spawner would keep every page that this writes to
+                requests.in_child(connection, finish)
+                namespaces.enter(init, namespaces.CLONE_NEWNS)
         else:
             for step in request.plan.steps:
                 if isinstance(step, Bind | Device):
@@ -54,9 +59,11 @@ def allow_in_view(rules: landlock.Ruleset, steps: Sequence[Step]) -> None:
             rules.allow(handle, _RIGHTS[access])
 
 
-def _finish_view(request: requests.Run, base_mounts: Sequence[Step], init: int) -> None:
+def _finish_view(
+    request: requests.Run, base_mounts: Sequence[Step], init: int, rules: landlock.Ruleset
+) -> None:
     plan = request.plan
-    namespaces.unshare(namespaces.CLONE_NEWNS | namespaces.CLONE_NEWCGROUP)
+    namespaces.unshare(namespaces.CLONE_NEWNS)
     socket.sethostname(plan.hostname)
     trees = view.detach_sources(plan.steps, request.id_maps)
     namespaces.enter(init, namespaces.CLONE_NEWNS)
@@ -66,6 +73,7 @@ def _finish_view(request: requests.Run, base_mounts: Sequence[Step], init: int) 
     building.apply(plan.steps, trees)
     building.seal()
     mounts.restrict(root, mounts.MOUNT_ATTR_RDONLY, recursive=False)
+    allow_in_view(rules, plan.steps)
 
 
 def _take_stdio(request: requests.Run) -> None:
@@ -104,9 +112,7 @@ def _execute(request: requests.Run, rules: landlock.Ruleset, to_init: socket.soc
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard_limit), hard_limit))
     os.umask(0o022)
-    processes.reset_signals()
-    try:
-        os.execvpe(plan.argv[0], list(plan.argv), plan.environment)
-    except OSError as error:
-        os.write(2, f"agentd: cannot run {one_line(plan.argv[0])}: {error.strerror}\n".encode())
-        os._exit(127 if error.errno == errno.ENOENT else 126)
+    if request.spawner is not None:
+        pidfd = spawner.fork(request.spawner, plan, request.filters.clone_call)
+        channel.send(to_init, {"spawner": True}, [pidfd])
+    spawner.execute(plan.argv, plan.environment)
