@@ -89,10 +89,7 @@ async def list_worktrees(
     used: Annotated[bool, Query(description="Only those in which a session runs.")] = False,
 ) -> list[WorktreeInfo]:
     """List the git worktrees that agentd made, in every project that the caller may see."""
-    found = []
-    for project in sharing.visible_to(caller):
-        found += await own.listing(caller, project, with_state=state, only_used=used)
-    return found
+    return await own.listing(caller, sharing.visible_to(caller), with_state=state, only_used=used)
 
 
 @router.post("/projects/{name}/worktrees/merge")

@@ -97,7 +97,7 @@ async def nested_repositories(repository: Repository, worktree: Worktree) -> lis
     return [os.fsdecode(name) for name in records(untracked) if name.endswith(b"/")]
 
 
-async def save(repository: Repository, worktree: Worktree, stale: Collection[str]) -> str:
+async def save(repository: Repository, worktree: Worktree, left_out: Collection[str]) -> str:
     """Give its commits and its uncommitted changes a ref, which is returned."""
     shell, folder = repository.shell, repository.path(worktree)
     index = await repository.inside(worktree, "", "rev-parse", "--git-path", "index")
@@ -107,9 +107,8 @@ async def save(repository: Repository, worktree: Worktree, stale: Collection[str
     async def git(*arguments: str) -> str:
         return (await output_of(shell, *GIT, "-C", folder, *arguments, env=env)).decode().strip()
 
-    await git(
-        "add", "--all", "--", *excluding([*stale, *await nested_repositories(repository, worktree)])
-    )
+    nested = (name.rstrip("/") for name in await nested_repositories(repository, worktree))
+    await git("add", "--all", "--", *excluding([*left_out, *nested]))
     tree, tips = await git("write-tree"), await repository.tips(worktree)
     commit = tips[0]
     if len(tips) > 1 or tree != await git("rev-parse", "HEAD^{tree}"):

@@ -167,6 +167,9 @@ class Repository:
         """The `stale` files differ from HEAD only because a committed change to them is held."""
         return bool(await self.inside(worktree, prefix, *_CHANGES, "--", *excluding(stale)))
 
+    async def has_changes_in(self, worktree: Worktree, path: str) -> bool:
+        return bool(await self.inside(worktree, "", *_CHANGES, "--", f":(literal){path}"))
+
     async def unsaved_in_submodules(self, worktree: Worktree) -> str | None:
         checkouts = await self._checkouts(worktree)
         for prefix in checkouts[1:]:
@@ -193,6 +196,8 @@ class Repository:
         edited = await self._find(worktree, ignored.intersection(set_up), "-type f -newer .git")
         new = ignored.difference(set_up)
         folders = {above for path in new for above in _folders_of(path)}
+        tracked = await self.inside(worktree, "", "ls-files", "-z", "--recurse-submodules")
+        folders -= {above for path in records(tracked) for above in _folders_of(path)}
         marks = (folder + os.fsencode(mark) for folder in folders for mark in MARKS_REBUILDABLE)
         caches = {os.path.dirname(mark) + b"/" for mark in await self._find(worktree, marks, "")}
         caches |= {f for f in folders if os.fsdecode(f).split("/")[-2] in REBUILDABLE}
@@ -257,7 +262,9 @@ class Repository:
 
 
 def excluding(paths: Iterable[str]) -> list[str]:
-    return [f":(exclude,literal){path}" for path in paths]
+    """As patterns, since `git add` refuses a literal path that is ignored, even to exclude it."""
+    escaped = ("".join(f"\\{c}" if c != "/" else c for c in path) for path in paths)
+    return [f":(exclude){pattern}{below}" for pattern in escaped for below in ("", "/*")]
 
 
 def _folders_of(path: bytes) -> list[bytes]:

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.e2e.test_worktrees import COMMIT, worktrees
-from tests.rig.daemon import LOGINS
-from tests.rig.folders import outside, sh
+from tests.rig.daemon import LOGINS, eventually
+from tests.rig.folders import outside, sh, staying
 from tests.rig.repositories import commit_all, git
 
 IGNORED = ".env\n*.local\n__pycache__/\nsecrets/\nbuild/\n"
@@ -148,3 +148,61 @@ def test_a_discard_loses_what_git_cannot_hold_only_when_forced(team, repo, scrip
     assert cause in said and "--force" in said and worktrees(team, repo)
     worktree(team, repo, "discard", "--force", "w")
     assert not worktrees(team, repo)
+
+
+def test_a_discard_commits_no_hidden_file(team, repo):
+    sh(team, "bob", repo, "touch draft", worktree="w")
+    make = "for d in 'k[é]ys' secrets; do mkdir $d; echo KEY > $d/a; done"
+    outside(repo, f"cd .agentd-worktrees/w; {make}")
+    team.ctl("project", "set", repo.name, "--hide", "k[é]ys", "--hide", "secrets/", person="alice")
+    assert "which is hidden" in refusal(team, repo, "discard", "w")
+    worktree(team, repo, "discard", "--force", "w")
+    objects = git(repo.path, "cat-file", "--batch-all-objects", "--batch-check")
+    assert outside(repo, "echo KEY | git hash-object --stdin").strip() not in objects
+    assert "draft" in outside(repo, "git ls-tree $(git for-each-ref refs/discarded | cut -c-40)")
+
+
+def test_a_folder_with_tracked_files_is_no_cache(team, repo):
+    outside(repo, "touch src/pyvenv.cfg; git add src; git commit -qm fixture")
+    assert "src/db.local" in sh(team, "bob", repo, "echo 1 > src/db.local", worktree="w").stderr
+
+
+def test_a_merge_loses_no_ignored_file_and_goes_only_into_a_branch(team, repo):
+    sh(team, "bob", repo, "echo his > .env; git add -f .env; git commit -qm env", worktree="w")
+    outside(repo, "echo hers > .env")
+    assert "ignored files: .env" in refusal(team, repo, "merge", "w")
+    assert (repo.path / ".env").read_text() == "hers\n"
+    outside(repo, "rm .env; git switch -q --detach")
+    assert "no branch is checked out" in refusal(team, repo, "merge", "w")
+    outside(repo, "git switch -q main; git config branch.main.mergeOptions --squash")
+    worktree(team, repo, "merge", "w")
+    assert git(repo.path, "log", "-1", "--format=%s") == "env\n"
+
+
+def test_a_worktree_in_which_git_hangs_holds_up_no_listing(team, repo):
+    sh(team, "bob", repo, "touch draft", worktree="w")
+    outside(repo, "mkfifo .agentd-worktrees/w/src/.gitignore")
+    try:
+        assert worktrees(team, repo)["w"]["dirty"] is None
+    finally:
+        outside(repo, "rm .agentd-worktrees/w/src/.gitignore")
+
+
+def test_a_reader_who_was_there_first_gets_no_copy_of_a_secret(team, repo):
+    outside(repo, "echo KEY > .env; echo .env > .worktreeinclude")
+    look = "ls -d .agentd-worktrees; cat .agentd-worktrees/w/.env 2>/dev/null"
+    with staying(team, "carol", repo) as reader:
+        assert sh(team, "bob", repo, "cat .env; touch draft", worktree="w").stdout == "KEY\n"
+        eventually(lambda: reader(look) == (1, ".agentd-worktrees"))
+    assert sh(team, "carol", repo, f"{look}; true").stdout == ".agentd-worktrees\n"
+
+
+def test_the_config_and_hooks_of_a_cloned_submodule_are_held(team, repo):
+    inner = commit_all(team.folder("alice", {"name": ""}))
+    outside(repo, f"git -c protocol.file.allow=always submodule -q add {inner} l; git commit -qm l")
+    git_dir = repo.path / ".git/worktrees/w/modules/l"
+    plant = f"git -C l config core.pager planted; touch draft {git_dir}/hooks/post-checkout"
+    with staying(team, "bob", repo, "--worktree", "w") as session:
+        assert session(f"{plant}; git -C l config core.pager") == (0, "planted")
+        assert "planted" not in (git_dir / "config").read_text()
+        assert not (git_dir / "hooks/post-checkout").exists()

@@ -16,7 +16,7 @@ from agentd.projects.git.guarded import GitGuards
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.registry import Project, Projects
 from agentd.projects.settings import ProjectSettings
-from agentd.protocol.projects import Role
+from agentd.protocol.projects import Kind, Role
 from agentd.protocol.text import one_line
 from agentd.sessions.audience import Audience
 from agentd.sessions.start import StartContext, Workspace
@@ -52,7 +52,11 @@ def hidden_from(uid: int, projects: Projects, project: Project, checkout: str) -
 def hidden_in_session(ctx: StartContext, ws: Workspace, projects: Projects) -> Rules:
     rules = hidden_from(ctx.person.uid, projects, ws.project, ws.folder.path)
     hide = (*rules.hide, *guards.checked(ctx.request.hide))
-    return replace(rules, hide=hide, hide_secrets=ctx.audience is not Audience.WRITER)
+    hide_secrets = ctx.audience is not Audience.WRITER
+    may_get_worktrees = ws.project.kind is Kind.CODE and ws.folder.path == ws.project.path
+    if ctx.namespaces and may_get_worktrees and (hide_secrets or ctx.request.hide):
+        hide += (WORKTREES,)  # one that is made later gets copies of what this session may not see
+    return replace(rules, hide=hide, hide_secrets=hide_secrets)
 
 
 def for_trust(

@@ -16,16 +16,24 @@ TIMEOUT = 1800.0
 
 _CONFLICTS = 3
 _MAX_QUOTED = 600
-# Others may be at work in that folder, so a merge is never left half done.
+# Others may be at work in that folder, so a merge is never left half done. Git would write over
+# an ignored file unasked, and on a detached HEAD no branch would keep the merged commits.
 _SCRIPT = f"""
 merging() {{ git rev-parse -q --verify MERGE_HEAD >/dev/null; }}
 if merging; then echo "another merge is under way there"; exit 1; fi
-said=$(git merge --no-edit -m "Merge branch '$1'" "refs/heads/$1" 2>&1) && {{ echo "$said"; exit; }}
-conflicts=$(git diff --name-only --diff-filter=U)
-if merging; then git merge --abort 2>&1 || exit 1; fi
+into=$(git symbolic-ref -q --short HEAD) || {{ echo "no branch is checked out there"; exit 1; }}
+ignored=$(git diff -z --name-only --no-renames --diff-filter=A "HEAD...refs/heads/$1" -- |
+    xargs -0r git --literal-pathspecs ls-files --others --ignored --exclude-standard --)
+[ -z "$ignored" ] || {{ printf 'it would overwrite ignored files: %s\\n' "$ignored"; exit 1; }}
+said=$(git merge --commit --no-squash --no-autostash --no-edit -m "Merge branch '$1'" \\
+    "refs/heads/$1" 2>&1) && {{ printf '%s\\n' "$said"; exit; }}
+conflicts=
+if merging; then
+    conflicts=$(git diff --name-only --diff-filter=U)
+    git merge --abort 2>&1 || exit 1
+fi
 [ -n "$conflicts" ] || {{ printf '%s\\n' "$said"; exit 1; }}
-git symbolic-ref -q --short HEAD || git rev-parse --short HEAD
-printf '%s\\n' "$conflicts"
+printf '%s\\n' "$into" "$conflicts"
 exit {_CONFLICTS}
 """
 

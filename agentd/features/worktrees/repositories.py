@@ -49,23 +49,31 @@ class Repositories:
             yield opening
 
     @asynccontextmanager
-    async def reading(self, person: Person, project: Project) -> AsyncIterator[Repository]:
-        async with self._open(person, project, FOLDER, [], writes=False, commits=False) as opened:
+    async def reading(
+        self, person: Person, project: Project, timeout: float | None = None
+    ) -> AsyncIterator[Repository]:
+        async with self._open(
+            person, project, FOLDER, [], writes=False, commits=False, timeout=timeout
+        ) as opened:
             yield opened
+
+    def hidden_in(self, person: Person, project: Project, checkout: Opened) -> list[str]:
+        """The paths there that the person may not see."""
+        rules = guard_rules.hidden_from(person.uid, self.shells.projects, project, checkout.path)
+        paths = guard_mounts.hidden_paths(checkout.descriptor, rules)
+        return [path for path in paths if tree.status(checkout.descriptor, path)]
 
     async def copy_included(self, person: Person, project: Project, worktree: Worktree) -> bool:
         """Only the worktree is writable, as a link in it may lead anywhere.
 
         Returns whether the project names any files.
         """
-        config, projects = self.shells.starter.config, self.shells.projects
+        config = self.shells.starter.config
         with ExitStack() as opened:
             top = project.open(opened)
             if not tree.status(top.descriptor, worktree_contents.INCLUDE):
                 return False
-            rules = guard_rules.hidden_from(person.uid, projects, project, project.path)
-            paths = guard_mounts.hidden_paths(top.descriptor, rules)
-            hidden = [path for path in paths if tree.status(top.descriptor, path)]
+            hidden = self.hidden_in(person, project, top)
             owner = None if config.rootless else top.owner
             steps: list[Step] = [Bind(project.path, top.source, Access.READ, "to copy from", owner)]
             if config.namespaces:
@@ -87,6 +95,7 @@ class Repositories:
         *,
         writes: bool,
         commits: bool,
+        timeout: float | None = None,
     ) -> AsyncIterator[Repository]:
         """`writes` is about that folder of the project, and `commits` about the repository."""
         checkout = Checkout(project.name, f"{project.path}/{folder}")
@@ -97,7 +106,7 @@ class Repositories:
             tools, environment = own_git.mounts(person, host, self.grants, opened)
             steps = [repository, *steps, *tools]
             async with self.shells.open(
-                person, checkout, steps, environment, writes=writes
+                person, checkout, steps, environment, writes=writes, timeout=timeout
             ) as shell:
                 yield Repository(shell, project.path, git_dir)
 

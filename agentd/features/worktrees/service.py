@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -30,6 +30,9 @@ from agentd.sessions.records import Note
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
+
+STATE_TIMEOUT = 5.0
+"""For a whole listing. What one person leaves in a worktree can make git wait for ever."""
 
 _FOLDER = Note("worktree", str)
 
@@ -134,14 +137,23 @@ class WorktreeService(SessionHooks):
                 record.notices.append(f"{error.cause}; {error.remedy}")
 
     async def listing(
-        self, caller: Caller, project: Project, *, with_state: bool, only_used: bool
+        self, caller: Caller, projects: Iterable[Project], *, with_state: bool, only_used: bool
     ) -> list[WorktreeInfo]:
+        found, deadline = [], anyio.current_time() + (STATE_TIMEOUT if with_state else 0)
+        for project in projects:
+            found += await self._listing(caller, project, deadline, only_used=only_used)
+        return found
+
+    async def _listing(
+        self, caller: Caller, project: Project, deadline: float, *, only_used: bool
+    ) -> list[WorktreeInfo]:
+        """With the state of those that git has answered for by the deadline."""
         wanted = [w for w in self.worktrees.of(project.id) if self._users(w) or not only_used]
         found = {each.branch: self._info(project, each) for each in wanted}
         person = caller.person if project.role_of(caller.uid) else self.people.by_uid(project.owner)
-        if with_state and person and wanted:
+        if person and wanted and (left := deadline - anyio.current_time()) > 0:
             with suppress(AgentdError):
-                async with self.repositories.reading(person, project) as repository:
+                async with self.repositories.reading(person, project, left) as repository:
                     for each in wanted:
                         with suppress(Unavailable, OSError):
                             stale = await self._stale(repository, project, each)
@@ -191,14 +203,21 @@ class WorktreeService(SessionHooks):
             if not self._existing(project, branch):
                 return WorktreeDiscarded(None)
             stale = await self._stale(repository, project, worktree)
+            checkout = Checkout(project.name, f"{project.path}/{worktree.folder}")
+            with ExitStack() as opened:
+                folder = checkout.open(self.projects, opened)
+                hidden = self.repositories.hidden_in(person, project, folder)
             if not force:
+                for path in hidden:  # under a ref, any session could read it
+                    if await repository.has_changes_in(worktree, path):
+                        raise _Kept(f"the changes to {path}, which is hidden, would be lost")
                 _keep_if(_HELD if stale is None else None)
                 _keep_if(await repository.unsaved_in_submodules(worktree))
                 _keep_if(await repository.unsaved_ignored(worktree))
                 for nested in await worktree_contents.nested_repositories(repository, worktree):
                     raise _Kept(f"the repository {nested} in it would be lost")
-            held = await self.held.edits(project.id, f"{project.path}/{worktree.folder}")
-            ref = await worktree_contents.save(repository, worktree, [edit.name for edit in held])
+            held = [edit.name for edit in await self.held.edits(project.id, folder.path)]
+            ref = await worktree_contents.save(repository, worktree, [*held, *hidden])
             return WorktreeDiscarded(ref)
 
     async def remake(
