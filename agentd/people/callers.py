@@ -44,6 +44,10 @@ class Caller:
             raise Forbidden("not_admin", f"only an administrator may {to}", "ask one to do it")
 
 
+ANYBODY = Caller(None, admin=False, login_uid=None, actor="anybody")
+"""Has no folder of their own, and so may grant only what the settings let everybody grant."""
+
+
 def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     person = people.by_login(uid)
     if uid == 0:

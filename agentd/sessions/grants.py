@@ -9,7 +9,7 @@ from pathlib import PurePath
 from agentd.confine.plan import Access, Bind, Guard, Mask, Step
 from agentd.errors import AgentdError, Forbidden, Invalid, TooMany
 from agentd.people import toolchains
-from agentd.people.callers import Caller
+from agentd.people.callers import ANYBODY, Caller
 from agentd.projects.folders import FolderRules, Opened, within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.options import Option
@@ -42,7 +42,10 @@ class Grants:
             for path in paths:
                 saver = ctx.defaults.get(Option(access.value, path))
                 saved = f", a default that {saver.actor} saved" if saver else ""
-                self.add(ctx, spec, path, access, f"--{access}{saved}")
+                opened = self.add(ctx, spec, path, access, f"--{access}{saved}")
+                if saver and saver.uid != ctx.caller.uid:
+                    # The saver may have put a link to the caller's own folder there meanwhile.
+                    self.check(ANYBODY, opened.path, access, "", spec.resources)
 
     def add(
         self, ctx: StartContext, spec: SandboxSpec, path: str, access: Access, why: str

@@ -150,3 +150,51 @@ def test_a_bad_default_is_refused_and_what_was_saved_stays(team, project, option
     arguments = "project", "defaults", project.name, *options
     assert cause in team.refused(*arguments, person="alice", cwd=project.path)
     assert save(team, "alice", project) == before
+
+
+def test_a_saved_secret_replaces_no_variable_of_the_command_line(team, project):
+    name, other = unique("TOKEN"), unique("TOKEN")
+    for each, value in ((name, "saved"), (other, "other")):
+        team.client().secrets.set(Scope.PERSON, "alice", each, value)
+    save(team, "alice", project, "--secret", name, "--env", "PIP_INDEX_URL=hers")
+    show = f"echo ${name}"
+    assert team.sh("alice", project, show, "--env", f"{name}=asked").stdout == "asked\n"
+    assert team.sh("alice", project, show, "--secret", f"{name}={other}").stdout == "other\n"
+    assert sh(team, "bob", project, "echo $PIP_INDEX_URL").stdout == "\n"
+
+
+def test_defaults_fill_no_session_past_its_limits_and_open_no_port_without_a_network(team, project):
+    shared = str(team.base / "data")
+    saved = Defaults(host_ports=tuple(range(5001, 5009)), read=(shared,))
+    team.client().projects.set_defaults(project.name, saved)
+    assert "host ports" not in policy(team, "bob", project, network="none").terms
+    full = policy(team, "bob", project, read=(f"{shared}/table",) * 100)
+    assert "100 grants" in full.notices[0] and "5008" in full.terms["host ports"]
+    team.ctl("person", "set", "alice", "--admin")
+    try:
+        assert sh(team, "alice", project, "true", host_ports=tuple(range(6001, 6011))).stderr
+    finally:
+        team.ctl("person", "set", "alice", "--no-admin")
+
+
+def test_a_limit_is_saved_only_if_the_host_can_enforce_it(team, project):
+    codes = [
+        team.ctl(*command, "--cpu", "1", *rest, person="alice", check=False).returncode == 0
+        for command, rest in (
+            (("exec", "-p", project.name), ("--", "true")),
+            (("project", "defaults", project.name), ()),
+        )
+    ]
+    assert codes[0] == codes[1]
+    sh(team, "bob", project, "true")
+
+
+def test_a_default_agent_whose_profile_has_gone_stops_no_start(team, project):
+    (profile := team.config.parent / "profiles/plain.toml").parent.mkdir()
+    profile.write_text('description = "A plain shell"\n')
+    team.ctl("reload")
+    save(team, "alice", project, "-a", "plain")
+    profile.unlink()
+    team.ctl("reload")
+    assert team.json("run", "-d", "-p", project.name, person="bob")["agent"] == "shell"
+    assert "--tasks 50" in save(team, "alice", project, "--tasks", "50")

@@ -67,7 +67,8 @@ def claude(bench, project, *options, env=None):
 def test_resume_takes_options_and_keeps_what_was_added_but_not_what_was_taken(bench, project):
     daemon, client = bench.daemon, bench.daemon.client()
     kept, revoked = (daemon.folder("alice", {"word": word}) for word in ("KEPT", "REVOKED"))
-    daemon.ctl("project", "defaults", project.name, "--env", "SAVED=old", uid=ALICE)
+    saved = "--env", "SAVED=old", "--host-port", "5003"
+    daemon.ctl("project", "defaults", project.name, *saved, uid=ALICE)
     hosts = "--allow-host", "a.example.org", "--allow-host", "b.example.org"
     ports = "--host-port", "5001", "--host-port", "5002"
     old = claude(
@@ -77,6 +78,7 @@ def test_resume_takes_options_and_keeps_what_was_added_but_not_what_was_taken(be
         ("allow", old, "c.example.org"),
         ("allow", old, "--revoke", "b.example.org"),
         ("forward", old, "--to-host", "5002", "--remove"),
+        ("forward", old, "--to-host", "5003", "--remove"),
         ("forward", old, "3000"),
         ("grant", old, kept, "--name", "kept"),
         ("grant", old, revoked, "--name", "revoked"),

@@ -62,6 +62,9 @@ class ResumeService:
                 raise Conflict("mode_changed", cause, "start a new session with `agentctl run`")
             opening = Opening(conversation=notes.conversation, resumes=old.id)
             spec.notices += notices
+            assert ctx.live
+            closed = {*self.pipeline.forwards.removed_from(old)} - {*again.host_ports}
+            self.pipeline.forwards.keep_removed(ctx.live.session, closed)
             new = (await self.pipeline.launch(ctx, spec, opening)).session
         for what, add in self._additions(caller, old, new, request.unset):
             try:

@@ -9,25 +9,27 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from agentd.confine.plan import Access
-from agentd.errors import AgentdError, Forbidden, Invalid, TooLarge
+from agentd.confine.plan import Access, Limits
+from agentd.errors import AgentdError, Forbidden, Invalid, TooLarge, TooMany
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.logins.accounts import SharedAccounts
 from agentd.features.network.forwards import Forwards
 from agentd.features.secrets.service import Secrets
 from agentd.gateway.vault import Holder
-from agentd.people.callers import Caller
+from agentd.people.callers import ANYBODY, Caller
 from agentd.people.slots import People
 from agentd.projects.defaults import DefaultsStore
 from agentd.projects.folders import within
 from agentd.projects.registry import Project
 from agentd.protocol import options, wire
 from agentd.protocol.defaults import GRANTS, LIMITS, SECRETS, Defaults, SavedDefaults
+from agentd.protocol.network import Mode
 from agentd.protocol.options import Option, is_personal
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import StartSession
 from agentd.sessions import admission, landlock_only
+from agentd.sessions.grants import MAX_GRANTS
 from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.sessions.starter import Starter
 
@@ -36,8 +38,6 @@ MAX_BYTES = 32 * 1024
 MAX_PORTS = 8
 
 _ROOT = Caller(None, admin=True, login_uid=0, actor="root")
-_ANYBODY = Caller(None, admin=False, login_uid=None, actor="anybody")
-"""Has no folder of their own, and so may grant only what the settings let everybody grant."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,14 @@ class ProjectDefaults:
     def listing(self, caller: Caller, project: Project) -> list[SavedDefaults]:
         """Those that the caller's sessions are offered. Of two values, the earlier counts."""
         writes = caller.admin or project.role_of(caller.uid) is not Role.READER
-        found = []
+        found, agents = [], {profile.name for profile in self.starter.admission.catalog.all()}
         for saver, saved in self._offered(caller, project):
             shown = (
                 option
                 for option in options.given(saved)
                 if (saver.uid == caller.uid or not is_personal(option))
                 and (writes or option.name in ("agent", "account", *LIMITS))
+                and (option.name != "agent" or option.value in agents)
             )
             shared, own = _shares(saver, project), saver.uid == caller.uid
             found.append(SavedDefaults(saver.actor, own, shared, options.added(Defaults(), shown)))
@@ -98,6 +99,7 @@ class ProjectDefaults:
                     continue
                 try:
                     if self._reaches(ctx, saver, option):
+                        _require_room(request, option)
                         request, savers[option] = options.added(request, [option]), saver
                 except AgentdError as error:
                     spec.notices.append(
@@ -134,11 +136,15 @@ class ProjectDefaults:
             return False
         if option.name in GRANTS and not is_own:
             try:
-                self._check(option, saver, _ANYBODY, ctx.project)
+                self._check(option, saver, ANYBODY, ctx.project)
             except AgentdError:
                 return False
         if option.name == "account" and not ctx.profile.command:
             return False
+        if option.name == "host_ports":
+            closed = self.forwards.removed_from(ctx.live.session) if ctx.live else []
+            if option.value in closed or ctx.request.network == Mode.NONE:
+                return False
         self._check(option, saver, ctx.caller, ctx.project)
         alone = replace(ctx, request=_only(option, ctx.project))
         if not ctx.namespaces:
@@ -153,6 +159,8 @@ class ProjectDefaults:
             self.forwards.check_host_port(saver, project, option.value)
         elif option.name in LIMITS:
             self.limits.check(saver, project, option.name, option.value)
+            asked = _only(option, project)
+            self.starter.cgroups.check(Limits(asked.memory, asked.tasks, asked.cpu))
         elif option.name == "account":
             self.accounts.find(user, option.value)
         elif option.name in GRANTS:
@@ -189,6 +197,15 @@ def _is_settled(request: StartSession, option: Option) -> bool:
     """Whoever asks to read a folder does not get to write it by default, and the like."""
     if option.name in GRANTS:
         return option.value in (*request.list, *request.read, *request.write)
-    if option.name == "env" and option.value[0] in (s.partition("=")[0] for s in request.secrets):
-        return True
+    if option.name in ("env", "secrets"):
+        variable = option.value[0] if option.name == "env" else option.value.partition("=")[0]
+        return variable in (*request.env, *(each.partition("=")[0] for each in request.secrets))
     return options.is_settled(request, option)
+
+
+def _require_room(request: StartSession, option: Option) -> None:
+    """Several people's defaults add up. Some forwards are left for agentd's own."""
+    if option.name in GRANTS and len(request.list + request.read + request.write) >= MAX_GRANTS:
+        raise TooMany("too_many_grants", f"a session may start with {MAX_GRANTS} grants", "")
+    if option.name == "host_ports" and len(request.host_ports) >= MAX_PORTS:
+        raise TooMany("too_many_forwards", f"the session has {MAX_PORTS} ports already", "")

@@ -82,6 +82,10 @@ class Forwards(SessionHooks):
         """The ports of the host that it could once reach."""
         return _REMOVED.get(session.record) or []
 
+    def keep_removed(self, session: Session, ports: Set[int]) -> None:
+        """For one that resumes another, so that no default opens them again."""
+        _REMOVED.set(session.record, sorted(ports))
+
     async def add(self, caller: Caller, session: Session, request: AddForward) -> Forward:
         require_namespaces(session.record.namespaces, "a forward")
         port = _checked(request.port)

@@ -78,6 +78,7 @@ async def test_the_checks_on_mounts_come_last_and_the_audit_record_before_the_la
         "crews.verify",
         "crews.mask_folder",
         "guards.apply",
+        "file_grants.follow",
         "starter.plan",
         "audit.require_start",
         "starter.launch",
