@@ -189,25 +189,27 @@ class Repository:
 
     async def unsaved_ignored(self, worktree: Worktree) -> str | None:
         """Git would delete them unasked. A cache is no loss, nor is what the set-up left."""
-        ignored, set_up = (
-            set(records(await self.ignored(worktree))),
-            records(worktree.set_up or b""),
-        )
-        edited = await self._find(worktree, ignored.intersection(set_up), "-type f -newer .git")
-        new = ignored.difference(set_up)
-        folders = {above for path in new for above in _folders_of(path)}
-        tracked = await self.inside(worktree, "", "ls-files", "-z", "--recurse-submodules")
-        folders -= {above for path in records(tracked) for above in _folders_of(path)}
-        marks = (folder + os.fsencode(mark) for folder in folders for mark in MARKS_REBUILDABLE)
-        caches = {os.path.dirname(mark) + b"/" for mark in await self._find(worktree, marks, "")}
-        caches |= {f for f in folders if os.fsdecode(f).split("/")[-2] in REBUILDABLE}
-        if lost := [*edited, *(path for path in new if caches.isdisjoint(_folders_of(path)))]:
+        ignored = await self._outside_caches(worktree, records(await self.ignored(worktree)))
+        set_up = ignored.intersection(records(worktree.set_up or b""))
+        edited = await self._find(worktree, set_up, "-type f -newer .git")
+        if lost := (ignored - set_up) | await self._outside_caches(worktree, edited):
             return f"its ignored files would be lost, such as {shown(min(lost))}"
         return None
 
+    async def _outside_caches(self, worktree: Worktree, paths: list[bytes]) -> set[bytes]:
+        if not (folders := {above for path in paths for above in _folders_of(path)}):
+            return set(paths)
+        tracked = await self.inside(worktree, "", "ls-files", "-z", "--recurse-submodules")
+        folders -= {above for path in records(tracked) for above in _folders_of(path)}
+        marks = (folder + os.fsencode(mark) for folder in folders for mark in MARKS_REBUILDABLE)
+        marked = await self._find(worktree, marks, "-maxdepth 0")
+        caches = {os.path.dirname(mark) + b"/" for mark in marked}
+        caches |= {f for f in folders if os.fsdecode(f).split("/")[-2] in REBUILDABLE}
+        return {path for path in paths if caches.isdisjoint(_folders_of(path))}
+
     async def _find(self, worktree: Worktree, paths: Iterable[bytes], tests: str) -> list[bytes]:
-        """Those of the paths that exist, and pass these tests of find(1)."""
-        find = "sh", "-c", f'find "$@" -maxdepth 0 {tests} -print0', "find"
+        """What find(1) lists at and beneath those of the paths that exist."""
+        find = "sh", "-c", f'find "$@" {tests} -print0', "find"
         listed = as_input([b"./" + path for path in paths])
         found = await self.shell.run(
             "env", "-C", self.path(worktree), "xargs", "-0r", *find, stdin=listed

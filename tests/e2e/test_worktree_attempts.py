@@ -40,6 +40,17 @@ def test_a_new_worktree_gets_the_ignored_files_that_are_named(team, repo):
     assert "such as .env" in sh(team, "bob", repo, "sleep .02; echo >> .env", worktree="w").stderr
 
 
+def test_an_edit_within_a_folder_that_was_copied_in_keeps_the_worktree(team, repo):
+    outside(repo, "mkdir build; touch build/db; echo build > .worktreeinclude")
+    cache = "sleep .02; mkdir build/__pycache__; touch build/__pycache__/a"
+    sh(team, "bob", repo, cache, worktree="w")
+    assert not worktrees(team, repo)
+    assert (
+        "such as build/db"
+        in sh(team, "bob", repo, "sleep .02; echo > build/db", worktree="w").stderr
+    )
+
+
 def test_a_link_in_the_branch_leads_no_copy_out_of_the_worktree(team, repo):
     outside(
         repo,
