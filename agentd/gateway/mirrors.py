@@ -22,7 +22,7 @@ MAVEN_SETTINGS = "/etc/maven/settings.xml"
 
 _CONDA_LISTS = ("channels", "default_channels")
 _CONDA_TABLES = ("custom_channels", "custom_multichannels", "mirrored_channels")
-_CONDA_TOKEN = re.compile(r"/t/[^/]+")
+_CONDA_TOKEN = re.compile(r"^t/[^/]+/|(?<!/)/t/[^/]+")
 _CONDA_NAME = re.compile(r"\w[\w./-]*")
 _GO_PATTERNS = ("GOPRIVATE", "GONOPROXY", "GONOSUMDB")
 _MAVEN_FIELDS = ("id", "mirrorOf", "url", "blocked")
@@ -72,11 +72,11 @@ def _channels(value: object) -> object:
     if isinstance(value, list):
         return list(filter(None, map(_channels, value)))
     if isinstance(value, dict):
-        return {name: kept for name, each in value.items() if (kept := _channels(each))}
+        pairs = ((_channels(name), _channels(each)) for name, each in value.items())
+        return dict(filter(all, pairs))
     text = value.strip() if isinstance(value, str) else ""
-    if urls := web_urls(text):
-        return _CONDA_TOKEN.sub("", urls[0], count=1)
-    return text if _CONDA_NAME.fullmatch(text) else None
+    places = [text] if _CONDA_NAME.fullmatch(text) else web_urls(text)
+    return _CONDA_TOKEN.sub("", places[0]) if places else None
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -97,7 +97,7 @@ def go(host: Host) -> Mirrors:
     # A separator says on which errors Go tries the next proxy, so each keeps the one after it.
     listed = re.findall(r"([^,|]+)([,|]?)", setting("GOPROXY"))
     proxies = [(kept, then) for proxy, then in listed if (kept := _go_proxy(proxy.strip()))]
-    database, _, at = setting("GOSUMDB").partition(" ")
+    database, _, at = " ".join(setting("GOSUMDB").split()).partition(" ")
     environment = {name: setting(name) for name in _GO_PATTERNS} | {
         "GOPROXY": "".join(proxy + then for proxy, then in proxies).rstrip(",|"),
         "GOSUMDB": " ".join([database, *web_urls(at)]),

@@ -81,6 +81,20 @@ async def test_each_tools_mirrors_are_passed_on_and_no_credential_is(tmp_path, s
     assert "<url>https://maven.example.org/all</url>" in maven and "<blocked>true" in maven
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".condarc", "channels: [t/hunter2/tools]"),
+        (".condarc", "mirrored_channels: {'https://me:hunter2@example.org/tools': [near]}"),
+        (".config/go/env", "GOSUMDB=sum.example.org\thttps://me:hunter2@example.org/tools"),
+    ],
+)
+async def test_a_credential_in_a_less_usual_place_is_left_out_too(tmp_path, name, text):
+    found = await indexes(tmp_path, {name: text})
+    given = str((found.files, found.environment))
+    assert "tools" in given and "hunter2" not in given
+
+
 async def test_a_host_with_no_mirrors_adds_nothing(tmp_path):
     found = await indexes(tmp_path, {".condarc": "changeps1: false", ".cargo/config.toml": ""})
     assert (hosts(found), found.files) == (set(), {})
