@@ -34,6 +34,8 @@ _ENDPOINT = re.compile(
 _REQUEST_HEADERS = frozenset({b"accept", b"git-protocol", b"user-agent"})
 _REPLY_HEADERS = FRAMING | {b"cache-control", b"content-encoding", b"content-type"}
 _REDIRECTS = (301, 302, 303, 307, 308)
+# The parts of a URL in which a token may be, escaped so that masking misses it.
+_USER_OR_QUERY = re.compile(rb"(?<=//)[^/]*@|[?#].*")
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,8 @@ class _Transfer(Exchange):
         elif head.status_code in _REDIRECTS:
             await self._pass_redirect(given.get(b"location", b""))
         else:
-            text = await _read_error(server) if kind == b"text/plain" else b""
+            is_plain = kind == b"text/plain" and b"content-encoding" not in given
+            text = await _read_error(server) if is_plain else b""
             self._failure = self._explained(head.status_code, text)
 
     async def _pass_redirect(self, location: bytes) -> None:
@@ -183,7 +186,8 @@ class _Transfer(Exchange):
                 h11.Response(status_code=302, headers=headers), h11.EndOfMessage()
             )
             return
-        cause = f"the code host redirects to {self._quoted(location)}, where its token is not sent"
+        place = self._quoted(_USER_OR_QUERY.sub(b"", self._masked(location)))
+        cause = f"the code host redirects to {place}, where its token is not sent"
         remedy = "if the repository has moved, change the remote's URL and the secret's --repo"
         self._failure = Refusal(502, "git_redirect", cause, remedy)
 
@@ -244,7 +248,7 @@ def _refusals(token: GitToken, commands: Commands) -> dict[str, str]:
         f"pushes only to {' and '.join(allowed)}" if allowed else "no push, as it has no --branch"
     )
     refused = {ref: rule for ref in commands.refs if not git_scope.may_update(scope, ref)}
-    if b"push-options" in commands.capabilities:  # With one, a host may merge into any branch.
+    if commands.has_options:  # With one, a host may merge into any branch.
         refused = dict.fromkeys(commands.refs, "push options are not passed on")
     if not refused:
         return {}

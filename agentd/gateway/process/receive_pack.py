@@ -11,6 +11,7 @@ MAX_COMMANDS = 1024 * 1024
 MAX_REF = 4096
 
 _FLUSH = b"0000"
+_PACK = b"PACK"
 _MAX_PAYLOAD = 65516
 _OID = rb"(?:[0-9a-f]{40}|[0-9a-f]{64})"
 _SHALLOW = re.compile(rb"shallow %b\n?" % _OID)
@@ -24,12 +25,17 @@ class Commands:
     refs: list[str]
     """Those that the push would create, move or delete."""
     capabilities: set[bytes]
+    """By name, since git heeds one whatever value it has."""
     consumed: bytes
     """All that was read of the body, which may include the start of the pack."""
 
     @property
     def wants_report(self) -> bool:
         return bool(self.capabilities & {b"report-status", b"report-status-v2"})
+
+    @property
+    def has_options(self) -> bool:
+        return b"push-options" in self.capabilities
 
     def report(self, reasons: Mapping[str, str]) -> bytes:
         """Git prints each reason beside its ref."""
@@ -48,17 +54,21 @@ async def read_commands(receive: Callable[[], Awaitable[bytes]]) -> Commands:
     refs: list[str] = []
     capabilities: set[bytes] = set()
 
+    async def peek(count: int) -> bytes:
+        """Fewer only at the end."""
+        while len(body) < position + count and (data := await receive()):
+            body.extend(data)
+        return bytes(body[position : position + count])
+
     async def take(count: int) -> bytes:
         nonlocal position
-        position += count
-        if position > MAX_COMMANDS:
+        if position + count > MAX_COMMANDS:
             cause = f"the push's list of refs is over {MAX_COMMANDS // 2**20} MiB"
             raise TooLarge("too_large", cause, "push fewer refs at a time")
-        while len(body) < position:
-            if not (data := await receive()):
-                raise _malformed()
-            body.extend(data)
-        return bytes(body[position - count : position])
+        if len(data := await peek(count)) < count:
+            raise _malformed()
+        position += count
+        return data
 
     while (length := await take(4)) != _FLUSH:
         if not re.fullmatch(rb"[0-9a-f]{4}", length) or int(length, 16) <= len(length):
@@ -66,10 +76,15 @@ async def read_commands(receive: Callable[[], Awaitable[bytes]]) -> Commands:
         line = await take(int(length, 16) - len(length))
         if command := _COMMAND.fullmatch(line):
             refs.append(command["ref"].decode(errors="surrogateescape"))
-            capabilities.update((command["capabilities"] or b"").split())
+            words = (command["capabilities"] or b"").split()
+            capabilities.update(word.partition(b"=")[0] for word in words)
         elif not _SHALLOW.fullmatch(line):
             raise _malformed()
-    return Commands(refs, capabilities, bytes(body))
+    following = await peek(len(_PACK))
+    commands = Commands(refs, capabilities, bytes(body))
+    if following not in (b"", _PACK) and not commands.has_options:
+        raise _malformed()
+    return commands
 
 
 def _packet(payload: bytes) -> bytes:

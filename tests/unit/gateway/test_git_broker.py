@@ -29,6 +29,8 @@ def command(ref, capabilities=b"\0report-status"):
 
 
 ALLOWED, FORBIDDEN = command(b"refs/heads/agent/a"), command(b"refs/heads/main", b"")
+# Git takes a capability with a value for the capability.
+WITH_OPTIONS = command(b"refs/heads/agent/a", b"\0report-status push-options=x")
 
 
 class Host:
@@ -113,9 +115,12 @@ def test_a_compressed_push_is_judged_and_passed_on_inflated(host):
         (command(b"refs/heads/agent/a\nrefs/heads/main") + b"0000", "bad_push"),
         (command(b"refs/heads/agent/../main") + b"0000", "ng refs/heads/agent/../main"),
         (FORBIDDEN + b"0000", "push_not_allowed"),
+        (b"0000" + FORBIDDEN + b"0000", "bad_push"),
+        (ALLOWED + b"0000" + FORBIDDEN + b"0000", "bad_push"),
+        (WITH_OPTIONS + b"0000" + packet(b"merge") + b"0000", "push options are not"),
         (ALLOWED * (MAX_COMMANDS // len(ALLOWED) + 1) + b"0000", "too_large"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_push_that_is_not_plainly_allowed_never_reaches_the_host(host, body, answer):
     assert answer in host.push(body)
@@ -166,6 +171,19 @@ def test_a_reply_that_quotes_the_token_does_not_bring_it_in(host, status):
     host.reply = web.reply(quote.encode(), f"{status} {quote}", headers)
     answer = host.get(f"/team/shop{DISCOVERY}")
     assert "*** Basic ***" in answer and TOKEN not in answer and basic(TOKEN) not in answer
+
+
+@pytest.mark.parametrize("place", ["https://me:{}@example.org/in", "https://example.org/in?t={}"])
+def test_a_redirect_is_quoted_without_the_parts_that_carry_credentials(host, place):
+    location = place.format(TOKEN.replace("-", "%2D"))
+    host.reply = web.reply(b"", "302 Found", f"Location: {location}\r\n")
+    assert "redirects to 'https://example.org/in'," in host.get(f"/team/shop{DISCOVERY}")
+
+
+def test_an_error_that_is_compressed_cannot_be_masked_and_is_not_quoted(host):
+    headers = "Content-Type: text/plain\r\nContent-Encoding: gzip\r\n"
+    host.reply = web.reply(gzip.compress(TOKEN.encode()), "403 Forbidden", headers)
+    assert "the code host answered 403; " in host.get(f"/team/shop{DISCOVERY}")
 
 
 @pytest.mark.parametrize(
