@@ -37,6 +37,7 @@ from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.agents.notify import Notifier
 from agentd.features.audit.denials import Denials
+from agentd.features.audit.pushes import Pushes
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.guests import Guests
 from agentd.features.bridge.service import BridgeService
@@ -307,6 +308,7 @@ def _build(
     packages = Packages(os.environ, HostTools(checker).ask)
     egress = Egress(config, gateway, HostStore(database), packages, projects, sessions, records)
     denials = Denials(egress, audit, events)
+    gateway.listeners.append(Pushes(audit, records).heard)
     downloader = Downloader(managed, binaries, checker, starter, egress, forwards)
     installer = AgentInstaller(
         catalog, managed, downloader, checker, homes, sessions, events, tasks

@@ -257,7 +257,7 @@ class GatewayClient:
             case messages.Dial() if self._dials < MAX_DIALS:
                 self._dials += 1
                 tasks.start_soon(self._dial, report)
-            case messages.Spent() | messages.Tried() | messages.OverBudget():
+            case messages.Spent() | messages.Tried() | messages.Push() | messages.OverBudget():
                 self._owner.on_total(run, report)
         if fd is not None:
             os.close(fd)

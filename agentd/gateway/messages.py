@@ -21,9 +21,13 @@ from agentd.protocol.secrets import GitScope
 # and takes its listeners and totals. So that message and the reports must never change their JSON.
 VERSION = __version__
 
+MAX_QUOTED = 255
+MAX_QUOTED_REFS = 20
+
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
 HostPort = Annotated[str, Field(pattern=r"^[a-z0-9_.:\[\]-]{1,260}$")]
+Quoted = Annotated[str, Field(max_length=MAX_QUOTED)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -224,6 +228,21 @@ class Tried(Message):
     last: Annotated[float, Field(ge=0, lt=2**35)]
 
 
+class Push(Message):
+    """One push with a brokered token. A session's are numbered in the order of their reports."""
+
+    kind: Literal["push"] = "push"
+    session: SessionId
+    number: Count
+    secret: Word
+    """The token's name."""
+    repository: Quoted
+    refs: Annotated[tuple[Quoted, ...], Field(max_length=MAX_QUOTED_REFS)]
+    ref_count: Count
+    reason: Word | None = None
+    """The code with which it was refused, if it was."""
+
+
 class OverBudget(Message):
     kind: Literal["over_budget"] = "over_budget"
     session: SessionId
@@ -241,7 +260,7 @@ Command = (
     | UsageQuery
     | Dialled
 )
-Total = Spent | Tried | OverBudget
+Total = Spent | Tried | Push | OverBudget
 Report = Hello | Listening | UsageAnswer | Dial | Total
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])

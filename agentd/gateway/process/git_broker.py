@@ -7,7 +7,7 @@ requests reach the proxy in the clear. Only those of gitprotocol-http(5) ever ge
 import base64
 import re
 import zlib
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from urllib.parse import urljoin
 
@@ -43,6 +43,7 @@ class _Endpoint:
     """One of the four URLs of a repository, and the token that names that repository."""
 
     url: str
+    repository: str
     service: str
     is_discovery: bool
     token: GitToken
@@ -80,7 +81,7 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
     if endpoint is None:
         # Git rewrites by prefix, which also catches shop-docs beside shop. Such a request goes back
         # to the URL that was meant, and so through a tunnel like any other, with no token.
-        await _answer(client, body, 307, [(b"Location", target.encode())])
+        await _answer(body, 307, [(b"Location", target.encode())])
         return
     _check(session, endpoint, request)
     url = Url.parse(target)
@@ -88,12 +89,18 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
         with session.cancel_unless(lambda: endpoint.token in session.policy.git_tokens):
             headers = _headers(request, url, endpoint)
             if endpoint.is_push and not endpoint.is_discovery:
-                headers += _decode(request, body)
-                commands = await read_commands(body.receive)
+                try:
+                    headers += _decode(request, body)
+                    commands = await read_commands(body.receive)
+                except AgentdError as error:
+                    _note(session, endpoint, reason=error.code)
+                    raise
                 if reasons := _refusals(endpoint.token, commands):
-                    kind = [(b"Content-Type", endpoint.reply_type)]
-                    await _answer(client, body, 200, kind, commands.report(reasons))
+                    _note(session, endpoint, commands.refs, "push_not_allowed")
+                    await _refuse_push(body, endpoint, commands, reasons)
                     return
+                if commands.refs:  # Before a large push, git sends an empty one.
+                    _note(session, endpoint, commands.refs)
                 body.put_back(commands.consumed)
             elif not endpoint.is_discovery:
                 headers += _only(request, FRAMING | {b"content-encoding"})
@@ -221,7 +228,9 @@ def _endpoint_at(session: GatewaySession, url: str) -> _Endpoint | None:
         return git_scope.closeness(token.scope, match["repository"])
 
     token = max(filter(closeness, session.policy.git_tokens), key=closeness, default=None)
-    return _Endpoint(url, match["service"], bool(match["discovery"]), token) if token else None
+    if token is None:
+        return None
+    return _Endpoint(url, match["repository"], match["service"], bool(match["discovery"]), token)
 
 
 def _check(session: GatewaySession, endpoint: _Endpoint, request: h11.Request) -> None:
@@ -235,28 +244,40 @@ def _check(session: GatewaySession, endpoint: _Endpoint, request: h11.Request) -
         cause = "this is not a request of git's smart HTTP protocol"
         raise Forbidden("call_not_allowed", cause, "the brokered token serves git only")
     if endpoint.is_push and not session.policy.may_push:
+        _note(session, endpoint, reason="read_only")
         cause = "this session is read-only, so it cannot push"
         raise Forbidden("read_only", cause, "push from a session that may write to the project")
 
 
+def _note(
+    session: GatewaySession, push: _Endpoint, refs: Sequence[str] = (), reason: str | None = None
+) -> None:
+    session.note_push(push.token.name, push.repository, refs, reason)
+
+
 def _refusals(token: GitToken, commands: Commands) -> dict[str, str]:
-    """For each ref, why it is not pushed. A push is passed on whole or not at all."""
+    """For each ref that may not be pushed, why."""
     scope = token.scope
     allowed = [f"the branches {' '.join(scope.branches)}"] if scope.branches else []
     allowed += [f"the tags {' '.join(scope.tags)}"] if scope.tags else []
     rule = f"the secret {token.name} allows " + (
         f"pushes only to {' and '.join(allowed)}" if allowed else "no push, as it has no --branch"
     )
-    refused = {ref: rule for ref in commands.refs if not git_scope.may_update(scope, ref)}
     if commands.has_options:  # With one, a host may merge into any branch.
-        refused = dict.fromkeys(commands.refs, "push options are not passed on")
-    if not refused:
-        return {}
+        return dict.fromkeys(commands.refs, "push options are not passed on")
+    return {ref: rule for ref in commands.refs if not git_scope.may_update(scope, ref)}
+
+
+async def _refuse_push(
+    body: _Body, endpoint: _Endpoint, commands: Commands, refused: dict[str, str]
+) -> None:
+    """A push is passed on whole or not at all."""
     if not commands.wants_report:
         cause = ascii(next(iter(refused.values())))[1:-1]
         raise Forbidden("push_not_allowed", cause, "push only what the secret allows")
     others = "not sent, because another ref of this push is refused"
-    return {ref: f"agentd: {refused.get(ref, others)}" for ref in commands.refs}
+    report = commands.report({ref: f"agentd: {refused.get(ref, others)}" for ref in commands.refs})
+    await _answer(body, 200, [(b"Content-Type", endpoint.reply_type)], report)
 
 
 def _decode(request: h11.Request, body: _Body) -> Headers:
@@ -295,10 +316,8 @@ async def _read_error(server: Peer) -> bytes:
     return text
 
 
-async def _answer(
-    client: Peer, body: _Body, status: int, headers: Headers, content: bytes = b""
-) -> None:
+async def _answer(body: _Body, status: int, headers: Headers, content: bytes = b"") -> None:
     await body.discard()  # Git reads no answer until it has sent all.
     headers = [*headers, (b"Content-Length", b"%d" % len(content))]
     head = h11.Response(status_code=status, headers=headers)
-    await client.send(head, h11.Data(content), h11.EndOfMessage())
+    await body.client.send(head, h11.Data(content), h11.EndOfMessage())

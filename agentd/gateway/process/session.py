@@ -3,22 +3,34 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from anyio import CancelScope, CapacityLimiter
 
-from agentd.errors import Invalid
-from agentd.gateway.messages import Admit, Decision, Endpoint, OverBudget, Spent, Total, Tried
+from agentd.errors import Invalid, TooMany
+from agentd.gateway.messages import (
+    MAX_QUOTED,
+    MAX_QUOTED_REFS,
+    Admit,
+    Decision,
+    Endpoint,
+    OverBudget,
+    Push,
+    Spent,
+    Total,
+    Tried,
+)
 from agentd.gateway.metering import Tokens
 from agentd.gateway.process.listener import BaseListener, ConnectionCount
 from agentd.gateway.process.names import NameTable
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 
-# How many destinations are remembered for a session. Each becomes an audit record.
+# How many destinations and pushes are remembered for a session. Each becomes an audit record.
 MAX_REFUSED = 200
 MAX_REACHED = 2000
+MAX_PUSHES = 1000
 MAX_LOOKUPS = 4
 
 
@@ -39,6 +51,7 @@ class GatewaySession:
         self._spent: dict[tuple[str, str], Spent] = {}
         self._refused: dict[Destination | str, Tried] = {}
         self._passed: dict[Decision, dict[Destination | str, Tried]] = defaultdict(dict)
+        self._pushes: list[Push] = []
         self._unreported: dict[Hashable, Total] = {}
         self._permits: dict[CancelScope, Callable[[], bool]] = {}
         self.admit(policy)
@@ -124,6 +137,25 @@ class GatewaySession:
         self._report((destination, verdict.is_refusal), tries[destination])
         return True
 
+    def note_push(
+        self, secret: str, repository: str, refs: Sequence[str], reason: str | None
+    ) -> None:
+        """Raises if no more can be kept, so that no push goes unrecorded."""
+        if len(self._pushes) >= MAX_PUSHES:
+            cause = f"this session has tried {MAX_PUSHES} pushes, and no more can be logged"
+            raise TooMany("too_many_pushes", cause, "start a new session")
+        push = Push(
+            session=self.id,
+            number=len(self._pushes),
+            secret=secret,
+            repository=_quoted(repository),
+            refs=tuple(map(_quoted, refs[:MAX_QUOTED_REFS])),
+            ref_count=len(refs),
+            reason=reason,
+        )
+        self._pushes.append(push)
+        self._report((Push, push.number), push)
+
     def may_look_up(self, name: str) -> bool:
         """A name can carry data out. So one that only the public network allows is recorded."""
         if any(rule.covers_name(name) for rule in self.rules if rule.host != ANY):
@@ -132,7 +164,7 @@ class GatewaySession:
 
     def totals(self) -> list[Total]:
         passed = (tried for tries in self._passed.values() for tried in tries.values())
-        return [*self._spent.values(), *self._refused.values(), *passed]
+        return [*self._spent.values(), *self._refused.values(), *passed, *self._pushes]
 
     def take_unreported(self) -> list[Total]:
         unreported, self._unreported = self._unreported, {}
@@ -141,6 +173,11 @@ class GatewaySession:
     def _report(self, subject: Hashable, total: Total) -> None:
         self._unreported[subject] = total
         self._changed(self)
+
+
+def _quoted(text: str) -> str:
+    """A ref's name need not be UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")[:MAX_QUOTED]
 
 
 def _readable(rules: Iterable[str]) -> Iterator[Rule]:

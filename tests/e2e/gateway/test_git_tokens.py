@@ -60,6 +60,14 @@ class Remote:
     def refs(self):
         return self.host.refs(self.name)
 
+    def audited(self, shell):
+        daemon, owner, _ = self.setting
+        daemon.ctl("denials")  # which waits for the gateway's reports
+        records = daemon.client().audit.records(session=shell.id, action="git.")
+        whose = {(r.acting_as, r.details["repository"], r.details["secret"]) for r in records}
+        assert whose == {(owner, self.url, "forge")}
+        return [(r.action, r.details["refs"], r.details.get("reason")) for r in records]
+
 
 @pytest.fixture
 def remote(daemon, host):
@@ -127,10 +135,26 @@ def test_large_and_compressed_requests_pass_and_a_large_refusal_is_read(remote, 
         assert host.requests[-1].body[4:].startswith(b"shallow ")
 
 
+@with_root
+def test_each_push_is_audited_once_even_across_restarts(remote, daemon):
+    with remote.shell() as shell:
+        shell.run("git push origin main:dev; git push origin main:agent/a main:other")
+        daemon.restart()
+        daemon.ctl("denials")  # which waits for the gateway's reports
+        gated.kill_gateway(daemon)
+        shell.run("git push origin :dev")
+        assert remote.audited(shell) == [
+            ("git.pushed", ["refs/heads/dev"], None),
+            ("git.refused", ["refs/heads/agent/a", "refs/heads/other"], "push_not_allowed"),
+            ("git.pushed", ["refs/heads/dev"], None),
+        ]
+
+
 def test_a_read_only_session_fetches_and_cannot_push(remote, host):
     with remote.shell(plan=True) as shell:
         assert shell.cloned == ""
         said = shell.run("git push origin main:dev")
+        assert remote.audited(shell) == [("git.refused", [], "read_only")]
     assert "remote: agentd: this session is read-only, so it cannot push" in said
     assert not any("receive-pack" in request.target for request in host.requests)
 

@@ -7,8 +7,9 @@ import pytest
 from agentd.errors import AgentdError
 from agentd.features.network.egress import MAX_RULES
 from agentd.gateway import git_scope, vault
-from agentd.gateway.messages import Admit, GitToken, Key
+from agentd.gateway.messages import Admit, GitToken, Key, Push
 from agentd.gateway.process.receive_pack import MAX_COMMANDS
+from agentd.gateway.process.session import MAX_PUSHES, GatewaySession
 from agentd.gateway.vault import Holder, Vault
 from agentd.kernel import channel
 from agentd.protocol.secrets import GitScope, Scope
@@ -125,6 +126,23 @@ def test_a_compressed_push_is_judged_and_passed_on_inflated(host):
 def test_a_push_that_is_not_plainly_allowed_never_reaches_the_host(host, body, answer):
     assert answer in host.push(body)
     assert host.requests == []
+    assert host.session.await_total(Push).reason in ("bad_push", "push_not_allowed", "too_large")
+
+
+def test_a_push_of_many_long_refs_in_any_encoding_is_reported_in_bounds(host):
+    body = command(b"refs/heads/agent/\xff" + b"a" * 4000) * 200 + b"0000"
+    assert host.push(body).endswith("fine")
+    push = host.session.await_total(Push)
+    assert (push.reason, push.ref_count, len(push.refs)) == (None, 200, 20)
+    assert push.refs[0] == "refs/heads/agent/\\xff".ljust(255, "a")
+
+
+def test_a_push_that_cannot_be_logged_is_refused():
+    session = GatewaySession(Admit(session="s"), lambda session: None)
+    with pytest.raises(AgentdError, match="no more can be logged"):
+        for _ in range(MAX_PUSHES + 1):
+            session.note_push("forge", "https://example.org/a", ["refs/heads/a"], None)
+    assert len(session.totals()) == MAX_PUSHES
 
 
 def test_a_push_takes_a_writing_session_and_gits_content_type(host):
