@@ -31,6 +31,7 @@ class Session:
         self.pane: Pane | None = None
         self.launched = anyio.Event()
         """Set when the start is over, whether it worked or not."""
+        self.stopping = anyio.Event()
         self.killed = anyio.Event()
         self.failed_to_start = False
         self.parent: Session | None = None
@@ -132,6 +133,7 @@ class Session:
         """End every process, and wait until all is cleared away. It needs neither disk nor tmux."""
         if self.pidfd is not None:
             self.record.ended_by = self.record.ended_by or reason
+            self.stopping.set()
             try:
                 if grace and self.launched.is_set():
                     processes.send_signal(self.pidfd, init.STOP)

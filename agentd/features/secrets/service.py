@@ -173,6 +173,12 @@ class Secrets(SessionHooks, Service):
         self._tell_keys(session)
         self._tell_git_tokens(session)
 
+    async def monitor(self, session: Session) -> None:
+        """Whoever has lost their role must not push during the grace period of the stop."""
+        if git_tokens.NOTE.get(session.record):
+            await session.stopping.wait()
+            self._tell_git_tokens(session)
+
     async def ended(self, session: Session) -> None:
         if _asks_for_secrets(session):
             self._of_ended[session] = self._given_to(session)
@@ -242,10 +248,11 @@ class Secrets(SessionHooks, Service):
 
     def _tell_git_tokens(self, session: Session) -> None:
         if (brokering := git_tokens.NOTE.get(session.record)) and session.pidfd is not None:
+            holders = [] if session.stopping.is_set() else brokering.holders
             self.gateway.update_policy(
                 session,
                 git_hosts=tuple(brokering.hosts),
-                git_tokens=git_tokens.held_by(self.vault, brokering.holders),
+                git_tokens=git_tokens.held_by(self.vault, holders),
                 may_push=not session.record.read_only,
             )
 

@@ -1,5 +1,6 @@
 """A session's real git works with a code host, and never holds the token. With root and without."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -13,7 +14,12 @@ from tests.rig.daemon import Daemon, unique
 from tests.rig.gated import Shell
 from tests.rig.scratch import scratch_as_root
 
-SETTINGS = f'[network]\npackages = false\nallow = ["127.0.0.1:*"]\n{gated.pinned_hosts()}'
+SETTINGS = f"""[sessions]
+stop_grace = 30
+[network]
+packages = false
+allow = ["127.0.0.1:*"]
+{gated.pinned_hosts()}"""
 IDENTITY = "export GIT_{AUTHOR,COMMITTER}_{NAME=A,EMAIL=a@example.org} GIT_TERMINAL_PROMPT=0"
 COMMIT = "git commit -q --allow-empty -m"
 with_root = pytest.mark.parametrize("daemon", ["root"], indirect=True)
@@ -177,6 +183,20 @@ def test_a_reader_uses_only_their_own_token_and_nobody_is_given_one(remote, daem
 
 
 @with_root
+def test_an_editor_who_loses_the_role_loses_the_token_before_the_session_ends(remote, daemon, host):
+    project = remote.setting.project.name
+    daemon.client().projects.share(project, "bob", Role.EDITOR)
+    daemon.ctl("allow", "-p", project, host.authority)
+    with ThreadPoolExecutor() as pool, remote.shell("bob") as shell:
+        assert shell.run("trap '' TERM HUP; git push -q origin main:dev") == ""
+        demotion = pool.submit(daemon.client().projects.share, project, "bob", Role.READER)
+        assert shell.run("while git fetch 2>/dev/null; do :; done; echo alive") == "alive"
+        assert "unable to access" in shell.run("git push origin :dev")
+    demotion.result()
+    assert "refs/heads/dev" in remote.refs()
+
+
+@with_root
 def test_a_token_does_not_widen_the_allowlist(remote, host):
     with remote.shell(allow_hosts=()) as shell:
         assert f"agentctl allow {shell.id} {host.authority}" in shell.cloned
@@ -191,6 +211,9 @@ def test_another_repository_is_reached_as_before_with_no_token(remote, host):
         shell.run(f"echo '{host.certificate.read_text()}' > /tmp/ca; export GIT_SSL_CAINFO=/tmp/ca")
         assert "refs/heads/main" in shell.run(f"git ls-remote {sibling}")
         assert "could not read Username" in shell.run(f"git ls-remote {remote.url}")
+        own = f"git -c http.{host.url.replace('https', 'http')}.extraHeader='X-Own: 1'"
+        assert "refs/heads/main" in shell.run(f"{own} ls-remote {sibling}")
+        assert host.requests[-1].headers["x-own"] == "1"
         assert host.requests and not any("authorization" in r.headers for r in host.requests)
         assert "no push, as it has no --branch" in shell.run(
             f"git clone -q {named} /tmp/lib; git -C /tmp/lib push origin main:dev"
