@@ -7,8 +7,9 @@ import pytest
 from agentd.errors import AgentdError
 from agentd.features.network.egress import MAX_RULES
 from agentd.gateway import git_scope, vault
-from agentd.gateway.messages import Admit, GitToken, Key
+from agentd.gateway.messages import Admit, GitToken, Key, Push
 from agentd.gateway.process.receive_pack import MAX_COMMANDS
+from agentd.gateway.process.session import MAX_PUSHES, GatewaySession
 from agentd.gateway.vault import Holder, Vault
 from agentd.kernel import channel
 from agentd.protocol.secrets import GitScope, Scope
@@ -29,6 +30,8 @@ def command(ref, capabilities=b"\0report-status"):
 
 
 ALLOWED, FORBIDDEN = command(b"refs/heads/agent/a"), command(b"refs/heads/main", b"")
+# Git takes a capability with a value for the capability.
+WITH_OPTIONS = command(b"refs/heads/agent/a", b"\0report-status push-options=x")
 
 
 class Host:
@@ -113,13 +116,33 @@ def test_a_compressed_push_is_judged_and_passed_on_inflated(host):
         (command(b"refs/heads/agent/a\nrefs/heads/main") + b"0000", "bad_push"),
         (command(b"refs/heads/agent/../main") + b"0000", "ng refs/heads/agent/../main"),
         (FORBIDDEN + b"0000", "push_not_allowed"),
+        (b"0000" + FORBIDDEN + b"0000", "bad_push"),
+        (ALLOWED + b"0000" + FORBIDDEN + b"0000", "bad_push"),
+        (WITH_OPTIONS + b"0000" + packet(b"merge") + b"0000", "push options are not"),
         (ALLOWED * (MAX_COMMANDS // len(ALLOWED) + 1) + b"0000", "too_large"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_push_that_is_not_plainly_allowed_never_reaches_the_host(host, body, answer):
     assert answer in host.push(body)
     assert host.requests == []
+    assert host.session.await_total(Push).reason in ("bad_push", "push_not_allowed", "too_large")
+
+
+def test_a_push_of_many_long_refs_in_any_encoding_is_reported_in_bounds(host):
+    body = command(b"refs/heads/agent/\xff" + b"a" * 4000) * 200 + b"0000"
+    assert host.push(body).endswith("fine")
+    push = host.session.await_total(Push)
+    assert (push.reason, push.ref_count, len(push.refs)) == (None, 200, 20)
+    assert push.refs[0] == "refs/heads/agent/\\xff".ljust(255, "a")
+
+
+def test_a_push_that_cannot_be_logged_is_refused():
+    session = GatewaySession(Admit(session="s"), lambda session: None)
+    with pytest.raises(AgentdError, match="no more can be logged"):
+        for _ in range(MAX_PUSHES + 1):
+            session.note_push("forge", "https://example.org/a", ["refs/heads/a"], None)
+    assert len(session.totals()) == MAX_PUSHES
 
 
 def test_a_push_takes_a_writing_session_and_gits_content_type(host):
@@ -166,6 +189,19 @@ def test_a_reply_that_quotes_the_token_does_not_bring_it_in(host, status):
     host.reply = web.reply(quote.encode(), f"{status} {quote}", headers)
     answer = host.get(f"/team/shop{DISCOVERY}")
     assert "*** Basic ***" in answer and TOKEN not in answer and basic(TOKEN) not in answer
+
+
+@pytest.mark.parametrize("place", ["https://me:{}@example.org/in", "https://example.org/in?t={}"])
+def test_a_redirect_is_quoted_without_the_parts_that_carry_credentials(host, place):
+    location = place.format(TOKEN.replace("-", "%2D"))
+    host.reply = web.reply(b"", "302 Found", f"Location: {location}\r\n")
+    assert "redirects to 'https://example.org/in'," in host.get(f"/team/shop{DISCOVERY}")
+
+
+def test_an_error_that_is_compressed_cannot_be_masked_and_is_not_quoted(host):
+    headers = "Content-Type: text/plain\r\nContent-Encoding: gzip\r\n"
+    host.reply = web.reply(gzip.compress(TOKEN.encode()), "403 Forbidden", headers)
+    assert "the code host answered 403; " in host.get(f"/team/shop{DISCOVERY}")
 
 
 @pytest.mark.parametrize(
