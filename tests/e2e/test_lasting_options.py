@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 
+from agentd.gateway import proxy_env
 from agentd.protocol.sessions import State
 from tests.rig import clis
 from tests.rig.agents import new_bench
@@ -149,6 +150,7 @@ def test_show_lists_the_ports_of_the_sessions_own_programs(team):
         session = team.run("alice", team.add_project("alice"), "sh", "-c", script)
         team.ctl("forward", session, "--to-host", port)
         eventually(lambda: team.client().sessions.get(session).ports == (3000, 4000))
+    assert "agentd's own" in team.refused("forward", session, proxy_env.PORT, person="alice")
     assert "3000, 4000" in team.ctl("show", session, person="alice").stdout
     ended = team.client().sessions.stop(session, grace=0)
     assert ended.state is State.EXITED and team.json("show", session)["ports"] == []

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService, listening
-from agentd.gateway import upstream
+from agentd.gateway import proxy_env, upstream
+from agentd.gateway.bridge import messages as bridge
 from agentd.gateway.messages import Endpoint, ListenerKind
 from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
@@ -27,6 +28,8 @@ from agentd.settings import Config
 
 MAX_FORWARDS = 16
 FIRST_UNPRIVILEGED_PORT = 1024
+OWN_PORTS = (proxy_env.PORT, bridge.PORT)
+"""On which the gateway and the bridge listen in a session."""
 
 _NOTE = Note("forwards", list[Forward])
 _ADDED = Note("added_forwards", list[Forward])
@@ -94,6 +97,9 @@ class Forwards(SessionHooks):
         if request.direction is Direction.TO_HOST:
             self.check_host_port(caller, self.projects.by_id(session.record.project_id or 0), port)
             return await self._add(session, Forward(Direction.TO_HOST, port, listen or port))
+        if port in OWN_PORTS:
+            cause = f"port {port} is agentd's own, and would lend the host this session's rights"
+            raise Invalid("bad_port", cause, "see the session's ports with `agentctl show`")
         if not self.config.settings.network.publish:
             caller.require_admin("publish a port, since network.publish is off")
         if listen and listen < FIRST_UNPRIVILEGED_PORT:

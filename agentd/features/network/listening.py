@@ -5,9 +5,7 @@ from itertools import islice, takewhile
 
 from anyio.to_thread import run_sync
 
-from agentd.features.network.forwards import Forwards
-from agentd.gateway import proxy_env
-from agentd.gateway.bridge import messages
+from agentd.features.network.forwards import OWN_PORTS, Forwards
 from agentd.protocol.network import Direction
 from agentd.sessions.session import Session
 
@@ -22,7 +20,7 @@ async def ports_of(session: Session, forwards: Forwards) -> tuple[int, ...]:
         return ()
     found = await run_sync(_in_namespace_of, session.record.pid)
     inward = (each.listen for each in forwards.of(session) if each.direction is Direction.TO_HOST)
-    ours = {proxy_env.PORT, messages.PORT, *inward}
+    ours = {*OWN_PORTS, *inward}
     # Once it has ended, the pid may be somebody else's.
     return tuple(sorted(found - ours)) if session.pidfd is not None else ()
 
