@@ -243,8 +243,10 @@ def test_a_status_that_comes_after_the_terminal_has_closed_is_not_lost(alices):
     script = "trap '' HUP; kill -STOP $PPID; (sleep 0.5; kill -CONT $PPID) <&- >&- 2>&- & exit 7"
     with (
         live(alices) as (session, _),
-        viewer(alices, session, "-t", "--", "sh", "-c", script) as terminal,
+        viewer(alices, session, "-t", "--", "sh", "-c", f"echo up; read _; {script}") as terminal,
     ):
+        terminal.expect("up")
+        terminal.type("\n")
         assert terminal.finish() == 7
 
 
