@@ -43,7 +43,7 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     if not detach:
         require_terminal("use `run -d` to start it detached, or `exec` to run it on pipes")
     person = with_daemon(client, client.daemon.status).person
-    importing.propose(client, person)
+    importing.propose(client, person, asks=not detach)
     toolchains.propose(client, person)
     request = with_terminal_size(start_request(**options), attaches=not detach)
     folder.offer(client, request)

@@ -203,7 +203,8 @@ def test_tokens_and_logins_come_only_when_asked_and_a_private_key_never(alice):
     servers["cloud"]["args"][-1] = f"{alice.outside}/Documents"  # where --read shows it
     assert alice.read(".claude.json")["mcpServers"] == servers
     assert (alice.inside / "cloud.json").exists()
-    added = alice.bring("--dry-run", "--add", ".aws", "--add", ".ssh", "--skip", ".claude/hooks")
+    options = "--add", ".aws", "--add", ".ssh", "--skip", ".claude/hooks"
+    added = alice.bring("--dry-run", "--tokens", *options)
     assert ".aws/config" in added and not {".ssh/id", ".claude/hooks/guard.sh"} & set(added)
     assert "SECRET" not in alice.daemon.ctl("audit", "--json").stdout
 
@@ -254,6 +255,7 @@ def test_a_tool_in_its_own_environment_runs_by_its_name(alice):
 
     shown = alice.sh("; ".join([*names.values(), "where"])).split()
     assert shown == [*names.values(), f"{alice.outside}/.volta"]
+    assert set(alice.bring().values()) == {"unchanged"}, "links can be imported again"
     alice.ctl("person", "set", alice.name, "--no-toolchains")
 
 
@@ -276,10 +278,13 @@ def test_an_administrator_brings_only_what_the_homes_owner_owns(alice):
     alice.put({".claude/CLAUDE.md": "hers", SETTINGS: "{broken"})
     (roots := alice.daemon.base / unique("roots")).write_text("NEVER")
     (alice.outside / ".claude/keybindings.json").symlink_to(roots)
+    (tools := alice.daemon.base / unique("tools")).mkdir()
+    (alice.outside / ".volta").symlink_to(tools)
 
     assert "--from" in alice.daemon.refused("home", "import", person="alice")
     told = alice.daemon.ctl("home", "import", "--from", alice.outside, person="alice").stderr
 
+    assert not alice.daemon.client("alice").people.get("alice").toolchains and ".volta" not in told
     assert "does not belong" in told and "cannot be parsed" in told
     assert "CLAUDE.md" in alice.holds("hers") and not alice.holds("NEVER")
 
@@ -297,11 +302,45 @@ def test_an_imported_login_comes_with_the_hook_that_its_settings_name(alice):
     assert alice.sh(command) == "guarded\n" and alice.alerts() == []
 
 
-@pytest.mark.parametrize("answer", ["y", "n"])
+def test_a_login_is_imported_even_if_the_set_up_is_too_large(alice):
+    alice.put({".claude/.credentials.json": {"claudeAiOauth": {"accessToken": "LOGIN"}}})
+    (skills := alice.outside / ".claude/skills").mkdir()
+    for number in range(5):
+        with open(skills / str(number), "wb") as file:
+            file.truncate(30 << 20)
+
+    assert "--skip" in alice.ctl("login", "claude", "--import").stderr
+    assert alice.holds("LOGIN")
+
+
+def test_a_link_or_a_mode_that_a_session_made_stays_its_change(alice):
+    guard, run = ".claude/hooks/guard", ".claude/hooks/run.sh"
+    alice.put({guard: "/dev/null", run: "one", SETTINGS: {"hooks": hooks("~/a.sh")}, "a.sh": ""})
+    alice.bring()
+    alice.sh(f"ln -sf /dev/null {guard}; chmod +x {run}")
+    alice.put({run: "two", SETTINGS: "{broken"})
+    assert guard in alice.alerts()
+
+    alice.bring("--skip", guard)
+
+    assert guard in alice.alerts(), "a link is not the file that holds its target's name"
+    assert (alice.inside / run).read_text() == "two" and os.access(alice.inside / run, os.X_OK)
+    assert (alice.inside / "a.sh").exists(), "the hook is still set, so its script stays"
+
+    alice.put({SETTINGS: {"model": "a"}})
+    (alice.inside / SETTINGS).write_text("{half")
+    alice.bring("--overwrite", SETTINGS)
+    assert alice.read(SETTINGS) == {"model": "a"} and alice.holds("{half")
+
+
+@pytest.mark.parametrize("answer", [pytest.param("y", marks=pytest.mark.slow), "n"])
 def test_the_first_run_offers_it_once(alice, answer):
     alice.put({".claude/CLAUDE.md": "mine"})
     start = "run", "-p", alice.project.name
-    assert "home import" in alice.ctl(*start, "-d", "true").stderr
+    detached = alice.daemon.command(*start, "-d", "true", uid=ALICE)
+    with Viewer(detached, alice.daemon.env | alice.env) as viewer:
+        viewer.expect("home import")
+        assert viewer.finish() == 0, "a script on a terminal is not asked"
 
     command = alice.daemon.command(*start, "echo", "begun", uid=ALICE)
     with Viewer(command, alice.daemon.env | alice.env) as viewer:

@@ -30,7 +30,7 @@ def collect(source: Source, setup: AgentSetup) -> None:
         if (content := source.read(path, vetted=True)) is not None:
             try:
                 _SettingsFile(source, setup, references, path).bring(content)
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 source.skip(path, f"none of it will apply, as it cannot be parsed: {error}")
 
 
@@ -48,7 +48,7 @@ class _SettingsFile:
         settings = self._rewritten(self._without_secrets(chosen, ()), ())
         # A token that is commented out is still one.
         hides_token = settings_files.has_comments(path, content) and not self._source.with_tokens
-        if settings != whole or hides_token:
+        if settings != whole or hides_token or self._source.objection(content):
             content = settings_files.render(path, settings)
         self._source.add(
             path,
@@ -61,12 +61,14 @@ class _SettingsFile:
 
     def _without_secrets(self, table: Settings, above: Keys) -> Settings:
         """A server that cannot start without its token, as when that is in its URL, goes too."""
-        result = {}
+        result: Settings = {}
         for key, value in table.items():
             keys = (*above, key)
             is_server = tokens.server_of(keys) == keys and isinstance(value, dict)
             own = [v for k, v in value.items() if k in _STARTS_A_SERVER] if is_server else []
-            if why := self._objection(keys, own if isinstance(value, dict) else value):
+            if keys[0] in self._setup.sets and isinstance(value, list):
+                result[key] = self._items_without_secrets(value, keys)
+            elif why := self._objection(keys, own if isinstance(value, dict) else value):
                 self._withheld.append(keys)
                 self._source.leave_out(self._name(keys), why)
             else:
@@ -75,22 +77,35 @@ class _SettingsFile:
                 )
         return result
 
+    def _items_without_secrets(self, items: list[Any], keys: Keys) -> list[Any]:
+        """Hooks and permissions guard the person, so only a sure sign of a secret costs one."""
+        kept = []
+        for item in items:
+            text = " ".join(_strings(item))
+            why = self._source.objection(text.encode(errors="replace"))
+            if keys[-1] == "allow" and not self._source.with_tokens and tokens.in_text(text):
+                why = why or tokens.MAY_HOLD_ONE  # it guards nothing, and records a typed command
+            if why:
+                self._source.leave_out(f"an item of {self._name(keys)} will not apply", why)
+            else:
+                kept.append(item)
+        return kept
+
     def _objection(self, keys: Keys, value: Any) -> str | None:
         for pattern, remedy in self._setup.left_out.items():
             if fnmatchcase(".".join(keys), pattern):
                 return remedy
         texts = [*_strings(value)]
-        if any(tokens.is_private_key("", text.encode(errors="replace")) for text in texts):
+        if any(tokens.is_private_key(text.encode(errors="replace")) for text in texts):
             return "it holds a private key, which is never brought"
-        # A list of hooks or permissions goes as a whole, and to drop it would be the greater harm.
-        if self._source.with_tokens or (keys[0] in self._setup.sets and isinstance(value, list)):
+        if self._source.with_tokens:
             return None
         server = tokens.server_of(keys)
         named = (*keys, "args") if server == keys else keys
         if not any(tokens.is_token(named, text) for text in (*texts, " ".join(texts))):
             return None
         lost = f", without which the MCP server {server[-1]} will not work" if server else ""
-        return f"it may hold a token{lost}; --tokens brings it"
+        return f"it may hold a token{lost}; `home import --tokens` brings it"
 
     def _rewritten(self, value: Any, keys: Keys) -> Any:
         rewrite = self._references.rewrite

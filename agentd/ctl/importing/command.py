@@ -11,7 +11,7 @@ from agentd.ctl import output
 from agentd.ctl.importing.plan import Outcome, Plan, has_setup
 from agentd.ctl.options import PATH
 from agentd.ctl.private import with_daemon
-from agentd.errors import AgentdError, Conflict
+from agentd.errors import AgentdError, Conflict, TooLarge
 from agentd.protocol.home_import import HomeImport
 
 _MAX_DEPTH = 3
@@ -77,18 +77,23 @@ def import_home(
         raise Conflict("import_incomplete", cause, "put that right from a session, or --skip it")
 
 
-def propose(client: Client, person: str | None) -> None:
-    """Ask once, and save the answer. Without a terminal, print the command to use."""
+def propose(client: Client, person: str | None, *, asks: bool) -> None:
+    """Ask once, and save the answer. Where a script may be running, print the command to use."""
     if person is None or client.connection.act_as:
         return
     try:
         if (rules := client.home.import_rules()).answered or not has_setup(rules):
             return
-        if not _has_terminal():
+        if not (asks and _has_terminal()):
             output.tell("sessions lack your CLIs' own set-up; `agentctl home import` brings it")
             return
         output.tell("sessions have a home of their own, and your set-up can be brought into it:")
-        if not _ask(Plan(client, rules, None), "Import it?"):
+        try:
+            outcome = _ask(Plan(client, rules, None), "Import it?")
+        except TooLarge as error:  # as good as a no, or each run would read it all again
+            outcome = None
+            output.tell(f"{error.cause}; {error.remedy}")
+        if not outcome:
             client.home.bring_in(HomeImport())
             output.tell("`agentctl home import` does it later")
     except AgentdError as error:
@@ -97,8 +102,11 @@ def propose(client: Client, person: str | None) -> None:
 
 
 def bring_setup_of(client: Client, agent: str, home: str | None) -> list[str]:
-    """What goes with an imported login. Returns notices."""
-    outcome = Plan(client, client.home.import_rules(), home, only=agent).apply()
+    """What goes with an imported login. Returns notices: the login stands without it."""
+    try:
+        outcome = Plan(client, client.home.import_rules(), home, only=agent).apply()
+    except AgentdError as error:
+        return [f"your set-up is not imported: {error.cause}; {error.remedy}"]
     brought = [f"~/{path} is imported" for state, path, _ in _rows(outcome) if state == "added"]
     return [*brought, *_remarks(outcome)]
 

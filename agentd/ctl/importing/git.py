@@ -1,6 +1,7 @@
 """The git settings that a session does not get from the host at each start."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -11,8 +12,10 @@ from agentd.ctl.importing.source import Source
 from agentd.protocol.home_import import GIT_CONFIG
 
 PART = "git"
+CONFIGS = (".config/git/config", ".gitconfig")
 
-_MAX_DEPTH = 10
+_USER_IN_URL = re.compile(r"https?://[^/\s]*@", re.IGNORECASE)
+"""Over HTTP, the user's name is often the token."""
 _FILES = ("commit.template", "core.hookspath")
 _ALSO = ("url.*.insteadof", "url.*.pushinsteadof", "core.editor", "core.pager", "sequence.editor")
 _PATTERNS = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
@@ -26,7 +29,7 @@ _LOST = {
 
 def collect(source: Source, passed_on: Sequence[str], *, is_live: bool) -> dict[str, str]:
     """Returns all the settings. If `is_live`, sessions get the keys in `passed_on` without us."""
-    found = [*_read(source, ".config/git/config"), *_read(source, ".gitconfig")]
+    found = [entry for path in CONFIGS for entry in _read(source, path)]
     settings, references = dict(found), References(source, PART)
     lines, unknown = [], []
     for key, value in found:
@@ -43,8 +46,10 @@ def collect(source: Source, passed_on: Sequence[str], *, is_live: bool) -> dict[
             continue  # a session's git has its own way to each of these
         elif not (is_passed_on or _matches(key, _ALSO)):
             unknown.append(shown)
+        elif tokens.is_private_key(os.fsencode(value)):
+            source.leave_out(f"git's {shown}", "it holds a private key, which is never brought")
         elif _has_token(f"{key} {value}") and not source.with_tokens:
-            source.leave_out(f"git's {shown}", "it may hold a token; --tokens brings it")
+            source.leave_out(f"git's {shown}", tokens.MAY_HOLD_ONE)
         else:
             rewritten = references.command(value, f"git's {shown}", "", runs=section == "core")
             if rewritten != value or not (is_live and is_passed_on):
@@ -61,9 +66,9 @@ def collect(source: Source, passed_on: Sequence[str], *, is_live: bool) -> dict[
     return settings
 
 
-def _read(source: Source, path: str, depth: int = 0) -> Iterator[tuple[str, str]]:
+def _read(source: Source, path: str, including: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
     """Git only parses. It is `source` that decides whether an included file may be read."""
-    if depth > _MAX_DEPTH or not (content := source.read(path, vetted=True)):
+    if not (content := source.read_config(path, including)):
         return
     argv = "git", "config", "--file", "-", "--no-includes", "--list", "-z"
     listed = subprocess.run(argv, input=content, capture_output=True, cwd="/")
@@ -75,7 +80,7 @@ def _read(source: Source, path: str, depth: int = 0) -> Iterator[tuple[str, str]
         yield key, value if has_value else "true"
         if key == "include.path":
             place = os.path.join(os.path.dirname(source.place(path)), _place(source, value))
-            yield from _read(source, source.path(place) or place, depth + 1)
+            yield from _read(source, source.path(place) or place, (*including, path))
 
 
 def _bring_files(source: Source, references: References, key: str, value: str) -> str | None:
@@ -94,9 +99,7 @@ def _place(source: Source, value: str) -> str:
 
 
 def _has_token(text: str) -> bool:
-    """Over HTTP, the user's name in a URL is often the token."""
-    after = text.partition("http")[2].partition("://")[2]
-    return tokens.in_text(text) or "@" in after.partition("/")[0].partition(" ")[0]
+    return tokens.in_text(text) or bool(_USER_IN_URL.search(text))
 
 
 def _matches(key: str, globs: Sequence[str]) -> bool:

@@ -51,18 +51,20 @@ class Plan:
         self._setups = [setup for setup in rules.agents if only in (None, setup.agent)]
         folder = _folder(client, home)
         saved = self._person.toolchains or ()
-        found = () if only else toolchains.find(folder)
-        self._toolchains = [place for place in found if os.path.realpath(place) not in saved]
         self._source = source = Source(
             home=folder,
             target=rules.home,
             moved={} if home else dict(_moved(rules.agents)),
             credentials=[setup.credential for setup in rules.agents if setup.credential],
-            toolchains=[*saved, *found],
+            toolchains=saved,
             with_tokens=tokens,
             skipped=skip,
+            settings=[*git.CONFIGS, *(path for setup in rules.agents for path in setup.settings)],
             owner=os.stat(folder).st_uid if home else None,
         )
+        found = [] if only else [*filter(source.is_owners, toolchains.find(folder))]
+        self._toolchains = [place for place in found if os.path.realpath(place) not in saved]
+        source.toolchains = [*saved, *found]
         parts, self._identity = [setup.agent for setup in self._setups], ChangePerson()
         if not only:
             parts += [tools.PART, git.PART, ssh.PART]
@@ -75,9 +77,12 @@ class Plan:
             agents.collect(source, setup)
         for path in sorted(source.named_by_scripts.keys() - {*source.files, *source.unread}):
             script = source.named_by_scripts[path]
-            why = f"~/{script} names it, and may not work without it; --add brings it"
+            why = f"~/{script} names it, and may not work without it; `home import --add` brings it"
             source.leave_out(f"~/{path}", why)
         self._logins = [] if only else self._find_logins(wanted=logins)
+        # Settings that were not read stay as they are, and so must the scripts that they name.
+        configs = {git.PART: git.CONFIGS} | {s.agent: (*s.settings,) for s in self._setups}
+        parts = [part for part in parts if not any(map(source.is_unread, configs.get(part, ())))]
         files, spare = tuple(source.files.values()), (*source.unread, *skip)
         # With a variable set otherwise it is another source, and what is missing has not gone.
         origin = os.pathsep.join([folder, *sorted(source.moved.values())])

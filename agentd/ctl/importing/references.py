@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import PurePath
 
+from agentd.ctl.importing import tokens
 from agentd.ctl.importing.source import Source, is_executable, is_within
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/tmp")
@@ -134,10 +135,7 @@ class References:
                     self._lacks(place, needed_by or "a script")
                     return place
             elif not (is_program or is_own or place.endswith(_PROSE) or source.with_tokens):
-                why = (
-                    f"{needed_by} may fail without it, but it may hold a token; --tokens brings it"
-                )
-                source.skip(path, why)
+                source.skip(path, f"{needed_by} may fail without it, but {tokens.MAY_HOLD_ONE}")
             elif not self.bring(path):
                 source.leave_out(needed_by or "a script", f"it will not work without ~/{path}")
         is_there = is_own or path in source.files or path in self._seen
@@ -188,7 +186,7 @@ class References:
             names |= {word.replace(".", "/") + (suffix or ".py") for word in _WORD.findall(line)}
         for name in sorted(names):
             beside = os.path.normpath(os.path.join(folder, name))
-            if not beside.startswith("../") and os.path.isfile(self._source.place(beside)):
+            if not beside.startswith(("../", "/")) and os.path.isfile(self._source.place(beside)):
                 self.bring(beside)
 
     def _install_of(self, place: str) -> str | None:

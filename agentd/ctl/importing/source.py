@@ -14,6 +14,8 @@ from agentd.kernel.beneath import closing, path_of, read_handle
 from agentd.protocol.home_import import MAX_BYTES, MAX_FILE, MAX_FILES, ImportFile
 
 _NOT_SETUP = {".git", "__pycache__", ".DS_Store", ".system"}  # the last holds Codex's own skills
+_MAX_DEPTH = 64
+_MAX_INCLUDES = 200
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Source:
     with_tokens: bool
     skipped: Sequence[str]
     """The paths that the person does not want."""
+    settings: Sequence[str] = ()
+    """The paths that come only once their secrets are out, whatever links to them or names them."""
     owner: int | None = None
     """Of a home that may be another person's."""
     files: dict[str, ImportFile] = field(default_factory=dict)
@@ -46,9 +50,10 @@ class Source:
     named_by_scripts: dict[str, str] = field(default_factory=dict)
     """Files, brought or not, each with a script that names it."""
     _size: int = 0
+    _configs: int = 0
 
     def __post_init__(self) -> None:
-        self._logins = {os.path.realpath(self.place(path)) for path in self.credentials}
+        self._logins, self._settings = map(self._real_places, (self.credentials, self.settings))
 
     def place(self, path: str) -> str:
         for top, place in self.moved.items():
@@ -68,6 +73,10 @@ class Source:
     def in_toolchain(self, place: str) -> bool:
         return any(is_within(place, top) for top in self.toolchains)
 
+    def is_owners(self, file: str | int) -> bool:
+        """The owner of another's home could link to what only the caller may read."""
+        return self.owner in (None, os.getuid(), os.stat(file).st_uid)
+
     def leave_out(self, what: str, why: str) -> None:
         self.left_out[LeftOut(what, why)] = None
 
@@ -82,8 +91,7 @@ class Source:
         place = place or self.place(path)
         try:
             with closing(os.open(place, os.O_PATH)) as handle:
-                # The owner of another's home could link to a file that only the caller may read.
-                if self.owner not in (None, os.getuid(), os.fstat(handle).st_uid):
+                if not self.is_owners(handle):
                     raise OSError(errno.EPERM, "it does not belong to the home's owner")
                 content, real = read_handle(handle, MAX_FILE), path_of(handle)
         except OSError as error:
@@ -91,32 +99,59 @@ class Source:
                 self.skip(path, f"it cannot be read: {error.strerror}")
             return None
         if real in self._logins:
-            self.skip(path, "it is a login, which --logins brings")
+            self.skip(path, "it is a login, which `home import --logins` brings")
         elif vetted:
             return content
-        elif tokens.is_private_key(real, content):
-            self.skip(path, "it holds a private key, which is never brought")
-        elif not self.with_tokens and any(map(tokens.is_token_file, (path, real))):
-            self.skip(path, "it may hold a token; --tokens brings it")
+        elif real in self._settings:
+            if path not in self.settings:
+                self.skip(path, f"it is a link to the settings in {real}, which may hold a key")
+        elif why := self.objection(content, f"/{path}", real):
+            self.skip(path, why)
         else:
             return content
         return None
 
-    def walk(self, path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-        """The files at or beneath a path. Links are followed, as dotfile managers make them."""
-        place = self.place(path)
-        if self._is_skipped(path) or not os.path.isdir(place):
-            yield path
-        elif any(is_within(top, real := os.path.realpath(place)) for top in (self.home, *above)):
+    def objection(self, content: bytes, *names: str) -> str | None:
+        """Why a file that goes by these names stays outside."""
+        if tokens.is_private_key(content, *names):
+            return "it holds a private key, which is never brought"
+        if self.with_tokens:
+            return None
+        is_suspect = any(map(tokens.is_token_file, names)) or tokens.holds_issued(content)
+        return tokens.MAY_HOLD_ONE if is_suspect else None
+
+    def walk(self, top: str) -> list[str]:
+        """The files at or beneath a path. Too many are refused before one is read."""
+        files, total = [], 0
+        for count, (path, real) in enumerate(self._tree(top, self.place(top), ())):
+            if not os.path.isdir(real):
+                files.append(path)
+                size = os.path.getsize(real) if os.path.exists(real) else 0
+                total += size if size <= MAX_FILE else 0
+            if total > MAX_BYTES or len(files) > MAX_FILES or count > 2 * MAX_FILES:
+                raise _too_large(path)
+        return files
+
+    def _tree(self, path: str, place: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """Files and folders, with their real places. It follows links, as dotfile managers need."""
+        if self._is_skipped(path):
+            return
+        yield path, (real := os.path.realpath(place))
+        if not os.path.isdir(real):
+            return
+        if len(above) >= _MAX_DEPTH:
+            self.skip(path, f"it lies over {_MAX_DEPTH} folders deep")
+        elif any(is_within(top, real) for top in (self.home, *above)):
             self.skip(path, f"it is a link to {real}, which holds it")
         else:
             try:
-                names = sorted(set(os.listdir(place)) - _NOT_SETUP)
+                names = sorted(set(os.listdir(real)) - _NOT_SETUP)
             except OSError as error:
-                return self.skip(path, f"it cannot be read: {error.strerror}")
+                names = []
+                self.skip(path, f"it cannot be read: {error.strerror}")
             for name in names:
                 if name.isprintable():
-                    yield from self.walk(f"{path}/{name}", (*above, real))
+                    yield from self._tree(f"{path}/{name}", f"{real}/{name}", (*above, real))
                 else:
                     self.leave_out(f"~/{path}/{name!a}", "its name is not printable UTF-8")
 
@@ -124,12 +159,33 @@ class Source:
         self.files[path] = ImportFile(path, part, b64encode(content).decode(), **more)
         self._size += len(content)
         if self._size > MAX_BYTES or len(self.files) > MAX_FILES:
-            limit = f"{MAX_FILES} files or {MAX_BYTES >> 20} MiB"
-            cause = f"the set-up is over {limit}, reached at ~/{path}"
-            raise TooLarge("import_too_large", cause, "leave a folder out with --skip PATH")
+            raise _too_large(path)
+
+    def read_config(self, path: str, including: tuple[str, ...]) -> bytes | None:
+        """Of git or ssh. `including` are the files that lead to it, which may form a loop."""
+        if os.path.realpath(self.place(path)) in self._real_places(including):
+            return None
+        self._configs += 1
+        if self._configs <= _MAX_INCLUDES:
+            return self.read(path, vetted=True)
+        self.skip(path, f"only {_MAX_INCLUDES} included files are read; look for a loop")
+        return None
+
+    def is_unread(self, path: str) -> bool:
+        return path in self.unread or self._is_skipped(path)
 
     def _is_skipped(self, path: str) -> bool:
         return any(is_within(path, top) for top in self.skipped)
+
+    def _real_places(self, paths: Sequence[str]) -> set[str]:
+        """Also where they were before a variable moved them."""
+        places = (each for path in paths for each in (self.place(path), f"{self.home}/{path}"))
+        return set(map(os.path.realpath, places))
+
+
+def _too_large(path: str) -> TooLarge:
+    cause = f"the set-up is over {MAX_FILES} files or {MAX_BYTES >> 20} MiB, reached at ~/{path}"
+    return TooLarge("import_too_large", cause, "leave a folder out with `home import --skip PATH`")
 
 
 def is_within(path: str, top: str) -> bool:

@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from agentd.ctl.importing import tokens
 from agentd.ctl.importing.source import Source
 
 PART = "ssh"
 
-_MAX_DEPTH = 16
 _LINE = re.compile(r"\s*(\w+)[\s=]+(.*?)\s*")
 _KNOWN_HOST = re.compile(rb"(?:@[\w-]+\s+)?[^\s#]+\s+(?:ssh|ecdsa|sk)-\S+\s+[A-Za-z0-9+/=]+")
 _BROUGHT = {
@@ -22,18 +22,20 @@ _OF_KEYS = {"identityfile", "identitiesonly", "identityagent", "certificatefile"
 
 
 def collect(source: Source) -> None:
-    if lines := [*_config(source, ".ssh/config", "Match all")]:
+    if lines := [*_config(source, ".ssh/config", "Match all", ())]:
         source.add(".ssh/config", PART, os.fsencode("".join(f"{line}\n" for line in lines)))
     known = (source.read(".ssh/known_hosts", vetted=True) or b"").removeprefix(b"\xef\xbb\xbf")
     if hosts := [line + b"\n" for line in known.splitlines() if _KNOWN_HOST.match(line)]:
         source.add(".ssh/known_hosts", PART, b"".join(hosts), kind="lines")
 
 
-def _config(source: Source, path: str, block: str, depth: int = 0) -> Iterator[str]:
+def _config(source: Source, path: str, block: str, including: tuple[str, ...]) -> Iterator[str]:
     """With its includes put in place. `block` is the Host or Match line that is in force."""
-    content = source.read(path, vetted=True) if depth <= _MAX_DEPTH else None
+    content = source.read_config(path, including)
+    if not content or tokens.is_private_key(content):  # `Include *` matches the keys too
+        return
     is_dropped = False
-    for line in os.fsdecode(content or b"").removeprefix("\ufeff").splitlines():
+    for line in os.fsdecode(content).removeprefix("\ufeff").splitlines():
         if not (found := _LINE.fullmatch(line)):
             continue
         name, keyword, value = found[1], found[1].lower(), found[2]
@@ -46,7 +48,7 @@ def _config(source: Source, path: str, block: str, depth: int = 0) -> Iterator[s
             continue
         elif keyword == "include":
             for included in _included(source, value):
-                yield from _config(source, included, block, depth + 1)
+                yield from _config(source, included, block, (*including, path))
                 yield block
         elif keyword in _BROUGHT:
             yield f"    {name} {value}"

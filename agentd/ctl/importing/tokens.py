@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+MAY_HOLD_ONE = "it may hold a token; `home import --tokens` brings it"
+
 # With a body, as a hook that looks for keys holds the first line too.
 _PRIVATE_KEY = re.compile(
     rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr]|[\w-]+: [^\n\\]*)++[A-Za-z0-9+/]{40}"
@@ -10,8 +12,18 @@ _PRIVATE_KEY = re.compile(
 )
 _KEY_FILE = re.compile(r"/\.(?:ssh|gnupg)/|\.(?:p12|pfx|jks|keystore|der|key)$")
 _TOKEN_FILE = re.compile(
-    r"(?:^|/)(?:\.env(?!\.(?:example|sample|template))(?:\.[^/]*)?|[^/]*\.env|\.netrc|\.npmrc"
-    r"|\.?(?:secrets?|credentials|tokens?)(?:\.(?:sh|json|txt|toml|ya?ml))?)$"
+    r"(?:^|/)(?:\.env(?!\.(?:example|sample|template))(?:\.[^/]*)?|[^/]*\.env|\.envrc"
+    r"|\.(?:netrc|npmrc|pypirc|pgpass|my\.cnf|s3cfg|\w+_history)"
+    r"|(?:\.|\.[\w.-]*[._-])?(?:secrets?|credentials|tokens?)(?:\.(?:sh|json|txt|toml|ya?ml))?"
+    r"|[^/]*(?:api.?key|oauth.\w+|token|secret|credentials|password)\.(?:json|txt)"
+    r"|\.(?:aws|azure|docker|kube|password-store|secrets?|config/(?:gh|gcloud|rclone))/.*"
+    r"|\.local/share/keyrings/.*)$"
+)
+# Sure enough to cost a whole file. A manual's placeholder has no mix of cases and digits.
+_ISSUED = re.compile(
+    rb"[\s\"'`=:/(](?:AKIA(?!\w{9}EXAMPLE)[A-Z2-7]{16}\b"
+    rb"|(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|AIza|ya29\.|Bearer )"
+    rb"([\w-]{24,200}))"
 )
 _SECRET = r"(?:token|key|secret|passw(?:or)?d|pass|pwd|auth|authorization|cookie|credentials?|_pat)"
 _SECRET_NAME = re.compile(rf"(?<!^env_){_SECRET}$", re.IGNORECASE)
@@ -28,16 +40,24 @@ _REFERENCE = re.compile(
 _SERVERS = {"mcpServers", "mcp_servers", "mcp"}
 
 
-def is_private_key(path: str, content: bytes) -> bool:
-    return bool(_KEY_FILE.search(path) or _PRIVATE_KEY.search(content))
+def is_private_key(content: bytes, *names: str) -> bool:
+    return any(map(_KEY_FILE.search, names)) or bool(_PRIVATE_KEY.search(content))
 
 
 def is_token_file(path: str) -> bool:
     return bool(_TOKEN_FILE.search(path))
 
 
+def holds_issued(content: bytes) -> bool:
+    """Whether it has a token in a form that a well-known service issues."""
+    return any(
+        not body or all(re.search(kind, body) for kind in (b"[a-z]", b"[A-Z]", b"[0-9]"))
+        for body in _ISSUED.findall(b" " + content)
+    )
+
+
 def in_text(text: str) -> bool:
-    return bool(_IN_TEXT.search(text))
+    return bool(_IN_TEXT.search(text)) or holds_issued(text.encode(errors="replace"))
 
 
 def is_token(keys: Sequence[str], value: str) -> bool:

@@ -26,7 +26,7 @@ def collect(source: Source) -> None:
                 source.add(f"{_BIN}/{name}", PART, os.fsencode(target), kind="link")
     if content := source.read(".tool-versions"):
         source.add(".tool-versions", PART, content)
-    if content := source.read(_MISE):
+    if content := source.read(_MISE, vetted=True):
         try:
             _mise(source, settings_files.parse(_MISE, content))
         except ValueError as error:
@@ -45,7 +45,9 @@ def _mise(source: Source, settings: settings_files.Settings) -> None:
             if not source.with_tokens and tokens.is_token((table, key), str(value)):
                 del values[key]
                 withheld.append((table, key))
-                why = "it may hold a token; --tokens brings it"
-                source.leave_out(f"{table}.{key} in ~/{_MISE}", why)
+                source.leave_out(f"{table}.{key} in ~/{_MISE}", tokens.MAY_HOLD_ONE)
     content = settings_files.render(_MISE, settings)
-    source.add(_MISE, PART, content, kind="settings", withheld=tuple(withheld))
+    if why := source.objection(content, _MISE):
+        source.skip(_MISE, why)
+    else:
+        source.add(_MISE, PART, content, kind="settings", withheld=tuple(withheld))

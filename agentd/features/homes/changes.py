@@ -98,11 +98,11 @@ class HomeChanges(SessionHooks):
         with closing(os.open(self._homes.path(person), FOLDER)) as home:
             for change in changes:
                 keys, ours = watched.get(change.path, ()), by_path.get(change.path)
-                # An import can push a file that it left alone past what is kept a copy of.
                 expected = _fingerprint(change.accepted)
                 if ours and ours.merged_into in (None, expected):
                     expected = ours.result
-                elif not change.accepted:
+                # An import can push a file that it left alone past what is kept a copy of.
+                elif not (change.accepted and change.now and change.now.kind is ConfigKind.UNREAD):
                     continue
                 if expected == _fingerprint_now(home, change, keys):
                     _take(accepted, change)
@@ -190,7 +190,8 @@ def _take(accepted: Snapshot, change: ConfigChange) -> None:
 
 
 def _fingerprint(entry: ConfigFile | None) -> str:
-    return fingerprint(os.fsencode(entry.text) if entry else None)
+    is_link = entry is not None and entry.kind is ConfigKind.LINK
+    return fingerprint(os.fsencode(entry.text) if entry else None, is_link=is_link)
 
 
 def _fingerprint_now(home: int, change: ConfigChange, keys: Sequence[str]) -> str | None:

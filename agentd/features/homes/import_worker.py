@@ -62,12 +62,14 @@ class _Earlier:
     file: ImportFile
 
 
-def fingerprint(content: bytes | None, keys: Sequence[str] = ()) -> str:
+def fingerprint(content: bytes | None, keys: Sequence[str] = (), *, is_link: bool = False) -> str:
     """Of the part of a file that `home changes` watches."""
     with suppress(ValueError, RecursionError):
         if keys and content and isinstance(settings := json.loads(content), dict):
             content = settings_files.chosen_text(settings, keys).encode() or None
-    return "" if content is None else hashlib.sha256(content).hexdigest()
+    if content is None:
+        return ""
+    return ("link " if is_link else "") + hashlib.sha256(content).hexdigest()
 
 
 @dataclass
@@ -132,17 +134,19 @@ class _Importer:
         else:
             result, kept = inside, _CHANGED
 
-        new_mode = not (is_merged or kept or file.kind == "link" or result is None) and (
-            bool(mode & stat.S_IXUSR) != file.executable
-        )
-        is_changed = result != inside or new_mode
+        was_executable, executable = bool(mode & stat.S_IXUSR), file.executable
+        if earlier and stat.S_ISREG(mode) and not overwrites:
+            executable = was_executable if executable == earlier.file.executable else executable
+        has_mode = not (is_merged or kept or file.kind == "link" or result is None)
+        is_changed = result != inside or (has_mode and executable != was_executable)
         if is_changed and not self.request.dry_run:
             if loses and inside is not None:
                 _write(self.home, f"{REPLACED}/{self.aside}/{file.path}", inside)
-            self._put(file, result)
+            self._put(replace(file, executable=executable), result)
             keys = self.watched.get(file.path, ())
             merged_into = fingerprint(inside, keys) if is_merged else None
-            self.written.append(Written(file.path, fingerprint(result, keys), merged_into))
+            now = fingerprint(result, keys, is_link=file.kind == "link")
+            self.written.append(Written(file.path, now, merged_into))
         if outside is not None:
             remembered = b64encode(outside if is_merged else fingerprint(outside).encode()).decode()
             self.record[file.path] = _Earlier(
@@ -158,8 +162,11 @@ class _Importer:
 
     def _read(self, path: str) -> tuple[bytes | None, int]:
         """A file's content or a link's target, and its mode."""
+        folder, name = posixpath.split(path)
         try:
-            handle = openat2(self.home, path, os.O_PATH | os.O_NOFOLLOW)
+            # In a session, openat2 cannot return a handle on a link.
+            with closing(openat2(self.home, folder or ".", FOLDER)) as parent:
+                handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
         except FileNotFoundError:
             return None, 0
         with closing(handle):
@@ -215,7 +222,12 @@ def _merge_settings(
     if inside in (None, base):
         return outside, ""
     texts = base, inside, outside
-    before, ours, theirs = (settings_files.parse(file.path, text or b"") for text in texts)
+    try:
+        before, ours, theirs = (settings_files.parse(file.path, text or b"") for text in texts)
+    except ValueError:
+        if overwrites:
+            return outside, ""
+        raise
     merger = SettingsMerge(file.sets)
     merged = ours | theirs if overwrites else merger.merge(before, ours, theirs)
     kept = merger.kept and f"a session's value stays for {', '.join(merger.kept[:_MAX_NAMED])}"
