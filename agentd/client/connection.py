@@ -112,7 +112,7 @@ class Connection:
             if isinstance(error, PermissionError):
                 remedy = "ask the daemon's owner to let you through the folders that lead there"
                 raise Unavailable("no_access", cause, remedy) from None
-            remedy = "start the service, or `agentctl run` to get a private daemon"
+            remedy = "start the service, or a private daemon with `agentctl run` or `ps --all`"
             raise NoDaemon("no_daemon", cause, remedy) from None
         return link
 

@@ -74,8 +74,7 @@ def _reach(saved: SavedDefaults, option: Option) -> str:
 
 
 def _as_typed(option: Option) -> str:
-    value = "=".join(option.value) if option.name == "env" else str(option.value)
-    return f"--{options.flag_of(option.name)} {shlex.quote(value)}"
+    return f"{option}={shlex.quote(option.value[1])}" if option.name == "env" else str(option)
 
 
 def project_here(client: Client) -> str:

@@ -122,9 +122,8 @@ def set_secret(context: click.Context, /, name: str, as_json: bool, **options: A
     _show([stored])
     if git and stored.git:
         hosts = " ".join(sorted({url.split("/")[2] for url in stored.git.repositories}))
-        output.tell(
-            f"new sessions use it once they may reach the host: agentctl allow -p PROJECT {hosts}"
-        )
+        allow = f"agentctl allow -p {holder if scope is Scope.PROJECT else 'PROJECT'} {hosts}"
+        output.tell(f"new sessions use it once they may reach the host: {allow}")
     for provider in _PROVIDERS:
         if not stored.brokered and name.lower().startswith(provider):
             output.tell(f"to keep a provider's key out of sessions, name it just {provider}")

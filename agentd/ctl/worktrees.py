@@ -78,7 +78,7 @@ def merge(client: Client, branch: str, project: str | None, as_json: bool) -> No
         merged = client.history.merge_worktree(name, branch)
     if as_json:
         return output.print_json(merged)
-    print(printable(merged.output), end="")
+    print(printable(merged.output), end="", flush=True)
     output.tell(*merged.notices, f"`agentctl undo --rewind {merged.session}` takes the merge back")
 
 

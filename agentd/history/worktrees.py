@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sqlite3
 from collections.abc import Collection, Iterable
 from dataclasses import astuple, dataclass
@@ -23,6 +24,7 @@ GIT = (
 )
 # Spelled out, so that no setting can make a change look clean.
 _CHANGES = "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"
+_LEFT_BY_TOOLS = re.compile(rb"\.(coverage|eslintcache|DS_Store|pyc|o|tsbuildinfo|egg-info/)\Z")
 _GITLINK = b"160000 "
 _IGNORED = "ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"
 
@@ -197,6 +199,7 @@ class Repository:
         return None
 
     async def _outside_caches(self, worktree: Worktree, paths: list[bytes]) -> set[bytes]:
+        paths = [path for path in paths if not _LEFT_BY_TOOLS.search(path)]
         if not (folders := {above for path in paths for above in _folders_of(path)}):
             return set(paths)
         tracked = await self.inside(worktree, "", "ls-files", "-z", "--recurse-submodules")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from agentd.protocol.defaults import SECRETS, Defaults
 from agentd.protocol.sessions import StartSession
+from agentd.protocol.units import as_size
 
 Options = TypeVar("Options", StartSession, Defaults)
 
@@ -39,7 +40,8 @@ class Option(NamedTuple):
 
     def __str__(self) -> str:
         """Without a variable's value, which may be private."""
-        return f"--{flag_of(self.name)} {self.value[0] if self.name == 'env' else self.value}"
+        value = as_size(self.value) if self.name in ("memory", "tmp_size") else self.value
+        return f"--{flag_of(self.name)} {value[0] if self.name == 'env' else value}"
 
 
 def flag_of(name: str) -> str:

@@ -15,6 +15,12 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * _SIZES[match[2] or ""])
 
 
+def as_size(size: int) -> str:
+    """In the largest unit that holds it exactly."""
+    unit = max((unit for unit in _SIZES if size % _SIZES[unit] == 0), key=_SIZES.__getitem__)
+    return f"{size // _SIZES[unit]}{unit.upper()}"
+
+
 def parse_duration(text: str) -> float:
     """Seconds, from the likes of 90, 30m or 1h30m."""
     part = rf"{_NUMBER}(ms|[smhd]|$)"

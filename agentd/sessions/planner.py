@@ -1,7 +1,7 @@
 """From the facts of a start to its plan. Pure: it opens nothing and asks nobody."""
 
 import stat
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 
@@ -79,6 +79,7 @@ def plan(ctx: StartContext, spec: SandboxSpec, launch: Launch, inputs: PlanInput
         *([inputs.project] if inputs.project else []),
         *spec.steps,
     ]
+    steps += _aliases(spec.aliases, [*inputs.base_mounts, *steps]) if ctx.namespaces else ()
     # Outer before inner. Of two at one place the later wins, as the sort is stable.
     steps.sort(key=lambda step: step.target.count("/"))
     steps[:0] = inputs.base_mounts
@@ -92,6 +93,16 @@ def plan(ctx: StartContext, spec: SandboxSpec, launch: Launch, inputs: PlanInput
         limits=launch.limits,
         may_set_gid=not ctx.read_only and _is_group_shared(launch.workspace, steps),
     )
+
+
+def _aliases(wanted: Mapping[str, str], steps: Sequence[Step]) -> list[Step]:
+    """A link for each, unless something of the host's or of ours is there, above it or beneath."""
+    links: list[Step] = []
+    for named, real in sorted(wanted.items()):
+        taken = [step.target for step in (*steps, *links) if step.target not in ("/", "/tmp")]
+        if not any(within(named, path) or within(path, named) for path in taken):
+            links.append(Link(named, real, "the name that it was granted by"))
+    return links
 
 
 def buried(base_mounts: Sequence[Step], plan: Plan) -> set[str]:

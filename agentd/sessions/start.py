@@ -84,6 +84,8 @@ class SandboxSpec:
     steps: list[Step] = field(default_factory=list)
     grants: list[Bind] = field(default_factory=list)
     """Those of the steps that show a host path of the caller's choosing."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """The granted paths that were named by way of a link, each with where it leads."""
     environment: dict[str, str] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
     """Folders for PATH, after the home's own and before the system's."""

@@ -66,7 +66,7 @@ def test_a_default_needs_its_savers_rights_and_lapses_with_them(team, project):
         with pytest.raises(AgentdError) as refused:
             team.client(person).projects.set_defaults(project.name, Defaults(memory=memory * GIB))
         assert refused.value.code == code
-    save(team, "alice", project, "--memory", "2G")
+    assert "--memory 2G" in save(team, "alice", project, "--memory", "2G")
     assert policy(team, "bob", project).limits["memory"] == 2 * GIB
 
     team.ctl("project", "set", project.name, "--owner", "carol")

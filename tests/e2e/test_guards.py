@@ -78,7 +78,7 @@ def test_only_the_owner_lifts_a_guard_for_a_session_or_for_good(team):
     sh(team, "bob", project, script)
     assert outside(project, "cat .claude/commands/a.md .claude/b.md") == "alice\nbob\n"
     team.sh("bob", project, "! touch .claude/commands/a.md", "--protect", ".claude/")
-    grant = ("--write", project.path / ".claude/b.md")
+    grant = ("--write", project.path / ".claude")
     assert "is guarded" in team.sh("alice", project, "true", *grant, check=False).stderr
 
 

@@ -179,3 +179,15 @@ def test_a_file_that_is_read_follows_saves_by_rename_and_one_to_write_is_refused
         (folder / "link").symlink_to("other")
         (folder / "link").rename(file)
         assert inside(f"sleep .5; cat {file}") == (0, "2")
+
+
+def test_a_grant_that_is_named_through_a_link_is_found_by_that_name(team):
+    project, real = team.add_project("alice"), team.folder("alice", {"a": "A", "data/b": "B"})
+    links = team.folder("alice", {"other": ""})
+    (links / "file").symlink_to(real / "a")
+    for link in (links / "folder", project.path / "folder"):
+        link.symlink_to(real / "data")
+    named = links / "file", links / "folder", links / "folder/b", project.path / "folder"
+    options = [argument for path in named for argument in ("--read", path)]
+    script = f"cat {links}/file {links}/folder/b folder/b; test ! -e {links}/other"
+    assert team.sh("alice", project, script, *options).stdout == "ABB"

@@ -9,7 +9,7 @@ from tests.rig.daemon import LOGINS, eventually
 from tests.rig.folders import outside, sh, staying
 from tests.rig.repositories import commit_all, git
 
-IGNORED = ".env\n*.local\n__pycache__/\nsecrets/\nbuild/\n"
+IGNORED = ".env\n*.local\n__pycache__/\nsecrets/\nbuild/\n.coverage\n"
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_a_start_from_a_worktrees_folder_works_there(team, repo):
 def test_a_merge_runs_hooks_confined_drops_caches_and_can_be_undone(team, repo):
     hook = ".git/hooks/post-merge"
     outside(repo, f"printf '#!/bin/sh\\necho in $AGENTD_SESSION' > {hook}; chmod +x {hook}")
-    caches = "mkdir build src/__pycache__; touch build/CACHEDIR.TAG src/__pycache__/b.pyc"
+    caches = "mkdir build src/__pycache__; touch .coverage build/CACHEDIR.TAG src/__pycache__/b.pyc"
     sh(team, "bob", repo, f"{COMMIT}; {caches}", worktree="fix/a")
     outside(repo, "echo 2 > src/b; git commit -qam other; echo draft >> src/b")
     before = git(repo.path, "rev-parse", "HEAD")

@@ -93,7 +93,9 @@ class GitSettings:
                 " your keys nor your global hooks"
             )
         if left_out := found.left_out():
-            spec.policy_notes["git"] = f"the host's settings, without {', '.join(left_out)}"
+            spec.policy_notes["git"] = (
+                f"the host's settings, without {', '.join(left_out)}; then the home's own"
+            )
         if ctx.live is None:
             return found
         with closing(os.open(ws.home, FOLDER)) as home:

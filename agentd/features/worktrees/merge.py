@@ -67,6 +67,7 @@ async def merge(
     if result.exit_code != 0:
         cause = f"git did not merge {branch}: {' '.join(said.split())[-_MAX_QUOTED:]}"
         raise Conflict("merge_failed", cause, f"mend that in {project.path}, and merge again")
+    said = said.replace(" (no commit created; -m option ignored)", "")
     notices = [*result.session.record.notices]
     try:
         await service.remove(person, project, branch, with_ignored=False)

@@ -1,6 +1,7 @@
 """`--worktree`: a checkout of its own for a session, which goes once nothing in it can be lost."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -41,7 +42,9 @@ _DIRTY = "it has changes that are not committed"
 
 
 class _Kept(Exception):
-    """Why a worktree is not removed."""
+    def __init__(self, why: str, remedy: str | None = None) -> None:
+        super().__init__(why)
+        self.remedy = remedy
 
 
 def _keep_if(reason: str | None) -> None:
@@ -181,7 +184,8 @@ class WorktreeService(SessionHooks):
         self, person: Person, project: Project, branch: str, *, with_ignored: bool = True
     ) -> None:
         """Only if it is clean and merged."""
-        remedy = f"once it is clean and merged, `agentctl worktree remove {branch}` removes it"
+        name = shlex.quote(branch)
+        remedy = f"`agentctl worktree merge {name}` brings it in, and `discard` drops it"
         async with self._removing(person, project, branch, remedy) as (repository, worktree):
             if self._existing(project, branch):
                 stale = await self._stale(repository, project, worktree)
@@ -192,7 +196,8 @@ class WorktreeService(SessionHooks):
                 if await repository.is_dirty(worktree, stale):
                     raise _Kept(_DIRTY)
                 _keep_if(await repository.unsaved_in_submodules(worktree))
-                _keep_if(None if with_ignored else await repository.unsaved_ignored(worktree))
+                if not with_ignored and (why := await repository.unsaved_ignored(worktree)):
+                    raise _Kept(why, f"`agentctl worktree remove {name}` removes it with them")
 
     async def discard(
         self, person: Person, project: Project, branch: str, *, force: bool
@@ -238,18 +243,19 @@ class WorktreeService(SessionHooks):
             path = f"{project.path}/{worktree.folder}"
             try:
                 if self._users(worktree):
-                    remedy = "stop that session first; `agentctl ps` lists yours"
-                    raise _Kept("a session is using it")
+                    raise _Kept("a session is using it", "stop it; `agentctl ps` shows yours")
                 async with self.repositories.changing(person, project, branch) as repository:
                     yield repository, worktree
                     if was_there := bool(self._existing(project, branch)):
                         _keep_if(await repository.remove(worktree))
                     else:
                         await repository.forget(worktree)
-            except (_Kept, Unavailable, OSError) as error:
-                why = error if isinstance(error, _Kept) else f"git could not check it ({error})"
-                cause = f"the worktree {path} is kept, as {why}"
-                raise Conflict("worktree_kept", cause, remedy) from None
+            except _Kept as kept:
+                cause = f"the worktree {path} is kept, as {kept}"
+                raise Conflict("worktree_kept", cause, kept.remedy or remedy) from None
+            except (Unavailable, OSError) as error:
+                cause = f"the worktree {path} is kept, as git could not check it ({error})"
+                raise Conflict("worktree_kept", cause, "mend that there, and try again") from None
             self.worktrees.drop(worktree)
             directory.clear(project, self.worktrees)
             await self.held.forget(project.id, path, with_changes=was_there)
