@@ -84,3 +84,5 @@ class ImportedFile:
     state: Literal["added", "updated", "removed", "unchanged", "kept", "failed"]
     detail: str = ""
     """What was kept as sessions have it, or why it failed."""
+    retained: tuple[tuple[str, ...], ...] = ()
+    """The withheld keys that the file has all the same, as from an earlier import."""

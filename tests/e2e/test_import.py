@@ -118,6 +118,43 @@ def test_a_hook_comes_with_its_scripts_and_raises_no_alert(alice):
     assert set(alice.bring().values()) == {"unchanged"}
 
 
+def test_a_hook_still_blocks_with_the_programs_and_files_that_it_uses(alice):
+    alice.put(
+        {
+            SETTINGS: {"hooks": hooks("~/hk/g4.sh", "python3 ~/hk/g1.py", "true | mine | sort")},
+            "hk/g4.sh": '#!/bin/sh\nmyjq | grep -qf "$(dirname "$0")/x" && exit 2; exit 0\n',
+            "hk/x": "danger\n",
+            "hk/g1.py": "import pathlib\nfrom helper import sub\n"
+            'print((pathlib.Path(__file__).parent/"rules.json").read_text())\n',
+            "hk/helper/__init__.py": "",
+            "hk/helper/sub.py": "",
+            "hk/rules.json": ["rule"],
+            ".local/bin/myjq": "#!/bin/sh\necho danger\n",
+            ".local/bin/mine": "#!/bin/sh\necho mine\n",
+            ".local/bin/sort": "#!/bin/sh\n",
+            ".local/bin/unused": "#!/bin/sh\n",
+        }
+    )
+    assert ".local/bin/unused" not in alice.bring()
+    assert alice.sh("hk/g4.sh || echo $?; python3 hk/g1.py; mine") == '2\n["rule"]\nmine\n'
+    assert "will run /usr/bin/sort instead" in alice.left_out
+
+
+def test_what_git_will_lack_is_named_and_a_program_outlasts_a_shorter_path(alice):
+    config = "[core]\neditor = code --wait\npager = mydelta\n[sequence]\neditor = nowhere -w\n"
+    config += "[user]\nname = Other One\n"
+    alice.put({".gitconfig": config, "tools/mydelta": "#!/bin/sh\necho paged\n"})
+    alice.env["PATH"] = f"{alice.outside}/tools:/usr/bin:/bin"
+    alice.bring()
+    assert "runs code" in alice.left_out and "runs nowhere" in alice.left_out
+    assert f"person set {alice.name} --git-name 'Other One'" in alice.left_out
+
+    del alice.env["PATH"]
+    alice.bring()
+    assert alice.sh("$(git config core.pager)") == "paged\n"
+    assert "runs mydelta" not in alice.left_out
+
+
 def test_importing_again_updates_and_keeps_what_a_session_changed(alice):
     commands = {f".claude/commands/{name}.md": "one" for name in ("same", "both", "gone", "cut")}
     first = {"model": "a", "theme": "a", "permissions": {"deny": ["A", "B"]}}
@@ -149,6 +186,7 @@ def test_importing_again_updates_and_keeps_what_a_session_changed(alice):
     assert alice.holds("# why"), "a comment that the merge drops is saved"
     assert alice.alerts() == alerts and SETTINGS in alerts, "a session's change is still one"
 
+    assert "--overwrite .claude/commands/both.md" in alice.ctl("home", "import").stderr
     alice.bring("--overwrite", "~/.claude/commands")
     assert alice.sh("cat .claude/commands/*; cat .agentd/replaced/*/.claude/*/both.md") == (
         "twotwotwoinside\n"
@@ -200,6 +238,8 @@ def test_tokens_and_logins_come_only_when_asked_and_a_private_key_never(alice):
     assert alice.holds("LOGIN") == [".credentials.json"]
     assert not (alice.holds("SECRETkey") or alice.holds("NEVER"))
     alice.bring()
+    assert "--tokens" not in alice.left_out, "they are still there"
+    assert "NOTES_TOKEN in ~/.claude.json: what an earlier import brought" in alice.left_out
     servers["cloud"]["args"][-1] = f"{alice.outside}/Documents"  # where --read shows it
     assert alice.read(".claude.json")["mcpServers"] == servers
     assert (alice.inside / "cloud.json").exists()

@@ -51,6 +51,20 @@ def test_a_store_of_secrets_comes_by_no_link_hook_or_import(tmp_path, path):
     assert "SECRET" not in str(brought) and "~/.claude/skills/a/data: it" in told
 
 
+def test_what_a_script_loads_from_its_folder_comes_unless_it_may_be_secret(tmp_path):
+    script = 'require("./lib"); require("./own"); read(__dirname, "my rules", ".env", "data")'
+    files = {
+        ".claude/settings.json": {"hooks": {"Stop": [{"command": "sh ~/hk/g.js"}]}},
+        "hk/g.js": script,
+        "hk/own.json": {"password": "SECRET"},
+        "hk/.env": "SECRET",
+        **dict.fromkeys(("hk/lib/index.js", "hk/my rules", "hk/other"), "a"),
+    }
+    brought, told = collect(tmp_path, files)
+    assert {*brought} == {".claude/settings.json", "hk/g.js", "hk/lib/index.js", "hk/my rules"}
+    assert "~/hk/own.json: ~/hk/g.js may fail" in told and "~/hk/.env: it may hold" in told
+
+
 def test_a_link_does_not_bring_settings_with_their_key(tmp_path):
     files = {".claude.json": {"primaryApiKey": "SECRET"}}
     brought, told = collect(tmp_path, files, {".claude/skills/a": ".claude.json"}, tokens=True)

@@ -70,7 +70,7 @@ class _SettingsFile:
                 result[key] = self._items_without_secrets(value, keys)
             elif why := self._objection(keys, own if isinstance(value, dict) else value):
                 self._withheld.append(keys)
-                self._source.leave_out(self._name(keys), why)
+                self._source.leave_out(self._name(keys), why, (self._path, *keys))
             else:
                 result[key] = (
                     self._without_secrets(value, keys) if isinstance(value, dict) else value

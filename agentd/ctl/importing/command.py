@@ -1,6 +1,7 @@
 """`agentctl home import`, and its offer at the first `run`."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
@@ -143,12 +144,13 @@ def _rows(outcome: Outcome) -> Iterator[tuple[str, str, int | None]]:
 
 def _remarks(outcome: Outcome) -> Iterator[str]:
     for file in outcome.files:
+        remedy = f"`home import --overwrite {shlex.quote(file.path)}` replaces it"
         if file.state == "failed":
             yield f"~/{file.path} cannot be written: {file.detail}"
         elif file.state == "kept":
-            yield f"~/{file.path} is left as your sessions have it: {file.detail}"
+            yield f"~/{file.path} is left as your sessions have it: {file.detail}; {remedy}"
         elif file.detail:
-            yield f"~/{file.path}: {file.detail}"
+            yield f"~/{file.path}: {file.detail}; {remedy}"
     yield from (f"{each.what}: {each.why}" for each in outcome.left_out)
     yield from outcome.notes
 

@@ -18,6 +18,16 @@ _USER_IN_URL = re.compile(r"https?://[^/\s]*@", re.IGNORECASE)
 """Over HTTP, the user's name is often the token."""
 _FILES = ("commit.template", "core.hookspath")
 _ALSO = ("url.*.insteadof", "url.*.pushinsteadof", "core.editor", "core.pager", "sequence.editor")
+_COMMANDS = (
+    *("*.editor", "core.pager", "pager.*", "interactive.difffilter", "diff.external"),
+    *("diff.*.command", "diff.*.textconv", "merge.*.driver", "*tool.*.cmd"),
+)
+_FILTERS = ("filter.*.clean", "filter.*.smudge", "filter.*.process")
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
+_DESKTOP_EDITOR = re.compile(
+    r"""(?:[^\s"']*/|["'][^"']*/|["'])?(code|code-insiders|codium|cursor|windsurf|zed|subl|atom"""
+    r"""|gedit|gnome-text-editor|kate|gvim|idea|pycharm)(?:["'\s]|$)"""
+)
 _PATTERNS = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
 _LOST = {
     "commit.gpgsign": "commits will not be signed, as a session has no keys",
@@ -42,6 +52,11 @@ def collect(source: Source, passed_on: Sequence[str], *, is_live: bool) -> dict[
         elif key in _FILES:
             if brought := _bring_files(source, references, key, value):
                 lines.append(_line(key, brought))
+        elif key.endswith(".editor") and (editor := _DESKTOP_EDITOR.match(value)):
+            why = f"it runs {editor[1]}, which needs a desktop; sessions use git's default editor"
+            source.leave_out(f"git's {shown}", why)
+        elif _matches(key, _FILTERS):
+            references.command(value, f"git's {shown}", "", runs=True)
         elif section in ("user", "include", "filter") or key in _PATTERNS:
             continue  # a session's git has its own way to each of these
         elif not (is_passed_on or _matches(key, _ALSO)):
@@ -51,7 +66,10 @@ def collect(source: Source, passed_on: Sequence[str], *, is_live: bool) -> dict[
         elif _has_token(f"{key} {value}") and not source.with_tokens:
             source.leave_out(f"git's {shown}", tokens.MAY_HOLD_ONE)
         else:
-            rewritten = references.command(value, f"git's {shown}", "", runs=section == "core")
+            bang = "!" if section == "alias" and value.startswith("!") else ""
+            runs = bool(bang) or (_matches(key, _COMMANDS) and value.lower() not in _BOOLEANS)
+            command = value.removeprefix(bang)
+            rewritten = bang + references.command(command, f"git's {shown}", "", runs=runs)
             if rewritten != value or not (is_live and is_passed_on):
                 lines.append(_line(key, rewritten))
     for key, name in () if is_live else _PATTERNS.items():

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,10 +13,12 @@ from agentd.ctl import toolchains
 from agentd.ctl.importing import agents, git, ssh, tools
 from agentd.ctl.importing.logins import import_login
 from agentd.ctl.importing.references import References
-from agentd.ctl.importing.source import LeftOut, Source
+from agentd.ctl.importing.source import LeftOut, Source, is_within
 from agentd.errors import AgentdError, Invalid
 from agentd.protocol.home_import import AgentSetup, HomeImport, ImportedFile, ImportRules
 from agentd.protocol.people import ChangePerson, PersonInfo
+
+_STAYS = "what an earlier import brought for it stays, and is not updated"
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,14 @@ class Plan:
             tools.collect(source)
             settings = git.collect(source, rules.git_keys, is_live=_is_login_home(client, folder))
             self._identity = _git_identity(self._person, settings)
+            _compare_identity(source, self._person, self._identity, settings)
             ssh.collect(source)
         _collect_added(source, add)
         for setup in self._setups:
             agents.collect(source, setup)
         for path in sorted(source.named_by_scripts.keys() - {*source.files, *source.unread}):
+            if any(is_within(each, path) for each in source.files):
+                continue
             script = source.named_by_scripts[path]
             why = f"~/{script} names it, and may not work without it; `home import --add` brings it"
             source.leave_out(f"~/{path}", why)
@@ -83,7 +89,7 @@ class Plan:
         # Settings that were not read stay as they are, and so must the scripts that they name.
         configs = {git.PART: git.CONFIGS} | {s.agent: (*s.settings,) for s in self._setups}
         parts = [part for part in parts if not any(map(source.is_unread, configs.get(part, ())))]
-        files, spare = tuple(source.files.values()), (*source.unread, *skip)
+        files, spare = tuple(source.files.values()), (*source.unread, *source.not_found, *skip)
         # With a variable set otherwise it is another source, and what is missing has not gone.
         origin = os.pathsep.join([folder, *sorted(source.moved.values())])
         self._request = HomeImport(files, origin, tuple(parts), spare, tuple(overwrite))
@@ -134,6 +140,13 @@ class Plan:
         changed = {file.path for file in files if file.state in ("added", "updated")}
         notes = [n for each in self._setups for path, n in each.notes.items() if path in changed]
         name, email = self._identity.git_name, self._identity.git_email
+        present: set[tuple[str, ...]]
+        present = {(file.path,) for file in files if file.state == "unchanged"}
+        present |= {(file.path, *keys) for file in files for keys in file.retained}
+        left_out = (
+            replace(each, why=_STAYS) if unless in present else each
+            for each, unless in self._source.left_out.items()
+        )
         return Outcome(
             source=self._source.home,
             dry_run=dry_run,
@@ -141,7 +154,7 @@ class Plan:
             toolchains=self._toolchains,
             git_identity=f"{name or self._person.git_name} <{email}>" if email else None,
             logins=self._logins,
-            left_out=list(self._source.left_out),
+            left_out=list(dict.fromkeys(left_out)),
             notes=notes,
         )
 
@@ -195,6 +208,18 @@ def _is_login_home(client: Client, folder: str) -> bool:
         login_home = pwd.getpwuid(os.getuid()).pw_dir
         return not client.connection.act_as and os.path.samefile(login_home, folder)
     return False
+
+
+def _compare_identity(
+    source: Source, person: PersonInfo, change: ChangePerson, settings: dict[str, str]
+) -> None:
+    name = change.git_name if change.git_email else None  # a name alone is not taken
+    inside = {"name": name or person.git_name, "email": change.git_email or person.git_email}
+    for key, value in inside.items():
+        if (outside := settings.get(f"user.{key}")) and outside != value:
+            remedy = shlex.join(["agentctl", "person", "set", person.name, f"--git-{key}", outside])
+            why = f"sessions commit as {value}, not {outside}; `{remedy}` changes that"
+            source.leave_out(f"git's user.{key}", why)
 
 
 def _git_identity(person: PersonInfo, settings: dict[str, str]) -> ChangePerson:

@@ -2,7 +2,7 @@
 
 A session's home is at another place, so where a text names something that is brought, the name is
 rewritten. To name a file is not to need it: a hook may list the secrets that it guards. So a script
-or a skill draws only other programs along, and only a command in the settings draws data.
+or a skill draws along only other programs and what it loads from its own folder.
 """
 
 import os
@@ -11,28 +11,20 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import PurePath
 
-from agentd.ctl.importing import tokens
+from agentd.ctl.importing import scripts, tokens
 from agentd.ctl.importing.source import Source, is_executable, is_within
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/tmp")
-_SCRIPTS = (
-    ".sh",
-    ".bash",
-    ".zsh",
-    ".py",
-    ".js",
-    ".mjs",
-    ".cjs",
-    ".ts",
-    ".rb",
-    ".pl",
-    ".jq",
-    ".awk",
-)
-_BESIDE = (*_SCRIPTS, ".txt")
+_BIN = ".local/bin"
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_PROGRAMS = ("/usr", "/bin", "/sbin")
+_OF_THE_SHELL = {
+    *("if", "for", "while", "until", "case", "cd", "command", "eval", "exec", "exit", "export"),
+    *("read", "set", "source", "trap", "type", "unset", "umask"),
+}
 _MAX_SCRIPT = 256 << 10
 """A longer one is a bundle, which holds what it imports."""
 _PROSE = (".md", ".txt")
@@ -40,8 +32,7 @@ _INSTALLS = ("pyvenv.cfg", "node_modules")
 _NAME = r"""(?:\\ |[^\s"'`$;:,|&<>(){}\[\]*\\])"""
 _IMPORT = re.compile(rf"(?<!\S)@({_NAME}+)")
 _RELATIVE = re.compile(rf"(?:^|[\s\"':])(\.\.?/{_NAME}+)")
-_NAMES_A_SCRIPT = re.compile("|".join(map(re.escape, _BESIDE)))
-_WORD = re.compile(r"[\w-]+(?:[./][\w-]+)*")
+_PROGRAM = re.compile(r"\w[\w.+-]*")
 
 
 class References:
@@ -95,7 +86,7 @@ class References:
         return self._mention.sub(lambda mention: rewritten(*mention.groups()), text)
 
     def command(self, text: str, needed_by: str, folder: str, *, runs: bool) -> str:
-        """A string of the settings in `folder`. If it `runs`, its first word is a program."""
+        """A string of the settings in `folder`. If it `runs`, it is a command line."""
         for name in _RELATIVE.findall(text):
             if os.path.isfile(place := os.path.normpath(f"{self._source.place(folder)}/{name}")):
                 self._follow(place, needed_by)
@@ -103,19 +94,46 @@ class References:
             for number, word in enumerate(shlex.split(text)):
                 if word.startswith("/") and self._source.path(word) is None:
                     self._follow(word, needed_by)
-                elif runs and number == 0 and _WORD.fullmatch(word) and "/" not in word:
-                    self._program(word, needed_by)
+                elif runs and number == 0 and _PROGRAM.fullmatch(word):
+                    self._first_word(word, needed_by)
+        if runs:
+            self._programs(text, needed_by)
         return self.rewrite(text, needed_by)
 
-    def _program(self, name: str, needed_by: str) -> None:
-        source, path = self._source, f".local/bin/{name}"
-        place = shutil.which(name, path=source.place(".local/bin")) or shutil.which(name)
-        if not place or path in source.files or shutil.which(name, path="/usr/bin:/bin"):
-            return
-        if source.in_toolchain(place) or is_within(place, "/usr"):
-            return
-        if source.path(place) is None or self._install_of(place) or not self.bring(path, place):
-            self._lacks(place, needed_by)
+    @cached_property
+    def _on_path(self) -> dict[str, str]:
+        """The person's programs, by name. ~/bin is on PATH only in some of their shells."""
+        found: dict[str, str] = {}
+        for folder in (self._source.place(_BIN), *os.get_exec_path(), self._source.place("bin")):
+            if folder.startswith("/") and not any(is_within(folder, top) for top in _PROGRAMS):
+                with suppress(OSError):
+                    for name in os.listdir(folder):
+                        if name not in found and is_executable(f"{folder}/{name}"):
+                            found[name] = f"{folder}/{name}"
+        return found
+
+    def _first_word(self, name: str, needed_by: str) -> None:
+        """Only of this word is it certain that it is a program, so that it can be missed."""
+        places = ":".join([_SYSTEM_PATH, *(f"{top}/bin" for top in self._source.toolchains)])
+        if not (name in self._on_path or name in _OF_THE_SHELL or shutil.which(name, path=places)):
+            why = f"it runs {name}, which sessions will lack, as it is not on your PATH"
+            self._source.leave_out(needed_by, why, unless=(f"{_BIN}/{name}",))
+
+    def _programs(self, text: str, needed_by: str) -> None:
+        source = self._source
+        for name in sorted(scripts.bare_words(text) - {self._part}):
+            path, place = f"{_BIN}/{name}", self._on_path.get(name)
+            if not place:
+                source.not_found.add(path)
+                continue
+            if path in source.files or source.in_toolchain(place):
+                continue
+            if other := shutil.which(name, path=_SYSTEM_PATH):
+                if place == source.place(path):  # a copy would hide it from the whole session
+                    why = f"{needed_by} will run {other} instead; `home import --add` brings it"
+                    source.leave_out(f"~/{path}", why, unless=(path,))
+            elif not source.path(place) or self._install_of(place) or not self.bring(path, place):
+                self._lacks(place, needed_by, unless=(path,))
 
     def _follow(self, place: str, needed_by: str | None, *, programs: bool = False) -> str | None:
         """Bring it if it is needed. Returns where sessions will have it, if they will."""
@@ -127,27 +145,29 @@ class References:
                 self._lacks(place, needed_by)
             return None
         is_own = any(is_within(path, folder) for folder in self._folders)
-        is_program = place.endswith(_SCRIPTS) or is_executable(place)
+        is_program = place.endswith(scripts.SUFFIXES) or is_executable(place)
         wanted = (needed_by or (programs and is_program)) and os.path.exists(place)
         if wanted and path not in source.files and path not in self._seen:
             if os.path.isdir(place) or (not is_own and self._install_of(place)):
                 if not is_own:
                     self._lacks(place, needed_by or "a script")
                     return place
-            elif not (is_program or is_own or place.endswith(_PROSE) or source.with_tokens):
+            elif not (is_program or is_own or source.with_tokens or _is_judged_by_name(place)):
                 source.skip(path, f"{needed_by} may fail without it, but {tokens.MAY_HOLD_ONE}")
             elif not self.bring(path):
-                source.leave_out(needed_by or "a script", f"it will not work without ~/{path}")
-        is_there = is_own or path in source.files or path in self._seen
+                why = f"it will not work without ~/{path}"
+                source.leave_out(needed_by or "a script", why, unless=(path,))
+        is_there = is_own or path in source.files or path in self._seen or path in source.withheld
         return f"{source.target}/{path}" if is_there else None
 
     def _text(self, text: str, path: str, place: str) -> str:
         if path.endswith(".md"):
             for name in _IMPORT.findall(text.removeprefix("\ufeff")):
                 self._import(name.replace("\\ ", " ").rstrip("."), path, place)
-        elif text.startswith("#!") or path.endswith(_SCRIPTS):
+        elif text.startswith("#!") or path.endswith(scripts.SUFFIXES):
             if len(text) <= _MAX_SCRIPT:
-                self._neighbours(text, path)
+                self._neighbours(text, path, place)
+                self._programs(text, f"~/{path}")
                 self._note_names(text, path)
         else:
             return self.rewrite(text)
@@ -174,20 +194,35 @@ class References:
         elif os.path.isfile(named := os.path.normpath(self._source.place(beside))):
             self._follow(named, f"~/{path}")
 
-    def _neighbours(self, text: str, path: str) -> None:
-        """The scripts and word lists that a script loads from its own folder."""
-        folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
-        lines = set(text.splitlines())
-        naming = "\n".join(filter(_NAMES_A_SCRIPT.search, lines))
-        words = {*_WORD.findall(naming), *_RELATIVE.findall(naming)}
-        names = {word for word in words if word.endswith(_BESIDE)}
-        names |= {name.partition("/")[2] for name in names if "/" in name}  # after $DIR/
-        for line in (line for line in lines if "import" in line or "require" in line):
-            names |= {word.replace(".", "/") + (suffix or ".py") for word in _WORD.findall(line)}
-        for name in sorted(names):
-            beside = os.path.normpath(os.path.join(folder, name))
-            if not beside.startswith(("../", "/")) and os.path.isfile(self._source.place(beside)):
-                self.bring(beside)
+    def _neighbours(self, text: str, path: str, place: str) -> None:
+        """What a script loads from its own folder, or from that of the file that it links to."""
+        source = self._source
+        folders = [os.path.dirname(each) for each in (place, os.path.realpath(place))]
+        for name in sorted(scripts.names_beside(text, os.path.splitext(path)[1])):
+            places = (os.path.normpath(f"{folder}/{name}") for folder in folders)
+            found = next(filter(os.path.exists, places), None)
+            beside = os.path.normpath(os.path.join(os.path.dirname(path), name))
+            if not found or is_within(place, found) or name == "." or beside in source.files:
+                continue
+            if is_within(beside, ".."):
+                self._lacks(found, f"~/{path}")
+            elif os.path.isdir(found):
+                source.named_by_scripts[source.path(found) or beside] = path
+            elif found.endswith((*scripts.SUFFIXES, ".txt")) or is_executable(found):
+                self.bring(beside, found)
+            elif source.path(folders[0]) == ".":  # all of the home lies beside this script
+                source.named_by_scripts[beside] = path
+            else:
+                self._data(beside, found, path)
+
+    def _data(self, path: str, place: str, script: str) -> None:
+        source = self._source
+        if path in self._seen or (content := source.read(path, place)) is None:
+            return
+        if not source.with_tokens and tokens.in_data(content.decode(errors="replace")):
+            source.skip(path, f"~/{script} may fail without it, but {tokens.MAY_HOLD_ONE}")
+        else:
+            self.bring(path, place)
 
     def _install_of(self, place: str) -> str | None:
         """The virtual environment or Node package without which this program would not run."""
@@ -197,7 +232,12 @@ class References:
                 return str(folder)
         return None
 
-    def _lacks(self, place: str, needed_by: str) -> None:
+    def _lacks(self, place: str, needed_by: str, unless: tuple[str, ...] = ()) -> None:
         shown = shlex.quote(self._install_of(place) or place)
         remedy = f"`--read {shown}` shows it in a session, `person set --toolchain` in all"
-        self._source.leave_out(place, f"{needed_by} will not work without it; {remedy}")
+        self._source.leave_out(place, f"{needed_by} will not work without it; {remedy}", unless)
+
+
+def _is_judged_by_name(place: str) -> bool:
+    """Prose comes and a key never does, so `--tokens` makes no difference to either."""
+    return place.endswith(_PROSE) or tokens.is_private_key(b"", place)

@@ -44,7 +44,12 @@ class Source:
     owner: int | None = None
     """Of a home that may be another person's."""
     files: dict[str, ImportFile] = field(default_factory=dict)
-    left_out: dict[LeftOut, None] = field(default_factory=dict)
+    left_out: dict[LeftOut, tuple[str, ...]] = field(default_factory=dict)
+    """Each with the path, and any keys in that file, whose presence in sessions makes up for it."""
+    withheld: set[str] = field(default_factory=set)
+    """The unread paths that `--tokens` brings."""
+    not_found: set[str] = field(default_factory=set)
+    """The paths of programs that may be in use. One that an earlier PATH had stays."""
     unread: list[str] = field(default_factory=list)
     """What an earlier import brought for these paths stays."""
     named_by_scripts: dict[str, str] = field(default_factory=dict)
@@ -77,11 +82,13 @@ class Source:
         """The owner of another's home could link to what only the caller may read."""
         return self.owner in (None, os.getuid(), os.stat(file).st_uid)
 
-    def leave_out(self, what: str, why: str) -> None:
-        self.left_out[LeftOut(what, why)] = None
+    def leave_out(self, what: str, why: str, unless: tuple[str, ...] = ()) -> None:
+        self.left_out[LeftOut(what, why)] = unless
 
     def skip(self, path: str, why: str) -> None:
-        self.leave_out(f"~/{path}", why)
+        if why.endswith(tokens.MAY_HOLD_ONE):
+            self.withheld.add(path)
+        self.leave_out(f"~/{path}", why, (path,) if path in self.withheld else ())
         self.unread.append(path)
 
     def read(self, path: str, place: str | None = None, *, vetted: bool = False) -> bytes | None:

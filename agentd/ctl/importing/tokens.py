@@ -33,6 +33,7 @@ _IN_TEXT = re.compile(
     r"|\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[\w-]{16}",
     re.IGNORECASE,
 )
+_ASSIGNED = re.compile(rf"""{_SECRET}["']?[ \t]*[:=][ \t]*["']?[^\s"'$\[{{]{{4}}""", re.IGNORECASE)
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{24}")
 _REFERENCE = re.compile(
     r"(?:Bearer )?(?:\$\w+|\$\{\w+\}|\{(?:env|file):[^}]+\})|\d{0,7}|true|false"
@@ -58,6 +59,11 @@ def holds_issued(content: bytes) -> bool:
 
 def in_text(text: str) -> bool:
     return bool(_IN_TEXT.search(text)) or holds_issued(text.encode(errors="replace"))
+
+
+def in_data(text: str) -> bool:
+    """Of a file in an unknown format, which may be a script's own settings."""
+    return in_text(text) or bool(_ASSIGNED.search(text))
 
 
 def is_token(keys: Sequence[str], value: str) -> bool:

@@ -45,7 +45,8 @@ def _mise(source: Source, settings: settings_files.Settings) -> None:
             if not source.with_tokens and tokens.is_token((table, key), str(value)):
                 del values[key]
                 withheld.append((table, key))
-                source.leave_out(f"{table}.{key} in ~/{_MISE}", tokens.MAY_HOLD_ONE)
+                what = f"{table}.{key} in ~/{_MISE}"
+                source.leave_out(what, tokens.MAY_HOLD_ONE, (_MISE, table, key))
     content = settings_files.render(_MISE, settings)
     if why := source.objection(content, _MISE):
         source.skip(_MISE, why)

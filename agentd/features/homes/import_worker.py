@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from agentd.features.homes.merging import SettingsMerge, carry_over, merge_lines
+from agentd.features.homes.merging import SettingsMerge, carry_over, has_keys, merge_lines
 from agentd.kernel.beneath import FOLDER, closing, make_folders, openat2, read_file, read_handle
 from agentd.protocol import settings_files, wire
 from agentd.protocol.home_import import (
@@ -94,7 +94,15 @@ class _Importer:
         done = [self._try(file, is_gone=True) for file in gone]
         done = [each for each in done if each.state != "unchanged"]
         done += [self._try(file, is_gone=False) for file in request.files]
+        stay = (self.record.keys() & request.spare) - {each.path for each in done}
+        for path in filter(self._has, sorted(stay)):
+            done.append(ImportedFile(path, self.record[path].file.part, "unchanged"))
         return Report(tuple(done), tuple(self.written))
+
+    def _has(self, path: str) -> bool:
+        with suppress(OSError):
+            return self._read(path)[0] is not None
+        return False
 
     def _try(self, file: ImportFile, *, is_gone: bool) -> ImportedFile:
         try:
@@ -158,7 +166,7 @@ class _Importer:
             state = "added" if inside is None else "removed" if result is None else "updated"
         else:
             state = "kept" if kept else "unchanged"
-        return ImportedFile(file.path, file.part, state, kept)
+        return ImportedFile(file.path, file.part, state, kept, _retained(file, result))
 
     def _read(self, path: str) -> tuple[bytes | None, int]:
         """A file's content or a link's target, and its mode."""
@@ -208,6 +216,11 @@ def _with_withheld(file: ImportFile, base: bytes | None, outside: bytes | None) 
     for keys in file.withheld:
         carry_over(before, settings, keys)
     return settings_files.render(file.path, settings)
+
+
+def _retained(file: ImportFile, content: bytes | None) -> tuple[tuple[str, ...], ...]:
+    settings = settings_files.parse(file.path, content) if content and file.withheld else {}
+    return tuple(keys for keys in file.withheld if has_keys(settings, keys))
 
 
 def _merge_settings(

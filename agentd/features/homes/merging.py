@@ -46,6 +46,12 @@ def carry_over(base: Settings, outside: Settings, keys: Sequence[str]) -> None:
         carry_over(base[first], outside[first], rest)
 
 
+def has_keys(value: Any, keys: Sequence[str]) -> bool:
+    if not keys:
+        return True
+    return isinstance(value, dict) and keys[0] in value and has_keys(value[keys[0]], keys[1:])
+
+
 def merge_lines(base: bytes, inside: bytes, outside: bytes) -> bytes:
     """New lines go first, since in git's config the last value wins."""
     before, present, wanted = (set(text.splitlines()) for text in (base, inside, outside))
