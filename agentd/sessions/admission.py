@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from agentd.agents.catalog import Catalog
@@ -170,17 +171,21 @@ def check_request(request: StartSession) -> None:
         if re.fullmatch(r"[0-9a-f]{12}", request.name):
             cause = f"{request.name} could be taken for a session's id"
             raise Invalid("bad_name", cause, "choose another name")
-    if request.argv[:1] == ("",):
-        raise Invalid("bad_command", "the command's name is empty", "name a program after --")
     for name in request.env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             cause = f"{name[:80]!r} cannot be the name of a variable"
             raise Invalid("bad_variable", cause, "use letters, digits and '_', as in --env K=V")
-    for text in (*request.argv, *map("=".join, request.env.items())):
-        if len(text.encode()) > _MAX_ARGUMENT:
-            cause = f"an argument or variable is longer than Linux's {_MAX_ARGUMENT} bytes"
-            raise TooLarge("argument_too_long", cause, "pass it in a file or on standard input")
+    check_command(request.argv, request.env)
     for field, (least, most) in _RANGES.items():
         if (value := getattr(request, field)) is not None and not least <= value <= most:
             cause = f"{field} cannot be {value}"
             raise Invalid("out_of_range", cause, f"choose a value from {least} to {most}")
+
+
+def check_command(argv: Sequence[str], variables: Mapping[str, str]) -> None:
+    if argv and not argv[0]:
+        raise Invalid("bad_command", "the command's name is empty", "name a program after --")
+    for text in (*argv, *map("=".join, variables.items())):
+        if len(text.encode()) > _MAX_ARGUMENT:
+            cause = f"an argument or variable is longer than Linux's {_MAX_ARGUMENT} bytes"
+            raise TooLarge("argument_too_long", cause, "pass it in a file or on standard input")

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import anyio
 import anyio.abc
 
-from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TooMany
+from agentd.errors import AgentdError, Conflict, Forbidden, TooMany
 from agentd.kernel import channel, processes, waiting
 from agentd.kernel.beneath import closing
 from agentd.people.callers import Caller
 from agentd.protocol.shell import CopyDirection, CopyFiles, RunInSession
 from agentd.protocol.terminal import Attach
 from agentd.sessions import audience, spawners
+from agentd.sessions.admission import check_command
 from agentd.sessions.audience import Audience
 from agentd.sessions.capture import Output, collect
 from agentd.sessions.hooks import SessionHooks
@@ -160,8 +161,7 @@ async def _admit(caller: Caller, session: Session) -> None:
 
 
 def _run(argv: Sequence[str]) -> channel.Message:
-    if argv and not argv[0]:
-        raise Invalid("bad_command", "the command's name is empty", "name a program after --")
+    check_command(argv, {})
     return {"do": "run", "argv": argv}
 
 
