@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from click.core import ParameterSource
 
 from agentd.client import Client
 from agentd.ctl import output
-from agentd.ctl.options import current_folder, session_options, unset_option
+from agentd.ctl.options import Decorated, current_folder, session_options
 from agentd.errors import NotFound
 from agentd.protocol import options
 from agentd.protocol.defaults import GRANTS, Defaults, SavedDefaults
@@ -18,6 +19,19 @@ from agentd.protocol.options import Option, is_personal
 from agentd.protocol.sessions import StartSession
 
 _NAMES = [field.name for field in fields(Defaults)]
+
+
+def unset_option(names: Iterable[str], text: str) -> Callable[[Decorated], Decorated]:
+    """`--unset OPTION`. It is passed as the names of the fields."""
+    by_flag = {options.flag_of(name): name for name in names}
+
+    def as_fields(_: click.Context, __: click.Parameter, flags: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(by_flag[flag] for flag in flags)
+
+    choice = click.Choice(sorted(by_flag))
+    return click.option(
+        "--unset", multiple=True, type=choice, metavar="OPTION", callback=as_fields, help=text
+    )
 
 
 @click.command()

@@ -1,13 +1,12 @@
 """The options that describe a session, shared by every command that starts or plans one."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from agentd.protocol import units
-from agentd.protocol.options import flag_of
 from agentd.protocol.sessions import SessionInfo, StartSession
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
@@ -125,17 +124,6 @@ def session_options(command: Decorated) -> Decorated:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
-
-
-def unset_option(names: Iterable[str], text: str) -> Callable[[Decorated], Decorated]:
-    """`--unset OPTION`. It is passed as the names of the fields."""
-    by_flag = {flag_of(name): name for name in names}
-
-    def fields(_: click.Context, __: click.Parameter, flags: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(by_flag[flag] for flag in flags)
-
-    choice = click.Choice(sorted(by_flag))
-    return _many("--unset", type=choice, metavar="OPTION", callback=fields, help=text)
 
 
 def todays_ssh_agent(session: SessionInfo) -> str | None:

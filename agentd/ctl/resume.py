@@ -7,13 +7,13 @@ import click
 
 from agentd.client import Client
 from agentd.ctl import output
+from agentd.ctl.defaults import unset_option
 from agentd.ctl.options import (
     PATH,
     agent_option,
     session_options,
     start_request,
     todays_ssh_agent,
-    unset_option,
 )
 from agentd.ctl.private import with_daemon
 from agentd.ctl.run import follow, require_terminal, with_terminal_size

@@ -43,11 +43,11 @@ class Grants:
                 saver = ctx.defaults.get(Option(access.value, path))
                 saved = f", a default that {saver.actor} saved" if saver else ""
                 opened = self.add(ctx, spec, path, access, f"--{access}{saved}")
-                if (named := os.path.normpath(path)) != opened.path:
-                    spec.aliases[named] = opened.path
                 if saver and saver.uid != ctx.caller.uid:
                     # The saver may have put a link to the caller's own folder there meanwhile.
                     self.check(ANYBODY, opened.path, access, "", spec.resources)
+                elif (named := os.path.normpath(path)) != opened.path:
+                    spec.aliases[named] = opened.path
 
     def add(
         self, ctx: StartContext, spec: SandboxSpec, path: str, access: Access, why: str
