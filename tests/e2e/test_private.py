@@ -8,13 +8,15 @@ import socket
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from agentd.kernel.beneath import closing
-from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, Daemon, eventually
+from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, Daemon, eventually, give
 from tests.rig.probes import outcomes
+from tests.rig.repositories import commit_all
 from tests.rig.viewer import Viewer
 
 ALICE = LOGINS["alice"]
@@ -64,6 +66,31 @@ def test_after_a_power_cut_a_look_at_the_past_starts_the_daemon(unstarted):
     assert unstarted.ctl("logs", "job").stdout == "last words\n"
     unstarted.ctl("shutdown")
     assert [(s["name"], s["state"]) for s in unstarted.json("ps", "--all")] == [("job", "exited")]
+
+
+def test_defaults_worktrees_ports_and_file_grants_work_on_a_private_daemon(unstarted):
+    files = {".gitignore": ".env\n", ".worktreeinclude": ".env\n", "a": "a\n"}
+    folder = commit_all(unstarted.folder("alice", files))
+    (folder / ".env").write_text("KEY\n")
+    notes = unstarted.folder("alice", {"file": "old", "draft": "new"})
+    ctl = partial(unstarted.ctl, cwd=give(folder, ALICE))
+
+    ctl("run", "-d", "-n", "web", "--read", notes / "file", "--", "socat", "TCP-LISTEN:3000", "-")
+    eventually(lambda: unstarted.json("show", "web")["ports"] == [3000])
+    (notes / "draft").rename(notes / "file")
+    eventually(lambda: ctl("shell", "web", "cat", notes / "file", check=False).stdout == "new")
+    ctl("stop", "web")
+
+    (project,) = unstarted.json("project", "list")
+    ctl("project", "defaults", project["name"], "--env", "WORD=saved")
+    for branch in ("won", "lost"):
+        script = f"echo {branch} $WORD $(cat .env) >> a; git commit -qam {branch}"
+        ctl("exec", "--worktree", branch, "--", "sh", "-c", script)
+    assert [each["ahead"] for each in unstarted.json("worktree", "list")] == [1, 1]
+    ctl("worktree", "merge", "won")
+    ctl("worktree", "discard", "lost")
+    assert (folder / "a").read_text() == "a\nwon saved KEY\n"
+    assert unstarted.json("worktree", "list") == []
 
 
 def serving(path):
