@@ -9,10 +9,9 @@ from typing import Any
 import click
 
 from agentd.client import Client
-from agentd.ctl import folder, output, relay, starting, toolchains
+from agentd.ctl import folder, importing, output, relay, starting, toolchains
 from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.endings import report_limits
-from agentd.ctl.importing import command as importing
 from agentd.ctl.options import (
     PASS_THROUGH,
     agent_option,

@@ -9,7 +9,6 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import DURATION
 from agentd.ctl.private import mention_private_sessions, with_past
-from agentd.ctl.worktrees import branch_of
 from agentd.errors import Conflict
 from agentd.protocol.sessions import SessionInfo, State
 
@@ -36,6 +35,8 @@ def ps(client: Client, ended_too: bool, as_json: bool) -> None:
         for s in sessions
     ]
     if any(session.worktree for session in sessions):
+        from agentd.ctl.worktrees import branch_of  # not at the top: `ps` starts faster without it
+
         worktrees = client.history.worktrees(state=True, used=not ended_too)
         headings.append("branch")
         rows = [[*row, branch_of(s, worktrees)] for row, s in zip(rows, sessions, strict=True)]

@@ -3,7 +3,6 @@
 Only the settings that name a mirror are copied, since the same files hold credentials.
 """
 
-import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ from xml.etree import ElementTree
 import yaml
 
 from agentd.gateway.host_config import Host, Mirrors, read, read_bytes, unreadable, web_urls
+from agentd.protocol.settings_files import strings_in, toml_value
 
 CONDARC = "/etc/conda/.condarc"
 # Cargo takes no source from its environment. It looks in each folder above its own and its home.
@@ -32,7 +32,7 @@ def conda(host: Host) -> Mirrors:
     settings = _conda_settings(host)
     if not settings:
         return Mirrors()
-    places = list(_strings(settings))
+    places = list(strings_in(settings))
     is_by_name = any(map(_CONDA_NAME.fullmatch, places)) and "channel_alias" not in settings
     question = ("micromamba", "config", "list", "--all", "channel_alias") if is_by_name else ()
     files = {CONDARC: yaml.safe_dump(settings)}
@@ -54,7 +54,7 @@ def _conda_settings(host: Host) -> dict[str, Any]:
                 case str(alias) if key == "channel_alias":
                     settings[key] = alias
                 case [*names] if names and key in _CONDA_LISTS:
-                    settings[key] = list(dict.fromkeys(_strings([names, settings.get(key)])))
+                    settings[key] = list(dict.fromkeys(strings_in([names, settings.get(key)])))
                 case {**table} if table and key in _CONDA_TABLES:
                     settings[key] = settings.get(key, {}) | table
     return settings
@@ -77,14 +77,6 @@ def _channels(value: object) -> object:
     text = value.strip() if isinstance(value, str) else ""
     places = [text] if _CONDA_NAME.fullmatch(text) else web_urls(text)
     return _CONDA_TOKEN.sub("", places[0]) if places else None
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
 
 
 def go(host: Host) -> Mirrors:
@@ -138,7 +130,8 @@ def cargo(host: Host) -> Mirrors:
         ):
             settings.append(("source", name, "replace-with", last))
     text = "".join(
-        f"{table}.{_toml(name)}.{key} = {_toml(value)}\n" for table, name, key, value in settings
+        f"{table}.{toml_value(name)}.{key} = {toml_value(value)}\n"
+        for table, name, key, value in settings
     )
     urls = [url.removeprefix("sparse+") for url in (*registries.values(), *mirrors.values())]
     return Mirrors(urls, files={CARGO_CONFIG: text} if text else {})
@@ -161,10 +154,6 @@ def _cargo_indexes(given: Mapping[str, object]) -> dict[str, str]:
         if urls := web_urls(str(index).removeprefix(protocol)):
             indexes[name] = protocol + urls[0]
     return indexes
-
-
-def _toml(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
 
 
 def _table(value: object) -> dict[str, Any]:

@@ -91,13 +91,13 @@ class Repository:
         if (head := await self.git("rev-parse", "--verify", "HEAD")).status:
             cause = f"the project is not a git repository with a commit ({head.complaint})"
             raise Conflict("no_repository", cause, "run `git init` there, and commit something")
-        well_formed = await self.holds("check-ref-format", f"refs/heads/{branch}")
+        well_formed = await self._holds("check-ref-format", f"refs/heads/{branch}")
         if not well_formed or branch.startswith("-") or branch in ("HEAD", "@"):
             cause = f"{branch[:80]!r} cannot be the name of a branch"
             raise Invalid("bad_branch", cause, "choose one like fix/login")
 
     async def has_branch(self, branch: str) -> bool:
-        return await self.holds("show-ref", "--verify", f"refs/heads/{branch}")
+        return await self._holds("show-ref", "--verify", f"refs/heads/{branch}")
 
     async def add(self, worktree: Worktree, commit: str | None) -> None:
         """A new branch starts at that commit, at origin's of that name, or else at HEAD.
@@ -107,7 +107,7 @@ class Repository:
         branch, theirs = worktree.branch, f"refs/remotes/origin/{worktree.branch}"
         where = [self.path(worktree), branch]
         if is_new := not await self.has_branch(branch):
-            start = theirs if await self.holds("show-ref", "--verify", theirs) else "HEAD"
+            start = theirs if await self._holds("show-ref", "--verify", theirs) else "HEAD"
             where = ["--no-track", "-b", branch, self.path(worktree), commit or start]
         if (outcome := await self.git("worktree", "add", "--quiet", "--lock", *where)).status:
             if is_new:
@@ -250,7 +250,7 @@ class Repository:
         return not set(unpushed.split()).isdisjoint(worked_on.split())
 
     async def is_git_dir(self, path: str) -> bool:
-        return await self.holds("rev-parse", "--resolve-git-dir", path)
+        return await self._holds("rev-parse", "--resolve-git-dir", path)
 
     def path(self, worktree: Worktree) -> str:
         return f"{self.top}/{worktree.folder}"
@@ -259,7 +259,7 @@ class Repository:
         folder = f"{self.path(worktree)}/{prefix}"
         return await output_of(self.shell, *GIT, "-C", folder, *arguments)
 
-    async def holds(self, *arguments: str) -> bool:
+    async def _holds(self, *arguments: str) -> bool:
         return (await self.git(*arguments)).status == 0
 
     async def git(self, *arguments: str) -> Outcome:

@@ -60,14 +60,6 @@ def given(options: StartSession | Defaults) -> Iterator[Option]:
             yield Option(name, value)
 
 
-def is_settled(options: StartSession | Defaults, option: Option) -> bool:
-    """Whether `added` would repeat or replace a value that is there."""
-    present = getattr(options, option.name)
-    if isinstance(present, dict):
-        return option.value[0] in present
-    return option.value in present if isinstance(present, tuple) else present is not None
-
-
 def added(options: Options, more: Iterable[Option]) -> Options:
     """A list grows, and a variable or a single value is replaced."""
     for name, value in more:

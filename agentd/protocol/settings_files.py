@@ -67,8 +67,16 @@ def chosen_text(document: Settings, keys: Sequence[str]) -> str:
     return json.dumps(chosen, sort_keys=True, indent=0) if chosen else ""
 
 
+def strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
 def toml_pair(key: str, value: Any) -> str:
-    return f"{_key(key)} = {_toml(value)}"
+    return f"{_key(key)} = {toml_value(value)}"
 
 
 def _table(table: Settings, keys: tuple[str, ...]) -> Iterator[str]:
@@ -82,14 +90,14 @@ def _table(table: Settings, keys: tuple[str, ...]) -> Iterator[str]:
 
 
 def _key(key: str) -> str:
-    return key if _BARE_KEY.fullmatch(key) else _toml(key)
+    return key if _BARE_KEY.fullmatch(key) else toml_value(key)
 
 
-def _toml(value: Any) -> str:
+def toml_value(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(toml_pair(*pair) for pair in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
+        return "[" + ", ".join(map(toml_value, value)) + "]"
     if isinstance(value, date | time | float):
         return str(value)
     # JSON's other scalars are TOML's, except that TOML wants DEL escaped.

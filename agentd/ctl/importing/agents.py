@@ -1,7 +1,6 @@
 """A CLI's own set-up, as its profile declares it."""
 
 import os
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,7 +10,7 @@ from agentd.ctl.importing.references import References
 from agentd.ctl.importing.source import Source
 from agentd.protocol import settings_files
 from agentd.protocol.home_import import AgentSetup
-from agentd.protocol.settings_files import Settings
+from agentd.protocol.settings_files import Settings, strings_in
 
 Keys = tuple[str, ...]
 
@@ -81,7 +80,7 @@ class _SettingsFile:
         """Hooks and permissions guard the person, so only a sure sign of a secret costs one."""
         kept = []
         for item in items:
-            text = " ".join(_strings(item))
+            text = " ".join(strings_in(item))
             why = self._source.objection(text.encode(errors="replace"))
             if keys[-1] == "allow" and not self._source.with_tokens and tokens.in_text(text):
                 why = why or tokens.MAY_HOLD_ONE  # it guards nothing, and records a typed command
@@ -95,7 +94,7 @@ class _SettingsFile:
         for pattern, remedy in self._setup.left_out.items():
             if fnmatchcase(".".join(keys), pattern):
                 return remedy
-        texts = [*_strings(value)]
+        texts = [*strings_in(value)]
         if any(tokens.is_private_key(text.encode(errors="replace")) for text in texts):
             return "it holds a private key, which is never brought"
         if self._source.with_tokens:
@@ -126,14 +125,6 @@ class _SettingsFile:
 
     def _name(self, keys: Keys) -> str:
         return f"{'.'.join(keys)} in ~/{self._path}"
-
-
-def _strings(value: Any) -> Iterable[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def _way_to(url: str) -> str:

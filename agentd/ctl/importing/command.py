@@ -13,7 +13,7 @@ from agentd.ctl.importing.plan import Outcome, Plan, has_setup
 from agentd.ctl.options import PATH
 from agentd.ctl.private import with_daemon
 from agentd.errors import AgentdError, Conflict, TooLarge
-from agentd.protocol.home_import import HomeImport
+from agentd.protocol.home_import import HomeImport, ImportRules
 
 _MAX_DEPTH = 3
 """The table has one row for all that lies deeper in a folder, such as the files of one skill."""
@@ -78,28 +78,22 @@ def import_home(
         raise Conflict("import_incomplete", cause, "put that right from a session, or --skip it")
 
 
-def propose(client: Client, person: str | None, *, asks: bool) -> None:
-    """Ask once, and save the answer. Where a script may be running, print the command to use."""
-    if person is None or client.connection.act_as:
+def offer(client: Client, rules: ImportRules, *, asks: bool) -> None:
+    """Ask, and save the answer. Where a script may be running, print the command to use."""
+    if not has_setup(rules):
         return
+    if not (asks and _has_terminal()):
+        output.tell("sessions lack your CLIs' own set-up; `agentctl home import` brings it")
+        return
+    output.tell("sessions have a home of their own, and your set-up can be brought into it:")
     try:
-        if (rules := client.home.import_rules()).answered or not has_setup(rules):
-            return
-        if not (asks and _has_terminal()):
-            output.tell("sessions lack your CLIs' own set-up; `agentctl home import` brings it")
-            return
-        output.tell("sessions have a home of their own, and your set-up can be brought into it:")
-        try:
-            outcome = _ask(Plan(client, rules, None), "Import it?")
-        except TooLarge as error:  # as good as a no, or each run would read it all again
-            outcome = None
-            output.tell(f"{error.cause}; {error.remedy}")
-        if not outcome:
-            client.home.bring_in(HomeImport())
-            output.tell("`agentctl home import` does it later")
-    except AgentdError as error:
-        if error.code != "not_found":  # a daemon of an earlier version
-            output.tell(f"your set-up is not imported: {error.cause}; see `agentctl home import`")
+        outcome = _ask(Plan(client, rules, None), "Import it?")
+    except TooLarge as error:  # as good as a no, or each run would read it all again
+        outcome = None
+        output.tell(f"{error.cause}; {error.remedy}")
+    if not outcome:
+        client.home.bring_in(HomeImport())
+        output.tell("`agentctl home import` does it later")
 
 
 def bring_setup_of(client: Client, agent: str, home: str | None) -> list[str]:

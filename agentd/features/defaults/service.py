@@ -200,7 +200,8 @@ def _is_settled(request: StartSession, option: Option) -> bool:
     if option.name in ("env", "secrets"):
         variable = option.value[0] if option.name == "env" else option.value.partition("=")[0]
         return variable in (*request.env, *(each.partition("=")[0] for each in request.secrets))
-    return options.is_settled(request, option)
+    present = getattr(request, option.name)
+    return option.value in present if isinstance(present, tuple) else present is not None
 
 
 def _require_room(request: StartSession, option: Option) -> None:

@@ -69,9 +69,9 @@ class WorktreeService(SessionHooks):
         assert ctx.project
         request, top = ctx.request, ctx.project.path
         cwd = os.path.normpath(request.cwd or top)
-        made = self.worktrees.of(ctx.project.id) if within(cwd, f"{top}/{FOLDER}") else None
-        if made is None:
+        if not within(cwd, f"{top}/{FOLDER}"):
             return ctx
+        made = self.worktrees.of(ctx.project.id)
         here = next((w for w in made if within(cwd, f"{top}/{w.folder}")), None)
         branch = here.branch if here and request.worktree is None else request.worktree
         cwd = top + cwd.removeprefix(f"{top}/{here.folder}") if here else top
