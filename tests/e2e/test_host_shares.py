@@ -41,7 +41,8 @@ def small(module_daemon):
 
 
 def finding(daemon, check):
-    return {it["check"]: it for it in daemon.json("doctor")["findings"]}.get(check)
+    """Other findings may fail, as over a project whose folder an earlier test has moved."""
+    return {it["check"]: it for it in daemon.json("doctor", check=False)["findings"]}.get(check)
 
 
 def test_by_default_sessions_cannot_have_the_whole_host_and_are_killed_first(team, project):

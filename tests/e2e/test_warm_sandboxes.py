@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from agentd.kernel import processes
+from agentd.kernel.beneath import closing
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import LOGINS, TIMEOUT, Daemon, eventually, give
 from tests.rig.folders import outside, shared
@@ -39,7 +41,8 @@ def spare_programs(daemon):
         launchers = children(daemon.process.pid)
         inits = [pid for launcher in launchers for pid in children(launcher)]
         mounted = [pid for pid in inits if not os.path.exists(f"/proc/{pid}/root/etc/passwd")]
-        return len(mounted) == 2 and [int(pid) for init in mounted for pid in children(init)]
+        programs = [int(pid) for init in mounted for pid in children(init)]
+        return len(mounted) == len(programs) == 2 and programs  # a third would still be mounting
 
     def steadily():
         try:
@@ -85,8 +88,9 @@ def test_a_writable_folder_above_a_system_file_leaves_that_read_only(host):
 
 def test_a_spare_that_was_killed_costs_no_start(host):
     for pid in spare_programs(host):
-        os.kill(pid, signal.SIGKILL)
-        eventually(lambda pid=pid: ") Z " in Path(f"/proc/{pid}/stat").read_text())
+        with closing(processes.pidfd_open(pid)) as pidfd:
+            processes.send_signal(pidfd, signal.SIGKILL)
+            eventually(lambda: processes.has_exited(pidfd))
     assert output(host, "echo", "ran") == "ran\n"
 
 
