@@ -20,6 +20,7 @@ from agentd.api.server import ControlServer
 from agentd.confine.cgroups import CgroupTree
 from agentd.confine.launcher import Launcher
 from agentd.confine.pool import SandboxPool
+from agentd.conversations.transcripts import Transcripts
 from agentd.features.admin.backups import Backups
 from agentd.features.admin.metrics import Metrics
 from agentd.features.admin.people import PeopleService
@@ -195,6 +196,7 @@ def _build(
     records = Records(database, state)
     journal = Journal(database)
     usage = UsageStore(database)
+    transcripts = Transcripts(database)
     managed = ManagedInstalls(state, config.parent_dir_mode)
     sessions = Sessions(config, records, events)
     cleanup.callback(sessions.close)
@@ -451,7 +453,7 @@ def _build(
         *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
-        *(defaults, ssh_agent),
+        *(defaults, ssh_agent, transcripts),
         TrustService(
             database,
             journal,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from agentd.client.accounts import AccountCalls
     from agentd.client.agents import AgentCalls
     from agentd.client.audit import AuditCalls
+    from agentd.client.conversations import ConversationCalls
     from agentd.client.daemon import DaemonCalls
     from agentd.client.folder import FolderCalls
     from agentd.client.grants import GrantCalls
@@ -58,6 +59,12 @@ class Client:
         from agentd.client.audit import AuditCalls
 
         return AuditCalls(self.connection)
+
+    @cached_property
+    def conversations(self) -> "ConversationCalls":
+        from agentd.client.conversations import ConversationCalls
+
+        return ConversationCalls(self.connection)
 
     @cached_property
     def daemon(self) -> "DaemonCalls":

@@ -62,7 +62,7 @@ def _decode(kind: Any, data: Any) -> Any:
         return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
-        return _decode(arguments[0], data)
+        return _decode(_arm(arguments, data), data)
     if origin in (list, tuple):
         return origin(_decode(arguments[0], item) for item in data)
     if origin is dict:
@@ -73,6 +73,18 @@ def _decode(kind: Any, data: Any) -> Any:
     if isinstance(kind, type) and issubclass(kind, Enum):
         return kind(data)
     return data
+
+
+def _arm(arms: tuple[Any, ...], data: Any) -> Any:
+    """Of classes that are tagged by `type`, the one named or else their base. Or else the first."""
+    if not (tagged := _by_tag(arms)):
+        return arms[0]
+    return tagged.get(data["type"]) or arms[0].__base__
+
+
+@functools.cache
+def _by_tag(arms: tuple[Any, ...]) -> dict[str, Any]:
+    return {arm.type: arm for arm in arms if isinstance(getattr(arm, "type", None), str)}
 
 
 @functools.cache

@@ -20,6 +20,8 @@ class Purpose(StrEnum):
     RUN = "run"
     EXEC = "exec"
     ASK = "ask"
+    CHAT = "chat"
+    """A conversation's, whose agent speaks the Agent Client Protocol on its pipes."""
     INTERNAL = "errand"
     """The daemon's own use of a person's or project's code. Not listed, counted or remembered."""
 

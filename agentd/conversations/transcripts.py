@@ -1,0 +1,134 @@
+"""The numbered events of each conversation or session, stored where no session can reach.
+
+Readers read from the database, at their own pace. So a slow one holds up nobody, and misses nothing.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import anyio
+import anyio.lowlevel
+
+from agentd.protocol import wire
+from agentd.protocol.transcript import AnyEvent
+
+MAX_PAGE = 2**20
+"""One read stops at the event that takes it past this many bytes."""
+_DROP_AT_ONCE = 1000
+
+
+class StoredEvent(NamedTuple):
+    number: int
+    type: str
+    json: str
+
+    def decoded(self) -> AnyEvent:
+        return wire.decode(AnyEvent, json.loads(self.json))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Head:
+    last: int = 0
+    size: int = 0
+    received: int = 0
+    updated_at: float = 0
+
+
+class Transcripts:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._changed: dict[str, anyio.Event] = {}
+
+    def append(
+        self, transcript: str, uid: int, events: Sequence[AnyEvent], *, received: int | None = None
+    ) -> list[AnyEvent]:
+        """Number and store the events. It commits what the caller has changed along with them."""
+        head, now = self.head(transcript), time.time()
+        numbered = [
+            replace(event, number=number, time=now)
+            for number, event in enumerate(events, head.last + 1)
+        ]
+        rows = [(transcript, e.number, now, e.type, json.dumps(wire.encode(e))) for e in numbered]
+        size = head.size + sum(len(row[-1]) for row in rows)
+        received = head.received if received is None else received
+        with self._database:
+            self._database.executemany("INSERT INTO transcript_events VALUES (?, ?, ?, ?, ?)", rows)
+            self._database.execute(
+                "INSERT INTO transcripts VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE"
+                " SET last = ?3, size = ?4, received = ?5, updated_at = ?6",
+                (transcript, uid, head.last + len(rows), size, received, now),
+            )
+        self.wake(transcript)
+        return numbered
+
+    def head(self, transcript: str) -> Head:
+        query = "SELECT last, size, received, updated_at FROM transcripts WHERE id = ?"
+        return Head(*self._database.execute(query, (transcript,)).fetchone() or ())
+
+    def size_for(self, uid: int) -> int:
+        query = "SELECT total(size) FROM transcripts WHERE uid = ?"
+        return int(self._database.execute(query, (uid,)).fetchone()[0])
+
+    def read(self, transcript: str, after: int, most: int) -> list[StoredEvent]:
+        rows = self._database.execute(
+            "SELECT number, type, event FROM transcript_events"
+            " WHERE transcript = ? AND number > ? ORDER BY number LIMIT ?",
+            (transcript, after, most),
+        )
+        page, size = [], 0
+        for row in rows:
+            page.append(StoredEvent(*row))
+            if (size := size + len(page[-1].json)) > MAX_PAGE:
+                break
+        rows.close()
+        return page
+
+    def of_types(self, transcript: str, after: int, types: Collection[str]) -> list[AnyEvent]:
+        rows = self._database.execute(
+            "SELECT number, type, event FROM transcript_events WHERE transcript = ? AND number > ?"
+            " AND type IN (SELECT value FROM json_each(?)) ORDER BY number",
+            (transcript, after, json.dumps(list(types))),
+        )
+        return [StoredEvent(*row).decoded() for row in rows]
+
+    async def changed(self, transcript: str) -> None:
+        """Wait for its next event, or for `wake`."""
+        await self._changed.setdefault(transcript, anyio.Event()).wait()
+
+    def wake(self, transcript: str) -> None:
+        """Have its readers look again, at its events and at their right to read them."""
+        if changed := self._changed.pop(transcript, None):
+            changed.set()
+
+    def wake_all(self) -> None:
+        for transcript in list(self._changed):
+            self.wake(transcript)
+
+    def all(self) -> list[str]:
+        return [each for (each,) in self._database.execute("SELECT id FROM transcripts")]
+
+    async def drop_before(self, transcript: str, moment: float) -> None:
+        """Delete its oldest events, a few at a time. The others keep their numbers."""
+        while True:
+            with self._database:
+                sizes = self._database.execute(
+                    "DELETE FROM transcript_events WHERE transcript = ?1 AND time < ?2 AND number <"
+                    " ?3 + (SELECT min(number) FROM transcript_events WHERE transcript = ?1)"
+                    " RETURNING length(event)",
+                    (transcript, moment, _DROP_AT_ONCE),
+                ).fetchall()
+                if not sizes:
+                    return
+                statement = "UPDATE transcripts SET size = size - ? WHERE id = ?"
+                self._database.execute(statement, (sum(size for (size,) in sizes), transcript))
+            await anyio.lowlevel.checkpoint()
+
+    async def remove(self, transcript: str) -> None:
+        self.wake(transcript)
+        await self.drop_before(transcript, float("inf"))
+        with self._database:
+            self._database.execute("DELETE FROM transcripts WHERE id = ?", (transcript,))
