@@ -74,6 +74,13 @@ class Headless(LaunchMode):
     preamble: re.Pattern[str] | None = None
 
 
+class Acp(LaunchMode):
+    """How the CLI speaks the Agent Client Protocol, which has its own way to resume."""
+
+    # The session mode in which it asks for permission, if it starts in another.
+    mode: str | None = None
+
+
 class WithoutMounts(Fragment):
     """Points the CLI at its `files`, where they cannot be put into /etc."""
 
@@ -257,6 +264,7 @@ class Profile(Table):
     untrusted: Untrusted | None = None
     terminal: LaunchMode = LaunchMode()
     headless: Headless | None = None
+    acp: Acp | None = None
     without_mounts: WithoutMounts = WithoutMounts()
     instructions: Instructions = Instructions()
     states: tuple[StateRule, ...] = ()

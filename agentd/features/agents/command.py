@@ -52,7 +52,7 @@ class AgentCommand:
     ) -> None:
         """Refuse a conversation that is missing, not resumable, or open in another session."""
         mode, wanted = _mode(ctx, opening), opening.conversation
-        if wanted and mode.resume is None:
+        if wanted and mode.resume is None and ctx.purpose is not Purpose.CHAT:
             cause = f"the profile {ctx.profile.name} has no way to resume a conversation"
             raise Invalid("cannot_resume", cause, "start a new one with `agentctl run` or `ask`")
         for other in self.sessions.listed() if wanted else ():
@@ -208,6 +208,9 @@ def _mode(ctx: StartContext, opening: Opening) -> LaunchMode:
             "an argument could be a message, which must have the read-only notice in front",
             "start it with no arguments, then use `agentctl send`",
         )
+    if ctx.purpose is Purpose.CHAT:
+        assert profile.acp, "whoever starts a conversation has checked"
+        return profile.acp
     is_subcommand = ctx.purpose is Purpose.INTERNAL and request.argv
     return profile.terminal if request.terminal and not is_subcommand else LaunchMode()
 
