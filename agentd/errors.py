@@ -5,6 +5,8 @@ class AgentdError(Exception):
     """Something was refused or failed. `status` is what the API answers with."""
 
     status = 500
+    session: str | None = None
+    """The id of the session that the request started, if it failed after that."""
 
     def __init__(self, code: str, cause: str, remedy: str) -> None:
         super().__init__(code, cause, remedy)

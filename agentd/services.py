@@ -364,7 +364,7 @@ def _build(
 
     # What starts sessions of its own.
     project_service = ProjectService(config, people, projects, rules, sessions, events)
-    asks = AskService(catalog, pipeline, records, terminals)
+    asks = AskService(catalog, pipeline, records, terminals, usage)
     guests = Guests(config, GuestList(database), project_service, tokens, limits, egress, asks)
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)

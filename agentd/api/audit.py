@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.routing import APIRoute
 from starlette.routing import BaseRoute
 
+from agentd.api import problems
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
+from agentd.features.audit.entry import AuditEntry
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
@@ -54,6 +56,8 @@ class AuditClass:
     only_revokes: RequestTest
     find_session: Callable[[Request, Caller], Awaitable[Session]] | None = None
     """For a route that has its own way to tell which session a name means."""
+    names_its_session: bool = False
+    """The route writes the record itself, with `AuditEntry.require_for`, unless it fails first."""
 
     def __call__(self, endpoint: Endpoint) -> Endpoint:
         _DECLARED[endpoint] = self
@@ -72,6 +76,8 @@ read = AuditClass(changes_state=False, only_revokes=lambda *_: False)
 """Recorded only when it is forbidden, or made as another person."""
 change = revocation_if(lambda *_: False)
 """Recorded first, and refused if the record cannot be written."""
+start = AuditClass(changes_state=True, only_revokes=lambda *_: False, names_its_session=True)
+"""A `change` that is recorded once its session has an id, and before anything runs in it."""
 revocation = revocation_if(lambda *_: True)
 """Stops something or takes access away, so it goes ahead even if it cannot be recorded."""
 
@@ -89,30 +95,43 @@ async def audited(request: Request) -> AsyncIterator[None]:
     recorder: AuditRecorder = request.app.state.parts[AuditRecorder]
     real = real_caller(request)
     who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
+    entry = request.state.audit_entry = AuditEntry(recorder, action, *who)
 
     async def attempt(action: str, details: dict[str, Any]) -> int | None:
         if not real.admin:
             await recorder.quota.throttle(real.actor)
         return recorder.attempt(action, *who, details)
 
-    number = None
     if who[1] or declared.changes_state:
-        details = await _details(request)
-        if not declared.changes_state or declared.only_revokes(request, details):
-            number = await attempt(action, details)
+        entry.details = await _details(request)
+        if not declared.changes_state or declared.only_revokes(request, entry.details):
+            entry.number = await attempt(action, entry.details)
             real_caller(request, refresh=True)  # the person may have been removed during the wait
         else:
             if not real.admin:
                 recorder.quota.require(real.actor)
-            number = recorder.require(action, *who, details)
+            if not declared.names_its_session:
+                entry.require()
     try:
         yield
     except Exception as error:
-        if declared.changes_state or isinstance(error, Forbidden):
-            facts: dict[str, object] = {"request": number, "of": action}
-            facts |= await _subject(request) | {"code": getattr(error, "code", "bad_request")}
-            await attempt("refused", facts)
+        explained = problems.known(error)
+        if declared.names_its_session and entry.number is None:
+            entry.number = await attempt(action, entry.details)
+        if declared.changes_state or isinstance(explained, Forbidden):
+            facts: dict[str, object] = {"request": entry.number, "of": action}
+            facts |= await _subject(request) | entry.subject
+            facts["code"] = explained.code if explained else "internal_error"
+            await attempt("failed" if entry.took_effect else "refused", facts)
         raise
+
+
+async def _entry(request: Request) -> AuditEntry:
+    entry: AuditEntry = request.state.audit_entry
+    return entry
+
+
+TheEntry = Annotated[AuditEntry, Depends(_entry)]
 
 
 async def _details(request: Request) -> dict[str, Any]:
@@ -121,6 +140,8 @@ async def _details(request: Request) -> dict[str, Any]:
     subject, parts = await _subject(request), request.app.state.parts
     session = parts[Sessions].live.get(subject.get("session"))
     kept = {name: value for name, value in fields if name in RECORDED}
+    if isinstance(options := dict(fields).get("session"), dict):
+        kept = {name: options[name] for name in ("project", "agent") if name in options} | kept
     # Only for a live session, whose secrets are known. A new one's is in `session.started`.
     if session and isinstance(argv := dict(fields).get("argv"), list):
         words = [word for word in argv if isinstance(word, str)]

@@ -24,14 +24,19 @@ TheResumeService = Annotated[ResumeService, provided(ResumeService)]
 @router.post("/sessions/{session}/send")
 @audit.change
 async def send_message(
-    caller: TheCaller, peer: ThePeer, messages: TheMessages, found: TheSession, request: Send
+    caller: TheCaller,
+    peer: ThePeer,
+    entry: audit.TheEntry,
+    messages: TheMessages,
+    found: TheSession,
+    request: Send,
 ) -> Sent:
     """Type a message to the agent, and answer once it is typed, or with `wait` once it replied.
 
     Disconnecting before the message is typed takes it off the queue.
     """
     async with peer.while_connected():
-        return await messages.send(caller, found, request)
+        return await messages.send(caller, found, request, entry)
 
 
 @router.get("/sessions/{session}/approval")
@@ -60,11 +65,13 @@ async def deny(
 
 
 @router.post("/ask")
-@audit.change
-async def ask(caller: TheCaller, peer: ThePeer, asks: TheAskService, request: Ask) -> Answer:
+@audit.start
+async def ask(
+    caller: TheCaller, peer: ThePeer, entry: audit.TheEntry, asks: TheAskService, request: Ask
+) -> Answer:
     """Run one turn of an agent without a terminal, and return its reply. Disconnecting ends it."""
     async with peer.while_connected():
-        return await asks.ask(caller, request)
+        return await asks.ask(caller, request, entry)
 
 
 @router.post("/sessions/{session}/resume", status_code=201)

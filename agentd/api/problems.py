@@ -38,8 +38,9 @@ _SEE_THE_API = "see /v1/openapi.json"
 
 def body_of(error: AgentdError) -> bytes:
     title = HTTPStatus(error.status).phrase
-    problem = Problem(title, error.status, error.code, error.cause, error.remedy)
-    return json.dumps(asdict(problem)).encode()
+    problem = Problem(title, error.status, error.code, error.cause, error.remedy, error.session)
+    fields = {name: value for name, value in asdict(problem).items() if value is not None}
+    return json.dumps(fields).encode()
 
 
 def answer(error: BaseException) -> Response:
@@ -64,12 +65,13 @@ def _allowed_methods(request: Request) -> list[str]:
     return list(filter(is_routed, ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")))
 
 
-def _explain(error: BaseException) -> AgentdError:
+def known(error: BaseException) -> AgentdError | None:
+    """What the caller is told of an error, unless it is a fault of the daemon's own."""
     match error:
         case AgentdError():
             return error
         case BaseExceptionGroup():
-            return _explain(error.exceptions[0])
+            return known(error.exceptions[0])
         case RequestValidationError():
             faults = [f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5]]
             return Invalid("bad_request", "; ".join(faults)[:1000], _SEE_THE_API)
@@ -83,7 +85,15 @@ def _explain(error: BaseException) -> AgentdError:
             return Unavailable("disk_full", "the disk is full", "free some space, and try again")
         case ConnectionAbortedError():
             return Invalid("gone", "the caller left", "call again")
+    return None
+
+
+def _explain(error: BaseException) -> AgentdError:
+    if explained := known(error):
+        return explained
     log.error("a request failed", exc_info=error)
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     cause = f"the daemon failed: {type(error).__name__}: {error}"
     return AgentdError("internal_error", cause, "see the daemon's log")
 

@@ -153,7 +153,9 @@ def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def _problem(status: int, content: bytes) -> AgentdError:
     try:
         problem = json.loads(content)
-        return with_status(status, problem["code"], problem["detail"], problem["remedy"])
+        error = with_status(status, problem["code"], problem["detail"], problem["remedy"])
+        error.session = problem.get("session")
+        return error
     except (ValueError, KeyError):
         cause = f"the answer was HTTP {status}, with no explanation"
         return with_status(status, "bad_answer", cause, "check that the socket is agentd's")

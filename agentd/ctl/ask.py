@@ -12,6 +12,7 @@ from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.messages import TAKES_TEXT, text_from
 from agentd.ctl.options import session_options, start_request
 from agentd.ctl.private import with_daemon
+from agentd.errors import Invalid
 from agentd.protocol.messages import Ask
 from agentd.protocol.text import printable
 
@@ -57,6 +58,9 @@ def ask(
     session = with_daemon(client, partial(with_default_agent, client, session))
     if session.agent == "shell" and options["agent"] != "shell":
         session = replace(session, agent=options["agent"])
+    if session.agent == "shell":  # which the daemon would take for no choice at all
+        cause = "the profile shell cannot answer a question"
+        raise Invalid("not_an_agent", cause, "choose another with -a; `agentctl agents` lists them")
     request = Ask(session, text_from(text), channel, conversation, continue_last)
     with starting.progress(client, f"asking {session.agent}"):
         answer = with_daemon(client, lambda: client.messages.ask(request))

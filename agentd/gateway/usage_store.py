@@ -14,6 +14,8 @@ DAY = 86400
 DAYS_KEPT = 400
 
 _TOKENS = "CAST(total(input + cached + output) AS INTEGER)"
+_SUMS = f"""count(DISTINCT session), round(sum(seconds), 1), sum(calls), sum(estimated),
+            sum(input), sum(cached), sum(output), {_TOKENS}"""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,15 @@ class UsageStore:
         among = "session IN (SELECT value FROM json_each(?))"
         return int(self._sum(_TOKENS, among, json.dumps(sessions)))
 
+    def of_session(self, session: str) -> Usage | None:
+        """None unless the gateway has counted a call."""
+        query = f"""
+            SELECT NULL, person, project, session, {_SUMS} FROM usage
+            WHERE session = ? GROUP BY session HAVING sum(calls) > 0
+        """
+        row = self._database.execute(query, (session,)).fetchone()
+        return Usage(*row) if row else None
+
     def tokens_counted_by(self, run: str, session: str) -> int:
         return int(self._sum(_TOKENS, "session = ? AND run = ?", session, run))
 
@@ -86,8 +97,7 @@ class UsageStore:
         fields = ("session", "day", "uid", "person", "project", "seconds")
         extracted = ", ".join(f"json_extract(value, '$.{name}')" for name in fields)
         query = f"""
-            SELECT {keys}, count(DISTINCT session), round(sum(seconds), 1), sum(calls),
-                   sum(estimated), sum(input), sum(cached), sum(output), {_TOKENS}
+            SELECT {keys}, {_SUMS}
             FROM (
                 SELECT {", ".join(fields)}, calls, estimated, input, cached, output FROM usage
                 UNION ALL SELECT {extracted}, 0, 0, 0, 0, 0 FROM json_each(?)

@@ -49,3 +49,5 @@ class Problem:
     code: str
     detail: str
     remedy: str
+    session: str | None = None
+    """The id of the session that the request started. Absent unless it failed after that."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentd.protocol.sessions import SessionInfo, StartSession
+from agentd.protocol.usage import Usage
 from agentd.protocol.wire import Request
 
 
@@ -46,6 +47,7 @@ class Decide(Request):
 @dataclass(frozen=True)
 class Ask(Request):
     session: StartSession
+    """If it names no agent, the project's default one answers, or else claude."""
     text: str
     channel: bool = False
     """The message comes from a shared chat, so the turn is read-only and has a separate home."""
@@ -60,6 +62,8 @@ class Answer:
     reply: str
     conversation: str | None
     session: SessionInfo
+    usage: Usage | None = None
+    """As the broker counted it. Null if no call to a model went through the broker."""
 
 
 @dataclass(frozen=True)

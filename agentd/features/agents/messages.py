@@ -10,6 +10,7 @@ from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Activity, Hook
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TimedOut
 from agentd.features.agents.monitor import AgentMonitor, AgentWatch
+from agentd.features.audit.entry import AuditEntry
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Send, Sent
 from agentd.sessions import audience
@@ -33,7 +34,9 @@ class MessageService:
         self._terminals = terminals
         self._monitor = monitor
 
-    async def send(self, caller: Caller, session: Session, request: Send) -> Sent:
+    async def send(
+        self, caller: Caller, session: Session, request: Send, entry: AuditEntry
+    ) -> Sent:
         if request.timeout is not None and not 0 < request.timeout < math.inf:
             raise Invalid("out_of_range", f"timeout cannot be {request.timeout}", "give seconds")
         pane = await self._terminals.pane(session)
@@ -50,7 +53,10 @@ class MessageService:
         message = _Message(watch, pane, request, text)
         with anyio.CancelScope(deadline=deadline):
             async with watch.queue:
-                await message.deliver(caller)
+                try:
+                    await message.deliver(caller)
+                finally:
+                    entry.took_effect = message.typed
         if not message.typed:
             raise _not_typed(watch, TimedOut)
         if not (request.wait and message.confirmed):

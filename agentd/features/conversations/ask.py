@@ -6,12 +6,14 @@ from functools import partial
 
 from agentd.agents import escape
 from agentd.agents.catalog import Catalog
-from agentd.errors import Invalid, NotFound
+from agentd.errors import AgentdError, Invalid, NotFound
 from agentd.features.agents.command import Opening
 from agentd.features.agents.replies import reply_of
 from agentd.features.agents.state import AgentNotes
+from agentd.features.audit.entry import AuditEntry
 from agentd.features.logins import lending
 from agentd.features.start import Pipeline
+from agentd.gateway.usage_store import UsageStore
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Answer, Ask
 from agentd.protocol.sessions import StartSession
@@ -30,14 +32,24 @@ class AskService:
     pipeline: Pipeline
     records: Records
     terminals: Terminals
+    usage: UsageStore
 
-    async def ask(self, caller: Caller, request: Ask) -> Answer:
+    async def ask(self, caller: Caller, request: Ask, entry: AuditEntry) -> Answer:
         """Cancelling this ends the turn."""
         text = escape.cleaned(request.text)
-        async with self.starting(caller, request.session, channel=request.channel) as (ctx, spec):
+        asked = self.pipeline.defaults.with_agent(caller, request.session)
+        async with self.starting(caller, asked, channel=request.channel) as (ctx, spec):
+            assert ctx.live
+            entry.require_for(ctx.live.session.record)
             conversation = self._last(ctx) if request.continue_last else request.conversation
             started = await self.pipeline.launch(ctx, spec, Opening(text, conversation))
-        return await self.answer(ctx, started)
+        entry.took_effect = True
+        try:
+            answer = await self.answer(ctx, started)
+        except AgentdError as error:
+            error.session = started.session.id
+            raise
+        return replace(answer, usage=self.usage.of_session(started.session.id))
 
     def starting(
         self, caller: Caller, request: StartSession, *, channel: bool = False

@@ -6,7 +6,7 @@ saved it has by then. One that no longer passes is left out with a notice: no de
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from agentd.confine.plan import Access, Limits
@@ -33,6 +33,7 @@ from agentd.sessions.grants import MAX_GRANTS
 from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.sessions.starter import Starter
 
+DEFAULT_AGENT = "claude"
 MAX_OPTIONS = 64
 MAX_BYTES = 32 * 1024
 MAX_PORTS = 8
@@ -65,6 +66,19 @@ class ProjectDefaults:
             shared, own = _shares(saver, project), saver.uid == caller.uid
             found.append(SavedDefaults(saver.actor, own, shared, options.added(Defaults(), shown)))
         return found
+
+    def with_agent(self, caller: Caller, request: StartSession) -> StartSession:
+        """For a start that needs an agent. If it names none: the project's default, or claude."""
+        if request.agent != StartSession.agent:
+            return request
+        saved: list[SavedDefaults] = []
+        if request.defaults:
+            with suppress(AgentdError):  # the start says so, or registers the folder
+                admission.check_request(request)
+                project = self.starter.admission.project(caller, request.project, request.cwd)
+                saved = self.listing(caller, project)
+        agent = next(filter(None, (each.options.agent for each in saved)), request.agent)
+        return replace(request, agent=DEFAULT_AGENT if agent == request.agent else agent)
 
     def save(self, caller: Caller, project: Project, saved: Defaults) -> None:
         if len(json.dumps(wire.encode(saved))) > MAX_BYTES:
