@@ -36,7 +36,7 @@ async def send_message(
     Disconnecting before the message is typed takes it off the queue.
     """
     async with peer.while_connected():
-        return await messages.send(caller, found, request, entry)
+        return await messages.send(caller, found, request, entry.note_effect)
 
 
 @router.get("/sessions/{session}/approval")

@@ -1,6 +1,7 @@
 """Giving a message to an agent: only into its input box, once, and with proof that it arrived."""
 
 import math
+from collections.abc import Callable
 
 import anyio
 
@@ -10,7 +11,6 @@ from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Activity, Hook
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TimedOut
 from agentd.features.agents.monitor import AgentMonitor, AgentWatch
-from agentd.features.audit.entry import AuditEntry
 from agentd.people.callers import Caller
 from agentd.protocol.messages import Send, Sent
 from agentd.sessions import audience
@@ -35,7 +35,7 @@ class MessageService:
         self._monitor = monitor
 
     async def send(
-        self, caller: Caller, session: Session, request: Send, entry: AuditEntry
+        self, caller: Caller, session: Session, request: Send, on_typed: Callable[[], None]
     ) -> Sent:
         if request.timeout is not None and not 0 < request.timeout < math.inf:
             raise Invalid("out_of_range", f"timeout cannot be {request.timeout}", "give seconds")
@@ -56,7 +56,8 @@ class MessageService:
                 try:
                     await message.deliver(caller)
                 finally:
-                    entry.took_effect = message.typed
+                    if message.typed:
+                        on_typed()
         if not message.typed:
             raise _not_typed(watch, TimedOut)
         if not (request.wait and message.confirmed):

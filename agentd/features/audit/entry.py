@@ -21,6 +21,9 @@ class AuditEntry:
     took_effect: bool = False
     """Set once the request has reached the agent. An error after that is not a refusal."""
 
+    def note_effect(self) -> None:
+        self.took_effect = True
+
     def require(self) -> None:
         """Write the record, or raise so that the request is not carried out."""
         details = self.subject | self.details | self.subject
