@@ -20,6 +20,7 @@ from agentd.api.server import ControlServer
 from agentd.confine.cgroups import CgroupTree
 from agentd.confine.launcher import Launcher
 from agentd.confine.pool import SandboxPool
+from agentd.conversations.store import ConversationStore
 from agentd.conversations.transcripts import Transcripts
 from agentd.features.admin.backups import Backups
 from agentd.features.admin.metrics import Metrics
@@ -53,7 +54,14 @@ from agentd.features.checkpoints.stores import Stores
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.checkpoints.writers import Writers
 from agentd.features.conversations.ask import AskService
+from agentd.features.conversations.changes import Changes
+from agentd.features.conversations.directory import Directory
+from agentd.features.conversations.host import HostService
 from agentd.features.conversations.resume import ResumeService
+from agentd.features.conversations.retention import TranscriptRetention
+from agentd.features.conversations.runner import RunnerParts
+from agentd.features.conversations.service import Conversations
+from agentd.features.conversations.waking import Waker
 from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
@@ -365,6 +373,14 @@ def _build(
     # What starts sessions of its own.
     project_service = ProjectService(config, people, projects, rules, sessions, events)
     asks = AskService(catalog, pipeline, records, terminals, usage)
+    host = HostService(config, launcher, people, tasks)
+    resumes = ResumeService(catalog, pipeline, live_grants)
+    stored = ConversationStore(database)
+    changes = Changes(stored, transcripts, audit, events)
+    directory = Directory(stored, transcripts, changes, sessions, host.client)
+    waker = Waker(catalog, people, pipeline, resumes, secrets, host)
+    runner_parts = RunnerParts(config, sessions, records, changes, waker, checkpoints)
+    conversations = Conversations(runner_parts, catalog, directory, stored, transcripts, tasks)
     guests = Guests(config, GuestList(database), project_service, tokens, limits, egress, asks)
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)
@@ -400,6 +416,9 @@ def _build(
         login_runner,
         lender,
         bridge,
+        host,
+        conversations,
+        TranscriptRetention(config, conversations, tasks),
         installer,
         AgentUpdates(config, installer),
     ]
@@ -415,6 +434,7 @@ def _build(
         installer,
         Notifier(config),
         agent_monitor,
+        conversations,
         overlays,  # keeps the conversation that the monitor has learnt of
         home_changes,
         bridge,
@@ -468,7 +488,7 @@ def _build(
         MessageService(terminals, agent_monitor),
         Approvals(terminals, agent_monitor),
         live_shells,
-        ResumeService(catalog, pipeline, live_grants),
+        *(resumes, conversations, directory),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),
         Doctor(config, people, uids, projects, launcher, starter, binaries),

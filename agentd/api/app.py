@@ -10,6 +10,7 @@ from agentd import __version__
 from agentd.api import (
     agents,
     audit,
+    conversations,
     daemon,
     folder,
     grants,
@@ -37,7 +38,19 @@ from agentd.protocol.wire import ACT_AS_HEADER
 _ROUTES = (
     home,
     shell,
-    *(terminal, sessions, daemon, people, projects, history, load, folder, network, grants),
+    *(
+        terminal,
+        sessions,
+        conversations,
+        daemon,
+        people,
+        projects,
+        history,
+        load,
+        folder,
+        network,
+        grants,
+    ),
     *(secrets, usage, audit, logins, suggestions, messages, agents, service),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}

@@ -25,7 +25,7 @@ class ControlExchange:
         self._peer = peer
         self._http = h11.Connection(h11.SERVER)
         self._head: h11.Response | None = None
-        self._received = 0
+        self._received = self._max_body = 0
         self._head_only = False
         self._serving = anyio.CancelScope()
 
@@ -38,8 +38,10 @@ class ControlExchange:
             return await self.refuse(error)
         if isinstance(request, h11.Request):
             self._head_only = request.method == b"HEAD"
+            scope = self._scope(request)
+            self._max_body = problems.max_body(scope["path"])
             with self._serving:
-                await app(self._scope(request), self._receive, self._send)
+                await app(scope, self._receive, self._send)
 
     async def refuse(self, error: AgentdError) -> None:
         """Answer without a request having been read."""
@@ -77,7 +79,7 @@ class ControlExchange:
             return {"type": "http.disconnect"}
         if isinstance(event := await self._next_event(), h11.Data):
             self._received += len(event.data)
-            self._peer.reserve(min(self._received, problems.MAX_BODY))
+            self._peer.reserve(min(self._received, self._max_body))
             await anyio.lowlevel.checkpoint()  # one read can hold ten thousand chunks
             return {"type": "http.request", "body": bytes(event.data), "more_body": True}
         return {"type": "http.request"}

@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 MEDIA_TYPE = "application/problem+json"
 MAX_BODY = 2**20
+MAX_TURN_BODY = 8 * 2**20
+"""A message to a conversation may have attachments."""
 MAX_FIELDS = 2000
 """In all of a body's objects together. Each one that is wrong costs an error message."""
 MAX_ITEMS = 100_000
@@ -121,7 +123,7 @@ class RequestCheck:
             await send(message)
 
         try:
-            body = await _read_body(receive)
+            body = await _read_body(receive, max_body(scope["path"]))
             if len(body) > _LARGE_BODY:
                 await self._check_in_turn(scope["state"]["peer"].uid, body)
             else:
@@ -147,7 +149,11 @@ class RequestCheck:
                 self._next_parse[uid] = anyio.current_time() + pause
 
 
-async def _read_body(receive: Receive) -> bytes:
+def max_body(path: str) -> int:
+    return MAX_TURN_BODY if path.endswith("/turns") else MAX_BODY
+
+
+async def _read_body(receive: Receive, most: int) -> bytes:
     body = bytearray()
     with anyio.move_on_after(_BODY_TIMEOUT):
         while True:
@@ -155,12 +161,12 @@ async def _read_body(receive: Receive) -> bytes:
             if message["type"] == "http.disconnect":
                 raise ConnectionAbortedError
             # Past the limit, read on: a client that is still sending would miss the answer.
-            if len(body) <= MAX_BODY:
+            if len(body) <= most:
                 body += message.get("body", b"")
             if not message.get("more_body"):
                 break
-        if len(body) > MAX_BODY:
-            raise TooLarge("body_too_large", f"the request is over {MAX_BODY} bytes", "send less")
+        if len(body) > most:
+            raise TooLarge("body_too_large", f"the request is over {most} bytes", "send less")
         return bytes(body)
     raise Invalid("body_too_slow", "the request's body did not arrive in time", "send it again")
 

@@ -51,7 +51,12 @@ class ConversationCalls(Calls):
         return across_restarts(lambda: self._call(TurnInfo, "POST", path, request))
 
     def turns(self, name: str) -> list[TurnInfo]:
-        return self._call(list[TurnInfo], "GET", route("conversations", name, "turns"))
+        path, found = route("conversations", name, "turns"), list[TurnInfo]()
+        while page := self._call(
+            list[TurnInfo], "GET", path, after=found[-1].number if found else 0
+        ):
+            found += page
+        return found
 
     def cancel(self, name: str, turn: int | None = None) -> list[TurnInfo]:
         """Returns the turns that were cancelled, once they have ended."""

@@ -73,7 +73,7 @@ def for_plan(plan: Plan) -> Filters:
 
 
 def for_helper(*, network: bool = False, unix_sockets: bool = False) -> bytes:
-    """For the gateway, the bridge or a relay. Only with `network` can it make a socket."""
+    """For a helper process. Only with `network` can it make a socket."""
     rules = _new_filter(ERRNO(errno.ENOSYS))
     for name in _listed("helper_syscalls.txt"):
         _add(rules, pyseccomp.ALLOW, name)

@@ -1,12 +1,12 @@
 """The numbered events of each conversation or session, stored where no session can reach.
 
-Readers read from the database, at their own pace. So a slow one holds up nobody, and misses nothing.
+Readers read from the database at their own pace, so a slow one holds up nobody and misses nothing.
 """
 
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -87,13 +87,14 @@ class Transcripts:
         rows.close()
         return page
 
-    def of_types(self, transcript: str, after: int, types: Collection[str]) -> list[AnyEvent]:
-        rows = self._database.execute(
-            "SELECT number, type, event FROM transcript_events WHERE transcript = ? AND number > ?"
-            " AND type IN (SELECT value FROM json_each(?)) ORDER BY number",
-            (transcript, after, json.dumps(list(types))),
-        )
-        return [StoredEvent(*row).decoded() for row in rows]
+    def latest_turn(self, transcript: str) -> int:
+        """That of its latest message."""
+        row = self._database.execute(
+            "SELECT json_extract(event, '$.turn') FROM transcript_events INDEXED BY messages"
+            " WHERE transcript = ? AND type = 'message' ORDER BY number DESC LIMIT 1",
+            (transcript,),
+        ).fetchone()
+        return int(row[0]) if row else 0
 
     async def changed(self, transcript: str) -> None:
         """Wait for its next event, or for `wake`."""
@@ -103,10 +104,6 @@ class Transcripts:
         """Have its readers look again, at its events and at their right to read them."""
         if changed := self._changed.pop(transcript, None):
             changed.set()
-
-    def wake_all(self) -> None:
-        for transcript in list(self._changed):
-            self.wake(transcript)
 
     def all(self) -> list[str]:
         return [each for (each,) in self._database.execute("SELECT id FROM transcripts")]

@@ -42,6 +42,8 @@ class Helper(Generic[Report]):
     spawn: Spawn
     serve: Callable[[IpcChannel[Report], TaskGroup], Awaitable[None]]
     is_needed: Callable[[], bool]
+    max_size: int = channel.MAX_BYTES
+    """Of a report."""
     _channel: IpcChannel[Report] | None = None
     _pidfd: int | None = None
     _wakeup: anyio.Event = field(default_factory=anyio.Event)
@@ -93,7 +95,8 @@ class Helper(Generic[Report]):
             await anyio.sleep_until(earliest_restart)
 
     async def _supervise(self, connection: socket.socket, pidfd: int) -> None:
-        with beneath.closing(pidfd), closing(IpcChannel(connection, self.reports)) as ipc:
+        ipc = IpcChannel(connection, self.reports, self.max_size)
+        with beneath.closing(pidfd), closing(ipc):
             self._channel, self._pidfd = ipc, pidfd
             try:
                 await self._serve(ipc)

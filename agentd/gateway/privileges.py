@@ -1,4 +1,4 @@
-"""What the gateway and the bridge do after their imports, and before they read a session's byte."""
+"""What a helper process does after its imports, and before it reads a session's byte."""
 
 import glob
 import os

@@ -5,7 +5,8 @@ import errno
 import json
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 MAX_BYTES = 192 * 1024  # A packet has to fit into the socket's buffer, by default 208 KiB.
@@ -33,15 +34,27 @@ def receive_bytes(connection: socket.socket, size: int) -> tuple[bytes, list[int
     return data, list(fds), flags
 
 
-def receive(channel: socket.socket) -> tuple[Message, list[int]]:
-    """The next message, and descriptors that are now the caller's. EOFError if the peer is gone."""
+def receive_packet(channel: socket.socket) -> tuple[bytes, list[int]]:
+    """The next packet, and descriptors that are now the caller's. EOFError if the peer is gone."""
     data, fds, flags = receive_bytes(channel, MAX_BYTES)
-    try:
+    with _closed_on_failure(fds):
         if flags & (socket.MSG_TRUNC | socket.MSG_CTRUNC):
             raise OSError(errno.EMSGSIZE, "a message or its descriptors did not fit")
         if not data:
             raise EOFError
+    return data, fds
+
+
+def receive(channel: socket.socket) -> tuple[Message, list[int]]:
+    data, fds = receive_packet(channel)
+    with _closed_on_failure(fds):
         return json.loads(data), fds
+
+
+@contextmanager
+def _closed_on_failure(fds: list[int]) -> Iterator[None]:
+    try:
+        yield
     except BaseException:
         for descriptor in fds:
             os.close(descriptor)

@@ -13,7 +13,8 @@ from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.text import as_name, check_name
 from agentd.settings import Config
 
-_OWN_SLOT, _BRIDGE_SLOT = "_agentd", "_bridge"  # not names that a person can have
+# Not names that a person can have.
+_OWN_SLOT, _BRIDGE_SLOT, _HOST_SLOT = "_agentd", "_bridge", "_conversations"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class People:
     def bridge_slot(self) -> Person:
         """Only its uid is used, for the bridge's process."""
         return self._reserved(_BRIDGE_SLOT)
+
+    def host_slot(self) -> Person:
+        """The same, for the conversation host."""
+        return self._reserved(_HOST_SLOT)
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)

@@ -111,7 +111,9 @@ class Records:
             self._database.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
 
     def forget_ended_before(self, moment: float) -> None:
-        query = "SELECT id FROM sessions WHERE ended_at < ?"
+        """But not a conversation's latest session, from which its next one is made."""
+        query = "SELECT id FROM sessions WHERE ended_at < ? AND id NOT IN"
+        query += " (SELECT session FROM conversations)"
         for (session_id,) in self._database.execute(query, (moment,)).fetchall():
             self.forget(session_id)
 
@@ -122,6 +124,9 @@ class Records:
         """The latest to have ended, of one person or of all."""
         condition = "ended_at IS NOT NULL AND uid = coalesce(?, uid) ORDER BY ended_at DESC LIMIT ?"
         return self._select(condition, uid, most)
+
+    def get(self, session_id: str) -> Record | None:
+        return next(iter(self._select("id = ?", session_id)), None)
 
     def called(self, id_or_name: str) -> list[Record]:
         """For each person, the latest session that answers to this."""

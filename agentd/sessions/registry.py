@@ -67,6 +67,12 @@ class Sessions:
             raise NotFound("no_such_session", cause, "see `agentctl ps --all`")
         return candidates[0]
 
+    def by_id(self, session_id: str) -> Session | None:
+        if live := self.live.get(session_id):
+            return live
+        record = self._records.get(session_id)
+        return Session(record, self._events) if record else None
+
     def namesakes(self, session: Session) -> list[Session]:
         records = self._records.namesakes(session.record)
         return [self.live.get(each.id) or Session(each, self._events) for each in records]

@@ -76,6 +76,15 @@ class AgentSettings(Section):
     """How often a managed copy that was installed by a tag is updated. 0 turns that off."""
 
 
+class ConversationSettings(Section):
+    idle: Duration = 600.0
+    """How long a conversation's agent is kept running after its last turn."""
+    keep: Period = 30 * 86400.0
+    """How long a transcript's events are kept. A conversation goes with its last event."""
+    max_size: Size = 2 * 2**30
+    """When a person's transcripts take more room than this, their new messages are refused."""
+
+
 class BridgeSettings(Section):
     guest_depth: Annotated[int, Field(ge=0, le=8)] = 2
     """How long a chain of calls from Crew to Crew may be. 0 turns them off."""
@@ -225,6 +234,7 @@ class Settings(BaseSettings):
     """How log lines are written to standard error."""
     agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
+    conversations: ConversationSettings = ConversationSettings()
     slots: Slots = Slots()
     folders: Folders = Folders()
     sessions: SessionSettings = SessionSettings()

@@ -1,1 +1,1 @@
-"""Starting a session for a conversation with an agent: `ask`, `resume` and `adopt`."""
+"""Talking to agents: conversations and their transcripts, `ask`, `resume` and `adopt`."""

@@ -11,6 +11,7 @@ from agentd.agents.catalog import Catalog
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.features.agents.command import Opening
 from agentd.features.agents.state import AgentNotes
+from agentd.features.conversations.links import CONVERSATION
 from agentd.features.network import ssh_agent
 from agentd.features.start import Pipeline
 from agentd.features.workspace.live_grants import LiveGrants
@@ -24,7 +25,9 @@ from agentd.protocol.messages import Adopt, Resume
 from agentd.protocol.network import AddForward, Direction
 from agentd.protocol.sessions import StartSession, State
 from agentd.sessions import audience
+from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
+from agentd.sessions.starter import Started
 
 _FIXED = ("project", "agent", "plan", "worktree", "cwd")
 
@@ -36,14 +39,28 @@ class ResumeService:
     live_grants: LiveGrants
 
     async def resume(self, caller: Caller, old: Session, request: Resume) -> Session:
-        record, notes = old.record, AgentNotes.of(old.record)
+        notes = AgentNotes.of(old.record)
         _check(caller, old)
-        profile = self.catalog.get(record.request.agent)
-        argv = conversations.arguments_again(profile, record.request.argv, notes.opening)
+        profile = self.catalog.get(old.record.request.agent)
+        argv = conversations.arguments_again(profile, old.record.request.argv, notes.opening)
+        request = replace(request, argv=request.argv or argv)
+        started = await self.start_again(caller, old, request, Purpose.RUN, notes.conversation)
+        return started.session
+
+    async def start_again(
+        self,
+        caller: Caller,
+        old: Session,
+        request: Resume,
+        purpose: Purpose,
+        conversation: str | None,
+    ) -> Started:
+        """A session like `old`, with all that was given to that or taken from it while it ran."""
+        record = old.record
         again = replace(
             _changed(self._as_it_ended(old), request),
-            argv=request.argv or argv,
-            terminal=True,
+            argv=request.argv,
+            terminal=purpose is Purpose.RUN,
             columns=request.columns,
             rows=request.rows,
             attaches=request.attaches,
@@ -55,23 +72,28 @@ class ResumeService:
             answering = next((path for path in sockets if ssh_agent.answers(path, caller)), None)
             again = replace(again, ssh_agent=answering)
             notices += [] if answering else ["it has no ssh-agent now, as none of yours answers"]
-        async with self.pipeline.starter.starting(caller, again) as (ctx, spec):
+        channel = audience.of(record) is audience.Audience.CHANNEL
+        starting = self.pipeline.starter.starting(caller, again, purpose, channel=channel)
+        async with starting as (ctx, spec):
             now = ctx.project and ctx.project.id, ctx.read_only, ctx.audience
             if now != (record.project_id, record.read_only, audience.of(record)):
                 cause = f"{record.name} ran in another mode than you now have in {record.project}"
-                raise Conflict("mode_changed", cause, "start a new session with `agentctl run`")
-            opening = Opening(conversation=notes.conversation, resumes=old.id)
+                raise Conflict("mode_changed", cause, "start anew, with `agentctl run` or `chat`")
+            opening = Opening(conversation=conversation, resumes=old.id)
             spec.notices += notices
             assert ctx.live
+            if belongs_to := CONVERSATION.get(record):
+                CONVERSATION.set(ctx.live.session.record, belongs_to)
             closed = {*self.pipeline.forwards.removed_from(old)} - {*again.host_ports}
             self.pipeline.forwards.keep_removed(ctx.live.session, closed)
-            new = (await self.pipeline.launch(ctx, spec, opening)).session
+            started = await self.pipeline.launch(ctx, spec, opening)
+        new = started.session
         for what, add in self._additions(caller, old, new, request.unset):
             try:
                 await add()
             except AgentdError as error:
                 new.record.notices.append(f"{what} is not kept: {error.cause}")
-        return new
+        return started
 
     async def adopt(self, caller: Caller, request: Adopt) -> Session:
         with closing(_own_home(caller, request)) as source:

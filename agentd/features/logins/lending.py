@@ -16,7 +16,7 @@ from agentd.kernel.beneath import FOLDER, closing
 from agentd.people.homes import Homes
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.hooks import Service, SessionHooks
-from agentd.sessions.records import Note
+from agentd.sessions.records import Note, Record
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
@@ -127,6 +127,13 @@ class LoginLender(SessionHooks, Service):
 
     def _discard_unused(self) -> None:
         self._copies.keep_only({source.key for source in self._borrowed.values()})
+
+
+def missing_key(record: Record) -> str | None:
+    """A remedy, if the session has neither a key nor a login."""
+    if not _KEYLESS.get(record):
+        return None
+    return f"{record.person} has no key for it, and {_NOT_FOR_AUDIENCES}: use `agentctl secret set`"
 
 
 def require_key(ctx: StartContext, session: Session) -> None:

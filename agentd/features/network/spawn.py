@@ -1,4 +1,4 @@
-"""Starting the gateway or the bridge: our own code, in a process that gives up root."""
+"""Starting a helper, such as the gateway: our own code, in a process that gives up root."""
 
 import os
 import socket

@@ -31,6 +31,7 @@ from agentd.projects.git.settings import Setting
 from agentd.protocol.daemon import Event
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope, SecretInfo
+from agentd.protocol.sessions import StartSession
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Note, Records
@@ -100,6 +101,17 @@ class Secrets(SessionHooks, Service):
     def masked(self, session: Session, text: str) -> str:
         given = self._given_to(session)
         return masked(text, given.values()) if given else text
+
+    def to_mask(self, session: Session) -> tuple[str, ...]:
+        return tuple(self._given_to(session).values())
+
+    def masked_message(self, uid: int, project: int, request: StartSession, text: str) -> str:
+        """A person's words, with stars for their own secrets and for those that they asked for."""
+        asked = {name.rpartition("=")[2] for name in (*request.secrets, *request.secret_files)}
+        shared = self.vault.of(Holder(Scope.PROJECT, project))
+        secrets = [*self.vault.of(Holder(Scope.PERSON, uid)).values()]
+        secrets += (shared[name] for name in asked & shared.keys())
+        return masked(text, [each.value for each in secrets if len(each.value) >= MIN_MASKED])
 
     def redacted(self, caller: Caller, session: Session | None, texts: Sequence[str]) -> list[str]:
         """The texts for the audit log, with the caller's and the session's secrets named instead.

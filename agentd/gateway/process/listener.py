@@ -14,12 +14,12 @@ from anyio import (
     Event,
     IncompleteRead,
     create_task_group,
-    sleep,
     wait_readable,
 )
 from anyio.abc import TaskGroup
 
 from agentd.gateway.process.streams import SocketStream
+from agentd.kernel import waiting
 
 Service = Callable[[SocketStream], Awaitable[None]]
 
@@ -71,7 +71,7 @@ class Listener(BaseListener):
         self._connections = connections or ConnectionCount()
 
     async def _take_next(self, tasks: TaskGroup, limit: int) -> None:
-        connection = await accept(self.socket)
+        connection = await waiting.accept(self.socket)
         service = self._serve if self._connections.size < limit else self._refuse
         if service is None or self._connections.size >= limit + MAX_REFUSING:
             connection.close()
@@ -121,15 +121,3 @@ def _contained(count: ConnectionCount) -> Iterator[None]:
             traceback.print_exc()
     finally:
         count.size -= 1
-
-
-async def accept(listener: socket.socket) -> socket.socket:
-    while True:
-        await wait_readable(listener)
-        try:
-            return listener.accept()[0]
-        except (BlockingIOError, ConnectionAbortedError):
-            continue
-        except OSError:
-            # Out of descriptors or memory. The caller waits in the backlog until some are free.
-            await sleep(0.1)

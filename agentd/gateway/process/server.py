@@ -2,7 +2,6 @@
 
 import os
 import socket
-import struct
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from functools import partial
@@ -19,11 +18,11 @@ from anyio import (
 from anyio.abc import TaskGroup
 
 from agentd.gateway import messages
-from agentd.gateway.ipc import IpcChannel
+from agentd.gateway.ipc import IpcChannel, SupervisorListener
 from agentd.gateway.messages import Command, Endpoint, ListenerKind
 from agentd.gateway.process import dns, forwards, transparent
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.listener import BaseListener, DatagramListener, Listener, accept
+from agentd.gateway.process.listener import BaseListener, DatagramListener, Listener
 from agentd.gateway.process.session import GatewaySession
 
 # Totals are gathered for so long, so that a busy session costs the supervisor little.
@@ -32,10 +31,8 @@ MAX_BACKLOG = 1000
 
 
 class Server:
-    def __init__(self, listener: socket.socket, supervisor_uid: int) -> None:
-        listener.setblocking(False)
-        self._listener = listener
-        self._supervisor_uid = supervisor_uid
+    def __init__(self, supervisors: SupervisorListener) -> None:
+        self._supervisors = supervisors
         self._run = os.urandom(8).hex()
         self._dialer = Dialer()
         self._sessions: dict[str, GatewaySession] = {}
@@ -54,11 +51,7 @@ class Server:
             await self._serve_supervisor(first)
             while True:
                 self._exit_if_idle()
-                connection = await accept(self._listener)
-                credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                if struct.unpack("iII", credentials)[1] == self._supervisor_uid:
-                    await self._serve_supervisor(connection)
-                connection.close()
+                await self._serve_supervisor(await self._supervisors.accept())
 
     def _exit_if_idle(self) -> None:
         """Without a supervisor, stay only to serve a session or to hand over what one did."""

@@ -2,9 +2,11 @@ CREATE TABLE conversations (
     id TEXT PRIMARY KEY,
     uid INTEGER NOT NULL,
     name TEXT NOT NULL,
+    session TEXT NOT NULL,  -- its latest
     record TEXT NOT NULL,  -- JSON
     UNIQUE (name, uid)
 );
+CREATE INDEX conversations_by_session ON conversations (session);
 
 CREATE TABLE turns (
     conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
@@ -38,3 +40,4 @@ CREATE TABLE transcript_events (
     event TEXT NOT NULL,  -- JSON, as clients get it
     PRIMARY KEY (transcript, number)
 ) WITHOUT ROWID;
+CREATE INDEX messages ON transcript_events (transcript, number) WHERE type = 'message';

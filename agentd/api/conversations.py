@@ -1,0 +1,213 @@
+"""Conversations, their turns, and transcripts."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import anyio
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from agentd.api import audit, sse
+from agentd.api.peers import TheCaller, caller_of, provided, real_caller
+from agentd.conversations.store import Conversation
+from agentd.errors import AgentdError
+from agentd.features.conversations.directory import Directory
+from agentd.features.conversations.service import Conversations
+from agentd.protocol.conversations import (
+    AnswerRequest,
+    Cancel,
+    ConversationInfo,
+    SendMessage,
+    StartConversation,
+    TurnInfo,
+)
+from agentd.protocol.messages import Resume
+from agentd.protocol.sessions import SessionInfo
+from agentd.protocol.transcript import AnyEvent
+
+router = APIRouter(tags=["conversations"])
+
+MAX_PAGE = 1000
+_MAX_NUMBER = 2**53
+_RECHECK_INTERVAL = 1.0
+"""How soon a stream ends after its reader has lost the right to it, or its session has ended."""
+
+
+async def _conversation(request: Request, conversation: str) -> Conversation:
+    directory: Directory = request.app.state.parts[Directory]
+    return directory.find(await caller_of(request), conversation)
+
+
+TheConversation = Annotated[Conversation, Depends(_conversation)]
+TheConversations = Annotated[Conversations, provided(Conversations)]
+TheDirectory = Annotated[Directory, provided(Directory)]
+Number = Annotated[int, Query(ge=0, le=_MAX_NUMBER)]
+TaggedEvent = Annotated[AnyEvent, Field(discriminator="type")]
+
+
+@router.post("/conversations", status_code=201)
+@audit.change
+async def start_conversation(
+    caller: TheCaller, service: TheConversations, request: StartConversation
+) -> ConversationInfo:
+    """Start a conversation, and its first session."""
+    return service.directory.describe((await service.start(caller, request)).id)
+
+
+@router.get("/conversations")
+@audit.read
+async def list_conversations(caller: TheCaller, directory: TheDirectory) -> list[ConversationInfo]:
+    """List the caller's conversations, or all for an administrator."""
+    return [directory.describe(each.id) for each in directory.visible_to(caller)]
+
+
+@router.get("/conversations/{conversation}")
+@audit.read
+async def get_conversation(directory: TheDirectory, found: TheConversation) -> ConversationInfo:
+    """Show a conversation, with the requests that wait for an answer."""
+    return directory.describe(found.id)
+
+
+@router.delete("/conversations/{conversation}", status_code=204)
+@audit.revocation
+async def remove_conversation(service: TheConversations, found: TheConversation) -> None:
+    """Stop a conversation, and delete its transcript."""
+    await service.remove(found)
+
+
+@router.post("/conversations/{conversation}/turns", status_code=202)
+@audit.change
+async def send_turn(
+    caller: TheCaller, service: TheConversations, found: TheConversation, request: SendMessage
+) -> TurnInfo:
+    """Queue a message. Its turn goes on whether or not the caller stays."""
+    return service.send(found, request, caller.actor)
+
+
+@router.get("/conversations/{conversation}/turns")
+@audit.read
+async def list_turns(
+    directory: TheDirectory, found: TheConversation, after: Number = 0
+) -> list[TurnInfo]:
+    """List up to 1,000 turns, from the one after that number."""
+    return directory.store.turns(found.id, after, MAX_PAGE)
+
+
+@router.get("/conversations/{conversation}/turns/{turn}")
+@audit.read
+async def get_turn(
+    service: TheConversations,
+    found: TheConversation,
+    turn: Annotated[int, Path(ge=0, le=_MAX_NUMBER)],
+) -> TurnInfo:
+    """Show one turn."""
+    return service.turn(found, turn)
+
+
+@router.post("/conversations/{conversation}/cancel")
+@audit.revocation
+async def cancel_turns(
+    service: TheConversations, found: TheConversation, request: Cancel | None = None
+) -> list[TurnInfo]:
+    """Cancel one turn or all, and answer once they have ended, and their commands with them."""
+    return await service.cancel(found, request.turn if request else None)
+
+
+@router.post("/conversations/{conversation}/answer", status_code=204)
+@audit.revocation_if(lambda _, details: details.get("decision") == "deny")
+async def answer_request(
+    caller: TheCaller, service: TheConversations, found: TheConversation, request: AnswerRequest
+) -> None:
+    """Answer a permission request or a question."""
+    service.answer(found, request, caller.actor)
+
+
+@router.post("/conversations/{conversation}/sleep")
+@audit.revocation
+async def sleep_conversation(service: TheConversations, found: TheConversation) -> ConversationInfo:
+    """End an idle conversation's session now. The next message wakes it."""
+    await service.sleep(found)
+    return service.directory.describe(found.id)
+
+
+@router.post("/conversations/{conversation}/terminal", status_code=201)
+@audit.change
+async def open_conversation_terminal(
+    caller: TheCaller,
+    service: TheConversations,
+    found: TheConversation,
+    request: Resume | None = None,
+) -> SessionInfo:
+    """Continue in the CLI's own terminal. Once that session has ended, messages are taken again."""
+    return (await service.open_terminal(caller, found, request or Resume())).info()
+
+
+@router.get("/conversations/{conversation}/events", response_class=StreamingResponse)
+@audit.read
+async def stream_conversation(
+    request: Request, directory: TheDirectory, found: TheConversation, after: sse.After
+) -> StreamingResponse:
+    """Stream a conversation's events after a number, as server-sent events. By default, all."""
+    return _stream(request, directory, found.id, after or 0)
+
+
+@router.get("/transcripts/{name}", response_model=list[TaggedEvent])
+@audit.read
+async def get_transcript(
+    caller: TheCaller,
+    directory: TheDirectory,
+    name: str,
+    after: Number = 0,
+    last: Annotated[
+        int | None, Query(ge=1, le=_MAX_NUMBER, description="Start so many from the end.")
+    ] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE,
+) -> Response:
+    """Return a page of a conversation's or a session's events. Only an empty page is the last."""
+    transcript = directory.transcript(caller, name)
+    if last:
+        after = max(after, directory.transcripts.head(transcript).last - last)
+    page = directory.transcripts.read(transcript, after, limit)
+    return Response(f"[{','.join(event.json for event in page)}]", media_type="application/json")
+
+
+@router.get("/transcripts/{name}/events", response_class=StreamingResponse)
+@audit.read
+async def stream_transcript(
+    request: Request, caller: TheCaller, directory: TheDirectory, name: str, after: sse.After
+) -> StreamingResponse:
+    """Stream a conversation's or a session's events. An event `end` says that no more can come."""
+    return _stream(request, directory, directory.transcript(caller, name), after or 0)
+
+
+def _stream(request: Request, directory: Directory, its_id: str, after: int) -> StreamingResponse:
+    async def frames(after: int) -> AsyncIterator[str]:
+        yield ": listening\n\n"
+        transcripts, checked_at = directory.transcripts, time.monotonic()
+        while True:
+            if time.monotonic() > checked_at + _RECHECK_INTERVAL:
+                checked_at = time.monotonic()
+                if not await _may_still_read(request, directory, its_id):
+                    break
+            if page := transcripts.read(its_id, after, MAX_PAGE):
+                yield "".join(sse.frame(*event) for event in page)
+                after = page[-1].number
+                await anyio.sleep(0)
+            elif directory.may_grow(its_id):
+                with anyio.move_on_after(_RECHECK_INTERVAL):
+                    await transcripts.changed(its_id)
+            else:
+                break
+        yield "event: end\ndata: {}\n\n"
+
+    return StreamingResponse(frames(min(after, _MAX_NUMBER)), media_type="text/event-stream")
+
+
+async def _may_still_read(request: Request, directory: Directory, its_id: str) -> bool:
+    try:
+        real_caller(request, refresh=True)
+        return directory.transcript(await caller_of(request), its_id) == its_id
+    except AgentdError:
+        return False

@@ -1,0 +1,85 @@
+"""Which conversations and transcripts a caller may see, and what state each is in."""
+
+from dataclasses import dataclass
+
+from agentd.conversations.client import HostClient
+from agentd.conversations.store import Conversation, ConversationStore
+from agentd.conversations.transcripts import Transcripts
+from agentd.errors import Conflict, NotFound
+from agentd.features.conversations.changes import Changes
+from agentd.features.conversations.links import CONVERSATION
+from agentd.people.callers import Caller
+from agentd.protocol.conversations import ConversationInfo, ConversationState
+from agentd.sessions.records import Purpose
+from agentd.sessions.registry import Sessions
+
+
+@dataclass(frozen=True)
+class Directory:
+    store: ConversationStore
+    transcripts: Transcripts
+    changes: Changes
+    sessions: Sessions
+    host: HostClient
+
+    def find(self, caller: Caller, id_or_name: str) -> Conversation:
+        """The caller's own before another's, which only an administrator may see."""
+        called = self.store.called(id_or_name)
+        own = [each for each in called if each.uid == caller.uid]
+        candidates = own or (called if caller.admin else [])
+        if len(candidates) > 1:
+            people = ", ".join(sorted(each.person for each in candidates))
+            cause = f"several people have a conversation called {id_or_name}: {people}"
+            raise Conflict("ambiguous_conversation", cause, "use its id, or --as PERSON")
+        if not candidates:
+            cause = f"conversation {id_or_name!r} was not found"
+            raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
+        return candidates[0]
+
+    def visible_to(self, caller: Caller) -> list[Conversation]:
+        return self.store.of_person(None if caller.admin else caller.uid)
+
+    def describe(self, its_id: str) -> ConversationInfo:
+        conversation = self.changes.load(its_id)
+        turns, head = self.store.open_turns(its_id), self.transcripts.head(its_id)
+        session = self.sessions.live.get(conversation.session)
+        state: ConversationState = "idle" if session else "asleep"
+        if session and session.record.purpose is Purpose.RUN:
+            state = "terminal"
+        elif turns or conversation.requests:
+            state = "waiting" if conversation.requests else "working"
+        return ConversationInfo(
+            id=its_id,
+            name=conversation.name,
+            person=conversation.person,
+            project=conversation.project,
+            agent=conversation.request.agent,
+            state=state,
+            read_only=conversation.read_only,
+            channel=conversation.channel,
+            session=conversation.session,
+            turns=self.changes.latest_turn(its_id),
+            queued=sum(turn.state == "queued" for turn in turns),
+            last_event=head.last,
+            requests=tuple(conversation.requests),
+            started_at=conversation.started_at,
+            updated_at=head.updated_at,
+        )
+
+    def transcript(self, caller: Caller, id_or_name: str) -> str:
+        """The id of a conversation's or a session's. The caller's own comes before another's."""
+        called = self.store.called(id_or_name)
+        if not any(each.uid == caller.uid for each in called):
+            try:
+                record = self.sessions.find(caller, id_or_name).record
+                return CONVERSATION.get(record) or record.id
+            except NotFound:
+                if not (called and caller.admin):
+                    cause = f"no conversation or session {id_or_name!r} was found"
+                    remedy = "see `agentctl conversations`, or `agentctl ps --all`"
+                    raise NotFound("no_such_transcript", cause, remedy) from None
+        return self.find(caller, id_or_name).id
+
+    def may_grow(self, transcript: str) -> bool:
+        is_live = transcript in self.sessions.live or self.host.holds(transcript)
+        return is_live or self.store.exists(transcript)

@@ -1,0 +1,333 @@
+"""Conversations, as callers see them: starting, messages, answers, cancelling and removing."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import anyio
+import anyio.abc
+import structlog
+
+from agentd.agents import escape
+from agentd.agents.catalog import Catalog
+from agentd.conversations.store import Conversation, ConversationStore, Reply
+from agentd.conversations.transcripts import Transcripts
+from agentd.errors import Conflict, Forbidden, NotFound, TooMany
+from agentd.features.agents.state import AgentNotes
+from agentd.features.conversations import messages
+from agentd.features.conversations.directory import Directory
+from agentd.features.conversations.endings import ASLEEP
+from agentd.features.conversations.links import CONVERSATION
+from agentd.features.conversations.runner import Runner, RunnerParts, response
+from agentd.people.callers import Caller
+from agentd.protocol.conversations import (
+    AnswerRequest,
+    SendMessage,
+    StartConversation,
+    TurnInfo,
+)
+from agentd.protocol.messages import Resume
+from agentd.protocol.sessions import State
+from agentd.protocol.transcript import PermissionAnswer, TurnEnded, UserMessage
+from agentd.sessions import audience
+from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.records import Purpose
+from agentd.sessions.session import Session
+
+MAX_CONVERSATIONS = 10_000
+"""For each person."""
+MAX_QUEUED = 32
+
+_CLOSE_TIMEOUT = 5.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Conversations(SessionHooks, Service):
+    parts: RunnerParts
+    catalog: Catalog
+    directory: Directory
+    store: ConversationStore
+    transcripts: Transcripts
+    tasks: anyio.abc.TaskGroup
+    _runners: dict[str, Runner] = field(default_factory=dict)
+    _busy: set[str] = field(default_factory=set)
+    """Those that are on their way to a terminal or to their removal, and take no message."""
+    _starting: list[tuple[int, str]] = field(default_factory=list)
+
+    async def start(self, caller: Caller, request: StartConversation) -> Conversation:
+        person, asked = caller.require_person(), request.session
+        asked = replace(asked, agent="claude") if asked.agent == "shell" else asked
+        names = self.store.names(person.uid)
+        if asked.name in names:
+            return self._reused(caller, replace(request, session=asked))
+        if len(names) >= MAX_CONVERSATIONS:
+            cause = f"a person may have {MAX_CONVERSATIONS} conversations"
+            raise TooMany("too_many_conversations", cause, "remove some that you no longer need")
+        with self._named(person.uid, asked.name, names) as name:
+            request, its_id = replace(request, session=replace(asked, name=name)), _new_id()
+            started = await self.parts.waker.first(caller, request, its_id)
+        record = started.session.record
+        assert record.project_id
+        conversation = Conversation(
+            id=its_id,
+            name=name,
+            uid=person.uid,
+            person=person.name,
+            project=record.project,
+            project_id=record.project_id,
+            request=replace(record.request, env={}),
+            channel=request.channel,
+            read_only=record.read_only,
+            auto_approve=request.auto_approve,
+            actor=caller.actor,
+            started_at=time.time(),
+            session=record.id,
+        )
+        await self.parts.waker.hand_over(started, must_load=False)
+        try:
+            self.parts.changes.add(conversation)
+        except BaseException:
+            self.parts.waker.host.client.forget(record.id)
+            raise
+        self._run(its_id)
+        return conversation
+
+    def send(self, conversation: Conversation, message: SendMessage, sender: str) -> TurnInfo:
+        its_id, session = conversation.id, self._session(conversation)
+        if message.key and (sent := self.store.turn_with_key(its_id, message.key)):
+            return sent
+        typing = self.catalog.get(conversation.request.agent).typing
+        for_agent = messages.for_agent(message, typing, audience.of(session.record))
+        attachments = messages.described(message.attachments)
+        self._require_room(conversation)
+        text = self._masked(conversation, session, escape.cleaned(message.text))
+        shown = UserMessage(text=text, sender=sender, attachments=attachments)
+        turn = self.parts.changes.queue(its_id, for_agent, shown)
+        self._run(its_id)
+        return turn
+
+    def deliver(self, session: Session, text: str, sender: str) -> TurnInfo:
+        """Queue a message for the conversation that this session, live or ended, belongs to."""
+        if not (conversation := self.store.get(CONVERSATION.get(session.record) or "")):
+            cause = f"{session.record.name} belongs to no conversation"
+            raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
+        return self.send(conversation, SendMessage(text), sender)
+
+    def answer(self, conversation: Conversation, answer: AnswerRequest, by: str) -> None:
+        request = next((each for each in conversation.requests if each.id == answer.id), None)
+        if request is None:
+            if any(_is_same(reply, answer) for reply in conversation.replies):
+                return
+            cause = f"{answer.id[:80]!r} is not an open request: it has been answered or withdrawn"
+            raise Conflict("no_request", cause, f"see `agentctl transcript {conversation.name}`")
+        session = self._session(conversation)
+        reply = messages.reply_to(request, answer, by)
+        shown = messages.with_free_text(
+            request, reply, partial(self._masked, conversation, session)
+        )
+        with_notice = partial(audience.with_notice, audience.of(session.record))
+        reply = messages.with_free_text(request, reply, with_notice)
+        self.parts.changes.answer(conversation.id, session.record, request, reply, shown)
+        self.parts.waker.host.client.find(session.id).post(response(session, reply))
+        self._run(conversation.id)
+
+    async def cancel(self, conversation: Conversation, number: int | None) -> list[TurnInfo]:
+        """Returns once the turns have ended, and their commands with them."""
+        its_id = conversation.id
+        if number is not None:
+            self.turn(conversation, number)
+        turns = [turn for turn in self.store.open_turns(its_id) if number in (None, turn.number)]
+        for turn in turns:
+            if turn.state == "queued":
+                self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
+            else:
+                with self.parts.changes.change(its_id) as (stored, _):
+                    stored.cancelling = turn.number
+                self._run(its_id)
+        numbers = {turn.number for turn in turns}
+        while any(turn.number in numbers for turn in self.store.open_turns(its_id)):
+            await self.transcripts.changed(its_id)
+        return [self.store.turn(its_id, turn.number) or turn for turn in turns]
+
+    def turn(self, conversation: Conversation, number: int) -> TurnInfo:
+        if found := self.store.turn(conversation.id, number):
+            return found
+        cause = f"{conversation.name} has no turn {number}"
+        raise NotFound("no_such_turn", cause, f"see `agentctl transcript {conversation.name}`")
+
+    async def sleep(self, conversation: Conversation) -> None:
+        self._require_idle(conversation)
+        await self.parts.sessions.stop(self._session(conversation), ASLEEP)
+
+    async def open_terminal(
+        self, caller: Caller, conversation: Conversation, request: Resume
+    ) -> Session:
+        session = self._session(conversation)
+        if audience.of(session.record) is not audience.Audience.WRITER:
+            cause = f"{conversation.name} is a reader's or a channel's, and so has no terminal"
+            raise Forbidden("no_terminal_for_readers", cause, "go on with `agentctl chat`")
+        if session.record.purpose is Purpose.RUN and session.state is not State.EXITED:
+            return session
+        self._require_idle(conversation)
+        with self._reserved(conversation):
+            await self.parts.sessions.stop(session, ASLEEP)
+            await self._runner_ended(conversation.id)
+            terminal = await self.parts.waker.resumes.resume(caller, session, request)
+            self._follow(terminal)
+        return terminal
+
+    async def remove(self, conversation: Conversation) -> None:
+        """Its checkpoints stay, and so does what the CLI has saved in the home."""
+        with self._reserved(conversation):
+            for turn in self.store.open_turns(conversation.id):
+                if turn.state == "queued":
+                    self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
+            while True:  # it may be waking
+                await self.parts.sessions.stop(self._session(conversation), "stop")
+                with anyio.move_on_after(1):
+                    await self._runner_ended(conversation.id)
+                    break
+                conversation = self.parts.changes.load(conversation.id)
+            with self.store.transaction():
+                self.store.remove(conversation.id)
+        await self.transcripts.remove(conversation.id)
+        self.parts.changes.publish("conversation.removed", conversation)
+
+    def is_awake(self, its_id: str) -> bool:
+        return its_id in self._runners or its_id in self._busy
+
+    async def recovered(self, live: list[Session]) -> None:
+        held = self.parts.waker.host.client.held()
+        for its_id in self.store.awake([*(session.id for session in live), *held]):
+            self._run(its_id)
+
+    async def close(self, *, sessions_remain: bool) -> None:
+        """The turns whose sessions were just stopped get their ends recorded."""
+        with anyio.move_on_after(0 if sessions_remain else _CLOSE_TIMEOUT):
+            for its_id in list(self._runners):
+                await self._runner_ended(its_id)
+
+    async def monitor(self, session: Session) -> None:
+        self._follow(session)
+
+    async def ended(self, session: Session) -> None:
+        self._follow(session)
+
+    def _follow(self, session: Session) -> None:
+        """A terminal may have taken the conversation over, and moved on to another of its own."""
+        record = session.record
+        its_id = CONVERSATION.get(record) if record.purpose is Purpose.RUN else None
+        if its_id and not session.failed_to_start and self.store.get(its_id):
+            with self.parts.changes.change(its_id) as (conversation, _):
+                conversation.session = session.id
+                conversation.agent_id = AgentNotes.of(record).conversation
+
+    def _run(self, its_id: str) -> None:
+        if its_id not in self._runners:
+            self._runners[its_id] = Runner(self.parts, its_id)
+            self.tasks.start_soon(self._run_to_the_end, self._runners[its_id])
+        self._runners[its_id].poke()
+
+    async def _run_to_the_end(self, runner: Runner) -> None:
+        try:
+            await runner.run()
+        except Exception:  # one conversation's failure must cost no other
+            log.exception("a conversation failed", id=runner.id)
+        finally:
+            del self._runners[runner.id]
+            runner.done.set()
+
+    async def _runner_ended(self, its_id: str) -> None:
+        if runner := self._runners.get(its_id):
+            await runner.done.wait()
+
+    def _session(self, conversation: Conversation) -> Session:
+        session = self.parts.sessions.by_id(conversation.session)
+        assert session, "a conversation's latest session is not forgotten"
+        return session
+
+    def _masked(self, conversation: Conversation, session: Session, text: str) -> str:
+        whose = conversation.uid, conversation.project_id
+        return self.parts.waker.secrets.masked_message(*whose, session.record.request, text)
+
+    def _reused(self, caller: Caller, request: StartConversation) -> Conversation:
+        asked = request.session
+        found = self.directory.find(caller, asked.name or "")
+        project = self.parts.waker.pipeline.starter.admission.project(
+            caller, asked.project, asked.cwd
+        )
+        has = found.request.agent, found.request.plan, found.channel, found.auto_approve
+        is_alike = has == (asked.agent, asked.plan, request.channel, request.auto_approve)
+        if request.reuse and is_alike and project.id == found.project_id:
+            return found
+        cause = f"you already have the conversation {found.name}, with {has[0]} in {found.project}"
+        remedy = f"choose another name, or go on with `agentctl chat -n {found.name}`"
+        raise Conflict("name_taken", cause, remedy)
+
+    @contextmanager
+    def _named(self, uid: int, wanted: str | None, names: set[str]) -> Iterator[str]:
+        """A name that no conversation, session or other start of that person's has."""
+        names |= {s.record.name for s in self.parts.sessions.listed() if s.record.uid == uid}
+        names |= {name for whose, name in self._starting if whose == uid}
+        numbered = (f"chat-{number}" for number in itertools.count(1))
+        free = (name for name in numbered if name not in names)
+        name = next(free) if wanted is None else wanted
+        self._starting.append((uid, name))
+        try:
+            yield name
+        finally:
+            self._starting.remove((uid, name))
+
+    @contextmanager
+    def _reserved(self, conversation: Conversation) -> Iterator[None]:
+        self._require_not_reserved(conversation)
+        self._busy.add(conversation.id)
+        try:
+            yield
+        finally:
+            self._busy.discard(conversation.id)
+
+    def _require_not_reserved(self, conversation: Conversation) -> None:
+        if conversation.id in self._busy:
+            cause = f"{conversation.name} is being removed, or moved to its terminal"
+            raise Conflict("conversation_busy", cause, "try again in a moment")
+
+    def _require_no_terminal(self, conversation: Conversation) -> None:
+        session, name = self.parts.sessions.live.get(conversation.session), conversation.name
+        if session and session.record.purpose is Purpose.RUN:
+            remedy = f"quit the CLI there, or run `agentctl stop {name}`"
+            raise Conflict("conversation_open", f"{name} is open in its terminal", remedy)
+
+    def _require_idle(self, conversation: Conversation) -> None:
+        self._require_no_terminal(conversation)
+        if self.store.open_turns(conversation.id):
+            remedy = f"wait for its end, or run `agentctl cancel {conversation.name}`"
+            raise Conflict("turn_running", f"{conversation.name} is in a turn", remedy)
+
+    def _require_room(self, conversation: Conversation) -> None:
+        self._require_not_reserved(conversation)
+        self._require_no_terminal(conversation)
+        if len(self.store.open_turns(conversation.id)) > MAX_QUEUED:
+            cause = f"{conversation.name} already has {MAX_QUEUED} messages queued"
+            raise TooMany("queue_full", cause, "wait for some to be answered, or cancel them")
+        most = self.parts.config.settings.conversations.max_size
+        if self.transcripts.size_for(conversation.uid) > most:
+            cause = f"{conversation.person}'s transcripts take over {most // 2**20} MiB"
+            remedy = "remove some conversations, or have conversations.max_size raised"
+            raise TooMany("transcripts_full", cause, remedy)
+
+
+def _new_id() -> str:
+    """Of the same form as a session's, which no name may have."""
+    return secrets.token_hex(6)
+
+
+def _is_same(reply: Reply, answer: AnswerRequest) -> bool:
+    is_alike = not isinstance(reply, PermissionAnswer) or reply.decision == answer.decision
+    return reply.id == answer.id and is_alike
