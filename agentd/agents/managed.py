@@ -10,11 +10,14 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from agentd.agents import adapters
 from agentd.kernel.beneath import FOLDER, closing, write_file
 from agentd.kernel.folders import converge, remove_tree
 
-MOUNT_POINT = "/agent/program"
-"""Where a session sees its copy."""
+
+def mount_point(name: str) -> str:
+    """Where a session sees its copy."""
+    return "/agent/adapter" if adapters.is_adapter(name) else "/agent/program"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class ManagedInstall:
     """The command, with paths as a session sees them."""
     follows: str | None = None
     """The tag or range that it was installed by. A copy of an exact version is never updated."""
+
+    @property
+    def name(self) -> str:
+        """That of the profile which it was installed by."""
+        return _name_in(self.folder)
 
 
 class ManagedInstalls:
@@ -42,6 +50,10 @@ class ManagedInstalls:
             return None
         argv, follows = tuple(saved["argv"]), saved.get("follows")
         return ManagedInstall(saved["folder"], saved["version"], argv, follows)
+
+    def is_current(self, folder: str) -> bool:
+        current = self.current(_name_in(folder))
+        return current is not None and current.folder == folder
 
     def looked_at(self, agent: str) -> float:
         """When its current copy was installed, or a newer one was last looked for."""
@@ -70,3 +82,7 @@ class ManagedInstalls:
 
     def remove(self, folder: str) -> None:
         remove_tree(self.path(folder))
+
+
+def _name_in(folder: str) -> str:
+    return folder.partition(".")[0]

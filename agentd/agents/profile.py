@@ -23,6 +23,7 @@ def _in_etc(path: str) -> str:
 RelativePath = Annotated[str, AfterValidator(_beneath)]
 EtcPath = Annotated[str, AfterValidator(_in_etc)]
 Version = Annotated[str, StringConstraints(pattern=r"^[0-9]+(\.[0-9]+)*$")]
+CommandName = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")]
 Document = dict[str, JsonValue]
 Provider = Literal["anthropic", "openai", "gemini"]
 
@@ -74,13 +75,6 @@ class Headless(LaunchMode):
     preamble: re.Pattern[str] | None = None
 
 
-class Acp(LaunchMode):
-    """How the CLI speaks the Agent Client Protocol, which has its own way to resume."""
-
-    # The session mode in which it asks for permission, if it starts in another.
-    mode: str | None = None
-
-
 class WithoutMounts(Fragment):
     """Points the CLI at its `files`, where they cannot be put into /etc."""
 
@@ -108,6 +102,22 @@ class InstallSpec(Table):
     # Globs of the files in its own folder that the program needs.
     beside: tuple[RelativePath, ...] = ()
     version_args: tuple[str, ...] = ("--version",)
+
+
+class Adapter(InstallSpec):
+    """A program that speaks the Agent Client Protocol, and runs the CLI."""
+
+    command: CommandName
+    # The variable that tells it which program the CLI is.
+    variable: str
+
+
+class Acp(LaunchMode):
+    """How the CLI speaks the Agent Client Protocol, which has its own way to resume."""
+
+    # The session mode in which it asks for permission, if it starts in another.
+    mode: str | None = None
+    adapter: Adapter | None = None
 
 
 class MajorVersion(Fragment):
@@ -251,7 +261,7 @@ class Profile(Table):
     description: str = ""
     verified: bool = False
     # None: the session runs the caller's own argv, or a shell.
-    command: Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")] | None = None
+    command: CommandName | None = None
     hosts: tuple[str, ...] = ()
     inner_sandbox: str | None = None
     # It uses fixed names in /tmp whatever TMPDIR says; it opens every folder above its workspace.

@@ -40,16 +40,21 @@ async def check_agent(
 async def install_agent(
     caller: TheCaller, peer: ThePeer, installer: TheInstaller, agent: str, request: InstallAgent
 ) -> Checked:
-    """Install a copy of the CLI for everybody, if it passes its check. For administrators."""
+    """Install a copy of the CLI for everybody, if it passes its check. For administrators.
+
+    Its adapter comes too. If only that fails, or only a conversation does, a finding says so.
+    """
     async with peer.while_connected():
         return await installer.install(caller, agent, request)
 
 
 @router.delete("/{agent}", status_code=204)
 @audit.revocation
-async def remove_agent(caller: TheCaller, installer: TheInstaller, agent: str) -> None:
-    """Remove the copy that agentd installed. For administrators.
+async def remove_agent(
+    caller: TheCaller, installer: TheInstaller, agent: str, *, adapter: bool = False
+) -> None:
+    """Remove the copy that agentd installed, and that of its adapter. For administrators.
 
-    Running sessions keep it until they end.
+    With `adapter`, only the adapter is removed. Running sessions keep their copies until they end.
     """
-    await installer.remove(caller, agent)
+    await installer.remove(caller, agent, only_adapter=adapter)

@@ -14,5 +14,6 @@ class AgentCalls(Calls):
     def install(self, agent: str, request: InstallAgent) -> Checked:
         return self._call(Checked, "POST", route("agents", agent, "install"), request)
 
-    def remove(self, agent: str) -> None:
-        self._call(type(None), "DELETE", route("agents", agent))
+    def remove(self, agent: str, *, adapter: bool = False) -> None:
+        """With `adapter`, only that."""
+        self._call(type(None), "DELETE", route("agents", agent), adapter=adapter or None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agentd.agents.setup import Setup
 from agentd.agents.versions import require_login_file
 from agentd.features.agents.binaries import AgentBinaries
-from agentd.features.agents.command import AgentCommand, Opening
+from agentd.features.agents.command import AgentCommand, Opening, behind
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.checkpoints.checkpoints import Checkpoints
@@ -123,6 +123,7 @@ class Pipeline:
         self.budgets.admit(ctx, spec, brokered=brokered)
         login = self.logins.choose(ctx, ws, spec, brokered=brokered)
         binary = self.binaries.provide(ctx, spec, ws.home) if ctx.profile.command else None
+        adapter = self.binaries.provide_adapter(ctx, spec, ws.home)
         self._verify_mounts(ctx, ws, spec)
         if login and binary and ctx.request.account:
             require_login_file(ctx.profile, await self.binaries.version(ctx, binary, ws.home))
@@ -153,6 +154,8 @@ class Pipeline:
         command = await self.command.build(
             ctx, ws, spec, setup, binary, opening, prompt, untrusted=untrusted
         )
+        if adapter:
+            command = behind(adapter, ctx, spec, command)
         await self.home_changes.check(ctx, spec, ws.home)
         await self.overlays.cover(ctx, spec, ws.home, opening.conversation)
 

@@ -6,6 +6,17 @@ from agentd.protocol.wire import Request
 
 
 @dataclass(frozen=True)
+class AdapterInfo:
+    """The program through which a CLI holds conversations. Its fields are as in AgentInfo."""
+
+    command: str
+    managed: bool
+    version: str | None
+    path: str | None
+    follows: str | None
+
+
+@dataclass(frozen=True)
 class AgentInfo:
     name: str
     description: str
@@ -19,6 +30,10 @@ class AgentInfo:
     warnings: tuple[str, ...]
     follows: str | None = None
     """The tag or range by which the managed copy is kept current."""
+    conversations: bool = False
+    """Whether the profile can hold conversations."""
+    adapter: AdapterInfo | None = None
+    """Null if it needs none for that."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class InstallAgent(Request):
     version: str = "latest"
     search_path: tuple[str, ...] = ()
     """Where to look for npm, if the system has none."""
+    adapter: bool = False
+    """Install only the CLI's adapter. `version` is then the adapter's."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +68,5 @@ class Checked:
     version: str | None
     passed: bool
     findings: tuple[AgentFinding, ...]
+    adapter_version: str | None = None
+    """That of the managed adapter."""

@@ -28,6 +28,7 @@ MS_AGENT_NEEDS = (
 )
 FROM_CONDA = {"git": "2.56.0", "tmux": "3.6a"}
 """Programs that are also tested in a newer build than Debian's."""
+ADAPTERS = {"claude": "claude-agent-acp", "codex": "codex-acp", "pi": "pi-acp"}
 ARCH = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 
 
@@ -121,8 +122,9 @@ def _run(*argv, path=os.environ["PATH"]):
     subprocess.run(argv, env=environment, umask=0o022, stdin=subprocess.DEVNULL, check=True)
 
 
-def _npm_install(spec, prefix, path=os.environ["PATH"]):
+def _npm_install(spec, prefix, *more_flags, path=os.environ["PATH"]):
     flags = [
+        *more_flags,
         "--ignore-scripts",
         "--no-audit",
         "--no-fund",
@@ -156,7 +158,9 @@ def _install(pin, prefix):
         _npm_install(pin.spec, prefix)
         target = f"{pin.package}/{pin.native}"
     else:  # npm chooses optional dependencies by the Node that it runs on
-        _npm_install(pin.spec, prefix, path=f"{node().parent}:{os.environ['PATH']}")
+        # An adapter's optional dependency is a second copy of its CLI.
+        flags = ["--omit=optional"] if pin.name in ADAPTERS.values() else []
+        _npm_install(pin.spec, prefix, *flags, path=f"{node().parent}:{os.environ['PATH']}")
         target = f".bin/{pin.name}"
     (prefix / "bin" / pin.command).symlink_to(f"../node_modules/{target}")
     (prefix / "bin" / pin.command).chmod(0o755)  # some packages leave that to their install script

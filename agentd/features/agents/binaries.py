@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 
-from agentd.agents import installs, managed
+from agentd.agents import adapters, installs, managed
 from agentd.agents.installs import Install
 from agentd.agents.managed import ManagedInstall, ManagedInstalls
 from agentd.agents.profile import Profile
@@ -49,19 +49,32 @@ class AgentBinaries:
     def find(
         self, profile: Profile, caller: Caller, search_path: Sequence[str], home: Path | None
     ) -> Binary:
-        """The managed copy, or else the caller's own install."""
+        """The managed copy of a CLI or an adapter, or else the caller's own install."""
         own = own_installs(profile, caller, search_path, home)
         if binary := self._managed.current(profile.name) or next(own, None):
             return binary
         remedy = "install it and put it on your PATH"
         if profile.install.package:
-            remedy += f", or have an administrator run `agentctl agent install {profile.name}`"
-        raise NotFound("agent_not_installed", f"no `{profile.command}` was found", remedy)
+            remedy += f", or have an administrator run `{adapters.install_command(profile.name)}`"
+        cause = f"no `{profile.command}` was found"
+        if adapters.is_adapter(profile.name):
+            agent, package = adapters.agent_of(profile.name), profile.install.package
+            cause = f"a conversation with {agent} needs its adapter, and {cause}"
+            remedy = remedy.replace("install it", f"install {package or 'it'}", 1)
+        raise NotFound(_missing(profile.name), cause, remedy)
+
+    def is_intact(self, copy: ManagedInstall) -> bool:
+        return self._managed.path(copy.folder).is_dir()
 
     def provide(self, ctx: StartContext, spec: SandboxSpec, home: Path) -> Binary:
         binary = self.find(ctx.profile, ctx.caller, ctx.request.search_path, home)
         self.mount(ctx, spec, binary)
         return binary
+
+    def provide_adapter(self, ctx: StartContext, spec: SandboxSpec, home: Path) -> Binary | None:
+        """If this is a conversation's session, and its CLI needs one."""
+        adapter = adapters.of(ctx.profile) if ctx.purpose is Purpose.CHAT else None
+        return self.provide(replace(ctx, profile=adapter), spec, home) if adapter else None
 
     def mount(self, ctx: StartContext, spec: SandboxSpec, binary: Binary) -> None:
         """Bring the program into the session's view, where its `argv` runs it."""
@@ -111,18 +124,26 @@ class AgentBinaries:
         return None if result.exit_code else version_in(result.stdout.decode(errors="replace"))
 
     def _mount_managed(self, ctx: StartContext, spec: SandboxSpec, copy: ManagedInstall) -> None:
-        name, path = ctx.profile.name, self._managed.path(copy.folder)
+        name, path = copy.name, self._managed.path(copy.folder)
         try:
             source = spec.open(path)
         except (OSError, NotFound):
             cause = f"the managed copy of {name} has gone from {path}"
-            remedy = f"an administrator restores it with `agentctl agent install {name}`"
-            raise NotFound("agent_not_installed", cause, remedy) from None
+            remedy = f"an administrator restores it with `{adapters.install_command(name)}`"
+            raise NotFound(_missing(name), cause, remedy) from None
         why = f"the managed copy of {name}, {copy.version}"
-        spec.steps.append(Bind(managed.MOUNT_POINT, source, Access.READ, why))
+        spec.steps.append(Bind(managed.mount_point(name), source, Access.READ, why))
         if ctx.live:
             record = ctx.live.session.record
-            replace(AgentNotes.of(record), copy=copy.folder).keep_in(record)
+            notes = AgentNotes.of(record)
+            if adapters.is_adapter(name):
+                replace(notes, adapter_copy=copy.folder).keep_in(record)
+            else:
+                replace(notes, copy=copy.folder).keep_in(record)
+
+
+def _missing(name: str) -> str:
+    return "adapter_not_installed" if adapters.is_adapter(name) else "agent_not_installed"
 
 
 def own_installs(

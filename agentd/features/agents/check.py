@@ -6,10 +6,12 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from enum import Flag, auto
 from pathlib import Path
 
 import anyio
 
+from agentd.agents import adapters
 from agentd.agents.instructions import is_read_by
 from agentd.agents.managed import ManagedInstall
 from agentd.agents.mock import examiner
@@ -38,6 +40,12 @@ _TURN_TIMEOUT = 120.0
 _PORT = 18080
 _SCRATCH = "trial-"
 _WORK = "work"
+
+
+class Scope(Flag):
+    HEADLESS = auto()
+    CONVERSATION = auto()
+    ALL = HEADLESS | CONVERSATION
 
 
 @dataclass(frozen=True)
@@ -74,14 +82,20 @@ class AgentChecker:
             with anyio.CancelScope(shield=True), suppress(OSError):
                 await anyio.to_thread.run_sync(remove_tree, home)
 
+    def report(self, caller: Caller, name: str, doing: str) -> None:
+        """Tell the caller what a slow install or check has come to."""
+        agent, person = adapters.agent_of(name), caller.require_person().name
+        self.starter.events.publish("agent.progress", person=person, agent=agent, doing=doing)
+
     async def check(
         self,
         caller: Caller,
         profile: Profile,
         search_path: tuple[str, ...],
+        scope: Scope = Scope.ALL,
         copy: ManagedInstall | None = None,
     ) -> Checked:
-        """Check `copy`, or else the install that the caller's sessions would run."""
+        """Check what the caller's sessions would run. `copy` replaces the CLI or its adapter."""
         if not (profile.command and profile.headless and profile.providers):
             cause = f"the profile {profile.name} has no way to run a turn against a mock"
             raise Invalid("cannot_check", cause, "give it [headless] and [providers] tables")
@@ -92,13 +106,34 @@ class AgentChecker:
             self._locks.setdefault(caller.uid, anyio.Lock()),
             self.scratch_home(caller) as home,
         ):
-            binary = copy or self.binaries.find(profile, caller, search_path, home)
-            version = await self.binaries.probe(caller, profile, binary, home, _TURN_TIMEOUT)
-            findings = await _Trial(
-                self, caller, profile, request, binary, version, home
-            ).findings()
+
+            def find(part: Profile) -> Binary:
+                is_new = copy and copy.name == part.name
+                return (
+                    copy if copy and is_new else self.binaries.find(part, caller, search_path, home)
+                )
+
+            findings: list[AgentFinding] = []
+            version = adapter = None
+            try:
+                its_adapter = adapters.of(profile) if Scope.CONVERSATION in scope else None
+                with suppress(NotFound):
+                    adapter = find(its_adapter) if its_adapter else None
+                binary = find(profile)
+            except NotFound as error:
+                if Scope.HEADLESS in scope:
+                    raise
+                # Everybody may have a CLI of their own, and the administrator none.
+                findings.append(AgentFinding("conversation", None, error.cause))
+            else:
+                version = await self.binaries.probe(caller, profile, binary, home, _TURN_TIMEOUT)
+                trial = _Trial(self, caller, profile, request, binary, version, home)
+                if Scope.HEADLESS in scope:
+                    self.report(caller, profile.name, f"checking {profile.name}")
+                    findings += await trial.findings()
         passed = all(finding.passed is not False for finding in findings)
-        return Checked(profile.name, version, passed, tuple(findings))
+        adapter_version = adapter.version if isinstance(adapter, ManagedInstall) else None
+        return Checked(profile.name, version, passed, tuple(findings), adapter_version)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from agentd.agents import conversations, escape, hooks, instructions, versions
+from agentd.agents import adapters, conversations, escape, hooks, instructions, versions
 from agentd.agents.instructions import Prompt
 from agentd.agents.profile import Fragment, LaunchMode
 from agentd.agents.seeding import seed
@@ -183,6 +183,15 @@ def compose(
         cause = f"{profile.name} takes its message as an argument, and this one is too long"
         raise TooLarge("argument_too_long", cause, "put the text in a file, and name that")
     return Command(argv, message=message, project_files=setup.project_files)
+
+
+def behind(adapter: Binary, ctx: StartContext, spec: SandboxSpec, command: Command) -> Command:
+    """Run the adapter instead, and have it find the CLI's whole command line in a script."""
+    assert ctx.profile.acp and ctx.profile.acp.adapter
+    why = f"{ctx.profile.name}, as its adapter runs it"
+    spec.steps.append(File(adapters.WRAPPER, adapters.wrapper(command.argv), why, 0o755))
+    spec.environment[ctx.profile.acp.adapter.variable] = adapters.WRAPPER
+    return replace(command, argv=adapter.argv)
 
 
 def limits_note(ctx: StartContext, spec: SandboxSpec, ws: Workspace | None = None) -> str:

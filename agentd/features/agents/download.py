@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agentd.agents import installs
+from agentd.agents import adapters, installs
 from agentd.agents.documents import filled
-from agentd.agents.managed import MOUNT_POINT, ManagedInstall, ManagedInstalls
+from agentd.agents.managed import ManagedInstall, ManagedInstalls, mount_point
 from agentd.agents.profile import Profile
 from agentd.agents.versions import at_least, table_for, version_in
 from agentd.confine.plan import Access, Bind
@@ -33,6 +33,7 @@ _NODE_PACKAGE = f"node-linux-{_ARCH}"
 _NODE = Profile(name="node", command="node")
 _NODE_VERSION = "24.16.0"
 _NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--loglevel=error")
+_PREFIX = "/agent/program"
 _AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _TIMEOUT = 1800.0
 _REQUEST = StartSession(terminal=False, timeout=_TIMEOUT)
@@ -52,18 +53,19 @@ class Downloader:
     ) -> ManagedInstall:
         profile = _for_version(profile, request.version)
         person, package = caller.require_person(), profile.install.package
-        folder = self.copies.new_folder(profile.name)
+        folder, top = self.copies.new_folder(profile.name), mount_point(profile.name)
         path = converge(self.copies.path(folder), 0o755, (person.uid, person.gid))
-        await self._install(caller, folder, f"{package}@{request.version}", request)
+        await self._install(caller, profile.name, folder, f"{package}@{request.version}", request)
         with closing(os.open(path, FOLDER)) as copy:
             version, script = _read_manifest(copy, profile)
             if native := _native_program(copy, profile):
-                return ManagedInstall(folder, version, (f"{MOUNT_POINT}/{native}",))
+                return ManagedInstall(folder, version, (f"{top}/{native}",))
         node = await self._system_node(caller, profile.install.node or "18")
         if node is None:
-            await self._install(caller, folder, f"{_NODE_PACKAGE}@{_NODE_VERSION}", request)
-            node = f"{MOUNT_POINT}/node_modules/{_NODE_PACKAGE}/bin/node"
-        return ManagedInstall(folder, version, (node, f"{MOUNT_POINT}/{script}"))
+            its_own = f"{_NODE_PACKAGE}@{_NODE_VERSION}"
+            await self._install(caller, profile.name, folder, its_own, request)
+            node = f"{top}/node_modules/{_NODE_PACKAGE}/bin/node"
+        return ManagedInstall(folder, version, (node, f"{top}/{script}"))
 
     async def newest(self, caller: Caller, profile: Profile, request: InstallAgent) -> str:
         """The version that a tag or a range stands for today."""
@@ -74,9 +76,12 @@ class Downloader:
         return "".join(said.split()[-1:]).strip("'")
 
     async def _install(
-        self, caller: Caller, folder: str, package: str, request: InstallAgent
+        self, caller: Caller, name: str, folder: str, package: str, request: InstallAgent
     ) -> None:
-        arguments = "install", *_NPM_FLAGS, f"--prefix={MOUNT_POINT}", "--", package
+        self.checker.report(caller, name, f"downloading {package}")
+        # An adapter's optional dependency is a second copy of its CLI.
+        omit = ["--omit=optional"] if adapters.is_adapter(name) else []
+        arguments = "install", *_NPM_FLAGS, *omit, f"--prefix={_PREFIX}", "--", package
         await self._npm(caller, folder, arguments, f"install {package}", request.search_path)
 
     async def _npm(
@@ -98,7 +103,7 @@ class Downloader:
             async with self.starter.starting(caller, _REQUEST, Purpose.INTERNAL) as (ctx, spec):
                 if folder:
                     source, why = spec.open(self.copies.path(folder)), "the copy being installed"
-                    spec.steps.append(Bind(MOUNT_POINT, source, Access.WRITE, why))
+                    spec.steps.append(Bind(_PREFIX, source, Access.WRITE, why))
                 self.binaries.mount(ctx, spec, npm)
                 # Node ignores the system's CA certificates, which a mirror or a proxy may need.
                 if authorities := next(filter(os.path.exists, _AUTHORITIES), None):

@@ -12,9 +12,14 @@ class AgentNotes:
     home: str = ""
     copy: str | None = None
     """The folder of the managed copy that it runs."""
+    adapter_copy: str | None = None
     conversation: str | None = None
     opening: str | None = None
     """The argument that was its first message, which a resume must not send again."""
+
+    @property
+    def copies(self) -> set[str]:
+        return {folder for folder in (self.copy, self.adapter_copy) if folder}
 
     @classmethod
     def of(cls, record: Record) -> "AgentNotes":

@@ -1,8 +1,11 @@
 """The agent CLIs that everybody gets: managed copies, and those installed for the whole host."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from agentd.agents import adapters
+from agentd.agents.managed import ManagedInstall
 from agentd.agents.profile import Profile
 from agentd.agents.versions import at_least, warning
 from agentd.errors import AgentdError, NotFound
@@ -19,17 +22,35 @@ async def versions(
     """Each is run, rather than its recorded version trusted: that also shows that it can run."""
     findings = []
     for profile in (profile for profile in profiles if profile.command):
-        check = f"agents.{profile.name}"
-        try:
+        check, binary = f"agents.{profile.name}", None
+        with suppress(NotFound):
             binary = binaries.find(profile, slot, (), home)
-        except NotFound:
-            continue
         try:
-            version = await binaries.probe(slot, profile, binary, home, TIMEOUT)
-            findings.append(_judge(check, profile, version))
+            if binary:
+                version = await binaries.probe(slot, profile, binary, home, TIMEOUT)
+                findings.append(_judge(check, profile, version))
         except AgentdError as error:
             findings.append(warn(check, error.cause, error.remedy))
+        if adapter := adapters.of(profile):
+            findings += _adapter(f"{check}.adapter", adapter, binaries, slot, needed=bool(binary))
     return findings or [ok("agents", "none is installed for everybody; people may bring their own")]
+
+
+def _adapter(
+    check: str, adapter: Profile, binaries: AgentBinaries, slot: Caller, *, needed: bool
+) -> list[Finding]:
+    """It is not run, as not every adapter can print its version."""
+    remedy = f"install it with `{adapters.install_command(adapter.name)}`"
+    try:
+        found = binaries.find(adapter, slot, (), None)
+    except NotFound:
+        detail = f"{adapter.command} is missing, so only people with their own have conversations"
+        return [warn(check, detail, remedy)] if needed else []
+    if not isinstance(found, ManagedInstall):
+        return [ok(check, found.command)]
+    if not binaries.is_intact(found):
+        return [warn(check, f"the managed copy of {adapter.command} has gone", remedy)]
+    return [ok(check, f"{adapter.command} {found.version}")]
 
 
 def _judge(check: str, profile: Profile, version: str | None) -> Finding:
