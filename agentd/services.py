@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 
 import anyio
@@ -23,6 +23,7 @@ from agentd.confine.pool import SandboxPool
 from agentd.conversations.store import ConversationStore
 from agentd.conversations.transcripts import Transcripts
 from agentd.features.admin.backups import Backups
+from agentd.features.admin.event_streams import EventStreams
 from agentd.features.admin.metrics import Metrics
 from agentd.features.admin.people import PeopleService
 from agentd.features.admin.projects import ProjectService
@@ -143,6 +144,7 @@ from agentd.sessions.supervisor import SessionSupervisor
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
 from agentd.store.database import FILE_NAME
+from agentd.store.events import EventLog
 from agentd.terminal.servers import TmuxServers
 
 
@@ -194,9 +196,9 @@ def _build(
     cleanup.enter_context(beneath.checking_mounts(remote_mounts.admit))
 
     # What is stored.
-    events = Events()
     catalog = Catalog(config.file.parent / "profiles")
     people = People(database, config)
+    events = Events(cleanup.enter_context(closing(EventLog(state))), people)
     uids = UidRange(config)
     cleanup.callback(uids.close)
     homes = Homes(state, runtime, config.parent_dir_mode)
@@ -483,6 +485,7 @@ def _build(
             HeldReview(held, projects, git),
             scanner,
         ),
+        EventStreams(events, projects, records),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),
         MessageService(terminals, agent_monitor),

@@ -1,25 +1,25 @@
 """The daemon's status, events and shutdown."""
 
 import json
+import math
 import os
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 import anyio
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from agentd import __version__
-from agentd.api import audit
-from agentd.api.peers import TheCaller, TheSessions, provided
+from agentd.api import audit, sse
+from agentd.api.peers import TheCaller, ThePeer, TheSessions, present_caller, provided
 from agentd.confine.cgroups import CgroupTree
+from agentd.features.admin.event_streams import EventStreams
 from agentd.kernel import landlock
-from agentd.people.callers import Caller
 from agentd.protocol import wire
 from agentd.protocol.daemon import Shutdown, Status
-from agentd.sessions.events import Events
 from agentd.settings import Config
 
 router = APIRouter(tags=["daemon"])
@@ -72,30 +72,27 @@ async def shut_down(
     shutdown.called.set()
 
 
-class _EventStream(StreamingResponse):
-    """Subscribes before it sends its headers, so a client that has the headers misses no event."""
-
-    media_type = "text/event-stream"
-
-    def __init__(self, events: Events, caller: Caller) -> None:
-        self._listening = ExitStack()
-        self._events = self._listening.enter_context(events.listen(caller))
-        super().__init__(self._lines())
-
-    async def _lines(self) -> AsyncIterator[str]:
-        yield ": listening\n\n"
-        async for event in self._events:
-            yield f"event: {event.type}\ndata: {json.dumps(wire.encode(event))}\n\n"
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._listening:
-            await super().__call__(scope, receive, send)
-
-
 @router.get("/events", response_class=StreamingResponse)
 @audit.read
 async def stream_events(
-    caller: TheCaller, events: Annotated[Events, provided(Events)]
+    request: Request,
+    caller: TheCaller,
+    peer: ThePeer,
+    streams: Annotated[EventStreams, provided(EventStreams)],
+    after: sse.After,
 ) -> StreamingResponse:
-    """Stream server-sent events from now on: the caller's own, or all for an administrator."""
-    return _EventStream(events, caller)
+    """Stream server-sent events: the caller's own, or all for an administrator.
+
+    It begins after the event that `Last-Event-ID` or `after` names, or else now.
+    """
+    start = streams.start(after)  # now, so that a client that has the headers misses no event
+    peer.write_timeout = math.inf  # it holds one page, however slowly it is read
+
+    async def frames() -> AsyncIterator[str]:
+        yield f": listening\nid: {start}\n\n"
+        pages = streams.follow(caller, start, partial(present_caller, request))
+        async with aclosing(pages):
+            async for page in pages:
+                yield "".join(sse.frame(e.id, e.type, json.dumps(wire.encode(e))) for e in page)
+
+    return StreamingResponse(frames(), media_type=sse.MEDIA_TYPE)

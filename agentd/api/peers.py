@@ -40,6 +40,7 @@ class ControlPeer:
         self._enclosed: list[int] = []
         self._buffered = buffered
         self._reserved = 0
+        self.write_timeout = WRITE_TIMEOUT
         self.until_closed = ExitStack()
 
     def reserve(self, size: int) -> None:
@@ -73,7 +74,7 @@ class ControlPeer:
                 data = data[socket.send_fds(self._link, [data], self._enclosed) :]
                 self._close_enclosed()
             for start in range(0, len(data), _SMALL):
-                with anyio.move_on_after(WRITE_TIMEOUT) as writing:
+                with anyio.move_on_after(self.write_timeout) as writing:
                     await waiting.write(self._link.fileno(), data[start : start + _SMALL])
                 if writing.cancelled_caught:
                     self._link.shutdown(socket.SHUT_RDWR)
@@ -133,8 +134,12 @@ def real_caller(request: Request, *, refresh: bool = False) -> Caller:
 
 async def caller_of(request: Request) -> Caller:
     """The caller whose rights apply, which `Agentd-As` may change."""
-    if (act_as := request.headers.get(ACT_AS_HEADER)) is None:
-        return real_caller(request)
+    return present_caller(request) if ACT_AS_HEADER in request.headers else real_caller(request)
+
+
+def present_caller(request: Request) -> Caller:
+    """The same, looked up afresh."""
+    act_as = request.headers.get(ACT_AS_HEADER)
     return identify(request.app.state.parts[People], request.state.peer.uid, act_as)
 
 

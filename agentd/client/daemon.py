@@ -15,8 +15,11 @@ class DaemonCalls(Calls):
     def shutdown(self, *, stop_sessions: bool = False) -> None:
         self._call(object, "POST", "/shutdown", Shutdown(stop_sessions))
 
-    def events(self) -> Iterator[Event]:
-        """Every event from the moment of this call, until the daemon stops."""
-        lines = self._connection.lines("/events")
+    def events(self, after: int | None = None) -> Iterator[Event]:
+        """Every event after the one with that id, or else from now on, until the daemon stops.
+
+        An event of the type `events.missed` stands for those that are no longer kept.
+        """
+        lines = self._connection.lines("/events", after=after)
         data = (line.removeprefix(b"data: ") for line in lines if line.startswith(b"data: "))
         return (wire.decode(Event, json.loads(text)) for text in data)

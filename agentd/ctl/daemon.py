@@ -11,6 +11,7 @@ from agentd.ctl import output
 from agentd.errors import TimedOut
 from agentd.kernel import processes
 from agentd.protocol import wire
+from agentd.protocol.daemon import MISSED
 
 _TIMEOUT = 30
 
@@ -29,23 +30,29 @@ def status(client: Client, as_json: bool) -> None:
 
 
 @click.command()
+@click.option(
+    "--after", type=click.IntRange(min=0), metavar="ID", help="Begin with the event after this one."
+)
 @output.json_option
 @click.pass_obj
-def events(client: Client, as_json: bool) -> None:
-    """Print events as they happen, one to a line.
+def events(client: Client, after: int | None, as_json: bool) -> None:
+    """Print events as they happen, one to a line, each with its id.
 
     \b
-    Example:
+    Examples:
       agentctl events --json
+      agentctl events --after 4711
     """
-    for event in client.daemon.events():
+    for event in client.daemon.events(after):
+        if event.type == MISSED:
+            output.tell(f"events after {event.data['after']}, up to {event.id}, are no longer kept")
         if as_json:
             line = json.dumps(wire.encode(event))
         else:
             about = {"person": event.person, "project": event.project, "session": event.session}
             items = (item for item in (about | event.data).items() if item[1] is not None)
             details = " ".join(f"{name}={output.cell(value)}" for name, value in items)
-            line = f"{output.moment(event.at)} {event.type} {details}"
+            line = f"{output.moment(event.at)} {event.type} {details} id={event.id}"
         print(line, flush=True)
 
 

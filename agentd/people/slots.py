@@ -42,14 +42,17 @@ class People:
     def all(self) -> list[Person]:
         return self._select("ORDER BY name")
 
+    def find(self, name: str) -> Person | None:
+        return next(iter(self._select("AND name = ?", name)), None)
+
     def get(self, name: str) -> Person:
-        if not (found := self._select("AND name = ?", name)):
+        if not (found := self.find(name)):
             raise NotFound(
                 "no_such_person",
                 f"nobody called {name!r} has a slot",
                 "an administrator adds one with `agentctl person add NAME`",
             )
-        return found[0]
+        return found
 
     def by_uid(self, uid: int) -> Person | None:
         query = "SELECT * FROM people WHERE uid = ? AND (removed_at IS NULL OR name = ?)"
@@ -74,7 +77,7 @@ class People:
         """Add a person. Repeating the same request changes nothing."""
         name = check_name(request.name, "person")
         account = accounts.choose(name, request.login)
-        if existing := next(iter(self._select("AND name = ?", name)), None):
+        if existing := self.find(name):
             same_login = request.login is None or existing.login_uid == (account and account.uid)
             if same_login and existing.admin == request.admin:
                 return existing

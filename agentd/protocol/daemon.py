@@ -5,6 +5,9 @@ from typing import Any
 
 from agentd.protocol.wire import Request
 
+MISSED = "events.missed"
+"""The type of the event that stands for those that are no longer kept."""
+
 
 @dataclass(frozen=True)
 class Status:
@@ -38,6 +41,8 @@ class Event:
     project: str | None = None
     session: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
+    id: int = 0
+    """It only ever grows, across restarts too. A stream can be resumed after it."""
 
 
 @dataclass(frozen=True)

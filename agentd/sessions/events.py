@@ -1,5 +1,6 @@
 """What happens in the daemon, told to whoever is listening."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,8 +10,10 @@ import anyio
 import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
-from agentd.people.callers import Caller
+from agentd.people.slots import People
+from agentd.protocol import wire
 from agentd.protocol.daemon import Event
+from agentd.store.events import EventLog
 
 log = structlog.get_logger()
 
@@ -18,8 +21,11 @@ BACKLOG = 4096
 
 
 class Events:
-    def __init__(self) -> None:
-        self._listeners: dict[MemoryObjectSendStream[Event], Caller | None] = {}
+    def __init__(self, log: EventLog, people: People) -> None:
+        self.log = log
+        self._people = people
+        self._listeners: set[MemoryObjectSendStream[Event]] = set()
+        self._published: anyio.Event | None = None
         self.observers: list[Callable[[Event], None]] = []
         """Called at once with every event, which wakes no task. They neither wait nor raise."""
 
@@ -32,38 +38,43 @@ class Events:
         session: str | None = None,
         **data: Any,
     ) -> None:
-        """Tell administrators and `person`. A listener who is too far behind is cut off."""
-        event = Event(type, time.time(), person, project, session, data)
+        """Tell administrators and `person`."""
+        event = Event(type, time.time(), person, project, session, data, self.log.last + 1)
+        recipient = self._people.find(person) if person else None
+        self.log.append(
+            recipient.uid if recipient else None, json.dumps(wire.encode(event), default=str)
+        )
+        if self._published:
+            self._published.set()
+            self._published = None
         subjects = {"person": person, "project": project, "session": session}
         log.info(
             type, **{key: value for key, value in (subjects | data).items() if value is not None}
         )
         for observer in self.observers:
             observer(event)
-        for listener, caller in list(self._listeners.items()):
-            if caller is None or caller.admin or (caller.person and caller.person.name == person):
-                try:
-                    listener.send_nowait(event)
-                except anyio.WouldBlock:
-                    self._drop(listener)
+        for listener in list(self._listeners):
+            try:
+                listener.send_nowait(event)
+            except anyio.WouldBlock:
+                self._drop(listener)
+
+    async def published(self) -> None:
+        """Wait for the next event to be in the log."""
+        self._published = self._published or anyio.Event()
+        await self._published.wait()
 
     @contextmanager
-    def listen(self, caller: Caller | None = None) -> Iterator[MemoryObjectReceiveStream[Event]]:
-        """The events that `caller` may see; all of them, for the daemon's own use."""
+    def listen(self) -> Iterator[MemoryObjectReceiveStream[Event]]:
+        """All events, for the daemon's own use. A listener that is too far behind is cut off."""
         listener, events = anyio.create_memory_object_stream[Event](BACKLOG)
-        self._listeners[listener] = caller
+        self._listeners.add(listener)
         try:
             with events:
                 yield events
         finally:
             self._drop(listener)
 
-    def hang_up_on(self, name: str) -> None:
-        """End the streams that were opened with rights that this person may no longer have."""
-        for listener, caller in list(self._listeners.items()):
-            if caller and name in (caller.actor, caller.person and caller.person.name):
-                self._drop(listener)
-
     def _drop(self, listener: MemoryObjectSendStream[Event]) -> None:
-        self._listeners.pop(listener, None)
+        self._listeners.discard(listener)
         listener.close()

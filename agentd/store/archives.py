@@ -23,7 +23,7 @@ import anyio
 from agentd.errors import AgentdError, Conflict, Invalid, Unavailable
 from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol.text import one_line
-from agentd.store import database
+from agentd.store import database, events
 
 _PEOPLES_FILES = ("homes", "archive", "checkpoints", "held")
 _REINSTALLABLE = "agents"
@@ -33,7 +33,7 @@ _REPLACED = "replaced"
 _DATABASE_FILES = tuple(database.FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))
 _TRANSIENT = (
     *("*.lock", "*.log", "*.log.1", "private", "sockets", "spare-homes"),
-    *("restore-*", "backup-*", _REPLACED),
+    *("restore-*", "backup-*", _REPLACED, events.FOLDER),
 )
 _FILES_CHANGED = 1  # tar's status, and to be expected of a home that is in use
 _TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}

@@ -89,7 +89,6 @@ class PeopleService:
 
     async def _end_access(self, person: Person, reason: str) -> None:
         """End all that was opened with rights that the person no longer has."""
-        self.events.hang_up_on(person.name)
         await self.sessions.stop_all(reason, uid=person.uid)
         # An administrator may be attached to any session. Other viewers can attach again.
         for session in self.sessions.listed() if person.admin else ():
