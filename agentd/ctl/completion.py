@@ -21,6 +21,11 @@ _KINDS = {
     "account": "account",
 }
 _TAKE_ENDED_SESSIONS = ("show", "logs", "resume", "diff", "undo", "checkpoints", "audit", "denials")
+_TAKE_CONVERSATIONS = {
+    **dict.fromkeys(("chat", "conversations", "answer", "cancel"), ("conversation",)),
+    **dict.fromkeys(("send", "approve", "deny"), ("conversation", "live_session")),
+    "transcript": ("conversation", "session"),
+}
 
 
 class _Bash(shell_completion.BashComplete):
@@ -81,17 +86,19 @@ def install(command: click.Command, group: str = "") -> None:
             kind = "live_session"
         if parameter.name == "argv":
             kind = "file"
-        if kind:
-            parameter.shell_complete = partial(_complete, kind)  # type: ignore[method-assign]
+        kinds: tuple[str, ...] = (kind,) if kind else ()
+        if parameter.name in ("name", "session"):
+            kinds = _TAKE_CONVERSATIONS.get(group or command.name or "", kinds)
+        if kinds:
+            parameter.shell_complete = partial(_complete, kinds)  # type: ignore[method-assign]
     for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
         install(subcommand, command.name or "")
 
 
-def _complete(kind: str, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-    if kind == "file":
+def _complete(kinds: tuple[str, ...], ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+    if kinds == ("file",):
         return [CompletionItem(incomplete, "file")]
     given = ctx.find_root().params
     client = Client(given.get("socket_path"), act_as=given.get("act_as"))
-    return [
-        CompletionItem(name) for name in names.known(client, kind) if name.startswith(incomplete)
-    ]
+    known = sorted({name for kind in kinds for name in names.known(client, kind)})
+    return [CompletionItem(name) for name in known if name.startswith(incomplete)]

@@ -92,7 +92,11 @@ def _as_typed(option: Option) -> str:
 
 
 def project_here(client: Client) -> str:
-    here = os.path.join(current_folder() or "/", "")
+    return project_at(client, current_folder())
+
+
+def project_at(client: Client, folder: str | None) -> str:
+    here = os.path.join(folder or "/", "")
     holding = [each for each in client.projects.all() if here.startswith(f"{each.path}/")]
     if not holding:
         raise NotFound("no_such_project", f"no project of yours holds {here}", "name one with -p")
@@ -105,7 +109,7 @@ def with_default_agent(client: Client, request: StartSession) -> StartSession:
     if request.argv or not request.defaults or source is not ParameterSource.DEFAULT:
         return request
     try:
-        saved = client.projects.defaults(request.project or project_here(client))
+        saved = client.projects.defaults(request.project or project_at(client, request.cwd))
     except NotFound:  # the start says so, or registers the folder
         return request
     agents = (each.options.agent for each in saved)

@@ -33,6 +33,11 @@ _SECTIONS = {
         **dict.fromkeys(("screen", "logs", "keys"), "terminal"),
         **dict.fromkeys(("send", "approve", "deny"), "messages"),
     },
+    "Conversations": {
+        "chat": "chat",
+        **dict.fromkeys(("conversations", "transcript", "answer", "cancel"), "conversations"),
+        "acp": "acp",
+    },
     "The shared folder": {
         **dict.fromkeys(("diff", "undo", "checkpoints"), "history"),
         "worktree": "worktrees",

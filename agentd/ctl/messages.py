@@ -2,15 +2,21 @@
 
 import os
 import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import DURATION
-from agentd.errors import Conflict
+from agentd.errors import Conflict, NotFound
 from agentd.protocol.messages import Send
+from agentd.protocol.sessions import State
 from agentd.protocol.text import printable
+
+if TYPE_CHECKING:
+    from agentd.protocol.conversations import ConversationInfo
 
 TAKES_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 """For a command whose TEXT may start with a dash."""
@@ -22,6 +28,18 @@ def text_from(argument: str) -> str:
         return argument
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     return text.replace("\r\n", "\n").removesuffix("\n")
+
+
+def _conversation(client: Client, name: str) -> "ConversationInfo | None":
+    """The conversation of that name or id, unless a live terminal has the name."""
+    with suppress(NotFound, Conflict):
+        session = client.sessions.get(name)
+        if session.terminal and session.state is not State.EXITED:
+            return None
+    with suppress(NotFound):
+        found = client.conversations.get(name)
+        return None if found.state == "terminal" else found
+    return None
 
 
 @click.command(context_settings=TAKES_TEXT)
@@ -43,15 +61,20 @@ def send(
     no_enter: bool,
     as_json: bool,
 ) -> None:
-    """Type a message into a session and press Enter. With - as TEXT, read it from stdin.
+    """Type a message into a session, or send it to a conversation.
 
-    A message to an agent waits for the turn that is under way, and is never typed into a dialog.
+    With - as TEXT, read it from stdin. A message to an agent waits for the turn that is under way,
+    and is never typed into a dialog.
 
     \b
     Example:
       agentctl send review --wait "now run the tests"
     """
     request = Send(text_from(text), not no_enter, command, wait, timeout)
+    if conversation := _conversation(client, session):
+        from agentd.ctl.chat import driving
+
+        return driving.send(client, conversation, request, as_json=as_json)
     sent = client.messages.send(session, request)
     if as_json:
         output.print_json(sent)
@@ -71,11 +94,18 @@ _id_option = click.option(
 @click.argument("session")
 @click.option("--show", is_flag=True, help="Only show the request and its id.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask to confirm on a terminal.")
+@click.option("--always", is_flag=True, help="In a conversation: allow the like from now on.")
 @_id_option
 @output.json_option
 @click.pass_obj
 def approve(
-    client: Client, session: str, show: bool, yes: bool, wanted: str | None, as_json: bool
+    client: Client,
+    session: str,
+    show: bool,
+    yes: bool,
+    always: bool,
+    wanted: str | None,
+    as_json: bool,
 ) -> None:
     """Show what an agent asks to do, and allow it this once.
 
@@ -83,10 +113,21 @@ def approve(
     Example:
       agentctl approve review
     """
+    asks = os.isatty(0) and not (yes or wanted)
+    if conversation := _conversation(client, session):
+        from agentd.ctl.chat import driving
+
+        request = driving.show_request(conversation, wanted, as_json=as_json)
+        if not show:
+            driving.approve(client, conversation, request, always=always, asks=asks)
+        return
     shown = _show(client, session, as_json=as_json)
     if show:
         return
-    if os.isatty(0) and not (yes or wanted):
+    if always:
+        cause = f"{session} is a terminal session, where an approval holds only once"
+        raise Conflict("not_a_conversation", cause, "leave out --always")
+    if asks:
         click.confirm("Approve this?", abort=True, err=True)
     client.messages.approve(session, wanted or shown)
 
@@ -103,6 +144,11 @@ def deny(client: Client, session: str, wanted: str | None, as_json: bool) -> Non
     Example:
       agentctl deny review
     """
+    if conversation := _conversation(client, session):
+        from agentd.ctl.chat import driving
+
+        request = driving.show_request(conversation, wanted, as_json=as_json)
+        return driving.deny(client, conversation, request)
     shown = _show(client, session, as_json=as_json)
     client.messages.deny(session, wanted or shown)
 

@@ -17,9 +17,14 @@ def _live_sessions(client: Client) -> list[str]:
     return [session.name for session in client.sessions.all()]
 
 
+def _conversations(client: Client) -> list[str]:
+    return [conversation.name for conversation in client.conversations.all()]
+
+
 _SOURCES: dict[str, Callable[[Client], list[str]]] = {
     "session": _sessions,
     "live_session": _live_sessions,
+    "conversation": _conversations,
     "project": lambda client: [project.name for project in client.projects.all()],
     "person": lambda client: [person.name for person in client.people.all()],
     "agent": lambda client: [agent.name for agent in client.agents.all()],
@@ -28,6 +33,7 @@ _SOURCES: dict[str, Callable[[Client], list[str]]] = {
 }
 _KINDS_BY_CODE = {
     "no_such_session": "session",
+    "no_such_conversation": "conversation",
     "no_such_project": "project",
     "no_such_person": "person",
     "no_such_agent": "agent",

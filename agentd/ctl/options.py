@@ -126,6 +126,18 @@ def session_options(command: Decorated) -> Decorated:
     return command
 
 
+def conversation_options(command: Decorated) -> Decorated:
+    """Those of a session, and the other fields of StartConversation."""
+    agent = "By default the project's, or claude."
+    for option in (
+        click.option("--auto-approve", is_flag=True, help="Allow every tool call without asking."),
+        click.option("--channel", is_flag=True, help="Read-only, with a separate home."),
+        click.option("-a", "--agent", default="claude", metavar="AGENT", help=agent),
+    ):
+        command = option(command)
+    return session_options(command)
+
+
 def todays_ssh_agent(session: SessionInfo) -> str | None:
     """For a session that was lent one."""
     socket = os.environ.get("SSH_AUTH_SOCK")

@@ -40,9 +40,10 @@ def tell(*notices: str) -> None:
         print(f"agentctl: {one_line(notice)}", file=sys.stderr)
 
 
-def styled(text: str, **style: Any) -> str:
-    """For standard output, by `click.style`. Plain in a pipe, or with NO_COLOR."""
-    wanted = any(style.values()) and _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+def styled(text: str, stream: TextIO | None = None, **style: Any) -> str:
+    """By `click.style`, for standard output or `stream`. Plain in a pipe, or with NO_COLOR."""
+    stream = stream or sys.stdout
+    wanted = any(style.values()) and _is_terminal(stream) and not os.environ.get("NO_COLOR")
     return click.style(text, **style) if wanted else text
 
 

@@ -20,7 +20,7 @@ class StartConversation(Request):
     auto_approve: bool = False
     """Allow every tool call without asking. The session's walls still hold."""
     reuse: bool = False
-    """If the caller has a conversation of that name, with this agent and project, return it."""
+    """Return the caller's conversation of that name, if it has this agent, project and options."""
 
 
 @dataclass(frozen=True)

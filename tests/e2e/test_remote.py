@@ -1,5 +1,6 @@
 """`--host`: a daemon in a container, which these tests can reach only through its real sshd."""
 
+import asyncio
 import json
 import os
 import random
@@ -7,12 +8,14 @@ import signal
 import socket
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
-from tests.rig import debs
+from tests.rig import debs, scripted
 from tests.rig import service_promises as promises
 from tests.rig.daemon import BIN, TIMEOUT
+from tests.rig.editor import editing
 from tests.rig.machine import ACCOUNTS, PATH, Container
 from tests.rig.scratch import scratch_as_root
 from tests.rig.viewer import Viewer
@@ -111,6 +114,27 @@ def test_a_terminal_session_is_started_resized_left_and_attached_again(laptop):
         viewer.type("exit\r")
         assert viewer.finish() == 0
     assert laptop.server.json("wait", "far")["exit_code"] == 0
+
+
+def test_an_editor_drives_an_agent_over_there(laptop):
+    program = Path(scripted.__file__).with_name("stand_ins") / "scripted-agent"
+    laptop.server.write("/usr/local/bin/scripted-agent", program.read_text())
+    laptop.server.sh("chmod 755 /usr/local/bin/scripted-agent; mkdir -p /etc/agentd/profiles")
+    laptop.server.write("/etc/agentd/profiles/scripted.toml", scripted.PROFILE)
+    laptop.server.run("agentctl", "reload")
+
+    async def work():
+        async with editing(
+            laptop.argv("acp", "-p", "shop", "-a", "scripted"), laptop.env
+        ) as editor:
+            session = await editor.new("/Users/alice/shop")
+            turn = editor.prompt(session, "py: say(run('pwd', ask=True))")
+            (await editor.asked.get())[1].set_result("allow_once")
+            assert await turn == "end_turn"
+            await editor.reads(session, "/srv/shop\n")
+            return session
+
+    assert laptop.ctl("conversations", "remove", asyncio.run(work())).returncode == 0
 
 
 @pytest.mark.parametrize("trap", ["", "trap '' HUP;"])

@@ -24,6 +24,7 @@ from agentd.features.conversations.endings import ASLEEP
 from agentd.features.conversations.links import CONVERSATION
 from agentd.features.conversations.runner import Runner, RunnerParts, response
 from agentd.people.callers import Caller
+from agentd.protocol import options
 from agentd.protocol.conversations import (
     AnswerRequest,
     SendMessage,
@@ -43,6 +44,8 @@ MAX_CONVERSATIONS = 10_000
 MAX_QUEUED = 32
 
 _CLOSE_TIMEOUT = 5.0
+_NOT_COMPARED = ("project", "cwd", "search_path", "env", "terminal", "columns", "rows", "attaches")
+"""On reuse. They depend on where the caller is, and variables are not stored."""
 
 log = structlog.get_logger()
 
@@ -264,9 +267,12 @@ class Conversations(SessionHooks, Service):
         )
         has = found.request.agent, found.request.plan, found.channel, found.auto_approve
         is_alike = has == (asked.agent, asked.plan, request.channel, request.auto_approve)
+        lacking = {*options.given(asked)} - {*options.given(found.request)}
+        is_alike &= all(option.name in _NOT_COMPARED for option in lacking)
         if request.reuse and is_alike and project.id == found.project_id:
             return found
         cause = f"you already have the conversation {found.name}, with {has[0]} in {found.project}"
+        cause += "" if is_alike else ", and its options are not those that you gave"
         remedy = f"choose another name, or go on with `agentctl chat -n {found.name}`"
         raise Conflict("name_taken", cause, remedy)
 

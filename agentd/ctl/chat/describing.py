@@ -1,0 +1,85 @@
+"""Events in words. The text is not yet escaped."""
+
+import difflib
+import json
+from collections.abc import Iterator
+
+from agentd.errors import Conflict
+from agentd.protocol.transcript import (
+    AgentQuestion,
+    FileEdit,
+    OpenRequest,
+    PermissionRequest,
+    QuestionField,
+    TurnEnded,
+    TurnUsage,
+)
+
+_ENDINGS = {
+    "cancelled": "the turn was cancelled",
+    "interrupted": "the turn was interrupted",
+    "failed": "the turn failed",
+    "refused": "the model refused to go on",
+    "limit": "the turn ran into a limit",
+}
+
+
+def ending(event: TurnEnded) -> str:
+    """Of a turn that did not complete."""
+    said = _ENDINGS.get(event.reason, f"the turn ended as {event.reason}")
+    return f"{said}: {event.cause}" if event.cause else said
+
+
+def failure(event: TurnEnded, name: str) -> Conflict:
+    remedy = event.remedy or f"see `agentctl transcript {name}`"
+    return Conflict(f"turn_{event.reason}", ending(event), remedy)
+
+
+def how_to_answer(request: OpenRequest, name: str) -> str:
+    command = "answer" if isinstance(request, AgentQuestion) else "approve"
+    return f"use `agentctl {command} {name}` or `agentctl deny {name}`"
+
+
+def still_open(request: OpenRequest, name: str) -> Conflict:
+    cause = f"the message was not sent, as an earlier turn of {name} waits for an answer"
+    return Conflict("dialog_open", cause, how_to_answer(request, name))
+
+
+def usage(event: TurnUsage) -> str:
+    counts = {"in": event.input_tokens, "cached": event.cached_tokens, "out": event.output_tokens}
+    tokens = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count is not None)
+    parts = [f"tokens: {tokens}"] if tokens else []
+    if event.cost is not None:
+        parts.append(f"${event.cost:.4f}")
+    if event.context_used is not None and event.context_size:
+        parts.append(f"context {event.context_used / event.context_size:.0%} full")
+    return "; ".join(parts)
+
+
+def patch(edit: FileEdit) -> Iterator[str]:
+    yield f"{'new file' if edit.old is None else 'file'} {edit.path}"
+    old, new = (_lines(text) for text in (edit.old or "", edit.new))
+    yield from list(difflib.unified_diff(old, new, lineterm=""))[2:]
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def arguments(request: PermissionRequest) -> Iterator[str]:
+    """Each line of a call's input, but for the values that its diffs show."""
+    in_diffs = [text for edit in request.diffs for text in (edit.path, edit.old, edit.new) if text]
+    for name, value in request.input.items():
+        if value not in in_diffs:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            first, *rest = text.split("\n")
+            yield f"{name}: {first}"
+            yield from (f"  {line}" for line in rest)
+
+
+def field(asked: QuestionField) -> Iterator[str]:
+    about = ": ".join(filter(None, (asked.title, asked.description)))
+    yield f"{asked.name}: {about}" if about else f"{asked.name}:"
+    for number, choice in enumerate(asked.choices, 1):
+        description = f" - {choice.description}" if choice.description else ""
+        yield f"  {number}. {choice.title or choice.value}{description}"
