@@ -374,8 +374,11 @@ def _build(
 
     # What starts sessions of its own.
     project_service = ProjectService(config, people, projects, rules, sessions, events)
-    asks = AskService(catalog, pipeline, records, terminals, usage)
+    shutdown = ShutdownSignal()
     host = HostService(config, launcher, people, tasks)
+    asks = AskService(
+        catalog, pipeline, sessions, records, usage, host, transcripts, shutdown.called
+    )
     resumes = ResumeService(catalog, pipeline, live_grants)
     stored = ConversationStore(database)
     changes = Changes(stored, transcripts, audit, events)
@@ -405,7 +408,6 @@ def _build(
     ]
     reloader = Reloader(config, catalog, events, reconfigure)
     tasks.start_soon(reloader.reload_on_sighup)
-    shutdown = ShutdownSignal()
 
     services: list[Service] = [
         host_shares,
@@ -445,6 +447,7 @@ def _build(
         gateway,  # reports its last totals, which budgets and denials need
         IdleMonitor(gateway, sessions, terminals),
         budgets,
+        asks,  # masks its reply while the secrets are still known
         secrets,
         ssh_agent,
         forwards,

@@ -74,6 +74,16 @@ async def ask(
         return await asks.ask(caller, request, entry)
 
 
+@router.post("/ask/{key}/wait")
+@audit.read
+async def wait_for_answer(
+    caller: TheCaller, peer: ThePeer, asks: TheAskService, key: str
+) -> Answer:
+    """Wait again for the turn that was asked with this key. Disconnecting ends it."""
+    async with peer.while_connected():
+        return await asks.answer(asks.find(caller, key))
+
+
 @router.post("/sessions/{session}/resume", status_code=201)
 @audit.change
 async def resume_session(

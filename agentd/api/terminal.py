@@ -5,11 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 
 from agentd.api import audit
-from agentd.api.peers import TheCaller, ThePeer, caller_of, provided, session_of
+from agentd.api.peers import TheCaller, ThePeer, TheSession, caller_of, provided, session_of
 from agentd.errors import Invalid
 from agentd.features.network.ssh_agent import SshAgent
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
 from agentd.sessions import audience
+from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
@@ -46,8 +47,10 @@ async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool
 
 @router.get("/logs")
 @audit.read
-async def get_logs(terminals: TheTerminals, found: WithTerminal) -> Log:
-    """Return the terminal's scrollback and screen. It works for an ended session too."""
+async def get_logs(caller: TheCaller, terminals: TheTerminals, found: TheSession) -> Log:
+    """Return the terminal's scrollback and screen, also after its end, or an ended ask's output."""
+    if found.record.purpose is not Purpose.ASK:
+        audience.require_terminal(caller, found)
     return Log(audience.without_notice(await terminals.log(found)))
 
 

@@ -21,6 +21,10 @@ class MessageCalls(Calls):
     def ask(self, request: Ask) -> Answer:
         return self._call(Answer, "POST", route("ask"), request)
 
+    def wait_for_answer(self, key: str) -> Answer:
+        """For an `ask` with that key, during which the daemon has gone away."""
+        return self._call(Answer, "POST", route("ask", key, "wait"))
+
     def resume(self, session: str, request: Resume | None = None) -> SessionInfo:
         return self._call(SessionInfo, "POST", route("sessions", session, "resume"), request)
 

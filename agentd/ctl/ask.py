@@ -1,19 +1,21 @@
 """`agentctl ask`: one headless turn."""
 
+import os
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import click
 
-from agentd.client import Client
+from agentd.client import Client, NoDaemon
+from agentd.client.conversations import across_restarts
 from agentd.ctl import output, starting
 from agentd.ctl.defaults import with_default_agent
 from agentd.ctl.messages import TAKES_TEXT, text_from
 from agentd.ctl.options import session_options, start_request
 from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid
-from agentd.protocol.messages import Ask
+from agentd.protocol.messages import Answer, Ask
 from agentd.protocol.text import printable
 
 
@@ -60,12 +62,25 @@ def ask(
         session = replace(session, agent=options["agent"])
     if session.agent == "shell":  # which the daemon would take for no choice at all
         cause = "the profile shell cannot answer a question"
-        raise Invalid("not_an_agent", cause, "choose another with -a; `agentctl agents` lists them")
-    request = Ask(session, text_from(text), channel, conversation, continue_last)
+        raise Invalid("not_an_agent", cause, "choose one with -a; see `agentctl agent list`")
+    request = Ask(
+        session, text_from(text), channel, conversation, continue_last, os.urandom(16).hex()
+    )
     with starting.progress(client, f"asking {session.agent}"):
-        answer = with_daemon(client, lambda: client.messages.ask(request))
+        answer = _answer(client, request)
     output.tell(*answer.session.notices)
     if as_json:
         output.print_json(answer)
     else:
         print(printable(answer.reply))
+
+
+def _answer(client: Client, request: Ask) -> Answer:
+    try:
+        return with_daemon(client, partial(client.messages.ask, request))
+    except NoDaemon as error:
+        if error.code != "daemon_gone":
+            raise
+    output.tell("the daemon has gone away; the turn goes on, and this waits for its answer")
+    wait = partial(client.messages.wait_for_answer, request.key or "")
+    return across_restarts(wait)

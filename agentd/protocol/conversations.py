@@ -14,7 +14,7 @@ TurnState = Literal["queued", "running"] | EndReason
 @dataclass(frozen=True)
 class StartConversation(Request):
     session: StartSession
-    """The project, the options and the name. The agent is claude unless another is named."""
+    """The project, the options and the name. With no agent, the project's default, or claude."""
     channel: bool = False
     """The messages come from a shared chat, so every turn is read-only and has a separate home."""
     auto_approve: bool = False

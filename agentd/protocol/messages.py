@@ -55,6 +55,8 @@ class Ask(Request):
     """The id of a conversation to continue."""
     continue_last: bool = False
     """Continue the caller's last `ask` of this agent, in this project and mode."""
+    key: str | None = None
+    """A random text, by which to wait for the answer again if the daemon restarts meanwhile."""
 
 
 @dataclass(frozen=True)

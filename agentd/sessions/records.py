@@ -133,6 +133,13 @@ class Records:
         latest = "rowid IN (SELECT max(rowid) FROM sessions WHERE id = ? OR name = ? GROUP BY uid)"
         return self._select(latest, id_or_name, id_or_name)
 
+    def noted(self, uid: int, note: Note[str], value: str) -> str | None:
+        """The id of that person's latest session with this note. It reads all their records."""
+        query = "SELECT id FROM sessions WHERE uid = ? AND json_extract(record, ?) = ?"
+        values = uid, f"$.notes.{note.key}", value
+        row = self._database.execute(f"{query} ORDER BY rowid DESC", values).fetchone()
+        return row and str(row[0])
+
     def namesakes(self, record: Record) -> list[Record]:
         """For each project, the latest session of that person's with that name."""
         project = "json_extract(record, '$.project_id')"

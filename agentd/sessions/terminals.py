@@ -10,7 +10,7 @@ from agentd.errors import Conflict, Unavailable
 from agentd.people.homes import Homes
 from agentd.protocol.terminal import Screen
 from agentd.sessions.audience import without_notice
-from agentd.sessions.records import Note, Records
+from agentd.sessions.records import Note, Purpose, Records
 from agentd.sessions.session import Session
 from agentd.terminal.panes import Pane
 from agentd.terminal.server import TmuxServer
@@ -94,7 +94,8 @@ class Terminals:
         return replace(shown, text=text, title=title)
 
     async def log(self, session: Session) -> str:
-        if session.record.request.terminal and session.pidfd is None:
+        has_output = session.record.request.terminal or session.record.purpose is Purpose.ASK
+        if has_output and session.pidfd is None:
             await session.ended()
             return self._records.output(session.id)
         return self.masked(session, await (await self.pane(session)).history())

@@ -105,8 +105,8 @@ class Guests:
                     self._require_listed(session, call.crew)
                     _CALLERS.set(ctx.live.session.record, callers)
                     self.budgets.charge_to(session, ctx.live.session)
-                    started = await self.asks.pipeline.launch(ctx, spec, opening)
-                reply = (await self.asks.answer(ctx, started)).reply
+                    turn = await self.asks.launch(ctx, spec, opening)
+                reply = (await self.asks.answer(turn)).reply
                 return reply[:MAX_ANSWER] + "\n[cut short]" * (len(reply) > MAX_ANSWER)
         finally:
             self._waiting.subtract([session.id])

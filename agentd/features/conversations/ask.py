@@ -1,55 +1,77 @@
-"""One headless turn of an agent."""
+"""One headless turn of an agent. The conversation host holds its pipes, so it outlives us."""
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
+import anyio
+
 from agentd.agents import escape
 from agentd.agents.catalog import Catalog
-from agentd.errors import AgentdError, Invalid, NotFound
+from agentd.conversations.messages import Closed, OpenHeadless
+from agentd.conversations.transcripts import Transcripts
+from agentd.errors import AgentdError, Conflict, Invalid, NotFound, with_status
 from agentd.features.agents.command import Opening
 from agentd.features.agents.replies import reply_of
 from agentd.features.agents.state import AgentNotes
 from agentd.features.audit.entry import AuditEntry
+from agentd.features.conversations.host import HostService
 from agentd.features.logins import lending
 from agentd.features.start import Pipeline
 from agentd.gateway.usage_store import UsageStore
 from agentd.people.callers import Caller
+from agentd.protocol import transcript
 from agentd.protocol.messages import Answer, Ask
 from agentd.protocol.sessions import StartSession
 from agentd.sessions import audience
-from agentd.sessions.capture import capture
-from agentd.sessions.records import Purpose, Records
-from agentd.sessions.registry import MAX_ENDED_LISTED
+from agentd.sessions.capture import Captured
+from agentd.sessions.hooks import SessionHooks
+from agentd.sessions.records import Note, Purpose, Records
+from agentd.sessions.registry import MAX_ENDED_LISTED, Sessions
+from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
-from agentd.sessions.starter import Started
-from agentd.sessions.terminals import Terminals
+
+_OUTPUT_TIMEOUT = 10.0
+_MAX_PIECE = 256 * 1024
 
 
 @dataclass(frozen=True)
-class AskService:
+class _Failure:
+    status: int
+    code: str
+    cause: str
+    remedy: str
+
+
+_KEY = Note("ask_key", str)
+_FAILURE = Note("ask_failure", _Failure)
+_ANSWERED = Note("ask_answered", bool)
+"""The reply is the session's saved output."""
+
+
+@dataclass(frozen=True)
+class AskService(SessionHooks):
     catalog: Catalog
     pipeline: Pipeline
+    sessions: Sessions
     records: Records
-    terminals: Terminals
     usage: UsageStore
+    host: HostService
+    transcripts: Transcripts
+    shutting_down: anyio.Event
 
     async def ask(self, caller: Caller, request: Ask, entry: AuditEntry) -> Answer:
-        """Cancelling this ends the turn."""
         text = escape.cleaned(request.text)
         asked = self.pipeline.defaults.with_agent(caller, request.session)
         async with self.starting(caller, asked, channel=request.channel) as (ctx, spec):
             assert ctx.live
             entry.require_for(ctx.live.session.record)
+            if request.key:
+                _KEY.set(ctx.live.session.record, request.key)
             conversation = self._last(ctx) if request.continue_last else request.conversation
-            started = await self.pipeline.launch(ctx, spec, Opening(text, conversation))
+            session = await self.launch(ctx, spec, Opening(text, conversation))
         entry.took_effect = True
-        try:
-            answer = await self.answer(ctx, started)
-        except AgentdError as error:
-            error.session = started.session.id
-            raise
-        return replace(answer, usage=self.usage.of_session(started.session.id))
+        return await self.answer(session)
 
     def starting(
         self, caller: Caller, request: StartSession, *, channel: bool = False
@@ -61,12 +83,89 @@ class AskService:
         request = replace(request, terminal=False)
         return self.pipeline.starter.starting(caller, request, Purpose.ASK, channel=channel)
 
-    async def answer(self, ctx: StartContext, started: Started) -> Answer:
-        assert ctx.profile.headless
-        result, session = await capture(started), started.session
-        lending.require_key(ctx, session)
-        reply = reply_of(ctx.profile.headless, result, partial(self.terminals.masked, session))
-        return Answer(reply, AgentNotes.of(session.record).conversation, session.info())
+    async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Session:
+        """Call it inside `starting`."""
+        assert ctx.project and opening.message
+        self.host.client.warm_up()
+        started = await self.pipeline.launch(ctx, spec, opening)
+        session, record = started.session, started.session.record
+        command = OpenHeadless(session=session.id, stdin=started.stdin.decode())
+        await self.host.hand_over(started, command)
+        whose = record.uid, ctx.project.id
+        text = self.pipeline.secrets.masked_message(*whose, record.request, opening.message)
+        message = transcript.UserMessage(text=text, sender=record.actor)
+        self._tell(session, message, transcript.TurnStarted(session=session.id))
+        return session
+
+    def find(self, caller: Caller, key: str) -> Session:
+        found = self.records.noted(caller.require_person().uid, _KEY, key)
+        if session := found and self.sessions.by_id(found):
+            return session
+        cause = "no turn was started with that key"
+        raise NotFound("no_such_turn", cause, "ask again; `agentctl ps --all` lists the turns")
+
+    async def answer(self, session: Session) -> Answer:
+        """Wait for the turn's end. Cancelling this ends it, unless the daemon is stopping."""
+        record = session.record
+        try:
+            await session.ended()
+        finally:
+            if session.pidfd is not None and not self.shutting_down.is_set():
+                record.ended_by = record.ended_by or "caller_left"
+                session.kill()
+        if _ANSWERED.get(record):
+            reply, usage = self.records.output(session.id), self.usage.of_session(session.id)
+            return Answer(reply, AgentNotes.of(record).conversation, session.info(), usage)
+        error: AgentdError = Conflict("turn_failed", "its reply was lost", "see the daemon's log")
+        if failure := _FAILURE.get(record):
+            error = with_status(**vars(failure))
+        error.session = session.id
+        raise error
+
+    async def ended(self, session: Session) -> None:
+        record = session.record
+        if record.purpose is not Purpose.ASK:
+            return
+        try:
+            if not (session.failed_to_start or _ANSWERED.get(record) or _FAILURE.get(record)):
+                self._conclude(session, await self._output(session))
+        finally:
+            self.host.client.forget(session.id)
+
+    async def _output(self, session: Session) -> Closed:
+        with anyio.move_on_after(_OUTPUT_TIMEOUT):
+            batch = await self.host.client.find(session.id).receive()
+            if batch and batch.items and isinstance(closed := batch.items[0], Closed):
+                return closed
+        session.record.ended_by = session.record.ended_by or "host_lost"
+        return Closed()
+
+    def _conclude(self, session: Session, output: Closed) -> None:
+        record, mask = session.record, partial(self.pipeline.secrets.masked, session)
+        result = Captured(output.stdout.encode(), output.stderr.encode(), False, session)
+        profile = self.catalog.get(record.request.agent)
+        assert profile.headless
+        try:
+            lending.require_key(profile, record)
+            text = reply_of(profile.headless, result, mask)
+        except AgentdError as error:
+            _FAILURE.set(record, _Failure(error.status, error.code, error.cause, error.remedy))
+            text = mask(audience.without_notice(output.stdout))
+            reason: transcript.EndReason = "interrupted" if record.ended_by else "failed"
+            ending = transcript.TurnEnded(reason=reason, cause=error.cause, remedy=error.remedy)
+            errors = mask(audience.without_notice(output.stderr))
+            self.records.save_output(session.id, text + errors)
+        else:
+            ending = transcript.TurnEnded(reason="completed")
+            self.records.save_output(session.id, text)
+            _ANSWERED.set(record, True)
+        self.records.save(record)
+        pieces = (text[start : start + _MAX_PIECE] for start in range(0, len(text), _MAX_PIECE))
+        self._tell(session, *(transcript.AgentText(text=piece) for piece in pieces), ending)
+
+    def _tell(self, session: Session, *events: transcript.AnyEvent) -> None:
+        in_turn = [replace(event, turn=1) for event in events]
+        self.transcripts.append(session.id, session.record.uid, in_turn)
 
     def _last(self, ctx: StartContext) -> str:
         assert ctx.project

@@ -65,7 +65,7 @@ class Conversations(SessionHooks, Service):
 
     async def start(self, caller: Caller, request: StartConversation) -> Conversation:
         person, asked = caller.require_person(), request.session
-        asked = replace(asked, agent="claude") if asked.agent == "shell" else asked
+        asked = self.parts.waker.pipeline.defaults.with_agent(caller, asked)
         names = self.store.names(person.uid)
         if asked.name in names:
             return self._reused(caller, replace(request, session=asked))
@@ -206,8 +206,13 @@ class Conversations(SessionHooks, Service):
         return its_id in self._runners or its_id in self._busy
 
     async def recovered(self, live: list[Session]) -> None:
-        held = self.parts.waker.host.client.held()
-        for its_id in self.store.awake([*(session.id for session in live), *held]):
+        host = self.parts.waker.host.client
+        awake = self.store.awake([*(session.id for session in live), *host.held()])
+        wanted = {self.parts.changes.load(its_id).session for its_id in awake}
+        wanted |= {session.id for session in live if session.record.purpose is Purpose.ASK}
+        for session_id in {*host.held()} - wanted:  # the last daemon died halfway through a step
+            host.forget(session_id)
+        for its_id in awake:
             self._run(its_id)
 
     async def close(self, *, sessions_remain: bool) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from agentd.agents.accounts import Account
 from agentd.agents.credentials import login_of
 from agentd.agents.login_dir import LoginDir
+from agentd.agents.profile import Profile
 from agentd.agents.setup import Setup
 from agentd.confine.plan import HOME, Access, Bind
 from agentd.errors import Conflict, Forbidden, Invalid
@@ -136,12 +137,11 @@ def missing_key(record: Record) -> str | None:
     return f"{record.person} has no key for it, and {_NOT_FOR_AUDIENCES}: use `agentctl secret set`"
 
 
-def require_key(ctx: StartContext, session: Session) -> None:
+def require_key(profile: Profile, record: Record) -> None:
     """For a turn that failed. The CLI's own advice, to sign in, would not help in this one."""
-    record = session.record
     if _KEYLESS.get(record) and record.exit_code and not (record.ended_by or record.limits_hit):
-        cause = f"{record.person} has no key for {ctx.profile.name}, and {_NOT_FOR_AUDIENCES}"
-        provider = next(iter(ctx.profile.providers), "PROVIDER")
+        cause = f"{record.person} has no key for {profile.name}, and {_NOT_FOR_AUDIENCES}"
+        provider = next(iter(profile.providers), "PROVIDER")
         remedy = f"set one with `agentctl secret set {provider}`; -p {record.project} shares it"
         raise Conflict("turn_failed", cause, remedy)
 
