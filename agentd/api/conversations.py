@@ -13,6 +13,7 @@ from agentd.api import audit, sse
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.conversations.store import Conversation
 from agentd.errors import AgentdError
+from agentd.features.checkpoints.undo import UndoService
 from agentd.features.conversations.directory import Directory
 from agentd.features.conversations.service import Conversations
 from agentd.protocol.conversations import (
@@ -23,6 +24,7 @@ from agentd.protocol.conversations import (
     StartConversation,
     TurnInfo,
 )
+from agentd.protocol.history import AskDiff, AskUndo, Diff, Undone
 from agentd.protocol.messages import Resume
 from agentd.protocol.sessions import SessionInfo
 from agentd.protocol.transcript import AnyEvent
@@ -44,6 +46,8 @@ TheConversation = Annotated[Conversation, Depends(_conversation)]
 TheConversations = Annotated[Conversations, provided(Conversations)]
 TheDirectory = Annotated[Directory, provided(Directory)]
 Number = Annotated[int, Query(ge=0, le=_MAX_NUMBER)]
+TheUndoService = Annotated[UndoService, provided(UndoService)]
+TurnNumber = Annotated[int, Path(ge=0, le=_MAX_NUMBER)]
 TaggedEvent = Annotated[AnyEvent, Field(discriminator="type")]
 
 
@@ -97,13 +101,39 @@ async def list_turns(
 
 @router.get("/conversations/{conversation}/turns/{turn}")
 @audit.read
-async def get_turn(
-    service: TheConversations,
-    found: TheConversation,
-    turn: Annotated[int, Path(ge=0, le=_MAX_NUMBER)],
-) -> TurnInfo:
+async def get_turn(service: TheConversations, found: TheConversation, turn: TurnNumber) -> TurnInfo:
     """Show one turn."""
     return service.turn(found, turn)
+
+
+@router.post("/conversations/{conversation}/turns/{turn}/diff")
+@audit.read
+async def get_turn_diff(
+    caller: TheCaller,
+    service: TheConversations,
+    history: TheUndoService,
+    found: TheConversation,
+    turn: TurnNumber,
+    request: AskDiff | None = None,
+) -> Diff:
+    """Show what one turn changed, whatever has happened since."""
+    session, request = history.of_turn(service.turn(found, turn), request or AskDiff())
+    return await history.diff(caller, session, request, one_turn=True)
+
+
+@router.post("/conversations/{conversation}/turns/{turn}/undo")
+@audit.change
+async def undo_turn(
+    caller: TheCaller,
+    service: TheConversations,
+    history: TheUndoService,
+    found: TheConversation,
+    turn: TurnNumber,
+    request: AskUndo | None = None,
+) -> Undone:
+    """Revert one turn's changes. `left` lists those that were not reverted, with reasons."""
+    session, request = history.of_turn(service.turn(found, turn), request or AskUndo())
+    return await history.undo(caller, session, request, one_turn=True)
 
 
 @router.post("/conversations/{conversation}/cancel")

@@ -17,6 +17,7 @@ from agentd.protocol.conversations import (
     StartConversation,
     TurnInfo,
 )
+from agentd.protocol.history import AskDiff, AskUndo, Diff, Undone
 from agentd.protocol.messages import Resume
 from agentd.protocol.sessions import SessionInfo
 from agentd.protocol.transcript import AnyEvent, TurnEnded
@@ -67,6 +68,16 @@ class ConversationCalls(Calls):
         """To give the same answer again changes nothing."""
         path = route("conversations", name, "answer")
         across_restarts(lambda: self._call(type(None), "POST", path, request))
+
+    def diff(self, name: str, turn: int, request: AskDiff | None = None) -> Diff:
+        """What that turn changed, whatever has happened since."""
+        path = route("conversations", name, "turns", str(turn), "diff")
+        return self._call(Diff, "POST", path, request)
+
+    def undo(self, name: str, turn: int, request: AskUndo | None = None) -> Undone:
+        """Revert that turn alone. What an undo may not take back is no error, but is in `left`."""
+        path = route("conversations", name, "turns", str(turn), "undo")
+        return self._call(Undone, "POST", path, request)
 
     def sleep(self, name: str) -> ConversationInfo:
         return self._call(ConversationInfo, "POST", route("conversations", name, "sleep"))

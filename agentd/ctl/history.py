@@ -49,6 +49,9 @@ _BAR = 40
 def _which_changes(command: Callable[..., None]) -> Callable[..., None]:
     for decorator in (
         click.option("--checkpoint", type=click.IntRange(1), metavar="N", help="Since this one."),
+        click.option(
+            "--turn", type=click.IntRange(1), metavar="N", help="Only this turn of a conversation."
+        ),
         click.option("--last-turn", is_flag=True, help="Since its latest turn began."),
         click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False)),
         click.argument("session"),
@@ -77,6 +80,7 @@ def diff(
     /,
     session: str,
     paths: tuple[str, ...],
+    turn: int | None,
     name_only: bool,
     as_json: bool,
     **options: Any,
@@ -90,11 +94,15 @@ def diff(
       agentctl diff review
       agentctl diff review --stat
       agentctl diff review --last-turn src/
+      agentctl diff chat-1 --turn 3
     """
     patch, exact = not (name_only or options["stat"]), not (as_json or sys.stdout.isatty())
     request = AskDiff(**options, **_where(paths), patch=patch, exact=exact and patch)
     with output.progress("comparing"):
-        found = with_past(client, lambda: client.history.diff(session, request))
+        if turn:
+            found = with_past(client, lambda: client.conversations.diff(session, turn, request))
+        else:
+            found = with_past(client, lambda: client.history.diff(session, request))
     if as_json:
         return output.print_json(found)
     _name_session(session, found)
@@ -106,6 +114,9 @@ def diff(
         output.tell("nothing has changed")
     elif found.others:
         output.tell(f"some of this may be the work of others: {', '.join(found.others)}")
+    if found.between_turns:
+        every = f"agentctl diff {found.session} --checkpoint {found.checkpoint}"
+        output.tell(f"what changed between turns is left out; `{every}` includes it")
     if request.exact and (count := sum(change.withheld for change in found.changes)):
         output.tell(f"the patch leaves out {_counted(count, 'file')}; --name-only says which")
     if found.truncated:
@@ -148,7 +159,13 @@ def _counted(number: int, noun: str) -> str:
 @output.json_option
 @click.pass_obj
 def undo(
-    client: Client, /, session: str, paths: tuple[str, ...], as_json: bool, **options: Any
+    client: Client,
+    /,
+    session: str,
+    paths: tuple[str, ...],
+    turn: int | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Take back a session's changes, after a checkpoint that can take the undo back.
 
@@ -164,10 +181,14 @@ def undo(
       agentctl undo review --rewind
       agentctl undo review src/app.py docs/
       agentctl undo review --last-turn
+      agentctl undo chat-1 --turn 3
     """
     request = AskUndo(**options, **_where(paths))
     with output.progress("undoing"):
-        result = with_past(client, lambda: client.history.undo(session, request))
+        if turn:
+            result = with_past(client, lambda: client.conversations.undo(session, turn, request))
+        else:
+            result = with_past(client, lambda: client.history.undo(session, request))
     if as_json:
         output.print_json(result)
     else:
@@ -182,12 +203,14 @@ def undo(
             f"an undo leaves held changes, and the session had some in {', '.join(result.held)};"
             f" `agentctl trust -p {result.project} --discard` throws away any that remain"
         )
+    if result.between_turns:
+        output.tell("what changed between turns was left; with --checkpoint N an undo takes it too")
     if result.checkpoint:
         way_back = f"agentctl undo {result.session} --checkpoint {result.checkpoint}"
         output.tell(f"`{way_back}` takes this back")
     elif not (result.restored or result.left):
         output.tell("there is nothing to undo")
-    _fail_unless_whole(result, request)
+    _fail_unless_whole(result, request, f"{session} --turn {turn}" if turn else result.session)
 
 
 def _name_session(asked: str, answer: Diff | Undone) -> None:
@@ -200,9 +223,9 @@ def _leaving(change: Change, result: Undone) -> str:
     return change.action if change.reason is Reason.OVERLAP and not result.restored else "left"
 
 
-def _fail_unless_whole(result: Undone, request: AskUndo) -> None:
+def _fail_unless_whole(result: Undone, request: AskUndo, which: str) -> None:
     reasons = {change.reason for change in result.left} - {Reason.NEW_HISTORY}
-    which = result.session + " --last-turn" * request.last_turn
+    which += " --last-turn" * request.last_turn
     which += f" --checkpoint {request.checkpoint}" if request.checkpoint else ""
     rewind = " --rewind" * request.rewind
     name_them = f"name the paths that were this session's: `agentctl undo {which}{rewind} PATH...`"

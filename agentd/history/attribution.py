@@ -2,7 +2,7 @@
 
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from agentd.history.changes import Span
@@ -22,6 +22,19 @@ class Overlap(NamedTuple):
             return True
         is_after_start = ctime >= self.since * 1e9 or time_to_settle(ctime, int(self.since * 1e9))
         return bool(is_after_start) and ctime <= self.until * 1e9
+
+
+class Pause(NamedTuple):
+    """The snapshots on both sides of a time whose changes are not the session's work."""
+
+    stopped: str
+    resumed: str
+    between_turns: bool
+    """It was alive, so a process that an earlier turn had left could still write."""
+
+
+Undos = Sequence[tuple[Manifest, Manifest]]
+"""What each undo found, and what it set out to leave."""
 
 
 def in_doubt(span: Span, overlaps: Sequence[Overlap]) -> dict[str, str]:
@@ -44,9 +57,23 @@ def in_doubt(span: Span, overlaps: Sequence[Overlap]) -> dict[str, str]:
     return found
 
 
-def leave_out_pause(then: Manifest, end: Manifest, stopped: Manifest, resumed: Manifest) -> None:
-    """What changed while the session was stopped is not its work."""
+def changed_by_others(stopped: Manifest, resumed: Manifest, undos: Undos) -> Iterator[str]:
+    """The paths that changed in a pause, other than by the session's own undos."""
     for path in differing(stopped, resumed):
+        own = [stopped.get(path)]
+        for before, after in undos:
+            if any(same(before.get(path), each) for each in own):
+                own.append(after.get(path))
+        if not any(same(resumed.get(path), each) for each in own):
+            yield path
+
+
+def leave_out_pause(
+    then: Manifest, end: Manifest, stopped: Manifest, resumed: Manifest, paths: Iterable[str]
+) -> set[str]:
+    """What changed in a pause is not the session's work. Returns the paths that it changed too."""
+    contested = set()
+    for path in paths:
         old = then.get(path)
         if old and old.zone == PathKind.HISTORY and "/objects/" in path and path not in resumed:
             continue  # what is restored may still need it
@@ -54,17 +81,20 @@ def leave_out_pause(then: Manifest, end: Manifest, stopped: Manifest, resumed: M
             put(then, path, resumed.get(path))
         elif not same(old, resumed.get(path)):  # both changed it, so it counts as changed later
             put(end, path, stopped.get(path))
+            contested.add(path)
+    return contested
 
 
-def count_in_undos(span: Span, undos: Iterable[tuple[Manifest, Manifest]]) -> None:
+def count_in_undos(span: Span, undos: Undos, contested: Collection[str]) -> None:
     """An earlier undo's work, finished or not, is no later change that must be left alone.
 
-    But a later change that one undo replaced, and another brought back, still is.
+    But a later change that one undo replaced, and another brought back, still is. So is one that
+    was made in a pause.
     """
     own: defaultdict[str, list[Entry | None]] = defaultdict(list)
     later: defaultdict[str, list[Entry | None]] = defaultdict(list)
     for before, after in undos:
-        for path in differing(before, after):
+        for path in (path for path in differing(before, after) if path not in contested):
             old, left, present = (each.get(path) for each in vars(span).values())
             found, made = before.get(path), after.get(path)
             own[path] += old, left
@@ -75,10 +105,9 @@ def count_in_undos(span: Span, undos: Iterable[tuple[Manifest, Manifest]]) -> No
             own[path].append(made)
             if same(made, present) and not (same(old, left) or same(old, present)):
                 put(span.end, path, present)
-        _count_in_opened_folders(span, before, after)
 
 
-def _count_in_opened_folders(span: Span, before: Manifest, after: Manifest) -> None:
+def count_in_opened_folders(span: Span, before: Manifest, after: Manifest) -> None:
     """Those that a killed undo had made writable."""
     for path, entry in span.now.items():
         if entry.is_folder and not same(entry, span.end.get(path)):

@@ -44,8 +44,7 @@ class CompareRequest:
     policy: UndoPolicy = field(default_factory=UndoPolicy)
     began_at: float = 0.0
     ended_at: float | None = None
-    pauses: tuple[tuple[str, str], ...] = ()
-    """The end and the next start, for each time that the session was stopped and resumed."""
+    pauses: tuple[attribution.Pause, ...] = ()
     undos: tuple[tuple[str, str], ...] = ()
     """What each earlier undo found, and what it set out to leave."""
     overlaps: tuple[attribution.Overlap, ...] = ()
@@ -55,6 +54,12 @@ class CompareRequest:
     """That of the session's own checkout."""
     branch: str = ""
     """That of its worktree."""
+    one_turn: bool = False
+    """`end` is where a turn ended, and what other undos have made since is not that turn's."""
+    session_end: str | None = None
+    """Where the session ended, if that is not `end`."""
+    as_left: bool = False
+    """Compare with `end` alone, whatever has happened since."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Differences:
     changes: tuple[Change, ...]
     patch: str | None
     """In base64. None if it is too long."""
+    between_turns: bool = False
+    """Something changed between two turns, and was passed over."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class UndoPlan:
     needs_worktree: bool = False
     worktree_commit: str | None = None
     """The session's worktree is gone, and has to be made again at this commit first."""
+    between_turns: bool = False
 
 
 class Comparer:
@@ -84,9 +92,12 @@ class Comparer:
         self._store, self._folders, self._question = store, folders, question
         self._now = store.load(question.now)
         self._removed: RemovedWorktree | None = None
+        self._between_turns: set[str] = set()
         whole = self._load()
         self._protection = Protection(store, folders, whole, question.policy, question.hidden)
         self._span = Span(*map(self._protection.visible, vars(whole).values()))
+        if question.as_left:
+            self._span = replace(self._span, now=self._span.end)
         files = [each for each in self._span.then.values() if each.size and not each.is_folder]
         self._ignored = {each.digest for each in files if each.zone == PathKind.IGNORED}
         """Contents that only ignored files had. No patch shows them, under whatever name."""
@@ -99,18 +110,42 @@ class Comparer:
         question, load = self._question, self._store.load
         then = load(question.then)
         end = load(question.end) if question.end else dict(self._now)
-        for stopped, resumed in ((load(one), load(other)) for one, other in question.pauses):
-            attribution.leave_out_pause(then, end, stopped, resumed)
+        undos = [self._store.load_unshared(*trees) for trees in question.undos]
+        contested = self._leave_out_pauses(then, end, undos)
         now = self._now
         if self._folders.top is None:
-            self._removed = RemovedWorktree(self._store, end, question.git_folder, question.branch)
+            last = load(question.session_end) if question.session_end else end
+            self._removed = RemovedWorktree(self._store, last, question.git_folder, question.branch)
             now = self._removed.put_back_into(now)
-        undos = ((load(one), load(other)) for one, other in question.undos)
-        attribution.count_in_undos(Span(then, end, now), undos)
+        if question.as_left:
+            return Span(then, end, now)
+        if not question.one_turn:
+            attribution.count_in_undos(Span(then, end, now), undos, contested)
+        for before, after in undos:
+            attribution.count_in_opened_folders(Span(then, end, now), before, after)
         closed = {path for path, entry in end.items() if entry.omitted == Omitted.UNREADABLE}
         for path in (path for path in now if under_any(path, closed)) if closed else ():
             end[path] = now[path]  # readable by now: the best that is known of its end
         return Span(then, end, now)
+
+    def _leave_out_pauses(
+        self, then: Manifest, end: Manifest, undos: attribution.Undos
+    ) -> set[str]:
+        contested = set[str]()
+        for pause in self._question.pauses:
+            stopped, resumed = self._store.load_unshared(pause.stopped, pause.resumed)
+            paths = list(attribution.changed_by_others(stopped, resumed, undos))
+            contested |= attribution.leave_out_pause(then, end, stopped, resumed, paths)
+            if pause.between_turns:
+                self._between_turns.update(paths)
+        return contested
+
+    def _passes_over(self) -> bool:
+        """Whether anything that was asked about changed between turns."""
+        hidden, wants = self._protection.hidden, self._question.policy.wants
+        index = f"{self._question.git_folder}/index"  # even `git status` rewrites it
+        paths = self._between_turns - {index}
+        return any(wants(path) and not under_any(path, hidden) for path in paths)
 
     def _check_named(self) -> None:
         moments = vars(self._span).values()
@@ -172,7 +207,7 @@ class Comparer:
             for path in drafts
             if not policy.guards(path)
         ]
-        with_hidden = replace(span, now=span.now | self._now)
+        with_hidden = span if self._question.as_left else replace(span, now=span.now | self._now)
         return sorted(changes.make_way(with_hidden, steps), key=lambda step: step.path)
 
     def _is_plain_file(self, path: str) -> bool:
@@ -193,7 +228,7 @@ class Comparer:
                 reason = None
                 for ctime in self._folders.change_times(path):
                     if ctime > until:
-                        reason = Reason.CHANGED_LATER
+                        reason = None if self._question.as_left else Reason.CHANGED_LATER
                     elif ctime > since:
                         reason = changes.lost(entry)[0]
                         break
@@ -215,7 +250,7 @@ class Comparer:
                 if patch:
                     text = tool.patch(binary=binary)
         encoded = None if text is None else base64.b64encode(text).decode()
-        return Differences(tuple(described.values()), encoded)
+        return Differences(tuple(described.values()), encoded, self._passes_over())
 
     def _sides(self, step: Step) -> list[Entry]:
         return [each[step.path] for each in (self._span.then, self._span.now) if step.path in each]
@@ -288,7 +323,7 @@ class Comparer:
         self._databases.leave_together(self._steps)
         steps = changes.make_way(replace(self._span, now=before), self._steps)
         listed = [step for step in steps if not DRAFT.fullmatch(step.path)]
-        plan = UndoPlan(tuple(map(self._describe, listed)))
+        plan = UndoPlan(tuple(map(self._describe, listed)), between_turns=self._passes_over())
         edits = {p: e for step in steps if not step.reason for p, e in step.edits.items()}
         if dry_run or not edits:
             return plan
@@ -300,9 +335,8 @@ class Comparer:
             changes.was_closed(after[p], before[p])
             for p in edits.keys() & before.keys() & after.keys()
         )
-        return UndoPlan(
-            plan.changes, paths, self._store.save(before), self._store.save(after), reopens
-        )
+        trees = self._store.save(before), self._store.save(after)
+        return replace(plan, paths=paths, before=trees[0], after=trees[1], reopens=reopens)
 
     def _keep(self, manifest: Manifest, path: str) -> bool:
         seen = manifest[path]

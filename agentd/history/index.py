@@ -24,11 +24,21 @@ class Checkpoint:
     files: int
     tree: str
     outcome: str | None
-    """Of an undo: the snapshot that it set out to leave."""
+    """The snapshot that an undo set out to leave, or that a conversation's turn left."""
     origin: str
     """The first session of those that `resume` has strung together. They share their numbers."""
     git_dir: str | None
     """Of a linked worktree."""
+    ended_at: float | None = None
+    last_change: float | None = None
+    """Of a turn's outcome: when it was taken, and the latest ctime in it."""
+    idle_after: bool = False
+    """A conversation's agent had no turn from `last_seen` until the next checkpoint."""
+
+    @property
+    def last_seen(self) -> str:
+        """The later of its snapshots that were taken of the folder. An undo's outcome is a plan."""
+        return self.outcome if self.outcome and self.occasion is Occasion.TURN else self.tree
 
     @property
     def trees(self) -> tuple[str, ...]:
@@ -78,7 +88,7 @@ class CheckpointIndex:
         """Of that folder: one person's, or anybody's."""
         condition = "project = ? AND place = ? AND person = coalesce(?, person)"
         found = self._select(f"{condition} ORDER BY taken_at DESC LIMIT 1", project, place, person)
-        return found[0].tree if found else None
+        return found[0].last_seen if found else None
 
     def save_last_change(self, session: str, at: float) -> None:
         with self._database:

@@ -89,6 +89,20 @@ class Store:
                     folders.append((f"{prefix}{name}/", entry.digest))
         return manifest
 
+    def load_unshared(self, one: str, other: str) -> tuple[Manifest, Manifest]:
+        """Two snapshots, without the contents of the folders that are the same in both."""
+        manifests: tuple[Manifest, Manifest] = {}, {}
+        folders = [("", [bytes.fromhex(one), bytes.fromhex(other)])]
+        for prefix, digests in folders:
+            inner: defaultdict[str, list[bytes]] = defaultdict(lambda: [b"", b""])
+            for side, digest in enumerate(digests):
+                for name, entry in self.folder_entries(digest).items() if digest else ():
+                    manifests[side][prefix + name] = entry
+                    if entry.is_folder:
+                        inner[f"{prefix}{name}/"][side] = entry.digest
+            folders += (each for each in inner.items() if each[1][0] != each[1][1])
+        return manifests
+
     def save(self, manifest: Manifest) -> str:
         folders: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
         for path, entry in sorted(manifest.items(), reverse=True):  # contents before their folder

@@ -170,6 +170,8 @@ class Diff:
     project: str = ""
     exact_patch: str | None = None
     """In base64."""
+    between_turns: bool = False
+    """Something changed between a conversation's turns. Only a named checkpoint covers that."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,8 @@ class Undone:
     project: str = ""
     held: tuple[str, ...] = ()
     """Guarded paths with held changes, when the session last ran. An undo leaves those."""
+    between_turns: bool = False
+    """As in a diff. It was left, and is not in `left`."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 import anyio.abc
@@ -14,7 +14,7 @@ from agentd.errors import AgentdError, TimedOut
 from agentd.features.checkpoints.retention import Retention
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
 from agentd.features.workspace.checkout import Checkout
-from agentd.history.index import CheckpointIndex
+from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.history.manifest import Omitted, shown
 from agentd.people.slots import People
 from agentd.projects import linked
@@ -72,9 +72,8 @@ class Checkpoints(SessionHooks):
                     progress=lambda done: session.publish("checkpoint.progress", done=done),
                 )
                 earlier = self.index.latest(resumes) if resumes else None
-                self._add(
-                    session, earlier.origin if earlier else session.id, snapshot, Occasion.START
-                )
+                origin = earlier.origin if earlier else session.id
+                self._add(session, origin, snapshot, Occasion.START)
             self._followed[session.id] = subject
             hides = ctx.request.hide or self.snapshots.projects.settings.of(ws.project.id).hide
             spec.notices += _omissions(snapshot, may_name=not hides)
@@ -84,7 +83,46 @@ class Checkpoints(SessionHooks):
         if person and (latest := self.index.latest(session.id)):
             self._followed[session.id] = Subject.of(latest, person)
 
+    async def begin_turn(self, session: Session) -> int | None:
+        """Before a conversation's agent gets a prompt. Returns the checkpoint's number."""
+        if subject := self._followed.get(session.id):
+            with _failure_noted(session.record.notices, "a turn has no checkpoint"):
+                return (await self._take_later(session, subject, Occasion.TURN))[0].number
+            with _failure_noted([], "a turn counts as time between turns"):
+                for each in self.index.of_session(session.id)[::-1]:
+                    if each.occasion is not Occasion.UNDO:
+                        self.index.save(replace(each, idle_after=False))
+                        break
+        return None
+
+    async def end_turn(self, session: Session, number: int | None) -> None:
+        """Record the folder as that turn has left it, unless that has been done."""
+        if number is None:
+            return
+        with _failure_noted(session.record.notices, "a turn's end has no checkpoint"):
+            if subject := self._followed.get(session.id):
+                async with self._locked(subject) as asked_at:
+                    if turn := self._open_turn(session, number):
+                        now = await self.snapshots.take(subject, turn.tree, asked_at)
+                        self._close(turn, now.found.tree, now.taken_at, now.found.last_change)
+            elif session.pidfd is None:
+                await session.ended()
+                end, turn = self.index.latest(session.id), self._open_turn(session, number)
+                if turn and end and (end.session, end.occasion) == (session.id, Occasion.END):
+                    self._close(turn, end.tree, end.taken_at, self.index.last_change(session.id))
+
+    def _open_turn(self, session: Session, number: int) -> Checkpoint | None:
+        taken = self.index.of_session(session.id)
+        return next((each for each in taken if each.number == number and not each.outcome), None)
+
+    def _close(self, turn: Checkpoint, tree: str, at: float, last_change: float | None) -> None:
+        closed = replace(turn, outcome=tree, ended_at=at, last_change=last_change, idle_after=True)
+        self.index.save(closed)
+        self.retention.grew(turn.project)
+
     async def monitor(self, session: Session) -> None:
+        if session.record.purpose is Purpose.CHAT:
+            return
         while (subject := self._followed.get(session.id)) and session.state is not State.EXITED:
             await session.reaches([State.WORKING])
             async with anyio.create_task_group() as tasks:
@@ -100,7 +138,7 @@ class Checkpoints(SessionHooks):
             self.index.drop(c for c in self.index.of_session(session.id) if c.session == session.id)
         elif subject:
             with _failure_noted(record.notices, "its end has no checkpoint"):
-                snapshot = await self._take_later(session, subject, Occasion.END)
+                _, snapshot = await self._take_later(session, subject, Occasion.END)
                 self.index.save_last_change(session.id, snapshot.found.last_change)
         elif not record.read_only and (checkout := Checkout.used_by(record)):
             for neighbour, its in self._followed.items():
@@ -114,12 +152,14 @@ class Checkpoints(SessionHooks):
         enabled = self.snapshots.stores.config.settings.checkpoints.enabled
         return enabled and ctx.purpose is not Purpose.EXEC
 
-    async def _take_later(self, session: Session, subject: Subject, occasion: Occasion) -> Snapshot:
+    async def _take_later(
+        self, session: Session, subject: Subject, occasion: Occasion
+    ) -> tuple[Checkpoint, Snapshot]:
         async with self._locked(subject) as asked_at:
             latest = self.index.latest(session.id)
-            snapshot = await self.snapshots.take(subject, latest.tree if latest else None, asked_at)
-            self._add(session, latest.origin if latest else session.id, snapshot, occasion)
-            return snapshot
+            base, origin = (latest.last_seen, latest.origin) if latest else (None, session.id)
+            snapshot = await self.snapshots.take(subject, base, asked_at)
+            return self._add(session, origin, snapshot, occasion), snapshot
 
     async def _note_last_change(
         self, session: str, ended_at: float, neighbour: str, subject: Subject
@@ -128,14 +168,19 @@ class Checkpoints(SessionHooks):
         with _failure_noted([], "the session counts as a writer"):
             async with self._locked(subject):
                 latest = self.index.latest(neighbour)
-                base = latest.tree if latest else None
+                base = latest.last_seen if latest else None
                 snapshot = await self.snapshots.take(subject, base, ended_at)
                 self.index.save_last_change(session, snapshot.found.last_change)
 
-    def _add(self, session: Session, origin: str, snapshot: Snapshot, occasion: Occasion) -> None:
-        checkpoint = self.index.add(snapshot.as_checkpoint(session.id, origin, occasion))
+    def _add(
+        self, session: Session, origin: str, snapshot: Snapshot, occasion: Occasion
+    ) -> Checkpoint:
+        is_idle = occasion is Occasion.START and session.record.purpose is Purpose.CHAT
+        taken = snapshot.as_checkpoint(session.id, origin, occasion)
+        checkpoint = self.index.add(replace(taken, idle_after=is_idle))
         self.retention.grew(checkpoint.project)
         session.publish("checkpoint.taken", number=checkpoint.number, occasion=occasion.value)
+        return checkpoint
 
     @asynccontextmanager
     async def _locked(self, subject: Subject) -> AsyncIterator[float]:

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from urllib.parse import unquote
 
 from agentd.agents.catalog import Catalog
 from agentd.confine.plan import Access, Bind
 from agentd.errors import Forbidden, Invalid, NotFound
+from agentd.features.checkpoints import periods
 from agentd.features.checkpoints.snapshots import Snapshot, Snapshots, Subject
 from agentd.features.checkpoints.writers import Writer, Writers
 from agentd.features.workspace import guard_rules
@@ -28,12 +28,13 @@ from agentd.projects.folders import Opened, within
 from agentd.projects.git import guarded
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.registry import Project, Projects
-from agentd.protocol.history import AskChanges, Occasion
+from agentd.protocol.history import AskChanges, AskUndo, Occasion
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import State
 from agentd.sessions.session import Session
 
 UNKNOWN = "anybody, as the session's end was not recorded"
+UNKNOWN_TURN = "anybody, as the turn's end was not recorded"
 
 
 @dataclass(frozen=True)
@@ -68,60 +69,67 @@ class Questions:
         cause = f"{record.person} may no longer write to {record.project}"
         raise Forbidden("not_an_editor", cause, "ask the project's owner to share it again")
 
-    async def ask(self, session: Session, subject: Subject, request: AskChanges) -> Comparison:
-        """The store's lock must be held."""
+    async def ask(
+        self, session: Session, subject: Subject, request: AskChanges, *, one_turn: bool
+    ) -> Comparison:
+        """The store's lock must be held. `one_turn` stops at the end of the checkpoint's turn."""
         asked_at = time.time()
         taken = self.index.of_session(session.id)
-        number = _choose(session, _candidates(taken, request), request.checkpoint).number
-        later = (each for each in taken if each.number > number and each.occasion != Occasion.TURN)
-        needed = [next(each for each in taken if each.number == number), *later]
-        first, *rest = await self._converted(subject, needed)
-        # Each run of the session, from its first checkpoint that matters to its last.
-        starts = [first, *(each for each in rest if each.occasion is Occasion.START)]
-        ends = {each.session: each for each in (first, *rest) if each.occasion is Occasion.END}
-        if first.outcome:  # an undo is one short run
-            starts, ends = [first], {first.session: replace(first, tree=first.outcome)}
-        end = ends.get(starts[-1].session)
+        chosen = _choose(session, _candidates(taken, request), request.checkpoint)
+        later = [each for each in taken if each.number > chosen.number]
+        # A terminal's turn bounds nothing, and if it is of version 0.1 it is costly to convert.
+        needed = (e for e in later if not (e.occasion is Occasion.TURN and is_released(e.tree)))
+        first, *rest = await self._converted(subject, [chosen, *needed])
+        runs = [periods.run_of_turn(first, rest)] if one_turn else periods.runs_since(first, rest)
+        end, is_undo = runs[-1].end, first.occasion is Occasion.UNDO
 
-        base = end.tree if end else max((taken[-1], first, *rest), key=_recency).tree
+        latest = max((taken[-1], first, *rest), key=_recency)
+        base = end if end and not one_turn else latest.last_seen
         now = await self.snapshots.take(subject, base, asked_at)
         writers = set[Writer]()
-        for start in () if first.outcome else starts:
-            writers |= await self._writers(subject, start, ends.get(start.session), now)
-        pauses = ((ends.get(one.session), other) for one, other in pairwise(starts))
+        for run in () if is_undo else runs:
+            writers |= await self._writers(subject, run, now)
+        pauses = [] if one_turn else periods.pauses_since(first, rest, end or now.found.tree)
+        is_forced = isinstance(request, AskUndo) and request.force
+        if is_forced or request.checkpoint is not None:
+            pauses = [each for each in pauses if not each.between_turns]
+        undos = (each for each in rest if each.occasion is Occasion.UNDO)
+        ends = [each.tree for each in rest if each.occasion is Occasion.END]
         policy, hidden = await self._policy(session, subject, request)
         question = CompareRequest(
             then=first.tree,
-            end=end.tree if end else None,
+            end=end,
             now=now.found.tree,
             policy=replace(
                 policy,
-                rewind=first.outcome is not None,
+                rewind=is_undo,
                 overlapped=any(each.in_folder and not each.overlaps for each in writers),
                 shared=any(not each.overlaps for each in writers),
                 is_live=end is None,
             ),
             began_at=first.began_at,
-            ended_at=end.taken_at if end else None,
-            pauses=tuple((stop.tree, start.tree) for stop, start in pauses if stop),
-            undos=tuple((each.tree, each.outcome) for each in rest if each.outcome),
+            ended_at=runs[-1].ended_at,
+            pauses=tuple(pauses),
+            undos=tuple((each.tree, each.outcome) for each in undos if each.outcome),
             overlaps=tuple(sorted(overlap for each in writers for overlap in each.overlaps)),
             session=session.id,
             hidden=hidden,
             git_folder=_git_folder(subject),
             branch=session.record.request.worktree or "",
+            one_turn=one_turn,
+            session_end=ends[-1] if one_turn and ends else None,
         )
         others = tuple(sorted({each.person for each in writers if each.in_folder}))
         return Comparison(first, now, others, question)
 
-    async def _writers(
-        self, subject: Subject, start: Checkpoint, end: Checkpoint | None, now: Snapshot
-    ) -> set[Writer]:
-        if end:
-            last_change = self.index.last_change(end.session) or end.taken_at
-            return await self.writers.besides(subject, start, end.taken_at, last_change)
-        run = self.writers.sessions.live.get(start.session)
-        is_live = run and run.state is not State.EXITED
+    async def _writers(self, subject: Subject, run: periods.Run, now: Snapshot) -> set[Writer]:
+        start = run.start
+        if run.ended_at:
+            last_change = run.last_change or self.index.last_change(start.session) or run.ended_at
+            found = await self.writers.besides(subject, start, run.ended_at, last_change)
+            return found if run.is_exact else found | {Writer(UNKNOWN_TURN, True)}
+        live = self.writers.sessions.live.get(start.session)
+        is_live = live and live.state is not State.EXITED
         found = await self.writers.besides(subject, start, now.taken_at, now.found.last_change)
         return found if is_live else found | {Writer(UNKNOWN, True)}
 

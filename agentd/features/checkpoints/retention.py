@@ -123,8 +123,13 @@ class Retention(Service):
     def _older_half(self, own: list[Checkpoint]) -> list[Checkpoint]:
         """The way back is never taken from a live session, nor from the person's latest."""
         current = self._live(own) | {own[-1].origin}
+        # The latest stays, or its number would be given again, and a turn would link to another.
+        latest = {each.origin: each for each in own}
         spare = [
-            each for each in own if each.occasion is Occasion.TURN or each.origin not in current
+            each
+            for each in own
+            if each.origin not in current
+            or (each.occasion is Occasion.TURN and each is not latest[each.origin])
         ]
         return spare[: (len(spare) + 1) // 2]
 

@@ -3,11 +3,13 @@
 import base64
 import os
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 from urllib.parse import quote
 
 import anyio
 
-from agentd.errors import Conflict, Invalid
+from agentd.errors import Conflict, Invalid, NotFound
 from agentd.features.checkpoints.questions import Comparison, Questions, decoded
 from agentd.features.checkpoints.retention import Retention
 from agentd.features.checkpoints.snapshots import Snapshots, Subject
@@ -17,6 +19,7 @@ from agentd.history.index import CheckpointIndex
 from agentd.history.restore import Failure
 from agentd.people.callers import Caller
 from agentd.projects.folders import within
+from agentd.protocol.conversations import TurnInfo
 from agentd.protocol.history import (
     AskChanges,
     AskDiff,
@@ -28,8 +31,11 @@ from agentd.protocol.history import (
     Undone,
 )
 from agentd.protocol.sessions import State
+from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
+
+Asked = TypeVar("Asked", bound=AskChanges)
 
 
 @dataclass(frozen=True)
@@ -58,15 +64,31 @@ class UndoService:
         cause = f"sessions in several projects are called {id_or_name}: {which}"
         raise Conflict("ambiguous_session", cause, "use its id, or run this in its project")
 
-    async def diff(self, caller: Caller, session: Session, request: AskDiff) -> Diff:
+    def of_turn(self, turn: TurnInfo, request: Asked) -> tuple[Session, Asked]:
+        """The session and the request for `diff` or `undo` with `one_turn`."""
+        if request.checkpoint is not None or request.last_turn:
+            cause = "a turn was asked for, and also a checkpoint or the last turn"
+            raise Invalid("bad_request", cause, "leave one of them out")
+        if turn.session is None or turn.checkpoint is None:
+            cause = f"turn {turn.number} has no checkpoint"
+            remedy = "a turn gets one when it starts, if it may write and checkpoints are on"
+            raise NotFound("no_checkpoint", cause, remedy)
+        kept = (each.number for each in self.index.of_session(turn.session))
+        if turn.checkpoint not in kept or not (session := self.sessions.by_id(turn.session)):
+            cause = f"the checkpoint of turn {turn.number} is no longer kept"
+            raise NotFound("no_checkpoint", cause, "choose a later turn, or the whole conversation")
+        return session, replace(request, checkpoint=turn.checkpoint)
+
+    async def diff(
+        self, caller: Caller, session: Session, request: AskDiff, *, one_turn: bool = False
+    ) -> Diff:
         await _settled(session)
         subject = self.questions.subject(caller, session)
         async with self.snapshots.stores.lock(subject.project, subject.uid):
-            compared = await self.questions.ask(session, subject, request)
+            compared = await self.questions.ask(session, subject, request, one_turn=one_turn)
+            question = replace(compared.question, as_left=one_turn)
             options = request.patch, request.stat, request.exact
-            found = await self.snapshots.run(
-                Differences, subject, "diff", compared.question, *options
-            )
+            found = await self.snapshots.run(Differences, subject, "diff", question, *options)
         self.retention.grew(subject.project)
         text = b"" if request.exact else base64.b64decode(found.patch or "")
         return Diff(
@@ -78,19 +100,26 @@ class UndoService:
             session=session.id,
             project=session.record.project,
             exact_patch=found.patch if request.exact else None,
+            between_turns=found.between_turns,
         )
 
-    async def undo(self, caller: Caller, session: Session, request: AskUndo) -> Undone:
+    async def undo(
+        self, caller: Caller, session: Session, request: AskUndo, *, one_turn: bool = False
+    ) -> Undone:
         await _settled(session)
         self._check(session, request)
         subject = self.questions.subject(caller, session)
+        ask = partial(self.questions.ask, session, subject, request, one_turn=one_turn)
         if not (request.dry_run or self.snapshots.exists(subject)):
-            await self._remake_worktree(session, subject, request)
+            async with self.snapshots.stores.lock(subject.project, subject.uid):
+                plan = await self._plan(await ask(), replace(request, dry_run=True))
+            await self._remake_worktree(session, subject, plan)
         changes: dict[str, Change] = {}
         number = None
         async with self.snapshots.stores.lock(subject.project, subject.uid):
+            self._check(session, request)  # a turn may have begun during the wait
             while True:
-                compared = await self.questions.ask(session, subject, request)
+                compared = await ask()
                 plan = await self._plan(compared, request)
                 failures = []
                 if plan.before:
@@ -108,13 +137,11 @@ class UndoService:
                 "session.undone", by=caller.actor, checkpoint=number, paths=len(restored)
             )
         project, held = session.record.project, tuple(session.record.held)
-        return Undone(restored, left, compared.others, number, session.id, project, held)
+        others, passed_over = compared.others, plan.between_turns
+        return Undone(restored, left, others, number, session.id, project, held, passed_over)
 
-    async def _remake_worktree(self, session: Session, subject: Subject, request: AskUndo) -> None:
+    async def _remake_worktree(self, session: Session, subject: Subject, plan: UndoPlan) -> None:
         """`git reset --hard` leaves one clean and merged, and so it goes with its session."""
-        async with self.snapshots.stores.lock(subject.project, subject.uid):
-            compared = await self.questions.ask(session, subject, request)
-            plan = await self._plan(compared, replace(request, dry_run=True))
         if plan.needs_worktree and (branch := session.record.request.worktree):
             project = subject.checkout.registered(self.snapshots.projects)
             await self.worktrees.remake(subject.person, project, branch, plan.worktree_commit)
@@ -149,10 +176,16 @@ class UndoService:
         if request.force and not request.paths:
             raise Invalid("bad_request", "--force takes only paths that are named", "name them")
         runs = (self.sessions.live.get(each.session) for each in self.index.of_session(session.id))
-        if not request.dry_run and any(run and run.state is State.WORKING for run in runs):
+        if not request.dry_run and any(run and _is_in_turn(run) for run in runs):
             name = session.record.name
             remedy = f"`agentctl wait {name} --for idle` first, or stop it"
             raise Conflict("session_working", f"{name} is in the middle of a turn", remedy)
+
+
+def _is_in_turn(session: Session) -> bool:
+    """An undo during a conversation's turn would become part of that turn."""
+    is_waiting = session.state is State.WAITING and session.record.purpose is Purpose.CHAT
+    return is_waiting or session.state is State.WORKING
 
 
 async def _settled(session: Session) -> None:

@@ -222,6 +222,7 @@ class Runner:
     async def _end_turn(
         self, session: Session, turn: TurnInfo, ending: TurnEnded, received: int | None = None
     ) -> None:
+        await self._parts.checkpoints.end_turn(session, turn.checkpoint)
         self._changes.end_turn(turn, ending, session.record, received)
         self._turn, self._active_at = None, time.monotonic()
         session.transition(Trigger.FINISHED_WORK)
@@ -258,8 +259,13 @@ class Runner:
                 await self._poked.wait()
 
     async def _start_turn(self, session: Session, hosted: HostedSession, turn: TurnInfo) -> None:
-        checkpoint = None
-        if turn in self._store.open_turns(self.id):  # or else it was cancelled meanwhile
+        session.transition(Trigger.BEGAN_WORK)
+        # If the agent dies meanwhile, the turn must end with that, and not wake it again and again.
+        with anyio.CancelScope(shield=True):
+            checkpoint = await self._parts.checkpoints.begin_turn(session)
+        if turn not in self._store.open_turns(self.id):  # it was cancelled meanwhile
+            await self._parts.checkpoints.end_turn(session, checkpoint)
+        else:
             self._changes.start_turn(turn, session, checkpoint)
             self._turn = replace(turn, state="running", session=session.id, checkpoint=checkpoint)
             self._prompt(session, hosted, turn)
