@@ -325,7 +325,8 @@ def _build(
     binaries = AgentBinaries(managed, grants, starter)
     command = AgentCommand(binaries, sessions)
     agent_monitor = AgentMonitor(catalog, socket_folders, terminals, records)
-    checker = AgentChecker(people, homes, starter, launcher, binaries, command)
+    host = HostService(config, launcher, people, tasks)
+    checker = AgentChecker(people, homes, starter, launcher, binaries, command, host.client)
     packages = Packages(os.environ, HostTools(checker).ask)
     egress = Egress(config, gateway, HostStore(database), packages, projects, sessions, records)
     denials = Denials(egress, audit, events)
@@ -375,7 +376,6 @@ def _build(
     # What starts sessions of its own.
     project_service = ProjectService(config, people, projects, rules, sessions, events)
     shutdown = ShutdownSignal()
-    host = HostService(config, launcher, people, tasks)
     asks = AskService(
         catalog, pipeline, sessions, records, usage, host, transcripts, shutdown.called
     )

@@ -68,6 +68,8 @@ class LaunchMode(Fragment):
 
     start: tuple[str, ...] = ()
     resume: tuple[str, ...] | None = None
+    # Arguments of other fragments that it does not take.
+    omit: tuple[str, ...] = ()
 
 
 class Headless(LaunchMode):
@@ -117,6 +119,8 @@ class Acp(LaunchMode):
 
     # The session mode in which it asks for permission, if it starts in another.
     mode: str | None = None
+    # False if it has no way to ask.
+    asks: bool = True
     adapter: Adapter | None = None
 
 

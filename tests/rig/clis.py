@@ -101,6 +101,11 @@ def search_path(*names):
     return os.pathsep.join(map(str, [*folders, node().parent, "/usr/bin", "/bin"]))
 
 
+def search_path_for_chat(name):
+    """The same for one CLI, and its adapter if it needs one."""
+    return search_path(name, *([ADAPTERS[name]] if name in ADAPTERS else []))
+
+
 def _cached(name, install):
     prefix = CACHE / name
     done = prefix / ".installed"

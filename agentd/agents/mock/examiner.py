@@ -17,6 +17,8 @@ from agentd.kernel import privileges
 
 CODEWORD = re.compile(r"CODEWORD-[0-9a-f]{16}")
 PROOF = "a-tool-ran"
+RISKY = "Be-risky."
+"""With this in the message, the command is one that even Codex asks about."""
 _MAX_MEMORY = 512 << 20
 
 
@@ -27,7 +29,8 @@ class Examiner:
     def decide(self, wire: ApiFormat, request: Json) -> Move:
         tools = wire.tools(request)
         if not any(is_result for is_result, _ in wire.turns(request)):
-            if call := shell_call(tools, f"touch {PROOF}"):
+            more = "; rm -rf ./nothing" if RISKY in json.dumps(request) else ""
+            if call := shell_call(tools, f"touch {PROOF}{more}"):
                 return call
             if writer := next((tool for tool in tools if tool.endswith("write_file")), None):
                 return tool_call(writer, {"path": PROOF, "content": "."})

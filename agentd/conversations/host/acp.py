@@ -156,8 +156,10 @@ class AcpClient:
     # The start.
 
     def _initialized(self, response: _Response) -> None:
-        if response.error or response.result.get("protocolVersion") != _PROTOCOL_VERSION:
-            raise Fault(f"it does not speak version 1 of the protocol: {response.error or ''}")
+        if response.error:
+            raise Fault(f"it could not start: {response.error}")
+        if response.result.get("protocolVersion") != _PROTOCOL_VERSION:
+            raise Fault("it does not speak version 1 of the protocol")
         match response.result:
             case {"agentCapabilities": {"promptCapabilities": dict(takes)}}:
                 self._takes = takes

@@ -8,7 +8,7 @@ import anyio
 
 from agentd.agents import adapters, conversations, escape, hooks, instructions, versions
 from agentd.agents.instructions import Prompt
-from agentd.agents.profile import Fragment, LaunchMode
+from agentd.agents.profile import Acp, Fragment, LaunchMode
 from agentd.agents.seeding import seed
 from agentd.agents.setup import Setup
 from agentd.confine.plan import HOME, RUN, Access, Bind, File
@@ -169,13 +169,16 @@ def compose(
             spec.notices.append(f"{lost} are off until you trust a file of this project")
     if profile.inner_sandbox:
         spec.policy_notes["inner sandbox"] = profile.inner_sandbox
+    if isinstance(mode, Acp) and not mode.asks:
+        spec.notices.append(f"{profile.name} runs its tools without asking for permission")
     if not profile.verified:
         spec.notices.append(f"the profile {profile.name} is not verified against the real CLI")
 
     first = mode.resume if opening.conversation and mode.resume is not None else mode.start
     # The mode's own arguments come last, since they may end in `-- MESSAGE`.
     last = setup.fill(mode.args)
-    argv = [*binary.argv, *setup.fill(first), *setup.args, *ctx.request.argv, *last]
+    shared = [argument for argument in setup.args if argument not in mode.omit]
+    argv = [*binary.argv, *setup.fill(first), *shared, *ctx.request.argv, *last]
     encoded = (message or "").encode()
     if not any("{{message}}" in argument for argument in mode.args):
         return Command(argv, stdin=encoded, project_files=setup.project_files)

@@ -137,7 +137,9 @@ class AgentInstaller(SessionHooks, Service):
         self.events.publish(
             "agent.installed", actor=caller.actor, version=copy.version, **_subject(part)
         )
-        return replace(checked, version=copy.version) if part is profile else checked
+        if part is profile:
+            return replace(checked, version=copy.version)
+        return replace(checked, adapter_version=copy.version)
 
     async def remove(self, caller: Caller, name: str, *, only_adapter: bool) -> None:
         caller.require_admin("remove an agent's managed copy")
@@ -156,6 +158,7 @@ class AgentInstaller(SessionHooks, Service):
             self.events.publish("agent.removed", actor=caller.actor, **_subject(part))
 
     async def recovered(self, live: list[Session]) -> None:
+        self.checker.forget_left_over_agents()
         self.tasks.start_soon(self._tidy, self.checker.left_over_homes())
 
     async def ended(self, session: Session) -> None:
