@@ -105,7 +105,8 @@ def diff(
             found = with_past(client, lambda: client.history.diff(session, request))
     if as_json:
         return output.print_json(found)
-    _name_session(session, found)
+    if not turn:
+        _name_session(session, found)
     _list([(change.action, change) for change in found.changes])
     if request.stat and found.changes:
         _print_totals(found.changes)
@@ -192,7 +193,8 @@ def undo(
     if as_json:
         output.print_json(result)
     else:
-        _name_session(session, result)
+        if not turn:
+            _name_session(session, result)
         would = "would be " if request.dry_run else ""
         done = [(would + _UNDOING[change.action], change) for change in result.restored]
         _list([*done, *((_leaving(change, result), change) for change in result.left)])

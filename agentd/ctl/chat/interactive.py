@@ -128,6 +128,7 @@ class Chat:
     def _cancel(self) -> None:
         self._request = None
         if turn := min(self._open_turns, default=None):
+            self._open_turns.discard(turn)  # so that even a refusal leads back to the prompt
             with output.progress("cancelling"):
                 answers.cancel(self._client, self._conversation.id, turn)
         else:
@@ -188,7 +189,7 @@ class Chat:
             raise Invalid("bad_turn", cause, f"write /{command.name}, or /{command.name} 2")
         if not (number := int(turn or self._client.conversations.get(self._conversation.id).turns)):
             raise Conflict("no_such_turn", "there is no such turn", "send a message first")
-        click.get_current_context().invoke(command, session=self._conversation.name, turn=number)
+        click.get_current_context().invoke(command, session=self._conversation.id, turn=number)
 
     def _terminal(self) -> None:
         run.require_terminal("run `agentctl chat` with its output on the terminal")

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TextIO
 
 from agentd.ctl import output
@@ -23,7 +23,7 @@ _DECISIONS = {"allow": "allowed once", "allow_always": "allowed from now on", "d
 @dataclass
 class _Call:
     event: events.ToolUse
-    output: str = ""
+    output: list[str] = field(default_factory=list)
     announced: str | None = None
     """The title that it was last shown with."""
     reviewed: bool = False
@@ -64,7 +64,7 @@ class View:
             case events.ToolUse():
                 self._tool_call(event)
             case events.ToolOutput():
-                self._call(event.id).output += event.text
+                self._call(event.id).output.append(event.text)
             case events.AgentPlan():
                 self.line("Plan", bold=True)
                 for entry in event.entries:
@@ -77,7 +77,7 @@ class View:
             case events.AgentQuestion():
                 self.line("The agent asks:", fg="yellow", bold=True)
                 self._quote(event.text.split("\n"))
-                self._quote(line for field in event.fields for line in describing.field(field))
+                self._quote(line for each in event.fields for line in describing.field(each))
             case events.QuestionAnswer() if echo:
                 values = json.dumps(event.values, ensure_ascii=False)
                 said = "declined" if event.values is None else f"answered {values}"
@@ -137,12 +137,13 @@ class View:
     def _finish(self, call: _Call) -> None:
         event = call.event
         diffs = () if call.reviewed else event.diffs
-        has_more = call.output.strip() or diffs or event.status in ("failed", "cancelled")
+        text = "".join(call.output).replace("\r\n", "\n").strip("\n")
+        has_more = text or diffs or event.status in ("failed", "cancelled")
         if call.announced != event.title or (has_more and self._last_call is not call):
             self._announce(call)
         for edit in diffs:
             self._excerpt([*describing.patch(edit)], _DIFF_LINES, _diff_style)
-        if text := call.output.replace("\r\n", "\n").strip("\n"):
+        if text:
             self._excerpt(text.split("\n"), _OUTPUT_LINES, lambda _: {"dim": True})
         if event.status in ("failed", "cancelled"):
             self.line(f"    {event.status}", fg="red")

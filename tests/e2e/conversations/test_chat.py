@@ -86,15 +86,20 @@ def test_a_chat_joins_a_turn_keeps_up_with_others_and_outlasts_a_restart(daemon,
     assert talk.info.state == "working"
 
 
-def test_a_chat_goes_to_the_terminal_and_back(daemon, talk):
+def test_a_chat_goes_to_the_terminal_and_back_and_undoes_a_turn(daemon, project, talk):
     talk.reply("first")
     with chatting(daemon, "-n", talk.name, "--terminal") as viewer:
         viewer.expect("terminal of")
         viewer.type("\r")
-        enter(viewer, "py: say(history)")
+        enter(viewer, "py: run('echo $((6 * 7)) >made'); say(history)")
         viewer.expect("['first']")
+        enter(viewer, "/diff")
+        viewer.expect("+42")
+        enter(viewer, "/undo")
+        viewer.expect("removed")
         enter(viewer, "/quit")
         assert viewer.finish() == 0
+    assert not (project.path / "made").exists()
 
 
 def test_from_a_pipe_replies_are_apart_requests_are_denied_and_failure_shows(daemon, project):
