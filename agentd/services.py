@@ -62,6 +62,7 @@ from agentd.features.conversations.resume import ResumeService
 from agentd.features.conversations.retention import TranscriptRetention
 from agentd.features.conversations.runner import RunnerParts
 from agentd.features.conversations.service import Conversations
+from agentd.features.conversations.terminal_turns import TerminalTurns
 from agentd.features.conversations.waking import Waker
 from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.doctor import Doctor
@@ -437,6 +438,7 @@ def _build(
         file_grants,
         installer,
         Notifier(config),
+        TerminalTurns(config, agent_monitor, socket_folders, records, transcripts, secrets, audit),
         agent_monitor,
         conversations,
         overlays,  # keeps the conversation that the monitor has learnt of
@@ -492,7 +494,7 @@ def _build(
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),
         MessageService(terminals, agent_monitor),
-        Approvals(terminals, agent_monitor),
+        Approvals(terminals, agent_monitor, audit.note),
         live_shells,
         *(resumes, conversations, directory),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar, cast
+from typing import TypeGuard, TypeVar, cast
 
 from pydantic import JsonValue
 
@@ -16,16 +16,25 @@ PLACEHOLDER = re.compile(r"\{\{([a-z_]+)\}\}")
 Value = TypeVar("Value", bound=JsonValue)
 
 
-def merged(base: Document, over: Document) -> Document:
-    """Tables are merged key by key; any other value in `over` replaces the one in `base`."""
+def merged(base: Document, over: Document, *, join_arrays: bool = False) -> Document:
+    """Tables are merged key by key; any other value in `over` replaces the one in `base`.
+
+    With `join_arrays`, two arrays of tables are joined.
+    """
     result = dict(base)
     for key, value in over.items():
         below = result.get(key)
         if isinstance(below, dict) and isinstance(value, dict):
-            result[key] = merged(below, value)
+            result[key] = merged(below, value, join_arrays=join_arrays)
+        elif join_arrays and _are_tables(below) and _are_tables(value):
+            result[key] = [*below, *value]
         else:
             result[key] = value
     return result
+
+
+def _are_tables(value: JsonValue) -> TypeGuard[list[JsonValue]]:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
 
 
 def filled(template: Value, values: Mapping[str, str]) -> Value:

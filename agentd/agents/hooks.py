@@ -3,6 +3,9 @@
 Each kind of hook replaces one file with the JSON that it was given, then writes to a FIFO to wake
 the supervisor. Files suit this better than a socket: they never grow, need only `sh`, and are still
 there after the supervisor was down.
+
+Where every report counts, as for a transcript, each also gets a second name that begins with its
+time. Those are a queue, from which the supervisor deletes what it has stored.
 """
 
 import json
@@ -11,8 +14,9 @@ import re
 import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
-from agentd.agents.profile import Document, Hook, Reports
+from agentd.agents.profile import Document, Hook, Reports, ToolHook
 from agentd.kernel.beneath import closing, openat2, read_handle
 
 SCRIPT_PATH = "/etc/agentd/hook"
@@ -21,15 +25,22 @@ WAKEUP = ".hook-bell"
 # A conversation's id comes from the session, and goes into argv and into a glob.
 CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 
+_QUEUED = re.compile(r"\.report-\w{1,24}-\d{1,8}-(\w+)", re.ASCII)
+_QUEUED_HOOKS: dict[str, Hook | ToolHook] = {each.value: each for each in Hook}
+_QUEUED_HOOKS |= {each.value: each for each in ToolHook}
+_MAX_LISTED = 10_000
+_MAX_AT_ONCE = 32
 
-def script(folder: str) -> str:
+
+def script(folder: str, *, queues: bool = False) -> str:
     """The script prints nothing and never fails, because a CLI would show either to the model."""
+    queue = 'ln ".hook-$$" ".report-$(date +%s%N)-$$-$1"\n' if queues else ""
     return f"""#!/bin/sh
 exec >/dev/null 2>&1
 PATH=/usr/bin:/bin
 cd {folder} && cat >".hook-$$" || exit 0
 [ -n "$2" ] && grep -q -e "$2" ".hook-$$" && rm -f ".hook-$$" && exit 0
-mv -f ".hook-$$" ".hook-$1"
+{queue}mv -f ".hook-$$" ".hook-$1"
 [ -p {WAKEUP} ] && echo | dd of={WAKEUP} oflag=nonblock conv=nocreat
 exit 0
 """
@@ -37,7 +48,7 @@ exit 0
 
 @dataclass(frozen=True)
 class HookReport:
-    hook: Hook
+    hook: Hook | ToolHook
     written_ns: int
     fields: Document = field(repr=False)
 
@@ -69,6 +80,23 @@ def read_reports(folder: int, known: list[HookReport]) -> list[HookReport]:
             same = (old for old in known if (old.hook, old.written_ns) == (hook, written))
             reports.append(next(same, None) or HookReport(hook, written, _fields(handle)))
     return sorted(reports, key=lambda report: report.written_ns)
+
+
+def read_queue(folder: int) -> dict[str, HookReport]:
+    """The oldest few reports in the queue, by the names of their files."""
+    with os.scandir(folder) as entries:
+        names = [e.name for e in islice(entries, _MAX_LISTED) if e.is_file(follow_symlinks=False)]
+    reports: dict[str, HookReport] = {}
+    size = 0
+    for found in filter(None, map(_QUEUED.fullmatch, sorted(names))):
+        if hook := _QUEUED_HOOKS.get(found[1]):
+            with suppress(OSError), closing(openat2(folder, found[0], os.O_PATH)) as handle:
+                info = os.fstat(handle)
+                reports[found[0]] = HookReport(hook, info.st_mtime_ns, _fields(handle))
+                size += info.st_size
+        if len(reports) == _MAX_AT_ONCE or size > MAX_REPORT:
+            break
+    return reports
 
 
 def _fields(handle: int) -> Document:

@@ -46,6 +46,14 @@ class Hook(StrEnum):
     FINISHED = "finished"
 
 
+class ToolHook(StrEnum):
+    """The moments of a tool call. They say nothing of the agent's state."""
+
+    CALLING = "calling"
+    CALLED = "called"
+    FAILED = "call_failed"
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -162,6 +170,13 @@ class Reports(Table):
     prompt: str = "prompt"
     reply: str = "last_assistant_message"
     request: tuple[str, ...] = ("tool_name", "tool_input")
+    turn: str = "prompt_id"
+    error: str = "error"
+    tool: str = "tool_name"
+    tool_input: str = "tool_input"
+    tool_id: str = "tool_use_id"
+    # By a tool's name, its kind as a transcript gives it.
+    tool_kinds: dict[str, str] = {}
 
 
 class ApprovalDialog(Table):
@@ -170,6 +185,20 @@ class ApprovalDialog(Table):
     screen: re.Pattern[str]
     approve: tuple[str, ...]
     deny: tuple[str, ...]
+
+
+class QuestionDialog(Table):
+    """A multiple-choice question, in which the key of a choice's number picks or ticks it."""
+
+    # Matches the whole dialog, which is what the person is shown.
+    screen: re.Pattern[str]
+    # Matches the choice that opens a field for free text.
+    own_answer: re.Pattern[str]
+    # Matches the page that follows the last question, and the keys that then send the answers.
+    review: re.Pattern[str]
+    submit: tuple[str, ...] = ("Enter",)
+    # The keys that go on from a question that takes several choices.
+    next: tuple[str, ...] = ("Tab",)
 
 
 class Typing(Table):
@@ -182,6 +211,9 @@ class Typing(Table):
     # The tmux keys that put such text aside without losing it.
     set_aside: tuple[str, ...] = ()
     dialogs: tuple[ApprovalDialog, ...] = ()
+    questions: tuple[QuestionDialog, ...] = ()
+    # The tmux keys that close a question, or any other dialog, with no answer.
+    dismiss: tuple[str, ...] = ("Escape",)
 
 
 class Conversations(Table):

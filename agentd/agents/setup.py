@@ -58,5 +58,5 @@ def _add_files(
     for path, template in templates.items():
         content, earlier = filled(template, values), files.get(path)
         if isinstance(content, dict) and isinstance(earlier, dict):
-            content = merged(earlier, content)
+            content = merged(earlier, content, join_arrays=True)
         files[path] = content

@@ -39,6 +39,7 @@ RECORDED = frozenset(
         *("login", "name", "network", "number", "owner", "path", "paths", "plan", "port"),
         *("project", "protect", "read", "replace", "revoke", "rewind", "role", "save"),
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
+        "choices",
         *("worktree", "write", "branch", "force", "auto_approve", "decision", "turn"),
     )
 )

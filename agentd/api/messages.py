@@ -36,13 +36,13 @@ async def send_message(
     Disconnecting before the message is typed takes it off the queue.
     """
     async with peer.while_connected():
-        return await messages.send(caller, found, request, entry.note_effect)
+        return await messages.send(caller.actor, found, request, entry.note_effect)
 
 
 @router.get("/sessions/{session}/approval")
 @audit.read
 async def get_approval(approvals: TheApprovals, found: TheSession) -> Approval:
-    """Show the permission request that the agent is waiting on."""
+    """Show the permission request or the question that the agent is waiting on."""
     return await approvals.pending(found)
 
 
@@ -51,8 +51,8 @@ async def get_approval(approvals: TheApprovals, found: TheSession) -> Approval:
 async def approve(
     caller: TheCaller, approvals: TheApprovals, found: TheSession, request: Decide
 ) -> None:
-    """Answer yes to the agent's permission request, if `id` is still the open one."""
-    await approvals.decide(caller, found, request.id, approve=True)
+    """Allow the agent's request, or answer its question, if `id` is still the open one."""
+    await approvals.decide(caller, found, request, approve=True)
 
 
 @router.post("/sessions/{session}/deny", status_code=204)
@@ -60,8 +60,8 @@ async def approve(
 async def deny(
     caller: TheCaller, approvals: TheApprovals, found: TheSession, request: Decide
 ) -> None:
-    """Answer no to the agent's permission request, if `id` is still the open one."""
-    await approvals.decide(caller, found, request.id, approve=False)
+    """Refuse the agent's request, or dismiss its question, if `id` is still the open one."""
+    await approvals.decide(caller, found, request, approve=False)
 
 
 @router.post("/ask")

@@ -6,7 +6,9 @@ from fastapi import APIRouter, Depends, Request
 
 from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, TheSession, caller_of, provided, session_of
+from agentd.conversations.transcripts import Transcripts
 from agentd.errors import Invalid
+from agentd.features.conversations.logs import with_earlier_turns
 from agentd.features.network.ssh_agent import SshAgent
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
 from agentd.sessions import audience
@@ -47,11 +49,17 @@ async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool
 
 @router.get("/logs")
 @audit.read
-async def get_logs(caller: TheCaller, terminals: TheTerminals, found: TheSession) -> Log:
+async def get_logs(
+    transcripts: Annotated[Transcripts, provided(Transcripts)],
+    caller: TheCaller,
+    terminals: TheTerminals,
+    found: TheSession,
+) -> Log:
     """Return the terminal's scrollback and screen, also after its end, or an ended ask's output."""
     if found.record.purpose is not Purpose.ASK:
         audience.require_terminal(caller, found)
-    return Log(audience.without_notice(await terminals.log(found)))
+    text = audience.without_notice(await terminals.log(found))
+    return Log(await with_earlier_turns(transcripts, found.record, text))
 
 
 @router.post("/attach")

@@ -1,5 +1,7 @@
 """Calls about messages to agents, approvals, headless turns and resuming."""
 
+from collections.abc import Sequence
+
 from agentd.client.connection import Calls, route
 from agentd.protocol.messages import Adopt, Answer, Approval, Ask, Decide, Resume, Send, Sent
 from agentd.protocol.sessions import SessionInfo
@@ -12,8 +14,9 @@ class MessageCalls(Calls):
     def approval(self, session: str) -> Approval:
         return self._call(Approval, "GET", route("sessions", session, "approval"))
 
-    def approve(self, session: str, approval_id: str) -> None:
-        self._call(type(None), "POST", route("sessions", session, "approve"), Decide(approval_id))
+    def approve(self, session: str, approval_id: str, choices: Sequence[int] = ()) -> None:
+        answer = Decide(approval_id, tuple(choices))
+        self._call(type(None), "POST", route("sessions", session, "approve"), answer)
 
     def deny(self, session: str, approval_id: str) -> None:
         self._call(type(None), "POST", route("sessions", session, "deny"), Decide(approval_id))

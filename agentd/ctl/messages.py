@@ -11,7 +11,7 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.options import DURATION
 from agentd.errors import Conflict, NotFound
-from agentd.protocol.messages import Send
+from agentd.protocol.messages import Approval, Send
 from agentd.protocol.sessions import State
 from agentd.protocol.text import printable
 
@@ -95,6 +95,9 @@ _id_option = click.option(
 @click.option("--show", is_flag=True, help="Only show the request and its id.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask to confirm on a terminal.")
 @click.option("--always", is_flag=True, help="In a conversation: allow the like from now on.")
+@click.option(
+    "--choose", multiple=True, type=int, metavar="N", help="Answer a question with this choice."
+)
 @_id_option
 @output.json_option
 @click.pass_obj
@@ -104,19 +107,24 @@ def approve(
     show: bool,
     yes: bool,
     always: bool,
+    choose: tuple[int, ...],
     wanted: str | None,
     as_json: bool,
 ) -> None:
-    """Show what an agent asks to do, and allow it this once.
+    """Show what an agent asks to do, and allow it this once. Or answer its question.
 
     \b
-    Example:
+    Examples:
       agentctl approve review
+      agentctl approve review --choose 2
     """
     asks = os.isatty(0) and not (yes or wanted)
     if conversation := _conversation(client, session):
         from agentd.ctl.chat import driving
 
+        if choose:
+            cause = f"{session} is a conversation, whose questions have fields"
+            raise Conflict("not_a_terminal", cause, f"answer in `agentctl chat -n {session}`")
         request = driving.show_request(conversation, wanted, as_json=as_json)
         if not show:
             driving.approve(client, conversation, request, always=always, asks=asks)
@@ -127,9 +135,12 @@ def approve(
     if always:
         cause = f"{session} is a terminal session, where an approval holds only once"
         raise Conflict("not_a_conversation", cause, "leave out --always")
-    if asks:
-        click.confirm("Approve this?", abort=True, err=True)
-    client.messages.approve(session, wanted or shown)
+    if asks and not choose:
+        if shown.choices:
+            choose = (click.prompt("Your choice", type=int, err=True),)
+        else:
+            click.confirm("Approve this?", abort=True, err=True)
+    client.messages.approve(session, wanted or shown.id, choose)
 
 
 @click.command()
@@ -138,7 +149,7 @@ def approve(
 @output.json_option
 @click.pass_obj
 def deny(client: Client, session: str, wanted: str | None, as_json: bool) -> None:
-    """Show what an agent asks to do, and refuse it.
+    """Show what an agent asks to do, and refuse it. Or dismiss its question.
 
     \b
     Example:
@@ -150,10 +161,10 @@ def deny(client: Client, session: str, wanted: str | None, as_json: bool) -> Non
         request = driving.show_request(conversation, wanted, as_json=as_json)
         return driving.deny(client, conversation, request)
     shown = _show(client, session, as_json=as_json)
-    client.messages.deny(session, wanted or shown)
+    client.messages.deny(session, wanted or shown.id)
 
 
-def _show(client: Client, session: str, *, as_json: bool) -> str:
+def _show(client: Client, session: str, *, as_json: bool) -> Approval:
     approval = client.messages.approval(session)
     if as_json:
         output.print_json(approval)
@@ -161,4 +172,4 @@ def _show(client: Client, session: str, *, as_json: bool) -> str:
         parts = (approval.screen, f"Request {approval.id}:", approval.request or "(as above)")
         print(printable("\n".join(filter(None, parts))))
     sys.stdout.flush()
-    return approval.id
+    return approval

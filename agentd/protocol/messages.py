@@ -29,19 +29,23 @@ class Sent:
 
 @dataclass(frozen=True)
 class Approval:
-    """An agent's request for permission. All of it comes from the session, and is untrusted."""
+    """An agent's request for permission, or its question. It is the session's, and untrusted."""
 
     id: str
     """Changes when the dialog does."""
     request: str
-    """In full, as the CLI's hook reported it. Empty if none did."""
+    """In full, as the CLI's hook reported it. Empty if none did. Or the question, as drawn."""
     screen: str
+    choices: tuple[int, ...] = ()
+    """For a question, the numbers that may be chosen."""
 
 
 @dataclass(frozen=True)
 class Decide(Request):
     id: str
     """The id of the request that was shown. If another is open now, nothing is answered."""
+    choices: tuple[int, ...] = ()
+    """To answer a question: the number of a choice, or of several where it takes several."""
 
 
 @dataclass(frozen=True)

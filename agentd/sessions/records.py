@@ -97,13 +97,17 @@ class Records:
         self._folders = converge(state_dir / "sessions", 0o700)
 
     def save(self, record: Record) -> None:
-        keys = record.id, record.name, record.uid, record.started_at, record.ended_at
         with self._database:
-            self._database.execute(
-                "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
-                " SET ended_at = excluded.ended_at, record = excluded.record",
-                (*keys, json.dumps(wire.encode(record))),
-            )
+            self.stage(record)
+
+    def stage(self, record: Record) -> None:
+        """Like `save`, as a part of the transaction that the caller commits next."""
+        keys = record.id, record.name, record.uid, record.started_at, record.ended_at
+        self._database.execute(
+            "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET ended_at = excluded.ended_at, record = excluded.record",
+            (*keys, json.dumps(wire.encode(record))),
+        )
 
     def forget(self, session_id: str) -> None:
         remove_tree(self.folder(session_id))

@@ -133,17 +133,32 @@ class TestEachRealAgent:
         assert (project.path / "approved").stat().st_uid == LOGINS["alice"]
         assert not bench.provider.saw(say("intruder"))
 
+        message, _, *calls, reply, end = bench.turn_with(session, risky("approved"))
+        assert (message.sender, reply.type, end.reason) == ("root", "text", "completed")
+        assert (calls[0].status, calls[-1].status) == ("running", "completed")
+        assert calls[-1].kind == "execute" and "touch approved" in str(calls[-1].input)
+        audited = bench.audited(session, "agent.tool_call")[-1]
+        assert audited["reported_by"] == "session" and "touch approved" in str(audited["input"])
+
     def test_deny_refuses_the_tool_call(self, bench, agent, project, session):
         if agent == "pi":
             assert "asks for no approval" in bench.daemon.refused("deny", session)
             return
-        bench.send(session, risky("denied"))
-        bench.wait(session, "waiting")
-        with refused("something else"):
-            bench.daemon.client().messages.approve(session, "stale")
-        assert "touch denied" in bench.daemon.ctl("deny", session).stdout
-        bench.wait(session, "idle")
+        with ThreadPoolExecutor() as pool:
+            denied = pool.submit(bench.reply, session, risky("denied"))
+            bench.wait(session, "waiting")
+            with refused("something else"):
+                bench.daemon.client().messages.approve(session, "stale")
+            assert "touch denied" in bench.daemon.ctl("deny", session).stdout
+            bench.wait(session, "idle")
+            assert bench.reply(session, say("next")) == "next\n"
+        with refused("there is no reply"):
+            denied.result()
         assert not (project.path / "denied").exists()
+        answer = bench.audited(session, "agent.permission")[-1]
+        assert (answer["decision"], answer["by"]) == ("deny", "root")
+        assert "touch denied" in answer["request"]
+        assert bench.turn_with(session, risky("denied"))[-1].reason == "interrupted"
 
     def test_it_is_idle_after_esc_and_after_an_api_error(self, bench, agent, session):
         bench.send(session, hold(f"never-{agent}"))

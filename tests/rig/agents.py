@@ -77,6 +77,25 @@ class Bench:
         """As `agentctl send --wait` prints it."""
         return f"{self.send(session, text, wait=True).reply}\n"
 
+    def turns(self, session, least):
+        """The events of each turn that has ended, once there are so many."""
+
+        def ended():
+            events = self.daemon.client().conversations.transcript(session)
+            numbers = [event.turn for event in events if event.type == "turn_ended"]
+            turns = [[event for event in events if event.turn == number] for number in numbers]
+            return len(turns) >= least and turns
+
+        return eventually(ended)
+
+    def turn_with(self, session, text):
+        """The events of the turn that has this message, once it has ended."""
+        return eventually(lambda: [t for t in self.turns(session, 1) if t[0].text == text])[0]
+
+    def audited(self, session, action):
+        records = self.daemon.client().audit.records(session=session, action=action)
+        return [record.details for record in records]
+
     def set_prompt(self, project, text):
         self.daemon.client().projects.change(project.name, ChangeProject(prompts={"": text}))
 

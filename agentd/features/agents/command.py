@@ -155,7 +155,8 @@ def compose(
         spec.notices.append(f"{profile.name} has no way to be told this session's limits")
     setup.values["message"] = message or ""
     if profile.reports:
-        setup.add(Fragment(files={hooks.SCRIPT_PATH: hooks.script(RUN)}))
+        script = hooks.script(RUN, queues=ctx.purpose in (Purpose.RUN, Purpose.ASK))
+        setup.add(Fragment(files={hooks.SCRIPT_PATH: script}))
     without_args = mode.model_copy(update={"args": ()})
     without_mounts = None if ctx.namespaces else profile.without_mounts
     fragments = profile.launch, profile.instructions.private, without_args, without_mounts

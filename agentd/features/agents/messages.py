@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import anyio
 
@@ -10,8 +11,7 @@ from agentd.agents.activity import activity, has_draft
 from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Activity, Hook
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, TimedOut
-from agentd.features.agents.monitor import AgentMonitor, AgentWatch
-from agentd.people.callers import Caller
+from agentd.features.agents.monitor import LATE_HOOK_TIMEOUT, AgentMonitor, AgentWatch, SentMessage
 from agentd.protocol.messages import Send, Sent
 from agentd.sessions import audience
 from agentd.sessions.audience import Audience
@@ -25,7 +25,6 @@ from agentd.terminal.panes import Pane
 _DIALOG_TIMEOUT = 2.0
 _STARTUP_TIMEOUT = 90.0
 _CONFIRM_TIMEOUT = 30.0
-_LATE_HOOK_TIMEOUT = 10.0
 _ENTER_INTERVAL = 3.0
 
 
@@ -35,7 +34,7 @@ class MessageService:
         self._monitor = monitor
 
     async def send(
-        self, caller: Caller, session: Session, request: Send, on_typed: Callable[[], None]
+        self, actor: str, session: Session, request: Send, on_typed: Callable[[], None]
     ) -> Sent:
         if request.timeout is not None and not 0 < request.timeout < math.inf:
             raise Invalid("out_of_range", f"timeout cannot be {request.timeout}", "give seconds")
@@ -46,7 +45,7 @@ class MessageService:
             raise Invalid("no_reply", cause, "leave out --wait, and read `agentctl screen`")
         text = _escaped(watch, request) if watch else request.text
         if not (watch and watch.profile.states):
-            _announce(caller, session, request)
+            _announce(actor, session, request)
             return Sent(await keyboard.type_text(pane, text, submit=request.submit))
 
         deadline = anyio.current_time() + (request.timeout or math.inf)
@@ -54,7 +53,7 @@ class MessageService:
         with anyio.CancelScope(deadline=deadline):
             async with watch.queue:
                 try:
-                    await message.deliver(caller)
+                    await message.deliver(actor)
                 finally:
                     if message.typed:
                         on_typed()
@@ -78,20 +77,21 @@ class _Message:
         self._prompted_before: HookReport | None = None
         self._taken: HookReport | None = None
         """The hook's report that the CLI has taken this message."""
+        self._next_began = math.inf
         self._set_aside = False
         self.typed = False
         self.confirmed = False
 
-    async def deliver(self, caller: Caller) -> None:
+    async def deliver(self, actor: str) -> None:
         while not self.typed:
             await self._await_input_box()
             async with self._pane.typing:
                 # Check again under the lock: a dialog may have opened since the last observation.
                 if await self._is_clear():
-                    _announce(caller, self._watch.session, self._request)
+                    _announce(actor, self._watch.session, self._request)
                     # Half a message left in the box would be worse than a late answer.
                     with anyio.CancelScope(shield=True):
-                        await self._type()
+                        await self._type(actor)
 
     async def reply(self) -> str:
         watch = self._watch
@@ -100,27 +100,41 @@ class _Message:
             return watch.activity is Activity.IDLE
 
         while True:
-            await watch.until(lambda: is_idle() or self._is_overtaken())
-            # On a busy host, a pause in the turn can look like its end for a while.
-            with anyio.move_on_after(_LATE_HOOK_TIMEOUT):
-                await watch.until(lambda: self._has_finished() or not is_idle())
-            if self._has_finished() or watch.over or is_idle():
+            await watch.until(lambda: self._is_overtaken() or is_idle())
+            with anyio.move_on_after(LATE_HOOK_TIMEOUT):
+                await watch.until(lambda: self._is_overtaken() or self._end() or not is_idle())
+            if self._is_overtaken() or self._end() or watch.over or is_idle():
                 break
-        finished, names = watch.latest(Hook.FINISHED), watch.profile.reports
-        if names and finished and self._has_finished():
-            return finished.text(names.reply)
+        if (finished := self._end()) and watch.profile.reports:
+            return finished.text(watch.profile.reports.reply)
         name = watch.session.record.name
         cause = "the session ended" if watch.over else "the turn was interrupted, denied or failed"
         raise Conflict("no_reply", f"there is no reply: {cause}", f"see `agentctl logs {name}`")
 
     def _is_overtaken(self) -> bool:
-        """Whether our turn has finished and another has begun before we saw the gap."""
-        return self._has_finished() and self._watch.observation.hook is Hook.PROMPTED
+        """Whether the next turn has begun. No end that is reported from then on is ours."""
+        prompted, names = self._watch.latest(Hook.PROMPTED), self._watch.profile.reports
+        if prompted and names and self._taken and self._follows(prompted):
+            turn = prompted.text(names.turn)
+            is_ours = prompted is self._taken or (turn and turn == self._taken.text(names.turn))
+            if not is_ours:
+                self._next_began = min(self._next_began, prompted.written_ns)
+        return self._next_began < math.inf
 
-    def _has_finished(self) -> bool:
+    def _end(self) -> HookReport | None:
         """Compares times: the previous turn can report its end late or twice, as opencode does."""
         finished = self._watch.latest(Hook.FINISHED)
-        return bool(finished and self._taken and finished.written_ns >= self._taken.written_ns)
+        if finished and self._follows(finished) and finished.written_ns < self._next_began:
+            return finished
+        return None
+
+    def _follows(self, report: HookReport) -> bool:
+        """Whether it came after our message, in the same conversation."""
+        names = self._watch.profile.reports
+        if not (names and self._taken) or report.written_ns < self._taken.written_ns:
+            return False
+        ids = report.conversation(names), self._taken.conversation(names)
+        return None in ids or ids[0] == ids[1]
 
     async def _await_input_box(self) -> None:
         watch = self._watch
@@ -157,7 +171,7 @@ class _Message:
             await watch.look(self._pane)
         return self._may_type()
 
-    async def _type(self) -> None:
+    async def _type(self, actor: str) -> None:
         watch, pane = self._watch, self._pane
         self._prompted_before = watch.latest(Hook.PROMPTED)
         keyboard.check_lines(pane, self._text)
@@ -169,7 +183,10 @@ class _Message:
         if not self._request.submit:
             self.confirmed = shown is not None
         elif watch.profile.reports and _is_turn(self._request):
+            watch.sent.append(SentMessage(self._request.text, actor))
             await self._submit_until_reported()
+            reported = self._taken.written_ns if self._taken and self.confirmed else 0
+            watch.sent[-1] = replace(watch.sent[-1], reported_ns=reported)
         elif await self._press_enter():
             self.confirmed = await keyboard.reacts(pane, pasted, _CONFIRM_TIMEOUT)
 
@@ -218,9 +235,9 @@ def _escaped(watch: AgentWatch, request: Send) -> str:
     return escape.for_pasting(text)
 
 
-def _announce(caller: Caller, session: Session, request: Send) -> None:
+def _announce(actor: str, session: Session, request: Send) -> None:
     details = {"characters": len(request.text), "command": request.command}
-    session.publish("session.message", actor=caller.actor, **details)
+    session.publish("session.message", actor=actor, **details)
 
 
 def _not_typed(watch: AgentWatch, kind: type[AgentdError]) -> AgentdError:
@@ -229,11 +246,13 @@ def _not_typed(watch: AgentWatch, kind: type[AgentdError]) -> AgentdError:
     if watch.over:
         cause = f"nothing was typed: {name} has ended"
         return Conflict("session_ended", cause, f"see `agentctl logs {name}`")
+    has_terminal = audience.of(watch.session.record) is Audience.WRITER
+    others = ", `deny` or `attach`" if has_terminal else " or `deny`"
     code, cause, remedy = {
         Activity.WAITING: (
             "dialog_open",
             f"{name} is waiting for an answer to a dialog",
-            f"answer it with `agentctl approve {name}`, `deny` or `attach`, {longer}",
+            f"answer it with `agentctl approve {name}`{others}, {longer}",
         ),
         Activity.WORKING: ("agent_busy", f"{name} is still working", "give a longer --timeout"),
         Activity.IDLE: (

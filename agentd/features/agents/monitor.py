@@ -2,8 +2,11 @@
 
 import os
 import sqlite3
+import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 
 import anyio
 
@@ -31,6 +34,10 @@ _MIN_INTERVAL = 0.15
 # Between two frames of a turn, a screen can look idle or match no rule.
 _DEBOUNCE = 1.5
 _RETRY = 5.0
+LATE_HOOK_TIMEOUT = 10.0
+"""On a busy host, a pause in a turn can look like its end for this long."""
+_SENT_KEPT = 8
+_FILE_CLOCK_LAG_NS = 20_000_000
 
 _MID_TURN = (Hook.PROMPTED, Hook.ASKING)
 _TRIGGERS = {
@@ -41,6 +48,20 @@ _TRIGGERS = {
 }
 
 Learn = Callable[[Session, list[HookReport]], list[HookReport]]
+
+
+@dataclass(frozen=True)
+class SentMessage:
+    text: str
+    actor: str
+    typed_ns: int = field(default_factory=time.time_ns)
+    reported_ns: int | None = None
+
+    def may_be(self, report: HookReport) -> bool:
+        """Whether, by its time, this is the CLI's report that it has taken the message."""
+        if self.reported_ns is None:
+            return report.written_ns >= self.typed_ns - _FILE_CLOCK_LAG_NS
+        return report.written_ns == self.reported_ns
 
 
 class AgentWatch:
@@ -54,6 +75,8 @@ class AgentWatch:
         self.reports: list[HookReport] = []
         self.queue = anyio.Lock()
         """Messages are typed in the order in which they came."""
+        self.sent: deque[SentMessage] = deque(maxlen=_SENT_KEPT)
+        """The latest that we have typed, so that a transcript can name their senders."""
         self.over = False
         self._learn = learn
         self._screen: Screen | None = None
@@ -73,6 +96,9 @@ class AgentWatch:
         finally:
             self._looks_under_way -= 1
         return self.observation
+
+    def next_look(self) -> anyio.Event:
+        return self._looked
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait until the condition holds after an observation, or the session has ended."""
@@ -122,7 +148,8 @@ class AgentWatch:
         self._screen = screen
         self.reports = self._learn(self.session, self.reports)
         last = self.reports[-1] if self.reports else None
-        self.observation = Observation.of(screen.title, screen.text, last.hook if last else None)
+        hook = Hook(last.hook) if last else None
+        self.observation = Observation.of(screen.title, screen.text, hook)
         seen = activity(self.profile, self.observation)
         if debounce := self._debounce(seen, last):
             seconds, meanwhile = debounce
@@ -177,7 +204,7 @@ class AgentMonitor(SessionHooks):
 
     def watch(self, session: Session) -> None:
         """Call this before the start is answered, so that a `send` right after finds it."""
-        profile = self._profile(session)
+        profile = self.profile_of(session)
         if profile and profile.command and session.record.purpose is Purpose.RUN:
             self._watches[session.id] = AgentWatch(session, profile, self._learn)
 
@@ -207,7 +234,7 @@ class AgentMonitor(SessionHooks):
 
     def _learn(self, session: Session, known: list[HookReport]) -> list[HookReport]:
         """Read the hooks' reports, and save at once what `resume` will need of them."""
-        profile = self._profile(session)
+        profile = self.profile_of(session)
         if not (profile and profile.reports):
             return []
         try:
@@ -220,7 +247,7 @@ class AgentMonitor(SessionHooks):
                 self._records.save(session.record)
         return reports
 
-    def _profile(self, session: Session) -> Profile | None:
+    def profile_of(self, session: Session) -> Profile | None:
         try:
             profile = self._catalog.get(session.record.request.agent)
         except NotFound:  # it was removed while the session ran

@@ -1,5 +1,6 @@
 """Sessions in the audit log: each start with its plan, each end, and what happens between."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -9,7 +10,7 @@ import anyio
 import structlog
 
 from agentd.confine.plan import Bind, Guard, Mask, Plan
-from agentd.errors import Invalid, Unavailable
+from agentd.errors import Invalid, TooMany, Unavailable
 from agentd.features.audit.quota import AuditQuota
 from agentd.features.secrets.service import Secrets
 from agentd.protocol.audit import AuditRecord, AuditVerdict
@@ -37,6 +38,8 @@ class AuditRecorder(SessionHooks):
         self._log = AuditLog(settings.state_dir / "audit", settings.audit.size, keep)
         self._secrets = secrets
         self.quota = AuditQuota(settings.audit.size)
+        self._report_quota = AuditQuota(settings.audit.size)
+        self._dropped: Counter[str] = Counter()
 
     def require(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
@@ -57,6 +60,31 @@ class AuditRecorder(SessionHooks):
     def note(self, action: str, record: Record, **details: object) -> None:
         """Record an event of a session's, with whoever started the session as the actor."""
         self.attempt(action, record.actor, _acting_as(record), _about(record) | details)
+
+    def note_reported(self, action: str, record: Record, **details: object) -> None:
+        """Record what a session says of itself, where nothing can be refused to slow it down.
+
+        These records have a quota of their own, so a flood does not stop the person's requests.
+        """
+        try:
+            self._report_quota.require(record.actor)
+            self.note_dropped(record)
+            fitted = _fitted(_about(record) | {"reported_by": "session"} | details)
+            size = self._log.append(action, record.actor, _acting_as(record), fitted)
+            self._report_quota.charge(record.actor, size)
+        except (TooMany, Unavailable):
+            self._dropped[record.id] += 1
+
+    def note_dropped(self, record: Record) -> None:
+        """Record how many of a session's reports were left out since the last that was not."""
+        if count := self._dropped[record.id]:
+            details = _about(record) | {"count": count}
+            with suppress(Unavailable):
+                size = self._log.append(
+                    "agent.unrecorded", record.actor, _acting_as(record), details
+                )
+                self._report_quota.charge(record.actor, size)
+                del self._dropped[record.id]
 
     def require_start(
         self, ctx: StartContext, spec: SandboxSpec, plan: Plan, timeout: float | None
