@@ -1,12 +1,14 @@
 """`python -m tests.fuzz.drive TARGET FOLDER [OPTION...]`: give one target to atheris.
 
 A target is a module with `SEEDS`, `WORDS` for the mutator, and `check(data)`, which asserts.
+It may have `mutate(data, random)`, which then makes half of the changes to inputs.
 The options are libFuzzer's. An input that fails is saved in FOLDER.
 """
 
 import importlib
 import sys
 from pathlib import Path
+from random import Random
 
 import atheris
 
@@ -21,7 +23,12 @@ def main(name, folder, *options):
     escaped = ("".join(f"\\x{byte:02x}" for byte in word) for word in target.WORDS)
     words.write_text("".join(f'"{word}"\n' for word in escaped))
     places = [f"-dict={words}", f"-artifact_prefix={folder}/", str(corpus)]
-    atheris.Setup([name, *options, *places], target.check)
+
+    def mutate(data, most, seed):
+        return target.mutate(data, Random(seed))[:most] if seed % 2 else atheris.Mutate(data, most)
+
+    own = {"custom_mutator": mutate} if hasattr(target, "mutate") else {}
+    atheris.Setup([name, *options, *places], target.check, **own)
     atheris.Fuzz()
 
 

@@ -98,9 +98,12 @@ class Room:
                 return [self.value(item, depth - 1) for item in self.each(value)]
             case float() if not math.isfinite(value):
                 return None
-            case int() if abs(value) >= 2**63:
+            case int() if abs(value) >= 2**63 or self._has_secret(str(value)):
                 return self.text(str(value))
         return value
+
+    def _has_secret(self, text: str) -> bool:
+        return self._mask.whole(text) != text
 
 
 def _pieces(secrets: Collection[str]) -> Iterator[str]:
