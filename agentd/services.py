@@ -43,6 +43,7 @@ from agentd.features.agents.updates import AgentUpdates
 from agentd.features.audit.denials import Denials
 from agentd.features.audit.pushes import Pushes
 from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.bridge.deliveries import Deliveries
 from agentd.features.bridge.guests import Guests
 from agentd.features.bridge.service import BridgeService
 from agentd.features.bridge.suggestions import Suggestions
@@ -387,7 +388,11 @@ def _build(
     waker = Waker(catalog, people, pipeline, resumes, secrets, host)
     runner_parts = RunnerParts(config, sessions, records, changes, waker, checkpoints)
     conversations = Conversations(runner_parts, catalog, directory, stored, transcripts, tasks)
-    guests = Guests(config, GuestList(database), project_service, tokens, limits, egress, asks)
+    messages = MessageService(terminals, agent_monitor)
+    deliveries = Deliveries(database, sessions, asks, agent_monitor, messages, conversations, tasks)
+    guests = Guests(
+        config, GuestList(database), project_service, tokens, limits, egress, asks, deliveries
+    )
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)
     bridge = BridgeService(
@@ -423,6 +428,7 @@ def _build(
         bridge,
         host,
         conversations,
+        deliveries,
         TranscriptRetention(config, conversations, tasks),
         installer,
         AgentUpdates(config, installer),
@@ -444,6 +450,7 @@ def _build(
         overlays,  # keeps the conversation that the monitor has learnt of
         home_changes,
         bridge,
+        deliveries,
         bridge_ports,
         lender,
         gateway,  # reports its last totals, which budgets and denials need
@@ -493,7 +500,7 @@ def _build(
         EventStreams(events, projects, records),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),
-        MessageService(terminals, agent_monitor),
+        messages,
         Approvals(terminals, agent_monitor, audit.note),
         live_shells,
         *(resumes, conversations, directory),

@@ -53,7 +53,11 @@ def with_notice(audience: Audience, text: str) -> str:
     """A message as the agent gets it. Only we can open a line with `[agentd`."""
     if audience is Audience.WRITER:
         return text
-    return f"{_NOTICES[audience]}\n\n{_IMITATION.sub('(', text)}"
+    return f"{_NOTICES[audience]}\n\n{without_imitations(text)}"
+
+
+def without_imitations(text: str) -> str:
+    return _IMITATION.sub("(", text)
 
 
 def without_notice(text: str) -> str:

@@ -197,3 +197,16 @@ def test_a_guest_turn_that_takes_too_long_is_ended(bench):
             said = refusal(shell, "ask_crew", crew=crew.name, question=hold("no"), agent="claude")
             assert "did not answer within 2 s" in said
             eventually(lambda: len(bench.daemon.client().sessions.all()) == 1)
+
+
+def test_an_answer_that_was_not_waited_for_is_typed_into_the_callers_terminal(bench):
+    crew, caller = add_crew(bench.daemon, "alice"), add_crew(bench.daemon, "bob")
+    invite(bench.daemon, crew, caller)
+    session = bench.run("claude", caller, "--", "--dangerously-skip-permissions", person="bob")
+    words = f"!touch {unique('later')}"
+    asking = call("ask_crew", crew=crew.name, question=hold(words), wait=False)
+    assert "will come as a message" in bench.reply(session, asking)
+    bench.provider.release(words)
+    message = bench.turns(session, 2)[1][0]
+    assert message.sender == f"crew {crew.name}" and f"\n> {words}\n" in message.text
+    assert bench.provider.saw(f"> {words}")

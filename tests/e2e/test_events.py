@@ -3,7 +3,7 @@
 import json
 import socket
 from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 
 import pytest
 
@@ -65,3 +65,22 @@ def test_a_new_person_of_an_old_name_is_replayed_nothing_of_the_old_one(team):
     with closing(team.client(name).daemon.events(old.id - 1)) as stream:
         assert next(stream) == new
     people.remove(name)
+
+
+def test_who_has_left_a_project_is_replayed_only_that_and_their_own_sessions(team):
+    project, root = team.add_project("alice", editors=["bob"]), team.client()
+    with closing(root.daemon.events()) as stream:
+        team.sh("alice", project, "true")
+        start = next(event.id for event in stream if event.project == project.name) - 1
+    team.ctl("suggestions", "add", project.name, "Mend it", person="bob")
+
+    def replayed():
+        with closing(team.client("alice").daemon.events(start)) as stream:
+            team.ctl("project", "remove", (last := team.add_project("alice")).name)
+            before = takewhile(lambda event: event.project != last.name, stream)
+            return {event.type for event in before if event.project == project.name}
+
+    assert {"session.exited", "suggestion.added"} <= replayed()
+    team.ctl("project", "set", project.name, "--owner", "bob")
+    team.ctl("project", "unshare", project.name, "alice")
+    assert "session.exited" in (left := replayed()) and "suggestion.added" not in left

@@ -4,6 +4,7 @@ The answer is a turn that runs as the calling person, read-only, in the called C
 key and budget therefore pay for it, and it never has anything that belongs to the Crew's owner.
 """
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +14,7 @@ from agentd.agents import escape
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooMany
 from agentd.features.admin.projects import ProjectService
 from agentd.features.agents.command import Opening
+from agentd.features.bridge.deliveries import Deliveries
 from agentd.features.conversations.ask import AskService
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.limits.tokens import TokenBudgets
@@ -29,7 +31,7 @@ from agentd.sessions.session import Session
 from agentd.settings import Config
 
 MAX_AT_ONCE = 3
-"""How many answers one session may wait for at once."""
+"""How many answers one session or conversation may wait for at once."""
 MAX_ANSWER = 200_000
 _CALLERS = Note("guest of", list[str])
 
@@ -48,6 +50,7 @@ class Guests:
     limits: SessionLimits
     network: Egress
     asks: AskService
+    deliveries: Deliveries
     _waiting: Counter[str] = field(default_factory=Counter)
 
     def listed(self, caller: Caller, name: str) -> list[Guest]:
@@ -83,6 +86,8 @@ class Guests:
         record = session.record
         callers = [*_callers(session), record.project]
         self._check(session, callers, call.crew)
+        if not call.wait:
+            self.deliveries.require_reachable(session)
         self.budgets.require_tokens(session)
         # The turn inherits the caller's restrictions, so that asking another Crew cannot lift them.
         request = StartSession(
@@ -96,6 +101,7 @@ class Guests:
         guest = replace(caller, guest_in=call.crew, guest_from=record.project)
         opening = Opening(escape.cleaned(call.question))
         timeout = self.config.settings.bridge.guest_timeout
+        deadline = time.time() + timeout
         self._waiting[session.id] += 1
         try:
             with anyio.move_on_after(timeout):
@@ -106,6 +112,9 @@ class Guests:
                     _CALLERS.set(ctx.live.session.record, callers)
                     self.budgets.charge_to(session, ctx.live.session)
                     turn = await self.asks.launch(ctx, spec, opening)
+                    if not call.wait:
+                        self.deliveries.expect(session, turn, deadline)
+                        return f"Asked, as call {turn.id}. Its answer will come as a message."
                 reply = (await self.asks.answer(turn)).reply
                 return reply[:MAX_ANSWER] + "\n[cut short]" * (len(reply) > MAX_ANSWER)
         finally:
@@ -125,7 +134,7 @@ class Guests:
         if len(callers) > (most := self.config.settings.bridge.guest_depth):
             cause = f"a chain of calls between Crews may be only {most} long"
             raise Forbidden("guest_too_deep", cause, remedy)
-        if self._waiting[session.id] >= MAX_AT_ONCE:
+        if self._waiting[session.id] + self.deliveries.count_for(session) >= MAX_AT_ONCE:
             cause = f"this session is already waiting for {MAX_AT_ONCE} answers"
             raise TooMany("too_many_guests", cause, "ask again when one has come")
 

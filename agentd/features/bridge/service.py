@@ -84,7 +84,7 @@ class BridgeService(SessionHooks, Service):
             raise TooMany("too_many_calls", cause, "ask the user to start another")
         if not person.admin:
             self._audit.quota.require(person.name)
-        facts = call.model_dump(include={"crew", "host", "path", "write", "mode"})
+        facts = call.model_dump(include={"crew", "host", "path", "write", "mode", "wait"})
         self._audit.note(f"bridge.{call.tool}", session.record, **facts)
         match call:
             case tools.SubmitSuggestion():

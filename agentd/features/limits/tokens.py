@@ -69,7 +69,7 @@ class TokenBudgets:
         return left
 
     def _budget_holders(self, record: Record) -> list[Record]:
-        """A payer that has ended is left out: its dependants are ending with it."""
-        live = self.sessions.live
-        payers = [live[payer].record for payer in _PAYERS.get(record) or () if payer in live]
+        """A payer that has ended still counts: a conversation may sleep while it is answered."""
+        found = map(self.sessions.by_id, _PAYERS.get(record) or ())
+        payers = [payer.record for payer in found if payer]
         return [holder for holder in (record, *payers) if Allowance.of(holder).max_tokens]

@@ -30,12 +30,15 @@ class ListCrews(Message):
 
 
 class AskCrew(Message):
-    """Ask another Crew a question, and wait for its answer. It sees nothing but your question."""
+    """Ask another Crew a question, and get its answer. It sees nothing but your question."""
 
     tool: Literal["ask_crew"] = "ask_crew"
     crew: Name
     question: str = Field(min_length=1, max_length=MAX_PATCH)
     agent: str = Field("", max_length=64, description="The CLI that answers. By default, your own.")
+    wait: bool = Field(
+        True, description="If false, this returns at once, and the answer comes later as a message."
+    )
 
 
 class RequestHost(Message):
