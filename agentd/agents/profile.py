@@ -129,6 +129,8 @@ class Acp(LaunchMode):
     mode: str | None = None
     # False if it has no way to ask.
     asks: bool = True
+    # If it reports failed turns as completed: what an update's `_meta` holds in such a turn.
+    failure: Document = {}
     adapter: Adapter | None = None
 
 

@@ -1,7 +1,7 @@
 """Gathers a profile's fragments into the argv, environment and files of one launch."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from agentd.agents.documents import encoded, filled, merged, rewritten
 from agentd.agents.profile import Document, Fragment
@@ -17,6 +17,7 @@ class Setup:
         self.seeds: dict[str, Document] = {}
         self._files: dict[str, str | Document] = {}
         self.project_files: dict[str, str | Document] = {}
+        self._moved: Callable[[str], str] = str
 
     def add(self, fragment: Fragment, **values: str) -> None:
         """Add `fragment`, with `values` for its placeholders beside those of the whole launch."""
@@ -40,6 +41,7 @@ class Setup:
             return mention.sub(to, text)
 
         if self._files:
+            self._moved = moved
             self.args = [*map(moved, self.args)]
             self.env = {name: moved(value) for name, value in self.env.items()}
             self._files = {
@@ -47,7 +49,7 @@ class Setup:
             }
 
     def fill(self, arguments: Iterable[str]) -> list[str]:
-        return [filled(argument, self.values) for argument in arguments]
+        return [filled(self._moved(argument), self.values) for argument in arguments]
 
 
 def _add_files(

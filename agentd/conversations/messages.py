@@ -6,7 +6,7 @@ The host parses agents' bytes, so it is not trusted: it can report only what an 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, JsonValue, TypeAdapter
 
 from agentd.gateway.messages import Message
 from agentd.protocol import transcript
@@ -35,6 +35,8 @@ class OpenAcp(Message):
     cwd: str
     secrets: tuple[str, ...] = Field((), repr=False)
     mode: str | None = None
+    failure: dict[str, JsonValue] = Field(default_factory=dict)
+    """An update whose `_meta` holds all this marks its turn as failed."""
     load: str | None = None
     """The agent's own id for the conversation that it is to go on with."""
     must_load: bool = False

@@ -409,10 +409,14 @@ SLOW = [pytest.param(pin, marks=pytest.mark.slow) for pin in (*REAL[2:], "openco
 
 @pytest.mark.parametrize("agent", [*REAL[:2], *SLOW])
 def test_a_real_cli_passes_its_check(bench, agent):
-    checked = json.loads(bench.ctl(agent, "agent", "check", profile_of(agent), "--json").stdout)
+    if agent == "ms-agent":
+        checked = json.loads(bench.ctl(agent, "agent", "check", agent, "--json").stdout)
+    else:
+        options = {"uid": LOGINS["alice"], "env": {"PATH": clis.search_path_for_chat(agent)}}
+        checked = bench.daemon.json("agent", "check", profile_of(agent), **options)
     passed = {finding["check"] for finding in checked["findings"] if finding["passed"]}
     assert passed >= {"starts", "instructions", "tool"}
-    assert "resume" in passed or agent == "ms-agent"
+    assert passed >= {"resume", "conversation", "history"} or agent == "ms-agent"
 
 
 @pytest.mark.slow

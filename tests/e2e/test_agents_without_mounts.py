@@ -2,10 +2,13 @@
 
 import pytest
 
+from agentd.protocol.conversations import StartConversation
+from agentd.protocol.sessions import StartSession
 from tests.rig import clis
 from tests.rig.agents import REAL, Bench
 from tests.rig.daemon import LOGINS
 from tests.rig.provider import Provider, say
+from tests.rig.scripted import text_of
 
 OWN_KEYS = {
     "claude": "ANTHROPIC_BASE_URL={url} ANTHROPIC_AUTH_TOKEN=dummy",
@@ -15,7 +18,11 @@ OWN_KEYS = {
     "opencode": "ANTHROPIC_BASE_URL={url}/v1 ANTHROPIC_API_KEY=dummy",
 }
 OWN_SETTINGS = {
-    "codex": (".codex/config.toml", 'openai_base_url = "URL/v1"'),
+    "codex": (
+        ".codex/config.toml",
+        'model_provider = "own"\n'
+        'model_providers.own = { name = "Own", base_url = "URL/v1", env_key = "CODEX_API_KEY" }',
+    ),
     "pi": (".pi/agent/models.json", '{"providers": {"anthropic": {"baseUrl": "URL"}}}'),
     "gemini": (
         ".gemini/settings.json",
@@ -27,7 +34,7 @@ OWN_SETTINGS = {
 @pytest.mark.parametrize(
     "agent", [REAL[0], *(pytest.param(name, marks=pytest.mark.slow) for name in REAL[1:])]
 )
-def test_the_prompt_and_the_limits_arrive(make_daemon, agent):
+def test_the_prompt_and_the_limits_arrive_in_an_ask_and_in_a_conversation(make_daemon, agent):
     daemon = make_daemon(f'isolation = "landlock"\n[folders]\ngrantable = ["{clis.CACHE}"]')
     daemon.start().add_people()
     project = daemon.add_project(path=daemon.folder("alice", {"CLAUDE.md": "Ours."}, mode=0o777))
@@ -38,10 +45,19 @@ def test_the_prompt_and_the_limits_arrive(make_daemon, agent):
             file, content = OWN_SETTINGS[agent]
             script = f"cd && mkdir -p $(dirname {file}) && cat > {file}"
             daemon.sh("alice", project, script, input=content.replace("URL", provider.url))
-        keys = [f"--env={pair}" for pair in OWN_KEYS[agent].format(url=provider.url).split()]
-        keys.append("--env=OPENSSL_CONF=/dev/null")  # conda's Node has one of its own, out of reach
+        env = dict(pair.split("=") for pair in OWN_KEYS[agent].format(url=provider.url).split())
+        env["OPENSSL_CONF"] = "/dev/null"  # conda's Node has one of its own, out of reach
+        keys = [f"--env={name}={value}" for name, value in env.items()]
         arguments = ("ask", project.name, say("hello"), "-a", agent, *keys)
         answer = daemon.json(*arguments, uid=LOGINS["alice"], env={"PATH": clis.search_path(agent)})
+
+        calls, path = daemon.client("alice").conversations, clis.search_path_for_chat(agent)
+        session = StartSession(project.name, agent=agent, env=env, search_path=(*path.split(":"),))
+        chat = calls.start(StartConversation(session)).id
+        events = list(calls.follow(calls.send(chat, say("again"))))
+    assert text_of(events) == "again", events[-1]
     assert answer["reply"] == "hello"
     assert bool(answer["conversation"]) is (agent not in ("codex", "gemini"))
-    assert "Limits of this session" in provider.last_turn_with("DAMSON")
+    for message in (say("hello"), say("again")):
+        body = provider.last_turn_with(message)
+        assert "Limits of this session" in body and "DAMSON" in body

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tarfile
 from contextlib import suppress
 
@@ -9,14 +10,17 @@ import pytest
 
 from agentd.errors import Invalid, NotFound
 from agentd.protocol.agents import InstallAgent
+from agentd.protocol.conversations import StartConversation
 from agentd.protocol.messages import Send
 from agentd.protocol.sessions import StartSession
 from tests.rig import clis, web
-from tests.rig.daemon import LOGINS, eventually
+from tests.rig.daemon import LOGINS, Daemon, eventually
 from tests.rig.hosting import own_daemon
+from tests.rig.scripted import text_of
 
 VERSIONS = ("1.0.0", "2.0.0", "3.0.0-broken", "24.16.0")  # the last is asked of the Node package
 TAGS = {"latest": "2.0.0"}
+ADAPTER_TAGS = {"latest": "2.0.0"}
 PROFILE = """
 command = "toy"
 install.package = "toy"
@@ -24,25 +28,28 @@ headless = {}
 instructions.private.files."/etc/agentd/instructions.md" = "{{instructions}}"
 providers.anthropic.env.TOY_URL = "{{url}}"
 """
+WITH_ADAPTER = f"""{PROFILE}
+acp.adapter = {{ command = "toy-acp", package = "toy-acp", variable = "TOY_CLI" }}
+"""
 
 
-def manifest(version):
+def manifest(name, version):
     if version == VERSIONS[-1]:
         return {"name": f"node-linux-{clis.ARCH}", "version": version}
     scripts = {"postinstall": "touch script-ran"}
-    return {"name": "toy", "version": version, "bin": {"toy": "toy.js"}, "scripts": scripts}
+    return {"name": name, "version": version, "bin": {name: f"{name}.js"}, "scripts": scripts}
 
 
-def tarball(version):
+def tarball(name, version):
     files = {
         "bin/node": b'#!/bin/sh\necho "a Node of its own" >&2; exec node "$@"',
-        "package.json": json.dumps(manifest(version)).encode(),
-        "toy.js": (clis.STAND_INS / "toy.js").read_bytes(),
+        "package.json": json.dumps(manifest(name, version)).encode(),
+        f"{name}.js": (clis.STAND_INS / f"{name}.js").read_bytes(),
     }
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(f"package/{name}")
+        for path, content in files.items():
+            entry = tarfile.TarInfo(f"package/{path}")
             entry.size, entry.mode = len(content), 0o755
             archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
@@ -50,10 +57,12 @@ def tarball(version):
 
 def registry(connection):
     path = web.read_until(connection).split()[1].decode()
-    base = f"http://127.0.0.1:{connection.getsockname()[1]}"
-    versions = {v: manifest(v) | {"dist": {"tarball": f"{base}/{v}.tgz"}} for v in VERSIONS}
-    listing = {"name": "toy", "versions": versions, "dist-tags": TAGS}
-    body = tarball(path[1:-4]) if path.endswith(".tgz") else json.dumps(listing).encode()
+    name, tags = ("toy-acp", ADAPTER_TAGS) if path.startswith("/toy-acp") else ("toy", TAGS)
+    base = f"http://127.0.0.1:{connection.getsockname()[1]}/{name}"
+    versions = {v: manifest(name, v) | {"dist": {"tarball": f"{base}/{v}.tgz"}} for v in VERSIONS}
+    listing = {"name": name, "versions": versions, "dist-tags": tags}
+    file = path.rpartition("/")[2]
+    body = tarball(name, file[:-4]) if file.endswith(".tgz") else json.dumps(listing).encode()
     head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     connection.sendall(head.encode() + body)
 
@@ -88,6 +97,33 @@ def version_run(daemon, project, path="/usr/bin"):
 
 def copies(daemon):
     return [path for path in (daemon.state / "agents").iterdir() if path.is_dir()]
+
+
+def converse(client, project, *path):
+    session = StartSession(project, agent="toy", search_path=(*map(str, path), "/usr/bin"))
+    return client.conversations.start(StartConversation(session, auto_approve=True)).id
+
+
+def versions_in(client, chat):
+    """Those of the adapter and of the CLI."""
+    events = list(client.conversations.follow(client.conversations.send(chat, "which?")))
+    assert events[-1].reason == "completed", events[-1]
+    return re.match(r"adapter (\S+): (\S+)", text_of(events)).groups()
+
+
+def own_install(daemon, name):
+    """The folder to put on the PATH."""
+    files = {
+        "node_modules/package.json": '{"version": "0.5.0"}',
+        f"node_modules/{name}": (clis.STAND_INS / f"{name}.js").read_bytes(),
+    }
+    folder = daemon.folder("alice", files, mode=0o755) / "node_modules"
+    (folder / name).chmod(0o755)
+    return folder
+
+
+def verdicts(checked):
+    return {finding.check: finding.passed for finding in checked.findings}
 
 
 def test_a_managed_copy_always_wins_and_is_never_fallen_back_from(daemon):
@@ -136,6 +172,70 @@ def test_only_an_upgrade_that_passes_its_check_is_switched_to(daemon):
     eventually(lambda: len(copies(daemon)) == 1)
 
 
+def test_a_cli_is_kept_when_its_adapter_fails_and_an_own_adapter_serves(daemon, monkeypatch):
+    set_profile(daemon, WITH_ADAPTER)
+    project, alice = daemon.add_project(), daemon.client("alice")
+    monkeypatch.setitem(ADAPTER_TAGS, "latest", "3.0.0-broken")
+    installed = daemon.ctl("agent", "install", "toy")
+    assert "toy-acp 3.0.0-broken failed its check" in installed.stdout
+    assert "cannot hold conversations" in installed.stderr
+    assert "2.0.0" in version_run(daemon, project) and len(copies(daemon)) == 1
+
+    with pytest.raises(NotFound) as refusal:
+        converse(alice, project.name)
+    assert refusal.value.code == "adapter_not_installed"
+    assert "agentctl agent install toy --adapter" in refusal.value.remedy
+    doctors = {f["check"]: f for f in daemon.json("doctor", check=False)["findings"]}
+    assert doctors["agents.toy.adapter"]["verdict"] == "warn"
+
+    chat = converse(alice, project.name, own_install(daemon, "toy-acp"))
+    assert versions_in(alice, chat) == ("0.5.0", "2.0.0")
+    alice.conversations.sleep(chat)
+
+
+def test_an_adapter_comes_and_goes_with_its_cli_and_a_conversation_keeps_its_own(daemon):
+    set_profile(daemon, WITH_ADAPTER)
+    project, alice, agents = daemon.add_project(), daemon.client("alice"), daemon.client().agents
+    events = daemon.client().daemon.events()
+    checked = agents.install("toy", InstallAgent())
+    assert [verdicts(checked)[c] for c in ("conversation", "permission", "history")] == [True] * 3
+    assert any(e.type == "agent.progress" and "toy-acp@latest" in e.data["doing"] for e in events)
+    chat = converse(alice, project.name)
+
+    assert daemon.json("agent", "install", "toy@1.0.0", "--adapter")["adapter_version"] == "1.0.0"
+    [toy] = [agent for agent in agents.all() if agent.name == "toy"]
+    assert (toy.version, toy.adapter.version, toy.adapter.follows) == ("2.0.0", "1.0.0", None)
+    assert versions_in(alice, chat) == ("2.0.0", "2.0.0")
+    alice.conversations.sleep(chat)
+    eventually(lambda: len(copies(daemon)) == 2)
+
+    daemon.ctl("agent", "remove", "toy", "--adapter")
+    assert verdicts(agents.check("toy"))["conversation"] is None
+    agents.remove("toy")
+    # With no CLI to try it with, it is installed for people who have their own.
+    assert verdicts(agents.install("toy", InstallAgent(adapter=True))) == {"conversation": None}
+    agents.remove("toy")
+    assert not copies(daemon)
+
+
+def test_without_root_an_adapter_is_installed_for_ones_own_cli(scratch):
+    with web.Server(registry) as server:
+        env = {"NPM_CONFIG_REGISTRY": f"http://127.0.0.1:{server.port}/"}
+        daemon = Daemon(scratch / "private", uid=LOGINS["alice"], env=env)
+        profiles = daemon.base / "home/.config/agentd/profiles"
+        profiles.mkdir(parents=True)
+        (profiles / "toy.toml").write_text(WITH_ADAPTER)
+        path = {"PATH": f"{own_install(daemon, 'toy')}:{daemon.env['PATH']}"}
+        try:
+            checked = daemon.json("agent", "install", "toy", "--adapter", env=path)
+            assert [finding["passed"] for finding in checked["findings"]] == [True] * 3
+            chat = "chat", "-a", "toy", "--auto-approve"
+            said = daemon.ctl(*chat, input="which?\n", env=path, cwd=daemon.folder("alice"))
+            assert "adapter 2.0.0: 0.5.0" in said.stdout
+        finally:
+            daemon.ctl("shutdown", "--stop-sessions", check=False)
+
+
 def test_a_cli_gets_a_node_of_its_own_if_the_systems_is_too_old(daemon):
     set_profile(daemon, PROFILE + 'install.node = "999"')
     daemon.ctl("agent", "install", "toy")
@@ -172,3 +272,9 @@ def test_a_copy_follows_its_tag_but_only_to_a_version_that_passes_the_check(monk
             assert toy().follows == "stable" and "update" not in "".join(toy().warnings)
             agents.install("toy", InstallAgent("1.0.0"))
             assert (toy().version, toy().follows) == ("1.0.0", None)
+
+            set_profile(daemon, WITH_ADAPTER)
+            monkeypatch.setitem(ADAPTER_TAGS, "stable", "1.0.0")
+            agents.install("toy", InstallAgent("stable", adapter=True))
+            ADAPTER_TAGS["stable"] = "2.0.0"
+            eventually(lambda: toy().adapter.version == "2.0.0")

@@ -39,7 +39,9 @@ def refusal(shell, tool, /, **arguments):
 
 
 def call_from(agent, tool, /, **arguments):
-    """The directive with which the mock model calls a tool. Codex's does so from JavaScript."""
+    """The directive with which the mock model calls a tool. Some do so from JavaScript."""
+    if agent == "opencode@2":
+        return call("execute", code=f"return await tools.agentd.{tool}({json.dumps(arguments)})")
     if agent != "codex":
         return call(tool, **arguments)
     return _directive(

@@ -145,5 +145,6 @@ class Provider:
             case ["run", command]:
                 return shell_call(tools, command)
             case ["call", suffix, arguments]:
-                name = next((tool for tool in tools if tool.endswith(suffix)), suffix)
+                fitting = (tool for tool in tools if tool.endswith(suffix))
+                name = suffix if suffix in tools else next(fitting, suffix)
                 return tool_call(name, arguments)

@@ -6,7 +6,7 @@ It does no I/O. We offer the agent no files and no terminals: it has its own, in
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from urllib.parse import quote
@@ -17,7 +17,7 @@ from agentd.conversations.host.masking import Mask, Room
 from agentd.conversations.host.updates import Json, Updates
 from agentd.conversations.messages import AgentEvent, Finished, Item, Ready
 from agentd.protocol.conversations import Attachment
-from agentd.protocol.transcript import EndReason, PermissionRequest
+from agentd.protocol.transcript import AgentText, EndReason, PermissionRequest
 
 # From one prompt to the next.
 MAX_MESSAGES = 200_000
@@ -84,7 +84,8 @@ class AcpClient:
         self._turn = 0
         """That which the agent is working on."""
         self._has_prompted = False
-        self._is_cancelled = self._left_running = False
+        self._is_cancelled = self._left_running = self._has_failed = False
+        self._last_text = ""
         self._messages = self._bytes = 0
         capabilities = {"elicitation": {"form": {}}, "_meta": {"terminal_output": True}}
         self._call(
@@ -113,6 +114,8 @@ class AcpClient:
             case {"method": "session/update", "params": {"update": dict(update)}}:
                 if self._has_prompted:  # until then it is replaying what we have already
                     self._emit(self._updates.events(update))
+                    if failure := self._opening.failure:
+                        self._has_failed |= _holds(update.get("_meta"), failure)
             case {"method": str()}:
                 pass
             case {"id": int(rpc_id)} if rpc_id in self._awaited:
@@ -209,16 +212,19 @@ class AcpClient:
             self._report(Finished(turn=prompt.turn, reason="failed", cause="it takes no images"))
             return
         self._turn, self._has_prompted, self._messages, self._bytes = prompt.turn, True, 0, 0
+        self._has_failed, self._last_text = False, ""
         blocks = [{"type": "text", "text": prompt.text}, *self._blocks(prompt.attachments)]
         self._call("session/prompt", self._answered, sessionId=self._conversation, prompt=blocks)
 
-    def _blocks(self, attachments: Iterable[Attachment]) -> Iterator[Json]:
+    def _blocks(self, attachments: Sequence[Attachment]) -> Iterator[Json]:
+        # Gemini drops the images of a prompt that has an embedded resource.
+        embeds = self._takes.get("embeddedContext") and not any(map(_is_image, attachments))
         for each in attachments:
             if _is_image(each):
                 yield {"type": "image", "mimeType": each.media_type, "data": each.data}
                 continue
             text = base64.b64decode(each.data).decode()
-            if self._takes.get("embeddedContext"):
+            if embeds:
                 resource = {"uri": f"attachment:{quote(each.name)}", "mimeType": each.media_type}
                 yield {"type": "resource", "resource": resource | {"text": text}}
             else:
@@ -231,6 +237,10 @@ class AcpClient:
         reason, cause = _REASONS.get(said, "failed"), response.error
         if self._is_cancelled:
             reason, cause = "cancelled", None
+        elif reason == "cancelled":
+            cause = "it ended the turn itself, as some agents do after a denial"
+        elif reason == "completed" and self._has_failed:
+            reason, cause = "failed", self._last_text.strip() or "it gave no reason"
         elif reason != "completed":
             cause = cause or f"it stopped with the reason {said!r}"
         self._report(
@@ -271,6 +281,8 @@ class AcpClient:
 
     def _emit(self, events: Iterable[AgentEvent]) -> None:
         for event in events:
+            if isinstance(event, AgentText):
+                self._last_text = (self._last_text + event.text[-_MAX_QUOTED:])[-_MAX_QUOTED:]
             self._bytes += self._report(replace(event, turn=self._turn))
 
     # JSON-RPC.
@@ -298,6 +310,12 @@ class AcpClient:
 
 def _is_image(attachment: Attachment) -> bool:
     return attachment.media_type.startswith("image/")
+
+
+def _holds(value: object, wanted: object) -> bool:
+    if not isinstance(wanted, dict):
+        return value == wanted
+    return isinstance(value, dict) and all(_holds(value.get(key), wanted[key]) for key in wanted)
 
 
 def _option(options: list[object], kind: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from agentd.agents.profile import Acp
 from agentd.conversations import messages
 from agentd.conversations.client import HostClient, HostedSession
 from agentd.errors import Conflict
@@ -22,13 +23,18 @@ class AcpTurn:
 
 
 async def run(
-    host: HostClient, started: Started, mode: str | None, load: str | None, message: str
+    host: HostClient, started: Started, acp: Acp, load: str | None, message: str
 ) -> AcpTurn:
     """Returns once the session has ended. Raises a Conflict unless the turn was completed."""
     assert started.ends
     session = started.session
     opening = messages.OpenAcp(
-        session=session.id, cwd=session.record.cwd, mode=mode, load=load, must_load=True
+        session=session.id,
+        cwd=session.record.cwd,
+        mode=acp.mode,
+        failure=acp.failure,
+        load=load,
+        must_load=True,
     )
     try:
         hosted = await host.open(opening, (*started.ends.stdio, started.ends.lifeline))

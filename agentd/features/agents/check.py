@@ -234,11 +234,11 @@ class _Trial:
         self, adapter: Binary | None, message: str, prompt: str, conversation: str | None
     ) -> acp_turn.AcpTurn:
         assert self.profile.acp
-        host, mode = self.checker.host, self.profile.acp.mode
+        host = self.checker.host
         host.warm_up()
         with ExitStack() as until:
             started = await self._start(until, Opening(None, conversation), prompt, adapter)
-            return await acp_turn.run(host, started, mode, conversation, message)
+            return await acp_turn.run(host, started, self.profile.acp, conversation, message)
 
     async def _start(
         self, until: ExitStack, opening: Opening, prompt: str, adapter: Binary | None = None

@@ -63,7 +63,8 @@ class AgentCommand:
         if ctx.live and ctx.profile.command:
             record = ctx.live.session.record
             replace(AgentNotes.of(record), home=str(home), conversation=wanted).keep_in(record)
-        if wanted:
+        # Where the profile names no file, the protocol's own load finds out.
+        if wanted and (ctx.profile.conversations.file or ctx.purpose is not Purpose.CHAT):
             with closing(os.open(saved_in or home, FOLDER)) as folder:
                 if opening.copy_from is None:
                     conversations.require(ctx.profile, folder, wanted)

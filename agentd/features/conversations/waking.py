@@ -64,11 +64,13 @@ class Waker:
 
     async def hand_over(self, started: Started, *, must_load: bool) -> None:
         session, record = started.session, started.session.record
+        acp = self._acp(record.request.agent)
         command = OpenAcp(
             session=session.id,
             cwd=record.cwd,
             secrets=self.secrets.to_mask(session),
-            mode=self._acp(record.request.agent).mode,
+            mode=acp.mode,
+            failure=acp.failure,
             load=AgentNotes.of(record).conversation,
             must_load=must_load,
         )
