@@ -122,11 +122,10 @@ def approve(
     if conversation := _conversation(client, session):
         from agentd.ctl.chat import driving
 
-        if choose:
-            cause = f"{session} is a conversation, whose questions have fields"
-            raise Conflict("not_a_terminal", cause, f"answer in `agentctl chat -n {session}`")
         request = driving.show_request(conversation, wanted, as_json=as_json)
-        if not show:
+        if choose and not show:
+            driving.answer(client, conversation, request, [",".join(map(str, choose))])
+        elif not show:
             driving.approve(client, conversation, request, always=always, asks=asks)
         return
     shown = _show(client, session, as_json=as_json)

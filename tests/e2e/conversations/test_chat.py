@@ -132,7 +132,7 @@ def test_a_script_sends_approves_answers_and_cancels(daemon, talk):
         assert "command: true" in ctl("approve", "--always", "--id", request.id).stdout
         eventually(lambda: [each for each in talk.info.requests if each.type == "question"])
         assert "agentctl answer" in ctl("approve", run=daemon.refused)
-        assert "from 1 to 2" in ctl("answer", "c", run=daemon.refused)
+        assert "from 1 to 2" in ctl("approve", "--choose", 3, run=daemon.refused)
         ctl("answer", "other=x=y", "2")
         assert json.loads(sender.communicate(timeout=TIMEOUT)[0]) == {"choice": "b", "other": "x=y"}
 
