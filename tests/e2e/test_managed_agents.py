@@ -227,11 +227,12 @@ def test_without_root_an_adapter_is_installed_for_ones_own_cli(scratch):
         (profiles / "toy.toml").write_text(WITH_ADAPTER)
         path = {"PATH": f"{own_install(daemon, 'toy')}:{daemon.env['PATH']}"}
         try:
-            checked = daemon.json("agent", "install", "toy", "--adapter", env=path)
-            assert [finding["passed"] for finding in checked["findings"]] == [True] * 3
             chat = "chat", "-a", "toy", "--auto-approve"
             said = daemon.ctl(*chat, input="which?\n", env=path, cwd=daemon.folder("alice"))
-            assert "adapter 2.0.0: 0.5.0" in said.stdout
+            assert said.stdout.startswith("adapter 2.0.0: 0.5.0")
+            assert "installing the adapter" in said.stderr
+            checked = daemon.json("agent", "install", "toy", "--adapter", env=path)
+            assert [finding["passed"] for finding in checked["findings"]] == [True] * 3
         finally:
             daemon.ctl("shutdown", "--stop-sessions", check=False)
 
