@@ -116,7 +116,7 @@ def test_a_prompts_parts_arrive_and_errors_have_a_cause_and_a_remedy(daemon, pro
 
     words, image, resource = asyncio.run(work())
     assert words["text"].endswith(f"# {project.path}/open.py {project.path}/a b")
-    assert (image["data"], resource["resource"]["text"]) == ("aGk=", "unsaved")
+    assert image["data"] == "aGk=" and resource["text"].endswith("open.py:\nunsaved")
 
 
 def test_a_bad_line_is_refused_and_the_next_is_served(daemon):
