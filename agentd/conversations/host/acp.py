@@ -57,6 +57,7 @@ class _OpenRequest:
     """None for a question."""
     allow: str | None = None
     reject: str | None = None
+    is_edit: bool = False
 
 
 class AcpClient:
@@ -86,6 +87,8 @@ class AcpClient:
         self._has_prompted = False
         self._is_cancelled = self._left_running = self._has_failed = False
         self._last_text = ""
+        self._may_edit = False
+        """An edit has been allowed in this turn."""
         self._messages = self._bytes = 0
         capabilities = {"elicitation": {"form": {}}, "_meta": {"terminal_output": True}}
         self._call(
@@ -148,6 +151,7 @@ class AcpClient:
         result: Json = {"action": "decline"}
         if request.tool_call is not None:
             result = _outcome(request.allow if answer.accept else request.reject)
+            self._may_edit |= answer.accept and request.is_edit
         elif answer.accept:
             result = {"action": "accept", "content": answer.values or {}}
         self._send(id=request.rpc_id, result=result)
@@ -212,7 +216,7 @@ class AcpClient:
             self._report(Finished(turn=prompt.turn, reason="failed", cause="it takes no images"))
             return
         self._turn, self._has_prompted, self._messages, self._bytes = prompt.turn, True, 0, 0
-        self._has_failed, self._last_text = False, ""
+        self._has_failed, self._last_text, self._may_edit = False, "", False
         blocks = [{"type": "text", "text": prompt.text}, *self._blocks(prompt.attachments)]
         self._call("session/prompt", self._answered, sessionId=self._conversation, prompt=blocks)
 
@@ -249,7 +253,9 @@ class AcpClient:
         self._turn, self._is_cancelled, self._left_running = 0, False, False
 
     def _requested(self, rpc_id: int | str, method: str, params: object) -> None:
-        if method.startswith(("fs/", "terminal/")):
+        # opencode 1 makes an allowed edit itself, and also sends it for an editor to show.
+        is_preview = self._may_edit and method == "fs/write_text_file"
+        if method.startswith(("fs/", "terminal/")) and not is_preview:
             raise Fault(f"it called {self._quoted(method, 50)}, which agentd does not offer")
         if len(self._requests) >= MAX_OPEN_REQUESTS:
             raise Fault(f"it has over {MAX_OPEN_REQUESTS} requests open at once")
@@ -261,7 +267,7 @@ class AcpClient:
                 # Never "always" if there is a choice: the agent would save that beyond our reach.
                 allow = _option(options, "allow_once") or _option(options, "allow_always")
                 reject = _option(options, "reject_once")
-                request = _OpenRequest(rpc_id, asked.tool_call, allow, reject)
+                request = _OpenRequest(rpc_id, asked.tool_call, allow, reject, asked.kind == "edit")
             case "elicitation/create", {"message": text, "requestedSchema": dict(schema)}:
                 *events, asked = self._updates.question(request_id, text, schema)
                 request = _OpenRequest(rpc_id)

@@ -134,6 +134,7 @@ class TestOneConversation:
         (diff,) = of_type(events, "tool_call")[-1].diffs
         assert diff.path.endswith("made.txt") and (diff.old or "", diff.new.strip()) == ("", "new")
         assert all(request.diffs for request in of_type(events, "permission_request"))
+        assert chat.reply(say("edited")) == "edited"
 
     def test_attachments_reach_the_model(self, shared, agent, chat):
         note = Attachment("note.txt", base64.b64encode(f"ATTACHED-{agent}".encode()).decode())
