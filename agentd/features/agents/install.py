@@ -130,10 +130,10 @@ class AgentInstaller(SessionHooks, Service):
             self.copies.switch_to(
                 part.name, copy if is_exact else replace(copy, follows=request.version)
             )
+            self._update_failures.pop(part.name, None)
         finally:
             with anyio.CancelScope(shield=True):
                 await self._sweep()
-        self._update_failures.pop(part.name, None)
         self.events.publish(
             "agent.installed", actor=caller.actor, version=copy.version, **_subject(part)
         )
