@@ -56,14 +56,14 @@ TaggedEvent = Annotated[AnyEvent, Field(discriminator="type")]
 async def start_conversation(
     caller: TheCaller, service: TheConversations, request: StartConversation
 ) -> ConversationInfo:
-    """Start a conversation, and its first session."""
+    """Start a conversation and its first session. With `reuse`, find one that is alike."""
     return service.directory.describe((await service.start(caller, request)).id)
 
 
 @router.get("/conversations")
 @audit.read
 async def list_conversations(caller: TheCaller, directory: TheDirectory) -> list[ConversationInfo]:
-    """List the caller's conversations, or all for an administrator."""
+    """List the caller's conversations, awake or asleep. An administrator gets everybody's."""
     return [directory.describe(each.id) for each in directory.visible_to(caller)]
 
 
@@ -102,7 +102,7 @@ async def list_turns(
 @router.get("/conversations/{conversation}/turns/{turn}")
 @audit.read
 async def get_turn(service: TheConversations, found: TheConversation, turn: TurnNumber) -> TurnInfo:
-    """Show one turn."""
+    """Show a turn's state, and the session and checkpoint that lead to its diff."""
     return service.turn(found, turn)
 
 
@@ -150,7 +150,7 @@ async def cancel_turns(
 async def answer_request(
     caller: TheCaller, service: TheConversations, found: TheConversation, request: AnswerRequest
 ) -> None:
-    """Answer a permission request or a question."""
+    """Answer a permission request or a question. To give the same answer again is harmless."""
     service.answer(found, request, caller.actor)
 
 

@@ -32,14 +32,22 @@ def text_from(argument: str) -> str:
 
 def _conversation(client: Client, name: str) -> "ConversationInfo | None":
     """The conversation of that name or id, unless a live terminal has the name."""
+    try:
+        found = client.conversations.get(name)
+    except NotFound:
+        return None
+    except Conflict:  # several people's
+        if _is_live_terminal(client, name):
+            return None
+        raise
+    return None if found.state == "terminal" or _is_live_terminal(client, name) else found
+
+
+def _is_live_terminal(client: Client, name: str) -> bool:
     with suppress(NotFound, Conflict):
         session = client.sessions.get(name)
-        if session.terminal and session.state is not State.EXITED:
-            return None
-    with suppress(NotFound):
-        found = client.conversations.get(name)
-        return None if found.state == "terminal" else found
-    return None
+        return session.terminal and session.state is not State.EXITED
+    return False
 
 
 @click.command(context_settings=TAKES_TEXT)

@@ -184,7 +184,9 @@ class Changes:
     ) -> None:
         """The transcript has the whole of what is cut short here."""
         text = json.dumps(call.input, ensure_ascii=False)
-        self.audit.note(
+        # A person's own answer must not be lost to the quota that an agent has used up.
+        is_persons = isinstance(call, PermissionRequest) and not call.automatic
+        (self.audit.note if is_persons else self.audit.note_reported)(
             action,
             record,
             conversation=conversation.id,

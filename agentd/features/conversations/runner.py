@@ -16,7 +16,7 @@ from agentd.conversations import messages
 from agentd.conversations.client import HostedSession
 from agentd.conversations.messages import AgentEvent, Closed, Finished, Ready
 from agentd.conversations.store import Reply
-from agentd.errors import AgentdError, TooMany
+from agentd.errors import AgentdError
 from agentd.features.agents.state import AgentNotes
 from agentd.features.checkpoints.checkpoints import Checkpoints
 from agentd.features.conversations import endings
@@ -185,8 +185,6 @@ class Runner:
                 await self._handle(session, item, count)
             self._take(session, hosted, events, batch.before + len(batch.items))
             hosted.acknowledge(batch)
-            if fault := self._over_quota(session):
-                return Closed(fault=fault)
         return None
 
     def _take(
@@ -197,14 +195,6 @@ class Runner:
                 hosted.post(response(session, reply))
             if any(event.type in ("permission_request", "question") for event in events):
                 self.poke()
-
-    def _over_quota(self, session: Session) -> str | None:
-        """An agent must not push other records out of the audit log."""
-        try:
-            self._changes.audit.quota.require(session.record.actor)
-        except TooMany:
-            return "its tool calls have filled your share of the audit log"
-        return None
 
     async def _handle(self, session: Session, item: Ready | Finished, received: int) -> None:
         if isinstance(item, Ready):

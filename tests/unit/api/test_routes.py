@@ -41,11 +41,12 @@ def test_a_route_that_does_not_say_how_it_is_audited_is_refused(monkeypatch):
 
 def test_only_routes_that_change_nothing_go_unrecorded():
     reading = {route.name for route in ROUTES if not audit.class_of(route).changes_state}
-    assert reading == using("GET") | {"get_diff", "get_turn_diff", "get_policy"}
+    assert reading == using("GET") | {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer"}
 
 
 def test_only_stopping_and_revoking_go_ahead_without_a_record():
     stopping = {"stop_session", "signal_session", "shut_down", "deny", "revert_home_changes"}
+    stopping |= {"cancel_turns", "sleep_conversation"}
     assert names(audit.revocation) == using("DELETE") | stopping
 
 

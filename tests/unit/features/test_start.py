@@ -58,7 +58,8 @@ class Traced:
 
     async def launch(self):
         ctx = mock.MagicMock(request=StartSession())
-        await self.pipeline.launch(ctx, mock.MagicMock(), Opening())
+        with mock.patch("agentd.features.start.behind"):
+            await self.pipeline.launch(ctx, mock.MagicMock(), Opening())
         return self.calls
 
 
