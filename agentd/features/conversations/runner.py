@@ -132,6 +132,7 @@ class Runner:
         stopped_by = session.record.ended_by
         await self._parts.sessions.stop(session, "agent_failed", grace=0)
         await self._after_the_end(session, closed, stopped_by)
+        self._changes.audit.note_dropped(session.record)
         self._host.forget(session.id)
 
     async def _give_up_on_pipes(self, session: Session) -> None:
