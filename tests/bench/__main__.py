@@ -4,17 +4,29 @@ import os
 import platform
 import sys
 
-from tests.bench import checkpoints, gateway, neighbours, scale, starting, terminal, top, working
+from tests.bench import (
+    checkpoints,
+    conversations,
+    gateway,
+    neighbours,
+    scale,
+    starting,
+    terminal,
+    top,
+    working,
+)
 from tests.bench.measure import HEADING
 from tests.rig import network
 from tests.rig.daemon import Daemon, scratch_folder
+
+MODULES = (starting, terminal, working, gateway, scale, checkpoints, conversations, neighbours, top)
 
 
 def main(wanted):
     network.leave_the_host()
     print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"\n{HEADING}", flush=True)
-    for module in (starting, terminal, working, gateway, scale, checkpoints, neighbours, top):
+    for module in MODULES:
         for benchmark in module.BENCHMARKS:
             if wanted and benchmark.__name__ not in wanted:
                 continue
