@@ -127,6 +127,8 @@ class Acp(LaunchMode):
 
     # The session mode in which it asks for permission, if it starts in another.
     mode: str | None = None
+    # What makes it go on asking when the conversation is continued in its terminal.
+    in_terminal: Fragment | None = None
     # False if it has no way to ask.
     asks: bool = True
     # If it reports failed turns as completed: what an update's `_meta` holds in such a turn.

@@ -18,6 +18,7 @@ from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
 from agentd.features.audit.entry import AuditEntry
 from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.conversations.directory import Directory
 from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
 from agentd.protocol.audit import AuditRecord, AuditVerdict
@@ -168,7 +169,7 @@ async def _effective_caller(request: Request) -> Caller:
 
 
 async def _subject(request: Request) -> dict[str, Any]:
-    """The route's path parameters, with a session by its id: its name will be used again."""
+    """The route's path parameters, with ids in place of names, which will be used again."""
     subject, sessions = dict(request.path_params), request.app.state.parts[Sessions]
     if "session" in subject:
         with suppress(AgentdError):
@@ -176,6 +177,10 @@ async def _subject(request: Request) -> dict[str, Any]:
             find = class_of(request.scope["route"]).find_session
             found = await find(request, caller) if find else sessions.find(caller, name)
             subject["session"] = found.id
+    if "conversation" in subject:
+        with suppress(AgentdError):
+            caller, directory = await _effective_caller(request), request.app.state.parts[Directory]
+            subject["conversation"] = directory.find(caller, subject["conversation"]).id
     return subject
 
 
@@ -185,7 +190,7 @@ async def list_audit(
     caller: TheCaller,
     recorder: TheRecorder,
     person: str | None = None,
-    session: Annotated[str | None, Query(description="Its id.")] = None,
+    session: Annotated[str | None, Query(description="Its id, or a conversation's.")] = None,
     action: Annotated[str | None, Query(description="How the action starts.")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> list[AuditRecord]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
@@ -12,10 +12,11 @@ from pydantic import Field
 from agentd.api import audit, sse
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.conversations.store import Conversation
-from agentd.errors import AgentdError
+from agentd.errors import AgentdError, Invalid
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.conversations.directory import Directory
 from agentd.features.conversations.service import Conversations
+from agentd.people.callers import Caller
 from agentd.protocol.conversations import (
     AnswerRequest,
     Cancel,
@@ -49,6 +50,13 @@ Number = Annotated[int, Query(ge=0, le=_MAX_NUMBER)]
 TheUndoService = Annotated[UndoService, provided(UndoService)]
 TurnNumber = Annotated[int, Path(ge=0, le=_MAX_NUMBER)]
 TaggedEvent = Annotated[AnyEvent, Field(discriminator="type")]
+_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "Each event's `id` is its number, and its `data` is one item of the array "
+        "that GET /v1/transcripts/{name} returns.",
+        "content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}},
+    }
+}
 
 
 @router.post("/conversations", status_code=201)
@@ -174,7 +182,9 @@ async def open_conversation_terminal(
     return (await service.open_terminal(caller, found, request or Resume())).info()
 
 
-@router.get("/conversations/{conversation}/events", response_class=StreamingResponse)
+@router.get(
+    "/conversations/{conversation}/events", response_class=StreamingResponse, responses=_STREAM
+)
 @audit.read
 async def stream_conversation(
     request: Request, directory: TheDirectory, found: TheConversation, after: sse.After
@@ -203,7 +213,7 @@ async def get_transcript(
     return Response(f"[{','.join(event.json for event in page)}]", media_type="application/json")
 
 
-@router.get("/transcripts/{name}/events", response_class=StreamingResponse)
+@router.get("/transcripts/{name}/events", response_class=StreamingResponse, responses=_STREAM)
 @audit.read
 async def stream_transcript(
     request: Request, caller: TheCaller, directory: TheDirectory, name: str, after: sse.After
@@ -213,13 +223,18 @@ async def stream_transcript(
 
 
 def _stream(request: Request, directory: Directory, its_id: str, after: int) -> StreamingResponse:
+    if after > (last := directory.transcripts.head(its_id).last):
+        cause = f"there is no event {after}: the latest is {last}"
+        raise Invalid("no_such_event", cause, "start again from 0; a backup may have been restored")
+    caller = real_caller(request)
+
     async def frames(after: int) -> AsyncIterator[str]:
         yield ": listening\n\n"
         transcripts, checked_at = directory.transcripts, time.monotonic()
         while True:
             if time.monotonic() > checked_at + _RECHECK_INTERVAL:
                 checked_at = time.monotonic()
-                if not await _may_still_read(request, directory, its_id):
+                if not _has_the_same_rights(request, caller):
                     break
             if page := transcripts.read(its_id, after, MAX_PAGE):
                 yield "".join(sse.frame(*event) for event in page)
@@ -232,12 +247,12 @@ def _stream(request: Request, directory: Directory, its_id: str, after: int) -> 
                 break
         yield "event: end\ndata: {}\n\n"
 
-    return StreamingResponse(frames(min(after, _MAX_NUMBER)), media_type="text/event-stream")
+    return StreamingResponse(frames(after), media_type=sse.MEDIA_TYPE)
 
 
-async def _may_still_read(request: Request, directory: Directory, its_id: str) -> bool:
+def _has_the_same_rights(request: Request, before: Caller) -> bool:
     try:
-        real_caller(request, refresh=True)
-        return directory.transcript(await caller_of(request), its_id) == its_id
+        now = real_caller(request, refresh=True)
     except AgentdError:
         return False
+    return (now.uid, now.admin) == (before.uid, before.admin)

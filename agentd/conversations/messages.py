@@ -39,6 +39,8 @@ class OpenAcp(Message):
     """An update whose `_meta` holds all this marks its turn as failed."""
     load: str | None = None
     """The agent's own id for the conversation that it is to go on with."""
+    cost: float = 0
+    """What that has cost so far, which the agent may count in the total that it reports."""
     must_load: bool = False
     """Otherwise, if that fails, it begins a new one."""
 

@@ -39,6 +39,8 @@ class Conversation:
     """The agent's own id for it."""
     has_history: bool = False
     """The agent has completed a turn of that."""
+    cost: float = 0
+    """The sum of what the agent has reported, in US dollars."""
     cancelling: int | None = None
     """The running turn, if it is to end."""
     requests: list[OpenRequest] = field(default_factory=list)

@@ -18,7 +18,9 @@ _ONLY_IN_JSON = ("view", "variables", "terms", "uid", "cwd", "unrecorded")
 
 @click.command()
 @click.option("--person", metavar="NAME", help="Only what was done by or as this person.")
-@click.option("--session", metavar="SESSION", help="Only what concerns this session.")
+@click.option(
+    "--session", metavar="SESSION", help="Only what concerns this session or conversation."
+)
 @click.option("--action", metavar="START", help="Only actions with this prefix.")
 @click.option("-n", "--limit", type=int, metavar="N", help="How many records. By default, 100.")
 @click.option("--verify", is_flag=True, help="Check that nothing was edited, removed or cut off.")
@@ -40,14 +42,21 @@ def audit(
         _report(calls.verify(expect), as_json=as_json)
         return
     if wanted["session"]:
-        with suppress(NotFound):  # a pruned session can still be found in the log by its id
-            wanted["session"] = client.sessions.get(wanted["session"]).id
+        wanted["session"] = _id_of(client, wanted["session"])
     records = calls.records(**wanted)
     if as_json:
         output.print_json(records)
         return
     for record in records:
         print(one_line(_line(record)))
+
+
+def _id_of(client: Client, name: str) -> str:
+    with suppress(NotFound):
+        return client.conversations.get(name).id
+    with suppress(NotFound):
+        return client.sessions.get(name).id
+    return name  # what has been pruned can still be found in the log by its id
 
 
 def _line(record: AuditRecord) -> str:

@@ -47,11 +47,11 @@ class ConversationInfo:
 
 @dataclass(frozen=True)
 class Attachment(Request):
+    """`data` is in base64. It must be an image, by its `media_type`, or else text in UTF-8."""
+
     name: str
     data: str
-    """In base64."""
     media_type: str = "text/plain"
-    """An image goes to the agent as one. Anything else must be text, in UTF-8."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,10 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class StartSession(Request):
-    """What to run, where, and with which access and limits. Host paths are absolute."""
+    """What to run, where, and with which access and limits. Host paths are absolute.
+
+    An agent with no managed copy is looked for on `search_path`, which is the caller's PATH.
+    """
 
     project: str | None = None
     """By default, the one that holds `cwd`."""

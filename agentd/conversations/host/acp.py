@@ -74,7 +74,7 @@ class AcpClient:
         self._mask = mask
         self._write = write
         self._report = report
-        self._updates = Updates(mask)
+        self._updates = Updates(mask, opening.cost)
         self._ids = count(1)
         self._awaited: dict[int, Callable[[_Response], None]] = {}
         self._requests: dict[str, _OpenRequest] = {}

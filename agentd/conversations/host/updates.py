@@ -41,6 +41,7 @@ _CHUNKS: dict[str, type[AgentText | AgentThought]] = {
     "agent_thought_chunk": AgentThought,
 }
 _SCOPES = {"read": "reading files", "search": "searching", "edit": "editing files"}
+_ROUNDING = 1e-6
 _MAX_NAME = 200
 _MAX_TITLE = 4000
 
@@ -55,12 +56,12 @@ class _Call:
 
 
 class Updates:
-    def __init__(self, mask: Mask) -> None:
+    def __init__(self, mask: Mask, cost_before: float = 0) -> None:
         self._mask = mask
         self._calls: dict[str, _Call] = {}
         self.unfinished: set[str] = set()
         self._usage = TurnUsage()
-        self._cost_before = 0.0
+        self._cost_before = cost_before
 
     def events(self, update: Json) -> Iterator[AgentEvent]:
         match update:
@@ -123,7 +124,9 @@ class Updates:
         self._usage = replace(self._usage, context_used=used, context_size=size)
         match update.get("cost"):  # that of the whole session
             case {"amount": int(total) | float(total), "currency": "USD"} if 0 <= total < 1e9:
-                self._usage = replace(self._usage, cost=max(total - self._cost_before, 0))
+                if total < self._cost_before - _ROUNDING:  # it counts from its own start
+                    self._cost_before = 0
+                self._usage = replace(self._usage, cost=round(max(total - self._cost_before, 0), 9))
 
     def _tool_call(self, update: Json) -> Iterator[AgentEvent]:
         call_id = self._id_of(update)

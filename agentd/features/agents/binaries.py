@@ -53,7 +53,7 @@ class AgentBinaries:
         own = own_installs(profile, caller, search_path, home)
         if binary := self._managed.current(profile.name) or next(own, None):
             return binary
-        remedy = "install it and put it on your PATH"
+        remedy = "install it and put it on your PATH, which a program sends as `search_path`"
         if profile.install.package:
             remedy += f", or have an administrator run `{adapters.install_command(profile.name)}`"
         cause = f"no `{profile.command}` was found"

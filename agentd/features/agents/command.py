@@ -19,6 +19,7 @@ from agentd.kernel.beneath import FOLDER, closing
 from agentd.projects.folders import within
 from agentd.sessions import audience
 from agentd.sessions.audience import Audience
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
 from agentd.sessions.start import Command, SandboxSpec, StartContext, Workspace
@@ -162,7 +163,7 @@ def compose(
     without_mounts = None if ctx.namespaces else profile.without_mounts
     fragments = profile.launch, profile.instructions.private, without_args, without_mounts
     special = versions.table_for(profile, version), profile.untrusted if untrusted else None
-    _render(ctx, spec, setup, home, cwd, opening, *fragments, *special)
+    _render(ctx, spec, setup, home, cwd, opening, *fragments, *special, _keeps_asking(ctx))
     if warning := versions.warning(profile, version):
         spec.notices.append(warning)
     if untrusted:
@@ -209,6 +210,12 @@ def limits_note(ctx: StartContext, spec: SandboxSpec, ws: Workspace | None = Non
     writable += (bind.target for bind in binds if bind.access is Access.WRITE)
     session = ctx.live.session.record.name if ctx.live else "SESSION"
     return instructions.limits_note(session, writable, read_only)
+
+
+def _keeps_asking(ctx: StartContext) -> Fragment | None:
+    if ctx.live and ctx.profile.acp and ctx.purpose is Purpose.RUN:
+        return ctx.profile.acp.in_terminal if CONVERSATION.get(ctx.live.session.record) else None
+    return None
 
 
 def _mode(ctx: StartContext, opening: Opening) -> LaunchMode:

@@ -15,6 +15,7 @@ from agentd.features.audit.quota import AuditQuota
 from agentd.features.secrets.service import Secrets
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 from agentd.sessions.hooks import SessionHooks
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Record
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
@@ -129,7 +130,7 @@ class AuditRecorder(SessionHooks):
                 AuditRecord(**vars(record))
                 for record in self._log.newest_first()
                 if person in (None, record.actor, record.acting_as)
-                and session in (None, record.details.get("session"))
+                and session in (None, *map(record.details.get, ("session", "conversation")))
                 and record.action.startswith(action or "")
             )
             return list(islice(found, most))[::-1]
@@ -166,7 +167,13 @@ def _fits(text: str, room: int) -> bool:
 
 
 def _about(record: Record) -> dict[str, object]:
-    return {"session": record.id, "name": record.name, "project": record.project}
+    about: dict[str, object] = {
+        "session": record.id,
+        "name": record.name,
+        "project": record.project,
+    }
+    its_id = CONVERSATION.get(record)
+    return about | {"conversation": its_id} if its_id else about
 
 
 def _acting_as(record: Record) -> str | None:

@@ -14,12 +14,12 @@ from agentd.errors import AgentdError, Invalid
 from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.conversations.ask import AskService
-from agentd.features.conversations.links import CONVERSATION, transcript_of
 from agentd.features.conversations.service import Conversations
 from agentd.protocol.messages import Send
 from agentd.protocol.text import printable
 from agentd.sessions import audience
 from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.links import CONVERSATION, transcript_of
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session

@@ -19,6 +19,7 @@ from agentd.history.worktrees import FOLDER
 from agentd.people.slots import People
 from agentd.projects.folders import within
 from agentd.projects.registry import Projects
+from agentd.protocol.history import Occasion
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 
@@ -31,7 +32,7 @@ _ENDED = """
             record, '$.person', '$.project', '$.project_id', '$.read_only',
             '$.request.write', '$.notes.place', '$.notes.repository_of', '$.purpose'
         ) AS access,
-        json_group_array(json_array(name, started_at, ended_at))
+        json_group_array(json_array(id, name, started_at, ended_at))
             FILTER (WHERE last_changes.at IS NULL OR last_changes.at >= max(started_at, :since))
     FROM sessions LEFT JOIN last_changes ON session = id
     WHERE ended_at >= :since AND started_at <= :until AND id != :own
@@ -74,8 +75,8 @@ class _Access(NamedTuple):
         )
 
 
-_Runs = tuple[_Access, list[Overlap]]
-"""With those of its sessions during which something may have changed."""
+_Runs = tuple[_Access, dict[str, Overlap]]
+"""With those of its sessions, by id, during which something may have changed."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,15 @@ class Writers:
         folder = self._path(subject.checkout, subject.project)
         repository = subject.link.common if subject.link else f"{folder}/.git"
         writers = set()
-        for access, runs in await self._sessions(first, min(until, last_change)):
+        until_quiet = min(until, last_change)
+        for access, by_id in await self._sessions(first, until_quiet):
+            is_own = access.person == subject.person.name
+            runs = [
+                run
+                for session, run in by_id.items()
+                if access.purpose != Purpose.CHAT
+                or not self._had_no_turn(session, first.began_at, until_quiet, is_own=is_own)
+            ]
             paths = self._writable(access)
             in_folder = any(_intersect(path, folder) for path in paths if path != repository)
             # What it saw is its own checkout, and the repository.
@@ -123,10 +132,23 @@ class Writers:
         ]
         return live + await anyio.to_thread.run_sync(self._ended, first, until)
 
-    def _run_with_changes(self, record: Record, since: float) -> list[Overlap]:
+    def _had_no_turn(self, session: str, since: float, until: float, *, is_own: bool) -> bool:
+        """A colleague's must have had none before either, as that may have left a program."""
+        taken = self.index.of_session(session)
+        own = (each for each in taken[::-1] if each.session == session and each.began_at <= until)
+        last = next(
+            (each for each in own if each.occasion in (Occasion.START, Occasion.TURN)), None
+        )
+        if not (last and last.idle_after):
+            return False
+        if sum(each.number > last.number for each in taken) < taken[-1].number - last.number:
+            return False  # a later turn's checkpoint has been dropped
+        return last.occasion is Occasion.START or (is_own and (last.ended_at or math.inf) <= since)
+
+    def _run_with_changes(self, record: Record, since: float) -> dict[str, Overlap]:
         at = self.index.last_change(record.id)
         run = Overlap(record.name, record.started_at, record.ended_at or math.inf)
-        return [run] if at is None or at >= max(record.started_at, since) else []
+        return {record.id: run} if at is None or at >= max(record.started_at, since) else {}
 
     def _ended(self, first: Checkpoint, until: float) -> list[_Runs]:
         """On a connection of its own, so that it can run in a thread."""
@@ -136,7 +158,7 @@ class Writers:
                 _ENDED, {"own": first.session, "internal": Purpose.INTERNAL, **times}
             )
             return [
-                (_Access(*json.loads(access)), [Overlap(*run) for run in json.loads(runs)])
+                (_Access(*json.loads(access)), {id: Overlap(*run) for id, *run in json.loads(runs)})
                 for access, runs in rows
             ]
 

@@ -81,7 +81,9 @@ class Changes:
         self, session: Session, its_id: str, reported: Sequence[AgentEvent], received: int
     ) -> list[Reply]:
         """Store what the agent reported. Returns the answers that need nobody."""
-        if not any(isinstance(event, ToolUse | OpenRequest) for event in reported):
+        if not any(
+            isinstance(event, ToolUse | OpenRequest | events.TurnUsage) for event in reported
+        ):
             self.transcripts.append(its_id, session.record.uid, reported, received=received)
             return []
         last, replies = self.transcripts.head(its_id).last, list[Reply]()
@@ -92,6 +94,8 @@ class Changes:
                     self._follow_call(conversation, session.record, event)
                 elif isinstance(event, OpenRequest):
                     conversation.requests.append(event)
+                elif isinstance(event, events.TurnUsage):
+                    conversation.cost += event.cost or 0
                 if isinstance(event, PermissionRequest) and event.automatic:
                     by = conversation.allowed.get(event.scope, conversation.actor)
                     reply = events.PermissionAnswer(id=event.id, decision="allow", by=by)
@@ -156,7 +160,7 @@ class Changes:
     def _follow_call(self, conversation: Conversation, record: Record, call: ToolUse) -> None:
         if call.status in _FINAL:
             conversation.calls.pop(call.id, None)
-            self._audit("agent.tool_call", conversation, record, call, status=call.status)
+            self._audit("agent.tool_call", record, call, status=call.status)
         else:
             conversation.calls[call.id] = call.number
 
@@ -171,13 +175,12 @@ class Changes:
                 allowed = [*conversation.allowed.items(), (request.scope, reply.by)]
                 conversation.allowed = dict(allowed[-MAX_ALLOWED:])
                 facts["scope"] = request.scope
-            self._audit("agent.permission", conversation, record, request, **facts)
+            self._audit("agent.permission", record, request, **facts)
         return replace(reply, turn=request.turn)
 
     def _audit(
         self,
         action: str,
-        conversation: Conversation,
         record: Record,
         call: ToolUse | PermissionRequest,
         **facts: object,
@@ -189,7 +192,6 @@ class Changes:
         (self.audit.note if is_persons else self.audit.note_reported)(
             action,
             record,
-            conversation=conversation.id,
             turn=call.turn,
             event=call.number,
             **facts,

@@ -7,9 +7,9 @@ from agentd.conversations.store import Conversation, ConversationStore
 from agentd.conversations.transcripts import Transcripts
 from agentd.errors import Conflict, NotFound
 from agentd.features.conversations.changes import Changes
-from agentd.features.conversations.links import CONVERSATION
 from agentd.people.callers import Caller
 from agentd.protocol.conversations import ConversationInfo, ConversationState
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
 

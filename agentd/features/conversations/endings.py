@@ -34,9 +34,7 @@ def of_session(record: Record, closed: Closed | None, stopped_by: str | None) ->
     agent, remedy = record.request.agent, _GO_ON
     if closed and closed.fault:
         cause = f"{agent} was stopped, as {closed.fault}"
-        return TurnEnded(
-            reason="failed", cause=cause, remedy=f"{_GO_ON}; or {_check_login(record)}"
-        )
+        return TurnEnded(reason="failed", cause=cause, remedy=f"{_GO_ON}; {_check_login(record)}")
     if stopped_by:
         cause = f"its session was ended by: {stopped_by}"
     elif closed is None:
@@ -51,5 +49,6 @@ def of_session(record: Record, closed: Closed | None, stopped_by: str | None) ->
 
 def _check_login(record: Record) -> str:
     return lending.missing_key(record) or (
-        f"check its login or key, and `agentctl denials {record.id}` for refused hosts"
+        "if it lacks a key or a login, use `agentctl secret set` or `agentctl login`; "
+        f"`agentctl denials {record.id}` lists the hosts that it was refused"
     )

@@ -11,7 +11,6 @@ from agentd.agents.hooks import HookReport
 from agentd.agents.profile import Hook, Reports, ToolHook
 from agentd.conversations.transcripts import Transcripts
 from agentd.features.agents.monitor import SentMessage
-from agentd.features.conversations.links import transcript_of
 from agentd.features.secrets.service import Secrets
 from agentd.gateway.vault import masked
 from agentd.protocol.transcript import (
@@ -24,6 +23,7 @@ from agentd.protocol.transcript import (
     UserMessage,
 )
 from agentd.sessions.audience import without_notice
+from agentd.sessions.links import transcript_of
 from agentd.sessions.records import Record
 
 MAX_TEXT = 256 * 1024

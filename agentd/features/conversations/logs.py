@@ -5,9 +5,9 @@ from collections import Counter, deque
 import anyio.lowlevel
 
 from agentd.conversations.transcripts import Transcripts
-from agentd.features.conversations.links import transcript_of
 from agentd.protocol.text import one_line, printable
 from agentd.protocol.transcript import AgentText, AnyEvent, ToolUse, TurnEnded, UserMessage
+from agentd.sessions.links import transcript_of
 from agentd.sessions.records import Purpose, Record
 
 MAX_EVENTS = 5000

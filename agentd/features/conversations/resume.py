@@ -11,7 +11,6 @@ from agentd.agents.catalog import Catalog
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, NotFound
 from agentd.features.agents.command import Opening
 from agentd.features.agents.state import AgentNotes
-from agentd.features.conversations.links import CONVERSATION
 from agentd.features.network import ssh_agent
 from agentd.features.start import Pipeline
 from agentd.features.workspace.live_grants import LiveGrants
@@ -25,6 +24,7 @@ from agentd.protocol.messages import Adopt, Resume
 from agentd.protocol.network import AddForward, Direction
 from agentd.protocol.sessions import StartSession, State
 from agentd.sessions import audience
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.starter import Started

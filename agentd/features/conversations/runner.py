@@ -106,7 +106,7 @@ class Runner:
                 assert started.ends
                 started.ends.close()
                 raise
-            await waker.hand_over(started, must_load=conversation.has_history)
+            await waker.hand_over(started, conversation)
         except (AgentdError, OSError) as error:
             if turn in self._store.open_turns(self.id):  # or else it was cancelled meanwhile
                 self._changes.end_turn(turn, endings.of_error(error))
@@ -207,6 +207,9 @@ class Runner:
         elif (turn := self._turn) and turn.number == item.turn:
             if item.left_running:
                 await self._parts.sessions.stop(session, CANCELLED)
+            elif item.reason == "failed" and not self._changes.load(self.id).has_history:
+                # Most likely it has no key or login, and only a new session would get one.
+                await self._parts.sessions.stop(session, ASLEEP)
             await self._end_turn(session, turn, endings.of_turn(session.record, item), received)
             self.poke()
 

@@ -21,7 +21,6 @@ from agentd.features.agents.state import AgentNotes
 from agentd.features.conversations import messages
 from agentd.features.conversations.directory import Directory
 from agentd.features.conversations.endings import ASLEEP
-from agentd.features.conversations.links import CONVERSATION
 from agentd.features.conversations.runner import Runner, RunnerParts, response
 from agentd.people.callers import Caller
 from agentd.protocol import options
@@ -36,6 +35,7 @@ from agentd.protocol.sessions import State
 from agentd.protocol.transcript import PermissionAnswer, TurnEnded, UserMessage
 from agentd.sessions import audience
 from agentd.sessions.hooks import Service, SessionHooks
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 
@@ -92,7 +92,7 @@ class Conversations(SessionHooks, Service):
             started_at=time.time(),
             session=record.id,
         )
-        await self.parts.waker.hand_over(started, must_load=False)
+        await self.parts.waker.hand_over(started, conversation)
         try:
             self.parts.changes.add(conversation)
         except BaseException:
@@ -162,7 +162,11 @@ class Conversations(SessionHooks, Service):
         if found := self.store.turn(conversation.id, number):
             return found
         cause = f"{conversation.name} has no turn {number}"
-        raise NotFound("no_such_turn", cause, f"see `agentctl transcript {conversation.name}`")
+        remedy = f"see `agentctl transcript {conversation.name}`"
+        if 0 < number <= self.parts.changes.latest_turn(conversation.id):
+            cause = f"turn {number} ran in the CLI's own terminal, and has no diff to itself"
+            remedy = f"use `agentctl diff {conversation.name} --last-turn`, or --checkpoint"
+        raise NotFound("no_such_turn", cause, remedy)
 
     async def sleep(self, conversation: Conversation) -> None:
         self._require_idle(conversation)
@@ -270,14 +274,20 @@ class Conversations(SessionHooks, Service):
         project = self.parts.waker.pipeline.starter.admission.project(
             caller, asked.project, asked.cwd
         )
-        has = found.request.agent, found.request.plan, found.channel, found.auto_approve
-        is_alike = has == (asked.agent, asked.plan, request.channel, request.auto_approve)
         lacking = {*options.given(asked)} - {*options.given(found.request)}
-        is_alike &= all(option.name in _NOT_COMPARED for option in lacking)
-        if request.reuse and is_alike and project.id == found.project_id:
+        unlike = {option.name for option in lacking if option.name not in _NOT_COMPARED}
+        pairs = {
+            "project": (found.project_id, project.id),
+            "plan": (found.request.plan, asked.plan),
+            "channel": (found.channel, request.channel),
+            "auto_approve": (found.auto_approve, request.auto_approve),
+        }
+        unlike |= {name for name, (has, wanted) in pairs.items() if has != wanted}
+        if request.reuse and not unlike:
             return found
-        cause = f"you already have the conversation {found.name}, with {has[0]} in {found.project}"
-        cause += "" if is_alike else ", and its options are not those that you gave"
+        agent = found.request.agent
+        cause = f"you already have the conversation {found.name}, with {agent} in {found.project}"
+        cause += f", and it differs in: {', '.join(sorted(unlike))}" if unlike else ""
         remedy = f"choose another name, or go on with `agentctl chat -n {found.name}`"
         raise Conflict("name_taken", cause, remedy)
 

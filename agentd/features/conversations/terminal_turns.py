@@ -16,13 +16,13 @@ from agentd.conversations.transcripts import Transcripts
 from agentd.features.agents.monitor import LATE_HOOK_TIMEOUT, AgentMonitor, AgentWatch
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.conversations.hook_events import HookEvents, TurnState
-from agentd.features.conversations.links import transcript_of
 from agentd.features.secrets.service import Secrets
 from agentd.kernel import waiting
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.protocol import wire
 from agentd.protocol.transcript import AnyEvent, Notice, ToolUse, TurnEnded
 from agentd.sessions.hooks import SessionHooks
+from agentd.sessions.links import transcript_of
 from agentd.sessions.records import Note, Purpose, Records
 from agentd.sessions.session import Session
 from agentd.sessions.socket_folders import SocketFolders

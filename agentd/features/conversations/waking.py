@@ -10,7 +10,6 @@ from agentd.errors import Invalid, NotFound
 from agentd.features.agents.command import Opening
 from agentd.features.agents.state import AgentNotes
 from agentd.features.conversations.host import HostService
-from agentd.features.conversations.links import CONVERSATION
 from agentd.features.conversations.resume import ResumeService
 from agentd.features.secrets.service import Secrets
 from agentd.features.start import Pipeline
@@ -18,6 +17,7 @@ from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
 from agentd.protocol.conversations import StartConversation
 from agentd.protocol.messages import Resume
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 from agentd.sessions.starter import Started
@@ -62,7 +62,7 @@ class Waker:
             started.session.record.notices.append(_HISTORY_LOST)
         return started
 
-    async def hand_over(self, started: Started, *, must_load: bool) -> None:
+    async def hand_over(self, started: Started, conversation: Conversation) -> None:
         session, record = started.session, started.session.record
         acp = self._acp(record.request.agent)
         command = OpenAcp(
@@ -72,7 +72,8 @@ class Waker:
             mode=acp.mode,
             failure=acp.failure,
             load=AgentNotes.of(record).conversation,
-            must_load=must_load,
+            cost=conversation.cost,
+            must_load=conversation.has_history,
         )
         await self.host.hand_over(started, command)
 

@@ -144,3 +144,21 @@ def test_an_idle_conversation_sleeps_and_an_old_one_goes():
         daemon.restart()
 
         eventually(lambda: talk.calls.all() == [])
+
+
+@pytest.mark.parametrize(("total", "cost"), [(0.75, 0.25), (0.125, 0.125)], ids=["all", "anew"])
+def test_a_turn_costs_only_its_own_after_a_sleep(talk, total, cost):
+    def cost_of(amount):
+        script = f"py: update('usage_update', cost={ {'amount': amount, 'currency': 'USD'} })"
+        return talk.turn(script)[-2].cost
+
+    assert cost_of(0.5) == 0.5
+    talk.calls.sleep(talk.id)
+    assert cost_of(total) == cost
+
+
+def test_after_a_failed_first_turn_the_next_has_a_new_session(talk):
+    failed = talk.turn("py: 1 / 0")[-1]
+    assert "ZeroDivisionError" in failed.cause and "secret set" in failed.remedy
+    talk.reply("again")
+    assert len({turn.session for turn in talk.calls.turns(talk.id)}) == 2

@@ -160,6 +160,10 @@ class TestOneConversation:
         session = shared.wait(chat.calls.open_terminal(chat.id).id, "idle")
         assert shared.reply(session, f"TYPED-{agent} {say('typed')}") == "typed\n"
         assert f"KEPT-{agent}" in shared.provider.last_turn_with(f"TYPED-{agent}")
+        if agent != "pi":
+            shared.send(session, run("rm -rf ./nothing"))
+            shared.wait(session, "waiting")
+            shared.daemon.ctl("deny", session)
         shared.stop(session)
         shared.set_prompt(project, f"The codeword is SECOND-{agent}.")
         assert chat.reply(say(f"back-{agent}")) == f"back-{agent}"

@@ -4,6 +4,7 @@ import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.history import AskUndo, Reason
+from tests.rig.daemon import eventually
 from tests.rig.folders import outside
 from tests.rig.scripted import Talk
 
@@ -86,6 +87,24 @@ def test_only_a_colleague_who_ran_during_the_turn_stops_its_undo(daemon, project
     assert (stopped.others, [change.reason for change in stopped.left]) == (("bob",), ["overlap"])
     assert paths(talk.calls.undo(talk.name, 1).restored) == ["a"]
     assert code_of(daemon.client("bob").conversations.diff, talk.id, 1) == "no_such_conversation"
+
+
+def test_another_conversation_is_no_obstacle_while_it_has_no_turn(daemon, project, talk):
+    own, bobs = Talk(daemon, project), Talk(daemon, project, "bob")
+    shell(own, "echo 0 > theirs")
+    shell(talk, "echo 1 > a")
+    assert paths(talk.calls.undo(talk.name, 1).restored) == ["a"]
+
+    shell(bobs, "true")
+    shell(talk, "echo 2 > b")
+    assert talk.calls.undo(talk.name, 2).others == ("bob",)
+    bobs.calls.sleep(bobs.id)
+
+    turn = talk.send("py: edit('c', '3'); wait_for('go')")
+    eventually((project.path / "c").exists)
+    shell(own, "touch go")
+    talk.rest(turn)
+    assert "go" not in paths(talk.calls.undo(talk.name, turn.number).restored)
 
 
 def test_a_turn_is_undone_only_once_it_has_ended_even_by_its_agents_death(project, talk):

@@ -59,6 +59,7 @@ def test_a_stream_resumes_after_the_last_event_id(daemon, talk):
         lines = (line for line in link.makefile() if line.startswith(("id:", "data:")))
         assert next(lines) == f"id: {first + 1}\n"
         assert json.loads(next(lines)[5:])["text"] == "b"
+    assert code_of(next, talk.calls.events(talk.id, after=9999)) == "no_such_event"
 
 
 def test_messages_queue_in_order_and_a_key_sends_one_once(talk, project):
@@ -104,7 +105,9 @@ def test_a_permission_holds_once_or_for_the_conversation(daemon, talk):
     assert request.automatic and text_of(unasked) == "a\n"
     assert text_of(asked("echo a; echo b", "deny")) == "denied"
 
-    records = [r for r in daemon.json("audit") if r["details"].get("conversation") == talk.id]
+    records = daemon.json("audit", "--session", talk.name)
+    assert [r["action"] for r in records].count("session.started") == 2
+    assert [r["action"] for r in records].count("send_turn") == 5
     answers = [r["details"] for r in records if r["action"] == "agent.permission"]
     assert [(a["decision"], a["by"], a["input"]["command"]) for a in answers[:3]] == [
         (decision, "root", "echo a") for decision in ("allow", "deny", "allow_always")

@@ -1,4 +1,4 @@
-"""Which transcript a session's events go to."""
+"""Which conversation a session belongs to, and so which transcript its events go to."""
 
 from agentd.sessions.records import Note, Record
 
