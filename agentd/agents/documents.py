@@ -16,20 +16,27 @@ PLACEHOLDER = re.compile(r"\{\{([a-z_]+)\}\}")
 Value = TypeVar("Value", bound=JsonValue)
 
 
-def merged(base: Document, over: Document, *, join_arrays: bool = False) -> Document:
-    """Tables are merged key by key; any other value in `over` replaces the one in `base`.
-
-    With `join_arrays`, two arrays of tables are joined.
-    """
+def merged(base: Document, over: Document) -> Document:
+    """Tables are merged key by key; any other value in `over` replaces the one in `base`."""
     result = dict(base)
     for key, value in over.items():
         below = result.get(key)
         if isinstance(below, dict) and isinstance(value, dict):
-            result[key] = merged(below, value, join_arrays=join_arrays)
-        elif join_arrays and _are_tables(below) and _are_tables(value):
-            result[key] = [*below, *value]
+            result[key] = merged(below, value)
         else:
             result[key] = value
+    return result
+
+
+def with_tables_of(kept: Document, document: Document) -> Document:
+    """Where both have an array of tables, `document` gets those that it lacks, in front."""
+    result = dict(document)
+    for key, value in kept.items():
+        present = result.get(key)
+        if isinstance(value, dict) and isinstance(present, dict):
+            result[key] = with_tables_of(value, present)
+        elif _are_tables(value) and _are_tables(present):
+            result[key] = [*(table for table in value if table not in present), *present]
     return result
 
 

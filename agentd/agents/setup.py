@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from agentd.agents.documents import encoded, filled, merged, rewritten
+from agentd.agents.documents import encoded, filled, merged, rewritten, with_tables_of
 from agentd.agents.profile import Document, Fragment
 
 
@@ -16,6 +16,7 @@ class Setup:
         self.env: dict[str, str] = {}
         self.seeds: dict[str, Document] = {}
         self._files: dict[str, str | Document] = {}
+        self._kept: dict[str, str | Document] = {}
         self.project_files: dict[str, str | Document] = {}
         self._moved: Callable[[str], str] = str
 
@@ -28,6 +29,14 @@ class Setup:
             self.seeds[path] = merged(self.seeds.get(path, {}), filled(seed, values))
         _add_files(self._files, fragment.files, values)
         _add_files(self.project_files, fragment.project_files, values)
+        for path, kept in self._kept.items():
+            if isinstance(kept, dict) and isinstance(content := self._files[path], dict):
+                self._files[path] = with_tables_of(kept, content)
+
+    def add_and_keep(self, fragment: Fragment, **values: str) -> None:
+        """Like `add`, but later arrays of tables in its files join its own, as hooks must."""
+        self.add(fragment, **values)
+        _add_files(self._kept, fragment.files, self.values | values)
 
     def files(self) -> dict[str, bytes]:
         return {path: encoded(path, content) for path, content in self._files.items()}
@@ -60,5 +69,5 @@ def _add_files(
     for path, template in templates.items():
         content, earlier = filled(template, values), files.get(path)
         if isinstance(content, dict) and isinstance(earlier, dict):
-            content = merged(earlier, content, join_arrays=True)
+            content = merged(earlier, content)
         files[path] = content

@@ -42,7 +42,7 @@ class BridgePorts(SessionHooks):
             setup.add(profile.mcp, url=messages.URL)
         if profile.read_only and ctx.read_only:
             values = {"hint": READ_ONLY_HINT, "pattern": WRITE_REFUSED.pattern}
-            setup.add(profile.read_only, script=_HINT_PATH, **values)
+            setup.add_and_keep(profile.read_only, script=_HINT_PATH, **values)
             spec.steps.append(File(_HINT_PATH, _HINT_SCRIPT, "explains a refused write", 0o755))
         if live := ctx.live:
             self.listeners[live.session.id] = listening(await live.sandbox.socket(), messages.PORT)

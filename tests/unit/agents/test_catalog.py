@@ -70,6 +70,21 @@ def test_fragments_share_a_file_and_text_stays_text(name, parse):
     assert parse(setup.files()[path].decode()) == {"table": {AWKWARD: [True, 1], "text": AWKWARD}}
 
 
+def test_a_later_fragments_array_replaces_an_earlier_one_unless_that_is_kept():
+    def fragment(**arrays):
+        return Fragment(files={"/etc/x.json": {k: [{"of": of}] for k, of in arrays.items()}})
+
+    setup = Setup()
+    setup.add(fragment(models="provider"))
+    setup.add_and_keep(fragment(hooks="read_only", others="read_only"))
+    setup.add(fragment(models="launch", hooks="launch"))
+    assert json.loads(setup.files()["/etc/x.json"]) == {
+        "models": [{"of": "launch"}],
+        "hooks": [{"of": "read_only"}, {"of": "launch"}],
+        "others": [{"of": "read_only"}],
+    }
+
+
 def test_an_unknown_placeholder_is_named():
     with pytest.raises(Invalid, match="nonsense"):
         Setup().add(Fragment(args=("{{nonsense}}",)))
