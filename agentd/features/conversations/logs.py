@@ -1,6 +1,7 @@
 """`logs` of a CLI that redraws its screen, and so leaves nothing in the terminal's scrollback."""
 
 from collections import Counter, deque
+from itertools import islice
 
 import anyio.lowlevel
 
@@ -14,6 +15,8 @@ MAX_EVENTS = 5000
 MAX_SIZE = 2**20
 _PAGE = 200
 _COMPARED = 40
+_MAX_SEARCHES = 8
+"""For the oldest messages, which a terminal loses first. A session can make each search slow."""
 _MAX_INPUT = 200
 
 
@@ -35,8 +38,9 @@ async def with_earlier_turns(transcripts: Transcripts, record: Record, terminal:
             size -= len(parts.popleft())
         after = page[-1].number
         await anyio.lowlevel.checkpoint()
-    letters = _letters(terminal)
-    if all(letters.count(opening) >= count for opening, count in openings.items()):
+    oldest = [*islice(openings.items(), _MAX_SEARCHES)]
+    letters = _letters(terminal) if oldest else ""
+    if all(letters.count(opening) >= count for opening, count in oldest):
         return terminal
     return f"--- the transcript ---\n{printable(''.join(parts))}\n--- the terminal ---\n{terminal}"
 
