@@ -36,14 +36,17 @@ class Events:
         person: str | None = None,
         project: str | None = None,
         session: str | None = None,
+        slot: int | None = None,
         **data: Any,
     ) -> None:
-        """Tell administrators and `person`."""
+        """Tell administrators and `person`.
+
+        Give their `slot` if they may have been removed since, and the name given to another.
+        """
         event = Event(type, time.time(), person, project, session, data, self.log.last + 1)
-        recipient = self._people.find(person) if person else None
-        self.log.append(
-            recipient.uid if recipient else None, json.dumps(wire.encode(event), default=str)
-        )
+        if slot is None and person and (found := self._people.find(person)):
+            slot = found.uid
+        self.log.append(slot, json.dumps(wire.encode(event), default=str))
         if self._published:
             self._published.set()
             self._published = None

@@ -83,7 +83,12 @@ class Session:
         record = self.record
         if record.purpose is not Purpose.INTERNAL:
             self._events.publish(
-                type, person=record.person, project=record.project, session=record.id, **data
+                type,
+                person=record.person,
+                slot=record.uid,
+                project=record.project,
+                session=record.id,
+                **data,
             )
 
     def transition(self, trigger: Trigger) -> None:

@@ -87,6 +87,9 @@ def swap_in(state_dir: Path) -> Path:
     replaced = converge(state_dir / _REPLACED, 0o700)
     aside = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=replaced))
     if (staged / database.FILE_NAME).exists():
+        # They tell of the replaced state, in which a uid may have been another person's.
+        with closing(events.EventLog(state_dir)) as event_log:
+            event_log.clear()
         _carry_uids_over(state_dir / database.FILE_NAME, staged / database.FILE_NAME)
         # SQLite must never apply the old write-ahead log to the new database.
         for name in _DATABASE_FILES:

@@ -92,6 +92,12 @@ class EventLog:
                 break
         return page
 
+    def clear(self) -> None:
+        """Forget them all, and skip an id: even a client that had the latest sees a gap."""
+        self._discard()
+        self._unsaved.clear()
+        self.last += 1
+
     def close(self) -> None:
         self._save()
         if self._database:

@@ -66,6 +66,8 @@ def test_a_live_daemon_is_backed_up_and_restored(own):
         "later\n"
     ]
     assert own.client().people.add(AddPerson("erin", login="")).uid > dave.uid
+    with closing(own.client("alice").daemon.events(0)) as replayed:
+        assert next(replayed).type == "events.missed"
 
 
 def test_a_backup_without_homes_leaves_them_as_they_are(own):

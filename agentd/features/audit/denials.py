@@ -69,6 +69,7 @@ class Denials(SessionHooks):
         self._events.publish(
             "network.denied",
             person=record.person,
+            slot=record.uid,
             project=record.project,
             session=record.id,
             **facts,

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field, replace
 from importlib import resources
+from typing import Any
 
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from agentd.features.admin.projects import ProjectService
@@ -148,9 +149,13 @@ class Suggestions:
 
     def _announce(self, type: str, project: Project, suggestion: Suggestion) -> None:
         owner, proposal = self.project_service.people.by_uid(project.owner), suggestion.proposal
-        facts = {"suggestion": suggestion.id, "kind": proposal.kind.value, "by": proposal.person}
+        facts: dict[str, Any] = {
+            "suggestion": suggestion.id,
+            "kind": proposal.kind.value,
+            "by": proposal.person,
+        }
         self.project_service.events.publish(
-            type, person=owner.name if owner else None, project=project.name, session=None, **facts
+            type, person=owner.name if owner else None, project=project.name, **facts
         )
 
     def _find(self, caller: Caller, number: int) -> tuple[Project, Suggestion]:

@@ -150,6 +150,7 @@ class Changes:
         self.daemon_events.publish(
             type,
             person=conversation.person,
+            slot=conversation.uid,
             project=conversation.project,
             session=conversation.session,
             conversation=conversation.id,
