@@ -237,7 +237,9 @@ def _build(
         Scope.PROJECT: ProjectHolders(projects),
         Scope.ACCOUNT: AccountHolders(accounts),
     }
-    secrets = Secrets(config, Vault(state), gateway, sessions, records, events, tasks, holders)
+    secrets = Secrets(
+        config, Vault(state), gateway, projects, sessions, records, events, tasks, holders
+    )
     audit = AuditRecorder(config, secrets)
     limits = SessionLimits(config, sessions)
     host_shares = HostShares(config, cgroups, sessions, tasks)
@@ -389,7 +391,9 @@ def _build(
     runner_parts = RunnerParts(config, sessions, records, changes, waker, checkpoints)
     conversations = Conversations(runner_parts, catalog, directory, stored, transcripts, tasks)
     messages = MessageService(terminals, agent_monitor)
-    deliveries = Deliveries(database, sessions, asks, agent_monitor, messages, conversations, tasks)
+    deliveries = Deliveries(
+        database, events, projects, sessions, asks, agent_monitor, messages, conversations, tasks
+    )
     guests = Guests(
         config, GuestList(database), project_service, tokens, limits, egress, asks, deliveries
     )

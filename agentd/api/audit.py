@@ -40,8 +40,7 @@ RECORDED = frozenset(
         *("login", "name", "network", "number", "owner", "path", "paths", "plan", "port"),
         *("project", "protect", "read", "replace", "revoke", "rewind", "role", "save"),
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
-        "choices",
-        *("worktree", "write", "branch", "force", "auto_approve", "decision", "turn"),
+        *("worktree", "write", "branch", "force", "auto_approve", "choices", "decision", "turn"),
     )
 )
 
@@ -141,6 +140,8 @@ async def _details(request: Request) -> dict[str, Any]:
     fields = body.items() if isinstance(body, dict) else ()
     subject, parts = await _subject(request), request.app.state.parts
     session = parts[Sessions].live.get(subject.get("session"))
+    if conversation := parts[Directory].store.get(subject.get("conversation", "")):
+        session = parts[Sessions].by_id(conversation.session)
     kept = {name: value for name, value in fields if name in RECORDED}
     if isinstance(options := dict(fields).get("session"), dict):
         kept = {name: options[name] for name in ("project", "agent") if name in options} | kept

@@ -143,10 +143,13 @@ def _checked(name: str, value: str) -> str:
 
 
 def masked(text: str, values: Collection[str]) -> str:
-    """The text with stars for each secret in it, even where a screen's edge has broken one."""
+    """The text with stars for each secret in it, even one broken by a screen's edge, or in JSON."""
     lines = text.split("\n")
     flat = "".join(lines)
-    for part in sorted(islice(_parts(values), MAX_MASKED), key=len, reverse=True):
+    parts = [*islice(_parts(values), MAX_MASKED)]
+    wholes = (value.strip() for value in islice(values, MAX_MASKED))
+    parts += [json.dumps(each, ensure_ascii=False)[1:-1] for each in (*wholes, *parts)]
+    for part in sorted(dict.fromkeys(parts), key=len, reverse=True):
         flat = flat.replace(part, "*" * len(part))
     start = 0
     for index, line in enumerate(lines):

@@ -78,7 +78,7 @@ class Approvals:
         session = watch.session
         event = "session.approved" if approve else "session.denied"
         session.publish(event, actor=caller.actor, approval=shown.id)
-        request = shown.request or "\n".join(watch.observation.screen.split("\n")[-20:])
+        asked = self._masked(session, replace(shown, screen=watch.observation.screen))
         self.audit(
             "agent.permission",
             session.record,
@@ -87,7 +87,7 @@ class Approvals:
             id=shown.id,
             **({"choices": answer.choices} if answer.choices else {}),
             reported_by="session",
-            request=self.terminals.masked(session, audience.without_notice(request)),
+            request=asked.request or "\n".join(asked.screen.split("\n")[-20:]),
         )
 
     def _masked(self, session: Session, found: Approval) -> Approval:

@@ -15,9 +15,14 @@ from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.service import Conversations
+from agentd.projects.registry import Projects
+from agentd.protocol.conversations import SendMessage
+from agentd.protocol.daemon import Event
 from agentd.protocol.messages import Send
 from agentd.protocol.text import printable
 from agentd.sessions import audience
+from agentd.sessions.audience import Audience
+from agentd.sessions.events import Events
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.links import CONVERSATION, transcript_of
 from agentd.sessions.records import Purpose
@@ -27,6 +32,7 @@ from agentd.sessions.session import Session
 MAX_MESSAGE = 50_000
 _RETRY_INTERVAL = 2.0
 _REVOKED = ("access_revoked", "person_removed")
+_DAEMON_STOPS = ("shutdown", "restore")
 
 log = structlog.get_logger()
 
@@ -44,6 +50,8 @@ class Deliveries(SessionHooks, Service):
     """A call is stored until its message is delivered, and its turn outlives the daemon too."""
 
     database: sqlite3.Connection
+    events: Events
+    projects: Projects
     sessions: Sessions
     asks: AskService
     agents: AgentMonitor
@@ -68,10 +76,18 @@ class Deliveries(SessionHooks, Service):
             self.database.execute("INSERT INTO guest_calls VALUES (?, ?, ?, ?)", astuple(call))
         self._follow(call)
 
+    async def open(self) -> None:
+        self.events.observers.append(self._drop_orphans)
+
     async def recovered(self, live: list[Session]) -> None:
+        """A call that was waiting has ended with the last daemon, and so does its turn now."""
         for row in self.database.execute("SELECT * FROM guest_calls").fetchall():
             if (call := _Call(*row)) not in self._open:
                 self._follow(call)
+        expected = {call.turn for call in self._open}
+        for turn in live:
+            if audience.of(turn.record) is Audience.GUEST and turn.id not in expected:
+                self.tasks.start_soon(self.sessions.stop, turn, "caller_left", 0)
 
     async def ended(self, session: Session) -> None:
         """A conversation outlasts its sessions, but one that was stopped is not woken."""
@@ -80,6 +96,13 @@ class Deliveries(SessionHooks, Service):
         if was_stopped or record.ended_by in _REVOKED or not CONVERSATION.get(record):
             for call, scope in self._open.items():
                 if call.caller == transcript_of(record):
+                    scope.cancel()
+
+    def _drop_orphans(self, event: Event) -> None:
+        """A conversation that is asleep has no session whose end would tell of its loss."""
+        if event.type.startswith("project.") or event.type == "conversation.removed":
+            for call, scope in self._open.items():
+                if not self._recipient(call):
                     scope.cancel()
 
     def _follow(self, call: _Call) -> None:
@@ -92,7 +115,7 @@ class Deliveries(SessionHooks, Service):
             with self._open[call]:
                 if self._recipient(call):
                     text = await self._outcome(call, turn)
-                    if was_live and turn and turn.record.ended_by == "shutdown":
+                    if was_live and turn and turn.record.ended_by in _DAEMON_STOPS:
                         return  # the next daemon tells the caller
                     await self._deliver(call, text)
             self._forget(call)
@@ -125,13 +148,18 @@ class Deliveries(SessionHooks, Service):
                     on_typed = partial(self._forget, call)
                     await self.messages.send(sender, caller, Send(text), on_typed)
                 else:
-                    self.conversations.deliver(caller, text, sender)
+                    message = SendMessage(
+                        text, key=f"ask_crew {call.turn}"
+                    )  # once, after a crash too
+                    self.conversations.deliver(caller, message, sender)
                 return
             await anyio.sleep(_RETRY_INTERVAL)
 
     def _recipient(self, call: _Call) -> Session | None:
         if conversation := self.conversations.store.get(call.caller):
-            return self.sessions.by_id(conversation.session)
+            project = self.projects.by_id(conversation.project_id)
+            has_role = project and project.role_of(conversation.uid)
+            return self.sessions.by_id(conversation.session) if has_role else None
         return self.sessions.live.get(call.caller)
 
     def _forget(self, call: _Call) -> None:

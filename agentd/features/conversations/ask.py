@@ -65,6 +65,8 @@ class AskService(SessionHooks):
         asked = self.pipeline.defaults.with_agent(caller, request.session)
         async with self.starting(caller, asked, channel=request.channel) as (ctx, spec):
             assert ctx.live
+            redacted = self.pipeline.secrets.redacted(caller, ctx.live.session, [request.text])
+            entry.details["text"] = redacted[0]
             entry.require_for(ctx.live.session.record)
             if request.key:
                 _KEY.set(ctx.live.session.record, request.key)
@@ -85,14 +87,13 @@ class AskService(SessionHooks):
 
     async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Session:
         """Call it inside `starting`."""
-        assert ctx.project and opening.message
+        assert opening.message
         self.host.client.warm_up()
         started = await self.pipeline.launch(ctx, spec, opening)
         session, record = started.session, started.session.record
         command = OpenHeadless(session=session.id, stdin=started.stdin.decode())
         await self.host.hand_over(started, command)
-        whose = record.uid, ctx.project.id
-        text = self.pipeline.secrets.masked_message(*whose, record.request, opening.message)
+        text = self.pipeline.secrets.masked_message(record, opening.message)
         message = transcript.UserMessage(text=text, sender=record.actor)
         self._tell(session, message, transcript.TurnStarted(session=session.id))
         return session

@@ -104,7 +104,7 @@ class HookEvents:
             if sent.may_be(report) and (not text or "".join(sent.text.split()) in letters):
                 text, sender = sent.text, sent.actor
                 break
-        text = self.secrets.masked_message(record.uid, record.project_id or 0, record.request, text)
+        text = self.secrets.masked_message(record, text)
         return UserMessage(text=self._clean(text), sender=sender)
 
     def _finished(self, report: HookReport) -> None:
@@ -154,8 +154,7 @@ class HookEvents:
             text = json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
         except RecursionError:
             return {}
-        quoted = [json.dumps(each.strip(), ensure_ascii=False)[1:-1] for each in self.to_mask]
-        text = masked(without_notice(text), [*quoted, *self.to_mask])
+        text = masked(without_notice(text), self.to_mask)
         is_small = len(text) <= MAX_INPUT and text.count("{") + text.count("[") <= _MAX_CONTAINERS
         if is_small and isinstance(value, dict):
             with suppress(ValueError):

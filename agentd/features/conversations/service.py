@@ -109,18 +109,18 @@ class Conversations(SessionHooks, Service):
         for_agent = messages.for_agent(message, typing, audience.of(session.record))
         attachments = messages.described(message.attachments)
         self._require_room(conversation)
-        text = self._masked(conversation, session, escape.cleaned(message.text))
+        text = self._masked(session, escape.cleaned(message.text))
         shown = UserMessage(text=text, sender=sender, attachments=attachments)
         turn = self.parts.changes.queue(its_id, for_agent, shown)
         self._run(its_id)
         return turn
 
-    def deliver(self, session: Session, text: str, sender: str) -> TurnInfo:
+    def deliver(self, session: Session, message: SendMessage, sender: str) -> TurnInfo:
         """Queue a message for the conversation that this session, live or ended, belongs to."""
         if not (conversation := self.store.get(CONVERSATION.get(session.record) or "")):
             cause = f"{session.record.name} belongs to no conversation"
             raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
-        return self.send(conversation, SendMessage(text), sender)
+        return self.send(conversation, message, sender)
 
     def answer(self, conversation: Conversation, answer: AnswerRequest, by: str) -> None:
         request = next((each for each in conversation.requests if each.id == answer.id), None)
@@ -131,9 +131,7 @@ class Conversations(SessionHooks, Service):
             raise Conflict("no_request", cause, f"see `agentctl transcript {conversation.name}`")
         session = self._session(conversation)
         reply = messages.reply_to(request, answer, by)
-        shown = messages.with_free_text(
-            request, reply, partial(self._masked, conversation, session)
-        )
+        shown = messages.with_free_text(request, reply, partial(self._masked, session))
         with_notice = partial(audience.with_notice, audience.of(session.record))
         reply = messages.with_free_text(request, reply, with_notice)
         self.parts.changes.answer(conversation.id, session.record, request, reply, shown)
@@ -264,9 +262,8 @@ class Conversations(SessionHooks, Service):
         assert session, "a conversation's latest session is not forgotten"
         return session
 
-    def _masked(self, conversation: Conversation, session: Session, text: str) -> str:
-        whose = conversation.uid, conversation.project_id
-        return self.parts.waker.secrets.masked_message(*whose, session.record.request, text)
+    def _masked(self, session: Session, text: str) -> str:
+        return self.parts.waker.secrets.masked_message(session.record, text)
 
     def _reused(self, caller: Caller, request: StartConversation) -> Conversation:
         asked = request.session

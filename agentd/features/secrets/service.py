@@ -28,13 +28,13 @@ from agentd.gateway.vault import MIN_MASKED, Holder, Secret, Vault, is_key, mask
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.projects.git.settings import Setting
+from agentd.projects.registry import Projects
 from agentd.protocol.daemon import Event
 from agentd.protocol.projects import Role
 from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope, SecretInfo
-from agentd.protocol.sessions import StartSession
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import Service, SessionHooks
-from agentd.sessions.records import Note, Records
+from agentd.sessions.records import Note, Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
@@ -68,6 +68,7 @@ class Secrets(SessionHooks, Service):
     config: Config
     vault: Vault
     gateway: GatewayService
+    projects: Projects
     sessions: Sessions
     records: Records
     events: Events
@@ -105,13 +106,13 @@ class Secrets(SessionHooks, Service):
     def to_mask(self, session: Session) -> tuple[str, ...]:
         return tuple(self._given_to(session).values())
 
-    def masked_message(self, uid: int, project: int, request: StartSession, text: str) -> str:
+    def masked_message(self, record: Record, text: str) -> str:
         """A person's words, with stars for their own secrets and for those that they asked for."""
-        asked = {name.rpartition("=")[2] for name in (*request.secrets, *request.secret_files)}
-        shared = self.vault.of(Holder(Scope.PROJECT, project))
-        secrets = [*self.vault.of(Holder(Scope.PERSON, uid)).values()]
-        secrets += (shared[name] for name in asked & shared.keys())
-        return masked(text, [each.value for each in secrets if len(each.value) >= MIN_MASKED])
+        values = [
+            secret.value for secret in self.vault.of(Holder(Scope.PERSON, record.uid)).values()
+        ]
+        values += self._asked_of_project(record).values()
+        return masked(text, [value for value in values if len(value) >= MIN_MASKED])
 
     def redacted(self, caller: Caller, session: Session | None, texts: Sequence[str]) -> list[str]:
         """The texts for the audit log, with the caller's and the session's secrets named instead.
@@ -120,7 +121,11 @@ class Secrets(SessionHooks, Service):
         """
         own = self.vault.of(Holder(Scope.PERSON, caller.uid or 0))
         values = [(name, secret.value) for name, secret in own.items()]
-        values += self._given_to(session).items() if session else ()
+        if session:  # it may have ended, or not yet have been given them
+            values += [
+                *self._given_to(session).items(),
+                *self._asked_of_project(session.record).items(),
+            ]
         joined = "\0".join(texts)[:_MAX_QUOTED]
         for name, value in values:
             if len(value.strip()) >= MIN_MASKED:
@@ -203,6 +208,16 @@ class Secrets(SessionHooks, Service):
         return (
             dict(json.loads(path.read_text())) if path.exists() else self._of_ended.get(session, {})
         )
+
+    def _asked_of_project(self, record: Record) -> dict[str, str]:
+        """None for a person who may not have them now, since masking would confirm a guess."""
+        request = record.request
+        names = {name.rpartition("=")[2] for name in (*request.secrets, *request.secret_files)}
+        project = self.projects.by_id(record.project_id or 0) if names else None
+        if not project or project.role_of(record.uid) not in (Role.OWNER, Role.EDITOR):
+            return {}
+        held = self.vault.of(Holder(Scope.PROJECT, project.id))
+        return {name: secret.value for name, secret in held.items() if name in names}
 
     def _serving(self, ctx: StartContext) -> list[Holder]:
         numbers = ((scope, self.holders[scope].serving(ctx)) for scope in _PRECEDENCE)

@@ -24,7 +24,9 @@ def asking(daemon, project):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, env=daemon.env, text=True, **pipes) as process:
         eventually((project.path / "first").exists)
-        yield process, daemon.client().sessions.all()[0].id
+        [session] = daemon.client().sessions.all()
+        eventually(lambda: daemon.client().conversations.transcript(session.id))
+        yield process, session.id
         process.kill()
 
 

@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
+from agentd.protocol.projects import Role
 from tests.rig.bridge import POST, add_crew, refusal
-from tests.rig.daemon import eventually
+from tests.rig.daemon import TIMEOUT, eventually
 from tests.rig.gated import Shell
 from tests.rig.scripted import Talk, scripted_daemon
 
@@ -24,13 +25,25 @@ def crews(daemon):
     return crew, caller
 
 
-def ask_later(talk, crew, question):
-    arguments = {"crew": crew.name, "question": question, "wait": False}
+def asking(crew, question, *, wait):
+    arguments = {"crew": crew.name, "question": question, "wait": wait}
     params = {"name": "ask_crew", "arguments": arguments}
     call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
     command = f"{POST} -d {shlex.quote(call)}".encode().hex()  # it holds a script of its own
-    reply = talk.reply(f"py: say(run(bytes.fromhex('{command}').decode(), ask=False))")
+    return f"py: say(run(bytes.fromhex('{command}').decode(), ask=False))"
+
+
+def ask_later(talk, crew, question):
+    reply = talk.reply(asking(crew, question, wait=False))
     return json.loads(reply)["result"]["content"][0]["text"]
+
+
+def turn_in(daemon, crew):
+    sessions = daemon.client().sessions
+    [turn] = eventually(
+        lambda: [s.id for s in sessions.all() if (s.project, s.state) == (crew.name, "working")]
+    )
+    return turn
 
 
 def once_there_is(name, words):
@@ -80,10 +93,35 @@ def test_stopping_the_caller_ends_the_turn_and_a_shell_cannot_ask_so(daemon, cre
     crew, caller = crews
     talk, sessions = Talk(daemon, caller, "bob"), daemon.client().sessions
     ask_later(talk, crew, once_there_is("never", ""))
-    [turn] = [session for session in sessions.all() if session.project == crew.name]
+    turn = turn_in(daemon, crew)
     sessions.stop(talk.info.session)
-    assert sessions.wait(turn.id).ended_by == "caller_left"
+    assert sessions.wait(turn).ended_by == "caller_left"
 
     with Shell(daemon, "bob", caller) as shell:
         said = refusal(shell, "ask_crew", crew=crew.name, question="x", wait=False)
     assert "can be sent an answer later" in said
+
+
+@pytest.mark.parametrize("loss", ["role", "conversation"])
+def test_the_turn_ends_when_its_sleeping_caller_is_revoked_or_removed(daemon, crews, loss):
+    crew, caller = crews
+    daemon.client().projects.share(caller.name, "carol", Role.READER)
+    talk = Talk(daemon, caller, "carol")
+    ask_later(talk, crew, once_there_is("never", ""))
+    turn = turn_in(daemon, crew)
+    talk.calls.sleep(talk.id)
+    if loss == "role":
+        daemon.ctl("project", "unshare", caller.name, "carol")
+    else:
+        talk.calls.remove(talk.id)
+    assert daemon.client().sessions.wait(turn, timeout=TIMEOUT).ended_by == "caller_left"
+
+
+def test_a_restart_ends_the_turn_of_a_call_that_was_waiting(daemon, crews):
+    crew, caller = crews
+    talk = Talk(daemon, caller, "bob")
+    talk.send(asking(crew, once_there_is("never", ""), wait=True))
+    turn = turn_in(daemon, crew)
+    eventually(lambda: daemon.client().conversations.transcript(turn))
+    daemon.restart()
+    assert daemon.client().sessions.wait(turn, timeout=TIMEOUT).ended_by == "caller_left"

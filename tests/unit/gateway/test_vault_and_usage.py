@@ -24,9 +24,13 @@ def test_a_secret_is_read_back_byte_for_byte_and_a_key_without_its_line_end(tmp_
         ("a sesame b", "sesame", "a ****** b"),
         ("a ses\name b\n", "sesame\n", "a ***\n*** b\n"),
         ("{\nopen sesame\n}", "{\r\n  open sesame\r\n}", "{\n***********\n}"),
+        (r'{"a": "x\"y\\z"}', 'x"y\\z', '{"a": "*******"}'),
+        (r'"open \"sesame\""', 'first line\nopen "sesame"', f'"{"*" * 15}"'),
     ],
 )
-def test_a_secret_is_masked_across_the_edge_of_a_screen_and_line_by_line(text, secret, shown):
+def test_a_secret_is_masked_across_the_edge_of_a_screen_line_by_line_and_in_json(
+    text, secret, shown
+):
     assert masked(text, [secret]) == shown
 
 
