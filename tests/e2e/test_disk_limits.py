@@ -48,9 +48,11 @@ def test_a_session_that_fills_the_disk_is_stopped_and_no_other(small_disk, fille
 
 def test_after_the_whole_disk_is_taken_at_once_others_work_and_she_can_delete(small_disk):
     project = small_disk.add_project(editors=["bob"])
-    take_all = "fallocate -l $(($(stat -f -c '%a*%S' ~))) ~/big"
+    # Again, if the daemon has taken a block in between.
+    take_all = "until fallocate -l $(($(stat -f -c '%a*%S' ~))) ~/big; do :; done"
 
     small_disk.sh("alice", project, take_all, check=False)
+    assert (small_disk.home("alice") / "big").stat().st_size > 2**27
 
     eventually(lambda: shutil.disk_usage(small_disk.state).free > 2**22)
     bobs = small_disk.sh("bob", project, "head -c 1M /dev/zero >~/mine; echo new >file")
