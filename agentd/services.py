@@ -381,7 +381,7 @@ def _build(
     project_service = ProjectService(config, people, projects, rules, sessions, events)
     shutdown = ShutdownSignal()
     asks = AskService(
-        catalog, pipeline, sessions, records, usage, host, transcripts, shutdown.called
+        config, catalog, pipeline, sessions, records, usage, host, transcripts, shutdown.called
     )
     resumes = ResumeService(catalog, pipeline, live_grants)
     stored = ConversationStore(database)

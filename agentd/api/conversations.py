@@ -72,7 +72,7 @@ async def start_conversation(
 @audit.read
 async def list_conversations(caller: TheCaller, directory: TheDirectory) -> list[ConversationInfo]:
     """List the caller's conversations, awake or asleep. An administrator gets everybody's."""
-    return [directory.describe(each.id) for each in directory.visible_to(caller)]
+    return await directory.visible_to(caller)
 
 
 @router.get("/conversations/{conversation}")
@@ -164,9 +164,12 @@ async def answer_request(
 
 @router.post("/conversations/{conversation}/sleep")
 @audit.revocation
-async def sleep_conversation(service: TheConversations, found: TheConversation) -> ConversationInfo:
+async def sleep_conversation(
+    caller: TheCaller, service: TheConversations, found: TheConversation
+) -> ConversationInfo:
     """End an idle conversation's session now. The next message wakes it."""
     await service.sleep(found)
+    found = service.directory.find(caller, found.id)  # it may have been removed meanwhile
     return service.directory.describe(found.id)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from agentd.protocol import wire
 from agentd.protocol.conversations import SendMessage, TurnInfo, TurnState
 from agentd.protocol.sessions import StartSession
-from agentd.protocol.transcript import OpenRequest, PermissionAnswer, QuestionAnswer
+from agentd.protocol.transcript import PermissionAnswer, QuestionAnswer
 
 Reply = PermissionAnswer | QuestionAnswer
 
@@ -43,7 +43,8 @@ class Conversation:
     """The sum of what the agent has reported, in US dollars."""
     cancelling: int | None = None
     """The running turn, if it is to end."""
-    requests: list[OpenRequest] = field(default_factory=list)
+    requests: dict[str, int] = field(default_factory=dict)
+    """The open ones, each with the number of its event. That may be too large to keep here."""
     replies: list[Reply] = field(default_factory=list)
     """The latest. A new supervisor gives them to the host again."""
     calls: dict[str, int] = field(default_factory=dict)
@@ -91,9 +92,10 @@ class ConversationStore:
     def called(self, id_or_name: str) -> list[Conversation]:
         return self._select("id = ?1 OR name = ?1", id_or_name)
 
-    def of_person(self, uid: int | None) -> list[Conversation]:
+    def ids(self, uid: int | None) -> list[str]:
         """With no uid, everybody's."""
-        return self._select("uid = coalesce(?, uid) ORDER BY rowid", uid)
+        query = "SELECT id FROM conversations WHERE uid = coalesce(?, uid) ORDER BY rowid"
+        return [its_id for (its_id,) in self._database.execute(query, (uid,))]
 
     def names(self, uid: int) -> set[str]:
         rows = self._database.execute("SELECT name FROM conversations WHERE uid = ?", (uid,))

@@ -87,6 +87,10 @@ class Transcripts:
         rows.close()
         return page
 
+    def event(self, transcript: str, number: int) -> AnyEvent | None:
+        found = self.read(transcript, number - 1, 1)
+        return found[0].decoded() if found and found[0].number == number else None
+
     def latest_turn(self, transcript: str) -> int:
         """That of its latest message."""
         row = self._database.execute(
@@ -109,17 +113,16 @@ class Transcripts:
         return [each for (each,) in self._database.execute("SELECT id FROM transcripts")]
 
     async def drop_before(self, transcript: str, moment: float) -> None:
-        """Delete its oldest events, a few at a time. The others keep their numbers."""
-        while True:
+        """Delete its oldest events, a page at a time. The others keep their numbers."""
+        first = "SELECT time FROM transcript_events WHERE transcript = ? ORDER BY number LIMIT 1"
+        while (row := self._database.execute(first, (transcript,)).fetchone()) and row[0] < moment:
+            last = self.read(transcript, 0, _DROP_AT_ONCE)[-1].number
             with self._database:
                 sizes = self._database.execute(
-                    "DELETE FROM transcript_events WHERE transcript = ?1 AND time < ?2 AND number <"
-                    " ?3 + (SELECT min(number) FROM transcript_events WHERE transcript = ?1)"
-                    " RETURNING length(event)",
-                    (transcript, moment, _DROP_AT_ONCE),
+                    "DELETE FROM transcript_events WHERE transcript = ? AND number <= ?"
+                    " AND time < ? RETURNING length(event)",
+                    (transcript, last, moment),
                 ).fetchall()
-                if not sizes:
-                    return
                 statement = "UPDATE transcripts SET size = size - ? WHERE id = ?"
                 self._database.execute(statement, (sum(size for (size,) in sizes), transcript))
             await anyio.lowlevel.checkpoint()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections import Counter
 
 import anyio
@@ -70,8 +71,10 @@ class Sessions:
     def by_id(self, session_id: str) -> Session | None:
         if live := self.live.get(session_id):
             return live
-        record = self._records.get(session_id)
-        return Session(record, self._events) if record else None
+        if (record := self._records.get(session_id)) is None:
+            return None
+        record.ended_at = record.ended_at or time.time()  # a full disk kept its end from the record
+        return Session(record, self._events)
 
     def namesakes(self, session: Session) -> list[Session]:
         records = self._records.namesakes(session.record)

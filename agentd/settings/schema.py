@@ -82,7 +82,7 @@ class ConversationSettings(Section):
     keep: Period = 30 * 86400.0
     """How long a transcript's events are kept. A conversation goes with its last event."""
     max_size: Size = 2 * 2**30
-    """When a person's transcripts take more room than this, their new messages are refused."""
+    """When a person's transcripts take more room than this, turns stop and messages are refused."""
 
 
 class BridgeSettings(Section):

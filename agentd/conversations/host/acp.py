@@ -24,6 +24,8 @@ MAX_MESSAGES = 200_000
 MAX_BYTES = 256 * 2**20
 """What the agent writes, and the events that come of it."""
 
+MAX_BRACKETS = 250_000
+"""In one line. Millions of arrays take seconds to parse, during which every other agent waits."""
 MAX_OPEN_CALLS = 256
 MAX_OPEN_REQUESTS = 16
 
@@ -85,7 +87,10 @@ class AcpClient:
         self._turn = 0
         """That which the agent is working on."""
         self._has_prompted = False
-        self._is_cancelled = self._left_running = self._has_failed = False
+        self._is_cancelled = self._has_failed = False
+        self._cut_short: set[str] = set()
+        """The tool calls that were open at the turn's cancellation, or at any time since."""
+        self._unapproved: set[str | None] = set()
         self._last_text = ""
         self._may_edit = False
         """An edit has been allowed in this turn."""
@@ -107,6 +112,8 @@ class AcpClient:
             raise Fault(f"it sent over {MAX_MESSAGES} messages or {MAX_BYTES >> 20} MiB in a turn")
         if not line.strip():
             return
+        if line.count(b"[") + line.count(b"{") > MAX_BRACKETS:
+            raise Fault(f"it wrote a line with over {MAX_BRACKETS} brackets")
         try:
             message = json.loads(line)
         except (ValueError, RecursionError):
@@ -128,6 +135,8 @@ class AcpClient:
                 raise Fault(f"it wrote what is no JSON-RPC message for us: {quoted!r}")
         if len(self._updates.unfinished) > MAX_OPEN_CALLS:
             raise Fault(f"it has over {MAX_OPEN_CALLS} tool calls open at once")
+        if self._is_cancelled:  # it may have begun one before it read our message
+            self._cut_short |= self._updates.unfinished
 
     def prompt(self, prompt: messages.Prompt) -> None:
         if prompt.turn > self._latest_turn:
@@ -139,9 +148,7 @@ class AcpClient:
             self._unsent = None
             self._report(Finished(turn=turn, reason="cancelled"))
         elif self._turn == turn and not self._is_cancelled:
-            unapproved = {request.tool_call for request in self._requests.values()}
-            self._is_cancelled = True
-            self._left_running = bool(self._updates.unfinished - unapproved)
+            self._is_cancelled, self._cut_short = True, set(self._updates.unfinished)
             self._send(method="session/cancel", params={"sessionId": self._conversation})
             self._withdraw_requests()
 
@@ -247,10 +254,9 @@ class AcpClient:
             reason, cause = "failed", self._last_text.strip() or "it gave no reason"
         elif reason != "completed":
             cause = cause or f"it stopped with the reason {said!r}"
-        self._report(
-            Finished(turn=self._turn, reason=reason, cause=cause, left_running=self._left_running)
-        )
-        self._turn, self._is_cancelled, self._left_running = 0, False, False
+        left = bool(self._cut_short - self._unapproved)
+        self._report(Finished(turn=self._turn, reason=reason, cause=cause, left_running=left))
+        self._turn, self._is_cancelled, self._cut_short, self._unapproved = 0, False, set(), set()
 
     def _requested(self, rpc_id: int | str, method: str, params: object) -> None:
         # opencode 1 makes an allowed edit itself, and also sends it for an editor to show.
@@ -282,6 +288,7 @@ class AcpClient:
     def _withdraw_requests(self) -> None:
         while self._requests:
             _, request = self._requests.popitem()
+            self._unapproved.add(request.tool_call)
             result = {"action": "cancel"} if request.tool_call is None else _outcome(None)
             self._send(id=request.rpc_id, result=result)
 

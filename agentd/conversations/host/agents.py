@@ -20,6 +20,8 @@ from agentd.kernel import waiting
 MAX_LINE = 16 * 2**20
 MAX_OUTPUT = 8 * 2**20
 """Of a headless turn. The rest is dropped."""
+MAX_UNREAD = 64 * 2**20
+"""Of what we write to an agent. The largest prompt fits."""
 READY_TIMEOUT = 180.0
 
 _ERRORS_KEPT = 64 * 1024
@@ -109,8 +111,9 @@ class AcpAgent(HostedAgent):
     def __init__(self, pipes: Pipes, outbox: Outbox, opening: messages.OpenAcp) -> None:
         super().__init__(pipes, outbox)
         self._mask = Mask(opening.secrets)
-        to_agent, self._unwritten = anyio.create_memory_object_stream[bytes](math.inf)
-        self._client = AcpClient(opening, self._mask, to_agent.send_nowait, outbox.add)
+        self._to_agent, self._unwritten = anyio.create_memory_object_stream[bytes](math.inf)
+        self._unread = 0
+        self._client = AcpClient(opening, self._mask, self._send, outbox.add)
         self._is_closed = False
 
     def execute(self, command: messages.Command) -> None:
@@ -124,15 +127,22 @@ class AcpAgent(HostedAgent):
             case messages.Respond():
                 self._client.respond(command)
 
+    def _send(self, data: bytes) -> None:
+        self._unread += len(data)
+        self._to_agent.send_nowait(data)
+
     async def _write(self) -> None:
         with suppress(BrokenPipeError):
             async for data in self._unwritten:
                 await waiting.write(self._pipes.stdin, data)
+                self._unread -= len(data)
 
     async def _read(self) -> Closed:
         with anyio.move_on_after(READY_TIMEOUT) as starting:
             async for line in _lines(self._pipes.stdout):
                 self._client.feed(line)
+                if self._unread > MAX_UNREAD:
+                    raise Fault(f"it has left over {MAX_UNREAD // 2**20} MiB of its input unread")
                 if self._client.is_ready:
                     starting.deadline = math.inf
                 await anyio.lowlevel.checkpoint()

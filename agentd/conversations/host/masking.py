@@ -107,7 +107,7 @@ class Room:
 
 
 def _pieces(secrets: Collection[str]) -> Iterator[str]:
-    for secret in secrets:
+    for secret in sorted(secrets, key=len):  # so that a large file crowds out no password
         lines = [line.strip() for line in secret.strip().splitlines()]
         for line in lines:
             if len(line) >= MIN_MASKED or len(lines) == 1:

@@ -30,9 +30,11 @@ from agentd.sessions.records import Note, Purpose, Records
 from agentd.sessions.registry import MAX_ENDED_LISTED, Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
+from agentd.settings import Config
 
 _OUTPUT_TIMEOUT = 10.0
 _MAX_PIECE = 256 * 1024
+_FULL = "your transcripts exceed conversations.max_size, so the reply is only in `agentctl logs`"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ _ANSWERED = Note("ask_answered", bool)
 
 @dataclass(frozen=True)
 class AskService(SessionHooks):
+    config: Config
     catalog: Catalog
     pipeline: Pipeline
     sessions: Sessions
@@ -160,7 +163,18 @@ class AskService(SessionHooks):
             ending = transcript.TurnEnded(reason="completed")
             self.records.save_output(session.id, text)
             _ANSWERED.set(record, True)
+        self._tell_end(session, text, ending)
         self.records.save(record)
+
+    def _tell_end(self, session: Session, text: str, ending: transcript.TurnEnded) -> None:
+        last = self.transcripts.event(session.id, self.transcripts.head(session.id).last)
+        if isinstance(last, transcript.TurnEnded):  # the last daemon died just after this step
+            return None
+        if (
+            self.transcripts.size_for(session.record.uid)
+            > self.config.settings.conversations.max_size
+        ):
+            return self._tell(session, transcript.Notice(text=_FULL), ending)
         pieces = (text[start : start + _MAX_PIECE] for start in range(0, len(text), _MAX_PIECE))
         self._tell(session, *(transcript.AgentText(text=piece) for piece in pieces), ending)
 

@@ -54,6 +54,10 @@ class Changes:
         """Those in its terminal are only in the transcript, and old ones only in the store."""
         return max(self.transcripts.latest_turn(its_id), self.store.latest_turn(its_id))
 
+    def open_request(self, conversation: Conversation, request_id: str) -> OpenRequest | None:
+        found = self.transcripts.event(conversation.id, conversation.requests.get(request_id, 0))
+        return found if isinstance(found, OpenRequest) else None
+
     def add(self, conversation: Conversation) -> None:
         with self.store.transaction():
             self.store.save(conversation)
@@ -93,7 +97,7 @@ class Changes:
                 if isinstance(event, ToolUse):
                     self._follow_call(conversation, session.record, event)
                 elif isinstance(event, OpenRequest):
-                    conversation.requests.append(event)
+                    conversation.requests[event.id] = event.number
                 elif isinstance(event, events.TurnUsage):
                     conversation.cost += event.cost or 0
                 if isinstance(event, PermissionRequest) and event.automatic:
@@ -122,7 +126,7 @@ class Changes:
         with self.change(turn.conversation, received) as (conversation, new):
             self.store.end_turn(turn, ending.reason)
             if record:
-                new.extend(self.close_calls(conversation, record))
+                withdraw_requests(conversation)
                 new.extend(_notices(conversation, record, turn.number))
                 conversation.cancelling = None
                 conversation.has_history |= ending.reason == "completed"
@@ -131,20 +135,13 @@ class Changes:
             "conversation.turn_ended", conversation, turn=turn.number, reason=ending.reason
         )
 
-    def close_calls(self, conversation: Conversation, record: Record) -> list[AnyEvent]:
-        """End the tool calls and requests that the agent has left open."""
-        closed = list[AnyEvent]()
-        for number in list(conversation.calls.values()):
-            for stored in self.transcripts.read(conversation.id, number - 1, 1):
-                if isinstance(call := stored.decoded(), ToolUse):
-                    closed.append(call := replace(call, status="cancelled"))
-                    self._follow_call(conversation, record, call)
-        conversation.calls, conversation.requests = {}, []
-        conversation.replies = [  # an answer may hold a secret, and none will be given again
-            replace(reply, values={}) if isinstance(reply, events.QuestionAnswer) else reply
-            for reply in conversation.replies
-        ]
-        return closed
+    def close_call(self, its_id: str, record: Record) -> None:
+        """End the first of the tool calls that the agent has left open."""
+        with self.change(its_id) as (conversation, new):
+            number = conversation.calls.pop(next(iter(conversation.calls)))
+            if isinstance(call := self.transcripts.event(its_id, number), ToolUse):
+                new.append(call := replace(call, status="cancelled"))
+                self._follow_call(conversation, record, call)
 
     def publish(self, type: str, conversation: Conversation, **data: object) -> None:
         self.daemon_events.publish(
@@ -168,7 +165,7 @@ class Changes:
     def _answer(
         self, conversation: Conversation, record: Record, request: OpenRequest, reply: Reply
     ) -> Reply:
-        conversation.requests.remove(request)
+        conversation.requests.pop(request.id, None)
         conversation.replies = [*conversation.replies, reply][-_REPLIES_KEPT:]
         if isinstance(request, PermissionRequest) and isinstance(reply, events.PermissionAnswer):
             facts = {"decision": reply.decision, "by": reply.by, "automatic": request.automatic}
@@ -201,6 +198,14 @@ class Changes:
             title=call.title[:_MAX_AUDITED_INPUT],
             input=call.input if len(text) <= _MAX_AUDITED_INPUT else text[:_MAX_AUDITED_INPUT],
         )
+
+
+def withdraw_requests(conversation: Conversation) -> None:
+    conversation.requests = {}
+    conversation.replies = [  # an answer may hold a secret, and none will be given again
+        replace(reply, values={}) if isinstance(reply, events.QuestionAnswer) else reply
+        for reply in conversation.replies
+    ]
 
 
 def _numbered(conversation: Conversation, event: AgentEvent, number: int) -> AgentEvent:

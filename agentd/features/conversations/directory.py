@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import anyio.lowlevel
+
 from agentd.conversations.client import HostClient
 from agentd.conversations.store import Conversation, ConversationStore
 from agentd.conversations.transcripts import Transcripts
@@ -36,8 +38,14 @@ class Directory:
             raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
         return candidates[0]
 
-    def visible_to(self, caller: Caller) -> list[Conversation]:
-        return self.store.of_person(None if caller.admin else caller.uid)
+    async def visible_to(self, caller: Caller) -> list[ConversationInfo]:
+        """There may be many thousands, so other work goes on meanwhile."""
+        found = []
+        for its_id in self.store.ids(None if caller.admin else caller.uid):
+            if self.store.exists(its_id):
+                found.append(self.describe(its_id))
+            await anyio.lowlevel.checkpoint()
+        return found
 
     def describe(self, its_id: str) -> ConversationInfo:
         conversation = self.changes.load(its_id)
@@ -48,6 +56,7 @@ class Directory:
             state = "terminal"
         elif turns or conversation.requests:
             state = "waiting" if conversation.requests else "working"
+        requests = (self.changes.open_request(conversation, each) for each in conversation.requests)
         return ConversationInfo(
             id=its_id,
             name=conversation.name,
@@ -61,7 +70,7 @@ class Directory:
             turns=self.changes.latest_turn(its_id),
             queued=sum(turn.state == "queued" for turn in turns),
             last_event=head.last,
-            requests=tuple(conversation.requests),
+            requests=tuple(filter(None, requests)),
             started_at=conversation.started_at,
             updated_at=head.updated_at,
         )

@@ -1,6 +1,7 @@
 """Checking what a person sends to a conversation: a message, or an answer."""
 
 import base64
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -118,6 +119,8 @@ def _fits(field: QuestionField, value: FieldValue | None) -> bool:
         return not field.required
     kind = _KINDS.get(field.kind, str)
     if type(value) is not kind and (kind, type(value)) != (float, int):
+        return False
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no word for it
         return False
     given = value if isinstance(value, list) else [value]
     return not field.choices or {*given} <= {choice.value for choice in field.choices}

@@ -57,8 +57,10 @@ class ResumeService:
     ) -> Started:
         """A session like `old`, with all that was given to that or taken from it while it ran."""
         record = old.record
+        # No two live sessions have one name, and so a conversation never has two at once.
+        fixed = (*_FIXED, "name") if CONVERSATION.get(record) else _FIXED
         again = replace(
-            _changed(self._as_it_ended(old), request),
+            _changed(self._as_it_ended(old), request, fixed),
             argv=request.argv,
             terminal=purpose is Purpose.RUN,
             columns=request.columns,
@@ -139,13 +141,13 @@ class ResumeService:
                 )
 
 
-def _changed(asked: StartSession, request: Resume) -> StartSession:
+def _changed(asked: StartSession, request: Resume, fixed: Collection[str]) -> StartSession:
     if unknown := set(request.unset) - vars(asked).keys():
         cause = f"{min(unknown)[:40]!r} is not an option of a session"
         raise Invalid("bad_option", cause, "name a field of StartSession, such as host_ports")
     more = options.given(request.options or StartSession())
     changed = options.added(options.without(asked, request.unset), more)
-    for name in _FIXED:
+    for name in fixed:
         if getattr(changed, name) != getattr(asked, name):
             cause = f"a conversation belongs to its --{name}, which cannot change"
             raise Invalid("bad_option", cause, "leave it out, or start anew with `agentctl run`")

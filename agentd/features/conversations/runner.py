@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, replace
 
 import anyio
+import anyio.lowlevel
 import structlog
 
 from agentd.conversations import messages
@@ -20,7 +21,7 @@ from agentd.errors import AgentdError
 from agentd.features.agents.state import AgentNotes
 from agentd.features.checkpoints.checkpoints import Checkpoints
 from agentd.features.conversations import endings
-from agentd.features.conversations.changes import Changes
+from agentd.features.conversations.changes import Changes, withdraw_requests
 from agentd.features.conversations.endings import ASLEEP, CANCELLED
 from agentd.features.conversations.waking import Waker
 from agentd.protocol.conversations import TurnInfo
@@ -37,6 +38,8 @@ CANCEL_TIMEOUT = 5.0
 """An agent that takes longer to end a cancelled turn has its session stopped."""
 _EXIT_TIMEOUT = 2.0
 _RETRY_INTERVAL = 1.0
+_SIZE_STEP = 2**20
+"""A person's transcripts are added up each time that one has grown by this much."""
 
 log = structlog.get_logger()
 
@@ -59,9 +62,12 @@ class Runner:
         self._changes, self._store = parts.changes, parts.changes.store
         self._host = parts.waker.host.client
         self._poked = anyio.Event()
+        self._session: Session | None = None
+        """Kept, since on a full disk its record does not say why it ended."""
         self._turn: TurnInfo | None = None
         """The one that the agent has been given."""
         self._active_at = time.monotonic()
+        self._checked_size = 0
 
     def poke(self) -> None:
         """There is a new turn, an answer or a cancellation."""
@@ -79,7 +85,9 @@ class Runner:
     async def _step(self) -> bool:
         """Returns whether there may be more to do."""
         conversation, turns = self._changes.load(self.id), self._store.open_turns(self.id)
-        session = self._parts.sessions.by_id(conversation.session)
+        if not (self._session and self._session.id == conversation.session):
+            self._session = self._parts.sessions.by_id(conversation.session)
+        session = self._session
         assert session, "a conversation's latest session is not forgotten"
         is_live = session.state is not State.EXITED
         is_running = turns and turns[0].state == "running"
@@ -110,6 +118,8 @@ class Runner:
         except (AgentdError, OSError) as error:
             if turn in self._store.open_turns(self.id):  # or else it was cancelled meanwhile
                 self._changes.end_turn(turn, endings.of_error(error))
+        else:  # even if it has died already, or the turn would wake it again and again
+            await self._start_turn(started.session, turn)
 
     async def _attend(self, session: Session, hosted: HostedSession) -> None:
         """Until the session has ended, and all that its agent said is stored."""
@@ -149,8 +159,9 @@ class Runner:
     ) -> None:
         record = session.record
         if (turn := self._turn) is None:
-            with self._changes.change(self.id) as (conversation, new):
-                new.extend(self._changes.close_calls(conversation, record))
+            await self._close_calls(session)
+            with self._changes.change(self.id) as (conversation, _):
+                withdraw_requests(conversation)
         else:
             is_cancelled = self._changes.load(self.id).cancelling == turn.number
             ending = endings.of_session(record, closed, stopped_by)
@@ -160,20 +171,23 @@ class Runner:
         # What stopped the session was meant for the queue too.
         if stopped_by not in (None, ASLEEP, CANCELLED):
             for queued in self._store.open_turns(self.id):
-                (message,) = self._changes.transcripts.read(self.id, queued.first_event - 1, 1)
-                if message.decoded().time <= (record.ended_at or 0):
+                message = self._changes.transcripts.event(self.id, queued.first_event)
+                if message and message.time <= (record.ended_at or 0):
                     self._changes.end_turn(queued, endings.of_session(record, None, stopped_by))
 
     # From the agent.
 
     async def _relay(self, session: Session, hosted: HostedSession) -> Closed | None:
-        """Returns the host's last report, or None if it has died."""
+        """Returns the host's last report, or None if it has died or there is no room for more."""
         while batch := await hosted.receive():
             self._active_at = time.monotonic()
-            received = self._changes.transcripts.head(self.id).received
+            head = self._changes.transcripts.head(self.id)
+            if self._is_full(session, head.size):
+                await self._parts.sessions.stop(session, "transcripts_full", grace=0)
+                return None
             events: list[AgentEvent] = []
             for count, item in enumerate(batch.items, batch.before + 1):
-                if count <= received:
+                if count <= head.received:
                     continue
                 if not isinstance(item, Ready | Finished | Closed):
                     is_current = self._turn and item.turn == self._turn.number
@@ -187,6 +201,13 @@ class Runner:
             self._take(session, hosted, events, batch.before + len(batch.items))
             hosted.acknowledge(batch)
         return None
+
+    def _is_full(self, session: Session, size: int) -> bool:
+        if abs(size - self._checked_size) < _SIZE_STEP:
+            return False
+        most = self._parts.config.settings.conversations.max_size
+        self._checked_size = size
+        return self._changes.transcripts.size_for(session.record.uid) > most
 
     def _take(
         self, session: Session, hosted: HostedSession, events: list[AgentEvent], received: int
@@ -217,16 +238,22 @@ class Runner:
         self, session: Session, turn: TurnInfo, ending: TurnEnded, received: int | None = None
     ) -> None:
         await self._parts.checkpoints.end_turn(session, turn.checkpoint)
+        await self._close_calls(session)
         self._changes.end_turn(turn, ending, session.record, received)
         self._turn, self._active_at = None, time.monotonic()
         session.transition(Trigger.FINISHED_WORK)
+
+    async def _close_calls(self, session: Session) -> None:
+        """One at a time, as there may be hundreds, and all of them large."""
+        while self._changes.load(self.id).calls:
+            self._changes.close_call(self.id, session.record)
+            await anyio.lowlevel.checkpoint()
 
     # To the agent.
 
     async def _feed(self, session: Session, hosted: HostedSession) -> None:
         """Give the agent turn after turn. Stop it when it is idle, or ignores a cancellation."""
-        if self._turn:
-            self._prompt(session, hosted, self._turn)
+        self._prompt(session, hosted)
         for reply in self._changes.load(self.id).replies:
             hosted.post(response(session, reply))
         cancel_by = math.inf
@@ -234,7 +261,8 @@ class Runner:
             self._poked = anyio.Event()
             conversation, now = self._changes.load(self.id), time.monotonic()
             if not self._turn and (queued := self._store.open_turns(self.id)):
-                await self._start_turn(session, hosted, queued[0])
+                await self._start_turn(session, queued[0])
+                self._prompt(session, hosted)
                 cancel_by = math.inf
                 continue
             working = Trigger.BEGAN_WORK if self._turn else Trigger.FINISHED_WORK
@@ -252,7 +280,7 @@ class Runner:
             with anyio.move_on_after(deadline - now):
                 await self._poked.wait()
 
-    async def _start_turn(self, session: Session, hosted: HostedSession, turn: TurnInfo) -> None:
+    async def _start_turn(self, session: Session, turn: TurnInfo) -> None:
         session.transition(Trigger.BEGAN_WORK)
         # If the agent dies meanwhile, the turn must end with that, and not wake it again and again.
         with anyio.CancelScope(shield=True):
@@ -262,9 +290,10 @@ class Runner:
         else:
             self._changes.start_turn(turn, session, checkpoint)
             self._turn = replace(turn, state="running", session=session.id, checkpoint=checkpoint)
-            self._prompt(session, hosted, turn)
 
-    def _prompt(self, session: Session, hosted: HostedSession, turn: TurnInfo) -> None:
+    def _prompt(self, session: Session, hosted: HostedSession) -> None:
+        if (turn := self._turn) is None:
+            return
         message, record = self._store.message_of(turn), session.record
         text = audience.with_notice(audience.of(record), message.text)
         hosted.post(

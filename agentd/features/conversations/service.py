@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -123,7 +124,7 @@ class Conversations(SessionHooks, Service):
         return self.send(conversation, message, sender)
 
     def answer(self, conversation: Conversation, answer: AnswerRequest, by: str) -> None:
-        request = next((each for each in conversation.requests if each.id == answer.id), None)
+        request = self.parts.changes.open_request(conversation, answer.id)
         if request is None:
             if any(_is_same(reply, answer) for reply in conversation.replies):
                 return
@@ -144,13 +145,19 @@ class Conversations(SessionHooks, Service):
         if number is not None:
             self.turn(conversation, number)
         turns = [turn for turn in self.store.open_turns(its_id) if number in (None, turn.number)]
-        for turn in turns:
-            if turn.state == "queued":
-                self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
-            else:
-                with self.parts.changes.change(its_id) as (stored, _):
-                    stored.cancelling = turn.number
-                self._run(its_id)
+        is_running = any(turn.state == "running" for turn in turns)
+        try:
+            for turn in turns:
+                if turn.state == "queued":
+                    self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
+                else:
+                    with self.parts.changes.change(its_id) as (stored, _):
+                        stored.cancelling = turn.number
+                    self._run(its_id)
+        except sqlite3.OperationalError:  # the work must end on a full disk too
+            if is_running:
+                await self.parts.sessions.stop(self._session(conversation), "stop")
+            raise
         numbers = {turn.number for turn in turns}
         while any(turn.number in numbers for turn in self.store.open_turns(its_id)):
             await self.transcripts.changed(its_id)
@@ -190,15 +197,19 @@ class Conversations(SessionHooks, Service):
     async def remove(self, conversation: Conversation) -> None:
         """Its checkpoints stay, and so does what the CLI has saved in the home."""
         with self._reserved(conversation):
-            for turn in self.store.open_turns(conversation.id):
-                if turn.state == "queued":
-                    self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
             while True:  # it may be waking
-                await self.parts.sessions.stop(self._session(conversation), "stop")
+                try:
+                    for turn in self.store.open_turns(conversation.id):
+                        if turn.state == "queued":
+                            self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
+                finally:  # on a full disk too
+                    await self.parts.sessions.stop(self._session(conversation), "stop")
                 with anyio.move_on_after(1):
                     await self._runner_ended(conversation.id)
                     break
-                conversation = self.parts.changes.load(conversation.id)
+                # This fails if the runner cannot store the turn's end, and would never finish.
+                with self.parts.changes.change(conversation.id) as (conversation, _):
+                    pass
             with self.store.transaction():
                 self.store.remove(conversation.id)
         await self.transcripts.remove(conversation.id)

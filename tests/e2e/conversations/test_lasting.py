@@ -8,6 +8,7 @@ import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.conversations import AnswerRequest
+from agentd.protocol.messages import Resume
 from tests.rig.daemon import eventually
 from tests.rig.scripted import Talk, host_of, scripted_daemon, text_of
 
@@ -108,6 +109,9 @@ def test_a_history_that_the_agent_has_lost_is_said_to_be(daemon, talk):
 
 def test_it_goes_to_its_terminal_and_comes_back(daemon, talk):
     its_own_id = talk.reply("py: say(session)")
+    with pytest.raises(AgentdError) as refusal:
+        talk.calls.open_terminal(talk.id, Resume(unset=("name",)))
+    assert refusal.value.code == "bad_option"
 
     terminal = talk.calls.open_terminal(talk.id)
 

@@ -127,6 +127,7 @@ def test_an_answer_counts_only_for_the_request_that_is_open(daemon, talk):
     turn = talk.send("py: say(run('echo a', ask=True))")
     request = talk.request()
     assert talk.info.state == "waiting"
+    assert request == talk.until(turn, lambda event: event.type == "permission_request")
     eventually(lambda: daemon.client().sessions.get(talk.info.session).state == "waiting")
     assert code_of(talk.calls.answer, talk.id, AnswerRequest("other", "allow")) == "no_request"
     assert code_of(talk.calls.answer, talk.id, AnswerRequest(request.id)) == "bad_answer"
@@ -136,6 +137,13 @@ def test_an_answer_counts_only_for_the_request_that_is_open(daemon, talk):
 
     assert code_of(talk.calls.answer, talk.id, AnswerRequest(request.id, "allow")) == "no_request"
     assert len(of_type(talk.rest(turn), "permission_answer")) == 1
+
+
+def test_an_answer_cannot_put_what_is_not_json_in_the_transcript(talk):
+    schema = {"properties": {"n": {"type": "number"}}}
+    talk.send(f"py: request('elicitation/create', message='?', requestedSchema={schema})")
+    answer = AnswerRequest(talk.request().id, values={"n": float("nan")})
+    assert code_of(talk.calls.answer, talk.id, answer) == "bad_answer"
 
 
 def test_auto_approve_asks_nobody(daemon, project):
@@ -165,8 +173,12 @@ def test_readers_and_channels_do_it_all_with_their_notice(daemon, project, perso
 
 @pytest.mark.parametrize(
     "script",
-    ["run('trap \"\" TERM; touch began; sleep 777')", "run('touch began'); time.sleep(777)"],
-    ids=["its command stays", "it does not listen"],
+    [
+        "run('trap \"\" TERM; touch began; sleep 777')",
+        "run('touch began'); time.sleep(777)",
+        "Path('began').touch(); cancelled.wait(); run('sleep 777')",
+    ],
+    ids=["its command stays", "it does not listen", "its command crosses the cancellation"],
 )
 def test_cancelling_ends_the_work_whatever_the_agent_does(daemon, talk, project, script):
     running, queued = talk.send(f"py: {script}"), talk.send("queued")
@@ -193,11 +205,14 @@ def test_cancelling_at_a_request_withdraws_it_and_keeps_the_agent(talk):
     assert (talk.info.requests, talk.info.session) == ((), session)
 
 
-def test_secrets_are_masked_even_when_they_stream_in_pieces(daemon, project):
-    secret = "hunter2-hunter3"
-    daemon.client().secrets.set(Scope.PERSON, "alice", "PASS", secret)
-    talk = Talk(daemon, project, secrets=("PASS",))
-    script = "py: [say(c) for c in os.environ['PASS'] + ' h']"
+@pytest.mark.parametrize("scope", [Scope.PERSON, Scope.PROJECT])
+def test_secrets_are_masked_even_when_they_stream_in_pieces(daemon, project, scope):
+    secret, name = f"hunter2-{scope}", scope.name
+    holder = "alice" if scope is Scope.PERSON else project.name
+    daemon.client().secrets.set(scope, holder, name, secret)
+    talk = Talk(daemon, project, secrets=(name,))
+    talk.calls.sleep(talk.id)
+    script = f"py: [say(c) for c in os.environ['{name}'] + ' h']"
     script += f"; run('echo {secret}'); say(len('{secret}'))"
 
     events = talk.turn(script)
@@ -241,12 +256,27 @@ def test_a_conversation_does_not_wake_with_rights_that_are_gone(daemon, project)
     [
         ("raw(b'{broken\\n')", "no JSON-RPC message"),
         ("raw(b'[' * 100000 + b'\\n')", "no JSON-RPC message"),
+        ("raw(b'[' + b'[],' * 2**22 + b'0]\\n')", "brackets"),
         ("[raw(bytes(2**20)) for _ in itertools.count()]", "a line of over 16 MiB"),
         ("[raw(b' ' * 2**22 + b'\\n') for _ in itertools.count()]", "MiB in a turn"),
         ("request('fs/read_text_file', path='/etc/shadow')", "fs/read_text_file"),
         ("[update('tool_call', toolCallId=str(n)) for n in range(300)]", "tool calls open"),
+        (
+            "os.dup(0); os.dup2(os.pipe()[0], 0); answers['x' * 2**20] = queue.Queue()"
+            "; [send(id='x' * 2**20, method='x') for _ in range(99)]",
+            "input unread",
+        ),
     ],
-    ids=["broken JSON", "deep JSON", "endless line", "flood", "host's file", "many calls"],
+    ids=[
+        "broken JSON",
+        "deep JSON",
+        "wide JSON",
+        "endless line",
+        "flood",
+        "host's file",
+        "many calls",
+        "deaf",
+    ],
 )
 def test_a_hostile_stream_ends_its_own_turn_and_no_other(daemon, project, talk, script, cause):
     bystander = Talk(daemon, project, "bob")

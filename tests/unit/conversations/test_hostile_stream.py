@@ -23,6 +23,11 @@ def test_any_bytes_give_valid_events_or_a_fault():
     assert len(kinds) == 10 and 0 < faults < 600, "every kind of report was reached"
 
 
+def test_a_large_secret_does_not_keep_a_small_one_from_being_masked():
+    large = "\n".join(f"line {number:08}" for number in range(2000))
+    assert Mask([large, "hunter2-hunter3"]).whole("hunter2-hunter3") == "*" * 15
+
+
 @pytest.mark.parametrize(
     "secret",
     [
