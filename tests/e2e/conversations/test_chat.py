@@ -114,7 +114,7 @@ def test_from_a_pipe_replies_are_apart_requests_are_denied_and_failure_shows(dae
     failed = daemon.ctl(*chat, person="alice", input="py: 1 / 0\ntwo", check=False)
     assert (failed.returncode, failed.stdout) == (1, "heard: two\n")
     assert "ZeroDivisionError" in failed.stderr and "turn 4 did not complete" in failed.stderr
-    assert "options are not those" in daemon.refused(*chat, "--network", "none", person="alice")
+    assert "differs in: network" in daemon.refused(*chat, "--network", "none", person="alice")
     assert "neither an image" in daemon.refused(*chat, "--attach", "/bin/sh", person="alice")
 
 
