@@ -31,6 +31,8 @@ class Pause(NamedTuple):
     resumed: str
     between_turns: bool
     """It was alive, so a process that an earlier turn had left could still write."""
+    undos: tuple[tuple[str, str], ...]
+    """The session's own, in that time."""
 
 
 Undos = Sequence[tuple[Manifest, Manifest]]
@@ -58,7 +60,7 @@ def in_doubt(span: Span, overlaps: Sequence[Overlap]) -> dict[str, str]:
 
 
 def changed_by_others(stopped: Manifest, resumed: Manifest, undos: Undos) -> Iterator[str]:
-    """The paths that changed in a pause, other than by the session's own undos."""
+    """The paths that changed in a pause, other than by the session's undos in that pause."""
     for path in differing(stopped, resumed):
         own = [stopped.get(path)]
         for before, after in undos:

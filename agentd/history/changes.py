@@ -181,10 +181,10 @@ def make_way(span: Span, steps: list[Step]) -> list[Step]:
     for step in going:
         _add_parents(span, step, edits)
 
-    # A folder can go only if all that it holds goes.
+    # A folder can go only if all that it holds goes, and nothing comes back into it.
     edits = {p: wanted for step in going if not step.reason for p, wanted in step.edits.items()}
     doomed = {p for p in edits if _is_folder(span.now.get(p)) and not _is_folder(edits[p])}
-    staying = (path for path in span.now if path not in edits) if doomed else ()
+    staying = (path for path, entry in (span.now | edits).items() if entry) if doomed else ()
     blocked = doomed.intersection(folder for path in staying for folder in parents(path))
     for step in going:
         if not blocked.isdisjoint(step.edits):

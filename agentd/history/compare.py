@@ -110,8 +110,7 @@ class Comparer:
         question, load = self._question, self._store.load
         then = load(question.then)
         end = load(question.end) if question.end else dict(self._now)
-        undos = [self._store.load_unshared(*trees) for trees in question.undos]
-        contested = self._leave_out_pauses(then, end, undos)
+        contested = self._leave_out_pauses(then, end)
         now = self._now
         if self._folders.top is None:
             last = load(question.session_end) if question.session_end else end
@@ -119,6 +118,7 @@ class Comparer:
             now = self._removed.put_back_into(now)
         if question.as_left:
             return Span(then, end, now)
+        undos = [self._store.load_unshared(*trees) for trees in question.undos]
         if not question.one_turn:
             attribution.count_in_undos(Span(then, end, now), undos, contested)
         for before, after in undos:
@@ -128,12 +128,11 @@ class Comparer:
             end[path] = now[path]  # readable by now: the best that is known of its end
         return Span(then, end, now)
 
-    def _leave_out_pauses(
-        self, then: Manifest, end: Manifest, undos: attribution.Undos
-    ) -> set[str]:
+    def _leave_out_pauses(self, then: Manifest, end: Manifest) -> set[str]:
         contested = set[str]()
         for pause in self._question.pauses:
             stopped, resumed = self._store.load_unshared(pause.stopped, pause.resumed)
+            undos = [self._store.load_unshared(*trees) for trees in pause.undos]
             paths = list(attribution.changed_by_others(stopped, resumed, undos))
             contested |= attribution.leave_out_pause(then, end, stopped, resumed, paths)
             if pause.between_turns:

@@ -1,7 +1,7 @@
 """The stretch of a session's checkpoints that a diff or an undo covers. Pure."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 from agentd.history.attribution import Pause
 from agentd.history.index import Checkpoint
@@ -45,19 +45,43 @@ def run_of_turn(turn: Checkpoint, later: list[Checkpoint]) -> Run:
     return Run(turn, following.tree, following.taken_at, is_exact=False)
 
 
+def undos_in(checkpoints: Iterable[Checkpoint]) -> tuple[tuple[str, str], ...]:
+    """What each found, and what it set out to leave."""
+    undos = (each for each in checkpoints if each.occasion is Occasion.UNDO)
+    return tuple((each.tree, each.outcome) for each in undos if each.outcome)
+
+
 def pauses_since(first: Checkpoint, later: list[Checkpoint], now: str) -> list[Pause]:
     """When the session was stopped, or was a conversation's and between two turns."""
+    return [
+        Pause(one.last_seen, other.tree if other else now, one.idle_after, undos_in(undos))
+        for one, undos, other in _gaps(first, later)
+        if (one.occasion is Occasion.END and other)
+        or (one.idle_after and not _lacks_one(one, undos, other))
+    ]
+
+
+def lacks_a_turn(first: Checkpoint, later: list[Checkpoint]) -> bool:
+    """Whether a conversation's turn is no longer kept, and with it the pauses on both sides."""
+    return any(gap[0].idle_after and _lacks_one(*gap) for gap in _gaps(first, later))
+
+
+def _gaps(
+    first: Checkpoint, later: list[Checkpoint]
+) -> Iterator[tuple[Checkpoint, list[Checkpoint], Checkpoint | None]]:
+    """Each checkpoint that is no undo's, the undos after it, and the next one."""
     if first.occasion is Occasion.UNDO:
-        return []
-    own = [each for each in (first, *later) if each.occasion is not Occasion.UNDO]
-    kept = {each.number for each in (first, *later)}
-    pauses = []
-    for one, other in pairwise(own):
-        if one.occasion is Occasion.END:
-            pauses.append(Pause(one.tree, other.tree, between_turns=False))
-        # Where a checkpoint has been dropped, there was a turn.
-        elif one.idle_after and kept.issuperset(range(one.number, other.number)):
-            pauses.append(Pause(one.last_seen, other.tree, between_turns=True))
-    if own[-1].idle_after:
-        pauses.append(Pause(own[-1].last_seen, now, between_turns=True))
-    return pauses
+        return
+    one, undos = first, list[Checkpoint]()
+    for each in later:
+        if each.occasion is Occasion.UNDO:
+            undos.append(each)
+        else:
+            yield one, undos, each
+            one, undos = each, []
+    yield one, undos, None
+
+
+def _lacks_one(one: Checkpoint, undos: list[Checkpoint], other: Checkpoint | None) -> bool:
+    kept = [one, *undos, other] if other else [one, *undos]
+    return kept[-1].number - one.number >= len(kept)

@@ -28,13 +28,14 @@ from agentd.projects.folders import Opened, within
 from agentd.projects.git import guarded
 from agentd.projects.guard_mounts import Rules
 from agentd.projects.registry import Project, Projects
-from agentd.protocol.history import AskChanges, AskUndo, Occasion
+from agentd.protocol.history import AskChanges, Occasion
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import State
 from agentd.sessions.session import Session
 
 UNKNOWN = "anybody, as the session's end was not recorded"
 UNKNOWN_TURN = "anybody, as the turn's end was not recorded"
+UNKNOWN_PAUSES = "anybody, as the checkpoints of some turns are no longer kept"
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,10 @@ class Questions:
         for run in () if is_undo else runs:
             writers |= await self._writers(subject, run, now)
         pauses = [] if one_turn else periods.pauses_since(first, rest, end or now.found.tree)
-        is_forced = isinstance(request, AskUndo) and request.force
-        if is_forced or request.checkpoint is not None:
+        if request.checkpoint is not None:
             pauses = [each for each in pauses if not each.between_turns]
-        undos = (each for each in rest if each.occasion is Occasion.UNDO)
+        elif periods.lacks_a_turn(first, rest):
+            writers.add(Writer(UNKNOWN_PAUSES, True))
         ends = [each.tree for each in rest if each.occasion is Occasion.END]
         policy, hidden = await self._policy(session, subject, request)
         question = CompareRequest(
@@ -110,7 +111,7 @@ class Questions:
             began_at=first.began_at,
             ended_at=runs[-1].ended_at,
             pauses=tuple(pauses),
-            undos=tuple((each.tree, each.outcome) for each in undos if each.outcome),
+            undos=periods.undos_in(rest),
             overlaps=tuple(sorted(overlap for each in writers for overlap in each.overlaps)),
             session=session.id,
             hidden=hidden,

@@ -1,11 +1,14 @@
 """Each turn of a conversation has its own diff and undo."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from agentd.errors import AgentdError
 from agentd.protocol.history import AskUndo, Reason
 from tests.rig.daemon import eventually
-from tests.rig.folders import outside
+from tests.rig.folders import outside, shared
 from tests.rig.scripted import Talk
 
 
@@ -125,3 +128,55 @@ def test_a_turn_that_cannot_write_has_no_diff(daemon, project):
     assert talk.calls.turns(talk.id)[0].checkpoint is None
     assert code_of(talk.calls.diff, talk.name, 1) == "no_checkpoint"
     assert code_of(talk.calls.diff, talk.name, 2) == "no_such_turn"
+
+
+def test_an_edit_that_an_undo_brought_back_is_still_the_persons(daemon, project, talk):
+    history = daemon.client("alice").history
+    shell(talk, "mkdir made; echo 1 > made/a")
+    outside(project, "echo mine > mine; echo mine > made/mine")
+    shell(talk, "rm mine made/mine")
+
+    for _ in range(2):
+        assert not history.undo(talk.name).left
+        assert outside(project, "grep -r . | sort").split() == ["made/mine:mine", "mine:mine"]
+
+
+def test_force_takes_back_no_more_than_the_files_that_a_turn_changed(daemon, project, talk):
+    outside(project, "echo before > both")
+    shell(talk, "echo 1 > both")
+    outside(project, "echo after > both; echo mine > mine")
+    daemon.client("alice").history.undo(talk.name, AskUndo(paths=(".",), force=True))
+    assert files(project) == {"both": "before", "mine": "mine"}
+
+
+def test_nothing_is_undone_unasked_where_a_turns_checkpoint_has_gone(daemon, project, talk):
+    history = daemon.client("alice").history
+    outside(project, "echo mine > mine")
+    shell(talk, "echo 1 > a")
+    shell(talk, "echo 2 > b")
+    first = talk.calls.turns(talk.id)[0]
+    with closing(sqlite3.connect(daemon.state / "agentd.db", timeout=60)) as database, database:
+        dropping = "DELETE FROM checkpoints WHERE session = ? AND number = ?"  # as retention does
+        assert database.execute(dropping, (first.session, first.checkpoint)).rowcount == 1
+
+    assert code_of(talk.calls.undo, talk.name, 1) == "no_checkpoint"
+    assert {change.reason for change in history.undo(talk.name).left} == {Reason.OVERLAP}
+    history.undo(talk.name, AskUndo(last_turn=True))
+    history.undo(talk.name, AskUndo(paths=("a",)))
+    assert files(project) == {"mine": "mine"}
+
+
+def test_a_turns_commit_is_rewound_only_if_none_lies_on_top(daemon):
+    project = shared(daemon, {"a": "0\n"}, repository=True)
+    talk, rewind = Talk(daemon, project), AskUndo(rewind=True)
+    commit = "git add -A; git -c user.name=a -c user.email=a commit -qm"
+    shell(talk, f"echo 1 > a; {commit} one")
+    outside(project, f"echo mine > mine; {commit} mine; git gc -q")
+    shell(talk, f"echo 2 > b; {commit} two")
+
+    talk.calls.undo(talk.name, 2, rewind)
+    assert outside(project, "git status --short; git log --format=%s") == "mine\none\nfirst\n"
+    talk.calls.undo(talk.name, 1, rewind)
+    daemon.client("alice").history.undo(talk.name, rewind)
+    assert outside(project, "git fsck; git log --format=%s").endswith("mine\none\nfirst\n")
+    assert outside(project, "cat a mine") == "0\nmine\n"
