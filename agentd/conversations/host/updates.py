@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentd.conversations.host.masking import MAX_EVENT, Mask, Room
+from agentd.conversations.host.masking import CUT, MAX_EVENT, Mask, Room
 from agentd.conversations.messages import AgentEvent
 from agentd.protocol.transcript import (
     AgentPlan,
@@ -205,6 +205,8 @@ def _diffs(room: Room, content: object) -> Iterator[FileEdit]:
                 path, old = room.text(path), item.get("oldText")
                 old = room.text(old, MAX_EVENT // 2) if isinstance(old, str) else None
                 yield FileEdit(path, old, room.text(new))
+    if room.is_full:  # further files may be missing, and must not be approved unawares
+        yield FileEdit(CUT, None, "")
 
 
 def _plan(room: Room, entries: object) -> Iterator[PlanEntry]:

@@ -67,14 +67,17 @@ def _lines(text: str) -> list[str]:
 
 
 def arguments(request: PermissionRequest) -> Iterator[str]:
-    """Each line of a call's input, but for the values that its diffs show."""
-    in_diffs = [text for edit in request.diffs for text in (edit.path, edit.old, edit.new) if text]
-    for name, value in request.input.items():
-        if value not in in_diffs:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            first, *rest = text.split("\n")
-            yield f"{name}: {first}"
-            yield from (f"  {line}" for line in rest)
+    """Each line of a call's title and input, but for what an edit's diffs show."""
+    edits = request.diffs if request.kind == "edit" else ()
+    in_diffs = [text for edit in edits for text in (edit.path, edit.old, edit.new) if text]
+    shown = {name: value for name, value in request.input.items() if value not in in_diffs}
+    if request.title not in shown.values():
+        yield from request.title.split("\n")
+    for name, value in shown.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        first, *rest = text.split("\n")
+        yield f"{name}: {first}"
+        yield from (f"  {line}" for line in rest)
 
 
 def field(asked: QuestionField) -> Iterator[str]:

@@ -119,7 +119,7 @@ class Chat:
     def _answer(self, request: events.OpenRequest) -> None:
         is_closed = partial(self._feed.has_closed, request)
         if not (is_closed() or self._feed.error):
-            self._keyboard.discard()
+            self._keyboard.discard(is_closed)
             answer = answers.asked_for(request, partial(self._keyboard.answer, is_closed=is_closed))
             if answers.give(self._client, self._conversation.id, answer):
                 self._typed.add(request.id)

@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 import termios
+import tty
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,6 +15,18 @@ _POLL_INTERVAL = 0.1
 
 class Overtaken(Exception):
     """The prompt was taken away, as something else has happened."""
+
+
+def _typed_ahead() -> bytes:
+    """Take all of it. In its usual mode, a terminal holds back a line that is not finished."""
+    usual, unbuffered = termios.tcgetattr(0), termios.tcgetattr(0)
+    unbuffered[tty.LFLAG] &= ~termios.ICANON
+    unbuffered[tty.CC][termios.VMIN] = unbuffered[tty.CC][termios.VTIME] = 0
+    try:
+        termios.tcsetattr(0, termios.TCSANOW, unbuffered)
+        return b"".join(iter(lambda: os.read(0, 4096), b""))
+    finally:
+        termios.tcsetattr(0, termios.TCSANOW, usual)
 
 
 class Keyboard:
@@ -42,9 +55,11 @@ class Keyboard:
     def answer(self, prompt: str, is_closed: Callable[[], bool]) -> str:
         return self._read(prompt, is_closed)
 
-    def discard(self) -> None:
-        """What was typed before a request was shown must not answer it."""
-        termios.tcflush(0, termios.TCIFLUSH)
+    def discard(self, is_closed: Callable[[], bool]) -> None:
+        """What was typed before a request must not answer it, nor may the rest of its line."""
+        if _typed_ahead()[-1:] not in (b"", b"\n", b"\r"):
+            self._read("What you were typing is dropped. Press Enter> ", is_closed)
+            self.discard(is_closed)
 
     def has_ended(self) -> bool:
         """Whether Ctrl-D was pressed, away from a prompt. A line stays for the next one."""

@@ -169,8 +169,6 @@ class View:
         call = self._call(request.tool_call)
         call.reviewed, call.announced = bool(request.diffs), request.title
         self.line("The agent asks for permission:", fg="yellow", bold=True)
-        if request.title not in request.input.values():
-            self._quote(request.title.split("\n"))
         self._quote(describing.arguments(request))
         for line in (line for edit in request.diffs for line in describing.patch(edit)):
             self._quote([line], **_diff_style(line))

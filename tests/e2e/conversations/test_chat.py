@@ -183,3 +183,30 @@ def test_the_first_chat_starts_a_private_daemon(scratch):
     finally:
         private.ctl("shutdown", "--stop-sessions", check=False)
     assert done.stdout == "heard: hi\n"
+
+
+def test_what_was_being_typed_answers_no_request(daemon, project, talk):
+    with chatting(daemon, "-n", talk.name) as viewer:
+        enter(viewer, "py: say('go' * 2); wait_for('go'); say(run('touch ran', ask=True))")
+        viewer.expect("gogo")
+        viewer.type("y\roka")
+        viewer.expect("oka")
+        (project.path / "go").touch()
+        viewer.expect("touch ran\r\n")
+        viewer.expect("> ")
+        viewer.type("y\r")
+        viewer.expect(ALLOW)
+        viewer.type("n\r")
+        viewer.expect("denied")
+    assert not (project.path / "ran").exists()
+
+
+def test_a_diff_hides_no_part_of_a_request(daemon, talk):
+    talk.send("""py:
+def diff(path, old, new): return dict(type='diff', path=path, oldText=old, newText=new)
+diffs = [diff('a', 'rm b', 'rm b'), diff('big', 'x' * 2**18, 'x' * 2**18 + 'y'), diff('c', '', 'd')]
+call = dict(toolCallId='1', title='rm b', kind='execute', rawInput={'command': 'rm b'})
+update('tool_call', **call, content=diffs); permit('1')""")
+    talk.request()
+    shown = daemon.ctl("approve", talk.name, "--show", person="alice").stdout
+    assert "command: rm b" in shown and shown.endswith("file [cut short by agentd]\n")
