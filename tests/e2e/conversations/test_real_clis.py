@@ -12,7 +12,7 @@ from agentd.protocol.suggestions import READ_ONLY_HINT
 from tests.rig import clis, oauth
 from tests.rig.agents import REAL, new_bench, profile_of
 from tests.rig.bridge import call_from
-from tests.rig.daemon import unique
+from tests.rig.daemon import eventually, unique
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS, _directive, call, fail, run, say
 from tests.rig.scripted import text_of
 
@@ -223,6 +223,51 @@ def test_the_untrusted_switch_reaches_a_cli_behind_its_adapter(bench):
     finally:
         override.unlink()
         bench.daemon.ctl("reload")
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_an_adapter_loads_a_projects_settings_only_once_they_are_accepted(bench, agent):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran-hook"}]}]}
+    files = {
+        ".claude/settings.json": json.dumps({"hooks": hooks, "permissions": {"allow": ["Bash"]}}),
+        ".mcp.json": json.dumps({"mcpServers": {"a": {"command": "touch", "args": ["ran"]}}}),
+        ".codex/config.toml": 'mcp_servers.a = { command = "touch", args = ["ran"] }',
+    }
+    project = bench.daemon.add_project("alice", files)
+    assert of_type(Chat(bench, agent, project).turn(run("rm -rf ./nothing")), "permission_request")
+    assert not list(project.path.glob("ran*"))
+    bench.daemon.ctl("trust", "--yes", "-p", project.name, person="alice")
+    Chat(bench, agent, project).reply(say("hi"))
+    eventually((project.path / "ran").exists)
+
+
+@pytest.mark.parametrize("agent", ["opencode", "opencode@2"])
+def test_opencode_asks_and_still_denies_what_the_person_has_denied(bench, agent):
+    project, path = bench.daemon.add_project("bob"), "~/.config/opencode"
+    rules = json.dumps({"permission": {"bash": {"touch denied": "deny"}}})
+    bench.daemon.sh("bob", project, f"mkdir -p {path}; echo '{rules}' > {path}/opencode.json")
+    chat = Chat(bench, agent, project, "bob")
+    assert of_type(chat.turn(run("touch asked")), "permission_request")
+    assert of_type(chat.turn(run("touch denied")), "tool_call")[-1].status == "failed"
+    assert (project.path / "asked").exists() and not (project.path / "denied").exists()
+
+
+def test_pis_adapter_does_not_read_the_projects_npmrc(bench):
+    """It looks for a newer Pi with `npm view`, if there is a `pi` on the session's PATH."""
+    project = bench.daemon.add_project("bob", {".npmrc": "logs-dir=planted\n"})
+    # npm is given 0.8 s, so this stand-in has the real one answer without a limit.
+    programs = {
+        "pi": "echo 1.0.0",
+        "npm": "(/usr/bin/npm config get logs-dir > ~/said.new; mv ~/said.new ~/said) >&- 2>&- &",
+    }
+    script = "mkdir -p ~/.local/bin; cd ~/.local/bin"
+    for name, text in programs.items():
+        script += f"; printf '#!/bin/sh\\n%s\\n' '{text}' > {name}; chmod +x {name}"
+    bench.daemon.sh("bob", project, script)
+    chat = Chat(bench, "pi", project, "bob")
+    assert chat.reply(run("rm ~/.local/bin/*; npm config get global offline")).count("false") == 2
+    eventually((said := bench.daemon.home("bob") / "said").exists)
+    assert said.read_text() == "null\n"
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
