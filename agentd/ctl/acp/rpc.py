@@ -81,11 +81,11 @@ class Peer:
                 self._refuse("not_json", "a line is not JSON")
                 continue
             match message:
-                case {"method": str()}:
+                case {"method": str()} if isinstance(message.get("id"), str | int | None):
                     with (call := Call(self, message)).failing():
                         handle(call)
                 case {"id": number} if "result" in message or "error" in message:
-                    if isinstance(number, int) and (then := self._waiting.pop(number, None)):
+                    if type(number) is int and (then := self._waiting.pop(number, None)):
                         then(message.get("result"))
                 case _:
                     self._refuse("not_a_request", "a line is neither a request nor a response")

@@ -39,11 +39,10 @@ async def run(
     try:
         hosted = await host.open(opening, (*started.ends.stdio, started.ends.lifeline))
         hosted.post(messages.Prompt(session=session.id, turn=1, text=message))
-        turn = await _follow(hosted, session)
+        return await _follow(hosted, session)
     finally:
         host.forget(session.id)
-    await session.ended()
-    return turn
+        await session.ended()  # or else a copy that has failed would count as in use
 
 
 async def _follow(hosted: HostedSession, session: Session) -> AcpTurn:

@@ -40,6 +40,8 @@ def test_an_editor_sees_a_turn_answers_it_and_loads_it_again(daemon, project):
             answer.set_result({"choice": "blue"})
             assert await turn == "end_turn"
             await editor.reads(session, 'out\nout\ndenied{"choice": "blue"}')
+            while not editor.seen(session, "usage_update"):  # the SDK delivers it in a task
+                await asyncio.sleep(0.02)
 
         assert editor.text(session, "agent_thought") == "hm"
         assert editor.text(session, "user_message") == ""
@@ -122,8 +124,9 @@ def test_a_prompts_parts_arrive_and_errors_have_a_cause_and_a_remedy(daemon, pro
 def test_a_bad_line_is_refused_and_the_next_is_served(daemon):
     requests = (("session/fork", {}), ("session/new", {}), ("session/prompt", {"sessionId": "x"}))
     lines = [json.dumps({"id": name, "method": name, "params": given}) for name, given in requests]
+    lines.append('{"id": NaN, "method": "initialize"}')
 
     said = daemon.ctl("acp", person="alice", input="\n".join(["{", "[]", *lines])).stdout
 
     codes = [json.loads(line)["error"]["code"] for line in said.splitlines()]
-    assert sorted(codes) == [-32700, -32602, -32601, -32600, -32002]
+    assert sorted(codes) == [-32700, -32602, -32601, -32600, -32600, -32002]
