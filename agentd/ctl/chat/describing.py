@@ -11,6 +11,7 @@ from agentd.protocol.transcript import (
     OpenRequest,
     PermissionRequest,
     QuestionField,
+    ToolUse,
     TurnEnded,
     TurnUsage,
 )
@@ -54,6 +55,14 @@ def usage(event: TurnUsage) -> str:
     if event.context_used is not None and event.context_size:
         parts.append(f"context {event.context_used / event.context_size:.0%} full")
     return "; ".join(parts)
+
+
+def call(event: ToolUse) -> str:
+    """Its title, and what it works on if the title is only the tool's name."""
+    title = event.title or event.kind
+    given = (event.input.get(name) for name in ("command", "cmd", "file_path", "filePath", "path"))
+    subject = next((each for each in given if isinstance(each, str)), "")
+    return title if " " in title or subject in title else f"{title} {subject}"
 
 
 def patch(edit: FileEdit) -> Iterator[str]:

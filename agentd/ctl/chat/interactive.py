@@ -26,7 +26,7 @@ _POLL_INTERVAL = 0.1
 _HELP = """\
 /attach FILE   send an image or a text file with the next message
 /diff [TURN]   show what a turn changed; by default, the last
-/undo [TURN]   take that back
+/undo [TURN]   take that back; a path may follow the number
 /terminal      go on in the CLI's own terminal; quit it to come back
 /quit          leave, as Ctrl-D does; the conversation stays
 Any other /command goes to the agent. Ctrl-C cancels the turn.
@@ -182,14 +182,17 @@ class Chat:
         self._attached.append(composing.of_file(os.path.expanduser(path)))
         output.tell(f"{self._attached[-1].name} goes with the next message")
 
-    def _invoke(self, command: click.Command, turn: str) -> None:
-        """Run `diff` or `undo` for a turn."""
+    def _invoke(self, command: click.Command, words: str) -> None:
+        """Run `diff` or `undo` for a turn, and perhaps only one path."""
+        turn, _, path = words.partition(" ")
         if turn and not (turn.isascii() and turn.isdigit()):
             cause = f"{turn!r} is not the number of a turn"
-            raise Invalid("bad_turn", cause, f"write /{command.name}, or /{command.name} 2")
+            raise Invalid("bad_turn", cause, f"write /{command.name}, or /{command.name} 2 [PATH]")
         if not (number := int(turn or self._client.conversations.get(self._conversation.id).turns)):
             raise Conflict("no_such_turn", "there is no such turn", "send a message first")
-        click.get_current_context().invoke(command, session=self._conversation.id, turn=number)
+        paths = (path.strip(),) if path.strip() else ()
+        context = click.get_current_context()
+        context.invoke(command, session=self._conversation.id, turn=number, paths=paths)
 
     def _terminal(self) -> None:
         run.require_terminal("run `agentctl chat` with its output on the terminal")

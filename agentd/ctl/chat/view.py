@@ -38,6 +38,8 @@ class View:
         self._calls: dict[str, _Call] = {}
         self._last_call: _Call | None = None
         """The one that the last line was about."""
+        self._unasked: str | None = None
+        """The id of the latest request that was answered automatically."""
         self._unfinished: tuple[TextIO, str] | None = None
         """Where a line is under way, and the type of the events that write it."""
 
@@ -70,8 +72,12 @@ class View:
                 for entry in event.entries:
                     mark = _MARKS.get(entry.status, " ")
                     self.line(f"  [{mark}] {entry.text}", dim=mark == "x")
-            case events.PermissionRequest() if not event.automatic:
+            case events.PermissionRequest(automatic=True):
+                self._unasked = event.id
+            case events.PermissionRequest():
                 self._permission(event)
+            case events.PermissionAnswer() if echo and event.id == self._unasked:
+                self.line(f"  allowed without asking, as {event.by} chose earlier", dim=True)
             case events.PermissionAnswer() if echo:
                 self.line(f"  {_DECISIONS.get(event.decision)} by {event.by}", dim=True)
             case events.AgentQuestion():
@@ -131,7 +137,7 @@ class View:
             self._announce(call)
 
     def _announce(self, call: _Call) -> None:
-        self.line(f"* {self._clipped(one_line(call.event.title or call.event.kind))}", fg="blue")
+        self.line(f"* {self._clipped(one_line(describing.call(call.event)))}", fg="blue")
         call.announced, self._last_call = call.event.title, call
 
     def _finish(self, call: _Call) -> None:

@@ -32,6 +32,7 @@ CREATE TABLE transcripts (
 );
 CREATE INDEX transcripts_by_uid ON transcripts (uid);
 
+-- Not WITHOUT ROWID: there each step of a search reads a whole row, and some events are large.
 CREATE TABLE transcript_events (
     transcript TEXT NOT NULL,
     number INTEGER NOT NULL,
@@ -39,5 +40,18 @@ CREATE TABLE transcript_events (
     type TEXT NOT NULL,
     event TEXT NOT NULL,  -- JSON, as clients get it
     PRIMARY KEY (transcript, number)
-) WITHOUT ROWID;
+);
 CREATE INDEX messages ON transcript_events (transcript, number) WHERE type = 'message';
+
+-- A conversation's turn has an `outcome` too: the tree as the turn left it.
+ALTER TABLE checkpoints ADD COLUMN ended_at REAL;  -- when that was taken
+ALTER TABLE checkpoints ADD COLUMN last_change REAL;  -- the latest ctime in it
+ALTER TABLE checkpoints ADD COLUMN idle_after INTEGER NOT NULL DEFAULT 0;  -- until the next one
+
+-- The calls from Crew to Crew whose answers have yet to be delivered as messages.
+CREATE TABLE guest_calls (
+    turn TEXT PRIMARY KEY,  -- the session that answers
+    caller TEXT NOT NULL,  -- the id of a conversation, or of a session that is in none
+    crew TEXT NOT NULL,
+    deadline REAL NOT NULL
+);

@@ -210,3 +210,11 @@ update('tool_call', **call, content=diffs); permit('1')""")
     talk.request()
     shown = daemon.ctl("approve", talk.name, "--show", person="alice").stdout
     assert "command: rm b" in shown and shown.endswith("file [cut short by agentd]\n")
+
+
+def test_a_transcript_says_what_ran_and_that_nobody_was_asked(daemon, project):
+    talk = Talk(daemon, project, approve=True)
+    bare = "update('tool_call', toolCallId='t', title='Bash', rawInput={'command': 'l' + 's'})"
+    talk.reply(f"py: run('true', ask=True); {bare}")
+    shown = daemon.ctl("transcript", talk.name).stdout
+    assert "allowed without asking" in shown and "* Bash ls" in shown
