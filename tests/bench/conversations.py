@@ -87,7 +87,9 @@ def stream_delay(daemon, project):
         for name, figure in (("median", statistics.median), ("p99", p99)):
             ours, theirs = figure(busy), figure(idle)
             work = f"its {name}, while a neighbour's agent floods with {what}"
-            yield Result(work, ms(ours), f"idle {ms(theirs)}", f"+{ms(ours - theirs)}", "", None)
+            yield Result(
+                work, ms(ours), f"idle {ms(theirs)}", f"{(ours - theirs) * 1000:+.2f} ms", "", None
+            )
 
 
 @contextmanager
