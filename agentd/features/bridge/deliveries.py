@@ -148,10 +148,8 @@ class Deliveries(SessionHooks, Service):
                     on_typed = partial(self._forget, call)
                     await self.messages.send(sender, caller, Send(text), on_typed)
                 else:
-                    message = SendMessage(
-                        text, key=f"ask_crew {call.turn}"
-                    )  # once, after a crash too
-                    self.conversations.deliver(caller, message, sender)
+                    key = f"ask_crew {call.turn}"  # so that it comes once, after a crash too
+                    self.conversations.deliver(caller, SendMessage(text, key), sender)
                 return
             await anyio.sleep(_RETRY_INTERVAL)
 

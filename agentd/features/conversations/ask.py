@@ -170,10 +170,8 @@ class AskService(SessionHooks):
         last = self.transcripts.event(session.id, self.transcripts.head(session.id).last)
         if isinstance(last, transcript.TurnEnded):  # the last daemon died just after this step
             return None
-        if (
-            self.transcripts.size_for(session.record.uid)
-            > self.config.settings.conversations.max_size
-        ):
+        most = self.config.settings.conversations.max_size
+        if self.transcripts.size_for(session.record.uid) > most:
             return self._tell(session, transcript.Notice(text=_FULL), ending)
         pieces = (text[start : start + _MAX_PIECE] for start in range(0, len(text), _MAX_PIECE))
         self._tell(session, *(transcript.AgentText(text=piece) for piece in pieces), ending)

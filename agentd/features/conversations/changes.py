@@ -24,6 +24,8 @@ MAX_ALLOWED = 256
 _REPLIES_KEPT = 32
 _NOTICES_KEPT = 100
 _MAX_AUDITED_INPUT = 2000
+_CHANGING = ToolUse | OpenRequest | events.TurnUsage
+"""The events that change what is stored of the conversation itself."""
 _FINAL = ("completed", "failed", "cancelled")
 
 
@@ -85,9 +87,7 @@ class Changes:
         self, session: Session, its_id: str, reported: Sequence[AgentEvent], received: int
     ) -> list[Reply]:
         """Store what the agent reported. Returns the answers that need nobody."""
-        if not any(
-            isinstance(event, ToolUse | OpenRequest | events.TurnUsage) for event in reported
-        ):
+        if not any(isinstance(event, _CHANGING) for event in reported):
             self.transcripts.append(its_id, session.record.uid, reported, received=received)
             return []
         last, replies = self.transcripts.head(its_id).last, list[Reply]()

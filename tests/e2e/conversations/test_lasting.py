@@ -166,3 +166,15 @@ def test_after_a_failed_first_turn_the_next_has_a_new_session(talk):
     assert "ZeroDivisionError" in failed.cause and "secret set" in failed.remedy
     talk.reply("again")
     assert len({turn.session for turn in talk.calls.turns(talk.id)}) == 2
+
+
+def test_a_backup_from_the_middle_of_a_turn_restores_to_an_interrupted_one(daemon, talk):
+    turn = talk.send("py: say('half'); wait_for('never')")
+    talk.until(turn, is_text)
+    daemon.ctl("backup", backup := daemon.base / "backup")
+
+    daemon.ctl("restore", backup, "--stop-sessions")
+
+    events = talk.rest(turn)
+    assert (text_of(events), events[-1].reason) == ("half", "interrupted")
+    assert talk.reply("py: say(len(history))") == "1"
