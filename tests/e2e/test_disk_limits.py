@@ -1,7 +1,11 @@
 """Somebody who fills the daemon's disk is stopped and told, and can clean up. Nobody else is."""
 
+import os
 import shutil
+import signal
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -46,13 +50,28 @@ def test_a_session_that_fills_the_disk_is_stopped_and_no_other(small_disk, fille
     assert "may keep" not in small_disk.sh("alice", project, "true").stderr
 
 
+def has_reserve(daemon):
+    """Whether it holds the unnamed file that it gives up on a full disk."""
+    for link in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if os.readlink(link).startswith(f"{daemon.state}/#") and link.stat().st_size:
+                return True
+    return False
+
+
 def test_after_the_whole_disk_is_taken_at_once_others_work_and_she_can_delete(small_disk):
     project = small_disk.add_project(editors=["bob"])
-    # Again, if the daemon has taken a block in between.
-    take_all = "until fallocate -l $(($(stat -f -c '%a*%S' ~))) ~/big; do :; done"
+    take_all = "fallocate -l $(($(stat -f -c '%a*%S' ~))) ~/big"
+    script = f"until [ -e go ]; do sleep 0.05; done; until {take_all}; do :; done; touch taken"
+    small_disk.run("alice", project, "sh", "-c", script, options=["--no-checkpoint"])
+    eventually(lambda: has_reserve(small_disk))
 
-    small_disk.sh("alice", project, take_all, check=False)
-    assert (small_disk.home("alice") / "big").stat().st_size > 2**27
+    small_disk.process.send_signal(signal.SIGSTOP)  # or it might stop her halfway
+    try:
+        (project.path / "go").touch()
+        eventually((project.path / "taken").exists)
+    finally:
+        small_disk.process.send_signal(signal.SIGCONT)
 
     eventually(lambda: shutil.disk_usage(small_disk.state).free > 2**22)
     bobs = small_disk.sh("bob", project, "head -c 1M /dev/zero >~/mine; echo new >file")

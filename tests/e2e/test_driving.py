@@ -147,7 +147,7 @@ def test_a_reader_sees_answers_and_dismisses_a_question(bench, agent, tool, fiel
 
 
 def test_a_flood_of_reports_is_cut_off_and_stops_none_of_the_persons_requests():
-    with new_bench('[audit]\nsize = "1M"\n[conversations]\nmax_size = "100K"\n') as bench:
+    with new_bench('[audit]\nsize = "1M"\n[conversations]\nmax_size = "20K"\n') as bench:
         project = bench.daemon.add_project()
         session = bench.run("claude", project, "--", "--dangerously-skip-permissions")
         report = json.dumps({"tool_name": "Flood", "tool_input": {"text": "x" * 3000}})
@@ -156,11 +156,10 @@ def test_a_flood_of_reports_is_cut_off_and_stops_none_of_the_persons_requests():
         eventually(lambda: not list((bench.daemon.state / "sockets" / session).glob(".report-*")))
         bench.stop(session)
         *events, notice = bench.daemon.client().conversations.transcript(session)
+        # Reports are taken 32 at a time, so the limit may be passed by twice that.
         assert 0 < len(events) < 80 and "full" in notice.text
         recorded = len(bench.audited(session, "agent.tool_call"))
         dropped = sum(each["count"] for each in bench.audited(session, "agent.unrecorded"))
         assert dropped and recorded + dropped == 80
-        assert (
-            bench.daemon.ctl("exec", "-p", project.name, "true", uid=LOGINS["alice"]).returncode
-            == 0
-        )
+        after = bench.daemon.ctl("exec", "-p", project.name, "echo", "ran", uid=LOGINS["alice"])
+        assert after.stdout == "ran\n"
