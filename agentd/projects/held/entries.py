@@ -82,28 +82,36 @@ def scan(root: int, top: str, skipped: Container[str] = ()) -> tuple[dict[str, B
 
 
 def put(
-    root: int, path: str, entry: Blob, owner: tuple[int, int], like: os.stat_result | None = None
+    root: int,
+    path: str,
+    entry: Blob,
+    owner: tuple[int, int],
+    like: os.stat_result | None = None,
+    *,
+    drafts: int | None = None,
 ) -> None:
     """Replace what is at `path` in one step, making the folders above it.
 
-    A new file is as private as `like`.
+    A new file is as private as `like`. It is written beside its place, where a `git add` could
+    meet it, unless `drafts` is another folder of that mount.
     """
     folder, name = os.path.split(path)
     draft = f".agentd-{os.urandom(6).hex()}"
     with closing(_make_folders(root, folder, owner)) as parent:
         _require_own(root, parent)
+        drafts = parent if drafts is None else drafts
         try:
             before = tree.status(parent, name)
             mode = _permissions(entry, before)
             if like and not before:
                 mode &= like.st_mode | stat.S_IRWXU
-            _create(parent, draft, entry, owner, mode)
+            _create(drafts, draft, entry, owner, mode)
             if tree.is_folder(parent, name):
                 os.rmdir(name, dir_fd=parent)
-            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(draft, name, src_dir_fd=drafts, dst_dir_fd=parent)
         finally:
             with suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=parent)
+                os.unlink(draft, dir_fd=drafts)
 
 
 def remove(root: int, path: str, *, up_to: str = "") -> None:

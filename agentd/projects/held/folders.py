@@ -375,7 +375,7 @@ class HeldFolder:
         _mark(self.state.superseded, name, bool(kept))
 
     def _put(self, name: str, entry: Blob) -> None:
-        entries.put(self._copy, name, entry, self._stand_ins.owner)
+        entries.put(self._copy, name, entry, self._stand_ins.owner, drafts=self._own)
 
     def _path(self, name: str) -> str:
         return f"{self.state.guarded.path}/{name}"
