@@ -12,11 +12,10 @@ from pydantic import Field
 from agentd.api import audit, sse
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
 from agentd.conversations.store import Conversation
-from agentd.errors import AgentdError, Invalid
+from agentd.errors import Invalid
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.conversations.directory import Directory
 from agentd.features.conversations.service import Conversations
-from agentd.people.callers import Caller
 from agentd.protocol.conversations import (
     AnswerRequest,
     Cancel,
@@ -237,7 +236,7 @@ def _stream(request: Request, directory: Directory, its_id: str, after: int) -> 
         while True:
             if time.monotonic() > checked_at + _RECHECK_INTERVAL:
                 checked_at = time.monotonic()
-                if not _has_the_same_rights(request, caller):
+                if not caller.is_unchanged(lambda: real_caller(request, refresh=True)):
                     break
             if page := transcripts.read(its_id, after, MAX_PAGE):
                 yield "".join(sse.frame(*event) for event in page)
@@ -251,11 +250,3 @@ def _stream(request: Request, directory: Directory, its_id: str, after: int) -> 
         yield "event: end\ndata: {}\n\n"
 
     return StreamingResponse(frames(after), media_type=sse.MEDIA_TYPE)
-
-
-def _has_the_same_rights(request: Request, before: Caller) -> bool:
-    try:
-        now = real_caller(request, refresh=True)
-    except AgentdError:
-        return False
-    return (now.uid, now.admin) == (before.uid, before.admin)

@@ -1,8 +1,9 @@
 """Who is asking. It follows from the uid that the kernel reports, and from nothing else."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from agentd.errors import Forbidden
+from agentd.errors import AgentdError, Forbidden
 from agentd.people.slots import People, Person
 
 
@@ -38,6 +39,14 @@ class Caller:
                 "use `agentctl --as PERSON`, or `agentctl person add NAME --login root`",
             )
         return self.person
+
+    def is_unchanged(self, identify_again: Callable[[], "Caller"]) -> bool:
+        """Whether a stream that was opened with these rights may go on."""
+        try:
+            now = identify_again()
+        except AgentdError:
+            return False
+        return (now.uid, now.admin) == (self.uid, self.admin)
 
     def require_admin(self, to: str) -> None:
         if not self.admin:

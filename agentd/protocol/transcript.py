@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 ToolStatus = Literal["pending", "running", "completed", "failed", "cancelled"]
+FINAL_STATUSES = ("completed", "failed", "cancelled")
 Decision = Literal["allow", "allow_always", "deny"]
 EndReason = Literal["completed", "cancelled", "interrupted", "failed", "refused", "limit"]
 FieldValue = str | bool | float | list[str]

@@ -5,13 +5,13 @@ It does no I/O. We offer the agent no files and no terminals: it has its own, in
 
 import base64
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from urllib.parse import quote
 
 from agentd import __version__
+from agentd.agents.hooks import CONVERSATION
 from agentd.conversations import messages
 from agentd.conversations.host.masking import Mask, Room
 from agentd.conversations.host.updates import Json, Updates
@@ -32,7 +32,6 @@ MAX_OPEN_REQUESTS = 16
 _PROTOCOL_VERSION = 1
 _METHOD_NOT_FOUND = -32601
 _MAX_QUOTED = 1000
-_CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 _REASONS: dict[str, EndReason] = {
     "end_turn": "completed",
     "cancelled": "cancelled",
@@ -192,7 +191,7 @@ class AcpClient:
 
     def _created(self, response: _Response) -> None:
         match response.result:
-            case {"sessionId": str(conversation)} if _CONVERSATION.fullmatch(conversation):
+            case {"sessionId": str(conversation)} if CONVERSATION.fullmatch(conversation):
                 return self._opened(conversation)
         raise Fault(f"it could not begin a conversation: {response.error or 'no valid id'}")
 

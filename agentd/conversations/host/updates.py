@@ -12,6 +12,7 @@ from typing import Any
 from agentd.conversations.host.masking import CUT, MAX_EVENT, Mask, Room
 from agentd.conversations.messages import AgentEvent
 from agentd.protocol.transcript import (
+    FINAL_STATUSES,
     AgentPlan,
     AgentQuestion,
     AgentText,
@@ -29,7 +30,6 @@ from agentd.protocol.transcript import (
 
 Json = dict[str, Any]
 
-FINAL = ("completed", "failed", "cancelled")
 _STATUSES: dict[str, ToolStatus] = {
     "pending": "pending",
     "in_progress": "running",
@@ -135,7 +135,7 @@ class Updates:
             self._calls[call_id] = _Call(ToolUse(id=call_id))
         call = self._calls[call_id]
         before, call.event = call.event, self._merged(call.event, update)
-        is_final = call.event.status in FINAL
+        is_final = call.event.status in FINAL_STATUSES
         if is_new and is_final:  # so that its output has a call to belong to
             yield replace(call.event, status="running")
         elif not is_final and (is_new or call.event != before):
@@ -144,7 +144,7 @@ class Updates:
         if is_final:
             self.unfinished.discard(call_id)
             yield from _output(call_id, self._mask.rest(call_id))
-            if before.status not in FINAL:
+            if before.status not in FINAL_STATUSES:
                 yield call.event
         else:
             self.unfinished.add(call_id)
@@ -155,7 +155,9 @@ class Updates:
             changes["title"] = title
         if kind := room.text(update.get("kind"), _MAX_NAME):
             changes["kind"] = kind
-        if call.status not in FINAL and (status := _STATUSES.get(room.text(update.get("status")))):
+        if call.status not in FINAL_STATUSES and (
+            status := _STATUSES.get(room.text(update.get("status")))
+        ):
             changes["status"] = status
         places = map(_object, room.each(update.get("locations")))
         if paths := tuple(room.text(place.get("path")) for place in places):

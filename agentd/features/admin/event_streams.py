@@ -34,7 +34,7 @@ class EventStreams:
         self, caller: Caller, after: int, identify: Callable[[], Caller]
     ) -> AsyncGenerator[list[Event], None]:
         """It ends once `identify` finds the caller with other rights than at the start."""
-        while _is_unchanged(caller, identify):
+        while caller.is_unchanged(identify):
             if after == self.events.log.last:
                 await self.events.published()
                 continue
@@ -73,11 +73,3 @@ class EventStreams:
 
 def _missed(after: int, until: int) -> Event:
     return Event(MISSED, time.time(), data={"after": after, "until": until}, id=until)
-
-
-def _is_unchanged(caller: Caller, identify: Callable[[], Caller]) -> bool:
-    try:
-        now = identify()
-    except AgentdError:
-        return False
-    return (now.uid, now.admin) == (caller.uid, caller.admin)

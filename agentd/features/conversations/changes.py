@@ -26,7 +26,6 @@ _NOTICES_KEPT = 100
 _MAX_AUDITED_INPUT = 2000
 _CHANGING = ToolUse | OpenRequest | events.TurnUsage
 """The events that change what is stored of the conversation itself."""
-_FINAL = ("completed", "failed", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,7 @@ class Changes:
         )
 
     def _follow_call(self, conversation: Conversation, record: Record, call: ToolUse) -> None:
-        if call.status in _FINAL:
+        if call.status in events.FINAL_STATUSES:
             conversation.calls.pop(call.id, None)
             self._audit("agent.tool_call", record, call, status=call.status)
         else:

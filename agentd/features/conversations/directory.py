@@ -11,7 +11,7 @@ from agentd.errors import Conflict, NotFound
 from agentd.features.conversations.changes import Changes
 from agentd.people.callers import Caller
 from agentd.protocol.conversations import ConversationInfo, ConversationState
-from agentd.sessions.links import CONVERSATION
+from agentd.sessions.links import transcript_of
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
 
@@ -80,8 +80,7 @@ class Directory:
         called = self.store.called(id_or_name)
         if not any(each.uid == caller.uid for each in called):
             try:
-                record = self.sessions.find(caller, id_or_name).record
-                return CONVERSATION.get(record) or record.id
+                return transcript_of(self.sessions.find(caller, id_or_name).record)
             except NotFound:
                 if not (called and caller.admin):
                     cause = f"no conversation or session {id_or_name!r} was found"
