@@ -1,3 +1,3 @@
 """Run a team's coding agents, confined, on one Linux server."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-COMMITS = {"0.1.0": "d54b5b3"}
+COMMITS = {"0.1.0": "d54b5b3", "0.2.0": "0bc797a1"}
 
 _CHECKOUT = Path(__file__).parents[2]
 _COMMANDS = {"agentd": "agentd.daemon", "agentctl": "agentd.ctl.main"}
