@@ -15,20 +15,24 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from agentd import __version__
 from agentd.gateway.providers import Api
-from agentd.protocol.secrets import GitScope
+from agentd.protocol.secrets import GitScope, Scope
 
 # A supervisor replaces a gateway of any other version. First it sends that one a `UsageQuery`,
-# and takes its listeners and totals. So that message and the reports must never change their JSON.
+# and takes its listeners and totals. So those messages may only gain fields with defaults.
 VERSION = __version__
 
 MAX_QUOTED = 255
 MAX_QUOTED_REFS = 20
+MAX_MODEL_NAME = 128
+MODEL_CHARACTERS = "A-Za-z0-9_.:/@+-"
 
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
 HostPort = Annotated[str, Field(pattern=r"^[a-z0-9_.:\[\]-]{1,260}$")]
 Quoted = Annotated[str, Field(max_length=MAX_QUOTED)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+Dollars = Annotated[float, Field(ge=0, lt=2**53)]
+ModelName = Annotated[str, Field(pattern=f"^[{MODEL_CHARACTERS}]*$", max_length=MAX_MODEL_NAME)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -66,6 +70,8 @@ class Key(Message):
     api: Api
     url: str
     secret: str = Field(repr=False)
+    held_by: Scope = Scope.PERSON
+    """Whose key it is: the session's person's, its project's or its account's."""
 
 
 class GitToken(Message):
@@ -102,6 +108,8 @@ class Admit(Message):
     may_push: bool = False
     # Model calls are refused once this gateway has counted so many tokens for the session.
     token_ceiling: int | None = None
+    # The same, in US dollars. Under one, a model whose price is unknown is refused.
+    cost_ceiling: float | None = None
 
 
 class AddListener(Message):
@@ -190,7 +198,7 @@ class Dial(Message):
 
 
 class Spent(Message):
-    """A session's totals with one provider on one day (UTC), since this gateway started."""
+    """A session's totals with one key and model on one day (UTC), since this gateway started."""
 
     kind: Literal["spent"] = "spent"
     session: SessionId
@@ -201,6 +209,13 @@ class Spent(Message):
     input: Count = 0
     cached: Count = 0
     output: Count = 0
+    model: ModelName = ""
+    held_by: Scope | None = None
+    cache_write: Count = 0
+    reasoning: Count = 0
+    priced: Count = 0
+    """The calls whose price is known. `cost` is theirs."""
+    cost: Dollars = 0
 
 
 class Decision(StrEnum):

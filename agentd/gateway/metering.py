@@ -3,9 +3,9 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
+from agentd.gateway.charges import Tokens
 from agentd.gateway.providers import Api
 
 # The longest event, or reply that is not a stream, in which we look for the usage.
@@ -18,24 +18,6 @@ _TEXT_FIELDS = frozenset(
     {"text", "content", "delta", "arguments", "partial_json"}
     | {"thinking", "reasoning", "reasoning_content"}
 )
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """`input` leaves out what was read from the provider's cache, which is `cached`."""
-
-    input: int = 0
-    cached: int = 0
-    output: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.input + self.cached + self.output
-
-    def __add__(self, other: Self) -> "Tokens":
-        return Tokens(
-            self.input + other.input, self.cached + other.cached, self.output + other.output
-        )
 
 
 class Meter:

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 import h11
 
 from agentd.errors import Forbidden, NotFound, TooLarge
+from agentd.gateway.charges import Charge
 from agentd.gateway.messages import Key
 from agentd.gateway.metering import MAX_OUTPUT_TOKENS, Meter
 from agentd.gateway.process.dialer import Dialer
@@ -70,7 +71,7 @@ class _Call(Exchange):
     ) -> None:
         super().__init__(client, timeout, session.touch)
         self._session = session
-        self._provider = key.provider
+        self._key = key
         self._is_owed = cost is Cost.METERED
         self._meter = Meter(key.api)
         self._secret = key.secret.encode()
@@ -81,7 +82,8 @@ class _Call(Exchange):
     def charge(self) -> None:
         if self._is_owed and self._is_billable():
             self._is_owed = False
-            self._session.spend(self._provider, *self._meter.finish())
+            tokens, is_estimate = self._meter.finish()
+            self._session.spend(self._key, Charge("", tokens, None, is_estimate))
 
     def _is_billable(self) -> bool:
         """A provider charges for a call that it got whole, even if nobody waited for the reply."""

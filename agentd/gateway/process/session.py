@@ -1,6 +1,7 @@
 """What the gateway knows of one session: what it may do, and what it has done."""
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -10,19 +11,22 @@ from datetime import UTC, datetime
 from anyio import CancelScope, CapacityLimiter
 
 from agentd.errors import Invalid, TooMany
+from agentd.gateway.charges import Charge
 from agentd.gateway.messages import (
+    MAX_MODEL_NAME,
     MAX_QUOTED,
     MAX_QUOTED_REFS,
+    MODEL_CHARACTERS,
     Admit,
     Decision,
     Endpoint,
+    Key,
     OverBudget,
     Push,
     Spent,
     Total,
     Tried,
 )
-from agentd.gateway.metering import Tokens
 from agentd.gateway.process.listener import BaseListener, ConnectionCount
 from agentd.gateway.process.names import NameTable
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
@@ -31,6 +35,7 @@ from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 MAX_REFUSED = 200
 MAX_REACHED = 2000
 MAX_PUSHES = 1000
+MAX_MODELS = 100
 MAX_LOOKUPS = 4
 
 
@@ -41,6 +46,7 @@ class GatewaySession:
         self.watch: CancelScope | None = None  # Around the wait for the session's end.
         self.names = NameTable()
         self.tokens = 0
+        self.cost = 0.0
         self.calls_in_flight = 0
         # Its own, so that a session that looks up slow names delays only itself.
         self.lookups = CapacityLimiter(MAX_LOOKUPS)
@@ -48,7 +54,8 @@ class GatewaySession:
         self.outbound, self.inbound = ConnectionCount(), ConnectionCount()
         self._changed = changed
         self._last_active = time.monotonic()
-        self._spent: dict[tuple[str, str], Spent] = {}
+        self._spent: dict[Hashable, Spent] = {}
+        self._models: set[str] = set()
         self._refused: dict[Destination | str, Tried] = {}
         self._passed: dict[Decision, dict[Destination | str, Tried]] = defaultdict(dict)
         self._pushes: list[Push] = []
@@ -89,22 +96,31 @@ class GatewaySession:
     def quiet(self) -> float:
         return time.monotonic() - self._last_active
 
-    def spend(self, provider: str, tokens: Tokens, is_estimate: bool) -> None:
-        day = datetime.now(UTC).date().isoformat()
-        before = self._spent.get(
-            (provider, day), Spent(session=self.id, provider=provider, day=day)
+    def spend(self, key: Key, charge: Charge) -> None:
+        day, tokens = datetime.now(UTC).date().isoformat(), charge.tokens
+        model = self._model_name(charge.model)
+        subject = key.provider, key.held_by, model, day
+        before = self._spent.get(subject) or Spent(
+            session=self.id, provider=key.provider, held_by=key.held_by, model=model, day=day
         )
-        self._spent[provider, day] = before.model_copy(
-            update={
-                "calls": before.calls + 1,
-                "estimated": before.estimated + is_estimate,
-                "input": before.input + tokens.input,
-                "cached": before.cached + tokens.cached,
-                "output": before.output + tokens.output,
-            }
-        )
+        added = vars(tokens) | {
+            "calls": 1,
+            "estimated": charge.is_estimate,
+            "priced": charge.cost is not None,
+            "cost": charge.cost or 0,
+        }
+        sums = {name: getattr(before, name) + amount for name, amount in added.items()}
+        self._spent[subject] = before.model_copy(update=sums)
         self.tokens += tokens.total
-        self._report((provider, day), self._spent[provider, day])
+        self.cost += charge.cost or 0
+        self._report(subject, self._spent[subject])
+
+    def _model_name(self, model: str) -> str:
+        """A session can choose the name, and each one becomes a row of the database."""
+        name = re.sub(f"[^{MODEL_CHARACTERS}]", "_", model[:MAX_MODEL_NAME])
+        if len(self._models) < MAX_MODELS:
+            self._models.add(name)
+        return name if name in self._models else ""
 
     @property
     def tokens_left(self) -> float:

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from agentd.gateway.metering import MAX_DOCUMENT, Meter, Tokens
+from agentd.gateway.charges import Tokens
+from agentd.gateway.metering import MAX_DOCUMENT, Meter
 from agentd.gateway.providers import Api
 
 ANTHROPIC = [
