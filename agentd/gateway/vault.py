@@ -69,9 +69,9 @@ class Vault:
     def of(self, holder: Holder) -> dict[str, Secret]:
         return self._held.get(holder, {})
 
-    def find(self, holders: Iterable[Holder], name: str) -> str | None:
-        """The value from the first of these holders that has one."""
-        return next((self.of(h)[name].value for h in holders if name in self.of(h)), None)
+    def find(self, holders: Iterable[Holder], name: str) -> Holder | None:
+        """The first of these holders that has one."""
+        return next((holder for holder in holders if name in self.of(holder)), None)
 
     def set(self, holder: Holder, name: str, value: str, git: GitScope | None = None) -> Secret:
         """A token that is renewed keeps its scope, or else sessions could ask for its value."""

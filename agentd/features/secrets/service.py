@@ -267,9 +267,15 @@ class Secrets(SessionHooks, Service):
         if (brokering := _KEYS.get(session.record)) and session.pidfd is not None:
             urls = self.config.settings.providers
             keys = tuple(
-                Key(provider=api.value, api=api, url=getattr(urls, api), secret=secret)
+                Key(
+                    provider=api.value,
+                    api=api,
+                    url=getattr(urls, api),
+                    secret=self.vault.of(holder)[api].value,
+                    held_by=holder.scope,
+                )
                 for api in brokering.providers
-                if (secret := self.vault.find(brokering.holders, api))
+                if (holder := self.vault.find(brokering.holders, api))
             )
             self.gateway.update_policy(session, token=brokering.token, keys=keys)
 

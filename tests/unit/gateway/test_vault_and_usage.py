@@ -14,7 +14,7 @@ def test_a_secret_is_read_back_byte_for_byte_and_a_key_without_its_line_end(tmp_
     for name in ("openai", "TOKEN"):
         Vault(tmp_path).set(holder, name, "dummy\r\n")
     again = Vault(tmp_path)
-    assert [again.find([holder], name) for name in ("openai", "TOKEN")] == ["dummy", "dummy\r\n"]
+    assert [again.of(holder)[name].value for name in ("openai", "TOKEN")] == ["dummy", "dummy\r\n"]
     assert "dummy" not in repr(again.of(holder))
 
 
