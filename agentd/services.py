@@ -13,6 +13,7 @@ import anyio.abc
 from agentd import logs
 from agentd.agents.accounts import Accounts
 from agentd.agents.catalog import Catalog
+from agentd.agents.default_accounts import DefaultAccounts
 from agentd.agents.managed import ManagedInstalls
 from agentd.api.app import create_app
 from agentd.api.daemon import ShutdownSignal
@@ -231,7 +232,9 @@ def _build(
     forwards = Forwards(config, gateway, projects, records)
     ssh_agent = SshAgent(gateway, socket_folders, records)
     bridge_ports = BridgePorts(launcher)
-    accounts = SharedAccounts(Accounts(database, state), catalog, people, sessions, events)
+    account_store = Accounts(database, state)
+    default_accounts = DefaultAccounts(database, account_store)
+    accounts = SharedAccounts(account_store, catalog, people, sessions, events, default_accounts)
     holders: Mapping[Scope, Holders] = {
         Scope.PERSON: PersonHolders(people),
         Scope.PROJECT: ProjectHolders(projects),
@@ -405,7 +408,7 @@ def _build(
 
     # Administration.
     people_service = PeopleService(
-        config, people, homes, projects, grants, sessions, tmux_servers, events
+        config, people, homes, projects, grants, sessions, tmux_servers, events, default_accounts
     )
     people_service.converge()
     metrics = Metrics(config, people, projects, sessions, usage)

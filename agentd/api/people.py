@@ -18,9 +18,10 @@ TheService = Annotated[PeopleService, provided(PeopleService)]
 
 
 def _shown_to(caller: Caller, service: PeopleService, person: Person) -> PersonInfo:
-    """Everybody may see who else has a slot, in order to share, but not their toolchain paths."""
+    """Everybody may see who else has a slot, in order to share, but not their own choices."""
     info = service.describe(person)
-    return info if caller.admin or caller.uid == person.uid else replace(info, toolchains=None)
+    sees_all = caller.admin or caller.uid == person.uid
+    return info if sees_all else replace(info, toolchains=None, account=None)
 
 
 def _only_drops_admin(request: Request, details: dict[str, Any]) -> bool:
@@ -53,8 +54,9 @@ async def get_person(caller: TheCaller, service: TheService, name: str) -> Perso
 async def change_person(
     caller: TheCaller, service: TheService, name: str, request: ChangePerson
 ) -> PersonInfo:
-    """Change a person's git identity or toolchains, or as an administrator their rights.
+    """Change a person's git identity, toolchains or default account, or their rights.
 
+    Rights are for an administrator to change.
     Taking away a Unix account or administrator's rights stops that person's sessions.
     """
     return service.describe(await service.change(caller, service.people.get(name), request))

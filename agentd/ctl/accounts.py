@@ -40,6 +40,7 @@ def account() -> None:
 @click.option("-a", "--agent", metavar="AGENT", help="The CLI whose subscription it is.")
 @_managers
 @_users
+@click.option("--default", is_flag=True, help="Make it the daemon's default account.")
 @output.json_option
 @click.pass_obj
 def add(
@@ -48,6 +49,7 @@ def add(
     agent: str | None,
     managers: tuple[str, ...],
     users: tuple[str, ...],
+    default: bool,
     as_json: bool,
 ) -> None:
     """Administrators: add an account. Without --user, everyone may use it.
@@ -56,7 +58,7 @@ def add(
     Example:
       agentctl account add team -a claude --manager alice
     """
-    added = AccountCalls(client.connection).add(AddAccount(name, agent, managers, users))
+    added = AccountCalls(client.connection).add(AddAccount(name, agent, managers, users, default))
     output.show(added, as_json=as_json)
 
 
@@ -82,10 +84,12 @@ def list_accounts(client: Client, as_json: bool) -> None:
             a.managers,
             "everyone" if a.everyone else a.users,
             a.sessions,
+            ("the daemon",) * a.default + a.default_for,
         )
         for a in accounts
     )
-    output.table(("name", "agent", "signed in", "managers", "users", "sessions"), rows)
+    columns = ("name", "agent", "signed in", "managers", "users", "sessions", "default for")
+    output.table(columns, rows)
 
 
 @account.command("set")
@@ -93,6 +97,11 @@ def list_accounts(client: Client, as_json: bool) -> None:
 @_managers
 @_users
 @click.option("--everyone/--not-everyone", default=None, help="Whether all people may use it.")
+@click.option(
+    "--default/--not-default",
+    default=None,
+    help="Administrators: whether it serves those who have no other account, key or login.",
+)
 @output.json_option
 @click.pass_obj
 def change(
@@ -101,15 +110,17 @@ def change(
     managers: tuple[str, ...],
     users: tuple[str, ...],
     everyone: bool | None,
+    default: bool | None,
     as_json: bool,
 ) -> None:
     """Replace an account's managers or users, and stop the sessions of those who lose access.
 
     \b
-    Example:
+    Examples:
       agentctl account set team --user bob --user carol
+      agentctl account set team --default
     """
-    request = ChangeAccount(managers or None, users or None, everyone)
+    request = ChangeAccount(managers or None, users or None, everyone, default)
     output.show(AccountCalls(client.connection).change(name, request), as_json=as_json)
 
 

@@ -8,6 +8,7 @@ from agentd.client import Client
 from agentd.ctl import output, toolchains
 from agentd.ctl.options import PATH
 from agentd.protocol.people import AddPerson, ChangePerson
+from agentd.protocol.sessions import NO_ACCOUNT
 
 _login = click.option("--login", metavar="USER", help='Their Unix account or uid; "" for none.')
 _git_name = click.option("--git-name", metavar="NAME", help="The name on their commits.")
@@ -90,6 +91,10 @@ def show(client: Client, name: str, as_json: bool) -> None:
 @click.option("--toolchain", "added", type=PATH, multiple=True, help="Add a read-only toolchain.")
 @click.option("--find-toolchains", is_flag=True, help="Add the toolchains found in your home.")
 @click.option("--no-toolchains", is_flag=True, help="Remove the saved toolchains first.")
+@click.option("--account", metavar="NAME", help='Their default account; "" removes it.')
+@click.option(
+    "--no-account", "account", flag_value=NO_ACCOUNT, help="Opt out of every default account."
+)
 @output.json_option
 @click.pass_obj
 def change(
@@ -102,7 +107,7 @@ def change(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Change a person. Anyone may change their own git identity and toolchains.
+    """Change a person. Anyone may change their own git identity, toolchains and default account.
 
     \b
     Example:

@@ -66,6 +66,8 @@ class AddAccount(Request):
     """By default, the caller."""
     users: tuple[str, ...] = ()
     """Who may use it beside its managers. By default, everyone."""
+    default: bool = False
+    """Make it the daemon's default account."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class ChangeAccount(Request):
     managers: tuple[str, ...] | None = None
     users: tuple[str, ...] | None = None
     everyone: bool | None = None
+    default: bool | None = None
+    """Whether it is the daemon's default account, of which there is one. For administrators."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,10 @@ class AccountInfo:
     """How many live sessions use it."""
     managed: bool
     """Whether the caller may manage it."""
+    default: bool = False
+    """It is the daemon's default account."""
+    default_for: tuple[str, ...] = ()
+    """The people whose default it is. Only its managers see others than themselves."""
 
 
 @dataclass(frozen=True)

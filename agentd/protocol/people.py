@@ -18,6 +18,8 @@ class PersonInfo:
     git_email: str
     toolchains: tuple[str, ...] | None
     """Host folders shown read-only in every session; null until the person has chosen."""
+    account: str | None = None
+    """Their default account, or `-` if they have opted out of default accounts."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class ChangePerson(Request):
     git_name: str | None = None
     git_email: str | None = None
     toolchains: tuple[str, ...] | None = None
+    account: str | None = None
+    """Their default account. "" removes it, and `-` opts out of the project's and the daemon's."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,9 @@ from enum import StrEnum
 
 from agentd.protocol.wire import Request
 
+NO_ACCOUNT = "-"
+"""In place of an account's name: use none, not even a default one."""
+
 
 class State(StrEnum):
     STARTING = "starting"
@@ -71,6 +74,7 @@ class StartSession(Request):
     checkpoint: bool | None = None
     """Whether to take checkpoints. By default a terminal session and `ask` do."""
     account: str | None = None
+    """A shared account, or `-` for none. Null takes the default one, if there is one."""
     defaults: bool = True
     """Add the options that are saved for the project."""
     attaches: bool = False

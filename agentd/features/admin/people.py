@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
+from agentd.agents.default_accounts import DefaultAccounts
 from agentd.confine.plan import Access
 from agentd.errors import AgentdError, Conflict, Forbidden, TooMany
 from agentd.people.callers import Caller
@@ -33,6 +34,7 @@ class PeopleService:
     sessions: Sessions
     servers: TmuxServers
     events: Events
+    default_accounts: DefaultAccounts
 
     def converge(self) -> None:
         """Create everybody's folders, or reset their owners and modes."""
@@ -58,6 +60,7 @@ class PeopleService:
             git_name=person.git_name,
             git_email=person.git_email,
             toolchains=person.toolchains,
+            account=self.default_accounts.of_person(person.uid),
         )
 
     def add(self, caller: Caller, request: AddPerson) -> Person:
@@ -78,7 +81,11 @@ class PeopleService:
             request = replace(
                 request, toolchains=self._check_toolchains(person, request.toolchains)
             )
-        changed = self.people.change(person, request)
+        if request.account:
+            self.default_accounts.check(request.account, person.uid, admin=person.admin)
+        changed = self.people.change(person, replace(request, account=None))
+        if request.account is not None:
+            self.default_accounts.set_for_person(person.uid, request.account or None)
         if (changed.git_name, changed.git_email) != (person.git_name, person.git_email):
             self.homes.write_git_identity(changed)
         self.events.publish("person.changed", person=person.name)

@@ -8,6 +8,7 @@ import anyio
 from agentd.agents.accounts import Account, Accounts, Members
 from agentd.agents.catalog import Catalog
 from agentd.agents.credentials import login_of
+from agentd.agents.default_accounts import DefaultAccounts
 from agentd.agents.profile import Profile
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound
 from agentd.people.callers import Caller
@@ -27,6 +28,7 @@ class SharedAccounts:
     people: People
     sessions: Sessions
     events: Events
+    defaults: DefaultAccounts
 
     def visible_to(self, caller: Caller) -> list[Account]:
         return [a for a in self.accounts.all() if caller.admin or a.members.admit(caller.uid)]
@@ -65,6 +67,7 @@ class SharedAccounts:
         return account.search_path if self.keeper_of(account).uid == account.keeper else ()
 
     def describe(self, caller: Caller, account: Account) -> AccountInfo:
+        managed, chosen_by = _manages(caller, account), self.defaults.people_with(account.name)
         return AccountInfo(
             name=account.name,
             agent=account.agent,
@@ -73,7 +76,9 @@ class SharedAccounts:
             everyone=account.members.everyone,
             signed_in=self.accounts.is_signed_in(account),
             sessions=sum(s.record.request.account == account.name for s in self.sessions.listed()),
-            managed=_manages(caller, account),
+            managed=managed,
+            default=self.defaults.of_daemon() == account.name,
+            default_for=self._names(uid for uid in chosen_by if managed or uid == caller.uid),
         )
 
     def add(self, caller: Caller, request: AddAccount) -> AccountInfo:
@@ -83,11 +88,15 @@ class SharedAccounts:
         managers = self._uids(request.managers or ([caller.person.name] if caller.person else []))
         members = _checked(Members(managers, self._uids(request.users), not request.users))
         account = self.accounts.add(request.name, request.agent, members)
+        if request.default:
+            self.defaults.set_for_daemon(account.name)
         self.events.publish("account.added", account=account.name)
         return self.describe(caller, account)
 
     async def change(self, caller: Caller, name: str, request: ChangeAccount) -> AccountInfo:
         account = self.to_manage(caller, name)
+        if request.default is not None:
+            caller.require_admin("choose the daemon's default account")
         members = account.members
         if request.managers is not None:
             members = replace(members, managers=self._uids(request.managers))
@@ -101,6 +110,10 @@ class SharedAccounts:
         finally:  # on a full disk too
             demoted = account.members.managers - members.managers
             await self._stop(s for s in self._using(account) if _has_lost(s, members, demoted))
+        if request.default:
+            self.defaults.set_for_daemon(name)
+        elif request.default is False and self.defaults.of_daemon() == name:
+            self.defaults.set_for_daemon(None)
         self.events.publish("account.changed", account=name)
         return self.describe(caller, replace(account, members=members))
 
