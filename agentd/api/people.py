@@ -39,7 +39,7 @@ async def list_people(caller: TheCaller, service: TheService) -> list[PersonInfo
 @audit.change
 async def add_person(caller: TheCaller, service: TheService, request: AddPerson) -> PersonInfo:
     """Give a person a slot: a uid and a home for their sessions. For administrators."""
-    return service.describe(service.add(caller, request))
+    return service.describe(await service.add(caller, request))
 
 
 @router.get("/{name}")
@@ -60,6 +60,20 @@ async def change_person(
     Taking away a Unix account or administrator's rights stops that person's sessions.
     """
     return service.describe(await service.change(caller, service.people.get(name), request))
+
+
+@router.post("/{name}/suspend")
+@audit.revocation
+async def suspend_person(caller: TheCaller, service: TheService, name: str) -> PersonInfo:
+    """Stop all that a person runs, and refuse their calls. All that they have stored stays."""
+    return service.describe(await service.set_suspended(caller, service.people.get(name), True))
+
+
+@router.post("/{name}/unsuspend")
+@audit.change
+async def unsuspend_person(caller: TheCaller, service: TheService, name: str) -> PersonInfo:
+    """Let a suspended person back in, with the roles and rights that they had."""
+    return service.describe(await service.set_suspended(caller, service.people.get(name), False))
 
 
 @router.delete("/{name}")

@@ -17,5 +17,12 @@ class PeopleCalls(Calls):
     def change(self, name: str, request: ChangePerson) -> PersonInfo:
         return self._call(PersonInfo, "PATCH", route("people", name), request)
 
+    def suspend(self, name: str) -> PersonInfo:
+        """Returns once all that the person ran has ended."""
+        return self._call(PersonInfo, "POST", route("people", name, "suspend"))
+
+    def unsuspend(self, name: str) -> PersonInfo:
+        return self._call(PersonInfo, "POST", route("people", name, "unsuspend"))
+
     def remove(self, name: str) -> RemovedPerson:
         return self._call(RemovedPerson, "DELETE", route("people", name))

@@ -64,7 +64,8 @@ def list_people(client: Client, as_json: bool) -> None:
     if as_json:
         return output.print_json(people)
     output.table(
-        ("name", "uid", "login", "admin"), ((p.name, p.uid, p.login, p.admin) for p in people)
+        ("name", "uid", "login", "admin", "suspended"),
+        ((p.name, p.uid, p.login, p.admin, p.suspended) for p in people),
     )
 
 
@@ -117,6 +118,41 @@ def change(
         kept = () if no_toolchains else client.people.get(name).toolchains or ()
         fields["toolchains"] = (*kept, *added, *(toolchains.find() if find_toolchains else ()))
     output.show(client.people.change(name, ChangePerson(**fields)), as_json=as_json)
+
+
+@person.command()
+@click.argument("name")
+@output.json_option
+@click.pass_obj
+def suspend(client: Client, name: str, as_json: bool) -> None:
+    """Stop all that a person runs, and refuse their calls. Nothing of theirs is deleted.
+
+    \b
+    Example:
+      agentctl person suspend alice
+    """
+    with output.progress("stopping their sessions"):
+        suspended = client.people.suspend(name)
+    if as_json:
+        return output.print_json(suspended)
+    print(f"{name} is suspended; `agentctl person unsuspend {name}` lets them back in")
+
+
+@person.command()
+@click.argument("name")
+@output.json_option
+@click.pass_obj
+def unsuspend(client: Client, name: str, as_json: bool) -> None:
+    """Let a suspended person back in, with all that they had.
+
+    \b
+    Example:
+      agentctl person unsuspend alice
+    """
+    unsuspended = client.people.unsuspend(name)
+    if as_json:
+        return output.print_json(unsuspended)
+    print(f"{name} may use agentd again")
 
 
 @person.command()

@@ -67,6 +67,8 @@ def _settings_options(command: Decorated) -> Decorated:
     ):
         option = click.option(*names, multiple=True, metavar=metavar, callback=callback, help=text)
         command = option(command)
+    text = "Let the owner read everybody's later sessions here. Each start says so."
+    command = click.option("--owner-reads/--no-owner-reads", default=None, help=text)(command)
     routes = click.Choice([route.value for route in Route])
     text = "Send the prompt as a block in AGENTS.md, or privately, writing nothing."
     return click.option("--instructions", type=routes, help=text)(command)

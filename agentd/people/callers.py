@@ -24,8 +24,9 @@ class Caller:
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":
-        """Exactly that person's rights."""
-        return cls(person, person.admin, person.login_uid, actor or person.name, actor is not None)
+        """Exactly that person's rights. A suspended administrator has only a person's."""
+        admin = person.admin and not person.suspended
+        return cls(person, admin, person.login_uid, actor or person.name, actor is not None)
 
     @property
     def uid(self) -> int | None:
@@ -60,8 +61,10 @@ ANYBODY = Caller(None, admin=False, login_uid=None, actor="anybody")
 def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     person = people.by_login(uid)
     if uid == 0:
+        person = None if person and person.suspended else person  # root is never locked out
         caller = Caller(person, admin=True, login_uid=0, actor=person.name if person else "root")
     elif person:
+        person.require_active()
         caller = Caller.of(person)
     else:
         raise Forbidden(
@@ -72,4 +75,6 @@ def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     if act_as is None:
         return caller
     caller.require_admin("act as another person")
-    return Caller.of(people.get(act_as), caller.actor)
+    other = people.get(act_as)
+    other.require_active()
+    return Caller.of(other, caller.actor)

@@ -28,10 +28,16 @@ class Person:
     git_name: str
     git_email: str
     toolchains: tuple[str, ...] | None
+    suspended: bool = False
 
     @property
     def user(self) -> Owner:
         return Owner(self.uid, self.gid)
+
+    def require_active(self) -> None:
+        if self.suspended:
+            remedy = f"an administrator lifts that with `agentctl person unsuspend {self.name}`"
+            raise Forbidden("suspended", f"{self.name} is suspended", remedy)
 
 
 class People:
@@ -122,6 +128,19 @@ class People:
             )
         return changed
 
+    def set_suspended(self, person: Person, suspended: bool) -> Person:
+        with self._database:
+            self._database.execute(
+                "UPDATE people SET suspended = ?1, unsuspended_at = ?2"
+                " WHERE uid = ?3 AND suspended != ?1",
+                (suspended, None if suspended else time.time(), person.uid),
+            )
+        return replace(person, suspended=suspended)
+
+    def away_since(self, moment: float) -> set[int]:
+        """The uids of those who have been suspended at any time since then."""
+        return {p.uid for p in self._select("AND (suspended OR unsuspended_at > ?)", moment)}
+
     def remove(self, person: Person) -> None:
         with self._database:
             self._database.execute("DELETE FROM members WHERE person = ?", (person.uid,))
@@ -162,7 +181,7 @@ class People:
         with self._database:
             self._database.execute(
                 "INSERT INTO people VALUES (:uid, :gid, :name, :login, :login_uid, :admin,"
-                " :git_name, :git_email, :toolchains, :removed_at)",
+                " :git_name, :git_email, :toolchains, :removed_at, :suspended, NULL)",
                 _row(person) | {"removed_at": removed_at},
             )
         return person
@@ -206,7 +225,7 @@ def _row(person: Person) -> dict[str, object]:
 
 def _person(row: sqlite3.Row) -> Person:
     fields = dict(row)
-    del fields["removed_at"]
-    fields["admin"] = bool(row["admin"])
+    del fields["removed_at"], fields["unsuspended_at"]
+    fields["admin"], fields["suspended"] = bool(row["admin"]), bool(row["suspended"])
     fields["toolchains"] = row["toolchains"] and tuple(json.loads(row["toolchains"]))
     return Person(**fields)

@@ -36,6 +36,7 @@ class ProjectSettings:
     protect: tuple[str, ...] = ()
     unprotect: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    owner_reads: bool = False
 
     def prompt_for(self, mode: Mode | None) -> str:
         return self.prompts.get(mode or "", self.prompts.get("", ""))

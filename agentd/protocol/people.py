@@ -20,6 +20,7 @@ class PersonInfo:
     """Host folders shown read-only in every session; null until the person has chosen."""
     account: str | None = None
     """Their default account, or `-` if they have opted out of default accounts."""
+    suspended: bool = False
 
 
 @dataclass(frozen=True)

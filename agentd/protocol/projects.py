@@ -38,6 +38,8 @@ class ProjectInfo:
     protect: tuple[str, ...] = ()
     unprotect: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    owner_reads: bool = False
+    """The owner may read what is said and shown in the sessions that begin now."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,8 @@ class SetProjectSettings(Request):
     """This and the next two replace the saved list."""
     unprotect: tuple[str, ...] | None = None
     hide: tuple[str, ...] | None = None
+    owner_reads: bool | None = None
+    """Let the owner read the sessions and conversations that begin from now on."""
 
 
 SetCustoms = SetProjectSettings

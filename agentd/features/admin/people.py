@@ -1,5 +1,10 @@
-"""Adding, changing and removing people, with their homes, sessions and access."""
+"""Adding, changing, suspending and removing people, with their homes, sessions and access.
 
+A change has two halves. A `store_` method checks it and writes to the database, and does nothing
+else, so it can be part of a transaction. `settle` does the rest once that is committed.
+"""
+
+import sqlite3
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -22,6 +27,7 @@ from agentd.terminal.servers import TmuxServers
 log = structlog.get_logger()
 
 MAX_TOOLCHAINS = 32
+SUSPENDED = "person_suspended"
 
 
 @dataclass(frozen=True)
@@ -61,17 +67,35 @@ class PeopleService:
             git_email=person.git_email,
             toolchains=person.toolchains,
             account=self.default_accounts.of_person(person.uid),
+            suspended=person.suspended,
         )
 
-    def add(self, caller: Caller, request: AddPerson) -> Person:
-        caller.require_admin("add a person")
-        person = self.people.add(request)
-        self.homes.prepare(person)
-        self.homes.socket_folder(person.user)
-        self.events.publish("person.added", person=person.name, uid=person.uid)
-        return person
+    async def add(self, caller: Caller, request: AddPerson) -> Person:
+        return await self.settle(None, self.store_new(caller, request))
 
     async def change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
+        return await self.settle(person, self.store_change(caller, person, request))
+
+    async def set_suspended(self, caller: Caller, person: Person, suspended: bool) -> Person:
+        try:
+            changed = self.store_suspended(caller, person, suspended)
+        except sqlite3.OperationalError:  # what runs must end even if nothing can be written
+            if suspended:
+                await self._end_access(person, SUSPENDED)
+            raise
+        return await self.settle(person, changed)
+
+    def store_new(self, caller: Caller, request: AddPerson) -> Person:
+        caller.require_admin("add a person")
+        return self.people.add(request)
+
+    def store_suspended(self, caller: Caller, person: Person, suspended: bool) -> Person:
+        caller.require_admin("suspend or unsuspend a person")
+        if suspended:
+            self._require_another_way_in(caller, person)
+        return self.people.set_suspended(person, suspended)
+
+    def store_change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
         changes_rights = request.login is not None or request.admin is not None
         if changes_rights or caller.uid != person.uid:
             caller.require_admin("change a Unix account, rights, or another person")
@@ -86,13 +110,27 @@ class PeopleService:
         changed = self.people.change(person, replace(request, account=None))
         if request.account is not None:
             self.default_accounts.set_for_person(person.uid, request.account or None)
-        if (changed.git_name, changed.git_email) != (person.git_name, person.git_email):
-            self.homes.write_git_identity(changed)
-        self.events.publish("person.changed", person=person.name)
-        lost_login = person.login_uid not in (None, changed.login_uid)
-        if lost_login or (person.admin and not changed.admin):
-            await self._end_access(person, "access_revoked")
         return changed
+
+    async def settle(self, before: Person | None, after: Person) -> Person:
+        """Bring the homes, the listeners and the sessions in line with what has been stored."""
+        if before is None:
+            self.homes.prepare(after)
+            self.homes.socket_folder(after.user)
+            self.events.publish("person.added", person=after.name, uid=after.uid)
+            return after
+        type = "person.changed"
+        if after.suspended != before.suspended:
+            type = "person.suspended" if after.suspended else "person.unsuspended"
+        self.events.publish(type, person=after.name)
+        lost_login = before.login_uid not in (None, after.login_uid)
+        if after.suspended and not before.suspended:
+            await self._end_access(before, SUSPENDED)
+        elif lost_login or (before.admin and not after.admin):
+            await self._end_access(before, "access_revoked")
+        if (after.git_name, after.git_email) != (before.git_name, before.git_email):
+            self.homes.write_git_identity(after)
+        return after
 
     async def _end_access(self, person: Person, reason: str) -> None:
         """End all that was opened with rights that the person no longer has."""
@@ -122,6 +160,16 @@ class PeopleService:
         archive = self.homes.archive(person)
         self.events.publish("person.removed", person=person.name, uid=person.uid)
         return RemovedPerson(person.name, person.uid, str(archive) if archive else None)
+
+    def _require_another_way_in(self, caller: Caller, person: Person) -> None:
+        self._require_root_daemon(person)
+        if person.login_uid == 0:
+            cause = f"{person.name} calls as root, and root cannot be locked out"
+            remedy = f"first run `agentctl person set {person.name} --login USER`, or --login ''"
+            raise Conflict("last_way_in", cause, remedy)
+        if person.uid == caller.uid:
+            cause = "you would lock yourself out"
+            raise Conflict("last_way_in", cause, "have root or another administrator do it")
 
     def _require_root_daemon(self, person: Person) -> None:
         if self.config.rootless:

@@ -81,6 +81,7 @@ class ProjectService:
             protect=settings.protect,
             unprotect=settings.unprotect,
             hide=settings.hide,
+            owner_reads=settings.owner_reads,
         )
 
     def describe_for(self, caller: Caller, project: Project) -> ProjectInfo:
@@ -185,6 +186,9 @@ class ProjectService:
             protect=paths(request.protect, settings.protect),
             unprotect=paths(request.unprotect, settings.unprotect),
             hide=paths(request.hide, settings.hide),
+            owner_reads=settings.owner_reads
+            if request.owner_reads is None
+            else request.owner_reads,
         )
 
     def _skills(self, caller: Caller, path: str) -> Skills | None:
