@@ -11,7 +11,6 @@ import os
 import resource
 import signal
 import socket
-import sqlite3
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -161,7 +160,7 @@ def _mark_private(config: Config) -> None:
 
 
 async def _serve(
-    config: Config, state: sqlite3.Connection, listener: socket.socket, ready_fd: int | None
+    config: Config, state: database.Database, listener: socket.socket, ready_fd: int | None
 ) -> None:
     async with services.running(config, state) as daemon, anyio.create_task_group() as tasks:
         await tasks.start(_obey_signals, daemon.shutdown)

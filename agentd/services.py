@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sqlite3
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
@@ -146,7 +145,7 @@ from agentd.sessions.starter import Starter
 from agentd.sessions.supervisor import SessionSupervisor
 from agentd.sessions.terminals import Terminals
 from agentd.settings import Config
-from agentd.store.database import FILE_NAME
+from agentd.store.database import FILE_NAME, Database
 from agentd.store.events import EventLog
 from agentd.terminal.servers import TmuxServers
 
@@ -165,7 +164,7 @@ class Daemon:
 
 
 @asynccontextmanager
-async def running(config: Config, database: sqlite3.Connection) -> AsyncIterator[Daemon]:
+async def running(config: Config, database: Database) -> AsyncIterator[Daemon]:
     """A daemon that has recovered and is ready to serve. Sessions outlive the block."""
     with ExitStack() as cleanup:
         async with anyio.create_task_group() as tasks:
@@ -190,7 +189,7 @@ async def running(config: Config, database: sqlite3.Connection) -> AsyncIterator
 
 
 def _build(
-    config: Config, database: sqlite3.Connection, tasks: anyio.abc.TaskGroup, cleanup: ExitStack
+    config: Config, database: Database, tasks: anyio.abc.TaskGroup, cleanup: ExitStack
 ) -> Daemon:
     settings, id_mapped = config.settings, not config.rootless
     state, runtime = settings.state_dir, settings.runtime_dir
@@ -201,7 +200,7 @@ def _build(
     # What is stored.
     catalog = Catalog(config.file.parent / "profiles")
     people = People(database, config)
-    events = Events(cleanup.enter_context(closing(EventLog(state))), people)
+    events = Events(cleanup.enter_context(closing(EventLog(state))), people, database)
     uids = UidRange(config)
     cleanup.callback(uids.close)
     homes = Homes(state, runtime, config.parent_dir_mode)

@@ -13,6 +13,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from agentd.people.slots import People
 from agentd.protocol import wire
 from agentd.protocol.daemon import Event
+from agentd.store.database import Database
 from agentd.store.events import EventLog
 
 log = structlog.get_logger()
@@ -21,8 +22,9 @@ BACKLOG = 4096
 
 
 class Events:
-    def __init__(self, log: EventLog, people: People) -> None:
+    def __init__(self, log: EventLog, people: People, database: Database) -> None:
         self.log = log
+        self._database = database
         self._people = people
         self._listeners: set[MemoryObjectSendStream[Event]] = set()
         self._published: anyio.Event | None = None
@@ -39,10 +41,21 @@ class Events:
         slot: int | None = None,
         **data: Any,
     ) -> None:
-        """Tell administrators and `person`.
+        """Tell administrators and `person`. Inside a transaction, only once that is committed.
 
         Give their `slot` if they may have been removed since, and the name given to another.
         """
+        self._database.on_commit(lambda: self._publish(type, person, project, session, slot, data))
+
+    def _publish(
+        self,
+        type: str,
+        person: str | None,
+        project: str | None,
+        session: str | None,
+        slot: int | None,
+        data: dict[str, Any],
+    ) -> None:
         event = Event(type, time.time(), person, project, session, data, self.log.last + 1)
         if slot is None and person and (found := self._people.find(person)):
             slot = found.uid

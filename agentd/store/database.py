@@ -2,10 +2,12 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from importlib import resources
 from pathlib import Path
+from types import TracebackType
+from typing import Literal, Self
 
 from agentd.errors import Conflict, Unavailable
 
@@ -13,6 +15,66 @@ FILE_NAME = "agentd.db"
 
 # Twice the size at which SQLite checkpoints its write-ahead log and restarts it.
 _LOG_RESERVE = 8 * 2**20
+
+Effect = Callable[[], object]
+
+
+class Database(sqlite3.Connection):
+    """Write inside `with database:`, and never await in there.
+
+    The outermost block commits or rolls back. One inside it is a savepoint: if it raises, only its
+    own writes are undone.
+    """
+
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(path)
+        self._effects: list[list[Effect]] = []
+        """For each open block, what is to follow the commit."""
+
+    def __enter__(self) -> Self:
+        if self._effects:
+            self._require_transaction()
+            self.execute("SAVEPOINT block")
+        elif not self.in_transaction:
+            self.execute("BEGIN IMMEDIATE")
+        self._effects.append([])
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> Literal[False]:
+        effects = self._effects.pop()
+        if error is None:
+            self._require_transaction()
+        if not self._effects:
+            super().__exit__(kind, error, traceback)
+        elif self.in_transaction:
+            if error is not None:
+                self.execute("ROLLBACK TO block")
+            self.execute("RELEASE block")
+        for effect in effects if error is None else ():
+            self.on_commit(effect)
+        return False
+
+    def on_commit(self, effect: Effect) -> None:
+        """Call `effect` once what has been written is committed: now, outside of any block."""
+        if self._effects:
+            self._effects[-1].append(effect)
+        else:
+            effect()
+
+    def take_effects(self) -> list[Effect]:
+        """Those of the open block, for a caller that has too many to run them without a pause."""
+        effects, self._effects[-1] = self._effects[-1], []
+        return effects
+
+    def _require_transaction(self) -> None:
+        """After some errors, such as a full disk, SQLite rolls back every block by itself."""
+        if not self.in_transaction:
+            raise sqlite3.OperationalError("an earlier error has rolled the transaction back")
 
 
 def migrations() -> dict[int, str]:
@@ -37,11 +99,10 @@ def refuse_newer(path: Path) -> None:
         )
 
 
-def open_database(path: Path) -> sqlite3.Connection:
-    """Write inside `with database:`, which commits or rolls back, and never await in there."""
+def open_database(path: Path) -> Database:
     refuse_newer(path)
     with _opening(path):
-        database = sqlite3.connect(path)
+        database = Database(path)
         try:
             path.chmod(0o600)  # which SQLite's files beside it take over
             _migrate(database)
