@@ -46,7 +46,7 @@ def test_only_routes_that_change_nothing_go_unrecorded():
 
 def test_only_stopping_and_revoking_go_ahead_without_a_record():
     stopping = {"stop_session", "signal_session", "shut_down", "deny", "revert_home_changes"}
-    stopping |= {"cancel_turns", "sleep_conversation"}
+    stopping |= {"cancel_turns", "sleep_conversation", "suspend_person"}
     assert names(audit.revocation) == using("DELETE") | stopping
 
 
