@@ -47,6 +47,11 @@ from agentd.features.bridge.deliveries import Deliveries
 from agentd.features.bridge.guests import Guests
 from agentd.features.bridge.service import BridgeService
 from agentd.features.bridge.suggestions import Suggestions
+from agentd.features.budgets.balances import Balances
+from agentd.features.budgets.holders import BudgetHolders
+from agentd.features.budgets.monitor import BudgetMonitor
+from agentd.features.budgets.service import Budgets
+from agentd.features.budgets.store import BudgetStore
 from agentd.features.checkpoints.checkpoints import Checkpoints
 from agentd.features.checkpoints.leased_text import LeasedText
 from agentd.features.checkpoints.questions import Questions
@@ -70,14 +75,13 @@ from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.imports import HomeImports
 from agentd.features.homes.overlays import HomeOverlays
-from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.daily_time import DailyTime
 from agentd.features.limits.disk import DiskLimits
 from agentd.features.limits.host import HostShares
 from agentd.features.limits.idle import IdleMonitor
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.limits.load import Gauges
 from agentd.features.limits.ptys import PtyLimits
-from agentd.features.limits.tokens import TokenBudgets
 from agentd.features.logins.account_usage import UsageViews
 from agentd.features.logins.accounts import AccountHolders, SharedAccounts
 from agentd.features.logins.cli_runner import LoginRunner
@@ -93,6 +97,10 @@ from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolder
 from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
 from agentd.features.start import Pipeline
+from agentd.features.usage.counters import UsageCounters
+from agentd.features.usage.payers import Payers
+from agentd.features.usage.recorder import UsageRecorder
+from agentd.features.usage.reports import UsageReports
 from agentd.features.workspace.config_alerts import ConfigAlerts
 from agentd.features.workspace.crews import Crews
 from agentd.features.workspace.file_grants import FileGrants
@@ -226,14 +234,16 @@ def _build(
     live_grants = LiveGrants(grants, launcher, projects, records)
 
     # The network, keys and the audit log.
-    tokens = TokenBudgets(config, usage, sessions, records)
-    gateway = GatewayService(config, launcher, sessions, records, tokens.ceiling, tasks)
-    forwards = Forwards(config, gateway, projects, records)
-    ssh_agent = SshAgent(gateway, socket_folders, records)
-    bridge_ports = BridgePorts(launcher)
     account_store = Accounts(database, state)
     default_accounts = DefaultAccounts(database, account_store)
     accounts = SharedAccounts(account_store, catalog, people, sessions, events, default_accounts)
+    payers = Payers(account_store)
+    budget_store, budget_holders = BudgetStore(database), BudgetHolders(people, projects, accounts)
+    balances = Balances(config, budget_store, budget_holders, usage, payers, sessions, records)
+    gateway = GatewayService(config, launcher, sessions, records, balances.with_ceilings, tasks)
+    forwards = Forwards(config, gateway, projects, records)
+    ssh_agent = SshAgent(gateway, socket_folders, records)
+    bridge_ports = BridgePorts(launcher)
     holders: Mapping[Scope, Holders] = {
         Scope.PERSON: PersonHolders(people),
         Scope.PROJECT: ProjectHolders(projects),
@@ -246,7 +256,16 @@ def _build(
     limits = SessionLimits(config, sessions)
     host_shares = HostShares(config, cgroups, sessions, tasks)
     disk = DiskLimits(config, people, homes, state / "held", socket_folders, sessions, tasks)
-    budgets = Budgets(config, gateway, tokens, sessions, records, tasks)
+    daily_time = DailyTime(config, usage, sessions)
+
+    # What is spent.
+    metrics = Metrics(config, people, projects, sessions, usage)
+    events.observers.append(metrics.count)
+    budget_monitor = BudgetMonitor(balances, gateway, events, tasks)
+    budgets = Budgets(budget_store, budget_holders, budget_monitor, events)
+    on_spending = budget_monitor.spent, UsageCounters(metrics.registry).spent
+    usage_recorder = UsageRecorder(config, usage, payers, records, on_spending)
+    gateway.listeners += [usage_recorder.heard, budget_monitor.heard]
 
     # The core of a start.
     tmux_servers = TmuxServers(config, launcher, tasks)
@@ -355,7 +374,8 @@ def _build(
         defaults=defaults,
         limits=limits,
         disk=disk,
-        budgets=budgets,
+        daily_time=daily_time,
+        budgets=budget_monitor,
         grants=grants,
         file_grants=file_grants,
         crews=Crews(homes),
@@ -387,17 +407,19 @@ def _build(
     )
     resumes = ResumeService(catalog, pipeline, live_grants)
     stored = ConversationStore(database)
-    changes = Changes(stored, transcripts, audit, events)
+    changes = Changes(stored, transcripts, audit, events, usage_recorder)
     directory = Directory(stored, transcripts, changes, sessions, host.client)
     waker = Waker(catalog, people, pipeline, resumes, secrets, host)
-    runner_parts = RunnerParts(config, sessions, records, changes, waker, checkpoints)
+    runner_parts = RunnerParts(
+        config, sessions, records, changes, waker, checkpoints, budget_monitor
+    )
     conversations = Conversations(runner_parts, catalog, directory, stored, transcripts, tasks)
     messages = MessageService(terminals, agent_monitor)
     deliveries = Deliveries(
         database, events, projects, sessions, asks, agent_monitor, messages, conversations, tasks
     )
     guests = Guests(
-        config, GuestList(database), project_service, tokens, limits, egress, asks, deliveries
+        config, GuestList(database), project_service, balances, limits, egress, asks, deliveries
     )
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)
@@ -410,8 +432,6 @@ def _build(
         config, people, homes, projects, grants, sessions, tmux_servers, events, default_accounts
     )
     people_service.converge()
-    metrics = Metrics(config, people, projects, sessions, usage)
-    events.observers.append(metrics.count)
     reconfigure = [
         lambda: logs.configure(config.settings),
         gateway.reconfigure,
@@ -429,6 +449,7 @@ def _build(
         leases,
         secrets,
         gateway,
+        budget_monitor,
         login_runner,
         lender,
         bridge,
@@ -459,9 +480,10 @@ def _build(
         deliveries,
         bridge_ports,
         lender,
-        gateway,  # reports its last totals, which budgets and denials need
+        gateway,  # reports its last totals, which usage and denials need
         IdleMonitor(gateway, sessions, terminals),
-        budgets,
+        daily_time,
+        usage_recorder,
         asks,  # masks its reply while the secrets are still known
         secrets,
         ssh_agent,
@@ -503,6 +525,7 @@ def _build(
             HeldReview(held, projects, git),
             scanner,
         ),
+        UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         EventStreams(events, projects, records),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),

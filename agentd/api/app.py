@@ -10,6 +10,7 @@ from agentd import __version__
 from agentd.api import (
     agents,
     audit,
+    budgets,
     conversations,
     daemon,
     folder,
@@ -51,7 +52,7 @@ _ROUTES = (
         network,
         grants,
     ),
-    *(secrets, usage, audit, logins, suggestions, messages, agents, service),
+    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

@@ -41,6 +41,7 @@ RECORDED = frozenset(
         *("project", "protect", "read", "replace", "revoke", "rewind", "role", "save"),
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
         *("worktree", "write", "branch", "force", "auto_approve", "choices", "decision", "turn"),
+        "limit",
         *("owner_reads", "transfer_to"),
     )
 )

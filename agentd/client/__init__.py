@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from agentd.client.accounts import AccountCalls
     from agentd.client.agents import AgentCalls
     from agentd.client.audit import AuditCalls
+    from agentd.client.budgets import BudgetCalls
     from agentd.client.conversations import ConversationCalls
     from agentd.client.daemon import DaemonCalls
     from agentd.client.folder import FolderCalls
@@ -59,6 +60,12 @@ class Client:
         from agentd.client.audit import AuditCalls
 
         return AuditCalls(self.connection)
+
+    @cached_property
+    def budgets(self) -> "BudgetCalls":
+        from agentd.client.budgets import BudgetCalls
+
+        return BudgetCalls(self.connection)
 
     @cached_property
     def conversations(self) -> "ConversationCalls":

@@ -50,6 +50,7 @@ _SECTIONS = {
         "grant": "grants",
         "secret": "secrets",
         "usage": "usage",
+        "budget": "budgets",
         "audit": "audit",
     },
     "Agents, projects and people": {

@@ -1,46 +1,129 @@
 """`agentctl usage`."""
 
+import csv
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import UTC, date
+from decimal import Decimal
+from typing import Any
+
 import click
 
 from agentd.client import Client
 from agentd.client.usage import UsageCalls
-from agentd.ctl import output
-from agentd.protocol.usage import Grouping, Usage
+from agentd.ctl import output, times
+from agentd.protocol.budgets import dollars
+from agentd.protocol.usage import USUAL_GROUPING, Grouping, Usage
+
+_KEYS = [key.value for key in Grouping]
+_FIGURES = [field.name for field in fields(Usage) if field.name not in _KEYS]
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NOT_TEXT = re.compile(rf"[^a-z].*|true|false|{_MONTH}[\d./-]+", re.IGNORECASE)
+
+
+def _day(text: str) -> date:
+    return times.parse_period(text, UTC).day
 
 
 @click.command()
 @click.option(
     "--by",
-    type=click.Choice([key.value for key in Grouping]),
+    type=click.Choice(_KEYS),
     multiple=True,
-    help="What to sum by. By default day, person and project.",
+    help="What to sum by; holder is whose key paid. By default day, person and project.",
 )
-@click.option(
-    "--days", type=int, metavar="N", help="How many days (UTC), with today. By default 30."
-)
+@click.option("--since", type=_day, metavar="DAY", help="The first day (UTC): 2026-03-01, monday.")
+@click.option("--until", type=_day, metavar="DAY", help="The last day. By default, today.")
+@click.option("--days", type=int, metavar="N", help="How many days, with the last. By default 30.")
+@click.option("--person", metavar="NAME", help="Only this person's sessions.")
+@click.option("-p", "--project", metavar="NAME", help="Only this project's.")
+@click.option("--account", metavar="NAME", help="Only this account's.")
+@click.option("--model", metavar="NAME", help="Only this model's calls.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every figure.")
 @output.json_option
 @click.pass_obj
-def usage(client: Client, by: tuple[str, ...], days: int | None, as_json: bool) -> None:
-    """Sum the time and the tokens that sessions have used.
+def usage(client: Client, /, by: tuple[str, ...], as_csv: bool, as_json: bool, **only: Any) -> None:
+    """Sum the time, the tokens and the money that sessions have used.
+
+    You see your own sessions, and those of the projects that you own and the accounts that you
+    manage. An administrator sees all.
 
     \b
     Examples:
-      agentctl usage
-      agentctl usage --by person --days 1
+      agentctl usage --by person
+      agentctl usage --by model -p shop --since monday
+      agentctl usage --by account --since 2026-03-01 --until 2026-03-31 --csv
     """
-    sums = UsageCalls(client.connection).sums([Grouping(key) for key in by], days)
+    if as_csv and as_json:
+        raise click.UsageError("choose one of --csv and --json")
+    if only["since"] and only["days"] is not None:
+        raise click.UsageError("choose one of --since and --days")
+    sums = UsageCalls(client.connection).sums([Grouping(key) for key in by], **only)
     if as_json:
-        output.print_json(sums)
-        return
-    keys = [key.value for key in Grouping if key in (by or ("day", "person", "project"))]
-    headings = (*keys, "sessions", "time", "calls", "input", "cached", "output", "tokens")
-    output.table(headings, ([*(getattr(row, key) for key in keys), *_figures(row)] for row in sums))
-    if estimated := sum(row.estimated_calls for row in sums):
-        output.tell(f"the provider gave no count for {estimated} of the calls: those are estimates")
+        return output.print_json(sums)
+    keys = [key for key in _KEYS if key in (by or USUAL_GROUPING)]
+    (_print_csv if as_csv else _print_table)(keys, sums)
+    output.tell(*_caveats(sums))
+
+
+def _print_table(keys: Sequence[str], sums: Sequence[Usage]) -> None:
+    headings = [*keys, "sessions", "time", "calls", "input", "cached", "output", "tokens", "cost"]
+    if any(map(_reported, sums)):
+        headings.append("reported")
+    rows = ([*(getattr(row, key) for key in keys), *_figures(row)] for row in sums)
+    output.table(headings, (row[: len(headings)] for row in rows))
 
 
 def _figures(row: Usage) -> tuple[object, ...]:
     minutes, seconds = divmod(round(row.seconds), 60)
-    time = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    time = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if row.seconds else None
     tokens = row.input_tokens, row.cached_tokens, row.output_tokens, row.tokens
-    return row.sessions, time, row.calls, *tokens
+    return row.sessions, time, row.calls, *tokens, cost_of(row), _reported(row)
+
+
+def cost_of(row: Usage) -> str:
+    if row.cost is not None:
+        return dollars(row.cost)
+    return f"{dollars(row.known_cost)}+unknown" if row.known_cost else "unknown"
+
+
+def _reported(row: Usage) -> list[str]:
+    cost = [] if row.reported_cost is None else [dollars(row.reported_cost)]
+    return cost + ([f"{row.reported_tokens} tokens"] if row.reported_tokens else [])
+
+
+def _print_csv(keys: Sequence[str], sums: Sequence[Usage]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*keys, *_FIGURES])
+    for row in sums:
+        names = (row.day if key == "day" else _as_text(getattr(row, key) or "") for key in keys)
+        writer.writerow([*names, *(_as_number(getattr(row, name)) for name in _FIGURES)])
+
+
+def _as_text(name: str) -> str:
+    """With an apostrophe before what a spreadsheet would take for a formula, number or date."""
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+
+
+def _as_number(value: float | None) -> object:
+    """With no exponent."""
+    return f"{Decimal(str(value)):f}" if isinstance(value, float) else value
+
+
+def _caveats(sums: Sequence[Usage]) -> list[str]:
+    estimated = sum(row.estimated_calls for row in sums)
+    unpriced = sum(row.unpriced_calls for row in sums)
+    caveats = {
+        f"the provider gave no count for {estimated} of the calls: those are estimates": estimated,
+        f"the price of {unpriced} of the calls is unknown: `--by model` shows which, and an "
+        "administrator can add [prices] to the settings": unpriced,
+        "some agents ran without a brokered key, as on a subscription, and are not counted": any(
+            row.unmetered_sessions for row in sums
+        ),
+        "reported is what those agents said that they used; no budget counts it": any(
+            map(_reported, sums)
+        ),
+    }
+    return [caveat for caveat, applies in caveats.items() if applies]

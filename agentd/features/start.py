@@ -8,11 +8,12 @@ from agentd.features.agents.binaries import AgentBinaries
 from agentd.features.agents.command import AgentCommand, Opening, behind
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.budgets.monitor import BudgetMonitor
 from agentd.features.checkpoints.checkpoints import Checkpoints
 from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.overlays import HomeOverlays
-from agentd.features.limits.budgets import Budgets
+from agentd.features.limits.daily_time import DailyTime
 from agentd.features.limits.disk import DiskLimits
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.logins.lending import LoginLender
@@ -48,7 +49,8 @@ class Pipeline:
     defaults: ProjectDefaults
     limits: SessionLimits
     disk: DiskLimits
-    budgets: Budgets
+    daily_time: DailyTime
+    budgets: BudgetMonitor
     grants: Grants
     file_grants: FileGrants
     crews: Crews
@@ -120,6 +122,7 @@ class Pipeline:
         self.secrets.check(ctx)
         brokered = online and self.secrets.broker(ctx, spec, setup)
         limits = self.limits.choose(ctx, spec, brokered=brokered)
+        self.daily_time.admit(ctx)
         self.budgets.admit(ctx, spec, brokered=brokered)
         login = self.logins.choose(ctx, ws, spec, brokered=brokered)
         binary = self.binaries.provide(ctx, spec, ws.home) if ctx.profile.command else None

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+DOLLAR_DIGITS = 9
+"""Sums of dollars are rounded to so many decimals before they are compared."""
+
 
 @dataclass(frozen=True)
 class Tokens:

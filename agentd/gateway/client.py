@@ -49,8 +49,8 @@ class GatewayCallbacks(Protocol):
     def on_total(self, run: str, total: Total) -> None:
         """Take a total that the gateway `run` has counted. The same one may come again."""
 
-    def ceiling(self, run: str, session: str) -> int | None:
-        """At what count of its own the gateway `run` is to refuse the session's model calls."""
+    def with_ceilings(self, run: str, policy: Admit) -> Admit:
+        """Add the counts of its own at which the gateway `run` is to refuse model calls."""
 
     async def dial(self, request: messages.Dial) -> socket.socket:
         """A socket for the far side of an endpoint."""
@@ -140,10 +140,9 @@ class GatewayClient:
         self.release(session)
 
     def renew(self, session: str) -> None:
-        """Tell the gateway a session's policy, with its token ceiling as it now stands."""
+        """Tell the gateway a session's policy, with its ceilings as they now stand."""
         if self._run and (entry := self._entries.get(session)) and not entry.is_held:
-            ceiling = self._owner.ceiling(self._run, session)
-            self._post(entry.policy.model_copy(update={"token_ceiling": ceiling}))
+            self._post(self._owner.with_ceilings(self._run, entry.policy))
 
     def watch(self, session: str, pidfd: int) -> None:
         self._attach(session, messages.WatchSession(session=session), os.dup(pidfd))

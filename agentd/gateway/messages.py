@@ -91,6 +91,14 @@ class Configure(Message):
     patience: float = 30
 
 
+class Ceiling(Message):
+    """Model calls are refused once this gateway has counted so much for the session."""
+
+    amount: float
+    cause: str
+    remedy: str
+
+
 class Admit(Message):
     """What a session may do from now on. Open connections that it no longer covers are cut."""
 
@@ -106,10 +114,9 @@ class Admit(Message):
     git_hosts: tuple[str, ...] = ()
     git_tokens: tuple[GitToken, ...] = ()
     may_push: bool = False
-    # Model calls are refused once this gateway has counted so many tokens for the session.
-    token_ceiling: int | None = None
-    # The same, in US dollars. Under one, a model whose price is unknown is refused.
-    cost_ceiling: float | None = None
+    token_ceiling: Ceiling | None = None
+    # In US dollars. Under one, a model whose price is unknown is refused.
+    cost_ceiling: Ceiling | None = None
 
 
 class AddListener(Message):
@@ -216,6 +223,10 @@ class Spent(Message):
     priced: Count = 0
     """The calls whose price is known. `cost` is theirs."""
     cost: Dollars = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.cached + self.output
 
 
 class Decision(StrEnum):

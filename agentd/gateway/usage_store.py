@@ -1,29 +1,57 @@
-"""What sessions have used: tokens as the gateway counted them, and time. Days are UTC's."""
+"""What sessions have used: calls as the gateway counted them, and time. Days are UTC's."""
 
 import json
 import sqlite3
-import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from agentd.gateway.messages import Spent
+from agentd.gateway.usage_sums import Selection, has_calls, sums
+from agentd.gateway.vault import Holder
+from agentd.protocol.secrets import Scope
 from agentd.protocol.usage import Grouping, Usage
 
 DAY = 86400
-DAYS_KEPT = 400
 
-_TOKENS = "CAST(total(input + cached + output) AS INTEGER)"
-_SUMS = f"""count(DISTINCT session), round(sum(seconds), 1), sum(calls), sum(estimated),
-            sum(input), sum(cached), sum(output), {_TOKENS}"""
+_COUNTS = (
+    *("calls", "estimated", "priced"),
+    *("input", "cached", "output", "cache_write", "reasoning", "cost"),
+)
+_SPEND = "total(input + cached + output), total(cost), total(calls - priced)"
 
 
 @dataclass(frozen=True)
 class Payer:
+    """A session, and all to whom its usage is put down."""
+
     session: str
     uid: int
     person: str
+    project_id: int | None
     project: str
+    account_id: int | None = None
+    account: str | None = None
+    unmetered: bool = False
+    """It runs an agent without a brokered key."""
+
+    @property
+    def holders(self) -> list[Holder]:
+        numbers = {
+            Scope.PERSON: self.uid,
+            Scope.PROJECT: self.project_id,
+            Scope.ACCOUNT: self.account_id,
+        }
+        return [Holder(scope, number) for scope, number in numbers.items() if number is not None]
+
+
+@dataclass(frozen=True)
+class Spend:
+    tokens: float = 0
+    cost: float = 0
+    """In US dollars, of the calls whose price is known."""
+    unpriced: float = 0
+    """The other calls."""
 
 
 def day_of(moment: float) -> str:
@@ -43,76 +71,82 @@ class UsageStore:
         self._database = database
         self._oldest_day = ""
 
-    def enter_tokens(self, payer: Payer, run: str, spent: Spent) -> None:
-        counts = spent.calls, spent.estimated, spent.input, spent.cached, spent.output
+    def enter_calls(self, payer: Payer, run: str, spent: Spent) -> Spent:
+        """Store a running total of the gateway `run`. Returns how much of it is new."""
+        key = {"day": spent.day, "run": run, "provider": spent.provider, "model": spent.model}
+        key |= {"session": payer.session, "held_by": spent.held_by or ""}
+        query = f"SELECT {', '.join(_COUNTS)} FROM usage WHERE {_all_equal(key)}"
+        before = self._database.execute(query, key).fetchone() or dict.fromkeys(_COUNTS, 0)
+        counts = {name: max(getattr(spent, name), before[name]) for name in _COUNTS}
+        new = spent.model_copy(update={name: counts[name] - before[name] for name in _COUNTS})
+        added = new.day, new.tokens, new.cost, new.calls - new.priced
         with self._database:
-            self._enter(payer, (spent.day, run, spent.provider), 0, counts)
+            self._enter(vars(payer) | key, counts, "{0} = excluded.{0}")
+            self._database.executemany(
+                """INSERT INTO daily_spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+                   tokens = tokens + excluded.tokens, cost = cost + excluded.cost,
+                   unpriced = unpriced + excluded.unpriced""",
+                [(holder.scope, holder.number, *added) for holder in payer.holders],
+            )
+        return new
 
     def enter_time(self, payer: Payer, start: float, end: float) -> None:
         with self._database:
             for day, seconds in by_day(start, end):
-                self._enter(payer, (day, "", ""), seconds, (0,) * 5)
-            if (oldest_day := day_of(time.time() - DAYS_KEPT * DAY)) != self._oldest_day:
-                self._database.execute("DELETE FROM usage WHERE day < ?", (oldest_day,))
-                self._oldest_day = oldest_day
+                self._enter(vars(payer) | {"day": day}, {"seconds": seconds}, "{0} = excluded.{0}")
 
-    def session_tokens(self, *sessions: str) -> int:
-        among = "session IN (SELECT value FROM json_each(?))"
-        return int(self._sum(_TOKENS, among, json.dumps(sessions)))
+    def stage_report(self, payer: Payer, day: str, tokens: int | None, cost: float | None) -> None:
+        """Add what an agent says of a turn, in the transaction that the caller commits next."""
+        reported = {"reported_tokens": tokens, "reported_cost": cost}
+        add = "{0} = coalesce({0} + excluded.{0}, {0}, excluded.{0})"
+        self._enter(vars(payer) | {"day": day}, reported, add)
+
+    def forget_before(self, day: str) -> None:
+        if day != self._oldest_day:
+            with self._database:
+                for table in ("usage", "daily_spend"):
+                    self._database.execute(f"DELETE FROM {table} WHERE day < ?", (day,))
+            self._oldest_day = day
+
+    def spend_of(self, holder: Holder, first_day: str) -> Spend:
+        query = """SELECT total(tokens), total(cost), total(unpriced) FROM daily_spend
+                   WHERE scope = ? AND holder = ? AND day >= ?"""
+        values = holder.scope, holder.number, first_day
+        return Spend(*self._database.execute(query, values).fetchone())
+
+    def spend_of_sessions(self, sessions: Iterable[str]) -> Spend:
+        query = f"SELECT {_SPEND} FROM usage WHERE session IN (SELECT value FROM json_each(?))"
+        return Spend(*self._database.execute(query, (json.dumps([*sessions]),)).fetchone())
+
+    def counted_by(self, run: str, session: str) -> Spend:
+        query = f"SELECT {_SPEND} FROM usage WHERE session = ? AND run = ?"
+        return Spend(*self._database.execute(query, (session, run)).fetchone())
+
+    def of_sessions(self, sessions: Iterable[str]) -> dict[str, Usage]:
+        """For those of them that have made a brokered call, or whose agent has reported one."""
+        selection = Selection(sessions=tuple(sessions))
+        rows = sums(
+            self._database, [Grouping.PERSON, Grouping.PROJECT, Grouping.SESSION], selection
+        )
+        return {row.session: row for row in rows if row.session and has_calls(row)}
 
     def of_session(self, session: str) -> Usage | None:
-        """None unless the gateway has counted a call."""
-        query = f"""
-            SELECT NULL, person, project, session, {_SUMS} FROM usage
-            WHERE session = ? GROUP BY session HAVING sum(calls) > 0
-        """
-        row = self._database.execute(query, (session,)).fetchone()
-        return Usage(*row) if row else None
+        return self.of_sessions([session]).get(session)
 
-    def tokens_counted_by(self, run: str, session: str) -> int:
-        return int(self._sum(_TOKENS, "session = ? AND run = ?", session, run))
-
-    def tokens_today(self, uid: int) -> int:
-        return int(self._sum(_TOKENS, "day = ? AND uid = ?", day_of(time.time()), uid))
-
-    def seconds_today(self, uid: int) -> float:
+    def seconds_on(self, day: str, uid: int) -> float:
         """Of the sessions that have ended."""
-        return self._sum("total(seconds)", "day = ? AND uid = ?", day_of(time.time()), uid)
+        query = "SELECT total(seconds) FROM usage WHERE day = ? AND uid = ?"
+        return float(self._database.execute(query, (day, uid)).fetchone()[0])
 
-    def sums(
-        self,
-        by: Collection[Grouping],
-        days: int,
-        uid: int | None,
-        live: Iterable[tuple[Payer, float]],
-    ) -> list[Usage]:
-        """For one person or all. `live` has the sessions that are running, and their starts."""
-        now = time.time()
-        running = [
-            {**vars(payer), "day": day, "seconds": seconds}
-            for payer, start in live
-            for day, seconds in by_day(start, now)
-        ]
-        keys = ", ".join(key.value if key in by else "NULL" for key in Grouping)
-        fields = ("session", "day", "uid", "person", "project", "seconds")
-        extracted = ", ".join(f"json_extract(value, '$.{name}')" for name in fields)
-        query = f"""
-            SELECT {keys}, {_SUMS}
-            FROM (
-                SELECT {", ".join(fields)}, calls, estimated, input, cached, output FROM usage
-                UNION ALL SELECT {extracted}, 0, 0, 0, 0, 0 FROM json_each(?)
-            )
-            WHERE day >= ? AND uid = coalesce(?, uid) GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
-        """
-        values = json.dumps(running), day_of(now - (days - 1) * DAY), uid
-        return [Usage(*row) for row in self._database.execute(query, values)]
+    def _enter(self, row: Mapping[str, object], values: Mapping[str, object], update: str) -> None:
+        """If the row is there already, each of `values` is applied to it by `update`."""
+        names = [*row, *values]
+        self._database.execute(
+            f"INSERT INTO usage ({', '.join(names)}) VALUES (:{', :'.join(names)})"
+            f" ON CONFLICT DO UPDATE SET {', '.join(map(update.format, values))}",
+            {**row, **values},
+        )
 
-    def _enter(
-        self, payer: Payer, key: tuple[str, str, str], seconds: float, counts: tuple[int, ...]
-    ) -> None:
-        row = payer.session, *key, payer.uid, payer.person, payer.project, seconds, *counts
-        self._database.execute(f"REPLACE INTO usage VALUES ({', '.join('?' * len(row))})", row)
 
-    def _sum(self, what: str, condition: str, *values: object) -> float:
-        query = f"SELECT {what} FROM usage WHERE {condition}"
-        return float(self._database.execute(query, values).fetchone()[0])
+def _all_equal(names: Iterable[str]) -> str:
+    return " AND ".join(f"{name} = :{name}" for name in names)

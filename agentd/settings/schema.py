@@ -199,6 +199,11 @@ class LimitSettings(LimitValues):
     """How long one person's sessions may run in a day (UTC), added together."""
 
 
+class UsageSettings(Section):
+    keep: Annotated[Period, Field(ge=32 * 86400)] = 1830 * 86400.0
+    """How long the figures of `usage` are kept. Monthly budgets need 32 days."""
+
+
 class AuditSettings(Section):
     keep: Period = 365 * 86400.0
     """How long audit records are kept."""
@@ -244,6 +249,7 @@ class Settings(BaseSettings):
     network: NetworkSettings = NetworkSettings()
     providers: ProviderSettings = ProviderSettings()
     limits: LimitSettings = LimitSettings()
+    usage: UsageSettings = UsageSettings()
     audit: AuditSettings = AuditSettings()
 
     def default_limit(self, name: str) -> float | None:

@@ -51,7 +51,7 @@ def usage(event: TurnUsage) -> str:
     tokens = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count is not None)
     parts = [f"tokens: {tokens}"] if tokens else []
     if event.cost is not None:
-        parts.append(f"${event.cost:.4f}")
+        parts.append(f"${event.cost:.4f} as the agent reports")
     if event.context_used is not None and event.context_size:
         parts.append(f"context {event.context_used / event.context_size:.0%} full")
     return "; ".join(parts)

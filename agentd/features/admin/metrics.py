@@ -1,6 +1,7 @@
 """The daemon's figures, for Prometheus. Labels are never a session's id, so series stay few."""
 
 import shutil
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -10,10 +11,12 @@ from prometheus_client.registry import Collector
 
 from agentd import __version__
 from agentd.confine import cgroups
-from agentd.gateway.usage_store import UsageStore
+from agentd.gateway.usage_store import UsageStore, day_of
+from agentd.gateway.vault import Holder
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.daemon import Event
+from agentd.protocol.secrets import Scope
 from agentd.sessions.registry import Sessions
 from agentd.settings import Config
 
@@ -36,13 +39,13 @@ class Metrics(Collector):
         self._usage = usage_store
         self._events = Counter[Labels]()
         self._endings = Counter[Labels]()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
         # Prefixed, so as not to collide with node_exporter's own when it serves them from a file.
-        ProcessCollector(namespace="agentd", registry=self._registry)
+        ProcessCollector(namespace="agentd", registry=self.registry)
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self.registry)
 
     def count(self, event: Event) -> None:
         self._events[event.type,] += 1
@@ -57,7 +60,11 @@ class Metrics(Collector):
         yield _gauge("people", "People with a slot.", (), {(): len(people)})
         yield _gauge("projects", "Registered projects.", (), {(): len(self._projects.all())})
         yield _gauge("state_free_bytes", "Free space for the state folder.", (), {(): free})
-        tokens: dict[Labels, float] = {(p.name,): self._usage.tokens_today(p.uid) for p in people}
+        today = day_of(time.time())
+        tokens: dict[Labels, float] = {
+            (person.name,): self._usage.spend_of(Holder(Scope.PERSON, person.uid), today).tokens
+            for person in people
+        }
         yield _gauge("tokens_today", "Brokered tokens since midnight UTC.", ("person",), tokens)
         yield from self._live_sessions()
         yield _counter("events", "Events, by type.", ("type",), self._events)

@@ -15,9 +15,9 @@ from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TimedOut, TooM
 from agentd.features.admin.projects import ProjectService
 from agentd.features.agents.command import Opening
 from agentd.features.bridge.deliveries import Deliveries
+from agentd.features.budgets.balances import Balances
 from agentd.features.conversations.ask import AskService
 from agentd.features.limits.limits import SessionLimits
-from agentd.features.limits.tokens import TokenBudgets
 from agentd.features.network.egress import Egress
 from agentd.gateway.bridge.tools import AskCrew
 from agentd.people.callers import Caller
@@ -46,7 +46,7 @@ class Guests:
     config: Config
     guest_list: GuestList
     project_service: ProjectService
-    budgets: TokenBudgets
+    budgets: Balances
     limits: SessionLimits
     network: Egress
     asks: AskService
@@ -88,7 +88,8 @@ class Guests:
         self._check(session, callers, call.crew)
         if not call.wait:
             self.deliveries.require_reachable(session)
-        self.budgets.require_tokens(session)
+        if refusal := self.budgets.refusal(record):
+            raise refusal
         # The turn inherits the caller's restrictions, so that asking another Crew cannot lift them.
         request = StartSession(
             project=call.crew,

@@ -151,6 +151,9 @@ class AskService(SessionHooks):
         assert profile.headless
         try:
             lending.require_key(profile, record)
+            has_failed = record.exit_code and not record.ended_by
+            if has_failed and (refusal := self.pipeline.budgets.balances.refusal(record)):
+                raise refusal
             text = reply_of(profile.headless, result, mask)
         except AgentdError as error:
             _FAILURE.set(record, _Failure(error.status, error.code, error.cause, error.remedy))

@@ -12,6 +12,7 @@ from agentd.conversations.messages import AgentEvent
 from agentd.conversations.store import Conversation, ConversationStore, Reply
 from agentd.conversations.transcripts import Transcripts
 from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.usage.recorder import UsageRecorder
 from agentd.protocol import transcript as events
 from agentd.protocol.conversations import SendMessage, TurnInfo
 from agentd.protocol.transcript import AnyEvent, OpenRequest, PermissionRequest, ToolUse
@@ -34,6 +35,7 @@ class Changes:
     transcripts: Transcripts
     audit: AuditRecorder
     daemon_events: Events
+    usage: UsageRecorder
 
     def load(self, conversation: str) -> Conversation:
         found = self.store.get(conversation)
@@ -99,6 +101,7 @@ class Changes:
                     conversation.requests[event.id] = event.number
                 elif isinstance(event, events.TurnUsage):
                     conversation.cost += event.cost or 0
+                    self.usage.stage_report(session.record, event)
                 if isinstance(event, PermissionRequest) and event.automatic:
                     by = conversation.allowed.get(event.scope, conversation.actor)
                     reply = events.PermissionAnswer(id=event.id, decision="allow", by=by)

@@ -15,7 +15,7 @@ _MAX_QUOTED = 400
 
 
 def of_error(error: AgentdError | OSError) -> TurnEnded:
-    """Its session could not be started."""
+    """Its session could not be started, or its model calls were refused."""
     remedy = error.remedy if isinstance(error, AgentdError) else "see the daemon's log"
     return TurnEnded(reason="failed", cause=str(error), remedy=remedy)
 

@@ -19,6 +19,7 @@ from agentd.conversations.messages import AgentEvent, Closed, Finished, Ready
 from agentd.conversations.store import Reply
 from agentd.errors import AgentdError
 from agentd.features.agents.state import AgentNotes
+from agentd.features.budgets.monitor import BudgetMonitor
 from agentd.features.checkpoints.checkpoints import Checkpoints
 from agentd.features.conversations import endings
 from agentd.features.conversations.changes import Changes, withdraw_requests
@@ -52,6 +53,7 @@ class RunnerParts:
     changes: Changes
     waker: Waker
     checkpoints: Checkpoints
+    budgets: BudgetMonitor
 
 
 class Runner:
@@ -231,7 +233,11 @@ class Runner:
             elif item.reason == "failed" and not self._changes.load(self.id).has_history:
                 # Most likely it has no key or login, and only a new session would get one.
                 await self._parts.sessions.stop(session, ASLEEP)
-            await self._end_turn(session, turn, endings.of_turn(session.record, item), received)
+            ending = endings.of_turn(session.record, item)
+            if item.reason == "failed":
+                refusal = await self._parts.budgets.latest_refusal(session.record)
+                ending = endings.of_error(refusal) if refusal else ending
+            await self._end_turn(session, turn, ending, received)
             self.poke()
 
     async def _end_turn(

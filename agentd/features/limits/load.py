@@ -21,8 +21,9 @@ class Gauges:
     usage_store: UsageStore
 
     async def read(self, caller: Caller) -> list[Load]:
+        spend = self.usage_store.spend_of_sessions
         known = [
-            (session.id, session.cgroups, self.usage_store.session_tokens(session.id))
+            (session.id, session.cgroups, int(spend([session.id]).tokens))
             for session in self.sessions.visible_to(caller)
         ]
         return await anyio.to_thread.run_sync(lambda: [_load(*each) for each in known])

@@ -40,7 +40,7 @@ class GatewayService(SessionHooks, Service):
         launcher: Launcher,
         sessions: Sessions,
         stored: Records,
-        ceiling: Callable[[str, str], int | None],
+        with_ceilings: Callable[[str, Admit], Admit],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._config = config
@@ -56,7 +56,7 @@ class GatewayService(SessionHooks, Service):
         self.dialers: dict[ListenerKind, Callable[[Session, bool], Awaitable[socket.socket]]] = {
             ListenerKind.PUBLISHED: self.socket_inside
         }
-        self.ceiling = ceiling
+        self.with_ceilings = with_ceilings
 
     async def open(self) -> None:
         await self._tasks.start(self.client.run)

@@ -62,7 +62,7 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
         session.touch()
         exchange.charge()
         if exchange.is_over_budget:
-            session.may_spend()  # This reports it.
+            session.report_over_budget()
 
 
 class _Call(Exchange):
@@ -176,10 +176,8 @@ def _check_limits(session: GatewaySession, request: h11.Request, cost: Cost) -> 
     if session.calls_in_flight >= MAX_CALLS_AT_ONCE:
         cause = f"this session has {MAX_CALLS_AT_ONCE} model calls under way"
         raise Refusal(429, "too_many_calls", cause, "wait for one to end")
-    if cost is Cost.METERED and not session.may_spend():
-        # Not 429, which every SDK retries.
-        cause = "the token budget is spent"
-        raise Refusal(402, "token_budget", cause, "see what was used with: agentctl usage")
+    if cost is Cost.METERED:
+        session.require_budget()
 
 
 def _headers(request: h11.Request, url: Url, key: Key) -> Headers:

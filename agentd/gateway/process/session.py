@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from anyio import CancelScope, CapacityLimiter
 
 from agentd.errors import Invalid, TooMany
-from agentd.gateway.charges import Charge
+from agentd.gateway.charges import DOLLAR_DIGITS, Charge
 from agentd.gateway.messages import (
     MAX_MODEL_NAME,
     MAX_QUOTED,
@@ -27,6 +27,7 @@ from agentd.gateway.messages import (
     Total,
     Tried,
 )
+from agentd.gateway.process.http import Refusal
 from agentd.gateway.process.listener import BaseListener, ConnectionCount
 from agentd.gateway.process.names import NameTable
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
@@ -125,13 +126,19 @@ class GatewaySession:
     @property
     def tokens_left(self) -> float:
         ceiling = self.policy.token_ceiling
-        return math.inf if ceiling is None else ceiling - self.tokens
+        return math.inf if ceiling is None else ceiling.amount - self.tokens
 
-    def may_spend(self) -> bool:
-        if self.tokens_left > 0:
-            return True
+    def require_budget(self) -> None:
+        for code, ceiling, used in (
+            ("token_budget", self.policy.token_ceiling, self.tokens),
+            ("money_budget", self.policy.cost_ceiling, self.cost),
+        ):
+            if ceiling and round(ceiling.amount - used, DOLLAR_DIGITS) <= 0:
+                self.report_over_budget()
+                raise Refusal(402, code, ceiling.cause, ceiling.remedy)  # every SDK retries a 429
+
+    def report_over_budget(self) -> None:
         self._report(OverBudget, OverBudget(session=self.id))
-        return False
 
     def note(
         self, destination: Destination | str, verdict: Decision, wanted: Destination | str

@@ -47,7 +47,7 @@ def test_only_routes_that_change_nothing_go_unrecorded():
 def test_only_stopping_and_revoking_go_ahead_without_a_record():
     stopping = {"stop_session", "signal_session", "shut_down", "deny", "revert_home_changes"}
     stopping |= {"cancel_turns", "sleep_conversation", "suspend_person"}
-    assert names(audit.revocation) == using("DELETE") | stopping
+    assert names(audit.revocation) == (using("DELETE") - {"remove_budget"}) | stopping
 
 
 def test_no_description_only_repeats_the_name_of_its_route():

@@ -16,7 +16,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from agentd.gateway.client import GatewayClient
-from agentd.gateway.messages import Admit, Configure, Endpoint, ListenerKind
+from agentd.gateway.messages import Admit, Ceiling, Configure, Endpoint, ListenerKind
 from agentd.kernel import processes
 from tests.rig import web
 
@@ -72,8 +72,11 @@ class Supervisor:
     def on_total(self, run, total):
         self.totals.append(total)
 
-    def ceiling(self, run, session):
-        return self.ceilings.get(session)
+    def with_ceilings(self, run, policy):
+        if (amount := self.ceilings.get(policy.session)) is None:
+            return policy
+        ceiling = Ceiling(amount=amount, cause="the token budget is spent", remedy="raise it")
+        return policy.model_copy(update={"token_ceiling": ceiling})
 
     async def dial(self, request):
         return socket.socket()

@@ -1,0 +1,1 @@
+"""Budgets of money and of tokens: keeping them, and holding model calls to them."""

@@ -1,0 +1,1 @@
+"""Recording what sessions use, and answering who spent what."""
