@@ -24,10 +24,12 @@ from agentd.conversations.store import ConversationStore
 from agentd.conversations.transcripts import Transcripts
 from agentd.features.admin.backups import Backups
 from agentd.features.admin.event_streams import EventStreams
+from agentd.features.admin.groups import GroupService
 from agentd.features.admin.metrics import Metrics
 from agentd.features.admin.people import PeopleService
 from agentd.features.admin.projects import ProjectService
 from agentd.features.admin.reload import Reloader
+from agentd.features.admin.rights import Revoker
 from agentd.features.admin.userdb import SlotNames
 from agentd.features.agents.approvals import Approvals
 from agentd.features.agents.binaries import AgentBinaries
@@ -130,7 +132,9 @@ from agentd.history.index import CheckpointIndex
 from agentd.history.worktrees import Worktrees
 from agentd.kernel import beneath
 from agentd.kernel.remote_mounts import RemoteMounts
+from agentd.people.groups import Groups
 from agentd.people.homes import Homes
+from agentd.people.limits import PersonLimits
 from agentd.people.slots import People
 from agentd.people.uid_range import UidRange
 from agentd.projects.defaults import DefaultsStore
@@ -209,6 +213,7 @@ def _build(
     catalog = Catalog(config.file.parent / "profiles")
     people = People(database, config)
     events = Events(cleanup.enter_context(closing(EventLog(state))), people, database)
+    groups, person_limits = Groups(database), PersonLimits(database, config)
     uids = UidRange(config)
     cleanup.callback(uids.close)
     homes = Homes(state, runtime, config.parent_dir_mode)
@@ -236,7 +241,10 @@ def _build(
     # The network, keys and the audit log.
     account_store = Accounts(database, state)
     default_accounts = DefaultAccounts(database, account_store)
-    accounts = SharedAccounts(account_store, catalog, people, sessions, events, default_accounts)
+    revoker = Revoker(database, people, projects, account_store, sessions, tasks)
+    accounts = SharedAccounts(
+        account_store, catalog, people, sessions, events, default_accounts, groups, revoker
+    )
     payers = Payers(account_store)
     budget_store, budget_holders = BudgetStore(database), BudgetHolders(people, projects, accounts)
     balances = Balances(config, budget_store, budget_holders, usage, payers, sessions, records)
@@ -253,9 +261,11 @@ def _build(
         config, Vault(state), gateway, projects, sessions, records, events, tasks, holders
     )
     audit = AuditRecorder(config, secrets)
-    limits = SessionLimits(config, sessions)
+    limits = SessionLimits(config, person_limits, sessions)
     host_shares = HostShares(config, cgroups, sessions, tasks)
-    disk = DiskLimits(config, people, homes, state / "held", socket_folders, sessions, tasks)
+    disk = DiskLimits(
+        config, person_limits, people, homes, state / "held", socket_folders, sessions, tasks
+    )
     daily_time = DailyTime(config, usage, sessions)
 
     # What is spent.
@@ -273,6 +283,7 @@ def _build(
     admission = Admission(config, people, homes, projects, rules, catalog, remote_mounts)
     starter = Starter(
         config,
+        person_limits,
         admission,
         grants,
         homes,
@@ -331,7 +342,7 @@ def _build(
         held,
         scanner,
     )
-    linked = LinkedWorktrees(grants, projects, sessions, events, id_mapped)
+    linked = LinkedWorktrees(grants, projects, id_mapped)
     repositories = Repositories(Worktrees(database), shells, linked, grants, git_settings)
     worktrees = WorktreeService(
         repositories.worktrees, repositories, people, projects, sessions, held
@@ -400,7 +411,9 @@ def _build(
     )
 
     # What starts sessions of its own.
-    project_service = ProjectService(config, people, projects, rules, sessions, events)
+    project_service = ProjectService(
+        config, people, projects, rules, sessions, events, groups, revoker
+    )
     shutdown = ShutdownSignal()
     asks = AskService(
         config, catalog, pipeline, sessions, records, usage, host, transcripts, shutdown.called
@@ -429,7 +442,17 @@ def _build(
 
     # Administration.
     people_service = PeopleService(
-        config, people, homes, projects, grants, sessions, tmux_servers, events, default_accounts
+        config,
+        people,
+        homes,
+        projects,
+        grants,
+        sessions,
+        tmux_servers,
+        events,
+        default_accounts,
+        groups,
+        person_limits,
     )
     people_service.converge()
     reconfigure = [
@@ -442,9 +465,10 @@ def _build(
     tasks.start_soon(reloader.reload_on_sighup)
 
     services: list[Service] = [
+        revoker,
         host_shares,
         disk,
-        PtyLimits(config, sessions, tasks),
+        PtyLimits(config, person_limits, sessions, tasks),
         retention,
         leases,
         secrets,
@@ -493,7 +517,6 @@ def _build(
         audit,
         leases,  # takes our text out of the folder, before the last checkpoint
         checkpoints,
-        linked,
         worktrees,  # may remove the folder
     ]
     internal_hooks = [agent_monitor, lender, login_runner, gateway, forwards, egress]
@@ -526,6 +549,7 @@ def _build(
             scanner,
         ),
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
+        GroupService(groups, people, project_service, account_store, revoker, events),
         EventStreams(events, projects, records),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),

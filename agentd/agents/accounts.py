@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentd.agents.credentials import Credential
@@ -20,9 +20,13 @@ class Members:
     managers: frozenset[int]
     users: frozenset[int]
     everyone: bool
+    groups: frozenset[str] = frozenset()
+    """Those whose members are users too."""
+    in_groups: frozenset[int] = field(default=frozenset(), compare=False)
+    """Those members, when the account was read."""
 
     def admit(self, uid: int | None) -> bool:
-        return self.everyone or uid in self.managers or uid in self.users
+        return self.everyone or uid in self.managers or uid in self.users or uid in self.in_groups
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Accounts:
             number = self._database.execute(insert, (name, agent)).lastrowid
             assert number
             self._write_members(number, members)
-        return Account(number, name, agent, members, None, ())
+        return self._select("WHERE id = ?", number)[0]
 
     def set_members(self, account: Account, members: Members) -> None:
         with self._database:
@@ -104,6 +108,10 @@ class Accounts:
         for uid in members.managers | members.users:
             row = number, uid, uid in members.managers
             execute("INSERT INTO account_members VALUES (?, ?, ?)", row)
+        execute("DELETE FROM account_groups WHERE account = ?", (number,))
+        for group in members.groups:
+            insert = "INSERT INTO account_groups SELECT ?, id FROM groups WHERE name = ?"
+            execute(insert, (number, group))
 
     def _select(self, condition: str, *values: object) -> list[Account]:
         rows = self._database.execute(f"SELECT * FROM accounts {condition}", values).fetchall()
@@ -112,10 +120,15 @@ class Accounts:
     def _account(self, row: sqlite3.Row) -> Account:
         query = "SELECT person, manager FROM account_members WHERE account = ?"
         listed = self._database.execute(query, (row["id"],)).fetchall()
+        query = "SELECT name, person FROM account_groups JOIN groups ON id = group_id"
+        query += " LEFT JOIN group_members USING (group_id) WHERE account = ?"
+        grouped = self._database.execute(query, (row["id"],)).fetchall()
         members = Members(
             managers=frozenset(uid for uid, is_manager in listed if is_manager),
             users=frozenset(uid for uid, is_manager in listed if not is_manager),
             everyone=bool(row["everyone"]),
+            groups=frozenset(name for name, _ in grouped),
+            in_groups=frozenset(uid for _, uid in grouped if uid is not None),
         )
         search_path = tuple(json.loads(row["search_path"]))
         return Account(row["id"], row["name"], row["agent"], members, row["keeper"], search_path)

@@ -43,6 +43,7 @@ RECORDED = frozenset(
         *("worktree", "write", "branch", "force", "auto_approve", "choices", "decision", "turn"),
         "limit",
         *("owner_reads", "transfer_to"),
+        *("add", "editors", "limits", "members", "readers", "remove", "roles", "users"),
     )
 )
 

@@ -21,7 +21,7 @@ def _shown_to(caller: Caller, service: PeopleService, person: Person) -> PersonI
     """Everybody may see who else has a slot, in order to share, but not their own choices."""
     info = service.describe(person)
     sees_all = caller.admin or caller.uid == person.uid
-    return info if sees_all else replace(info, toolchains=None, account=None)
+    return info if sees_all else replace(info, toolchains=None, account=None, limits=None)
 
 
 def _only_drops_admin(request: Request, details: dict[str, Any]) -> bool:
@@ -56,7 +56,7 @@ async def change_person(
 ) -> PersonInfo:
     """Change a person's git identity, toolchains or default account, or their rights.
 
-    Rights are for an administrator to change.
+    Rights and limits are for an administrator to change.
     Taking away a Unix account or administrator's rights stops that person's sessions.
     """
     return service.describe(await service.change(caller, service.people.get(name), request))

@@ -13,7 +13,14 @@ from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.leases import SessionLeases
 from agentd.protocol.defaults import Defaults, SavedDefaults
-from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role, Share
+from agentd.protocol.projects import (
+    AddProject,
+    ChangeProject,
+    ChangeRoles,
+    ProjectInfo,
+    Role,
+    Share,
+)
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
@@ -22,12 +29,23 @@ TheDefaults = Annotated[ProjectDefaults, provided(ProjectDefaults)]
 TheLeases = Annotated[SessionLeases, provided(SessionLeases)]
 
 
-def _demotes_editor(request: Request, details: dict[str, Any]) -> bool:
-    if details.get("role") == Role.READER:
-        service: ProjectService = request.app.state.parts[ProjectService]
-        with suppress(AgentdError):
-            project = service.projects.get(details["name"], None, admin=True)
-            return project.role_of(service.people.get(details["person"]).uid) is Role.EDITOR
+def _only_revokes(request: Request, details: dict[str, Any]) -> bool:
+    """Whether each role that is named is taken away, or lowered from editor to reader."""
+    service: ProjectService = request.app.state.parts[ProjectService]
+    holder = request.path_params.get("person")
+    roles = {holder: details.get("role", "")} if holder else details.get("roles")
+
+    def is_editor(holder: str) -> bool:
+        project = service.projects.get(details["name"], None, admin=True)
+        if held := project.group_roles.get(holder[1:]) if holder.startswith("@") else None:
+            return held.role is Role.EDITOR
+        return project.role_of(service.people.get(holder).uid) is Role.EDITOR
+
+    with suppress(AgentdError):
+        return isinstance(roles, dict) and all(
+            role is None or (role == Role.READER and is_editor(holder))
+            for holder, role in roles.items()
+        )
     return False
 
 
@@ -42,7 +60,7 @@ async def list_projects(caller: TheCaller, projects: TheProjects) -> list[Projec
 @audit.change
 async def add_project(caller: TheCaller, projects: TheProjects, request: AddProject) -> ProjectInfo:
     """Register a folder on the host, so that sessions can work in it."""
-    return projects.add(caller, request)
+    return await projects.add(caller, request)
 
 
 @router.get("/{name}")
@@ -68,7 +86,7 @@ async def change_project(
 @audit.revocation
 async def remove_project(caller: TheCaller, projects: TheProjects, name: str) -> ProjectInfo:
     """Unregister a project that has no live session. Its folder is not touched."""
-    return projects.remove(caller, name)
+    return await projects.remove(caller, name)
 
 
 @router.get("/{name}/defaults")
@@ -91,13 +109,22 @@ async def set_project_defaults(
     return defaults.listing(caller, project)
 
 
+@router.patch("/{name}/members")
+@audit.revocation_if(_only_revokes)
+async def change_project_roles(
+    caller: TheCaller, projects: TheProjects, name: str, request: ChangeRoles
+) -> ProjectInfo:
+    """Give or take the roles of several people and groups, wholly or not at all."""
+    return await projects.set_roles(caller, name, request.roles)
+
+
 @router.put("/{name}/members/{person}")
-@audit.revocation_if(_demotes_editor)
+@audit.revocation_if(_only_revokes)
 async def share_project(
     caller: TheCaller, projects: TheProjects, name: str, person: str, request: Share
 ) -> ProjectInfo:
-    """Give a person a role. Demoting an editor stops their sessions in the project."""
-    return await projects.set_role(caller, name, person, request.role)
+    """Give a role to a person, or a group as `@name`. A demotion stops an editor's sessions."""
+    return await projects.set_roles(caller, name, {person: request.role})
 
 
 @router.delete("/{name}/members/{person}")
@@ -105,5 +132,5 @@ async def share_project(
 async def unshare_project(
     caller: TheCaller, projects: TheProjects, name: str, person: str
 ) -> ProjectInfo:
-    """Take a person's role away, and stop their sessions in the project."""
-    return await projects.set_role(caller, name, person, None)
+    """Take a person's or a `@group`'s role away, and stop the sessions that depended on it."""
+    return await projects.set_roles(caller, name, {person: None})

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from agentd.client.daemon import DaemonCalls
     from agentd.client.folder import FolderCalls
     from agentd.client.grants import GrantCalls
+    from agentd.client.groups import GroupCalls
     from agentd.client.guests import GuestCalls
     from agentd.client.history import HistoryCalls
     from agentd.client.home import HomeCalls
@@ -90,6 +91,12 @@ class Client:
         from agentd.client.grants import GrantCalls
 
         return GrantCalls(self.connection)
+
+    @cached_property
+    def groups(self) -> "GroupCalls":
+        from agentd.client.groups import GroupCalls
+
+        return GroupCalls(self.connection)
 
     @cached_property
     def guests(self) -> "GuestCalls":

@@ -2,7 +2,14 @@
 
 from agentd.client.connection import Calls, route
 from agentd.protocol.defaults import Defaults, SavedDefaults
-from agentd.protocol.projects import AddProject, ChangeProject, ProjectInfo, Role, Share
+from agentd.protocol.projects import (
+    AddProject,
+    ChangeProject,
+    ChangeRoles,
+    ProjectInfo,
+    Role,
+    Share,
+)
 
 
 class ProjectCalls(Calls):
@@ -27,6 +34,11 @@ class ProjectCalls(Calls):
     def set_defaults(self, name: str, options: Defaults) -> list[SavedDefaults]:
         """Replace the options that the caller has saved for the project."""
         return self._call(list[SavedDefaults], "PUT", route("projects", name, "defaults"), options)
+
+    def set_roles(self, name: str, roles: dict[str, Role | None]) -> ProjectInfo:
+        """Of several people and `@groups` at once. None takes a role away."""
+        path = route("projects", name, "members")
+        return self._call(ProjectInfo, "PATCH", path, ChangeRoles(roles))
 
     def share(self, name: str, person: str, role: Role) -> ProjectInfo:
         path = route("projects", name, "members", person)

@@ -20,7 +20,11 @@ _managers = click.option(
     help="Who may sign it in and share it.",
 )
 _users = click.option(
-    "--user", "users", multiple=True, metavar="PERSON", help="Who may use it, besides managers."
+    "--user",
+    "users",
+    multiple=True,
+    metavar="PERSON|@GROUP",
+    help="Who may use it, besides managers.",
 )
 _OWN_SCREEN, _USUAL_SCREEN = b"\x1b[?1049h", b"\x1b[m\x1b[?1049l"
 
@@ -82,7 +86,7 @@ def list_accounts(client: Client, as_json: bool) -> None:
             a.agent,
             a.signed_in,
             a.managers,
-            "everyone" if a.everyone else a.users,
+            "everyone" if a.everyone else (*a.users, *(f"@{name}" for name in a.groups)),
             a.sessions,
             ("the daemon",) * a.default + a.default_for,
         )

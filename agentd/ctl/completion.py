@@ -87,6 +87,8 @@ def install(command: click.Command, group: str = "") -> None:
         if parameter.name == "argv":
             kind = "file"
         kinds: tuple[str, ...] = (kind,) if kind else ()
+        if (parameter.metavar or "").startswith("PERSON|@GROUP"):
+            kinds = ("person", "@group")
         if parameter.name in ("name", "session"):
             kinds = _TAKE_CONVERSATIONS.get(group or command.name or "", kinds)
         if kinds:

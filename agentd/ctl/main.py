@@ -61,6 +61,7 @@ _SECTIONS = {
         "project": "projects",
         "guests": "guests",
         "person": "people",
+        "group": "groups",
     },
     "The daemon": {
         **dict.fromkeys(("status", "events", "shutdown"), "daemon"),

@@ -5,14 +5,20 @@ from typing import Any
 import click
 
 from agentd.client import Client
-from agentd.ctl import output, toolchains
+from agentd.ctl import limits, output, toolchains
 from agentd.ctl.options import PATH
-from agentd.protocol.people import AddPerson, ChangePerson
+from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo
 from agentd.protocol.sessions import NO_ACCOUNT
 
 _login = click.option("--login", metavar="USER", help='Their Unix account or uid; "" for none.')
 _git_name = click.option("--git-name", metavar="NAME", help="The name on their commits.")
 _git_email = click.option("--git-email", metavar="EMAIL", help="The email on their commits.")
+
+
+def _show(person: PersonInfo, *, as_json: bool) -> None:
+    if as_json:
+        return output.print_json(person)
+    output.fields(vars(person) | {"limits": limits.shown_for(person.name, person.limits)})
 
 
 @click.group()
@@ -80,7 +86,7 @@ def show(client: Client, name: str, as_json: bool) -> None:
     Example:
       agentctl person show alice
     """
-    output.show(client.people.get(name), as_json=as_json)
+    _show(client.people.get(name), as_json=as_json)
 
 
 @person.command("set")
@@ -96,6 +102,8 @@ def show(client: Client, name: str, as_json: bool) -> None:
 @click.option(
     "--no-account", "account", flag_value=NO_ACCOUNT, help="Opt out of every default account."
 )
+@limits.limit_options
+@limits.unset_limit_option
 @output.json_option
 @click.pass_obj
 def change(
@@ -110,14 +118,18 @@ def change(
 ) -> None:
     """Change a person. Anyone may change their own git identity, toolchains and default account.
 
+    Limits are for an administrator to set, and come before those of the person's groups.
+
     \b
-    Example:
+    Examples:
       agentctl person set alice --toolchain ~/.pyenv
+      agentctl person set alice --memory 16G --unset daily-time
     """
     if added or find_toolchains or no_toolchains:
         kept = () if no_toolchains else client.people.get(name).toolchains or ()
         fields["toolchains"] = (*kept, *added, *(toolchains.find() if find_toolchains else ()))
-    output.show(client.people.change(name, ChangePerson(**fields)), as_json=as_json)
+    fields["limits"] = limits.take_limits(fields) or None
+    _show(client.people.change(name, ChangePerson(**fields)), as_json=as_json)
 
 
 @person.command()

@@ -15,12 +15,31 @@ from agentd.errors import Invalid
 from agentd.protocol.projects import AddProject, ChangeProject, Kind, ProjectInfo, Role
 from agentd.protocol.sharing import Route
 
+_UNSHOWN = ("notices", "groups", "members")
+
+_holders_argument = click.argument("holders", metavar="PERSON|@GROUP...", nargs=-1, required=True)
+
+
+def _holders(project: ProjectInfo) -> list[list[str]]:
+    """The editors and the readers. Each group is followed by those who get the role from it."""
+
+    def of(role: Role) -> list[str]:
+        members = [member for member in project.members if member.role is role]
+        found = [member.person for member in members if member.own_role is role]
+        for group in (group for group, held in project.groups.items() if held is role):
+            people = ", ".join(member.person for member in members if group in member.groups)
+            found.append(f"@{group} ({people})" if people else f"@{group}")
+        return found
+
+    return [of(Role.EDITOR), of(Role.READER)]
+
 
 def _show(project: ProjectInfo, *, as_json: bool) -> None:
     if as_json:
         output.print_json(project)
     else:
-        shown = {name: item for name, item in asdict(project).items() if name != "notices"}
+        shown = {name: item for name, item in asdict(project).items() if name not in _UNSHOWN}
+        shown["editors"], shown["readers"] = _holders(project)
         lengths = {mode: f"{len(text)} characters" for mode, text in project.prompts.items()}
         for name, by_mode in (("prompts", lengths), ("skills", project.skills)):
             shown[name] = [f"{mode}: {item}" if mode else item for mode, item in by_mode.items()]
@@ -92,6 +111,8 @@ project.add_command(defaults)
 @click.argument("path", type=PATH)
 @click.option("--owner", metavar="PERSON", help="By default, you.")
 @click.option("--kind", type=click.Choice([kind.value for kind in Kind]), default=Kind.CODE.value)
+@click.option("--editor", "editors", multiple=True, metavar="PERSON|@GROUP", help="Let them edit.")
+@click.option("--reader", "readers", multiple=True, metavar="PERSON|@GROUP", help="Let them read.")
 @_settings_options
 @output.json_option
 @click.pass_obj
@@ -100,7 +121,7 @@ def add(client: Client, /, as_json: bool, **fields: Any) -> None:
 
     \b
     Example:
-      agentctl project add shop /srv/shop --owner alice
+      agentctl project add shop /srv/shop --owner alice --editor @developers
     """
     _show(client.projects.add(AddProject(**fields)), as_json=as_json)
 
@@ -109,7 +130,7 @@ def add(client: Client, /, as_json: bool, **fields: Any) -> None:
 @output.json_option
 @click.pass_obj
 def list_projects(client: Client, as_json: bool) -> None:
-    """List your projects, with their live sessions.
+    """List your projects, with their live sessions and who has a role.
 
     \b
     Example:
@@ -119,8 +140,8 @@ def list_projects(client: Client, as_json: bool) -> None:
     if as_json:
         return output.print_json(projects)
     output.table(
-        ("name", "kind", "owner", "sessions", "path"),
-        ((p.name, p.kind, p.owner, p.sessions, p.path) for p in projects),
+        ("name", "kind", "owner", "sessions", "path", "editors", "readers"),
+        ((p.name, p.kind, p.owner, p.sessions, p.path, *_holders(p)) for p in projects),
     )
 
 
@@ -161,33 +182,42 @@ def change(client: Client, /, name: str, as_json: bool, **fields: Any) -> None:
 
 @project.command()
 @click.argument("name")
-@click.argument("person")
+@_holders_argument
 @click.option("--role", type=click.Choice(["editor", "reader"]), required=True)
 @output.json_option
 @click.pass_obj
-def share(client: Client, name: str, person: str, role: str, as_json: bool) -> None:
-    """Let a person edit or read a project.
+def share(client: Client, name: str, holders: tuple[str, ...], role: str, as_json: bool) -> None:
+    """Let people or groups edit or read a project.
 
     \b
-    Example:
+    Examples:
       agentctl project share shop bob --role editor
+      agentctl project share shop @support carol --role reader
     """
-    _show(client.projects.share(name, person, Role(role)), as_json=as_json)
+    if len(holders) == 1:
+        shared = client.projects.share(name, holders[0], Role(role))
+    else:
+        shared = client.projects.set_roles(name, dict.fromkeys(holders, Role(role)))
+    _show(shared, as_json=as_json)
 
 
 @project.command()
 @click.argument("name")
-@click.argument("person")
+@_holders_argument
 @output.json_option
 @click.pass_obj
-def unshare(client: Client, name: str, person: str, as_json: bool) -> None:
-    """Take a person's role away, and stop their sessions in the project.
+def unshare(client: Client, name: str, holders: tuple[str, ...], as_json: bool) -> None:
+    """Take people's or groups' roles away, and stop the sessions that depended on them.
 
     \b
     Example:
       agentctl project unshare shop bob
     """
-    _show(client.projects.unshare(name, person), as_json=as_json)
+    if len(holders) == 1:
+        unshared = client.projects.unshare(name, holders[0])
+    else:
+        unshared = client.projects.set_roles(name, dict.fromkeys(holders))
+    _show(unshared, as_json=as_json)
 
 
 @project.command()

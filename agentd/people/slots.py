@@ -52,6 +52,9 @@ class People:
         return next(iter(self._select("AND name = ?", name)), None)
 
     def get(self, name: str) -> Person:
+        if name.startswith("@"):
+            cause = f"{name[:80]!r} names a group, and only a person will do here"
+            raise NotFound("no_such_person", cause, "`agentctl group list` shows its members")
         if not (found := self.find(name)):
             raise NotFound(
                 "no_such_person",

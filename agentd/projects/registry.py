@@ -1,5 +1,6 @@
-"""The registered projects, and each person's role in them. People are known by their slot's uid."""
+"""The registered projects, and who has a role in them. People are known by their slot's uid."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Mapping
@@ -15,6 +16,12 @@ from agentd.protocol.text import as_name, check_name
 
 
 @dataclass(frozen=True)
+class GroupRole:
+    role: Role
+    members: frozenset[int]
+
+
+@dataclass(frozen=True)
 class Project:
     id: int
     name: str
@@ -23,12 +30,28 @@ class Project:
     path: str
     folder_inode: int
     folder_uid: int
-    members: Mapping[int, Role]
+    own_roles: Mapping[int, Role]
+    """Those that people were given by name."""
+    group_roles: Mapping[str, GroupRole]
+    """By the group's name."""
+
+    @property
+    def members(self) -> dict[int, Role]:
+        """Everybody but the owner who has a role, by name or through a group."""
+        uids = set(self.own_roles).union(*(held.members for held in self.group_roles.values()))
+        return {uid: role for uid in uids - {self.owner} if (role := self.role_of(uid))}
 
     def role_of(self, uid: int | None) -> Role | None:
+        """The strongest of their own and their groups'."""
         if uid is None:
             return None
-        return Role.OWNER if uid == self.owner else self.members.get(uid)
+        if uid == self.owner:
+            return Role.OWNER
+        roles = filter(None, (self.own_roles.get(uid), *self.groups_of(uid).values()))
+        return max(roles, key=lambda role: role.strength, default=None)
+
+    def groups_of(self, uid: int) -> dict[str, Role]:
+        return {name: held.role for name, held in self.group_roles.items() if uid in held.members}
 
     def open(self, until: ExitStack) -> Opened:
         """Open the folder, provided that it is still the one that was registered."""
@@ -126,6 +149,13 @@ class Projects:
             if role:
                 self._database.execute("INSERT INTO members VALUES (?, ?, ?)", (*key, role))
 
+    def set_group_role(self, project: Project, group_id: int, role: Role | None) -> None:
+        with self._database as database:
+            key = project.id, group_id
+            database.execute("DELETE FROM group_roles WHERE project = ? AND group_id = ?", key)
+            if role:
+                database.execute("INSERT INTO group_roles VALUES (?, ?, ?)", (*key, role))
+
     def remove(self, project: Project) -> None:
         with self._database:
             self._database.execute("DELETE FROM projects WHERE id = ?", (project.id,))
@@ -149,7 +179,13 @@ class Projects:
         return [self._project(row) for row in rows]
 
     def _project(self, row: sqlite3.Row) -> Project:
-        query = "SELECT person, role FROM members WHERE project = ?"
+        own = "SELECT person, role FROM members WHERE project = ?"
+        of_groups = """
+            SELECT name, role, (
+                SELECT json_group_array(person) FROM group_members WHERE group_id = groups.id
+            )
+            FROM group_roles JOIN groups ON id = group_id WHERE project = ? ORDER BY name
+        """
         return Project(
             id=row["id"],
             name=row["name"],
@@ -158,5 +194,9 @@ class Projects:
             path=row["path"],
             folder_inode=int(row["folder_inode"]),
             folder_uid=row["folder_uid"],
-            members={uid: Role(role) for uid, role in self._database.execute(query, (row["id"],))},
+            own_roles={uid: Role(role) for uid, role in self._database.execute(own, (row["id"],))},
+            group_roles={
+                name: GroupRole(Role(role), frozenset(json.loads(members)))
+                for name, role, members in self._database.execute(of_groups, (row["id"],))
+            },
         )

@@ -65,7 +65,7 @@ class AddAccount(Request):
     managers: tuple[str, ...] = ()
     """By default, the caller."""
     users: tuple[str, ...] = ()
-    """Who may use it beside its managers. By default, everyone."""
+    """Who may use it beside its managers: people, and groups as `@name`. By default, everyone."""
     default: bool = False
     """Make it the daemon's default account."""
 
@@ -97,6 +97,8 @@ class AccountInfo:
     """It is the daemon's default account."""
     default_for: tuple[str, ...] = ()
     """The people whose default it is. Only its managers see others than themselves."""
+    groups: tuple[str, ...] = ()
+    """The groups that may use it. Their members are among `users`."""
 
 
 @dataclass(frozen=True)

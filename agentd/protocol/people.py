@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from agentd.protocol.groups import LimitChanges, LimitInfo
 from agentd.protocol.wire import Request
 
 
@@ -21,6 +22,9 @@ class PersonInfo:
     account: str | None = None
     """Their default account, or `-` if they have opted out of default accounts."""
     suspended: bool = False
+    groups: tuple[str, ...] = ()
+    limits: dict[str, LimitInfo] | None = None
+    """Those that hold for them. Null unless the caller is that person or an administrator."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class ChangePerson(Request):
     toolchains: tuple[str, ...] | None = None
     account: str | None = None
     """Their default account. "" removes it, and `-` opts out of the project's and the daemon's."""
+    limits: LimitChanges | None = None
+    """For an administrator. Null as a value removes that limit; those not named stay."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,24 @@ class Role(StrEnum):
     EDITOR = "editor"
     READER = "reader"
 
+    @property
+    def strength(self) -> int:
+        """A role can do all that a weaker one can."""
+        return ("reader", "editor", "owner").index(self)
+
+
+@dataclass(frozen=True)
+class Member:
+    """Somebody other than the owner who has a role in a project."""
+
+    person: str
+    role: Role
+    """The strongest of their own and their groups'."""
+    own_role: Role | None
+    """The one that they were given by name."""
+    groups: tuple[str, ...]
+    """Those of their groups that have a role in the project."""
+
 
 @dataclass(frozen=True)
 class ProjectInfo:
@@ -25,6 +43,7 @@ class ProjectInfo:
     kind: Kind
     owner: str
     editors: tuple[str, ...]
+    """The people who have this role, by name or through a group. The same for readers."""
     readers: tuple[str, ...]
     sessions: int
     """How many sessions are live in it."""
@@ -40,6 +59,9 @@ class ProjectInfo:
     hide: tuple[str, ...] = ()
     owner_reads: bool = False
     """The owner may read what is said and shown in the sessions that begin now."""
+    groups: dict[str, Role] = field(default_factory=dict)
+    """The groups that have a role."""
+    members: tuple[Member, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +92,9 @@ class AddProject(SetProjectSettings):
     owner: str | None = None
     """By default, the caller."""
     kind: Kind = Kind.CODE
+    editors: tuple[str, ...] = ()
+    """People, and groups as `@name`. The same for readers."""
+    readers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,3 +108,9 @@ class ChangeProject(SetProjectSettings):
 @dataclass(frozen=True)
 class Share(Request):
     role: Role
+
+
+@dataclass(frozen=True)
+class ChangeRoles(Request):
+    roles: dict[str, Role | None]
+    """By person, or by group as `@name`. Null takes a role away. Those not named keep theirs."""

@@ -1,6 +1,7 @@
 """Rules for names, and for showing text that somebody else wrote."""
 
 import re
+from collections.abc import Sequence
 
 from agentd.errors import Invalid
 
@@ -23,6 +24,11 @@ def check_name(name: str, of: str) -> str:
 def as_name(text: str) -> str:
     """The nearest valid name, with room for a suffix."""
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:56] or "unnamed"
+
+
+def listed(names: Sequence[str]) -> str:
+    """As in "alice, bob and carol"."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def printable(text: str) -> str:

@@ -21,6 +21,12 @@ def as_size(size: int) -> str:
     return f"{size // _SIZES[unit]}{unit.upper()}"
 
 
+def as_duration(seconds: float) -> str:
+    """In the largest unit that holds it exactly."""
+    unit = next((unit for unit in "dhm" if seconds % _SECONDS[unit] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:.15g}{unit}"
+
+
 def parse_duration(text: str) -> float:
     """Seconds, from the likes of 90, 30m or 1h30m."""
     part = rf"{_NUMBER}(ms|[smhd]|$)"

@@ -13,9 +13,18 @@ from agentd.people.callers import ANYBODY, Caller
 from agentd.projects.folders import FolderRules, Opened, within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.options import Option
+from agentd.sessions.records import Note, Record
 from agentd.sessions.start import SandboxSpec, StartContext
 
 MAX_GRANTS = 100
+
+# What a session has been given beyond its role at the start. It ends if the right to that is lost.
+GRANTED_PROJECTS = Note("granted_projects", list[int])
+"""The ids of its person's other projects whose folders it was granted, wholly or in part."""
+LENDER = Note("repository_of", int)
+"""The id of the project through which a linked worktree's session got the repository."""
+WIDENED = Note("widened", bool)
+"""While it ran, it was given something that a reader may not have."""
 
 
 class Grants:
@@ -64,7 +73,15 @@ class Grants:
         if (bind.target, access) not in {(other.target, other.access) for other in spec.grants}:
             spec.grants.append(bind)
             spec.steps.append(bind)
+            if ctx.live:
+                self.note_projects(ctx.live.session.record, opened.path)
         return opened
+
+    def note_projects(self, record: Record, path: str) -> None:
+        """The session is granted `path`. Of the projects there, it sees only its person's own."""
+        near = (*self._projects.holding(path)[:1], *self._projects.beneath(path))
+        if owned := {project.id for project in near if project.owner == record.uid}:
+            GRANTED_PROJECTS.set(record, sorted(owned.union(GRANTED_PROJECTS.get(record) or ())))
 
     def check(
         self,

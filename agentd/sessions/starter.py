@@ -24,6 +24,7 @@ from agentd.kernel.beneath import closing
 from agentd.people import toolchains
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
+from agentd.people.limits import PersonLimits
 from agentd.projects.folders import Opened
 from agentd.protocol.sessions import StartSession
 from agentd.sessions import audience, landlock_only, planner, spawners
@@ -82,6 +83,7 @@ class Started:
 @dataclass(frozen=True)
 class Starter:
     config: Config
+    person_limits: PersonLimits
     admission: Admission
     grants: Grants
     homes: Homes
@@ -245,15 +247,18 @@ class Starter:
     ) -> Started:
         """Plan and launch a command of the daemon's own. With a project, it works in `folder`.
 
-        It has the default limits, as a sign-in or a version probe runs a person's own program.
+        It has the person's limits, as a sign-in or a version probe runs their own program.
         """
-        settings, ws = self.config.settings, None
+        ws = None
         if ctx.project and folder:
             ws, cwd = Workspace(ctx.project, folder, folder.path, folder.path, home), folder.path
-        memory, tasks, cpu = map(settings.default_limit, ("memory", "tasks", "cpu"))
+        memory, tasks, cpu, tmp_size = (
+            self.person_limits.of(ctx.person.uid, name).value
+            for name in ("memory", "tasks", "cpu", "tmp_size")
+        )
+        assert tmp_size
         limits = Limits(int(memory or 0) or None, int(tasks or 0) or None, cpu)
-        tmp_size, timeout = settings.sessions.tmp_size, ctx.request.timeout
-        launch = Launch(command, ws, home, cwd, limits, tmp_size, timeout)
+        launch = Launch(command, ws, home, cwd, limits, int(tmp_size), ctx.request.timeout)
         return await self.launch(ctx, spec, launch, await self.plan(ctx, spec, launch))
 
     def _register(self, ctx: StartContext, spec: SandboxSpec) -> tuple[Session, WarmSandbox]:

@@ -20,6 +20,8 @@ from agentd.settings.values import (
     Uid,
 )
 
+_DECADE = 10 * 365 * 86400
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
@@ -178,6 +180,23 @@ class LimitCeiling(LimitValues):
     """The size of a session's /tmp. Its default is sessions.tmp_size."""
 
 
+class OwnLimits(Section):
+    """A person's or a group's. Each takes the place of the setting, and of its ceiling."""
+
+    memory: Annotated[Size, Field(ge=8 * 2**20, le=2**50)] | None = None
+    tasks: Annotated[Count, Field(le=4_000_000)] | None = None
+    cpu: Annotated[float, Field(ge=0.01, le=10_000)] | None = None
+    timeout: Annotated[Period, Field(le=_DECADE)] | None = None
+    idle: Annotated[Period, Field(ge=1, le=_DECADE)] | None = None
+    max_tokens: Annotated[Count, Field(le=2**50)] | None = None
+    tmp_size: Annotated[Size, Field(ge=2**20, le=2**50)] | None = None
+    disk: Annotated[Size, Field(ge=2**20, le=2**60)] | None = None
+    ptys: Annotated[Count, Field(le=2**20)] | None = None
+    sessions_per_person: Annotated[Count, Field(le=2**20)] | None = None
+    daily_tokens: Annotated[Count, Field(le=2**50)] | None = None
+    daily_time: Annotated[Period, Field(le=_DECADE)] | None = None
+
+
 class LimitSettings(LimitValues):
     ceiling: LimitCeiling = LimitCeiling()
     """How far a project's owner may raise each limit. A limit with no ceiling cannot be raised."""
@@ -255,7 +274,7 @@ class Settings(BaseSettings):
     def default_limit(self, name: str) -> float | None:
         """What a session gets if it asks for nothing: the limit that is set, within its ceiling."""
         section = self.sessions if name == "tmp_size" else self.limits
-        given = (getattr(section, name), getattr(self.limits.ceiling, name))
+        given = (getattr(section, name), getattr(self.limits.ceiling, name, None))
         return min(filter(None, given), default=None)
 
     @classmethod

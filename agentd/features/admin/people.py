@@ -14,9 +14,12 @@ from agentd.agents.default_accounts import DefaultAccounts
 from agentd.confine.plan import Access
 from agentd.errors import AgentdError, Conflict, Forbidden, TooMany
 from agentd.people.callers import Caller
+from agentd.people.groups import Groups
 from agentd.people.homes import Homes
+from agentd.people.limits import PersonLimits, amended
 from agentd.people.slots import People, Person
 from agentd.projects.registry import Projects
+from agentd.protocol.groups import LimitInfo
 from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
@@ -41,6 +44,8 @@ class PeopleService:
     servers: TmuxServers
     events: Events
     default_accounts: DefaultAccounts
+    groups: Groups
+    limits: PersonLimits
 
     def converge(self) -> None:
         """Create everybody's folders, or reset their owners and modes."""
@@ -68,6 +73,12 @@ class PeopleService:
             toolchains=person.toolchains,
             account=self.default_accounts.of_person(person.uid),
             suspended=person.suspended,
+            groups=self.groups.names_for(person.uid),
+            limits={
+                name: LimitInfo(limit.value, limit.holder)
+                for name, limit in self.limits.all_of(person.uid).items()
+                if limit.value
+            },
         )
 
     async def add(self, caller: Caller, request: AddPerson) -> Person:
@@ -107,7 +118,12 @@ class PeopleService:
             )
         if request.account:
             self.default_accounts.check(request.account, person.uid, admin=person.admin)
-        changed = self.people.change(person, replace(request, account=None))
+        if request.limits:
+            caller.require_admin("change a person's limits")
+        limits = amended(request.limits or {}, self.limits.own(person.uid))
+        changed = self.people.change(person, replace(request, account=None, limits=None))
+        if request.limits:
+            self.limits.set_own(person.uid, limits)
         if request.account is not None:
             self.default_accounts.set_for_person(person.uid, request.account or None)
         return changed

@@ -1,13 +1,20 @@
-"""Registering and sharing projects, and ending the access that a change takes away."""
+"""Registering and sharing projects.
 
-from collections.abc import Mapping
+A `store_` method checks a change and writes it to the database, and does nothing else, so several
+can make one transaction. Call one that can take a role away inside `Revoker.changing_rights`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from agentd.confine.plan import Access
 from agentd.errors import Conflict, Forbidden, Invalid
+from agentd.features.admin.rights import Revoker
 from agentd.people.callers import Caller
+from agentd.people.groups import Groups
 from agentd.people.slots import People
 from agentd.projects import guards
 from agentd.projects.folders import FolderRules
@@ -18,11 +25,13 @@ from agentd.protocol.projects import (
     AddProject,
     ChangeProject,
     Kind,
+    Member,
     ProjectInfo,
     Role,
     SetProjectSettings,
 )
 from agentd.protocol.sharing import Mode
+from agentd.protocol.text import listed
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.registry import Sessions
@@ -30,11 +39,10 @@ from agentd.settings import Config
 
 T = TypeVar("T")
 
+Roles = Mapping[str, Role | None]
+"""By person, or by group as `@name`. None takes a role away."""
+
 _OWNERSHIP_NOTICE = "what sessions write belongs to uid {}, the folder's owner"
-_EDITOR_NOTICE = (
-    "{} can now plant code here (a Makefile, a test, a package script) that the owner may later "
-    "run outside agentd, with all of their own rights"
-)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class ProjectService:
     rules: FolderRules
     sessions: Sessions
     events: Events
+    groups: Groups
+    revoker: Revoker
 
     def visible_to(self, caller: Caller) -> list[Project]:
         return [p for p in self.projects.all() if caller.admin or p.role_of(caller.uid)]
@@ -61,18 +71,23 @@ class ProjectService:
         return project
 
     def describe(self, project: Project, *notices: str) -> ProjectInfo:
-        def holders(wanted: Role) -> tuple[str, ...]:
-            uids = (uid for uid, role in project.members.items() if role is wanted)
-            return tuple(sorted(map(self._name, uids)))
-
+        members = sorted(
+            (
+                Member(
+                    self._name(uid), role, project.own_roles.get(uid), (*project.groups_of(uid),)
+                )
+                for uid, role in project.members.items()
+            ),
+            key=lambda member: member.person,
+        )
         settings = self.projects.settings.of(project.id)
         return ProjectInfo(
             name=project.name,
             path=project.path,
             kind=project.kind,
             owner=self._name(project.owner),
-            editors=holders(Role.EDITOR),
-            readers=holders(Role.READER),
+            editors=tuple(member.person for member in members if member.role is Role.EDITOR),
+            readers=tuple(member.person for member in members if member.role is Role.READER),
             sessions=self.sessions.counts()[project.id],
             notices=notices,
             instructions=settings.route(private_daemon=self.config.private),
@@ -82,6 +97,8 @@ class ProjectService:
             unprotect=settings.unprotect,
             hide=settings.hide,
             owner_reads=settings.owner_reads,
+            groups={name: held.role for name, held in project.group_roles.items()},
+            members=tuple(members),
         )
 
     def describe_for(self, caller: Caller, project: Project) -> ProjectInfo:
@@ -91,7 +108,31 @@ class ProjectService:
             return info
         return replace(info, prompts=_for_run(info.prompts), skills=_for_run(info.skills))
 
-    def add(self, caller: Caller, request: AddProject) -> ProjectInfo:
+    async def add(self, caller: Caller, request: AddProject) -> ProjectInfo:
+        roles = _roles_in(request)
+        async with self.revoker.changing_rights():  # a repeated request may name other roles
+            project = self.store_roles(self.store_new(caller, request), roles)
+        notices = [] if self.config.rootless else [_OWNERSHIP_NOTICE.format(project.folder_uid)]
+        self.events.publish("project.added", person=self._name(project.owner), project=project.name)
+        self._publish_roles(project, roles)
+        return self.describe(project, *notices, *self._role_notices(project, roles))
+
+    async def change(self, caller: Caller, name: str, request: ChangeProject) -> ProjectInfo:
+        project = self.owned(caller, name)
+        async with self.revoker.changing_rights():
+            changed = self.store_change(caller, project, request)
+        self.events.publish("project.changed", person=self._name(project.owner), project=name)
+        return self.describe(changed)
+
+    async def set_roles(self, caller: Caller, name: str, roles: Roles) -> ProjectInfo:
+        project = self.owned(caller, name)
+        async with self.revoker.changing_rights():
+            project = self.store_roles(project, roles)
+        self._publish_roles(project, roles)
+        return self.describe(project, *self._role_notices(project, roles))
+
+    def store_new(self, caller: Caller, request: AddProject) -> Project:
+        """But for its editors and readers, which are for `store_roles`."""
         if request.owner is None and caller.person is None:
             raise Invalid("no_owner", "a project needs an owner", "name one with --owner PERSON")
         owner = self.people.get(request.owner) if request.owner else caller.require_person()
@@ -99,50 +140,85 @@ class ProjectService:
             caller.require_admin("register a project for another person")
         with ExitStack() as opened:
             folder = self.rules.open(request.path, caller, write=True, until=opened)
-            self._amended(caller, request.kind, ProjectSettings(), request)  # validate first
             project = self.projects.add(request.name, request.kind, owner.uid, folder)
-            self._save_settings(caller, project, request)
-        notices = [] if self.config.rootless else [_OWNERSHIP_NOTICE.format(folder.info.st_uid)]
-        self.events.publish("project.added", person=owner.name, project=project.name)
-        return self.describe(project, *notices)
+        self._save_settings(caller, project, request)
+        return project
 
-    async def change(self, caller: Caller, name: str, request: ChangeProject) -> ProjectInfo:
-        project = self.owned(caller, name)
-        new_owner = None if request.owner is None else self.people.get(request.owner)
-        if new_owner and new_owner.uid != project.owner:
+    def store_change(self, caller: Caller, project: Project, request: ChangeProject) -> Project:
+        owner = project.owner if request.owner is None else self.people.get(request.owner).uid
+        if owner != project.owner:
             caller.require_admin("hand a project to another person")
-        self._amended(caller, project.kind, ProjectSettings(), request)  # validate first
+        self._save_settings(caller, project, request)
         if request.path is not None:
             self._require_idle(project)
             with ExitStack() as opened:
                 folder = self.rules.open(request.path, caller, write=True, until=opened)
                 self.projects.move(project, folder)
-        self._save_settings(caller, project, request)
-        if new_owner and new_owner.uid != project.owner:
-            self.projects.hand_over(project, new_owner.uid)
-            await self.sessions.stop_all("access_revoked", uid=project.owner, project_id=project.id)
-        self.events.publish("project.changed", person=self._name(project.owner), project=name)
-        return self.describe(self.projects.get(name, None, admin=True))
+        if owner != project.owner:
+            self.projects.hand_over(project, owner)
+        return self.projects.get(project.name, None, admin=True)
 
-    async def set_role(
-        self, caller: Caller, name: str, whose: str, role: Role | None
-    ) -> ProjectInfo:
-        project = self.owned(caller, name)
-        person = self.people.get(whose)
-        before = project.role_of(person.uid)
-        if Role.OWNER in (before, role):
-            cause = "the owner's role is not given or taken by sharing"
-            raise Invalid("bad_role", cause, f"use `agentctl project set {name} --owner PERSON`")
-        try:
-            self.projects.set_role(project, person.uid, role)
-        finally:  # on a full disk too
-            if role is None or (before, role) == (Role.EDITOR, Role.READER):
-                await self.sessions.stop_all(
-                    "access_revoked", uid=person.uid, project_id=project.id
-                )
-        self.events.publish("project.shared", person=whose, project=name, role=role and role.value)
-        notices = [_EDITOR_NOTICE.format(whose)] if role is Role.EDITOR else []
-        return self.describe(self.projects.get(name, None, admin=True), *notices)
+    def store_roles(self, project: Project, roles: Roles) -> Project:
+        """Check first that the caller may change the project."""
+        for holder, role in roles.items():
+            uid = None if holder.startswith("@") else self.people.get(holder).uid
+            if role is Role.OWNER or uid == project.owner:
+                cause = "the owner's role is not given or taken by sharing"
+                remedy = f"use `agentctl project set {project.name} --owner PERSON`"
+                raise Invalid("bad_role", cause, remedy)
+            if uid is None:
+                self.projects.set_group_role(project, self.groups.get(holder).id, role)
+            else:
+                self.projects.set_role(project, uid, role)
+        return self.projects.get(project.name, None, admin=True)
+
+    def _uids(self, holder: str) -> frozenset[int]:
+        if holder.startswith("@"):
+            return self.groups.get(holder).members
+        return frozenset([self.people.get(holder).uid])
+
+    def _publish_roles(self, project: Project, holders: Iterable[str]) -> None:
+        for holder in (holder for holder in holders if holder.startswith("@")):
+            held = project.group_roles.get(holder[1:])
+            role = held and held.role.value
+            self.events.publish("project.shared", project=project.name, group=holder[1:], role=role)
+        self.publish_role_of(project, {uid for holder in holders for uid in self._uids(holder)})
+
+    def publish_role_of(self, project: Project, uids: Iterable[int]) -> None:
+        """Tell each of these people which role they have now."""
+        for uid in sorted({*uids} - {project.owner}):
+            role = project.role_of(uid)
+            self.events.publish(
+                "project.shared",
+                person=self._name(uid),
+                project=project.name,
+                role=role and role.value,
+            )
+
+    def _role_notices(self, project: Project, roles: Roles) -> list[str]:
+        keeping = {
+            uid
+            for holder, given in roles.items()
+            for uid in self._uids(holder)
+            if (has := project.role_of(uid)) and (given is None or given.strength < has.strength)
+        }
+        editors = (holder for holder, role in roles.items() if role is Role.EDITOR)
+        return [*editor_warning(editors), *self.kept_roles(project, keeping)]
+
+    def kept_roles(self, project: Project, uids: Iterable[int]) -> list[str]:
+        """Notices about those of these people who have a role in spite of a change."""
+        alike = defaultdict[tuple[Role, str], list[str]](list)
+        for uid in {*uids} - {project.owner}:
+            if role := project.role_of(uid):
+                groups = [f"@{name}" for name, its in project.groups_of(uid).items() if its is role]
+                ways = ["by name"] if project.own_roles.get(uid) is role else []
+                ways += [f"through {listed(groups)}"] if groups else []
+                alike[role, listed(ways)].append(self._name(uid))
+        return sorted(
+            f"{listed(sorted(names))} still {'has' if len(names) == 1 else 'have'} the role"
+            f" {role} in {project.name}, {ways}"
+            for (role, ways), names in alike.items()
+        )
 
     def set_prompt(self, project: Project, text: str, mode: Mode | None = None) -> None:
         """Replace the prompt for later sessions. Check first that the caller may write."""
@@ -153,11 +229,12 @@ class ProjectService:
             "project.changed", person=self._name(project.owner), project=project.name
         )
 
-    def remove(self, caller: Caller, name: str) -> ProjectInfo:
+    async def remove(self, caller: Caller, name: str) -> ProjectInfo:
         """Unregister a project. Its folder is not touched."""
         project = self.owned(caller, name)
         self._require_idle(project)
-        self.projects.remove(project)
+        async with self.revoker.changing_rights():  # a linked worktree may have its repository
+            self.projects.remove(project)
         self.events.publish("project.removed", person=self._name(project.owner), project=name)
         if project.kind is not Kind.CREW:
             return self.describe(project)
@@ -213,6 +290,23 @@ class ProjectService:
     def _name(self, uid: int) -> str:
         person = self.people.by_uid(uid)
         return person.name if person else str(uid)
+
+
+def editor_warning(editors: Iterable[str], where: str = "here") -> list[str]:
+    """One notice for all of them, or none for nobody."""
+    if not (names := list(dict.fromkeys(editors))):
+        return []
+    return [
+        f"{listed(names)} can now plant code {where} (a Makefile, a test, a package script) that"
+        " the owner may later run outside agentd, with all of their own rights"
+    ]
+
+
+def _roles_in(request: AddProject) -> Roles:
+    for both in set(request.editors) & set(request.readers):
+        cause = f"{both[:80]} is named both as an editor and as a reader"
+        raise Invalid("bad_role", cause, "choose one role")
+    return dict.fromkeys(request.editors, Role.EDITOR) | dict.fromkeys(request.readers, Role.READER)
 
 
 def _updated(kind: Kind, old: Mapping[str, T], new: Mapping[str, T | None]) -> dict[str, T]:

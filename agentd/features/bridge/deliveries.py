@@ -100,7 +100,7 @@ class Deliveries(SessionHooks, Service):
 
     def _drop_orphans(self, event: Event) -> None:
         """A conversation that is asleep has no session whose end would tell of its loss."""
-        if event.type.startswith("project.") or event.type == "conversation.removed":
+        if event.type.startswith(("project.", "group.")) or event.type == "conversation.removed":
             for call, scope in self._open.items():
                 if not self._recipient(call):
                     scope.cancel()

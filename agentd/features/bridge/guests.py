@@ -98,7 +98,7 @@ class Guests:
             network=self.network.narrowed(session),
             search_path=record.request.search_path,
         )
-        request = self.limits.passed_on(record.request, request)
+        request = self.limits.passed_on(record, request)
         guest = replace(caller, guest_in=call.crew, guest_from=record.project)
         opening = Opening(escape.cleaned(call.question))
         timeout = self.config.settings.bridge.guest_timeout

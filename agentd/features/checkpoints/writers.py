@@ -12,7 +12,6 @@ import anyio
 
 from agentd.features.checkpoints.snapshots import Subject
 from agentd.features.workspace.checkout import Checkout
-from agentd.features.workspace.linked_worktree import LENDER
 from agentd.history.attribution import Overlap
 from agentd.history.index import Checkpoint, CheckpointIndex
 from agentd.history.worktrees import FOLDER
@@ -20,6 +19,7 @@ from agentd.people.slots import People
 from agentd.projects.folders import within
 from agentd.projects.registry import Projects
 from agentd.protocol.history import Occasion
+from agentd.sessions.grants import LENDER
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 

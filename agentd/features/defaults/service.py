@@ -95,7 +95,7 @@ class ProjectDefaults:
         # What is there already may have lapsed, and must not be in the way of another change.
         before = set(options.given(self.store.of(project.id).get(caller.uid, Defaults())))
         for option in (option for option in given if option not in before):
-            if is_reader and not caller.admin and not self._suits_read_only(option):
+            if is_reader and not caller.admin and not self._suits_read_only(caller, option):
                 cause = f"a read-only session would not get {option} by default"
                 raise Forbidden("read_only", cause, "give it to each command that needs it")
             self._check(option, caller, caller, project)
@@ -145,7 +145,7 @@ class ProjectDefaults:
         assert ctx.project
         is_own = saver.uid == ctx.caller.uid
         if (is_personal(option) and not is_own) or (
-            ctx.read_only and not self._suits_read_only(option)
+            ctx.read_only and not self._suits_read_only(ctx.caller, option)
         ):
             return False
         if option.name in GRANTS and not is_own:
@@ -172,7 +172,7 @@ class ProjectDefaults:
         if option.name == "host_ports":
             self.forwards.check_host_port(saver, project, option.value)
         elif option.name in LIMITS:
-            self.limits.check(saver, project, option.name, option.value)
+            self.limits.check(saver, user, project, option.name, option.value)
             asked = _only(option, project)
             self.starter.cgroups.check(Limits(asked.memory, asked.tasks, asked.cpu))
         elif option.name == "account":
@@ -185,9 +185,9 @@ class ProjectDefaults:
                 cause = f"{option.value} is, holds or lies in the project's own folder"
                 raise Invalid("bad_grant", cause, "save a folder outside it")
 
-    def _suits_read_only(self, option: Option) -> bool:
+    def _suits_read_only(self, user: Caller, option: Option) -> bool:
         if option.name in LIMITS:
-            return self.limits.is_lower(option.name, option.value)
+            return self.limits.is_lower(user.uid, option.name, option.value)
         return option.name in ("agent", "account")
 
     def _serves(self, ctx: StartContext, name: str) -> bool:

@@ -21,6 +21,7 @@ from agentd.features.limits.disk_meter import Meter, Room
 from agentd.features.limits.disk_usage import BYTES, Unit
 from agentd.kernel.beneath import closing
 from agentd.people.homes import Homes
+from agentd.people.limits import Limit, PersonLimits
 from agentd.people.slots import People, Person
 from agentd.sessions.hooks import Service
 from agentd.sessions.registry import Sessions
@@ -43,6 +44,7 @@ _RESERVE = 64 * 2**20
 
 @dataclass
 class _Account:
+    limit: Limit
     meters: Sequence[Meter]
     measuring: anyio.Lock = field(default_factory=anyio.Lock)
     measured_at: float = -math.inf
@@ -55,6 +57,7 @@ class _Account:
 @dataclass
 class DiskLimits(Service):
     config: Config
+    limits: PersonLimits
     people: People
     homes: Homes
     held: Path
@@ -69,23 +72,28 @@ class DiskLimits(Service):
     async def recovered(self, live: list[Session]) -> None:
         disks = [self.config.settings.state_dir, *filter(os.path.ismount, [self.homes.top])]
         self._free = {disk: disk_usage.free(disk) for disk in disks}
-        self._accounts = {session.record.uid: self._new_account() for session in live}
+        self._accounts = {uid: self._new_account(uid) for uid in {each.record.uid for each in live}}
         self.tasks.start_soon(self._watch)
 
     async def close(self, *, sessions_remain: bool) -> None:
         self._release_reserve()
 
     async def admit(self, ctx: StartContext, spec: SandboxSpec) -> None:
-        account = self._accounts.setdefault(ctx.person.uid, self._new_account())
+        account = self._accounts.setdefault(ctx.person.uid, self._new_account(ctx.person.uid))
+        self._refresh_limit(ctx.person.uid, account)
         # A quick session could pass a set limit before its person's first measurement.
-        is_first = self.config.settings.limits.disk and account.measured_at == -math.inf
+        is_first = account.limit.value and account.measured_at == -math.inf
         if is_first or any(meter.is_over for meter in account.meters):
             await self._measure(ctx.person, account)
-            spec.notices += [_notice(meter) for meter in account.meters if meter.is_over]
+            spec.notices += [_notice(account, meter) for meter in account.meters if meter.is_over]
         account.is_active = True
 
-    def _new_account(self) -> _Account:
-        return _Account([Meter(disk, unit) for disk, free in self._free.items() for unit in free])
+    def _new_account(self, uid: int) -> _Account:
+        meters = [Meter(disk, unit) for disk, free in self._free.items() for unit in free]
+        return _Account(self.limits.of(uid, "disk"), meters)
+
+    def _refresh_limit(self, uid: int, account: _Account) -> None:
+        account.limit = self.limits.of(uid, "disk")
 
     async def _watch(self) -> None:
         while True:
@@ -98,26 +106,30 @@ class DiskLimits(Service):
                 await anyio.sleep(_PAUSE_AFTER_FAILURE)
                 continue
             for uid, account in self._accounts.items():
-                for meter in account.meters if account.is_active else ():
-                    meter.lost += max(before[meter.disk][meter.unit] - self._room(meter).free, 0)
+                if not account.is_active:
+                    continue
+                self._refresh_limit(uid, account)
+                for meter in account.meters:
+                    free = self._free[meter.disk][meter.unit]
+                    meter.lost += max(before[meter.disk][meter.unit] - free, 0)
                 if self._is_due(account) and (person := self.people.by_uid(uid)):
                     self.tasks.start_soon(self._measure, person, account)
 
     def _is_due(self, account: _Account) -> bool:
         now = anyio.current_time()
-        if account.measuring.locked() or not account.is_active or now < account.paused_until:
+        if account.measuring.locked() or now < account.paused_until:
             return False
         age = _MAX_AGE
-        if self.config.settings.limits.disk:
+        if account.limit.value:
             age = min(age, max(_MAX_AGE_UNDER_A_SET_LIMIT, account.took / _MAX_SHARE))
         return any(
             account.measured_at < now - age or meter.may_have_to_stop(room)
             for meter in account.meters
-            if (room := self._room(meter)).is_limited
+            if (room := self._room(account, meter)).is_limited
         )
 
-    def _room(self, meter: Meter) -> Room:
-        set_limit = (meter.unit is BYTES and self.config.settings.limits.disk) or math.inf
+    def _room(self, account: _Account, meter: Meter) -> Room:
+        set_limit = (meter.unit is BYTES and account.limit.value) or math.inf
         return Room(self._free[meter.disk][meter.unit], set_limit, not self.config.private)
 
     async def _measure(self, person: Person, account: _Account) -> None:
@@ -134,8 +146,8 @@ class DiskLimits(Service):
                     log.warning("cannot measure", person=person.name, cause=str(error))
                     account.paused_until = anyio.current_time() + _PAUSE_AFTER_FAILURE
                     continue
-                if meter.record(used, self._room(meter), meter.lost - lost):
-                    await self._stop(person, meter)
+                if meter.record(used, self._room(account, meter), meter.lost - lost):
+                    await self._stop(person, account, meter)
                 elif is_first and meter.is_over:
                     self._make_room()
             account.measured_at = anyio.current_time()
@@ -151,13 +163,13 @@ class DiskLimits(Service):
     def _sessions_of(self, person: Person) -> list[Session]:
         return [session for session in self.sessions.listed() if session.record.uid == person.uid]
 
-    async def _stop(self, person: Person, meter: Meter) -> None:
+    async def _stop(self, person: Person, account: _Account, meter: Meter) -> None:
         log.warning(
             "over the disk limit", person=person.name, used=meter.unit.show(meter.used or 0)
         )
         for session in self._sessions_of(person):
             if session.launched.is_set():
-                session.record.notices.append(_notice(meter))
+                session.record.notices.append(_notice(account, meter))
                 self.tasks.start_soon(session.stop, "disk", 0)
         await anyio.sleep(_INTERVAL)  # or they would write into the reserve too
         self._make_room()
@@ -183,8 +195,10 @@ class DiskLimits(Service):
             self._reserve = None
 
 
-def _notice(meter: Meter) -> str:
+def _notice(account: _Account, meter: Meter) -> str:
     used, limit = meter.unit.show(meter.used or 0), meter.unit.show(meter.limit)
+    if account.limit.holder and meter.unit is BYTES and meter.limit == account.limit.value:
+        limit += f" ({account.limit.source})"
     return (
         f"you keep {used} on agentd's disk, and may keep {limit}. Delete files from your home in a"
         " session that is not read-only (`du -sh ~/* ~/.[!.]*` finds them), or ask an"

@@ -1,13 +1,15 @@
-"""Which limits a session gets: the settings' defaults, or what it asked for and may have."""
+"""Which limits a session gets: its person's, or what it asked for and may have."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agentd.confine.plan import Limits
-from agentd.errors import Conflict, Invalid, TooMany
+from agentd.errors import Conflict, Forbidden, Invalid, TooMany
 from agentd.people.callers import Caller
+from agentd.people.limits import PersonLimits
 from agentd.projects.registry import Project
+from agentd.protocol.groups import show_limit
 from agentd.protocol.options import Option
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.authorization import require_right_to
@@ -43,6 +45,7 @@ class Chosen(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class SessionLimits:
     config: Config
+    limits: PersonLimits
     sessions: Sessions
 
     def choose(self, ctx: StartContext, spec: SandboxSpec, *, brokered: bool) -> Chosen:
@@ -65,42 +68,51 @@ class SessionLimits:
             spec.policy_notes["tokens"] = f"stopped when it has used {budget.max_tokens}"
         if ctx.live:
             _ALLOWANCE.set(ctx.live.session.record, budget)
-        usual_tmp_size = self.config.settings.sessions.tmp_size
-        return Chosen(Limits(memory, tasks, cpu), tmp_size or usual_tmp_size, timeout)
+        assert tmp_size
+        return Chosen(Limits(memory, tasks, cpu), tmp_size, timeout)
 
-    def passed_on(self, caller: StartSession, guest: StartSession) -> StartSession:
+    def passed_on(self, caller: Record, guest: StartSession) -> StartSession:
         """`guest`, with each limit that `caller` lowered. One that it raised is not passed on."""
         lowered = {
             name: asked
             for name in ("memory", "tasks", "cpu", "tmp_size", "idle")
-            if (asked := getattr(caller, name)) and self.is_lower(name, asked)
+            if (asked := getattr(caller.request, name)) and self.is_lower(caller.uid, name, asked)
         }
         return replace(guest, **lowered)
 
-    def is_lower(self, name: str, asked: float) -> bool:
-        return asked < (self.config.settings.default_limit(name) or math.inf)
+    def is_lower(self, uid: int | None, name: str, asked: float) -> bool:
+        return asked < (self.limits.of(uid, name).value or math.inf)
 
-    def check(self, caller: Caller, project: Project | None, name: str, asked: float) -> None:
-        ceiling: float | None = getattr(self.config.settings.limits.ceiling, name)
-        default = self.config.settings.default_limit(name)
+    def check(
+        self, asker: Caller, user: Caller, project: Project | None, name: str, asked: float
+    ) -> None:
+        """`user` gets the session. `asker` is another if they saved the value as a default."""
         least, most = _RANGES.get(name, (0, math.inf))
         if not least <= asked <= most:
             remedy = f"choose a value from {least} to {most}"
             raise Invalid("out_of_range", f"{name} cannot be {asked}", remedy)
-        if default and asked > default:
+        limit = self.limits.of(user.uid, name)
+        if not limit.value or asked <= limit.value:
+            return
+        if limit.holder is None:
+            ceiling: float | None = getattr(self.config.settings.limits.ceiling, name)
             require_right_to(
-                f"raise {name} above {default:.15g}",
-                caller,
+                f"raise {name} above {limit.value:.15g}",
+                asker,
                 project,
-                within_ceiling=asked <= (ceiling or default),
+                within_ceiling=asked <= (ceiling or limit.value),
                 setting=f"limits.ceiling.{name}",
             )
+        elif not user.admin:
+            cause = f"{show_limit(name, asked)} is over {limit.source}"
+            cause += f", which is {show_limit(name, limit.value)}"
+            raise Forbidden("over_ceiling", cause, limit.remedy)
 
     def _choose(self, ctx: StartContext, name: str) -> float | None:
         asked: float | None = getattr(ctx.request, name)
         if asked is None:
-            return self.config.settings.default_limit(name)
-        self.check(ctx.asker(name, asked), ctx.project, name, asked)
+            return self.limits.of(ctx.person.uid, name).value
+        self.check(ctx.asker(name, asked), ctx.caller, ctx.project, name, asked)
         return asked
 
     def require_room(self, ctx: StartContext) -> None:
@@ -108,20 +120,16 @@ class SessionLimits:
 
         A worktree's set-up is not counted, because the session that waits for it is.
         """
-        limits = self.config.settings.limits
-        if (
-            not ctx.live
-            or ctx.live.session.parent
-            or not (limits.sessions or limits.sessions_per_person)
-        ):
+        if not ctx.live or ctx.live.session.parent:
             return
         listed = self.sessions.listed()
         earlier = listed[: listed.index(ctx.live.session)]
         earlier = [s for s in earlier if s.pidfd is not None and not s.parent]
         own = [session for session in earlier if session.record.uid == ctx.person.uid]
+        limit = self.limits.of(ctx.person.uid, "sessions_per_person")
         for count, most, whose in (
-            (len(own), limits.sessions_per_person, "one person (limits.sessions_per_person)"),
-            (len(earlier), limits.sessions, "this daemon (limits.sessions)"),
+            (len(own), limit.value, f"one person ({limit.source})"),
+            (len(earlier), self.config.settings.limits.sessions, "this daemon (limits.sessions)"),
         ):
             if most and count >= most:
                 cause = f"{most} is the most sessions that may run at once for {whose}"

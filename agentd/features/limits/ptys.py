@@ -1,9 +1,10 @@
 """A limit on each person's ptys. Every session has its own devpts, but all draw on one pool."""
 
+import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ import anyio
 import anyio.abc
 
 from agentd.kernel import cgroups
+from agentd.people.limits import Limit, PersonLimits
 from agentd.sessions.hooks import Service
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
@@ -25,6 +27,7 @@ _WITHOUT_MASTER = re.compile(r"/dev/pts/(\d+) \(deleted\)")
 @dataclass(frozen=True)
 class PtyLimits(Service):
     config: Config
+    limits: PersonLimits
     sessions: Sessions
     tasks: anyio.abc.TaskGroup
 
@@ -35,31 +38,37 @@ class PtyLimits(Service):
     async def _watch(self) -> None:
         while True:
             await anyio.sleep(_INTERVAL)
-            limit = self.config.settings.limits.ptys
-            if not self.sessions.live or not _host_has_more_than(limit):
-                continue
             running = [s for s in self.sessions.listed() if s.launched.is_set() and s.pidfd]
-            for session in await anyio.to_thread.run_sync(_to_stop, running, limit):
+            limits = {uid: self.limits.of(uid, "ptys") for uid in {s.record.uid for s in running}}
+            if not running or not _host_has_more_than(min(map(_most, limits.values()))):
+                continue
+            for session in await anyio.to_thread.run_sync(_to_stop, running, limits):
                 if not session.killed.is_set():
-                    notice = f"your sessions had over {limit} ptys open, and this one had the most"
+                    limit = limits[session.record.uid]
+                    notice = f"your sessions had over {limit.value} ptys open ({limit.source}),"
+                    notice += " and this one had the most"
                     session.record.notices.append(notice)
                     self.tasks.start_soon(session.stop, "ptys", 0)
 
 
-def _host_has_more_than(limit: int) -> bool:
+def _most(limit: Limit) -> float:
+    return limit.value or math.inf
+
+
+def _host_has_more_than(limit: float) -> bool:
     with suppress(OSError):  # it only saves counting
         return int(_OPEN_ON_THE_HOST.read_text()) > limit
     return True
 
 
-def _to_stop(sessions: Sequence[Session], limit: int) -> list[Session]:
+def _to_stop(sessions: Sequence[Session], limits: Mapping[int, Limit]) -> list[Session]:
     """Each person keeps their sessions with the fewest, as far as the limit goes."""
     kept: defaultdict[int, int] = defaultdict(int)
     counts = {session: _count(session) for session in sessions}
     over = []
     for session in sorted(sessions, key=counts.__getitem__):
         kept[session.record.uid] += counts[session]
-        if kept[session.record.uid] > limit:
+        if kept[session.record.uid] > _most(limits[session.record.uid]):
             over.append(session)
     return over
 

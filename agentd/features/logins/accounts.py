@@ -1,9 +1,7 @@
-"""Shared provider accounts: who may use and manage them, and ending the use that is taken away."""
+"""Shared provider accounts: who may use and manage them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-
-import anyio
 
 from agentd.agents.accounts import Account, Accounts, Members
 from agentd.agents.catalog import Catalog
@@ -11,13 +9,13 @@ from agentd.agents.credentials import login_of
 from agentd.agents.default_accounts import DefaultAccounts
 from agentd.agents.profile import Profile
 from agentd.errors import Conflict, Forbidden, Invalid, NotFound
+from agentd.features.admin.rights import Revoker
 from agentd.people.callers import Caller
+from agentd.people.groups import Groups
 from agentd.people.slots import People, Person
 from agentd.protocol.logins import AccountInfo, AddAccount, ChangeAccount
 from agentd.sessions.events import Events
-from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
-from agentd.sessions.session import Session
 from agentd.sessions.start import StartContext
 
 
@@ -29,6 +27,8 @@ class SharedAccounts:
     sessions: Sessions
     events: Events
     defaults: DefaultAccounts
+    groups: Groups
+    revoker: Revoker
 
     def visible_to(self, caller: Caller) -> list[Account]:
         return [a for a in self.accounts.all() if caller.admin or a.members.admit(caller.uid)]
@@ -68,17 +68,19 @@ class SharedAccounts:
 
     def describe(self, caller: Caller, account: Account) -> AccountInfo:
         managed, chosen_by = _manages(caller, account), self.defaults.people_with(account.name)
+        members = account.members
         return AccountInfo(
             name=account.name,
             agent=account.agent,
-            managers=self._names(account.members.managers),
-            users=self._names(account.members.users),
-            everyone=account.members.everyone,
+            managers=self._names(members.managers),
+            users=self._names((members.users | members.in_groups) - members.managers),
+            everyone=members.everyone,
             signed_in=self.accounts.is_signed_in(account),
             sessions=sum(s.record.request.account == account.name for s in self.sessions.listed()),
             managed=managed,
             default=self.defaults.of_daemon() == account.name,
             default_for=self._names(uid for uid in chosen_by if managed or uid == caller.uid),
+            groups=tuple(sorted(members.groups)),
         )
 
     def add(self, caller: Caller, request: AddAccount) -> AccountInfo:
@@ -86,8 +88,8 @@ class SharedAccounts:
         if request.agent is not None:
             login_of(self.catalog.get(request.agent))
         managers = self._uids(request.managers or ([caller.person.name] if caller.person else []))
-        members = _checked(Members(managers, self._uids(request.users), not request.users))
-        account = self.accounts.add(request.name, request.agent, members)
+        members = self._with_users(Members(managers, frozenset(), not request.users), request.users)
+        account = self.accounts.add(request.name, request.agent, _checked(members))
         if request.default:
             self.defaults.set_for_daemon(account.name)
         self.events.publish("account.added", account=account.name)
@@ -101,38 +103,31 @@ class SharedAccounts:
         if request.managers is not None:
             members = replace(members, managers=self._uids(request.managers))
         if request.users is not None:
-            members = replace(members, users=self._uids(request.users), everyone=False)
+            members = self._with_users(replace(members, everyone=False), request.users)
         if request.everyone is not None:
             members = replace(members, everyone=request.everyone)
-        members = _checked(members)
-        try:
-            self.accounts.set_members(account, members)
-        finally:  # on a full disk too
-            demoted = account.members.managers - members.managers
-            await self._stop(s for s in self._using(account) if _has_lost(s, members, demoted))
-        if request.default:
-            self.defaults.set_for_daemon(name)
-        elif request.default is False and self.defaults.of_daemon() == name:
-            self.defaults.set_for_daemon(None)
+        async with self.revoker.changing_rights():
+            self.accounts.set_members(account, _checked(members))
+            if request.default:
+                self.defaults.set_for_daemon(name)
+            elif request.default is False and self.defaults.of_daemon() == name:
+                self.defaults.set_for_daemon(None)
+            changed = self.accounts.by_id(account.id)
+        assert changed
         self.events.publish("account.changed", account=name)
-        return self.describe(caller, replace(account, members=members))
+        return self.describe(caller, changed)
 
     async def remove(self, caller: Caller, name: str) -> AccountInfo:
         account = self.to_manage(caller, name)
-        try:
+        async with self.revoker.changing_rights():
             self.accounts.remove(account)
-        finally:
-            await self._stop(self._using(account))
         self.events.publish("account.removed", account=name)
         return self.describe(caller, account)
 
-    def _using(self, account: Account) -> list[Session]:
-        return [s for s in self.sessions.live.values() if s.record.request.account == account.name]
-
-    async def _stop(self, sessions: Iterable[Session]) -> None:
-        async with anyio.create_task_group() as tasks:
-            for session in sessions:
-                tasks.start_soon(self.sessions.stop, session, "access_revoked")
+    def _with_users(self, members: Members, users: Sequence[str]) -> Members:
+        groups = frozenset(self.groups.get(name).name for name in users if name.startswith("@"))
+        people = self._uids(name for name in users if not name.startswith("@"))
+        return replace(members, users=people, groups=groups)
 
     def _uids(self, names: Iterable[str]) -> frozenset[int]:
         return frozenset(self.people.get(name).uid for name in names)
@@ -161,13 +156,6 @@ class AccountHolders:
 
 def _manages(caller: Caller, account: Account) -> bool:
     return caller.admin or caller.uid in account.members.managers
-
-
-def _has_lost(session: Session, members: Members, demoted: frozenset[int]) -> bool:
-    record = session.record
-    # A usage terminal runs as the keeper, whichever manager is looking at it.
-    is_usage_terminal = record.purpose is Purpose.INTERNAL and record.request.terminal
-    return not members.admit(record.uid) or (is_usage_terminal and bool(demoted))
 
 
 def _checked(members: Members) -> Members:

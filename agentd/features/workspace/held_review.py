@@ -16,7 +16,6 @@ from agentd.features.workspace.checkout import Checkout
 from agentd.features.workspace.git_runner import GitRunner
 from agentd.features.workspace.held_changes import HeldChanges
 from agentd.features.workspace.held_config import Pending
-from agentd.features.workspace.linked_worktree import LENDER
 from agentd.people.slots import Person
 from agentd.projects import guard_mounts, tree, trust
 from agentd.projects.git import index, layout, named_paths
@@ -32,6 +31,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol import diffs
 from agentd.protocol.sharing import TrustItem
 from agentd.protocol.text import one_line
+from agentd.sessions.grants import LENDER
 from agentd.sessions.records import Purpose
 
 _MODES = {entries.FILE: "file", entries.EXECUTABLE: "executable file", entries.LINK: "link"}

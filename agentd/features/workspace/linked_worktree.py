@@ -15,29 +15,20 @@ from agentd.projects.git import named_paths
 from agentd.projects.git_config import Configs
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.projects import Kind, Role
-from agentd.sessions.events import Events
-from agentd.sessions.grants import Grants
-from agentd.sessions.hooks import SessionHooks
-from agentd.sessions.records import Note
-from agentd.sessions.registry import Sessions
-from agentd.sessions.session import Session
+from agentd.sessions.grants import LENDER, Grants
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 CAN_NAME_COMMANDS = ("hooks", "config", "config.worktree", "commondir", "modules")
 """What in a git folder can make git run a command, later and unconfined."""
 
-LENDER = Note("repository_of", int)
-"""The id of the project through which a session got the repository."""
 _WHY = "the repository of this worktree"
 _OF_OTHER_CHECKOUTS = ("HEAD", "index", "worktrees")
 
 
 @dataclass(frozen=True)
-class LinkedWorktrees(SessionHooks):
+class LinkedWorktrees:
     grants: Grants
     projects: Projects
-    sessions: Sessions
-    events: Events
     id_mapped: bool
 
     def add_repository(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> None:
@@ -64,18 +55,6 @@ class LinkedWorktrees(SessionHooks):
                 f"git will not work in this linked worktree: {error.cause}; have the main checkout"
                 " shared with you as a project too"
             )
-
-    async def monitor(self, session: Session) -> None:
-        """A repository that came through another project goes with the role in that project."""
-        record = session.record
-        while (lender := LENDER.get(record)) not in (None, record.project_id):
-            with self.events.listen() as events:
-                project = self.projects.by_id(lender)
-                if not (project and _may_use(project, record.uid, record.read_only)):
-                    return await self.sessions.stop(session, "access_revoked")
-                async for event in events:
-                    if event.type.startswith("project."):
-                        break
 
     def mount(
         self, caller: Caller, common: str, until: ExitStack, *, write: bool

@@ -60,6 +60,7 @@ class LiveGrants:
                     raise Invalid("bad_grant", cause, "grant a narrower folder, or use --read")
                 # Noted first: a grant that a restarted daemon knew nothing of could not be revoked.
                 _NOTE.set(session.record, [*self.of(session), grant])
+                self.grants.note_projects(session.record, folder.path)
                 try:
                     self.records.save(session.record)
                     await self.launcher.amend(init, session.user, [bind])

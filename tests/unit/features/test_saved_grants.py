@@ -26,7 +26,7 @@ def test_a_link_that_came_after_the_first_check_lends_no_private_folder(tmp_path
     def start():
         request, defaults = StartSession(read=(str(shared),)), {Option("read", str(shared)): saver}
         ctx = SimpleNamespace(
-            caller=caller, person=bob, project=None, request=request, defaults=defaults
+            caller=caller, person=bob, project=None, request=request, defaults=defaults, live=None
         )
         spec = SimpleNamespace(grants=[], steps=[], resources=None)
         OnlyBobHasPrivate(None, None).add_requested(ctx, spec)
