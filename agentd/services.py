@@ -72,6 +72,7 @@ from agentd.features.conversations.runner import RunnerParts
 from agentd.features.conversations.service import Conversations
 from agentd.features.conversations.terminal_turns import TerminalTurns
 from agentd.features.conversations.waking import Waker
+from agentd.features.defaults.accounts import AccountChooser
 from agentd.features.defaults.service import ProjectDefaults
 from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
@@ -95,6 +96,7 @@ from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.features.network.gateway import GatewayService
 from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.secrets.keys import ProviderKeys
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
@@ -242,8 +244,17 @@ def _build(
     account_store = Accounts(database, state)
     default_accounts = DefaultAccounts(database, account_store)
     revoker = Revoker(database, people, projects, account_store, sessions, tasks)
+    saved_options = DefaultsStore(database)
     accounts = SharedAccounts(
-        account_store, catalog, people, sessions, events, default_accounts, groups, revoker
+        account_store,
+        catalog,
+        people,
+        sessions,
+        events,
+        default_accounts,
+        groups,
+        revoker,
+        saved_options,
     )
     payers = Payers(account_store)
     budget_store, budget_holders = BudgetStore(database), BudgetHolders(people, projects, accounts)
@@ -257,8 +268,10 @@ def _build(
         Scope.PROJECT: ProjectHolders(projects),
         Scope.ACCOUNT: AccountHolders(accounts),
     }
+    vault = Vault(state)
+    keys = ProviderKeys(config, vault, gateway, sessions, holders)
     secrets = Secrets(
-        config, Vault(state), gateway, projects, sessions, records, events, tasks, holders
+        config, vault, gateway, projects, sessions, records, events, tasks, holders, keys
     )
     audit = AuditRecorder(config, secrets)
     limits = SessionLimits(config, person_limits, sessions)
@@ -377,9 +390,8 @@ def _build(
     home_changes = HomeChanges(homes, people, catalog, events)
     overlays = HomeOverlays(config, catalog)
 
-    defaults = ProjectDefaults(
-        DefaultsStore(database), people, starter, limits, forwards, secrets, accounts
-    )
+    chooser = AccountChooser(accounts, keys, egress, homes)
+    defaults = ProjectDefaults(saved_options, people, starter, limits, forwards, secrets, chooser)
     pipeline = Pipeline(
         starter=starter,
         defaults=defaults,
@@ -400,6 +412,7 @@ def _build(
         ssh_agent=ssh_agent,
         bridge=bridge_ports,
         secrets=secrets,
+        keys=keys,
         logins=lender,
         binaries=binaries,
         command=command,
@@ -432,7 +445,15 @@ def _build(
         database, events, projects, sessions, asks, agent_monitor, messages, conversations, tasks
     )
     guests = Guests(
-        config, GuestList(database), project_service, balances, limits, egress, asks, deliveries
+        config,
+        GuestList(database),
+        project_service,
+        balances,
+        limits,
+        egress,
+        asks,
+        deliveries,
+        chooser,
     )
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)
@@ -458,6 +479,7 @@ def _build(
     reconfigure = [
         lambda: logs.configure(config.settings),
         gateway.reconfigure,
+        keys.renew,
         host_shares.limit_total,
         uids.announce,
     ]
@@ -510,6 +532,7 @@ def _build(
         usage_recorder,
         asks,  # masks its reply while the secrets are still known
         secrets,
+        keys,
         ssh_agent,
         forwards,
         egress,
@@ -538,7 +561,7 @@ def _build(
         *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
-        *(defaults, ssh_agent, transcripts),
+        *(defaults, keys, ssh_agent, transcripts),
         TrustService(
             database,
             journal,

@@ -1,4 +1,4 @@
-"""Secrets. No route returns a value."""
+"""Secrets, and the providers that have keys among them. No route returns a value."""
 
 from typing import Annotated
 
@@ -6,35 +6,44 @@ from fastapi import APIRouter
 
 from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
+from agentd.features.secrets.keys import ProviderKeys
 from agentd.features.secrets.service import Secrets
-from agentd.protocol.secrets import Scope, SecretInfo, SetSecret
+from agentd.protocol.secrets import ProviderInfo, Scope, SecretInfo, SetSecret
 
-router = APIRouter(prefix="/secrets", tags=["secrets"])
+router = APIRouter(tags=["secrets"])
 
 TheSecrets = Annotated[Secrets, provided(Secrets)]
+TheKeys = Annotated[ProviderKeys, provided(ProviderKeys)]
 
 
-@router.get("")
+@router.get("/providers")
+@audit.read
+async def list_providers(caller: TheCaller, keys: TheKeys) -> list[ProviderInfo]:
+    """List the model providers of the settings, the built-in ones first."""
+    return keys.providers()
+
+
+@router.get("/secrets")
 @audit.read
 async def list_secrets(caller: TheCaller, secrets: TheSecrets) -> list[SecretInfo]:
     """List the names and holders of the secrets that the caller may see, never their values."""
     return secrets.visible_to(caller)
 
 
-@router.put("/{scope}/{holder}/{name}")
+@router.put("/secrets/{scope}/{holder}/{name}")
 @audit.change
 async def set_secret(
     caller: TheCaller, secrets: TheSecrets, scope: Scope, holder: str, name: str, request: SetSecret
 ) -> SecretInfo:
     """Store a secret, replacing any of that name.
 
-    `anthropic`, `openai` and `gemini` name providers' keys, which stay in the gateway. So does a
+    One with a provider's name is that provider's key, which stays in the gateway. So does a
     code host's token, which is a secret with `git`.
     """
     return await secrets.set(caller, scope, holder, name, request.value, request.git)
 
 
-@router.delete("/{scope}/{holder}/{name}")
+@router.delete("/secrets/{scope}/{holder}/{name}")
 @audit.revocation
 async def remove_secret(
     caller: TheCaller, secrets: TheSecrets, scope: Scope, holder: str, name: str

@@ -1,7 +1,7 @@
 """Calls about secrets."""
 
 from agentd.client.connection import Calls, route
-from agentd.protocol.secrets import GitScope, Scope, SecretInfo, SetSecret
+from agentd.protocol.secrets import GitScope, ProviderInfo, Scope, SecretInfo, SetSecret
 
 
 class SecretCalls(Calls):
@@ -16,3 +16,7 @@ class SecretCalls(Calls):
 
     def remove(self, scope: Scope, holder: str, name: str) -> SecretInfo:
         return self._call(SecretInfo, "DELETE", route("secrets", scope, holder, name))
+
+    def providers(self) -> list[ProviderInfo]:
+        """A secret with the name of one of these is its key."""
+        return self._call(list[ProviderInfo], "GET", "/providers")

@@ -19,6 +19,7 @@ _KINDS = {
     **dict.fromkeys(("project", "crew"), "project"),
     **dict.fromkeys(("agent", "name[@version]"), "agent"),
     "account": "account",
+    "provider": "provider",
 }
 _TAKE_ENDED_SESSIONS = ("show", "logs", "resume", "diff", "undo", "checkpoints", "audit", "denials")
 _TAKE_CONVERSATIONS = {

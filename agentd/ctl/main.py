@@ -58,6 +58,7 @@ _SECTIONS = {
         "login": "logins",
         "home": "home",
         "account": "accounts",
+        "provider": "providers",
         "project": "projects",
         "guests": "guests",
         "person": "people",

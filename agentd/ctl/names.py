@@ -31,6 +31,7 @@ _SOURCES: dict[str, Callable[[Client], list[str]]] = {
     "@group": lambda client: [f"@{group.name}" for group in client.groups.all()],
     "agent": lambda client: [agent.name for agent in client.agents.all()],
     "account": lambda client: [account.name for account in client.accounts.all()],
+    "provider": lambda client: [provider.name for provider in client.secrets.providers()],
     "branch": lambda client: [worktree.branch for worktree in client.history.worktrees()],
 }
 _KINDS_BY_CODE = {
@@ -41,6 +42,7 @@ _KINDS_BY_CODE = {
     "no_such_group": "group",
     "no_such_agent": "agent",
     "no_such_account": "account",
+    "no_such_provider": "provider",
     "no_such_worktree": "branch",
 }
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from agentd.protocol import units
-from agentd.protocol.sessions import SessionInfo, StartSession
+from agentd.protocol.sessions import NO_ACCOUNT, SessionInfo, StartSession
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -105,6 +105,13 @@ _OPTIONS: tuple[Callable[[Any], Any], ...] = (
         help="Take checkpoints, for `undo`. On by default, except for exec.",
     ),
     click.option("--account", metavar="NAME", help="Use this shared provider account."),
+    click.option(
+        "--no-account",
+        "account",
+        flag_value=NO_ACCOUNT,
+        help="Use your own key or login, and no default account.",
+    ),
+    click.option("--provider", metavar="NAME", help="Send its model calls to this provider."),
     click.option(
         "--no-defaults",
         "defaults",

@@ -23,7 +23,7 @@ from agentd.protocol.sessions import StartSession
 
 _UNSETTABLE = (
     *(*GRANTS, *SECRETS, *LIMITS, "protect", "unprotect", "hide", "allow_hosts", "network"),
-    *("env", "host_ports", "ssh_agent", "account"),
+    *("env", "host_ports", "ssh_agent", "account", "provider"),
 )
 
 

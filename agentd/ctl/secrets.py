@@ -15,8 +15,6 @@ from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid
 from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope, SecretInfo
 
-_PROVIDERS = ("anthropic", "openai", "gemini")
-
 
 def _holder_options(command: Decorated) -> Decorated:
     command = click.option("--account", metavar="NAME", help="A shared account's.")(command)
@@ -100,8 +98,8 @@ def secret() -> None:
 def set_secret(context: click.Context, /, name: str, as_json: bool, **options: Any) -> None:
     """Store a secret, read from standard input.
 
-    The names anthropic, openai and gemini are those providers' keys: the gateway uses them, and
-    no session sees them. With --repo, the same goes for a code host's token, which the gateway adds
+    One with a name from `agentctl provider list` is that provider's key: the gateway uses it, and
+    no session sees it. With --repo, the same goes for a code host's token, which the gateway adds
     to git's requests. A session gets any other secret with --secret or --secret-file.
 
     \b
@@ -124,9 +122,9 @@ def set_secret(context: click.Context, /, name: str, as_json: bool, **options: A
         hosts = " ".join(sorted({url.split("/")[2] for url in stored.git.repositories}))
         allow = f"agentctl allow -p {holder if scope is Scope.PROJECT else 'PROJECT'} {hosts}"
         output.tell(f"new sessions use it once they may reach the host: {allow}")
-    for provider in _PROVIDERS:
-        if not stored.brokered and name.lower().startswith(provider):
-            output.tell(f"to keep a provider's key out of sessions, name it just {provider}")
+    for provider in () if stored.brokered else client.secrets.providers():
+        if name.lower().startswith(provider.name.lower()):
+            output.tell(f"to keep a provider's key out of sessions, name it just {provider.name}")
 
 
 @secret.command("list")

@@ -21,6 +21,7 @@ from agentd.features.network.bridge_port import BridgePorts
 from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.secrets.keys import ProviderKeys
 from agentd.features.secrets.service import Secrets
 from agentd.features.workspace import checkout, guard_rules, pnpm
 from agentd.features.workspace.crews import Crews
@@ -64,6 +65,7 @@ class Pipeline:
     ssh_agent: SshAgent
     bridge: BridgePorts
     secrets: Secrets
+    keys: ProviderKeys
     logins: LoginLender
     binaries: AgentBinaries
     command: AgentCommand
@@ -120,7 +122,8 @@ class Pipeline:
         ws = self.crews.enter(ctx, self.starter.admission.workspace(ctx, spec), spec)
         guard_rules.check(ctx, ws)
         self.secrets.check(ctx)
-        brokered = online and self.secrets.broker(ctx, spec, setup)
+        self.keys.check(ctx, online=online)
+        brokered = online and self.keys.broker(ctx, spec, setup)
         limits = self.limits.choose(ctx, spec, brokered=brokered)
         self.daily_time.admit(ctx)
         self.budgets.admit(ctx, spec, brokered=brokered)

@@ -21,6 +21,7 @@ from agentd.protocol.secrets import GitScope, Scope
 # and takes its listeners and totals. So those messages may only gain fields with defaults.
 VERSION = __version__
 
+MAX_COMMAND = 2**20
 MAX_QUOTED = 255
 MAX_QUOTED_REFS = 20
 MAX_MODEL_NAME = 128
@@ -72,6 +73,11 @@ class Key(Message):
     secret: str = Field(repr=False)
     held_by: Scope = Scope.PERSON
     """Whose key it is: the session's person's, its project's or its account's."""
+    header: str | None = None
+    """The header that takes the secret, if not the API's usual one. An empty secret is not sent."""
+    query: dict[str, str] = {}
+    add_version: bool = True
+    """Otherwise `url` stands for the first segment of a call's path too."""
 
 
 class GitToken(Message):

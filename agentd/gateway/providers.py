@@ -23,7 +23,6 @@ class Cost(Enum):
 @dataclass(frozen=True)
 class Dialect:
     key_header: str
-    key_prefix: str
     metered: str
     free: str
 
@@ -41,19 +40,16 @@ _MODEL = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 DIALECTS = {
     Api.ANTHROPIC: Dialect(
         key_header="x-api-key",
-        key_prefix="",
         metered=r"POST /v1/messages",
         free=rf"POST /v1/messages/count_tokens|GET /v1/models(/{_MODEL})?",
     ),
     Api.OPENAI: Dialect(
         key_header="authorization",
-        key_prefix="Bearer ",
         metered=r"POST /v1/(chat/completions|responses|responses/compact|embeddings)",
         free=rf"GET /v1/models(/{_MODEL})?",
     ),
     Api.GEMINI: Dialect(
         key_header="x-goog-api-key",
-        key_prefix="",
         metered=rf"POST /v1(beta)?/models/{_MODEL}:(generate|streamGenerate|embed)Content",
         free=rf"POST /v1(beta)?/models/{_MODEL}:countTokens|GET /v1(beta)?/models(/{_MODEL})?",
     ),

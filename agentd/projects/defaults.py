@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from dataclasses import replace
 
 from agentd.protocol import wire
 from agentd.protocol.defaults import Defaults
@@ -25,3 +26,9 @@ class DefaultsStore:
             if options != Defaults():
                 row = project, person, json.dumps(wire.encode(options))
                 self._database.execute("INSERT INTO project_defaults VALUES (?, ?, ?)", row)
+
+    def forget_account(self, name: str) -> None:
+        """So that one that is added later under the same name is nobody's default."""
+        query = "SELECT project, person FROM project_defaults WHERE json_extract(options, ?) = ?"
+        for project, person in self._database.execute(query, ("$.account", name)).fetchall():
+            self.save(project, person, replace(self.of(project)[person], account=None))

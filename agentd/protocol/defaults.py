@@ -30,6 +30,7 @@ class Defaults(Request):
     idle: float | None = None
     max_tokens: int | None = None
     tmp_size: int | None = None
+    provider: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
 from agentd.protocol.defaults import SECRETS, Defaults
-from agentd.protocol.sessions import StartSession
+from agentd.protocol.sessions import NO_ACCOUNT, StartSession
 from agentd.protocol.units import as_size
 
 Options = TypeVar("Options", StartSession, Defaults)
@@ -40,6 +40,8 @@ class Option(NamedTuple):
 
     def __str__(self) -> str:
         """Without a variable's value, which may be private."""
+        if self == ("account", NO_ACCOUNT):
+            return "--no-account"
         value = as_size(self.value) if self.name in ("memory", "tmp_size") else self.value
         return f"--{flag_of(self.name)} {value[0] if self.name == 'env' else value}"
 

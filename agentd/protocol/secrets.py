@@ -43,3 +43,13 @@ class SecretInfo:
     """A provider's key or a code host's token: the gateway uses it, and no session is given it."""
     set_at: float
     git: GitScope | None = None
+
+
+@dataclass(frozen=True)
+class ProviderInfo:
+    name: str
+    """Also the name of the secret that is its key."""
+    api: str
+    """`anthropic`, `openai` or `gemini`."""
+    url: str
+    needs_key: bool

@@ -79,6 +79,8 @@ class StartSession(Request):
     """Add the options that are saved for the project."""
     attaches: bool = False
     """The caller attaches next, so a program's first questions wait a moment for its terminal."""
+    provider: str | None = None
+    """The provider to point it at. By default, for each API, the first that it has a key for."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, model_validato
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from agentd.protocol import locations
+from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
     Count,
@@ -14,7 +15,6 @@ from agentd.settings.values import (
     Host,
     Hosts,
     Period,
-    ProviderUrl,
     ProxyUrlOrNothing,
     Size,
     Uid,
@@ -151,15 +151,6 @@ class NetworkSettings(Section):
     """How long the gateway waits for a request, or for a server to accept. Never for a reply."""
 
 
-class ProviderSettings(Section):
-    anthropic: ProviderUrl = "https://api.anthropic.com"
-    """Where the key `anthropic` is sent, without /v1."""
-    openai: ProviderUrl = "https://api.openai.com"
-    """Where the key `openai` is sent, without /v1."""
-    gemini: ProviderUrl = "https://generativelanguage.googleapis.com"
-    """Where the key `gemini` is sent, without /v1beta."""
-
-
 class LimitValues(Section):
     memory: Size | None = None
     """A session's memory, /tmp included."""
@@ -266,7 +257,7 @@ class Settings(BaseSettings):
     notify: Notify = Notify()
     checkpoints: CheckpointSettings = CheckpointSettings()
     network: NetworkSettings = NetworkSettings()
-    providers: ProviderSettings = ProviderSettings()
+    providers: Providers = Field({}, validate_default=True)
     limits: LimitSettings = LimitSettings()
     usage: UsageSettings = UsageSettings()
     audit: AuditSettings = AuditSettings()

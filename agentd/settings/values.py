@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 from agentd.errors import Invalid
 from agentd.protocol import units
 from agentd.protocol.hosts import Destination, Rule, parse_host
+from agentd.protocol.text import check_name
 
 
 def _absolute(path: Path) -> Path:
@@ -52,6 +53,7 @@ Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0, allow_inf_na
 Uid = Annotated[int, Field(ge=1000, lt=2**31)]
 Count = Annotated[int, Field(gt=0)]
 Period = Annotated[Duration, Field(gt=0)]
+Name = Annotated[str, _read_by(lambda name: check_name(name, "setting"))]
 Host = Annotated[str, _read_by(parse_host)]
 Hosts = Annotated[tuple[Annotated[str, _read_by(Rule.parse)], ...], Field(max_length=100)]
 ProxyUrl = Annotated[
@@ -61,5 +63,7 @@ ProxyUrlOrNothing = Annotated[
     ProxyUrl, WrapValidator(lambda url, check: url if url == "" else check(url))
 ]
 ProviderUrl = Annotated[
-    str, _url(r"https?://(?P<host>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org")
+    str,
+    Field(max_length=2048),
+    _url(r"https?://(?P<host>[\w.:\[\]-]+)(/[A-Za-z0-9_./-]*)?", "https://example.org"),
 ]

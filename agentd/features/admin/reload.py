@@ -69,5 +69,7 @@ def _differences(old: BaseModel, new: BaseModel) -> Iterator[str]:
         after = getattr(new, key)
         if isinstance(before, BaseModel) and isinstance(after, BaseModel):
             yield from (f"{key}.{inner}" for inner in _differences(before, after))
+        elif key == "providers":
+            yield from (f"{key}.{n}" for n in before | after if before.get(n) != after.get(n))
         elif before != after:
             yield key

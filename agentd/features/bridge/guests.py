@@ -17,6 +17,7 @@ from agentd.features.agents.command import Opening
 from agentd.features.bridge.deliveries import Deliveries
 from agentd.features.budgets.balances import Balances
 from agentd.features.conversations.ask import AskService
+from agentd.features.defaults.accounts import AccountChooser
 from agentd.features.limits.limits import SessionLimits
 from agentd.features.network.egress import Egress
 from agentd.gateway.bridge.tools import AskCrew
@@ -51,6 +52,7 @@ class Guests:
     network: Egress
     asks: AskService
     deliveries: Deliveries
+    accounts: AccountChooser
     _waiting: Counter[str] = field(default_factory=Counter)
 
     def listed(self, caller: Caller, name: str) -> list[Guest]:
@@ -94,11 +96,10 @@ class Guests:
         request = StartSession(
             project=call.crew,
             agent=call.agent or record.request.agent,
-            account=record.request.account,
             network=self.network.narrowed(session),
             search_path=record.request.search_path,
         )
-        request = self.limits.passed_on(record, request)
+        request = self.limits.passed_on(record, self.accounts.passed_on(record, request))
         guest = replace(caller, guest_in=call.crew, guest_from=record.project)
         opening = Opening(escape.cleaned(call.question))
         timeout = self.config.settings.bridge.guest_timeout

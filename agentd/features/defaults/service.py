@@ -10,12 +10,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from agentd.confine.plan import Access, Limits
-from agentd.errors import AgentdError, Forbidden, Invalid, TooLarge, TooMany
+from agentd.errors import AgentdError, Forbidden, Invalid, NotFound, TooLarge, TooMany
+from agentd.features.defaults.accounts import AccountChooser, Choice
 from agentd.features.limits.limits import SessionLimits
-from agentd.features.logins.accounts import SharedAccounts
 from agentd.features.network.forwards import Forwards
 from agentd.features.secrets.service import Secrets
-from agentd.gateway.vault import Holder
 from agentd.people.callers import ANYBODY, Caller
 from agentd.people.slots import People
 from agentd.projects.defaults import DefaultsStore
@@ -26,8 +25,7 @@ from agentd.protocol.defaults import GRANTS, LIMITS, SECRETS, Defaults, SavedDef
 from agentd.protocol.network import Mode
 from agentd.protocol.options import Option, is_personal
 from agentd.protocol.projects import Role
-from agentd.protocol.secrets import Scope
-from agentd.protocol.sessions import StartSession
+from agentd.protocol.sessions import NO_ACCOUNT, StartSession
 from agentd.sessions import admission, landlock_only
 from agentd.sessions.grants import MAX_GRANTS
 from agentd.sessions.start import SandboxSpec, StartContext
@@ -38,6 +36,7 @@ MAX_OPTIONS = 64
 MAX_BYTES = 32 * 1024
 MAX_PORTS = 8
 
+_OF_THE_MODEL = ("agent", "account", "provider")
 _ROOT = Caller(None, admin=True, login_uid=0, actor="root")
 
 
@@ -49,7 +48,7 @@ class ProjectDefaults:
     limits: SessionLimits
     forwards: Forwards
     secrets: Secrets
-    accounts: SharedAccounts
+    accounts: AccountChooser
 
     def listing(self, caller: Caller, project: Project) -> list[SavedDefaults]:
         """Those that the caller's sessions are offered. Of two values, the earlier counts."""
@@ -60,7 +59,7 @@ class ProjectDefaults:
                 option
                 for option in options.given(saved)
                 if (saver.uid == caller.uid or not is_personal(option))
-                and (writes or option.name in ("agent", "account", *LIMITS))
+                and (writes or option.name in (*_OF_THE_MODEL, *LIMITS))
                 and (option.name != "agent" or option.value in agents)
             )
             shared, own = _shares(saver, project), saver.uid == caller.uid
@@ -109,7 +108,7 @@ class ProjectDefaults:
         request, savers = ctx.request, dict[Option, Caller]()
         for saver, saved in self._offered(ctx.caller, ctx.project) if request.defaults else ():
             for option in options.given(saved):
-                if option.name == "agent" or _is_settled(request, option):
+                if option.name in ("agent", "account") or _is_settled(request, option):
                     continue
                 try:
                     if self._reaches(ctx, saver, option):
@@ -119,15 +118,28 @@ class ProjectDefaults:
                     spec.notices.append(
                         f"{option}, a default that {saver.actor} saved, is left out: {error.cause}"
                     )
-        if not savers:
-            return ctx
-        spec.policy_notes["defaults"] = ", ".join(
-            f"{option} (saved by {saver.actor})" for option, saver in savers.items()
-        )
-        if ctx.live:
+        completed = replace(ctx, request=request, defaults=savers)
+        choice = self._choose_account(completed)
+        completed = choice.applied_to(completed)
+        if (default := choice.default) and default.saver and not default.is_fallback:
+            savers[Option("account", default.account)] = default.saver
+        spec.notices += choice.notices
+        if choice.why:
+            spec.policy_notes["account"] = choice.why
+        if savers:
+            spec.policy_notes["defaults"] = ", ".join(
+                f"{option} (saved by {saver.actor})" for option, saver in savers.items()
+            )
+        if ctx.live and completed.request != ctx.request:
             record = ctx.live.session.record
-            record.asked, record.request = ctx.request, request
-        return replace(ctx, request=request, defaults=savers)
+            record.asked, record.request = ctx.request, completed.request
+        return completed
+
+    def _choose_account(self, ctx: StartContext) -> Choice:
+        assert ctx.project
+        offered = self._offered(ctx.caller, ctx.project) if ctx.request.defaults else ()
+        saved = [(saver, each.account) for saver, each in offered if each.account]
+        return self.accounts.choose(ctx, saved)
 
     def _offered(self, caller: Caller, project: Project) -> Iterator[tuple[Caller, Defaults]]:
         """The caller's own, then the owner's, then those of administrators."""
@@ -153,8 +165,8 @@ class ProjectDefaults:
                 self._check(option, saver, ANYBODY, ctx.project)
             except AgentdError:
                 return False
-        if option.name == "account" and not ctx.profile.command:
-            return False
+        if option.name == "provider":
+            return self._can_call(ctx, option.value)
         if option.name == "host_ports":
             closed = self.forwards.removed_from(ctx.live.session) if ctx.live else []
             if option.value in closed or ctx.request.network == Mode.NONE:
@@ -165,7 +177,7 @@ class ProjectDefaults:
             landlock_only.check(alone, self.starter.config.settings)
         if option.name in SECRETS:
             self.secrets.check(alone)
-        return option.name != "account" or self._serves(ctx, option.value)
+        return True
 
     def _check(self, option: Option, saver: Caller, user: Caller, project: Project) -> None:
         """Ports and limits are the saver's to allow. Folders and accounts must be the user's."""
@@ -175,8 +187,10 @@ class ProjectDefaults:
             self.limits.check(saver, user, project, option.name, option.value)
             asked = _only(option, project)
             self.starter.cgroups.check(Limits(asked.memory, asked.tasks, asked.cpu))
-        elif option.name == "account":
-            self.accounts.find(user, option.value)
+        elif option.name == "account" and option.value != NO_ACCOUNT:
+            self.accounts.shared.find(user, option.value)
+        elif option.name == "provider":
+            self.secrets.keys.provider(option.value)
         elif option.name in GRANTS:
             with ExitStack() as opened:
                 access = Access(option.name)
@@ -188,15 +202,23 @@ class ProjectDefaults:
     def _suits_read_only(self, user: Caller, option: Option) -> bool:
         if option.name in LIMITS:
             return self.limits.is_lower(user.uid, option.name, option.value)
-        return option.name in ("agent", "account")
+        return option.name in _OF_THE_MODEL
 
-    def _serves(self, ctx: StartContext, name: str) -> bool:
-        """Whether the account has a key or a login that this session could use."""
-        account = self.accounts.find(ctx.caller, name)
-        holders = [Holder(Scope.ACCOUNT, account.id)]
-        if any(self.secrets.vault.find(holders, provider) for provider in ctx.profile.providers):
-            return True
-        return account.agent == ctx.profile.name and not ctx.audience.is_outside
+    def _can_call(self, ctx: StartContext, provider: str) -> bool:
+        """False if such a session calls no provider of that API. Raises if it has no key for it."""
+        keys = self.secrets.keys
+        if keys.provider(provider).api not in ctx.profile.providers:
+            return False
+        if not self.accounts.egress.check(ctx):
+            return False
+        trial = replace(ctx, request=replace(ctx.request, provider=provider))
+        try:
+            keys.check(self._choose_account(trial).applied_to(trial), online=True)
+        except NotFound:
+            if ctx.profile.command:
+                raise
+            return False  # most commands call no model, and need no notice
+        return True
 
 
 def _shares(saver: Caller, project: Project) -> bool:

@@ -13,6 +13,7 @@ from agentd.features.admin.rights import Revoker
 from agentd.people.callers import Caller
 from agentd.people.groups import Groups
 from agentd.people.slots import People, Person
+from agentd.projects.defaults import DefaultsStore
 from agentd.protocol.logins import AccountInfo, AddAccount, ChangeAccount
 from agentd.sessions.events import Events
 from agentd.sessions.registry import Sessions
@@ -29,6 +30,7 @@ class SharedAccounts:
     defaults: DefaultAccounts
     groups: Groups
     revoker: Revoker
+    saved_options: DefaultsStore
 
     def visible_to(self, caller: Caller) -> list[Account]:
         return [a for a in self.accounts.all() if caller.admin or a.members.admit(caller.uid)]
@@ -121,6 +123,7 @@ class SharedAccounts:
         account = self.to_manage(caller, name)
         async with self.revoker.changing_rights():
             self.accounts.remove(account)
+            self.saved_options.forget_account(name)
         self.events.publish("account.removed", account=name)
         return self.describe(caller, account)
 

@@ -1,13 +1,18 @@
 """Who keeps secrets: who may change them, who may list them, and whose sessions they serve."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from agentd.errors import Forbidden
+from agentd.gateway.vault import Holder
 from agentd.people.callers import Caller
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
+from agentd.protocol.secrets import Scope
 from agentd.sessions.start import StartContext
+
+_PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
 
 
 class Holders(Protocol):
@@ -21,6 +26,12 @@ class Holders(Protocol):
 
     def serving(self, ctx: StartContext) -> int | None:
         """The one whose secrets this session may draw on."""
+
+
+def serving(holders: Mapping[Scope, Holders], ctx: StartContext) -> list[Holder]:
+    """Those whose secrets the session may draw on, in order of precedence."""
+    numbers = ((scope, holders[scope].serving(ctx)) for scope in _PRECEDENCE)
+    return [Holder(scope, number) for scope, number in numbers if number is not None]
 
 
 @dataclass(frozen=True)

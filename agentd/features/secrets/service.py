@@ -1,8 +1,8 @@
 """Secrets: keeping them, and what a session gets of them.
 
-A provider's key stays with the gateway, and the session gets a token. A code host's token stays
-there too. Any other secret is handed over if it is asked for, and is masked in whatever we show of
-that session's terminal.
+A provider's key stays with the gateway (see `keys`), and so does a code host's token. Any other
+secret is handed over if it is asked for, and is masked in whatever we show of that session's
+terminal.
 """
 
 import json
@@ -10,21 +10,17 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from secrets import token_hex
 from weakref import WeakKeyDictionary
 
 import anyio.abc
 
-from agentd.agents.setup import Setup
 from agentd.confine.plan import File
 from agentd.errors import Forbidden, Invalid, NotFound, TooMany
 from agentd.features.network.gateway import GatewayService
 from agentd.features.secrets import git_tokens
-from agentd.features.secrets.owners import Holders
-from agentd.gateway import proxy_env
-from agentd.gateway.messages import Key
-from agentd.gateway.providers import Api
-from agentd.gateway.vault import MIN_MASKED, Holder, Secret, Vault, is_key, masked
+from agentd.features.secrets.keys import ProviderKeys
+from agentd.features.secrets.owners import Holders, serving
+from agentd.gateway.vault import MIN_MASKED, Holder, Secret, Vault, masked
 from agentd.kernel.folders import converge
 from agentd.people.callers import Caller
 from agentd.projects.git.settings import Setting
@@ -34,7 +30,7 @@ from agentd.protocol.projects import Role
 from agentd.protocol.secrets import MAX_BYTES, GitScope, Scope, SecretInfo
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import Service, SessionHooks
-from agentd.sessions.records import Note, Record, Records
+from agentd.sessions.records import Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
@@ -47,20 +43,7 @@ MAX_GIVEN = 64
 # Well past what an audit record holds, so that the cut leaves no half of a secret in one.
 _MAX_QUOTED = 2 * MAX_BYTES
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_PRECEDENCE = (Scope.ACCOUNT, Scope.PERSON, Scope.PROJECT)
 _REMOVALS = {f"{scope}.removed" for scope in Scope}
-
-
-@dataclass(frozen=True)
-class _Brokering:
-    """Kept in the session's record. The token works only on that session's loopback."""
-
-    token: str
-    providers: list[Api]
-    holders: list[Holder]
-
-
-_KEYS = Note("keys", _Brokering)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +57,7 @@ class Secrets(SessionHooks, Service):
     events: Events
     tasks: anyio.abc.TaskGroup
     holders: Mapping[Scope, Holders]
+    keys: ProviderKeys
     _of_ended: WeakKeyDictionary[Session, dict[str, str]] = field(default_factory=WeakKeyDictionary)
     """An ended session's secrets, kept for masking while anything still refers to it."""
 
@@ -89,7 +73,8 @@ class Secrets(SessionHooks, Service):
         self, caller: Caller, scope: Scope, whose: str, name: str, value: str, git: GitScope | None
     ) -> SecretInfo:
         holder = self._managed(caller, scope, whose)
-        secret = self.vault.set(holder, name, value, git)
+        names_provider = name in self.config.settings.providers
+        secret = self.vault.set(holder, name, value, git, names_provider=names_provider)
         await self._renew_keys(holder)
         return _info(name, scope, whose, secret)
 
@@ -139,27 +124,6 @@ class Secrets(SessionHooks, Service):
     def check(self, ctx: StartContext) -> None:
         self._asked_for(ctx)
 
-    def broker(self, ctx: StartContext, spec: SandboxSpec, setup: Setup) -> bool:
-        """Have the gateway add providers' keys to model calls. Returns whether it has any."""
-        holders = self._serving(ctx)
-        # An account may be a subscription with no key, and then nobody else's is to be charged.
-        holders = [holder for holder in holders if holder.scope is Scope.ACCOUNT] or holders
-        wanted = [api for api in Api if api in ctx.profile.providers]
-        providers = [api for api in wanted if self.vault.find(holders, api)]
-        if not providers:
-            return False
-        token = f"agentd-{token_hex(20)}" if ctx.live else "(made at the start)"
-        for name, fragment in ctx.profile.providers.items():
-            if name in providers:
-                setup.add(fragment, url=f"{proxy_env.URL}/{name}", token=token)
-        spec.policy_notes["keys"] = (
-            f"{', '.join(providers)}: kept by the gateway, not in the session"
-        )
-        if ctx.live:
-            _KEYS.set(ctx.live.session.record, _Brokering(token, providers, holders))
-            self._tell_keys(ctx.live.session)
-        return True
-
     def broker_git(self, ctx: StartContext, spec: SandboxSpec) -> list[Setting]:
         """Have the gateway add code hosts' tokens to git's requests. Returns git's settings."""
         holders = self._entrusting(ctx)
@@ -187,7 +151,6 @@ class Secrets(SessionHooks, Service):
                 json.dump(given, file)
 
     async def adopted(self, session: Session) -> None:
-        self._tell_keys(session)
         self._tell_git_tokens(session)
 
     async def monitor(self, session: Session) -> None:
@@ -219,16 +182,13 @@ class Secrets(SessionHooks, Service):
         held = self.vault.of(Holder(Scope.PROJECT, project.id))
         return {name: secret.value for name, secret in held.items() if name in names}
 
-    def _serving(self, ctx: StartContext) -> list[Holder]:
-        numbers = ((scope, self.holders[scope].serving(ctx)) for scope in _PRECEDENCE)
-        return [Holder(scope, number) for scope, number in numbers if number is not None]
-
     def _entrusting(self, ctx: StartContext) -> list[Holder]:
         """Those of whom the session may use more than the providers' keys."""
         if ctx.audience.is_outside:  # whoever writes could ask the agent to repeat what it reads
             return []
         is_reader = ctx.role is Role.READER
-        return [each for each in self._serving(ctx) if not is_reader or each.scope is Scope.PERSON]
+        holders = serving(self.holders, ctx)
+        return [each for each in holders if not is_reader or each.scope is Scope.PERSON]
 
     def _asked_for(self, ctx: StartContext) -> dict[str, str]:
         """The values of --secret and --secret-file, by name."""
@@ -244,12 +204,12 @@ class Secrets(SessionHooks, Service):
         return {name: self._value(holders, name) for name in names}
 
     def _value(self, holders: list[Holder], name: str) -> str:
-        if is_key(name):
+        secret = next((held[name] for held in map(self.vault.of, holders) if name in held), None)
+        if secret.is_key if secret else name in self.config.settings.providers:
             cause = f"{name} is a provider's key, which no session is given"
             raise Forbidden(
                 "brokered_key", cause, "leave it out: the gateway adds it to model calls"
             )
-        secret = next((held[name] for held in map(self.vault.of, holders) if name in held), None)
         if secret is None:
             # Not quoted: a person who writes --secret NAME=VALUE has put a value here.
             cause = "a secret that was asked for does not exist, or is not this session's to have"
@@ -263,22 +223,6 @@ class Secrets(SessionHooks, Service):
     def _managed(self, caller: Caller, scope: Scope, whose: str) -> Holder:
         return Holder(scope, self.holders[scope].managed(caller, whose))
 
-    def _tell_keys(self, session: Session) -> None:
-        if (brokering := _KEYS.get(session.record)) and session.pidfd is not None:
-            urls = self.config.settings.providers
-            keys = tuple(
-                Key(
-                    provider=api.value,
-                    api=api,
-                    url=getattr(urls, api),
-                    secret=self.vault.of(holder)[api].value,
-                    held_by=holder.scope,
-                )
-                for api in brokering.providers
-                if (holder := self.vault.find(brokering.holders, api))
-            )
-            self.gateway.update_policy(session, token=brokering.token, keys=keys)
-
     def _tell_git_tokens(self, session: Session) -> None:
         if (brokering := git_tokens.NOTE.get(session.record)) and session.pidfd is not None:
             holders = [] if session.stopping.is_set() else brokering.holders
@@ -290,9 +234,8 @@ class Secrets(SessionHooks, Service):
             )
 
     async def _renew_keys(self, holder: Holder) -> None:
+        self.keys.renew(holder)
         for session in self.sessions.live.values():
-            if (brokering := _KEYS.get(session.record)) and holder in brokering.holders:
-                self._tell_keys(session)
             if (git := git_tokens.NOTE.get(session.record)) and holder in git.holders:
                 self._tell_git_tokens(session)
         await self.gateway.client.settle()
@@ -314,5 +257,5 @@ def _asks_for_secrets(session: Session) -> bool:
 
 
 def _info(name: str, scope: Scope, whose: str, secret: Secret) -> SecretInfo:
-    brokered = is_key(name) or secret.git is not None
+    brokered = secret.is_key or secret.git is not None
     return SecretInfo(name, scope, whose, brokered, secret.set_at, secret.git)

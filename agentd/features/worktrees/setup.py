@@ -8,7 +8,7 @@ from dataclasses import replace
 from agentd.confine.plan import HOME
 from agentd.errors import Conflict
 from agentd.kernel.beneath import FOLDER, closing, write_file
-from agentd.protocol.sessions import StartSession
+from agentd.protocol.sessions import NO_ACCOUNT, StartSession
 from agentd.sessions.capture import Captured
 from agentd.sessions.session import Session
 from agentd.sessions.start import StartContext, Workspace
@@ -37,7 +37,8 @@ def request_for(ctx: StartContext, ws: Workspace, command: str) -> StartSession:
         argv=("sh", "-c", f"exec 2>&1\n{command}"),
         terminal=False,
         timeout=TIMEOUT,
-        account=None,
+        account=NO_ACCOUNT,
+        provider=None,
         checkpoint=False,
     )
 

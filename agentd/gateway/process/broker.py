@@ -22,7 +22,7 @@ MAX_ERROR = 64 * 1024
 # A call is counted when it ends, so this also bounds how far a session can overshoot its budget.
 MAX_CALLS_AT_ONCE = 32
 
-CREDENTIALS = (b"authorization", b"x-api-key", b"x-goog-api-key")
+CREDENTIALS = (b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key")
 # What could choose another site or method, or hide the usage from us.
 WITHHELD = (
     *CREDENTIALS,
@@ -43,9 +43,7 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
     key = _key_for(session, provider)
     _check_token(session, request, parameters)
     cost = _cost_of(key, request, f"/{path}")
-    base = Url.parse(key.url)
-    kept = urlencode([pair for pair in parameters if pair[0] in QUERY_PARAMETERS])
-    url = replace(base, path=f"{base.path.rstrip('/')}/{path}?{kept}".removesuffix("?"))
+    url = _url(key, path, parameters)
     _check_limits(session, request, cost)
 
     exchange = _Call(client, dialer.settings.patience, session, key, cost)
@@ -180,15 +178,24 @@ def _check_limits(session: GatewaySession, request: h11.Request, cost: Cost) -> 
         session.require_budget()
 
 
+def _url(key: Key, path: str, parameters: list[tuple[str, str]]) -> Url:
+    base = Url.parse(key.url)
+    path = path if key.add_version else path.partition("/")[2]
+    kept = [pair for pair in parameters if pair[0] in QUERY_PARAMETERS - key.query.keys()]
+    query = urlencode([*kept, *key.query.items()])
+    return replace(base, path=f"{base.path.rstrip('/')}/{path}?{query}".removesuffix("?"))
+
+
 def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
-    dialect = DIALECTS[key.api]
+    header = (key.header or DIALECTS[key.api].key_header).lower().encode()
+    scheme = b"Bearer " if header == b"authorization" else b""
     payers = [name for name, _ in request.headers if NAMES_A_PAYER.search(name)]
     return [
         (b"Host", url.authority.encode()),
-        (dialect.key_header.encode(), f"{dialect.key_prefix}{key.secret}".encode()),
+        *([(header, scheme + key.secret.encode())] if key.secret else []),
         (b"Accept-Encoding", b"identity"),
         (b"Connection", b"close"),
-        *end_to_end(request.headers.raw_items(), without=[*WITHHELD, *payers]),
+        *end_to_end(request.headers.raw_items(), without=[*WITHHELD, header, *payers]),
     ]
 
 

@@ -60,7 +60,7 @@ class Server:
             self._tasks.cancel_scope.cancel()
 
     async def _serve_supervisor(self, connection: socket.socket) -> None:
-        with closing(IpcChannel(connection, messages.COMMANDS)) as channel:
+        with closing(IpcChannel(connection, messages.COMMANDS, messages.MAX_COMMAND)) as channel:
             self._greet(channel)
             async with create_task_group() as tasks:
                 tasks.start_soon(channel.deliver)
