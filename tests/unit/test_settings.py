@@ -44,6 +44,12 @@ def test_a_file_saved_on_windows_is_the_same_file(load):
         ("[slots]\nfirst_uid = 0", "slots.first_uid"),
         ("[sessions]\nkeep = 'long'", "sessions.keep: 'long' is not a duration"),
         ("state_dir = 'here'", "must be absolute"),
+        ("providers.antropic = 'https://example.org'", "providers.antropic: give api and url"),
+        ("providers.own.url = 'https://example.org'", "providers.own.api: Field required"),
+        ("providers.openai.api = 'gemini'", "openai speaks its own API"),
+        ("providers.openai.key = 'x'", "unknown setting providers.openai.key"),
+        ("providers.openai.key_header = 'a: b'", "providers.openai.key_header"),
+        ("providers.'a/b' = { api = 'openai', url = 'http://x' }", "'a/b' cannot be the name"),
         ("backend = trio", "line 1"),
         ("a = 1".encode("utf-16"), "not valid TOML"),
     ],
@@ -59,3 +65,19 @@ def test_the_sample_sets_nothing_and_each_of_its_lines_is_valid(load):
     uncommented = re.sub(r"^#(\w+ = )", r"\1", text, flags=re.MULTILINE)
     assert load(uncommented).sessions.stop_grace == load("").sessions.stop_grace
     assert uncommented != text
+
+
+def test_a_built_in_provider_takes_a_url_or_a_table_in_the_file_or_a_variable(load, monkeypatch):
+    monkeypatch.setenv("AGENTD_PROVIDERS__GEMINI", "https://example.org/gemini")
+    monkeypatch.setenv("AGENTD_PROVIDERS__OWN__URL", "https://example.org/own/v1/")
+    providers = load("""[providers]
+        own = { api = "openai", url = "https://example.org" }
+        openai = "https://example.org/v1/openai"
+        anthropic.key_header = "authorization"
+    """).providers
+    assert [(name, each.api, each.root) for name, each in providers.items()] == [
+        ("anthropic", "anthropic", "https://api.anthropic.com"),
+        ("openai", "openai", "https://example.org/v1/openai"),
+        ("gemini", "gemini", "https://example.org/gemini"),
+        ("own", "openai", "https://example.org/own"),
+    ]

@@ -181,7 +181,7 @@ class Forwards(SessionHooks):
         """While such a service is down, a session on its port would get everybody's keys."""
         network, providers = self.config.settings.network, self.config.settings.providers
         proxy, _ = upstream.choose(network, os.environ)
-        urls = [*dict(providers).values(), proxy or ""]
+        urls = [*(provider.url for provider in providers.values()), proxy or ""]
         return {*network.host_ports, *(urlsplit(url).port for url in urls)}
 
     async def _commit(self, session: Session) -> None:

@@ -48,6 +48,17 @@ def raw_call(body="{}", path="/v1/messages", length=None):
     return f"{head}Content-Length: {length or len(body)}\r\n\r\n{body}".encode()
 
 
+def test_a_providers_own_header_query_and_version_replace_the_sessions(gateway, provider):
+    own = {"header": "X-Own-Key", "query": {"beta": "a&b"}, "add_version": False}
+    key = Key(provider="p", api="openai", url=f"{provider.url}/paas/v4", secret=SECRET, **own)
+    session = gateway.session(token=TOKEN, keys=[key])
+    headers = {"api-key": TOKEN, "x-own-key": "another"}
+    assert call(session, "/v1/chat/completions?beta=true", headers=headers).status_code == 200
+    [request] = provider.requests
+    assert request.path == "/paas/v4/chat/completions?beta=a%26b"
+    assert request.headers["x-own-key"] == SECRET and TOKEN not in str(request)
+
+
 @pytest.mark.parametrize(
     ("api", "path", "header"),
     [

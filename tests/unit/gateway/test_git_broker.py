@@ -1,18 +1,19 @@
 """Requests that the real git does not make, sent to a real gateway."""
 
 import gzip
+import json
 
 import pytest
 
 from agentd.errors import AgentdError
 from agentd.features.network.egress import MAX_RULES
 from agentd.gateway import git_scope, vault
-from agentd.gateway.messages import Admit, GitToken, Key, Push
+from agentd.gateway.messages import MAX_COMMAND, Admit, GitToken, Key, Push
 from agentd.gateway.process.receive_pack import MAX_COMMANDS
 from agentd.gateway.process.session import MAX_PUSHES, GatewaySession
 from agentd.gateway.vault import Holder, Vault
-from agentd.kernel import channel
 from agentd.protocol.secrets import GitScope, Scope
+from agentd.settings.providers import MAX_PROVIDERS
 from tests.rig import web
 from tests.rig.code_host import TOKEN, basic, read_request
 
@@ -234,14 +235,13 @@ def test_the_largest_policy_fits_into_one_message():
     longest = "a" * git_scope.MAX_SCOPE
     token = GitToken(name="n" * 64, scope=GitScope((longest,)), secret="s" * vault.MAX_GIT_TOKEN)
     count = vault.MAX_GIT_TOKENS * len(Scope)
+    query = {str(number).ljust(128, '"'): '"' * 128 for number in range(8)}
+    key = Key(provider="p" * 64, api="openai", url="u" * 2048, secret='"' * 4096, query=query)
     policy = Admit(
         session="s",
         allowed=("h" * 259,) * MAX_RULES,
-        keys=(Key(provider="p", api="openai", url="u" * 200, secret='"' * 4096),) * 3,
+        keys=(key,) * MAX_PROVIDERS,
         git_hosts=(longest,) * count,
         git_tokens=(token,) * count,
     )
-    ours, theirs = channel.pair()
-    with ours, theirs:
-        channel.send(ours, policy.model_dump(mode="json"))
-        assert Admit.model_validate(channel.receive(theirs)[0]) == policy
+    assert len(json.dumps(policy.model_dump(mode="json"))) < MAX_COMMAND

@@ -18,6 +18,18 @@ def test_a_secret_is_read_back_byte_for_byte_and_a_key_without_its_line_end(tmp_
     assert "dummy" not in repr(again.of(holder))
 
 
+def test_a_key_stays_one_without_its_provider_until_it_is_removed(tmp_path):
+    holder = Holder(Scope.PERSON, 7)
+    Vault(tmp_path).set(holder, "own", "plain")
+    assert Vault(tmp_path).find_key([holder], "own") is None
+    Vault(tmp_path).set(holder, "own", "key", names_provider=True)
+    Vault(tmp_path).set(holder, "own", "renewed\n")
+    assert Vault(tmp_path).find_key([holder], "own") == holder
+    assert [file.read_text() for file in tmp_path.glob("secrets/*/*")] == ["renewed"]
+    Vault(tmp_path).remove(holder, "own")
+    assert not Vault(tmp_path).set(holder, "own", "plain").is_key
+
+
 @pytest.mark.parametrize(
     ("text", "secret", "shown"),
     [
