@@ -11,6 +11,7 @@ import sys
 
 import anyio
 
+from agentd.gateway import price_list
 from agentd.gateway.ipc import SOCKET_NAME, listen_for_supervisors
 from agentd.gateway.privileges import drop_privileges
 from agentd.gateway.process.server import Server
@@ -25,6 +26,7 @@ def main() -> None:
 async def _serve(uid: int | None) -> None:
     if supervisors := listen_for_supervisors(SOCKET_NAME):
         server = Server(supervisors)
+        price_list.prepare()
         drop_privileges(uid, network=True)
         await server.run(socket.socket(fileno=sys.stdin.fileno()))
 

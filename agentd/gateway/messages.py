@@ -86,6 +86,15 @@ class GitToken(Message):
     secret: str = Field(repr=False)
 
 
+class Price(Message):
+    """In US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars
+    cache_write: Dollars
+
+
 class Configure(Message):
     kind: Literal["configure"] = "configure"
     hosts: dict[str, str] = {}
@@ -95,6 +104,8 @@ class Configure(Message):
     """It is the daemon's `https_proxy`, which nobody has chosen for all traffic."""
     connections: int = 256
     patience: float = 30
+    prices: dict[str, Price] = {}
+    """By MODEL, or PROVIDER/MODEL."""
 
 
 class Ceiling(Message):

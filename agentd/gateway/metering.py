@@ -1,137 +1,264 @@
-"""Count the tokens of one model call, from the reply as it streams past."""
+"""Count what one model call has used, from the reply as it streams past."""
 
-import json
 import math
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
+from agentd.gateway import price_list
 from agentd.gateway.charges import Tokens
-from agentd.gateway.providers import Api
-
-# The longest event, or reply that is not a stream, in which we look for the usage.
-MAX_DOCUMENT = 8 * 1024 * 1024
-BYTES_PER_TOKEN = 4
-# The longest reply of any model. One that OpenAI makes in the background, and so never counts to
-# us, is charged as much.
-MAX_OUTPUT_TOKENS = 128_000
-_TEXT_FIELDS = frozenset(
-    {"text", "content", "delta", "arguments", "partial_json"}
-    | {"thinking", "reasoning", "reasoning_content"}
+from agentd.gateway.event_stream import EventStream
+from agentd.gateway.model_request import ModelRequest, price_context_of
+from agentd.gateway.providers import Api, Operation
+from agentd.gateway.skimmer import (
+    Document,
+    Fields,
+    Skimmer,
+    count_at,
+    object_at,
+    objects_at,
+    string_at,
 )
+
+BYTES_PER_TOKEN = 4
+# The longest reply of any model.
+MAX_OUTPUT_TOKENS = 128_000
+MAX_ITERATIONS = 100
+MAX_USAGE_FIELDS = 100
+
+_UNFINISHED = ("queued", "in_progress")
+_TURNS = ("message", "fallback_message")
+_TOOL_UNITS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+
+Units = dict[str, int]
+"""By the names of genai-prices, where `input_tokens` includes those that were cached."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """One run of one model. A call has several if it compacts, falls back or asks an advisor."""
+
+    model: str
+    units: Units
+
+    @property
+    def tokens(self) -> Tokens:
+        def count(unit: str) -> int:
+            return self.units.get(f"{unit}_tokens", 0)
+
+        cached, output = count("cache_read"), count("output")
+        fresh = max(count("input") - cached, 0)
+        written, reasoning = count("cache_write"), count("output_reasoning")
+        return Tokens(fresh, cached, output, min(written, fresh), min(reasoning, output))
+
+
+@dataclass(frozen=True)
+class Reading:
+    uses: list[Use]
+    """None at all for a call that failed before the model wrote anything."""
+    is_estimate: bool
+    context: dict[str, str]
+    """What chooses among a model's prices: the service tier, the speed."""
 
 
 class Meter:
-    """Reads server-sent events, or one JSON document.
+    """Reads server-sent events, or JSON.
 
     Where the provider's final count never comes, the call is estimated by its size. Otherwise a
     session could spend for nothing, by hanging up just before the last event.
     """
 
-    def __init__(self, api: Api) -> None:
+    def __init__(
+        self, api: Api, operation: Operation, request: ModelRequest, content_type: bytes
+    ) -> None:
+        self.response_id = ""
+        """The name under which the provider keeps the response, if it does."""
         self._api = api
-        self._pending = bytearray()
-        self._is_stream = False
-        self._usage: dict[str, int] = {}
-        self._is_final = False
-        self._request_bytes = 0
-        self._reply_bytes = 0
+        self._request = request
+        self._writes = not operation.is_embedding
+        self._is_stored = operation.is_stored or bool(operation.response)
+        is_stream = content_type.lower().startswith(b"text/event-stream")
+        self._events = EventStream(self._take) if is_stream else None
+        self._is_one_document = not is_stream and not operation.is_stream
+        self._skimmer = Skimmer()
+        self._model = ""
+        self._status = ""
+        self._usage: Fields = {}
+        self._tools: Units = {}
+        self._context: dict[str, str] = {}
+        self._text = 0
+        self._is_counted = False  # The usage covers all the text so far.
+        self._has_stopped = False  # The model has said that it is done.
+        self._is_whole = False
+        self._has_failed = False
+        self._is_background = False
 
-    def sent(self, size: int) -> None:
-        self._request_bytes += size
+    def feed(self, data: bytes) -> bytes:
+        """What to pass on to the client."""
+        if self._events:
+            passed = self._events.feed(data)
+            return passed if self._request.lacks_usage else data
+        for document in self._skimmer.feed(data):
+            self._take(document)
+        return data
 
-    def begin(self, content_type: bytes) -> None:
-        self._is_stream = content_type.lower().startswith(b"text/event-stream")
-
-    def feed(self, data: bytes) -> None:
-        # Some providers keep the line open with blank lines before a reply that is not a stream.
-        self._pending += data if self._pending else data.lstrip()
-        if self._is_stream and b"\n" in data:
-            *lines, self._pending = self._pending.split(b"\n")
-            for line in lines:
-                self._read(line)
-        if len(self._pending) > MAX_DOCUMENT:
-            self._reply_bytes += len(self._pending)
-            self._pending.clear()
+    def end(self, *, is_whole: bool) -> bytes:
+        """What is still to be passed on."""
+        self._is_whole |= is_whole
+        rest = self._events.close() if self._events else b""
+        return rest if self._request.lacks_usage else b""
 
     @property
     def output_so_far(self) -> int:
         """An estimate, in tokens. Of a stream it leaves out an event that is still arriving."""
-        unread = 0 if self._is_stream else len(self._pending)
-        return math.ceil((self._reply_bytes + unread) / BYTES_PER_TOKEN)
+        return math.ceil((self._text + self._skimmer.text) / BYTES_PER_TOKEN)
 
-    def finish(self) -> tuple[Tokens, bool]:
-        """What the call cost, and whether that is an estimate."""
-        self._read(self._pending)
-        self._pending.clear()
-        known = _tokens(self._api, self._usage)
-        if self._is_final:
-            return known, False
-        sent = 0 if known.input or known.cached else self._request_bytes // BYTES_PER_TOKEN
-        output = max(known.output, self._reply_bytes // BYTES_PER_TOKEN)
-        return Tokens(known.input + sent, known.cached, output), True
+    @property
+    def _is_final(self) -> bool:
+        return self._is_counted and (self._has_stopped or self._is_whole)
 
-    def _read(self, text: bytearray) -> None:
-        if self._is_stream and not text.startswith(b"data:"):
-            return
-        try:
-            document = json.loads(text.removeprefix(b"data:"))
-            self._reply_bytes += _text_length(document)
-        except (ValueError, RecursionError):
-            self._reply_bytes += len(text)
-            return
-        # Without `alt=sse`, Gemini streams one array of events.
-        for event in document if isinstance(document, list) else [document]:
-            if isinstance(event, dict):
-                self._take_usage(event)
+    @property
+    def is_ending(self) -> bool:
+        """The model has done its work, and the count is still to come."""
+        return not self._is_final and (self._has_stopped or self._is_one_document)
 
-    def _take_usage(self, event: dict[str, Any]) -> None:
-        holder = event.get("message") or event.get("response") or event
-        if not isinstance(holder, dict):
-            return
-        if holder.get("background") is True:
-            self._reply_bytes = MAX_OUTPUT_TOKENS * BYTES_PER_TOKEN
-        usage = holder.get("usage") or holder.get("usageMetadata")
-        if not isinstance(usage, dict):
-            return
-        # Every provider repeats running totals, never increments.
-        for name, count in _counts(usage):
-            self._usage[name] = max(count, self._usage.get(name, 0))
-        if self._usage and event.get("type") != "message_start":
-            self._is_final = True
+    @property
+    def has_ended(self) -> bool:
+        """Whether the reply shows that a response which the provider keeps will use no more."""
+        return self._is_final or self._status not in ("", *_UNFINISHED)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the provider is still at work on the call, whoever listens."""
+        is_background = self._is_background or self._request.is_background
+        return is_background and not self.has_ended
+
+    def continues(self, first: "Meter") -> None:
+        """This reply is about the response that `first` saw begin."""
+        self._request = first._request
+        self._text = max(self._text, first._text)
+
+    def reading(self) -> Reading:
+        """Call `end` first."""
+        model = self._model or self._request.model
+        uses = _uses(self._api, model, self._usage, self._tools)
+        wrote = any(use.tokens.output for use in uses)
+        if self._is_final and (wrote or (not self.output_so_far and not self._has_failed)):
+            return Reading(uses, False, self._context)
+        is_running = self.goes_on and self.response_id
+        if self._has_failed and not self.output_so_far and not is_running:
+            return Reading([], False, self._context)
+        *earlier, last = uses
+        estimate = {
+            "input_tokens": last.units.get("input_tokens") or self._request.size // BYTES_PER_TOKEN,
+            "output_tokens": max(last.tokens.output, self._estimated_output()),
+        }
+        # A stream that is cut short has not yet named the tier that served it.
+        context = self._request.price_context | self._context
+        return Reading([*earlier, Use(last.model, last.units | estimate)], True, context)
+
+    def _estimated_output(self) -> int:
+        if self.goes_on:
+            return min(self._request.max_output or MAX_OUTPUT_TOKENS, MAX_OUTPUT_TOKENS)
+        return max(self.output_so_far, 1) if self._writes else 0
+
+    def _take(self, document: Document) -> bool:
+        """False for the chunk that has only the usage."""
+        event, kind = document.fields, string_at(document.fields, "type")
+        body = object_at(event, "message") or object_at(event, "response") or event
+        # The Responses API repeats its deltas in several other events.
+        if document.text and (kind.endswith(".delta") or not kind.startswith("response.")):
+            self._text += document.text
+            self._is_counted = self._has_stopped = False
+        self._model = string_at(body, "model") or string_at(body, "modelVersion") or self._model
+        self._has_failed |= kind in ("error", "response.failed") or bool(body.get("error"))
+        if self._is_stored and body.keys() & {"id", "status", "background"}:
+            self._take_response(body)
+        choices = objects_at(event, "choices") + objects_at(event, "candidates")
+        for choice in choices:
+            self._take_choice(choice)
+        usage = object_at(body, "usage") or object_at(body, "usageMetadata")
+        if usage and self._status not in _UNFINISHED and _merge(self._usage, usage):
+            self._context |= price_context_of(body) | price_context_of(usage)
+            self._is_counted = kind != "message_start"
+            # Gemini counts as it goes, and so do some servers in every chunk of a chat.
+            is_running_total = bool(choices) or self._api is Api.GEMINI
+            is_running_total &= not self._is_one_document
+            self._has_stopped |= self._is_counted and not is_running_total
+        return not (usage and event.get("choices") in ([], None))
+
+    def _take_response(self, response: Fields) -> None:
+        self.response_id = string_at(response, "id") or self.response_id
+        self._status = string_at(response, "status")
+        self._is_background |= response.get("background") is True
+        kinds = [string_at(item, "type") for item in objects_at(response, "output")]
+        self._tools |= {unit: kinds.count(k) for k, unit in _TOOL_UNITS.items() if k in kinds}
+
+    def _take_choice(self, choice: Fields) -> None:
+        self._has_stopped |= bool(choice.get("finish_reason") or choice.get("finishReason"))
+        queries = object_at(choice, "groundingMetadata").get("webSearchQueries")
+        if queries and isinstance(queries, list):
+            # Before Gemini 3 a grounded prompt has one price, however often it searches.
+            self._tools["web_searches"] = 1 if "gemini-2" in self._model else len(queries)
 
 
-def _counts(usage: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    fields = usage | details if isinstance(details, dict) else usage
-    for name, value in fields.items():
-        if isinstance(value, int) and 0 <= value < 2**40:
-            yield name, value
+def _merge(known: Fields, usage: Fields, depth: int = 2) -> bool:
+    """Every provider repeats running totals, never increments. False if it has counted nothing."""
+    has_counts = False
+    for name, value in usage.items():
+        if name not in known and len(known) >= MAX_USAGE_FIELDS:
+            continue
+        if isinstance(value, dict) and depth > 1:
+            known[name] = object_at(known, name)
+            _merge(known[name], value, depth - 1)
+        elif isinstance(value, list) and (name == "iterations" or name.endswith("TokensDetails")):
+            known[name] = value[:MAX_ITERATIONS]
+        elif count := count_at(usage, name):
+            known[name] = max(count, count_at(known, name))
+            has_counts = True
+    return has_counts
 
 
-def _tokens(api: Api, usage: dict[str, int]) -> Tokens:
-    def sum_of(*names: str) -> int:
-        return sum(usage.get(name, 0) for name in names)
+def _uses(api: Api, model: str, usage: Fields, tools: Units) -> list[Use]:
+    """Anthropic's totals leave out compactions, advisors, and attempts by other models."""
+    total = _units(api, usage) | tools
+    iterations = objects_at(usage, "iterations")
+    uses = [Use(string_at(one, "model") or model, _units(api, one)) for one in iterations]
+    turns = [use for use, one in zip(uses, iterations, strict=True) if one.get("type") in _TURNS]
+    if not turns:
+        return [*uses, Use(model, total)]
+    # Only the totals have these.
+    for unit in total.keys() & {"web_searches", "output_reasoning_tokens"}:
+        turns[-1].units[unit] = total[unit]
+    return uses
 
+
+def _units(api: Api, usage: Fields) -> Units:
     match api:
         case Api.ANTHROPIC:
-            cached = sum_of("cache_read_input_tokens")
-            prompt = cached + sum_of("input_tokens", "cache_creation_input_tokens")
-            output = sum_of("output_tokens")
+            provider, flavor, required = "anthropic", "default", ("input_tokens", "output_tokens")
+        case Api.OPENAI if "prompt_tokens" in usage or "completion_tokens" in usage:
+            provider, flavor, required = "openai", "chat", ("prompt_tokens", "completion_tokens")
         case Api.OPENAI:
-            cached = sum_of("cached_tokens")
-            prompt = sum_of("prompt_tokens", "input_tokens")
-            output = sum_of("completion_tokens", "output_tokens")
+            provider, flavor, required = "openai", "responses", ("input_tokens", "output_tokens")
         case Api.GEMINI:
-            cached = sum_of("cachedContentTokenCount")
-            prompt = sum_of("promptTokenCount", "toolUsePromptTokenCount")
-            output = sum_of("candidatesTokenCount", "thoughtsTokenCount")
-    return Tokens(max(prompt - cached, 0), cached, output)
-
-
-def _text_length(value: object, name: str = "") -> int:
-    """How much of an event the model wrote. The rest is envelope, many times as long."""
-    if isinstance(value, dict):
-        return sum(_text_length(inner, key) for key, inner in value.items())
-    if isinstance(value, list):
-        return sum(map(_text_length, value))
-    return len(value) if isinstance(value, str) and name in _TEXT_FIELDS else 0
+            provider, flavor = "google", "default"
+            required = ("promptTokenCount", "candidatesTokenCount")
+    counts: Fields = dict.fromkeys(required, 0)
+    _merge(counts, usage)
+    for name in counts.keys() - required:
+        if isinstance(counts[name], list):  # Gemini's tokens by modality.
+            counts[name] = [
+                {
+                    "modality": string_at(part, "modality"),
+                    "tokenCount": count_at(part, "tokenCount"),
+                }
+                for part in objects_at(counts, name)
+            ]
+    counts |= {name: count_at(counts, name) for name in required}
+    reply = {"usage": counts, "usageMetadata": counts}
+    _, extracted = price_list.providers()[provider].extract_usage(reply, api_flavor=flavor)
+    units: Units = dict(vars(extracted))
+    # Some services that speak OpenAI's API have the reasoning in the total only.
+    unexplained = count_at(usage, "total_tokens") - units["input_tokens"]
+    if api is Api.OPENAI and units["output_tokens"]:
+        units["output_tokens"] = max(units["output_tokens"], unexplained)
+    return units

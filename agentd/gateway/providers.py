@@ -6,7 +6,7 @@ calls that an agent needs, and whose cost the reply reports.
 
 import re
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 
 
 class Api(StrEnum):
@@ -15,9 +15,20 @@ class Api(StrEnum):
     GEMINI = "gemini"
 
 
-class Cost(Enum):
-    METERED = auto()
-    FREE = auto()
+@dataclass(frozen=True)
+class Operation:
+    """What a call's method and path say about it."""
+
+    is_metered: bool
+    model: str = ""
+    response: str = ""
+    """The id of the stored response that it is about."""
+    is_stored: bool = False
+    """It makes such a response."""
+    is_chat: bool = False
+    """If its reply is a stream, that has the usage only if the request asks for it."""
+    is_stream: bool = False
+    is_embedding: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,33 +36,49 @@ class Dialect:
     key_header: str
     metered: str
     free: str
+    """Both are patterns for a call. Their groups are named after the fields of `Operation`."""
 
-    def cost_of(self, method: str, path: str) -> Cost | None:
+    def operation_of(self, method: str, path: str) -> Operation | None:
         """None for a call that sessions may not make."""
         call = f"{method} {path}"
-        if re.fullmatch(self.metered, call):
-            return Cost.METERED
-        return Cost.FREE if re.fullmatch(self.free, call) else None
+        match = re.fullmatch(self.metered, call) or re.fullmatch(self.free, call)
+        if match is None:
+            return None
+        found = match.groupdict(default="")
+        return Operation(
+            is_metered=match.re.pattern == self.metered,
+            model=found.pop("model", ""),
+            response=found.pop("response", ""),
+            **{flag: bool(text) for flag, text in found.items()},
+        )
 
 
-# No slash, percent sign or leading dot: nothing that the provider could read as another path.
-_MODEL = r"[A-Za-z0-9][A-Za-z0-9._-]*"
+# No leading dot, and no percent sign but in an escaped slash or colon: nothing that the provider
+# could read as a path outside /models/.
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._@-]*"
+_MODELS = rf"GET /v1/models(/{_NAME}((/|:|%2[Ff]|%3[Aa]){_NAME})*)?"
+_GEMINI = r"/v1(alpha|beta)?"
+_GEMINI_MODEL = rf"{_GEMINI}/(models|tunedModels)/(?P<model>{_NAME}(/{_NAME})*)"
 
 DIALECTS = {
     Api.ANTHROPIC: Dialect(
         key_header="x-api-key",
         metered=r"POST /v1/messages",
-        free=rf"POST /v1/messages/count_tokens|GET /v1/models(/{_MODEL})?",
+        free=rf"POST /v1/messages/count_tokens|{_MODELS}",
     ),
     Api.OPENAI: Dialect(
         key_header="authorization",
-        metered=r"POST /v1/(chat/completions|responses|responses/compact|embeddings)",
-        free=rf"GET /v1/models(/{_MODEL})?",
+        metered=r"POST /v1/((?P<is_chat>(chat/)?completions)|(?P<is_stored>responses)"
+        r"|responses/compact|(?P<is_embedding>embeddings))",
+        free=rf"POST /v1/(responses/input_tokens|moderations)|{_MODELS}"
+        r"|(GET|DELETE|POST(?=.*/cancel$)) /v1/responses/(?P<response>[A-Za-z0-9][\w=-]*)"
+        r"(/cancel|/input_items)?",
     ),
     Api.GEMINI: Dialect(
         key_header="x-goog-api-key",
-        metered=rf"POST /v1(beta)?/models/{_MODEL}:(generate|streamGenerate|embed)Content",
-        free=rf"POST /v1(beta)?/models/{_MODEL}:countTokens|GET /v1(beta)?/models(/{_MODEL})?",
+        metered=rf"POST {_GEMINI_MODEL}:(generateContent|(?P<is_stream>streamGenerateContent)"
+        r"|(?P<is_embedding>embedContent|batchEmbedContents))",
+        free=rf"POST {_GEMINI_MODEL}:countTokens|GET {_GEMINI}/models(/{_NAME})?",
     ),
 }
 
@@ -59,4 +86,5 @@ DIALECTS = {
 # of the reply (its usage, say) from the query.
 QUERY_PARAMETERS = frozenset(
     {"after_id", "alt", "before_id", "beta", "client_version", "limit", "pageSize", "pageToken"}
+    | {"after", "include", "include[]", "include_obfuscation", "order", "starting_after", "stream"}
 )

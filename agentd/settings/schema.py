@@ -151,6 +151,24 @@ class NetworkSettings(Section):
     """How long the gateway waits for a request, or for a server to accept. Never for a reply."""
 
 
+Rate = Annotated[float, Field(ge=0, le=100_000)]
+PricedModel = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
+
+
+class ModelPrice(Section):
+    input: Rate
+    output: Rate
+    cached: Rate | None = None
+    cache_write: Rate | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_quoted(cls, given: object) -> object:
+        if isinstance(given, dict) and any(isinstance(value, dict) for value in given.values()):
+            raise ValueError('a name with a dot needs quotes, as in [prices."gpt-4.1"]')
+        return given
+
+
 class LimitValues(Section):
     memory: Size | None = None
     """A session's memory, /tmp included."""
@@ -247,6 +265,8 @@ class Settings(BaseSettings):
     """The lowest level that is logged."""
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
+    prices: Annotated[dict[PricedModel, ModelPrice], Field(max_length=400)] = {}
+    """A `[prices."MODEL"]` table for each model that you price yourself. See docs/usage.md."""
     agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
     conversations: ConversationSettings = ConversationSettings()

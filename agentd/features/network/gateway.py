@@ -22,6 +22,7 @@ from agentd.sessions.records import Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.settings import Config
+from agentd.settings.schema import ModelPrice
 
 log = structlog.get_logger()
 
@@ -159,7 +160,13 @@ class GatewayService(SessionHooks, Service):
             upstream_is_inherited=network.upstream is None,
             connections=network.connections,
             patience=network.patience,
+            prices={name: _price(given) for name, given in self._config.settings.prices.items()},
         )
+
+
+def _price(given: ModelPrice) -> messages.Price:
+    defaults = {"cached": given.input, "cache_write": given.input}
+    return messages.Price(**defaults | given.model_dump(exclude_none=True))
 
 
 def listening(unbound: socket.socket, port: int) -> socket.socket:

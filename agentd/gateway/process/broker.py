@@ -2,23 +2,25 @@
 
 import hmac
 import re
+from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import parse_qsl, urlencode
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import parse_qsl, quote, urlencode
 
 import h11
+from anyio import BrokenResourceError
 
-from agentd.errors import Forbidden, NotFound, TooLarge
-from agentd.gateway.charges import Charge
+from agentd.errors import AgentdError, Forbidden, NotFound
 from agentd.gateway.messages import Key
-from agentd.gateway.metering import MAX_OUTPUT_TOKENS, Meter
+from agentd.gateway.metering import Meter
+from agentd.gateway.model_request import ModelRequest
 from agentd.gateway.process.dialer import Dialer
-from agentd.gateway.process.http import Exchange, Headers, Peer, Refusal, Url, end_to_end
+from agentd.gateway.process.http import Headers, Peer, Refusal, Url, end_to_end
+from agentd.gateway.process.model_call import MAX_BODY, ModelCall, too_large
 from agentd.gateway.process.session import GatewaySession
-from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Cost
+from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Operation
 
-MAX_BODY = 64 * 1024 * 1024
-MAX_REPLY = 256 * 1024 * 1024
-MAX_ERROR = 64 * 1024
 # A call is counted when it ends, so this also bounds how far a session can overshoot its budget.
 MAX_CALLS_AT_ONCE = 32
 
@@ -27,8 +29,9 @@ CREDENTIALS = (b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key")
 WITHHELD = (
     *CREDENTIALS,
     *b"host cookie accept-encoding range forwarded x-forwarded-host x-original-url x-rewrite-url"
-    b" x-http-method x-http-method-override x-method-override x-goog-fieldmask".split(),
+    b" expect x-http-method x-http-method-override x-method-override x-goog-fieldmask".split(),
 )
+ABOUT_THE_BODY = (b"accept", b"content-length", b"content-type", b"transfer-encoding")
 # What could choose who pays. Each provider has its own names for that, and adds to them.
 NAMES_A_PAYER = re.compile(
     rb"organi[sz]ation|workspace|project|account|tenant|billing|quota|(^|[-_])(org|team)([-_]|$)"
@@ -42,99 +45,53 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
     parameters = parse_qsl(query)
     key = _key_for(session, provider)
     _check_token(session, request, parameters)
-    cost = _cost_of(key, request, f"/{path}")
+    operation = _operation_of(session, key, request, f"/{path}")
     url = _url(key, path, parameters)
-    _check_limits(session, request, cost)
+    _check_limits(session, request, operation)
 
-    exchange = _Call(client, dialer.settings.patience, session, key, cost)
+    headers = _headers(request, url, key)
+    poll = partial(_poll, session, dialer, key, url, headers)
+    exchange = ModelCall(client, dialer.settings, session, key, operation, poll)
     session.calls_in_flight += 1
     try:
         with session.cancel_unless(lambda: key in session.policy.keys):
+            headers = await exchange.read_ahead(headers)
             # An administrator wrote this URL, so its address is not ours to judge.
             route = await dialer.find(url.destination, session.lookups)
-            headers = _headers(request, url, key)
             async with dialer.request(route, url, request.method, headers) as (onward, stream):
                 await exchange.run(onward, stream)
     finally:
         session.calls_in_flight -= 1
         session.touch()
-        exchange.charge()
+        exchange.settle()
         if exchange.is_over_budget:
             session.report_over_budget()
 
 
-class _Call(Exchange):
-    def __init__(
-        self, client: Peer, timeout: float, session: GatewaySession, key: Key, cost: Cost
-    ) -> None:
-        super().__init__(client, timeout, session.touch)
-        self._session = session
-        self._key = key
-        self._is_owed = cost is Cost.METERED
-        self._meter = Meter(key.api)
-        self._secret = key.secret.encode()
-        self._uploaded = self._downloaded = 0
-        self.is_over_budget = False
-        self._status: int | None = None
-
-    def charge(self) -> None:
-        if self._is_owed and self._is_billable():
-            self._is_owed = False
-            tokens, is_estimate = self._meter.finish()
-            self._session.spend(self._key, Charge("", tokens, None, is_estimate))
-
-    def _is_billable(self) -> bool:
-        """A provider charges for a call that it got whole, even if nobody waited for the reply."""
-        if self._status is not None:
-            return self._status < 300
-        is_sending = self.client.state.their_state in (h11.SEND_BODY, h11.ERROR)
-        return self._uploaded > 0 and not is_sending
-
-    def on_upload(self, data: bytes) -> None:
-        self._uploaded += len(data)
-        if self._uploaded > MAX_BODY:
-            raise _too_large()
-        self._meter.sent(len(data))
-        self._touch()
-
-    def on_download(self, data: bytes) -> None:
-        before = self._meter.output_so_far
-        self._meter.feed(data)
-        if self._meter.output_so_far > before:  # A stalled stream may go on sending pings.
-            self._touch()
-        self._downloaded += len(data)
-        # No honest reply is this far over, so the one that uses up a budget still arrives whole.
-        excess = self._meter.output_so_far - max(self._session.tokens_left, 0)
-        self.is_over_budget = self._is_owed and excess > MAX_OUTPUT_TOKENS
-        if self.is_over_budget or self._downloaded > MAX_REPLY:
-            raise ConnectionAbortedError
-
-    async def pass_interim(self, head: h11.InformationalResponse) -> None:
-        """Without its reason and headers, which could quote the key."""
-        await self.client.send(h11.InformationalResponse(status_code=head.status_code, headers=[]))
-
-    async def pass_reply(self, head: h11.Response, server: Peer) -> None:
-        self._status = head.status_code
-        given = end_to_end(head.headers.raw_items(), without=[b"set-cookie"])
-        headers = [(name, self._masked(value)) for name, value in given]
-        masked = h11.Response(
-            status_code=head.status_code, reason=self._masked(head.reason), headers=headers
-        )
-        if head.status_code < 300:
-            self._meter.begin(dict(head.headers).get(b"content-type", b""))
-            await super().pass_reply(masked, server)
-            self.charge()  # At once: the session's next call may be here before this one unwinds.
-            return
-        # An error may quote the key. It is read whole, since the key could straddle two pieces.
-        body = b""
-        while isinstance(event := await server.receive(), h11.Data):
-            body += event.data
-            if len(body) > MAX_ERROR:
-                raise ConnectionAbortedError
-        await self.client.send(masked, h11.Data(self._masked(body)), h11.EndOfMessage())
-
-    def _masked(self, text: bytes) -> bytes:
-        return text.replace(self._secret, b"*" * len(self._secret))
+async def _poll(
+    session: GatewaySession, dialer: Dialer, key: Key, url: Url, headers: Headers, response: str
+) -> None:
+    """Ask about a background response, which was made at `url` with those headers."""
+    path, mark, query = url.path.partition("?")
+    url = replace(url, path=f"{path}/{quote(response, safe='')}{mark}{query}")
+    headers = [pair for pair in headers if pair[0].lower() not in ABOUT_THE_BODY]
+    with (
+        session.cancel_unless(lambda: key in session.policy.keys),
+        suppress(AgentdError, OSError, BrokenResourceError, h11.ProtocolError),
+    ):
+        route = await dialer.find(url.destination, session.lookups)
+        async with dialer.request(route, url, b"GET", headers) as (request, stream):
+            server = Peer(stream, h11.CLIENT)
+            await server.send(request, h11.EndOfMessage())
+            status = getattr(await server.receive(), "status_code", None)
+            if status == HTTPStatus.NOT_FOUND:
+                session.responses.give_up((key.provider, response))
+            if status != HTTPStatus.OK:
+                return
+            meter = Meter(key.api, Operation(False, response=response), ModelRequest(), b"")
+            while isinstance(event := await server.receive(), h11.Data):
+                meter.feed(bytes(event.data))
+            session.responses.saw((key.provider, response), meter)
 
 
 def _key_for(session: GatewaySession, provider: str) -> Key:
@@ -157,24 +114,28 @@ def _check_token(
         raise Refusal(401, "bad_token", cause, "use the key that is in the session's environment")
 
 
-def _cost_of(key: Key, request: h11.Request, path: str) -> Cost:
+def _operation_of(session: GatewaySession, key: Key, request: h11.Request, path: str) -> Operation:
     if dict(request.headers).get(b"upgrade", b"").lower() == b"websocket":
         raise Refusal(426, "no_websocket", "the key broker has no WebSockets", "use HTTP")
     method = request.method.decode()
-    cost = DIALECTS[key.api].cost_of(method, path)
-    if cost is None:
+    operation = DIALECTS[key.api].operation_of(method, path)
+    if operation is None:
         cause = f"{method[:16]} {path[:200]} is not a model call of {key.provider}"
         raise Forbidden("call_not_allowed", cause, "the brokered key serves model calls only")
-    return cost
+    if operation.response and (key.provider, operation.response) not in session.responses:
+        cause = f"this session has made no response {operation.response[:200]}"
+        raise NotFound("no_response", cause, "ask for it in the session that made it")
+    return operation
 
 
-def _check_limits(session: GatewaySession, request: h11.Request, cost: Cost) -> None:
+def _check_limits(session: GatewaySession, request: h11.Request, operation: Operation) -> None:
     if int(dict(request.headers).get(b"content-length", 0)) > MAX_BODY:
-        raise _too_large()
-    if session.calls_in_flight >= MAX_CALLS_AT_ONCE:
+        raise too_large()
+    in_background = len(session.responses.unsettled) if operation.is_metered else 0
+    if session.calls_in_flight + in_background >= MAX_CALLS_AT_ONCE:
         cause = f"this session has {MAX_CALLS_AT_ONCE} model calls under way"
         raise Refusal(429, "too_many_calls", cause, "wait for one to end")
-    if cost is Cost.METERED:
+    if operation.is_metered:
         session.require_budget()
 
 
@@ -197,8 +158,3 @@ def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
         (b"Connection", b"close"),
         *end_to_end(request.headers.raw_items(), without=[*WITHHELD, header, *payers]),
     ]
-
-
-def _too_large() -> TooLarge:
-    cause = f"the request is over {MAX_BODY // 2**20} MiB"
-    return TooLarge("too_large", cause, "send less")

@@ -183,6 +183,9 @@ class Exchange:
         """Sees each piece of the reply's body before the client does, and may end the reply."""
         self._touch()
 
+    async def on_hang_up(self) -> None:
+        """The client has gone. The reply is read on until this returns."""
+
     async def _download(self, server: Peer) -> None:
         while isinstance(head := await server.receive(), h11.InformationalResponse):
             if self.client.state.their_http_version != b"1.0":  # which has no 1xx replies
@@ -206,6 +209,7 @@ class Exchange:
             self._failure = failure
         else:
             await self.client.wait_until_gone()
+            await self.on_hang_up()
         exchange.cancel()
 
 

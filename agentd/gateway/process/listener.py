@@ -80,7 +80,7 @@ class Listener(BaseListener):
             tasks.start_soon(self._handle, service, connection)
 
     async def _handle(self, service: Service, connection: socket.socket) -> None:
-        with _contained(self._connections), connection:
+        with _counted(self._connections), connection:
             await service(SocketStream(connection))
 
 
@@ -103,14 +103,24 @@ class DatagramListener(BaseListener):
                 tasks.start_soon(self._handle, datagram, sender)
 
     async def _handle(self, datagram: bytes, sender: tuple[str, int]) -> None:
-        with _contained(self._pending):
+        with _counted(self._pending):
             if reply := await self._answer(datagram):
                 self.socket.sendto(reply, sender)
 
 
 @contextmanager
-def _contained(count: ConnectionCount) -> Iterator[None]:
+def _counted(count: ConnectionCount) -> Iterator[None]:
     """Around the work for one client, which has been added to `count`."""
+    try:
+        with contained():
+            yield
+    finally:
+        count.size -= 1
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Around work for one session, whose failure is not to end the gateway."""
     try:
         yield
     except* (OSError, BrokenResourceError, EndOfStream, IncompleteRead):
@@ -119,5 +129,3 @@ def _contained(count: ConnectionCount) -> Iterator[None]:
         # Our own bug. Letting it propagate would let one session cut everybody's connections.
         with suppress(OSError):
             traceback.print_exc()
-    finally:
-        count.size -= 1

@@ -127,7 +127,8 @@ class Server:
         if session := self._sessions.get(policy.session):
             session.admit(policy)
         else:
-            self._sessions[policy.session] = GatewaySession(policy, self._note_change)
+            session = self._sessions[policy.session] = GatewaySession(policy, self._note_change)
+            self._tasks.start_soon(session.responses.run)
 
     def _open(self, session: GatewaySession, endpoint: Endpoint, bound: socket.socket) -> None:
         if endpoint in session.listeners:
@@ -158,12 +159,14 @@ class Server:
         with scope:
             await wait_readable(pidfd)
             await _close(session, session.listeners)
+            await session.responses.close()
             self._exit_if_idle()
         os.close(pidfd)
 
     async def _dismiss(self, session: GatewaySession) -> None:
         session.stop_watching()
         await _close(session, session.listeners)
+        await session.responses.close()
         session.names.close()
         del self._sessions[session.id]
         self._admitted.discard(session.id)

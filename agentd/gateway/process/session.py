@@ -30,6 +30,7 @@ from agentd.gateway.messages import (
 from agentd.gateway.process.http import Refusal
 from agentd.gateway.process.listener import BaseListener, ConnectionCount
 from agentd.gateway.process.names import NameTable
+from agentd.gateway.process.responses import Responses
 from agentd.protocol.hosts import ALL_PORTS, ANY, Destination, Rule
 
 # How many destinations and pushes are remembered for a session. Each becomes an audit record.
@@ -46,6 +47,7 @@ class GatewaySession:
         self.listeners: dict[Endpoint, BaseListener] = {}
         self.watch: CancelScope | None = None  # Around the wait for the session's end.
         self.names = NameTable()
+        self.responses = Responses()
         self.tokens = 0
         self.cost = 0.0
         self.calls_in_flight = 0

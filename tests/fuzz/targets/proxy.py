@@ -28,7 +28,8 @@ POLICY = Admit(
     token=TOKEN.decode(),
     keys=(Key(provider="p", api=Api.ANTHROPIC, url=f"http://{PROVIDER}", secret=SECRET.decode()),),
 )
-MODEL_CALL = rb"POST /v1/messages(/count_tokens)?(\?.*)?|GET /v1/models(/\w[\w.-]*)?(\?.*)?"
+MODELS = rb"GET /v1/models((/|:|%2[Ff]|%3[Aa])\w[\w.@-]*)*"
+MODEL_CALL = rb"(POST /v1/messages(/count_tokens)?|%s)(\?.*)?" % MODELS
 
 SEEDS = [
     b"CONNECT example.org:443 HTTP/1.1\r\nHost: x\r\n\r\nhello",

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from agentd.features.agents import notify
 from agentd.gateway.messages import Key, OverBudget, Spent
 from agentd.gateway.metering import MAX_OUTPUT_TOKENS
-from agentd.gateway.process.broker import MAX_REPLY
 from agentd.gateway.process.dialer import Dialer
+from agentd.gateway.process.model_call import MAX_REPLY
 from tests.rig import web
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS, Provider
 

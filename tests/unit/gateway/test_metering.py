@@ -3,8 +3,9 @@ import json
 import pytest
 
 from agentd.gateway.charges import Tokens
-from agentd.gateway.metering import MAX_DOCUMENT, Meter
-from agentd.gateway.providers import Api
+from agentd.gateway.metering import Meter
+from agentd.gateway.model_request import ModelRequest
+from agentd.gateway.providers import Api, Operation
 
 ANTHROPIC = [
     {
@@ -61,25 +62,33 @@ REPLIES = [
     (Api.OPENAI, RESPONSES),
     (Api.GEMINI, GEMINI),
 ]
+EVENTS, JSON = b"text/event-stream; charset=utf-8", b"application/json"
+REQUEST = ModelRequest("asked", size=4000)
 
 
 def stream(events, newline="\n"):
     return "".join(f"event: e{newline}data: {json.dumps(e)}{newline * 2}" for e in events).encode()
 
 
-def count(api, reply, piece=65536, kind=b"text/event-stream; charset=utf-8", sent=4000):
-    meter = Meter(api)
-    meter.sent(sent)
-    meter.begin(kind)
+def read(api, reply, piece=32768, kind=EVENTS, *, is_whole=True, request=REQUEST, **operation):
+    meter = Meter(api, Operation(is_metered=True, **operation), request, kind)
     for start in range(0, len(reply), piece):
         meter.feed(reply[start : start + piece])
-    return meter.finish()
+    meter.end(is_whole=is_whole)
+    return meter.reading()
+
+
+def count(*args, **options):
+    reading = read(*args, **options)
+    [use] = reading.uses
+    return use.tokens, reading.is_estimate
 
 
 @pytest.mark.parametrize(("api", "events"), REPLIES)
 @pytest.mark.parametrize(("piece", "newline"), [(1, "\n"), (7, "\r\n"), (65536, "\n")])
 def test_a_stream_is_counted_however_it_is_cut_up(api, events, piece, newline):
-    assert count(api, stream(events, newline), piece) == (Tokens(10, 90, 20), False)
+    tokens, is_estimate = count(api, stream(events, newline), piece)
+    assert (tokens.input, tokens.cached, tokens.output, is_estimate) == (10, 90, 20, False)
 
 
 @pytest.mark.parametrize(
@@ -88,27 +97,28 @@ def test_a_stream_is_counted_however_it_is_cut_up(api, events, piece, newline):
 )
 def test_a_reply_that_is_one_document_is_counted(api, document):
     reply = json.dumps(document, indent=2).encode()
-    assert count(api, reply, 9, b"application/json") == (Tokens(10, 90, 20), False)
+    tokens, is_estimate = count(api, reply, 9, JSON)
+    assert (tokens.input, tokens.cached, tokens.output, is_estimate) == (10, 90, 20, False)
 
 
 def test_hanging_up_before_the_usage_does_not_make_a_call_free():
     assert count(Api.OPENAI, stream(CHAT[:1])) == (Tokens(1000, 0, 10), True)
-    assert count(Api.ANTHROPIC, stream(ANTHROPIC[:2])) == (Tokens(10, 90, 9), True)
+    assert count(Api.ANTHROPIC, stream(ANTHROPIC[:2])) == (Tokens(10, 90, 10, cache_write=3), True)
 
 
 @pytest.mark.parametrize(
     "reply", [b"\xff\xfe", b"[" * 100_000, b'{"usage": {"input_tokens": -5}}', b'{"message": 1}']
 )
 def test_a_reply_that_makes_no_sense_is_estimated(reply):
-    tokens, is_estimate = count(Api.ANTHROPIC, reply, kind=b"application/json")
+    tokens, is_estimate = count(Api.ANTHROPIC, reply, kind=JSON)
     assert is_estimate and tokens.input == 1000
 
 
 def test_an_endless_event_does_not_hide_the_usage_after_it():
-    reply = b"data: " + b"x" * (MAX_DOCUMENT * 2) + b"\n\n" + stream(CHAT)
+    reply = b"data: " + b"x" * 2**24 + b"\n\n" + stream(CHAT)
     assert count(Api.OPENAI, reply) == (Tokens(10, 90, 20), False)
 
 
 def test_a_call_that_goes_on_in_the_background_is_charged_as_the_longest():
     reply = json.dumps({"status": "queued", "background": True, "usage": None}).encode()
-    assert count(Api.OPENAI, reply, kind=b"application/json") == (Tokens(1000, 0, 128_000), True)
+    assert count(Api.OPENAI, reply, kind=JSON, is_stored=True) == (Tokens(1000, 0, 128_000), True)
