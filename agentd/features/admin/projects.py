@@ -122,7 +122,7 @@ class ProjectService:
         async with self.revoker.changing_rights():
             changed = self.store_change(caller, project, request)
         self.events.publish("project.changed", person=self._name(project.owner), project=name)
-        return self.describe(changed)
+        return self.describe(changed, *self.kept_roles(changed, [project.owner]))
 
     async def set_roles(self, caller: Caller, name: str, roles: Roles) -> ProjectInfo:
         project = self.owned(caller, name)
