@@ -9,7 +9,7 @@ import click
 
 from agentd.client import Client
 from agentd.client.secrets import SecretCalls
-from agentd.ctl import output
+from agentd.ctl import names, output
 from agentd.ctl.options import Decorated
 from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid
@@ -122,9 +122,9 @@ def set_secret(context: click.Context, /, name: str, as_json: bool, **options: A
         hosts = " ".join(sorted({url.split("/")[2] for url in stored.git.repositories}))
         allow = f"agentctl allow -p {holder if scope is Scope.PROJECT else 'PROJECT'} {hosts}"
         output.tell(f"new sessions use it once they may reach the host: {allow}")
-    for provider in () if stored.brokered else client.secrets.providers():
-        if name.lower().startswith(provider.name.lower()):
-            output.tell(f"to keep a provider's key out of sessions, name it just {provider.name}")
+    for provider in () if stored.brokered else names.known(client, "provider"):
+        if name.lower().startswith(provider.lower()):
+            output.tell(f"to keep a provider's key out of sessions, name it just {provider}")
 
 
 @secret.command("list")

@@ -68,7 +68,7 @@ class AccountChooser:
                 return Choice(account, why, default, tuple(notices))
             passed.append(f"not {name}, {default.whose}: {objection}")
             # Somebody meant it for this session, and now another key or login will pay.
-            if objection in (_NOT_SHARED, _NOT_SIGNED_IN) and not default.is_fallback:
+            if objection in (_NOT_SHARED, _NOT_SIGNED_IN) and ctx.profile.command:
                 notices.append(f"--account {name}, {default.whose}, is left out: {objection}")
         return Choice(None, "; ".join(["none", *passed]) if passed else None, None, tuple(notices))
 
@@ -113,15 +113,13 @@ class AccountChooser:
         if not (account := self._usable(ctx, default.account)):
             return _NOT_SHARED
         profile, provider = ctx.profile, ctx.request.provider
-        if not (self._has_key(account, profile, provider) and self.egress.check(ctx)):
-            takes_login = ctx.namespaces and not (provider or ctx.audience.is_outside)
-            if not (takes_login and account.agent == profile.name):
-                return f"it has no key or login for {provider or profile.name} in this session"
-            if not self.shared.accounts.is_signed_in(account):
-                return _NOT_SIGNED_IN
+        has_key = self._has_key(account, profile, provider) and self.egress.check(ctx)
+        takes_login = ctx.namespaces and not (provider or ctx.audience.is_outside)
+        if not (has_key or (takes_login and account.agent == profile.name)):
+            return f"it has no key or login for {provider or profile.name} in this session"
         if default.is_fallback and (own := self._own_means(ctx)):
             return f"{own} comes first"
-        return None
+        return None if has_key or self.shared.accounts.is_signed_in(account) else _NOT_SIGNED_IN
 
     def _has_key(self, account: Account, profile: Profile, provider: str | None) -> bool:
         return self.keys.serve([Holder(Scope.ACCOUNT, account.id)], profile, provider)
