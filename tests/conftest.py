@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig import network
 from tests.rig.daemon import Daemon, unique
+from tests.rig.provider import Provider
 from tests.rig.scratch import scratch_as_root
 
 
@@ -45,6 +46,18 @@ def make_daemon(scratch):
             return daemon
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def shared_provider():
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture
+def provider(shared_provider):
+    shared_provider.requests.clear()
+    return shared_provider
 
 
 @pytest.fixture(scope="session")

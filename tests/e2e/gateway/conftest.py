@@ -7,7 +7,6 @@ import pytest
 
 from tests.rig import clis, gated, web
 from tests.rig.hosting import own_daemon
-from tests.rig.provider import Provider
 
 GRANTABLE = (clis.CACHE, Path(httpx.__file__).parents[1], sysconfig.get_path("purelib"))
 SETTINGS = f"""
@@ -23,18 +22,6 @@ allow = ["127.0.0.1:443", "127.0.0.1:22"]
 ceiling = ["example.org:*", "*.example.org:*", "127.0.0.1:*"]
 host_ports = [5432]
 """
-
-
-@pytest.fixture(scope="session")
-def shared_provider():
-    with Provider() as running:
-        yield running
-
-
-@pytest.fixture
-def provider(shared_provider):
-    shared_provider.requests.clear()
-    return shared_provider
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import pytest
 
 from tests.rig import clis, gated
 from tests.rig.daemon import Daemon
-from tests.rig.provider import Provider
 from tests.rig.scratch import scratch_as_root
 from tests.rig.scripted import add_scripted_agent
 
@@ -31,18 +30,6 @@ credential = ".scripted-login/credential.json"
 config_variable = "SCRIPTED_HOME"
 config_folder = ".scripted-login"
 """
-
-
-@pytest.fixture(scope="session")
-def shared_provider():
-    with Provider() as running:
-        yield running
-
-
-@pytest.fixture
-def provider(shared_provider):
-    shared_provider.requests.clear()
-    return shared_provider
 
 
 @pytest.fixture(scope="session")
