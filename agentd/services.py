@@ -388,7 +388,7 @@ def _build(
     token_cache = TokenCache(runtime / "logins", login_runner, tasks)
     lender = LoginLender(accounts, homes, token_cache)
     home_changes = HomeChanges(homes, people, catalog, events)
-    overlays = HomeOverlays(config, catalog)
+    overlays = HomeOverlays(config, catalog, people)
 
     chooser = AccountChooser(accounts, keys, egress, homes)
     defaults = ProjectDefaults(saved_options, people, starter, limits, forwards, secrets, chooser)
@@ -442,7 +442,16 @@ def _build(
     conversations = Conversations(runner_parts, catalog, directory, stored, transcripts, tasks)
     messages = MessageService(terminals, agent_monitor)
     deliveries = Deliveries(
-        database, events, projects, sessions, asks, agent_monitor, messages, conversations, tasks
+        database,
+        events,
+        people,
+        projects,
+        sessions,
+        asks,
+        agent_monitor,
+        messages,
+        conversations,
+        tasks,
     )
     guests = Guests(
         config,
@@ -464,6 +473,7 @@ def _build(
     # Administration.
     people_service = PeopleService(
         config,
+        database,
         people,
         homes,
         projects,
@@ -502,7 +512,8 @@ def _build(
         host,
         conversations,
         deliveries,
-        TranscriptRetention(config, conversations, tasks),
+        people_service,
+        TranscriptRetention(config, people, conversations, tasks),
         installer,
         AgentUpdates(config, installer),
     ]
@@ -545,6 +556,7 @@ def _build(
     internal_hooks = [agent_monitor, lender, login_runner, gateway, forwards, egress]
     supervisor = SessionSupervisor(
         config,
+        people,
         sessions,
         records,
         terminals,
@@ -585,4 +597,5 @@ def _build(
         Doctor(config, people, uids, projects, launcher, starter, binaries),
     )
     control = ControlServer(app, people)
+    events.observers.append(control.recheck)
     return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)

@@ -129,5 +129,5 @@ async def open_usage_terminal(
     The answer carries the master of a pty (SCM_RIGHTS).
     """
     found = views.shared.to_manage(caller, account)
-    peer.enclose([await views.open_terminal(found, request)])
+    peer.enclose([await views.open_terminal(found, request, caller.actor)])
     return UsageTerminal(views.commands(found))

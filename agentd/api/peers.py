@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import anyio
 from fastapi import Depends, Request
 
-from agentd.errors import TooMany
+from agentd.errors import AgentdError, TooMany
 from agentd.kernel import waiting
 from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
@@ -42,6 +42,14 @@ class ControlPeer:
         self._reserved = 0
         self.write_timeout = WRITE_TIMEOUT
         self.until_closed = ExitStack()
+        self.act_as: str | None = None
+        self._refusal: AgentdError | None = None
+
+    def cut_off(self, refusal: AgentdError) -> None:
+        """End its call as if it had left. It can still read why."""
+        self._refusal = refusal
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_RD)
 
     def reserve(self, size: int) -> None:
         """Count `size` bytes, in place of the last call's, against the uid until we close.
@@ -106,7 +114,7 @@ class ControlPeer:
             yield
             tasks.cancel_scope.cancel()
             return
-        raise ConnectionAbortedError
+        raise self._refusal or ConnectionAbortedError
 
 
 def provided(kind: type) -> Any:
@@ -139,8 +147,9 @@ async def caller_of(request: Request) -> Caller:
 
 def present_caller(request: Request) -> Caller:
     """The same, looked up afresh."""
-    act_as = request.headers.get(ACT_AS_HEADER)
-    return identify(request.app.state.parts[People], request.state.peer.uid, act_as)
+    peer: ControlPeer = request.state.peer
+    peer.act_as = request.headers.get(ACT_AS_HEADER)
+    return identify(request.app.state.parts[People], peer.uid, peer.act_as)
 
 
 async def session_of(request: Request, session: str) -> Session:

@@ -77,7 +77,13 @@ async def unsuspend_person(caller: TheCaller, service: TheService, name: str) ->
 
 
 @router.delete("/{name}")
-@audit.revocation
-async def remove_person(caller: TheCaller, service: TheService, name: str) -> RemovedPerson:
-    """Remove a person, stop their sessions and archive their homes. The uid is never reused."""
-    return await service.remove(caller, service.people.get(name))
+@audit.revocation_if(lambda request, _: "transfer_to" not in request.query_params)
+async def remove_person(
+    caller: TheCaller, service: TheService, name: str, transfer_to: str | None = None
+) -> RemovedPerson:
+    """Remove a person, stop their sessions and archive their homes. The uid is never reused.
+
+    If they own projects, `transfer_to` must name the person who gets them.
+    """
+    heir = None if transfer_to is None else service.people.get(transfer_to)
+    return await service.remove(caller, service.people.get(name), heir)

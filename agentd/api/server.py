@@ -17,6 +17,7 @@ from agentd.errors import AgentdError, TooMany
 from agentd.kernel import beneath
 from agentd.people.callers import identify
 from agentd.people.slots import People
+from agentd.protocol.daemon import Event
 from agentd.protocol.locations import CONTROL_SOCKET
 
 log = structlog.get_logger()
@@ -45,6 +46,15 @@ class ControlServer:
         self._people = people
         self._connections = Counter[int]()
         self._buffered = Counter[int]()
+        self._peers: set[ControlPeer] = set()
+
+    def recheck(self, event: Event) -> None:
+        """After a change to a person, end the open calls that would now be refused."""
+        for peer in self._peers if event.type.startswith("person.") else ():
+            try:
+                identify(self._people, peer.uid, peer.act_as)
+            except AgentdError as error:
+                peer.cut_off(error)
 
     async def serve(self, listener: socket.socket, until: anyio.Event) -> None:
         """Serve until `until` is set. Later connections stay queued for the next daemon."""
@@ -67,6 +77,7 @@ class ControlServer:
 
     async def _serve_one(self, peer: ControlPeer) -> None:
         self._connections[peer.uid] += 1
+        self._peers.add(peer)
         try:
             with closing(peer):
                 if refusal := self._refusal(peer.uid):
@@ -77,6 +88,7 @@ class ControlServer:
             log.exception("a connection failed", uid=peer.uid)
         finally:
             self._connections[peer.uid] -= 1
+            self._peers.remove(peer)
 
     def _refusal(self, uid: int) -> AgentdError | None:
         """Why this uid may not be served, if so. It is decided before the request is read."""

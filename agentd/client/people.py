@@ -24,5 +24,6 @@ class PeopleCalls(Calls):
     def unsuspend(self, name: str) -> PersonInfo:
         return self._call(PersonInfo, "POST", route("people", name, "unsuspend"))
 
-    def remove(self, name: str) -> RemovedPerson:
-        return self._call(RemovedPerson, "DELETE", route("people", name))
+    def remove(self, name: str, *, transfer_to: str | None = None) -> RemovedPerson:
+        """`transfer_to` gets the projects that they own."""
+        return self._call(RemovedPerson, "DELETE", route("people", name), transfer_to=transfer_to)

@@ -69,6 +69,10 @@ class Transcripts:
         query = "SELECT last, size, received, updated_at FROM transcripts WHERE id = ?"
         return Head(*self._database.execute(query, (transcript,)).fetchone() or ())
 
+    def uid_of(self, transcript: str) -> int | None:
+        query = "SELECT uid FROM transcripts WHERE id = ?"
+        return next((uid for (uid,) in self._database.execute(query, (transcript,))), None)
+
     def size_for(self, uid: int) -> int:
         query = "SELECT total(size) FROM transcripts WHERE uid = ?"
         return int(self._database.execute(query, (uid,)).fetchone()[0])

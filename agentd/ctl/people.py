@@ -1,5 +1,6 @@
 """`agentctl person`: the slot table."""
 
+import os
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 from agentd.client import Client
 from agentd.ctl import limits, output, toolchains
 from agentd.ctl.options import PATH
+from agentd.errors import Conflict
 from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo
 from agentd.protocol.sessions import NO_ACCOUNT
 
@@ -169,13 +171,43 @@ def unsuspend(client: Client, name: str, as_json: bool) -> None:
 
 @person.command()
 @click.argument("name")
+@click.option("--transfer-to", metavar="PERSON", help="Who gets the projects that they own.")
 @output.json_option
 @click.pass_obj
-def remove(client: Client, name: str, as_json: bool) -> None:
+def remove(client: Client, name: str, transfer_to: str | None, as_json: bool) -> None:
     """Stop a person's sessions, archive their homes and retire their uid.
 
+    If they own projects, it asks on a terminal who gets them.
+
     \b
-    Example:
+    Examples:
       agentctl person remove alice
+      agentctl person remove alice --transfer-to bob
     """
-    output.show(client.people.remove(name), as_json=as_json)
+    try:
+        removed = client.people.remove(name, transfer_to=transfer_to)
+    except Conflict as error:
+        if error.code != "owns_projects" or as_json or not (os.isatty(0) and os.isatty(2)):
+            raise
+        removed = client.people.remove(name, transfer_to=_ask_for_heir(client, name, error))
+    if as_json:
+        return output.print_json(removed)
+    output.fields({"name": removed.name, "uid": removed.uid, "archive": removed.archive})
+    for project in removed.projects:
+        print(f"\n{output.cell(project.advice)}{':' if project.commands else ''}")
+        for command in project.commands:
+            print(f"  {output.cell(command)}")
+
+
+def _ask_for_heir(client: Client, name: str, refusal: Conflict) -> str:
+    able = [each.name for each in client.people.all() if each.name != name and not each.suspended]
+    output.tell(refusal.cause)
+    while able:
+        question = "Transfer to whom? An empty answer changes nothing"
+        answer: str = click.prompt(question, default="", show_default=False, err=True).strip()
+        if answer in able:
+            return answer
+        if not answer:
+            break
+        output.tell(f"choose one of: {', '.join(able)}")
+    raise refusal

@@ -1,7 +1,7 @@
 """Who is asking. It follows from the uid that the kernel reports, and from nothing else."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentd.errors import AgentdError, Forbidden
 from agentd.people.slots import People, Person
@@ -21,12 +21,19 @@ class Caller:
     """The Crew that has let this caller in for one turn, as a reader. Only the bridge sets it."""
     guest_from: str | None = None
     """With `guest_in`, the project whose session is asking."""
+    housekeeping: bool = False
+    """agentd itself is calling, to run git or the checkpoint worker under the person's uid."""
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":
         """Exactly that person's rights. A suspended administrator has only a person's."""
         admin = person.admin and not person.suspended
         return cls(person, admin, person.login_uid, actor or person.name, actor is not None)
+
+    @classmethod
+    def for_housekeeping(cls, person: Person) -> "Caller":
+        """It is admitted while they are suspended, so it must run no program that they chose."""
+        return replace(cls.of(person), housekeeping=True)
 
     @property
     def uid(self) -> int | None:

@@ -141,8 +141,10 @@ class People:
         return replace(person, suspended=suspended)
 
     def away_since(self, moment: float) -> set[int]:
-        """The uids of those who have been suspended at any time since then."""
-        return {p.uid for p in self._select("AND (suspended OR unsuspended_at > ?)", moment)}
+        """The uids of those who were suspended at any time since. Nothing of theirs expires."""
+        query = "SELECT uid FROM people WHERE removed_at IS NULL"
+        query += " AND (suspended OR unsuspended_at > ?)"
+        return {uid for (uid,) in self._database.execute(query, (moment,))}
 
     def remove(self, person: Person) -> None:
         with self._database:

@@ -53,8 +53,24 @@ class ChangePerson(Request):
 
 
 @dataclass(frozen=True)
+class ProjectFiles:
+    """Who has a project after a person's removal, in agentd and on disk."""
+
+    project: str
+    path: str
+    owner: str
+    files_uid: int
+    """The Unix account that owns the folder, and all that sessions write there."""
+    advice: str
+    commands: tuple[str, ...]
+    """What root can run to give the files to `owner`, if that is called for."""
+
+
+@dataclass(frozen=True)
 class RemovedPerson:
     name: str
     uid: int
     archive: str | None
     """Where the homes are now."""
+    projects: tuple[ProjectFiles, ...] = ()
+    """Those that they owned, and those whose folder belongs to their Unix account."""

@@ -59,10 +59,12 @@ class Admission:
     ) -> StartContext:
         check_request(request)
         profile = self.catalog.get(request.agent)
-        # Looked up afresh: the person may have been removed while the request waited.
+        # Looked up afresh: the person may have been removed or suspended while the request waited.
         person = self._people.by_uid(caller.require_person().uid)
         if person is None:
             raise NotFound("no_such_person", "your slot has been removed", "ask an administrator")
+        if not caller.housekeeping:
+            person.require_active()
         project, role, audience = None, None, Audience.WRITER
         if request.project and request.project == caller.guest_in:
             project = self._projects.get(request.project, None, admin=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -65,6 +66,8 @@ class Record:
     """The request before the project's defaults were added to it, if any were."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What features need again later. Use a `Note` to read or write one."""
+    housekeeping: bool = False
+    """It is internal, and runs only agentd's own commands."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +117,13 @@ class Records:
         with self._database:
             self._database.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
 
-    def forget_ended_before(self, moment: float) -> None:
-        """But not a conversation's latest session, from which its next one is made."""
-        query = "SELECT id FROM sessions WHERE ended_at < ? AND id NOT IN"
-        query += " (SELECT session FROM conversations)"
-        for (session_id,) in self._database.execute(query, (moment,)).fetchall():
+    def forget_ended_before(self, moment: float, spared: Collection[int]) -> None:
+        """Not those of the `spared` uids, nor a conversation's latest, which its next one needs."""
+        query = """SELECT id FROM sessions WHERE ended_at < ?
+            AND uid IN (SELECT uid FROM people EXCEPT SELECT value FROM json_each(?))
+            AND id NOT IN (SELECT session FROM conversations)"""
+        values = moment, json.dumps([*spared])
+        for (session_id,) in self._database.execute(query, values).fetchall():
             self.forget(session_id)
 
     def unfinished(self) -> list[Record]:

@@ -287,6 +287,7 @@ class Starter:
             namespaces=ctx.namespaces,
             hostname=self._hostname(ctx),
             notices=spec.notices,
+            housekeeping=ctx.caller.housekeeping,
         )
         audience.NOTE.set(record, ctx.audience)
         session = Session(record, self.events, sandbox.init.pidfd)

@@ -16,6 +16,7 @@ from agentd.errors import AgentdError
 from agentd.kernel import cgroups, processes, waiting
 from agentd.kernel.beneath import closing
 from agentd.kernel.remote_mounts import RemoteMounts
+from agentd.people.slots import People
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.lifecycle import Trigger
@@ -37,6 +38,7 @@ _MAY_BE_BRIEF = (Purpose.EXEC, Purpose.INTERNAL)
 @dataclass(frozen=True)
 class SessionSupervisor:
     config: Config
+    people: People
     sessions: Sessions
     records: Records
     terminals: Terminals
@@ -176,7 +178,8 @@ class SessionSupervisor:
         session.transition(Trigger.ENDED)
 
     def _forget_old(self) -> None:
-        self.records.forget_ended_before(time.time() - self.config.settings.sessions.keep)
+        oldest = time.time() - self.config.settings.sessions.keep
+        self.records.forget_ended_before(oldest, self.people.away_since(oldest))
 
 
 async def _emptied(session: Session, init: int) -> None:

@@ -28,6 +28,10 @@ class ShellPane:
 
     pid: int = 0
     born: str = ""
+    actor: str = ""
+    """Who opened it."""
+    on_pipes: bool = False
+    """An administrator's command with no pane, noted so that it ends if they lose their rights."""
 
 
 SHELLS = Note("shells", dict[str, ShellPane])
@@ -71,8 +75,8 @@ class Terminals:
     async def all_screens(self, session: Session) -> list[Screen]:
         """The program's, if it has a terminal, and those of the session's shells."""
         screens = [await self.screen(session)] if session.record.request.terminal else []
-        for name in SHELLS.get(session.record) or ():
-            if pane := await self.find_named(session, name):
+        for name, shell in (SHELLS.get(session.record) or {}).items():
+            if not shell.on_pipes and (pane := await self.find_named(session, name)):
                 screens.append(await pane.screen())
         return screens
 

@@ -5,37 +5,42 @@ else, so it can be part of a transaction. `settle` does the rest once that is co
 """
 
 import sqlite3
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import structlog
 
 from agentd.agents.default_accounts import DefaultAccounts
 from agentd.confine.plan import Access
-from agentd.errors import AgentdError, Conflict, Forbidden, TooMany
+from agentd.errors import Conflict, Forbidden, Invalid, TooMany
+from agentd.features.admin import project_files
 from agentd.people.callers import Caller
 from agentd.people.groups import Groups
 from agentd.people.homes import Homes
 from agentd.people.limits import PersonLimits, amended
 from agentd.people.slots import People, Person
-from agentd.projects.registry import Projects
+from agentd.projects.registry import Project, Projects
 from agentd.protocol.groups import LimitInfo
 from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
+from agentd.sessions.hooks import Service
 from agentd.sessions.registry import Sessions
+from agentd.sessions.revocation import ACCESS_REVOKED, REMOVED, SUSPENDED, end_access
+from agentd.sessions.session import Session
 from agentd.settings import Config
 from agentd.terminal.servers import TmuxServers
 
 log = structlog.get_logger()
 
 MAX_TOOLCHAINS = 32
-SUSPENDED = "person_suspended"
 
 
 @dataclass(frozen=True)
-class PeopleService:
+class PeopleService(Service):
     config: Config
+    database: sqlite3.Connection
     people: People
     homes: Homes
     projects: Projects
@@ -92,7 +97,7 @@ class PeopleService:
             changed = self.store_suspended(caller, person, suspended)
         except sqlite3.OperationalError:  # what runs must end even if nothing can be written
             if suspended:
-                await self._end_access(person, SUSPENDED)
+                await end_access(self.sessions, person, SUSPENDED)
             raise
         return await self.settle(person, changed)
 
@@ -141,41 +146,51 @@ class PeopleService:
         self.events.publish(type, person=after.name)
         lost_login = before.login_uid not in (None, after.login_uid)
         if after.suspended and not before.suspended:
-            await self._end_access(before, SUSPENDED)
+            await self._stop_suspended(before)
         elif lost_login or (before.admin and not after.admin):
-            await self._end_access(before, "access_revoked")
+            await end_access(self.sessions, before, ACCESS_REVOKED)
         if (after.git_name, after.git_email) != (before.git_name, before.git_email):
             self.homes.write_git_identity(after)
         return after
 
-    async def _end_access(self, person: Person, reason: str) -> None:
-        """End all that was opened with rights that the person no longer has."""
-        await self.sessions.stop_all(reason, uid=person.uid)
-        # An administrator may be attached to any session. Other viewers can attach again.
-        for session in self.sessions.listed() if person.admin else ():
-            if session.pane:
-                with suppress(AgentdError):
-                    await session.pane.detach_viewers()
+    async def recovered(self, live: list[Session]) -> None:
+        """The last daemon may have died between storing a suspension and stopping the sessions."""
+        running = {session.record.uid for session in live}
+        for person in self.people.all():
+            if person.suspended and person.uid in running:
+                await self._stop_suspended(person)
 
-    async def remove(self, caller: Caller, person: Person) -> RemovedPerson:
+    async def _stop_suspended(self, person: Person) -> None:
+        await end_access(self.sessions, person, SUSPENDED)
+        if (now := self.people.by_uid(person.uid)) and now.suspended:
+            await self.servers.end(person.uid)
+
+    async def remove(self, caller: Caller, person: Person, heir: Person | None) -> RemovedPerson:
+        """`heir` gets the projects that they own."""
         caller.require_admin("remove a person")
         self._require_root_daemon(person)
-        if owned := [
-            project.name for project in self.projects.all() if project.owner == person.uid
-        ]:
-            raise Conflict(
-                "owns_projects",
-                f"{person.name} still owns {', '.join(owned)}",
-                "hand each over with `agentctl project set NAME --owner PERSON`, or remove it",
-            )
+        projects = self.projects.all()
+        owned = [project for project in projects if project.owner == person.uid]
+        _check_heir(person, heir, owned)
         try:
-            self.people.remove(person)
+            with self.database:
+                for project in owned:
+                    assert heir
+                    self.projects.hand_over(project, heir.uid)
+                    self.events.publish("project.changed", person=heir.name, project=project.name)
+                self.people.remove(person)
+                self.events.publish("person.removed", person=person.name, uid=person.uid)
         finally:  # on a full disk too
-            await self._end_access(person, "person_removed")
+            await end_access(self.sessions, person, REMOVED)
         await self.servers.end(person.uid)
         archive = self.homes.archive(person)
-        self.events.publish("person.removed", person=person.name, uid=person.uid)
-        return RemovedPerson(person.name, person.uid, str(archive) if archive else None)
+        files = [
+            project_files.after_removal(project, person, owner)
+            for project in projects
+            if project in owned or project.folder_uid == person.login_uid
+            if (owner := heir if project in owned else self.people.by_uid(project.owner))
+        ]
+        return RemovedPerson(person.name, person.uid, archive and str(archive), tuple(files))
 
     def _require_another_way_in(self, caller: Caller, person: Person) -> None:
         self._require_root_daemon(person)
@@ -200,3 +215,20 @@ class PeopleService:
             for path in paths:
                 self.grants.check(Caller.of(person), path, Access.READ, "a toolchain", opened)
         return tuple(dict.fromkeys(paths))
+
+
+def _check_heir(person: Person, heir: Person | None, owned: Sequence[Project]) -> None:
+    if heir and heir.uid == person.uid:
+        cause = f"{person.name} is being removed, and cannot take over any project"
+        raise Invalid("bad_transfer", cause, "name another person with --transfer-to")
+    if heir and heir.suspended:
+        cause = f"{heir.name} is suspended, and could not look after a project"
+        remedy = f"name another person, or first run `agentctl person unsuspend {heir.name}`"
+        raise Conflict("bad_transfer", cause, remedy)
+    if owned and not heir:
+        raise Conflict(
+            "owns_projects",
+            f"{person.name} still owns {', '.join(project.name for project in owned)}",
+            f"hand them over with `agentctl person remove {person.name} --transfer-to PERSON`, "
+            f"or leave them as they are with `agentctl person suspend {person.name}`",
+        )

@@ -15,6 +15,7 @@ from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
 from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.service import Conversations
+from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.conversations import SendMessage
 from agentd.protocol.daemon import Event
@@ -27,11 +28,12 @@ from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.links import CONVERSATION, transcript_of
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
+from agentd.sessions.revocation import ACCESS_REVOKED, REMOVED, SUSPENDED
 from agentd.sessions.session import Session
 
 MAX_MESSAGE = 50_000
 _RETRY_INTERVAL = 2.0
-_REVOKED = ("access_revoked", "person_removed")
+_REVOKED = (ACCESS_REVOKED, REMOVED, SUSPENDED)
 _DAEMON_STOPS = ("shutdown", "restore")
 
 log = structlog.get_logger()
@@ -51,6 +53,7 @@ class Deliveries(SessionHooks, Service):
 
     database: sqlite3.Connection
     events: Events
+    people: People
     projects: Projects
     sessions: Sessions
     asks: AskService
@@ -100,7 +103,7 @@ class Deliveries(SessionHooks, Service):
 
     def _drop_orphans(self, event: Event) -> None:
         """A conversation that is asleep has no session whose end would tell of its loss."""
-        if event.type.startswith(("project.", "group.")) or event.type == "conversation.removed":
+        if event.type.startswith(("project.", "group.", "person.", "conversation.removed")):
             for call, scope in self._open.items():
                 if not self._recipient(call):
                     scope.cancel()
@@ -156,7 +159,8 @@ class Deliveries(SessionHooks, Service):
     def _recipient(self, call: _Call) -> Session | None:
         if conversation := self.conversations.store.get(call.caller):
             project = self.projects.by_id(conversation.project_id)
-            has_role = project and project.role_of(conversation.uid)
+            person = self.people.by_uid(conversation.uid)
+            has_role = project and person and not person.suspended and project.role_of(person.uid)
             return self.sessions.by_id(conversation.session) if has_role else None
         return self.sessions.live.get(call.caller)
 

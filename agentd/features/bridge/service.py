@@ -78,6 +78,7 @@ class BridgeService(SessionHooks, Service):
         person = session and self._project_service.people.by_uid(session.record.uid)
         if not (session and person):
             raise Conflict("session_ended", "this session is ending", "start another")
+        person.require_active()
         self._calls[session.id] += 1
         if self._calls[session.id] > MAX_CALLS:
             cause = f"this session has made {MAX_CALLS} calls to agentd's tools"

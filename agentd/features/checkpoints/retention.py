@@ -82,7 +82,9 @@ class Retention(Service):
         project = self._projects.by_id(project_id)
         owner = self._people.by_uid(project.owner) if project else None
         kept = self._index.of_project(project_id)
-        wanted = {each.origin for each in kept if each.taken_at >= oldest} | self._live(kept)
+        away = self._people.away_since(oldest)
+        wanted = {each.origin for each in kept if each.taken_at >= oldest or each.person in away}
+        wanted |= self._live(kept)
         going = [each for each in kept if not (project and each.origin in wanted)]
         self._index.drop(going)
         if owner and len(going) < len(kept) and (going or self._may_be_overfull(project_id)):

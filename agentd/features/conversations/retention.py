@@ -10,6 +10,7 @@ import structlog
 
 from agentd.errors import AgentdError
 from agentd.features.conversations.service import Conversations
+from agentd.people.slots import People
 from agentd.sessions.hooks import Service
 from agentd.sessions.session import Session
 from agentd.settings import Config
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class TranscriptRetention(Service):
     config: Config
+    people: People
     conversations: Conversations
     tasks: anyio.abc.TaskGroup
 
@@ -42,7 +44,8 @@ class TranscriptRetention(Service):
 
     async def _expire(self, transcript: str, moment: float) -> None:
         service, transcripts = self.conversations, self.conversations.transcripts
-        if service.store.open_turns(transcript):
+        is_away = transcripts.uid_of(transcript) in self.people.away_since(moment)
+        if is_away or service.store.open_turns(transcript):
             return
         conversation = service.store.get(transcript)
         session = conversation.session if conversation else transcript

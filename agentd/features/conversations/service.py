@@ -340,6 +340,8 @@ class Conversations(SessionHooks, Service):
             raise Conflict("turn_running", f"{conversation.name} is in a turn", remedy)
 
     def _require_room(self, conversation: Conversation) -> None:
+        if person := self.parts.waker.people.by_uid(conversation.uid):
+            person.require_active()
         self._require_not_reserved(conversation)
         self._require_no_terminal(conversation)
         if len(self.store.open_turns(conversation.id)) > MAX_QUEUED:

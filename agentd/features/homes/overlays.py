@@ -25,6 +25,7 @@ from agentd.features.agents.state import AgentNotes
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.kernel.folders import converge, remove_tree
 from agentd.people.homes import OVERLAYS
+from agentd.people.slots import People
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.records import Note, Record
 from agentd.sessions.session import Session
@@ -38,6 +39,7 @@ _NOTE = Note("overlaid_home", str)
 class HomeOverlays(SessionHooks):
     config: Config
     catalog: Catalog
+    people: People
 
     def where_saved(self, ctx: StartContext, home: Path, conversation: str | None) -> Path:
         """The folder that holds this conversation, with the layout of a home."""
@@ -86,9 +88,12 @@ class HomeOverlays(SessionHooks):
         if (layers / "upper").exists():
             self._keep_conversations(record, layers / "upper", home)
         remove_tree(layers)
+        oldest = time.time() - self.config.settings.sessions.keep
+        if record.uid in self.people.away_since(oldest):
+            return
         for saved in layers.parent.glob("saved-*"):
             with suppress(FileNotFoundError):  # it has just been resumed
-                if saved.stat().st_mtime < time.time() - self.config.settings.sessions.keep:
+                if saved.stat().st_mtime < oldest:
                     remove_tree(saved)
 
     def _keep_conversations(self, record: Record, upper: Path, home: Path) -> None:

@@ -13,7 +13,7 @@ import tty
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
@@ -89,21 +89,21 @@ class UsageViews:
         text = re.sub(r"\n{3,}", "\n\n", screen.text.strip("\n"))
         return AccountUsage(account.name, text, time.time())
 
-    async def open_terminal(self, account: Account, request: OpenUsage) -> int:
+    async def open_terminal(self, account: Account, request: OpenUsage, viewer: str) -> int:
         """Returns the master of a pty, whose closing ends the CLI."""
         if self._terminals.count(account.id) >= MAX_TERMINALS:
             cause = f"{account.name} already has {MAX_TERMINALS} usage terminals open"
             raise TooMany("too_many_terminals", cause, "leave one, or use --text")
-        master: int = await self.tasks.start(self._host, account, request)
+        master: int = await self.tasks.start(self._host, account, request, viewer)
         return master
 
     async def _host(
-        self, account: Account, request: OpenUsage, task_status: TaskStatus[int]
+        self, account: Account, request: OpenUsage, viewer: str, task_status: TaskStatus[int]
     ) -> None:
         commands = self.commands(account)
         self._terminals.append(account.id)
         try:
-            async with self._cli(account, request.columns, request.rows - OWN_ROWS) as cli:
+            async with self._cli(account, request.columns, request.rows - OWN_ROWS, viewer) as cli:
                 master, slave = pty.openpty()
                 with closing(slave):
                     tty.setraw(slave)
@@ -115,7 +115,10 @@ class UsageViews:
             self._terminals.remove(account.id)
 
     @asynccontextmanager
-    async def _cli(self, account: Account, columns: int, rows: int) -> AsyncIterator[Cli]:
+    async def _cli(
+        self, account: Account, columns: int, rows: int, viewer: str | None = None
+    ) -> AsyncIterator[Cli]:
+        """It runs as the keeper. `viewer` is named, so that it ends if they lose their access."""
         person = self.shared.keeper_of(account)
         source = self.lender.login_of(account)
         request = StartSession(
@@ -127,7 +130,8 @@ class UsageViews:
             rows=rows,
             timeout=TERMINAL_TIMEOUT,
         )
-        starting = self.runner.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
+        caller = replace(Caller.of(person), actor=viewer or person.name)
+        starting = self.runner.starter.starting(caller, request, Purpose.INTERNAL)
         async with self.runner.spare_home(person) as home:
             async with starting as (ctx, spec):
                 require_lendable(ctx, source)

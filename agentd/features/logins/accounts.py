@@ -57,10 +57,15 @@ class SharedAccounts:
         return self.catalog.get(account.agent)
 
     def keeper_of(self, account: Account) -> Person:
-        """The manager whose install of the CLI is trusted with the whole credential."""
-        for uid in sorted(account.members.managers, key=lambda uid: uid != account.keeper):
-            if person := self.people.by_uid(uid):
-                return person
+        """The manager whose install of the CLI is trusted with the whole credential.
+
+        While all are suspended it is agentd's own slot, which has only the host's copies.
+        """
+        uids = sorted(account.members.managers, key=lambda uid: uid != account.keeper)
+        if managers := [person for person in map(self.people.by_uid, uids) if person]:
+            return next((each for each in managers if not each.suspended), None) or (
+                self.people.own_slot()
+            )
         remedy = f"an administrator names one with `agentctl account set {account.name} --manager`"
         raise Conflict("no_manager", f"{account.name} has no manager left", remedy)
 

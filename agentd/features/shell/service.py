@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import anyio.abc
@@ -53,7 +53,7 @@ class Shells(SessionHooks):
 
     async def start(self, caller: Caller, session: Session, argv: Sequence[str]) -> Piped:
         await _admit(caller, session)
-        return await self._on_pipes(session, _run(argv))
+        return await self._on_pipes(caller, session, _run(argv))
 
     async def run(
         self, caller: Caller, session: Session, request: RunInSession, *, until: ExitStack
@@ -70,16 +70,19 @@ class Shells(SessionHooks):
         await _admit(caller, session)
         action = "unpack" if request.direction is CopyDirection.IN else "pack"
         message = {"do": action, "path": request.path, "name": request.name}
-        return await self._on_pipes(session, message)
+        return await self._on_pipes(caller, session, message)
 
-    async def _on_pipes(self, session: Session, message: channel.Message) -> Piped:
+    async def _on_pipes(self, caller: Caller, session: Session, message: channel.Message) -> Piped:
         with ExitStack() as lent, ExitStack() as unless_started:
             inner, outer = open_pipes(session.user)
             lent.callback(inner.close)
             unless_started.callback(outer.close)
             status, inner_status = _pipe(unless_started, lent)
             fds = inner.lifeline, inner_status, *inner.stdio
-            os.close(await spawners.spawn(self.records, session, message, fds))
+            with closing(await spawners.spawn(self.records, session, message, fds)) as pidfd:
+                if caller.acting:
+                    shell = ShellPane(actor=caller.actor, on_pipes=True)
+                    self._follow(session, _new_name(session), shell, pidfd)
             unless_started.pop_all()
         return Piped(outer, status)
 
@@ -96,7 +99,7 @@ class Shells(SessionHooks):
         if len(_panes(session)) >= MAX_TERMINALS:
             cause = f"{session.record.name} already has {MAX_TERMINALS} shells on terminals"
             raise TooMany("too_many_terminals", cause, "leave one of them")
-        name = f"s{session.id}-{secrets.token_hex(4)}"
+        name = _new_name(session)
         self._note(session, name, ShellPane())  # first, so that no crash leaves a pane unknown
         with ExitStack() as lent, ExitStack() as unless_started:
             unless_started.callback(self.tasks.start_soon, self._close_after, session, name, None)
@@ -107,10 +110,7 @@ class Shells(SessionHooks):
             status, inner_status = _pipe(unless_started, lent)
             fds = inner_lifeline, inner_status, *[terminal] * 3
             with closing(await spawners.spawn(self.records, session, message, fds)) as pidfd:
-                with suppress(FileNotFoundError, ProcessLookupError):  # it has already ended
-                    pid = processes.pid_of(pidfd)
-                    self._note(session, name, ShellPane(pid, processes.birth(pid)))
-                self.tasks.start_soon(self._close_after, session, name, os.dup(pidfd))
+                self._follow(session, name, ShellPane(actor=caller.actor), pidfd)
             unless_started.pop_all()
         return master, lifeline, status
 
@@ -129,10 +129,18 @@ class Shells(SessionHooks):
                 await anyio.wait_readable(pidfd)
         # If this fails, the pane stays noted, and is tried again at the session's end.
         with suppress(AgentdError, OSError):
-            if pane := await self.terminals.find_named(session, name):
+            shell = _panes(session).get(name)
+            has_pane = shell and not shell.on_pipes
+            if has_pane and (pane := await self.terminals.find_named(session, name)):
                 await pane.close()
             # Not saved: a later daemon only looks for the pane in vain.
             SHELLS.set(session.record, {n: p for n, p in _panes(session).items() if n != name})
+
+    def _follow(self, session: Session, name: str, shell: ShellPane, pidfd: int) -> None:
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has already ended
+            pid = processes.pid_of(pidfd)
+            self._note(session, name, replace(shell, pid=pid, born=processes.birth(pid)))
+        self.tasks.start_soon(self._close_after, session, name, os.dup(pidfd))
 
     def _note(self, session: Session, name: str, pane: ShellPane) -> None:
         SHELLS.set(session.record, _panes(session) | {name: pane})
@@ -163,6 +171,10 @@ async def _admit(caller: Caller, session: Session) -> None:
 def _run(argv: Sequence[str]) -> channel.Message:
     check_command(argv, {})
     return {"do": "run", "argv": argv}
+
+
+def _new_name(session: Session) -> str:
+    return f"s{session.id}-{secrets.token_hex(4)}"
 
 
 def _panes(session: Session) -> dict[str, ShellPane]:

@@ -55,7 +55,8 @@ class GitRunner:
             request = StartSession(
                 project=checkout.project, terminal=False, plan=True, timeout=TIMEOUT
             )
-            starting = self.starter.starting(Caller.of(owner), request, Purpose.INTERNAL)
+            caller = Caller.for_housekeeping(owner)
+            starting = self.starter.starting(caller, request, Purpose.INTERNAL)
             async with starting as (ctx, spec):
                 folder = checkout.open_to_mount(self.projects, spec.resources)
                 self._show_repository(spec, folder, writes)

@@ -127,7 +127,7 @@ class SandboxShells:
             plan=not writes,
             timeout=timeout or usual,
         )
-        starting = self.starter.starting(Caller.of(person), request, Purpose.INTERNAL)
+        starting = self.starter.starting(Caller.for_housekeeping(person), request, Purpose.INTERNAL)
         async with starting as (ctx, spec):
             if writes and ctx.read_only:  # the role was lowered since the caller chose `steps`
                 cause = f"{person.name} may not change {request.project}"

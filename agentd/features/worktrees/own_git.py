@@ -25,7 +25,7 @@ def mounts(
         for name, text in entry_points.files(host, None).items()
     ]
     path, environment = [], {"GIT_CONFIG_NOSYSTEM": "0", "GIT_CONFIG_SYSTEM": entry_points.SYSTEM}
-    for name in person.toolchains or ():
+    for name in () if person.suspended else person.toolchains or ():
         with suppress(AgentdError):  # a session's start says why it is left out
             opened, bind = grants.check(Caller.of(person), name, Access.READ, "a toolchain", until)
             found = toolchains.inspect(opened.path, opened.descriptor, is_folder=opened.is_folder)

@@ -1,5 +1,6 @@
 ALTER TABLE people ADD COLUMN suspended INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE people ADD COLUMN unsuspended_at REAL;  -- when their latest suspension ended
+CREATE INDEX sessions_by_person ON sessions (uid, ended_at);
 
 -- A project's owner lists its sessions and conversations.
 CREATE INDEX sessions_by_project ON sessions (json_extract(record, '$.project_id'), ended_at);

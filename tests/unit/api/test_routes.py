@@ -47,7 +47,8 @@ def test_only_routes_that_change_nothing_go_unrecorded():
 def test_only_stopping_and_revoking_go_ahead_without_a_record():
     stopping = {"stop_session", "signal_session", "shut_down", "deny", "revert_home_changes"}
     stopping |= {"cancel_turns", "sleep_conversation", "suspend_person"}
-    assert names(audit.revocation) == (using("DELETE") - {"remove_budget"}) | stopping
+    granting = {"remove_budget", "remove_person"}  # the latter only with a transfer
+    assert names(audit.revocation) == (using("DELETE") - granting) | stopping
 
 
 def test_no_description_only_repeats_the_name_of_its_route():

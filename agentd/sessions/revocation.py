@@ -1,0 +1,57 @@
+"""Ending all that a person has opened with rights that they no longer have."""
+
+import os
+import signal
+from contextlib import suppress
+
+import anyio
+
+from agentd.errors import AgentdError
+from agentd.kernel import processes
+from agentd.kernel.beneath import closing
+from agentd.people.slots import Person
+from agentd.sessions.records import Purpose, Record
+from agentd.sessions.registry import Sessions
+from agentd.sessions.session import Session
+from agentd.sessions.terminals import SHELLS
+
+ACCESS_REVOKED = "access_revoked"
+REMOVED = "person_removed"
+SUSPENDED = "person_suspended"
+
+
+async def end_access(sessions: Sessions, person: Person, reason: str) -> None:
+    """`person` is as they were before. It writes nothing, and so works on a full disk."""
+    async with anyio.create_task_group() as tasks:
+        for session in list(sessions.live.values()):
+            record = session.record
+            if record.uid == person.uid:
+                # A suspended person's slot stays, and colleagues may be waiting for that command.
+                if not (record.housekeeping and reason == SUSPENDED):
+                    tasks.start_soon(sessions.stop, session, reason)
+            elif record.actor == person.name and _serves_its_caller(record):
+                tasks.start_soon(sessions.stop, session, ACCESS_REVOKED)
+            elif person.admin and record.purpose is not Purpose.INTERNAL:
+                _kill_shells(record, person.name)
+                tasks.start_soon(_detach_viewers, session)
+
+
+def _serves_its_caller(record: Record) -> bool:
+    """A terminal or a conversation that was started for somebody else is theirs to go on with."""
+    return record.purpose not in (Purpose.RUN, Purpose.CHAT)
+
+
+def _kill_shells(record: Record, actor: str) -> None:
+    for shell in (SHELLS.get(record) or {}).values():
+        if shell.actor == actor and (pidfd := processes.find(shell.pid, shell.born)) is not None:
+            with closing(pidfd):
+                with suppress(ProcessLookupError):  # it has yet to make its group
+                    os.killpg(shell.pid, signal.SIGKILL)
+                processes.send_signal(pidfd, signal.SIGKILL)
+
+
+async def _detach_viewers(session: Session) -> None:
+    """An administrator may be attached to any session. Other viewers can attach again."""
+    if session.pane:
+        with suppress(AgentdError):
+            await session.pane.detach_viewers()
