@@ -26,6 +26,7 @@ from agentd.features.admin.backups import Backups
 from agentd.features.admin.event_streams import EventStreams
 from agentd.features.admin.groups import GroupService
 from agentd.features.admin.metrics import Metrics
+from agentd.features.admin.overview import Overview
 from agentd.features.admin.people import PeopleService
 from agentd.features.admin.projects import ProjectService
 from agentd.features.admin.reload import Reloader
@@ -225,7 +226,7 @@ def _build(
     usage = UsageStore(database)
     transcripts = Transcripts(database)
     managed = ManagedInstalls(state, config.parent_dir_mode)
-    sessions = Sessions(config, records, events)
+    sessions = Sessions(config, projects, records, events)
     cleanup.callback(sessions.close)
 
     # Confinement.
@@ -434,7 +435,7 @@ def _build(
     resumes = ResumeService(catalog, pipeline, live_grants)
     stored = ConversationStore(database)
     changes = Changes(stored, transcripts, audit, events, usage_recorder)
-    directory = Directory(stored, transcripts, changes, sessions, host.client)
+    directory = Directory(stored, transcripts, changes, sessions, host.client, people)
     waker = Waker(catalog, people, pipeline, resumes, secrets, host)
     runner_parts = RunnerParts(
         config, sessions, records, changes, waker, checkpoints, budget_monitor
@@ -585,7 +586,8 @@ def _build(
         ),
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
-        EventStreams(events, projects, records),
+        EventStreams(events, projects, records, sessions),
+        Overview(projects, sessions, usage),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),
         messages,

@@ -1,7 +1,8 @@
 """Conversations, their turns, and transcripts."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import anyio
@@ -10,12 +11,13 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from agentd.api import audit, sse
-from agentd.api.peers import TheCaller, caller_of, provided, real_caller
+from agentd.api.peers import TheCaller, caller_of, present_caller, provided
 from agentd.conversations.store import Conversation
 from agentd.errors import Invalid
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.conversations.directory import Directory
 from agentd.features.conversations.service import Conversations
+from agentd.people.callers import Caller
 from agentd.protocol.conversations import (
     AnswerRequest,
     Cancel,
@@ -28,6 +30,7 @@ from agentd.protocol.history import AskDiff, AskUndo, Diff, Undone
 from agentd.protocol.messages import Resume
 from agentd.protocol.sessions import SessionInfo
 from agentd.protocol.transcript import AnyEvent
+from agentd.sessions.rights import Right
 
 router = APIRouter(tags=["conversations"])
 
@@ -37,12 +40,17 @@ _RECHECK_INTERVAL = 1.0
 """How soon a stream ends after its reader has lost the right to it, or its session has ended."""
 
 
-async def _conversation(request: Request, conversation: str) -> Conversation:
-    directory: Directory = request.app.state.parts[Directory]
-    return directory.find(await caller_of(request), conversation)
+def _conversation_with(needed: Right) -> Callable[[Request, str], Awaitable[Conversation]]:
+    async def find(request: Request, conversation: str) -> Conversation:
+        directory: Directory = request.app.state.parts[Directory]
+        return directory.find(await caller_of(request), conversation, needed)
+
+    return find
 
 
-TheConversation = Annotated[Conversation, Depends(_conversation)]
+TheConversation = Annotated[Conversation, Depends(_conversation_with(Right.DRIVE))]
+ConversationToRead = Annotated[Conversation, Depends(_conversation_with(Right.READ))]
+ConversationToOversee = Annotated[Conversation, Depends(_conversation_with(Right.OVERSEE))]
 TheConversations = Annotated[Conversations, provided(Conversations)]
 TheDirectory = Annotated[Directory, provided(Directory)]
 Number = Annotated[int, Query(ge=0, le=_MAX_NUMBER)]
@@ -64,21 +72,28 @@ async def start_conversation(
     caller: TheCaller, service: TheConversations, request: StartConversation
 ) -> ConversationInfo:
     """Start a conversation and its first session. With `reuse`, find one that is alike."""
-    return service.directory.describe((await service.start(caller, request)).id)
+    return service.directory.describe(caller, (await service.start(caller, request)).id)
 
 
 @router.get("/conversations")
 @audit.read
-async def list_conversations(caller: TheCaller, directory: TheDirectory) -> list[ConversationInfo]:
-    """List the caller's conversations, awake or asleep. An administrator gets everybody's."""
-    return await directory.visible_to(caller)
+async def list_conversations(
+    caller: TheCaller, directory: TheDirectory, project: str | None = None
+) -> list[ConversationInfo]:
+    """List the caller's conversations, awake or asleep. An administrator gets everybody's.
+
+    With `project` they are those in that project, and its owner gets everybody's.
+    """
+    return await directory.visible_to(caller, project)
 
 
 @router.get("/conversations/{conversation}")
 @audit.read
-async def get_conversation(directory: TheDirectory, found: TheConversation) -> ConversationInfo:
+async def get_conversation(
+    caller: TheCaller, directory: TheDirectory, found: ConversationToOversee
+) -> ConversationInfo:
     """Show a conversation, with the requests that wait for an answer."""
-    return directory.describe(found.id)
+    return directory.describe(caller, found.id)
 
 
 @router.delete("/conversations/{conversation}", status_code=204)
@@ -100,7 +115,7 @@ async def send_turn(
 @router.get("/conversations/{conversation}/turns")
 @audit.read
 async def list_turns(
-    directory: TheDirectory, found: TheConversation, after: Number = 0
+    directory: TheDirectory, found: ConversationToRead, after: Number = 0
 ) -> list[TurnInfo]:
     """List up to 1,000 turns, from the one after that number."""
     return directory.store.turns(found.id, after, MAX_PAGE)
@@ -108,7 +123,9 @@ async def list_turns(
 
 @router.get("/conversations/{conversation}/turns/{turn}")
 @audit.read
-async def get_turn(service: TheConversations, found: TheConversation, turn: TurnNumber) -> TurnInfo:
+async def get_turn(
+    service: TheConversations, found: ConversationToRead, turn: TurnNumber
+) -> TurnInfo:
     """Show a turn's state, and the session and checkpoint that lead to its diff."""
     return service.turn(found, turn)
 
@@ -146,10 +163,18 @@ async def undo_turn(
 @router.post("/conversations/{conversation}/cancel")
 @audit.revocation
 async def cancel_turns(
-    service: TheConversations, found: TheConversation, request: Cancel | None = None
+    caller: TheCaller,
+    service: TheConversations,
+    found: ConversationToOversee,
+    request: Cancel | None = None,
 ) -> list[TurnInfo]:
-    """Cancel one turn or all, and answer once they have ended, and their commands with them."""
-    return await service.cancel(found, request.turn if request else None)
+    """Cancel one turn or all, and answer once they have ended, and their commands with them.
+
+    A project's owner may do that to anybody's conversation in it, by its id.
+    """
+    turns = await service.cancel(found, request.turn if request else None, caller.actor)
+    reads = service.directory.sessions.right(caller, found) >= Right.READ
+    return turns if reads else [replace(turn, key=None) for turn in turns]
 
 
 @router.post("/conversations/{conversation}/answer", status_code=204)
@@ -169,7 +194,7 @@ async def sleep_conversation(
     """End an idle conversation's session now. The next message wakes it."""
     await service.sleep(found)
     found = service.directory.find(caller, found.id)  # it may have been removed meanwhile
-    return service.directory.describe(found.id)
+    return service.directory.describe(caller, found.id)
 
 
 @router.post("/conversations/{conversation}/terminal", status_code=201)
@@ -189,10 +214,14 @@ async def open_conversation_terminal(
 )
 @audit.read
 async def stream_conversation(
-    request: Request, directory: TheDirectory, found: TheConversation, after: sse.After
+    request: Request,
+    caller: TheCaller,
+    directory: TheDirectory,
+    found: ConversationToRead,
+    after: sse.After,
 ) -> StreamingResponse:
     """Stream a conversation's events after a number, as server-sent events. By default, all."""
-    return _stream(request, directory, found.id, after or 0)
+    return _stream(request, caller, directory, found.id, after or 0)
 
 
 @router.get("/transcripts/{name}", response_model=list[TaggedEvent])
@@ -221,22 +250,30 @@ async def stream_transcript(
     request: Request, caller: TheCaller, directory: TheDirectory, name: str, after: sse.After
 ) -> StreamingResponse:
     """Stream a conversation's or a session's events. An event `end` says that no more can come."""
-    return _stream(request, directory, directory.transcript(caller, name), after or 0)
+    return _stream(request, caller, directory, directory.transcript(caller, name), after or 0)
 
 
-def _stream(request: Request, directory: Directory, its_id: str, after: int) -> StreamingResponse:
+def _stream(
+    request: Request, caller: Caller, directory: Directory, its_id: str, after: int
+) -> StreamingResponse:
     if after > (last := directory.transcripts.head(its_id).last):
         cause = f"there is no event {after}: the latest is {last}"
         raise Invalid("no_such_event", cause, "start again from 0; a backup may have been restored")
-    caller = real_caller(request)
+    as_owner = directory.right_to(caller, its_id) < Right.DRIVE
+
+    def may_go_on() -> bool:
+        if as_owner and directory.right_to(caller, its_id) < Right.READ:
+            return False
+        return caller.is_unchanged(lambda: present_caller(request))
 
     async def frames(after: int) -> AsyncIterator[str]:
         yield ": listening\n\n"
         transcripts, checked_at = directory.transcripts, time.monotonic()
         while True:
-            if time.monotonic() > checked_at + _RECHECK_INTERVAL:
+            # An owner gets not one event that comes after the project was closed to them.
+            if as_owner or time.monotonic() > checked_at + _RECHECK_INTERVAL:
                 checked_at = time.monotonic()
-                if not caller.is_unchanged(lambda: real_caller(request, refresh=True)):
+                if not may_go_on():
                     break
             if page := transcripts.read(its_id, after, MAX_PAGE):
                 yield "".join(sse.frame(*event) for event in page)

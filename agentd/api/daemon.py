@@ -80,17 +80,21 @@ async def stream_events(
     peer: ThePeer,
     streams: Annotated[EventStreams, provided(EventStreams)],
     after: sse.After,
+    project: str | None = None,
 ) -> StreamingResponse:
     """Stream server-sent events: the caller's own, or all for an administrator.
 
-    It begins after the event that `Last-Event-ID` or `after` names, or else now.
+    It begins after the event that `Last-Event-ID` or `after` names, or else now. With `project`
+    it has only that project's events, and tells its owner the states of everybody's sessions.
     """
+    if project is not None:
+        streams.projects.get(project, caller.uid, admin=caller.admin)
     start = streams.start(after)  # now, so that a client that has the headers misses no event
     peer.write_timeout = math.inf  # it holds one page, however slowly it is read
 
     async def frames() -> AsyncIterator[str]:
         yield f": listening\nid: {start}\n\n"
-        pages = streams.follow(caller, start, partial(present_caller, request))
+        pages = streams.follow(caller, start, partial(present_caller, request), project)
         async with aclosing(pages):
             async for page in pages:
                 yield "".join(sse.frame(e.id, e.type, json.dumps(wire.encode(e))) for e in page)

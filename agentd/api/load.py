@@ -14,6 +14,8 @@ router = APIRouter(tags=["sessions"])
 
 @router.get("/load")
 @audit.read
-async def get_load(caller: TheCaller, gauges: Annotated[Gauges, provided(Gauges)]) -> list[Load]:
-    """Show the CPU time, memory and tokens of each live session that the caller may see."""
-    return await gauges.read(caller)
+async def get_load(
+    caller: TheCaller, gauges: Annotated[Gauges, provided(Gauges)], project: str | None = None
+) -> list[Load]:
+    """Show the CPU time, memory, tokens and cost of the sessions that GET /v1/sessions lists."""
+    return await gauges.read(caller, project)

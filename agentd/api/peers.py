@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Annotated, Any
 
@@ -17,6 +17,7 @@ from agentd.people.callers import Caller, identify
 from agentd.people.slots import People
 from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
+from agentd.sessions.rights import Right
 from agentd.sessions.session import Session
 
 WRITE_TIMEOUT = 30.0
@@ -152,15 +153,21 @@ def present_caller(request: Request) -> Caller:
     return identify(request.app.state.parts[People], peer.uid, peer.act_as)
 
 
-async def session_of(request: Request, session: str) -> Session:
-    """The `{session}` of the route's path, if the caller may see it."""
-    sessions: Sessions = request.app.state.parts[Sessions]
-    return sessions.find(await caller_of(request), session)
+def _session_with(needed: Right) -> Callable[[Request, str], Awaitable[Session]]:
+    """A dependency: the `{session}` of the route's path, if the caller has that right to it."""
+
+    async def find(request: Request, session: str) -> Session:
+        sessions: Sessions = request.app.state.parts[Sessions]
+        return sessions.find(await caller_of(request), session, needed)
+
+    return find
 
 
 # These call one another instead of depending on one another: FastAPI takes longer to resolve one
 # dependency than most routes take to run.
 ThePeer = Annotated[ControlPeer, Depends(_peer)]
 TheCaller = Annotated[Caller, Depends(caller_of)]
-TheSession = Annotated[Session, Depends(session_of)]
+TheSession = Annotated[Session, Depends(_session_with(Right.DRIVE))]
+SessionToRead = Annotated[Session, Depends(_session_with(Right.READ))]
+SessionToOversee = Annotated[Session, Depends(_session_with(Right.OVERSEE))]
 TheSessions = Annotated[Sessions, provided(Sessions)]

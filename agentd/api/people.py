@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request
 
 from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
+from agentd.features.admin.overview import Overview
 from agentd.features.admin.people import PeopleService
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
@@ -17,11 +18,18 @@ router = APIRouter(prefix="/people", tags=["people"])
 TheService = Annotated[PeopleService, provided(PeopleService)]
 
 
+def _sees_all(caller: Caller, person: Person) -> bool:
+    return caller.admin or caller.uid == person.uid
+
+
 def _shown_to(caller: Caller, service: PeopleService, person: Person) -> PersonInfo:
     """Everybody may see who else has a slot, in order to share, but not their own choices."""
     info = service.describe(person)
-    sees_all = caller.admin or caller.uid == person.uid
-    return info if sees_all else replace(info, toolchains=None, account=None, limits=None)
+    return (
+        info
+        if _sees_all(caller, person)
+        else replace(info, toolchains=None, account=None, limits=None)
+    )
 
 
 def _only_drops_admin(request: Request, details: dict[str, Any]) -> bool:
@@ -44,9 +52,19 @@ async def add_person(caller: TheCaller, service: TheService, request: AddPerson)
 
 @router.get("/{name}")
 @audit.read
-async def get_person(caller: TheCaller, service: TheService, name: str) -> PersonInfo:
-    """Show a person's uid, Unix account, rights and git identity."""
-    return _shown_to(caller, service, service.people.get(name))
+async def get_person(
+    caller: TheCaller,
+    service: TheService,
+    overview: Annotated[Overview, provided(Overview)],
+    name: str,
+) -> PersonInfo:
+    """Show a person's uid, Unix account, rights and git identity.
+
+    The person and administrators also get their projects, and what they have spent.
+    """
+    person = service.people.get(name)
+    info = _shown_to(caller, service, person)
+    return overview.with_projects_and_spend(person, info) if _sees_all(caller, person) else info
 
 
 @router.patch("/{name}")

@@ -12,8 +12,9 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from agentd.api import audit
-from agentd.api.peers import TheCaller, ThePeer, TheSession, TheSessions, provided
+from agentd.api.peers import SessionToOversee, TheCaller, ThePeer, TheSession, TheSessions, provided
 from agentd.errors import Invalid, TimedOut
+from agentd.features.admin.overview import Overview
 from agentd.features.network import listening
 from agentd.features.network.forwards import Forwards
 from agentd.features.start import Pipeline
@@ -29,10 +30,12 @@ from agentd.protocol.sessions import (
     Stop,
 )
 from agentd.sessions.capture import Output, capture
+from agentd.sessions.rights import Right
 
 router = APIRouter(tags=["sessions"])
 
 ThePipeline = Annotated[Pipeline, provided(Pipeline)]
+TheOverview = Annotated[Overview, provided(Overview)]
 
 _MAX_GRACE = 600
 _PIECE = 16 * 1024
@@ -41,10 +44,15 @@ _PIECE = 16 * 1024
 @router.get("/sessions")
 @audit.read
 async def list_sessions(
-    caller: TheCaller, sessions: TheSessions, all: bool = False
+    caller: TheCaller, overview: TheOverview, all: bool = False, project: str | None = None
 ) -> list[SessionInfo]:
-    """List the live sessions, and with `all` also the latest thousand that have ended."""
-    return [session.info() for session in sessions.visible_to(caller, ended_too=all)]
+    """List the live sessions, and with `all` also the latest thousand that have ended.
+
+    They are the caller's own, or everybody's for an administrator. With `project` they are those
+    in that project, and its owner gets everybody's.
+    """
+    found = overview.sessions.visible_to(caller, project=project, ended_too=all)
+    return overview.of_sessions(caller, found)
 
 
 @router.post("/sessions", status_code=201)
@@ -104,18 +112,24 @@ async def get_policy(caller: TheCaller, pipeline: ThePipeline, request: AskPolic
 @router.get("/sessions/{session}")
 @audit.read
 async def get_session(
-    forwards: Annotated[Forwards, provided(Forwards)], found: TheSession
+    caller: TheCaller,
+    overview: TheOverview,
+    forwards: Annotated[Forwards, provided(Forwards)],
+    found: SessionToOversee,
 ) -> SessionInfo:
     """Show a session's state, the ports that it listens on and, at its end, its exit code."""
-    ports = await listening.ports_of(found, forwards)
-    return replace(found.info(), ports=ports)
+    reads = overview.sessions.right(caller, found.record) >= Right.READ
+    ports = await listening.ports_of(found, forwards) if reads else ()
+    return replace(overview.of_sessions(caller, [found])[0], ports=ports)
 
 
 @router.get("/sessions/{session}/wait")
 @audit.read
 async def wait_for_session(
+    caller: TheCaller,
     peer: ThePeer,
-    found: TheSession,
+    sessions: TheSessions,
+    found: SessionToOversee,
     state: Annotated[list[State], Query()] = [State.EXITED],  # noqa: B006 - FastAPI copies it
     timeout: Annotated[float | None, Query(ge=0, allow_inf_nan=False)] = None,
 ) -> SessionInfo:
@@ -126,21 +140,24 @@ async def wait_for_session(
     if wait.cancelled_caught:
         cause = f"{found.record.name} is still {found.state} after {timeout:g} s"
         raise TimedOut("timed_out", cause, "wait longer, or look with `agentctl screen`")
-    return found.info()
+    return sessions.describe(caller, [found])[0]
 
 
 @router.post("/sessions/{session}/stop")
 @audit.revocation
 async def stop_session(
-    sessions: TheSessions, found: TheSession, request: Stop | None = None
+    caller: TheCaller, sessions: TheSessions, found: SessionToOversee, request: Stop | None = None
 ) -> SessionInfo:
-    """End the session, and answer when every process is gone. An ended session is left as is."""
+    """End the session, and answer when every process is gone. An ended session is left as is.
+
+    A project's owner may stop anybody's session in it, by its id.
+    """
     grace = request.grace if request else None
     if grace is not None and not 0 <= grace <= _MAX_GRACE:
         remedy = f"choose from 0 to {_MAX_GRACE} seconds"
         raise Invalid("out_of_range", f"grace cannot be {grace}", remedy)
-    await sessions.stop(found, "stop", grace)
-    return found.info()
+    await sessions.stop(found, "stop", grace, by=caller.actor)
+    return sessions.describe(caller, [found])[0]
 
 
 @router.post("/sessions/{session}/signal", status_code=204)

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends
 
 from agentd.api import audit
-from agentd.api.peers import TheCaller, ThePeer, TheSession, caller_of, provided, session_of
+from agentd.api.peers import SessionToRead, TheCaller, ThePeer, TheSession, provided
 from agentd.conversations.transcripts import Transcripts
 from agentd.errors import Invalid
 from agentd.features.conversations.logs import with_earlier_turns
@@ -25,9 +25,8 @@ _SIZES = range(1, 10_001)
 _MAX_KEYS = 100
 
 
-async def _with_terminal(request: Request, session: str) -> Session:
-    found = await session_of(request, session)
-    audience.require_terminal(await caller_of(request), found)
+async def _with_terminal(caller: TheCaller, found: TheSession) -> Session:
+    audience.require_terminal(caller, found)
     return found
 
 
@@ -42,8 +41,11 @@ def check_size(request: Attach) -> None:
 
 @router.get("/screen")
 @audit.read
-async def get_screen(terminals: TheTerminals, found: WithTerminal, colours: bool = False) -> Screen:
+async def get_screen(
+    caller: TheCaller, terminals: TheTerminals, found: SessionToRead, colours: bool = False
+) -> Screen:
     """Return the text that the session's terminal shows now."""
+    audience.require_terminal(caller, found)
     return await terminals.screen(found, colours=colours)
 
 
@@ -53,7 +55,7 @@ async def get_logs(
     transcripts: Annotated[Transcripts, provided(Transcripts)],
     caller: TheCaller,
     terminals: TheTerminals,
-    found: TheSession,
+    found: SessionToRead,
 ) -> Log:
     """Return the terminal's scrollback and screen, also after its end, or an ended ask's output."""
     if found.record.purpose is not Purpose.ASK:

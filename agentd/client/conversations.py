@@ -35,8 +35,9 @@ class ConversationCalls(Calls):
     def start(self, request: StartConversation) -> ConversationInfo:
         return self._call(ConversationInfo, "POST", route("conversations"), request)
 
-    def all(self) -> list[ConversationInfo]:
-        return self._call(list[ConversationInfo], "GET", route("conversations"))
+    def all(self, *, project: str | None = None) -> list[ConversationInfo]:
+        """With `project`, those in it. Its owner then gets other people's too."""
+        return self._call(list[ConversationInfo], "GET", route("conversations"), project=project)
 
     def get(self, name: str) -> ConversationInfo:
         return self._call(ConversationInfo, "GET", route("conversations", name))

@@ -15,11 +15,12 @@ class DaemonCalls(Calls):
     def shutdown(self, *, stop_sessions: bool = False) -> None:
         self._call(object, "POST", "/shutdown", Shutdown(stop_sessions))
 
-    def events(self, after: int | None = None) -> Iterator[Event]:
+    def events(self, after: int | None = None, *, project: str | None = None) -> Iterator[Event]:
         """Every event after the one with that id, or else from now on, until the daemon stops.
 
         An event of the type `events.missed` stands for those that are no longer kept.
+        With `project`, only its events. Its owner then also hears of other people's sessions.
         """
-        lines = self._connection.lines("/events", after=after)
+        lines = self._connection.lines("/events", after=after, project=project)
         data = (line.removeprefix(b"data: ") for line in lines if line.startswith(b"data: "))
         return (wire.decode(Event, json.loads(text)) for text in data)

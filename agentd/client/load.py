@@ -5,5 +5,5 @@ from agentd.protocol.load import Load
 
 
 class LoadCalls(Calls):
-    def all(self) -> list[Load]:
-        return self._call(list[Load], "GET", "/load")
+    def all(self, *, project: str | None = None) -> list[Load]:
+        return self._call(list[Load], "GET", "/load", project=project)

@@ -31,8 +31,9 @@ class Piped:
 
 
 class SessionCalls(Calls):
-    def all(self, *, ended_too: bool = False) -> list[SessionInfo]:
-        return self._call(list[SessionInfo], "GET", "/sessions", all=ended_too)
+    def all(self, *, ended_too: bool = False, project: str | None = None) -> list[SessionInfo]:
+        """With `project`, those in it. Its owner then gets other people's too."""
+        return self._call(list[SessionInfo], "GET", "/sessions", all=ended_too, project=project)
 
     def get(self, session: str) -> SessionInfo:
         return self._call(SessionInfo, "GET", route("sessions", session))

@@ -53,6 +53,10 @@ class Conversation:
     """The scopes that are allowed for the whole conversation, and who allowed each."""
     told: list[str] = field(default_factory=list)
     """The latest of its sessions' notices that are in the transcript."""
+    owner_reads_since: float | None = None
+    """As in its first session's record."""
+    cancelled_by: str | None = None
+    """Who asked for `cancelling`."""
 
 
 class ConversationStore:
@@ -92,10 +96,13 @@ class ConversationStore:
     def called(self, id_or_name: str) -> list[Conversation]:
         return self._select("id = ?1 OR name = ?1", id_or_name)
 
-    def ids(self, uid: int | None) -> list[str]:
+    def ids(self, uid: int | None, project: int | None = None) -> list[str]:
         """With no uid, everybody's."""
-        query = "SELECT id FROM conversations WHERE uid = coalesce(?, uid) ORDER BY rowid"
-        return [its_id for (its_id,) in self._database.execute(query, (uid,))]
+        query = "SELECT id FROM conversations WHERE uid = coalesce(:uid, uid)"
+        if project is not None:
+            query += " AND json_extract(record, '$.project_id') = :project"
+        rows = self._database.execute(f"{query} ORDER BY rowid", {"uid": uid, "project": project})
+        return [its_id for (its_id,) in rows]
 
     def names(self, uid: int) -> set[str]:
         rows = self._database.execute("SELECT name FROM conversations WHERE uid = ?", (uid,))

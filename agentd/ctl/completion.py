@@ -14,7 +14,7 @@ VARIABLE = "_AGENTCTL_COMPLETE"
 # Keyed by a parameter's name or metavar, so that a new command gets completion automatically.
 _KINDS = {
     **dict.fromkeys(("session", "sessions", "words"), "session"),
-    **dict.fromkeys(("person", "owner", "act_as"), "person"),
+    **dict.fromkeys(("person", "owner", "act_as", "transfer_to"), "person"),
     **dict.fromkeys(("branch", "worktree"), "branch"),
     **dict.fromkeys(("project", "crew"), "project"),
     **dict.fromkeys(("agent", "name[@version]"), "agent"),

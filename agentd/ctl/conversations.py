@@ -12,9 +12,10 @@ _NUMBER = click.IntRange(1, 2**53)
 
 
 @click.group(invoke_without_command=True)
+@output.project_filter
 @output.json_option
 @click.pass_context
-def conversations(context: click.Context, as_json: bool) -> None:
+def conversations(context: click.Context, project: str | None, as_json: bool) -> None:
     """List your conversations, put one to sleep, or remove one.
 
     \b
@@ -23,20 +24,21 @@ def conversations(context: click.Context, as_json: bool) -> None:
       agentctl conversations remove review
     """
     if context.invoked_subcommand is None:
-        context.invoke(list_conversations, as_json=as_json)
+        context.invoke(list_conversations, project=project, as_json=as_json)
 
 
 @conversations.command("list")
+@output.project_filter
 @output.json_option
 @click.pass_obj
-def list_conversations(client: Client, as_json: bool) -> None:
+def list_conversations(client: Client, project: str | None, as_json: bool) -> None:
     """List your conversations; for an administrator, everybody's.
 
     \b
     Example:
       agentctl conversations list --json
     """
-    found, now = with_past(client, client.conversations.all), time.time()
+    found, now = with_past(client, lambda: client.conversations.all(project=project)), time.time()
     if as_json:
         return output.print_json(found)
     output.table(
@@ -128,6 +130,8 @@ def transcript(
 @click.pass_obj
 def cancel(client: Client, name: str, turn: int | None, as_json: bool) -> None:
     """End a conversation's running turn, with its commands, and drop the queued ones.
+
+    A project's owner can do that to a colleague's, by the id that `conversations -p` shows.
 
     \b
     Example:

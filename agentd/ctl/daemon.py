@@ -33,9 +33,10 @@ def status(client: Client, as_json: bool) -> None:
 @click.option(
     "--after", type=click.IntRange(min=0), metavar="ID", help="Begin with the event after this one."
 )
+@output.project_filter
 @output.json_option
 @click.pass_obj
-def events(client: Client, after: int | None, as_json: bool) -> None:
+def events(client: Client, after: int | None, project: str | None, as_json: bool) -> None:
     """Print events as they happen, one to a line, each with its id.
 
     \b
@@ -43,7 +44,7 @@ def events(client: Client, after: int | None, as_json: bool) -> None:
       agentctl events --json
       agentctl events --after 4711
     """
-    for event in client.daemon.events(after):
+    for event in client.daemon.events(after, project=project):
         if event.type == MISSED:
             output.tell(f"events after {event.data['after']}, up to {event.id}, are no longer kept")
         if as_json:

@@ -21,4 +21,5 @@ def report_limits(ended: SessionInfo) -> None:
     output.tell(*(_LIMITS.get(limit, f"it hit its {limit} limit") for limit in ended.limits_hit))
     if ended.ended_by:
         reason = _BUDGETS.get(ended.ended_by, ended.ended_by.replace("_", " "))
-        output.tell(f"{ended.name} was ended by: {reason}")
+        asked = f", at the request of {ended.stopped_by}" if ended.stopped_by else ""
+        output.tell(f"{ended.name} was ended by: {reason}{asked}")

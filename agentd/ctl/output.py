@@ -16,6 +16,9 @@ from agentd.protocol import wire
 from agentd.protocol.text import one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+project_filter = click.option(
+    "-p", "--project", metavar="NAME", help="Only this project's; for its owner, everybody's."
+)
 
 _QUIET_FOR = 0.5
 _SPINNER = "|/-\\"

@@ -9,7 +9,8 @@ from agentd.client import Client
 from agentd.ctl import limits, output, toolchains
 from agentd.ctl.options import PATH
 from agentd.errors import Conflict
-from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo
+from agentd.protocol.budgets import dollars
+from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, Spending
 from agentd.protocol.sessions import NO_ACCOUNT
 
 _login = click.option("--login", metavar="USER", help='Their Unix account or uid; "" for none.')
@@ -20,7 +21,18 @@ _git_email = click.option("--git-email", metavar="EMAIL", help="The email on the
 def _show(person: PersonInfo, *, as_json: bool) -> None:
     if as_json:
         return output.print_json(person)
-    output.fields(vars(person) | {"limits": limits.shown_for(person.name, person.limits)})
+    shown = vars(person) | {"limits": limits.shown_for(person.name, person.limits)}
+    del shown["projects"], shown["spent_today"], shown["spent_this_month"]
+    if person.projects is not None and person.spent_today and person.spent_this_month:
+        shown["projects"] = [f"{name} ({role})" for name, role in person.projects.items()]
+        shown["spent_today"] = _spending(person.spent_today)
+        shown["spent_this_month"] = _spending(person.spent_this_month)
+    output.fields(shown)
+
+
+def _spending(spent: Spending) -> str:
+    unpriced = " and calls of unknown price" if spent.cost is None else ""
+    return f"{dollars(spent.known_cost)}{unpriced}, {spent.tokens:,} tokens"
 
 
 @click.group()
@@ -82,7 +94,7 @@ def list_people(client: Client, as_json: bool) -> None:
 @output.json_option
 @click.pass_obj
 def show(client: Client, name: str, as_json: bool) -> None:
-    """Show one person.
+    """Show one person. They and administrators also see their projects, and what they have spent.
 
     \b
     Example:
@@ -150,6 +162,13 @@ def suspend(client: Client, name: str, as_json: bool) -> None:
     if as_json:
         return output.print_json(suspended)
     print(f"{name} is suspended; `agentctl person unsuspend {name}` lets them back in")
+    for account in client.accounts.all():
+        if account.agent and account.signed_in and name in account.managers:
+            output.tell(
+                f"{name} manages the account {account.name}, whose login is no longer refreshed "
+                f"with their install of {account.agent}; if nobody else's serves, run "
+                f"`agentctl agent install {account.agent}`"
+            )
 
 
 @person.command()

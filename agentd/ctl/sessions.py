@@ -10,21 +10,27 @@ from agentd.ctl import output
 from agentd.ctl.options import DURATION
 from agentd.ctl.private import mention_private_sessions, with_past
 from agentd.errors import Conflict
+from agentd.protocol.budgets import dollars
 from agentd.protocol.sessions import SessionInfo, State
 
 
 @click.command()
 @click.option("-a", "--all", "ended_too", is_flag=True, help="Also those that have ended.")
+@output.project_filter
 @output.json_option
 @click.pass_obj
-def ps(client: Client, ended_too: bool, as_json: bool) -> None:
+def ps(client: Client, ended_too: bool, project: str | None, as_json: bool) -> None:
     """List your sessions; for an administrator, everybody's.
 
+    With -p it adds their cost, and a project's owner gets everybody's sessions in it. The owner
+    can give their ids to `show`, `wait` and `stop`.
+
     \b
-    Example:
+    Examples:
       agentctl ps --all
+      agentctl ps -p shop
     """
-    listing = partial(client.sessions.all, ended_too=ended_too)
+    listing = partial(client.sessions.all, ended_too=ended_too, project=project)
     sessions = with_past(client, listing) if ended_too else listing()
     if as_json:
         return output.print_json(sessions)
@@ -34,6 +40,9 @@ def ps(client: Client, ended_too: bool, as_json: bool) -> None:
         [s.id, s.name, s.person, s.project, s.agent, _state(s), output.age(now - s.started_at)]
         for s in sessions
     ]
+    if project is not None:
+        headings.append("cost")
+        rows = [[*row, _cost(s)] for row, s in zip(rows, sessions, strict=True)]
     if any(session.worktree for session in sessions):
         from agentd.ctl.worktrees import branch_of  # not at the top: `ps` starts faster without it
 
@@ -43,8 +52,14 @@ def ps(client: Client, ended_too: bool, as_json: bool) -> None:
     output.table(headings, rows)
 
 
+def _cost(session: SessionInfo) -> list[str]:
+    parts = ["unknown" if session.cost is None else dollars(session.cost)] if session.tokens else []
+    return parts + ([f"{dollars(session.reported_cost)} reported"] if session.reported_cost else [])
+
+
 def _state(session: SessionInfo) -> str:
     details = [str(item) for item in (session.exit_code, session.ended_by) if item is not None]
+    details += [f"by {session.stopped_by}"] if session.stopped_by else []
     details += ["resumable"] if session.resumable else []
     return f"{session.state} ({', '.join(details)})" if details else session.state
 
@@ -102,7 +117,7 @@ def wait(
 @output.json_option
 @click.pass_obj
 def stop(client: Client, sessions: tuple[str, ...], grace: float | None, as_json: bool) -> None:
-    """End every process of a session.
+    """End every process of a session. A project's owner can stop a colleague's, by its id.
 
     \b
     Example:

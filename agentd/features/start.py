@@ -112,6 +112,10 @@ class Pipeline:
     async def prepare(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Launch:
         setup = Setup()  # the parts of the agent's profile that apply
 
+        if opening.copy_from is None:  # or it brings a conversation that began elsewhere
+            earlier = self.starter.records.get(opening.resumes) if opening.resumes else None
+            self.starter.admission.open_to_owner(ctx, spec, earlier)
+
         # All that is quick and can refuse, so that nobody waits for a refusal.
         self.limits.require_room(ctx)
         await self.starter.admission.check_mounts(ctx)

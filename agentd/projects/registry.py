@@ -140,6 +140,7 @@ class Projects:
             self._database.execute(
                 "UPDATE projects SET owner = ? WHERE id = ?", (owner, project.id)
             )
+            self.settings.owner_changed(project.id)
         self.set_role(project, owner, None)
 
     def set_role(self, project: Project, uid: int, role: Role | None) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import time
 from dataclasses import dataclass, field
 
 from agentd.errors import Invalid, TooLarge
@@ -60,7 +61,25 @@ class ProjectSettingsStore:
 
     def save(self, project: int, settings: ProjectSettings) -> None:
         with self._database:
+            since = self.owner_reads_since(project) or time.time()
             self._database.execute(
-                "INSERT OR REPLACE INTO project_customs VALUES (?, ?)",
-                (project, json.dumps(wire.encode(settings))),
+                "INSERT OR REPLACE INTO project_customs VALUES (?, ?, ?)",
+                (
+                    project,
+                    json.dumps(wire.encode(settings)),
+                    since if settings.owner_reads else None,
+                ),
+            )
+
+    def owner_reads_since(self, project: int) -> float | None:
+        query = "SELECT owner_reads_since FROM project_customs WHERE project = ?"
+        return next((since for (since,) in self._database.execute(query, (project,))), None)
+
+    def owner_changed(self, project: int) -> None:
+        """People were told that the last owner could read their sessions, and not this one."""
+        with self._database:
+            self._database.execute(
+                "UPDATE project_customs SET owner_reads_since = ?"
+                " WHERE project = ? AND owner_reads_since IS NOT NULL",
+                (time.time(), project),
             )

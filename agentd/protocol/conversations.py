@@ -40,9 +40,11 @@ class ConversationInfo:
     queued: int
     last_event: int
     requests: tuple[OpenRequest, ...]
-    """What waits for an answer."""
+    """What waits for an answer. Empty for a project's owner who may not read it."""
     started_at: float
     updated_at: float
+    read_by: str | None = None
+    """The project's owner, if that is somebody else and may read it."""
 
 
 @dataclass(frozen=True)

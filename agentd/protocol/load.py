@@ -12,3 +12,5 @@ class Load:
     """Bytes."""
     tokens: int
     """Counts only the model calls that went through the key broker."""
+    cost: float | None = None
+    """Of those calls, in US dollars. Null if there are none, or if one's price is unknown."""

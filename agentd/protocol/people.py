@@ -3,7 +3,18 @@
 from dataclasses import dataclass
 
 from agentd.protocol.groups import LimitChanges, LimitInfo
+from agentd.protocol.projects import Role
 from agentd.protocol.wire import Request
+
+
+@dataclass(frozen=True)
+class Spending:
+    """On brokered calls, in a calendar day or month of UTC."""
+
+    tokens: int
+    cost: float | None
+    """In US dollars. Null if a call's price is unknown."""
+    known_cost: float
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,10 @@ class PersonInfo:
     groups: tuple[str, ...] = ()
     limits: dict[str, LimitInfo] | None = None
     """Those that hold for them. Null unless the caller is that person or an administrator."""
+    projects: dict[str, Role] | None = None
+    """Their role in each. The same callers get this and the next two, by asking for one person."""
+    spent_today: Spending | None = None
+    spent_this_month: Spending | None = None
 
 
 @dataclass(frozen=True)

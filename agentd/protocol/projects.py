@@ -114,3 +114,7 @@ class Share(Request):
 class ChangeRoles(Request):
     roles: dict[str, Role | None]
     """By person, or by group as `@name`. Null takes a role away. Those not named keep theirs."""
+
+
+def owner_reads_notice(owner: str, project: str) -> str:
+    return f"{owner}, who owns {project}, can read all that is said and shown here"

@@ -100,6 +100,7 @@ class SessionInfo:
     read_only: bool
     terminal: bool
     cwd: str
+    """Empty for the project's owner, who does not get `notices`, `held` or `ports` either."""
     pid: int
     """The host pid of its init process."""
     started_at: float
@@ -116,6 +117,14 @@ class SessionInfo:
     """It has been lent an ssh-agent."""
     ports: tuple[int, ...] = ()
     """The TCP ports on which its programs listen. Only a request for this one session has them."""
+    stopped_by: str | None = None
+    """Who stopped it, if not its own person."""
+    tokens: int | None = None
+    """Of its brokered calls. Only listing and showing sessions give this and the next two."""
+    cost: float | None = None
+    """In US dollars. Null if it has made no brokered call, or one whose price is unknown."""
+    reported_cost: float | None = None
+    """What its agent says that it has cost without a brokered key, as on a subscription."""
 
 
 @dataclass(frozen=True)

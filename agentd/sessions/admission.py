@@ -14,11 +14,11 @@ from agentd.people.homes import Homes
 from agentd.people.slots import People, Person
 from agentd.projects.folders import FolderRules, within
 from agentd.projects.registry import Project, Projects
-from agentd.protocol.projects import Kind, Role
+from agentd.protocol.projects import Kind, Role, owner_reads_notice
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.text import check_name
 from agentd.sessions.audience import Audience
-from agentd.sessions.records import Purpose
+from agentd.sessions.records import Purpose, Record
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 from agentd.settings import Config
 
@@ -113,6 +113,24 @@ class Admission:
                 "a reader cannot see this terminal; `send --wait` reaches an agent in it"
             )
         return notices
+
+    def open_to_owner(self, ctx: StartContext, spec: SandboxSpec, earlier: Record | None) -> None:
+        """Let the owner read this session, and say so, if that is the project's setting.
+
+        One that goes on from an `earlier` session shows what was said there, and so is no more
+        open than that. A guest's turn has nobody to tell.
+        """
+        assert ctx.project
+        since = self._projects.settings.owner_reads_since(ctx.project.id)
+        if since is None or ctx.audience is Audience.GUEST:
+            return
+        if earlier and earlier.owner_reads_since != since:
+            return
+        if ctx.live:
+            ctx.live.session.record.owner_reads_since = since
+        owner = self._people.by_uid(ctx.project.owner)
+        if owner and owner.uid != ctx.person.uid:
+            spec.notices.append(owner_reads_notice(owner.name, ctx.project.name))
 
     def announced(self, ctx: StartContext) -> None:
         """The start has worked, so its notices have reached the person."""

@@ -67,9 +67,7 @@ def without_notice(text: str) -> str:
 
 def require_terminal(caller: Caller, session: Session) -> None:
     """Keys typed into a terminal would reach the agent with no notice in front."""
-    if of(session.record) is not Audience.WRITER and (
-        session.record.uid == caller.uid or not caller.admin
-    ):
+    if of(session.record) is not Audience.WRITER and session.record.uid == caller.uid:
         raise Forbidden(
             "no_terminal_for_readers",
             f"{session.record.name} is a read-only turn, which has no terminal",

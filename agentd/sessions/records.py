@@ -68,6 +68,15 @@ class Record:
     """What features need again later. Use a `Note` to read or write one."""
     housekeeping: bool = False
     """It is internal, and runs only agentd's own commands."""
+    stopped_by: str | None = None
+    """Who asked for its end, if not its own person."""
+    owner_reads_since: float | None = None
+    """The project's value at its start, if its person was told that the owner could read it."""
+
+    @property
+    def why_ended(self) -> str | None:
+        asked = f", at the request of {self.stopped_by}" if self.stopped_by else ""
+        return self.ended_by and self.ended_by + asked
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,12 @@ class Records:
         """The latest to have ended, of one person or of all."""
         condition = "ended_at IS NOT NULL AND uid = coalesce(?, uid) ORDER BY ended_at DESC LIMIT ?"
         return self._select(condition, uid, most)
+
+    def ended_in(self, project: int, uid: int | None, most: int) -> list[Record]:
+        """The same, in one project."""
+        condition = "json_extract(record, '$.project_id') = ? AND ended_at IS NOT NULL"
+        condition += " AND uid = coalesce(?, uid) ORDER BY ended_at DESC LIMIT ?"
+        return self._select(condition, project, uid, most)
 
     def get(self, session_id: str) -> Record | None:
         return next(iter(self._select("id = ?", session_id)), None)

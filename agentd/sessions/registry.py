@@ -4,13 +4,19 @@ import itertools
 import math
 import time
 from collections import Counter
+from collections.abc import Iterable
+from functools import cache
 
 import anyio
 
 from agentd.errors import Conflict, NotFound
 from agentd.people.callers import Caller
+from agentd.projects.registry import Projects
+from agentd.protocol.sessions import SessionInfo
+from agentd.sessions import rights
 from agentd.sessions.events import Events
-from agentd.sessions.records import Purpose, Records
+from agentd.sessions.records import Purpose, Record, Records
+from agentd.sessions.rights import Oversight, Right, Work, drives
 from agentd.sessions.session import Session
 from agentd.settings import Config
 
@@ -18,8 +24,11 @@ MAX_ENDED_LISTED = 1000
 
 
 class Sessions:
-    def __init__(self, config: Config, records: Records, events: Events) -> None:
+    def __init__(
+        self, config: Config, projects: Projects, records: Records, events: Events
+    ) -> None:
         self._config = config
+        self._projects = projects
         self._records = records
         self._events = events
         self.live: dict[str, Session] = {}
@@ -42,18 +51,63 @@ class Sessions:
         """The number of live sessions, by project id."""
         return Counter(session.record.project_id for session in self.listed())
 
-    def visible_to(self, caller: Caller, *, ended_too: bool = False) -> list[Session]:
-        found = [session for session in self.listed() if _may_see(caller, session)]
+    def scope(self, caller: Caller, project: str | None) -> tuple[int | None, int | None]:
+        """The uid and the project's id that a list is limited to.
+
+        An owner gets other people's work only by naming the project. So a script that stops all
+        that it lists never stops a colleague's.
+        """
+        if project is None:
+            return None if caller.admin else caller.uid, None
+        found = self._projects.get(project, caller.uid, admin=caller.admin)
+        return None if caller.admin or found.owner == caller.uid else caller.uid, found.id
+
+    def visible_to(
+        self, caller: Caller, *, project: str | None = None, ended_too: bool = False
+    ) -> list[Session]:
+        uid, project_id = self.scope(caller, project)
+        found = [session for session in self.listed() if _is_in(session, uid, project_id)]
         if ended_too:
-            ended = self._records.ended(None if caller.admin else caller.uid, MAX_ENDED_LISTED)
+            if project_id is None:
+                ended = self._records.ended(uid, MAX_ENDED_LISTED)
+            else:
+                ended = self._records.ended_in(project_id, uid, MAX_ENDED_LISTED)
             found += [Session(r, self._events) for r in ended if r.id not in self.live]
         return sorted(found, key=lambda session: session.record.started_at)
 
-    def find(self, caller: Caller, id_or_name: str) -> Session:
-        """By id, or else by name: the caller's own before another's, a live one before an ended."""
-        session = self.live.get(id_or_name)
+    def oversight(self, project_id: int | None) -> Oversight:
+        return Oversight.of(self._projects, project_id)
+
+    def right(self, caller: Caller, work: Work) -> Right:
+        if drives(caller, work):
+            return Right.DRIVE
+        return self.oversight(work.project_id).right(caller, work)
+
+    def admits(self, caller: Caller, work: Work, needed: Right) -> bool:
+        """False if the caller may not know of it. Raises if they may, but lack that right."""
+        if Right.NONE < (right := self.right(caller, work)) < needed:
+            raise rights.refusal(work, needed)
+        return right >= needed
+
+    def describe(self, caller: Caller, sessions: Iterable[Session]) -> list[SessionInfo]:
+        oversight = cache(self.oversight)
+
+        def reads(record: Record) -> bool:
+            return drives(caller, record) or (
+                oversight(record.project_id).right(caller, record) is Right.READ
+            )
+
+        return [each.info() if reads(each.record) else each.summary() for each in sessions]
+
+    def find(self, caller: Caller, id_or_name: str, needed: Right = Right.DRIVE) -> Session:
+        """By id, or else by name: the caller's own before another's, a live one before an ended.
+
+        Only an administrator finds another's by its name.
+        """
+        session = self.by_id(id_or_name)
         # Never an internal one, such as a shared account's terminal, whose input is filtered.
-        if session and session.record.purpose is not Purpose.INTERNAL and _may_see(caller, session):
+        is_listed = session and session.record.purpose is not Purpose.INTERNAL
+        if session and is_listed and self.admits(caller, session.record, needed):
             return session
         live = [session for session in self.listed() if session.record.name == id_or_name]
         ended = [Session(r, self._events) for r in self._records.called(id_or_name) if r.ended_at]
@@ -90,9 +144,11 @@ class Sessions:
         numbered = (f"{stem}-{number}" for number in itertools.count(1))
         return wanted or next(name for name in numbered if name not in taken)
 
-    async def stop(self, session: Session, reason: str, grace: float | None = None) -> None:
+    async def stop(
+        self, session: Session, reason: str, grace: float | None = None, *, by: str | None = None
+    ) -> None:
         usual = self._config.settings.sessions.stop_grace
-        await session.stop(reason, usual if grace is None else grace)
+        await session.stop(reason, usual if grace is None else grace, by)
 
     async def stop_all(
         self, reason: str, *, uid: int | None = None, project_id: int | None = None
@@ -100,10 +156,9 @@ class Sessions:
         """Stop every session, or those of one person, of one project, or of both."""
         async with anyio.create_task_group() as tasks:
             for session in list(self.live.values()):
-                record = session.record
-                if uid in (None, record.uid) and project_id in (None, record.project_id):
+                if _is_in(session, uid, project_id):
                     tasks.start_soon(self.stop, session, reason)
 
 
-def _may_see(caller: Caller, session: Session) -> bool:
-    return caller.admin or session.record.uid == caller.uid
+def _is_in(session: Session, uid: int | None, project_id: int | None) -> bool:
+    return uid in (None, session.record.uid) and project_id in (None, session.record.project_id)

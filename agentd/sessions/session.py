@@ -4,6 +4,7 @@ import math
 import signal
 import socket
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -56,6 +57,17 @@ class Session:
 
     def info(self) -> SessionInfo:
         record = self.record
+        return replace(
+            self.summary(),
+            cwd=record.cwd,
+            notices=tuple(record.notices),
+            held=tuple(record.held),
+            resumable=self.state is State.EXITED and record.resumable,
+        )
+
+    def summary(self) -> SessionInfo:
+        """For the project's owner. Nothing in it tells what is said or done in the session."""
+        record = self.record
         return SessionInfo(
             id=record.id,
             name=record.name,
@@ -68,15 +80,13 @@ class Session:
             limits_hit=tuple(record.limits_hit),
             read_only=record.read_only,
             terminal=record.request.terminal,
-            cwd=record.cwd,
+            cwd="",
             pid=record.pid,
             started_at=record.started_at,
             ended_at=record.ended_at,
-            notices=tuple(record.notices),
-            held=tuple(record.held),
             worktree=record.request.worktree,
             ssh_agent=record.request.ssh_agent is not None,
-            resumable=self.state is State.EXITED and record.resumable,
+            stopped_by=record.stopped_by,
         )
 
     def publish(self, type: str, **data: object) -> None:
@@ -102,7 +112,7 @@ class Session:
         details = {"name": self.record.name, "state": self.state.value}
         if self.state is State.EXITED:
             ending = {"exit_code": self.record.exit_code, "ended_by": self.record.ended_by}
-            self.publish("session.exited", **details, **ending)
+            self.publish("session.exited", **details, **ending, stopped_by=self.record.stopped_by)
         else:
             self.publish(
                 "session.started" if before is State.STARTING else "session.state", **details
@@ -129,7 +139,7 @@ class Session:
     def require_not_ended(self) -> None:
         """For a start, between its steps."""
         if self.record.ended_by:
-            cause = f"the session was ended while it started ({self.record.ended_by})"
+            cause = f"the session was ended while it started ({self.record.why_ended})"
             raise Conflict("session_ended", cause, "start it again")
 
     def signal(self, number: int) -> None:
@@ -139,10 +149,12 @@ class Session:
             raise Invalid("bad_signal", f"signal {number} is not passed on", f"use one of {names}")
         processes.send_signal(self.require_live(), number)
 
-    async def stop(self, reason: str, grace: float) -> None:
+    async def stop(self, reason: str, grace: float, by: str | None = None) -> None:
         """End every process, and wait until all is cleared away. It needs neither disk nor tmux."""
         if self.pidfd is not None:
-            self.record.ended_by = self.record.ended_by or reason
+            record = self.record
+            if not record.ended_by:
+                record.ended_by, record.stopped_by = reason, None if by == record.person else by
             self.stopping.set()
             try:
                 if grace and self.launched.is_set():

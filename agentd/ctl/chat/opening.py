@@ -15,6 +15,7 @@ from agentd.errors import AgentdError, NotFound
 from agentd.protocol import options
 from agentd.protocol.conversations import ConversationInfo, StartConversation
 from agentd.protocol.daemon import Status
+from agentd.protocol.projects import owner_reads_notice
 
 _NOT_OPTIONS = ("name", "cwd", "search_path", "agent", "env")
 
@@ -30,6 +31,14 @@ def is_given(parameter: str) -> bool:
 
 
 def find_or_start(client: Client, request: StartConversation) -> ConversationInfo:
+    """It says who else can read it now, as a session's notices come only with the first turn."""
+    found = _find_or_start(client, request)
+    if found.read_by:
+        output.tell(owner_reads_notice(found.read_by, found.project))
+    return found
+
+
+def _find_or_start(client: Client, request: StartConversation) -> ConversationInfo:
     status = with_daemon(client, client.daemon.status)
     if found := _own(client, status, request.session.name):
         return go_on(client, found, request)

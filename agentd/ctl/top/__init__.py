@@ -17,9 +17,10 @@ _SAMPLE = 0.5
 
 
 @click.command()
+@output.project_filter
 @output.json_option
 @click.pass_obj
-def top(client: Client, as_json: bool) -> None:
+def top(client: Client, project: str | None, as_json: bool) -> None:
     """Watch every session that you may see, and act on them.
 
     Those that wait for a human come first. In a pipe, it prints the table once.
@@ -29,17 +30,17 @@ def top(client: Client, as_json: bool) -> None:
       agentctl top
     """
     board = Board()
-    board.reset(client.sessions.all())
+    board.reset(client.sessions.all(project=project))
     if not as_json and os.isatty(0) and os.isatty(1):
         from agentd.ctl.top.app import Top
 
-        return Top(client, board).run()
-    board.measure(client.load.all(), time.monotonic())
+        return Top(client, board, project).run()
+    board.measure(client.load.all(project=project), time.monotonic())
     time.sleep(_SAMPLE)
-    board.measure(client.load.all(), time.monotonic())
+    board.measure(client.load.all(project=project), time.monotonic())
     if as_json:
         return output.print_json([row.as_data() for row in board.rows()])
-    columns = [name for name in COLUMNS if name != "branch"]
+    columns = [name for name in COLUMNS if name != "branch" and (project or name != "cost")]
     if any(row.session.worktree for row in board.rows()):
         board.inspect(client.history.worktrees(state=True, used=True))
         columns.append("branch")

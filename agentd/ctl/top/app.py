@@ -59,11 +59,11 @@ class Top(App[None]):
         Binding("end", f"move({_FAR})", show=False),
     ]
 
-    def __init__(self, client: Client, board: Board) -> None:
+    def __init__(self, client: Client, board: Board, project: str | None = None) -> None:
         super().__init__()
         self._client = client
         self._board = board
-        self._feed = feed.Feed(client, self.post_message)
+        self._feed = feed.Feed(client, project, self.post_message)
         self._summary, self._table, self._preview = Static(id="summary"), SessionTable(), Preview()
         self._filter = ""
         self._trouble = ""

@@ -7,13 +7,17 @@ from typing import Any
 from agentd.ctl import output
 from agentd.ctl.worktrees import branch_of
 from agentd.protocol import wire
+from agentd.protocol.budgets import dollars
 from agentd.protocol.daemon import Event
 from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.load import Load
 from agentd.protocol.network import Denial
 from agentd.protocol.sessions import SessionInfo, State
 
-COLUMNS = ("name", "person", "project", "branch", "agent", "state", "age", "cpu", "mem", "tokens")
+COLUMNS = (
+    *("name", "person", "project", "branch", "agent", "state", "age"),
+    *("cpu", "mem", "tokens", "cost"),
+)
 LINGER = 60.0
 """How long a session that has ended stays in the list."""
 
@@ -32,6 +36,12 @@ class Row:
     branch: str | None = None
     """That of its worktree, with git's latest word on it."""
 
+    @property
+    def cost(self) -> str | None:
+        if not (self.load and self.load.tokens):
+            return None
+        return "unknown" if self.load.cost is None else dollars(self.load.cost)
+
     def cells(self, now: float) -> dict[str, str]:
         session, load = self.session, self.load
         live = session.state is not State.EXITED
@@ -43,6 +53,7 @@ class Row:
             f"{self.cpu:.0%}" if live and self.cpu is not None else None,
             _short(load.memory, 1024, "BKMGT") if live and load and load.memory else None,
             _short(load.tokens, 1000, " kMGT") if load and load.tokens else None,
+            self.cost,
         )
         return dict(zip(COLUMNS, map(output.cell, values), strict=True))
 

@@ -61,8 +61,11 @@ class Seen(Message):
 
 
 class Feed:
-    def __init__(self, client: Client, report: Callable[[Message], object]) -> None:
+    def __init__(
+        self, client: Client, project: str | None, report: Callable[[Message], object]
+    ) -> None:
         self._client = client
+        self._project = project
         self._report = report
         self._previewed: SessionInfo | None = None
         self._look_now = threading.Event()
@@ -87,8 +90,8 @@ class Feed:
 
     def _follow_once(self) -> None:
         # Listening comes before listing, or a change between the two would go unseen.
-        events = self._client.daemon.events()
-        sessions, denials = self._client.sessions.all(), []
+        events = self._client.daemon.events(project=self._project)
+        sessions, denials = self._client.sessions.all(project=self._project), []
         with suppress(AgentdError):  # the sessions are worth showing without the gateway too
             denials = self._client.network.denials()
         self._report(Connected(sessions, denials))
@@ -101,7 +104,9 @@ class Feed:
     def _measure(self) -> None:
         while True:
             with suppress(AgentdError):  # the event stream is what tells of a lost daemon
-                self._report(Measured(self._client.load.all(), time.monotonic()))
+                self._report(
+                    Measured(self._client.load.all(project=self._project), time.monotonic())
+                )
             time.sleep(_MEASURE_EVERY)
 
     def _inspect(self) -> None:

@@ -19,7 +19,7 @@ from agentd.protocol.sessions import State
 from agentd.protocol.text import printable
 
 _FIXED = {"state": 8, "age": 4, "cpu": 5, "mem": 5, "tokens": 6}
-_RIGHT_ALIGNED = ("age", "cpu", "mem", "tokens")
+_RIGHT_ALIGNED = ("age", "cpu", "mem", "tokens", "cost")
 _MIN_WIDTH = 4
 _MARK_WIDTH = 2
 _STATES = {
@@ -126,12 +126,14 @@ def _widths(rows: list[Row], room: int) -> dict[str, int]:
     }
     if branches := [row.branch or row.session.worktree for row in rows if row.session.worktree]:
         widths["branch"] = max(len(branch or "") for branch in ("branch", *branches))
-    spare = room - _MARK_WIDTH - len(widths | _FIXED) - sum(_FIXED.values()) - sum(widths.values())
+    costs = [len(row.cost) for row in rows if row.cost]
+    fixed = _FIXED | ({"cost": max(costs)} if costs else {})
+    spare = room - _MARK_WIDTH - len(widths | fixed) - sum(fixed.values()) - sum(widths.values())
     while spare < 0 and widths[widest := max(widths, key=widths.__getitem__)] > _MIN_WIDTH:
         widths[widest] -= 1
         spare += 1
     padding = max(0, spare) // len(widths)
-    widths = {name: width + padding for name, width in widths.items()} | _FIXED
+    widths = {name: width + padding for name, width in widths.items()} | fixed
     return {name: widths[name] for name in COLUMNS if name in widths}
 
 

@@ -14,6 +14,13 @@ from agentd.protocol import wire
 from agentd.protocol.daemon import MISSED, Event
 from agentd.sessions.events import Events
 from agentd.sessions.records import Records
+from agentd.sessions.registry import Sessions
+
+_OF_STATE = (
+    *("session.started", "session.state", "session.exited"),
+    *("conversation.started", "conversation.turn_ended", "conversation.removed"),
+)
+"""The events that a project's owner gets of other people's work. They hold none of its content."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class EventStreams:
     events: Events
     projects: Projects
     records: Records
+    sessions: Sessions
 
     def start(self, after: int | None) -> int:
         """The id that a stream begins after."""
@@ -31,19 +39,19 @@ class EventStreams:
         return last if after is None else after
 
     async def follow(
-        self, caller: Caller, after: int, identify: Callable[[], Caller]
+        self, caller: Caller, after: int, identify: Callable[[], Caller], project: str | None
     ) -> AsyncGenerator[list[Event], None]:
         """It ends once `identify` finds the caller with other rights than at the start."""
         while caller.is_unchanged(identify):
             if after == self.events.log.last:
                 await self.events.published()
                 continue
-            page, after = self._read(caller, after)
+            page, after = self._read(caller, after, project)
             if page:
                 yield page
             await anyio.lowlevel.checkpoint()
 
-    def _read(self, caller: Caller, after: int) -> tuple[list[Event], int]:
+    def _read(self, caller: Caller, after: int, project: str | None) -> tuple[list[Event], int]:
         logged, page = self.events.log.read(after), []
         if not logged:
             return [_missed(after, self.events.log.last)], self.events.log.last
@@ -51,11 +59,21 @@ class EventStreams:
             if each.id > after + 1:
                 page.append(_missed(after, each.id - 1))
             after = each.id
-            if caller.admin or (each.uid is not None and each.uid == caller.uid):
-                event = wire.decode(Event, json.loads(each.json))
-                if caller.admin or self._is_still_theirs(caller, event):
-                    page.append(event)
+            is_own = each.uid is not None and each.uid == caller.uid
+            if not (caller.admin or is_own or project):
+                continue
+            event = wire.decode(Event, json.loads(each.json))
+            if project not in (None, event.project):
+                continue
+            is_for_them = self._is_still_theirs if is_own else self._oversees
+            if caller.admin or is_for_them(caller, event):
+                page.append(event)
         return page, after
+
+    def _oversees(self, caller: Caller, event: Event) -> bool:
+        """By the session's record, since a project's name may have been another's before."""
+        session = event.type in _OF_STATE and self.sessions.by_id(event.session or "")
+        return bool(session and self.sessions.right(caller, session.record))
 
     def _is_still_theirs(self, caller: Caller, event: Event) -> bool:
         """Who has left a project is told of that, and of their own sessions, and no more."""

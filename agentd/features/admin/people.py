@@ -190,7 +190,7 @@ class PeopleService(Service):
             if project in owned or project.folder_uid == person.login_uid
             if (owner := heir if project in owned else self.people.by_uid(project.owner))
         ]
-        return RemovedPerson(person.name, person.uid, archive and str(archive), tuple(files))
+        return RemovedPerson(person.name, person.uid, str(archive) if archive else None, (*files,))
 
     def _require_another_way_in(self, caller: Caller, person: Person) -> None:
         self._require_root_daemon(person)

@@ -285,7 +285,8 @@ class ProjectService:
     def _require_idle(self, project: Project) -> None:
         if count := self.sessions.counts()[project.id]:
             cause = f"{project.name} has {count} live session{'s' if count > 1 else ''}"
-            raise Conflict("project_busy", cause, "stop them first; `agentctl ps` lists yours")
+            remedy = f"stop them first; `agentctl ps -p {project.name}` lists them"
+            raise Conflict("project_busy", cause, remedy)
 
     def _name(self, uid: int) -> str:
         person = self.people.by_uid(uid)

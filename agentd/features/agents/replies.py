@@ -15,8 +15,9 @@ def reply_of(mode: Headless, result: Captured, mask: Callable[[str], str]) -> st
     reply = (mode.preamble.sub("", reply, count=1) if mode.preamble else reply).strip("\n")
     if record.ended_by:
         kind = TimedOut if record.ended_by == "timeout" else Conflict
-        cause = f"the turn was ended by: {record.ended_by}"
-        raise kind("turn_ended", cause, "raise that limit, or ask for less")
+        cause = f"the turn was ended by: {record.why_ended}"
+        remedy = "ask them why" if record.stopped_by else "raise that limit, or ask for less"
+        raise kind("turn_ended", cause, remedy)
     if result.exit_code:
         errors = mask(audience.without_notice(result.stderr.decode(errors="replace")))
         words = " ".join(f"{errors[-400:]} {reply[-400:]}".split())

@@ -12,6 +12,7 @@ from agentd.conversations.messages import AgentEvent
 from agentd.conversations.store import Conversation, ConversationStore, Reply
 from agentd.conversations.transcripts import Transcripts
 from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.conversations import endings
 from agentd.features.usage.recorder import UsageRecorder
 from agentd.protocol import transcript as events
 from agentd.protocol.conversations import SendMessage, TurnInfo
@@ -127,6 +128,9 @@ class Changes:
         """`record` is of the session in which it ran, if it did."""
         with self.change(turn.conversation, received) as (conversation, new):
             self.store.end_turn(turn, ending.reason)
+            if ending.reason == "cancelled" and conversation.cancelling == turn.number:
+                cause = endings.of_cancel(conversation, conversation.cancelled_by).cause
+                ending = replace(ending, cause=cause or ending.cause)
             if record:
                 withdraw_requests(conversation)
                 new.extend(_notices(conversation, record, turn.number))

@@ -1,6 +1,7 @@
 """Which conversations and transcripts a caller may see, and what state each is in."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import anyio.lowlevel
 
@@ -10,10 +11,12 @@ from agentd.conversations.transcripts import Transcripts
 from agentd.errors import Conflict, NotFound
 from agentd.features.conversations.changes import Changes
 from agentd.people.callers import Caller
+from agentd.people.slots import People
 from agentd.protocol.conversations import ConversationInfo, ConversationState
 from agentd.sessions.links import transcript_of
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
+from agentd.sessions.rights import Oversight, Right
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,14 @@ class Directory:
     changes: Changes
     sessions: Sessions
     host: HostClient
+    people: People
 
-    def find(self, caller: Caller, id_or_name: str) -> Conversation:
-        """The caller's own before another's, which only an administrator may see."""
+    def find(self, caller: Caller, id_or_name: str, needed: Right = Right.DRIVE) -> Conversation:
+        """The caller's own before another's, which only an administrator finds by its name."""
         called = self.store.called(id_or_name)
+        for each in called:
+            if each.id == id_or_name and self.sessions.admits(caller, each, needed):
+                return each
         own = [each for each in called if each.uid == caller.uid]
         candidates = own or (called if caller.admin else [])
         if len(candidates) > 1:
@@ -38,17 +45,23 @@ class Directory:
             raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
         return candidates[0]
 
-    async def visible_to(self, caller: Caller) -> list[ConversationInfo]:
+    async def visible_to(self, caller: Caller, project: str | None) -> list[ConversationInfo]:
         """There may be many thousands, so other work goes on meanwhile."""
-        found = []
-        for its_id in self.store.ids(None if caller.admin else caller.uid):
-            if self.store.exists(its_id):
-                found.append(self.describe(its_id))
+        found, oversight = [], cache(self.sessions.oversight)
+        for its_id in self.store.ids(*self.sessions.scope(caller, project)):
+            if each := self.store.get(its_id):
+                found.append(self._describe(caller, each, oversight(each.project_id)))
             await anyio.lowlevel.checkpoint()
         return found
 
-    def describe(self, its_id: str) -> ConversationInfo:
-        conversation = self.changes.load(its_id)
+    def describe(self, caller: Caller, its_id: str) -> ConversationInfo:
+        found = self.changes.load(its_id)
+        return self._describe(caller, found, self.sessions.oversight(found.project_id))
+
+    def _describe(
+        self, caller: Caller, conversation: Conversation, oversight: Oversight
+    ) -> ConversationInfo:
+        its_id = conversation.id
         turns, head = self.store.open_turns(its_id), self.transcripts.head(its_id)
         session = self.sessions.live.get(conversation.session)
         state: ConversationState = "idle" if session else "asleep"
@@ -56,7 +69,11 @@ class Directory:
             state = "terminal"
         elif turns or conversation.requests:
             state = "waiting" if conversation.requests else "working"
-        requests = (self.changes.open_request(conversation, each) for each in conversation.requests)
+        shown = conversation.requests if oversight.right(caller, conversation) >= Right.READ else ()
+        requests = (self.changes.open_request(conversation, each) for each in shown)
+        reader = None
+        if oversight.owner_reads(conversation) and oversight.owner != conversation.uid:
+            reader = self.people.by_uid(oversight.owner or 0)
         return ConversationInfo(
             id=its_id,
             name=conversation.name,
@@ -73,6 +90,7 @@ class Directory:
             requests=tuple(filter(None, requests)),
             started_at=conversation.started_at,
             updated_at=head.updated_at,
+            read_by=reader.name if reader else None,
         )
 
     def transcript(self, caller: Caller, id_or_name: str) -> str:
@@ -80,13 +98,19 @@ class Directory:
         called = self.store.called(id_or_name)
         if not any(each.uid == caller.uid for each in called):
             try:
-                return transcript_of(self.sessions.find(caller, id_or_name).record)
+                return transcript_of(self.sessions.find(caller, id_or_name, Right.READ).record)
             except NotFound:
-                if not (called and caller.admin):
+                known = (each for each in called if caller.admin or each.id == id_or_name)
+                if not any(self.sessions.right(caller, each) for each in known):
                     cause = f"no conversation or session {id_or_name!r} was found"
                     remedy = "see `agentctl conversations`, or `agentctl ps --all`"
                     raise NotFound("no_such_transcript", cause, remedy) from None
-        return self.find(caller, id_or_name).id
+        return self.find(caller, id_or_name, Right.READ).id
+
+    def right_to(self, caller: Caller, transcript: str) -> Right:
+        session = self.sessions.by_id(transcript)
+        work = session.record if session else self.store.get(transcript)
+        return self.sessions.right(caller, work) if work else Right.NONE
 
     def may_grow(self, transcript: str) -> bool:
         is_live = transcript in self.sessions.live or self.host.holds(transcript)

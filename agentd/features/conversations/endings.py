@@ -1,6 +1,7 @@
 """Why a turn ended, and what the person can do about it."""
 
 from agentd.conversations.messages import Closed, Finished
+from agentd.conversations.store import Conversation
 from agentd.errors import AgentdError
 from agentd.features.logins import lending
 from agentd.protocol.transcript import TurnEnded
@@ -20,6 +21,11 @@ def of_error(error: AgentdError | OSError) -> TurnEnded:
     return TurnEnded(reason="failed", cause=str(error), remedy=remedy)
 
 
+def of_cancel(conversation: Conversation, by: str | None) -> TurnEnded:
+    is_own = by in (None, conversation.person)
+    return TurnEnded(reason="cancelled", cause=None if is_own else f"{by} asked for that")
+
+
 def of_turn(record: Record, finished: Finished) -> TurnEnded:
     """The agent itself has ended it."""
     if finished.cause is None:
@@ -36,7 +42,7 @@ def of_session(record: Record, closed: Closed | None, stopped_by: str | None) ->
         cause = f"{agent} was stopped, as {closed.fault}"
         return TurnEnded(reason="failed", cause=cause, remedy=f"{_GO_ON}; {_check_login(record)}")
     if stopped_by:
-        cause = f"its session was ended by: {stopped_by}"
+        cause = f"its session was ended by: {record.why_ended}"
     elif closed is None:
         cause = "the conversation host has died"
     else:

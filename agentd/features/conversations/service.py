@@ -19,7 +19,7 @@ from agentd.conversations.store import Conversation, ConversationStore, Reply
 from agentd.conversations.transcripts import Transcripts
 from agentd.errors import Conflict, Forbidden, NotFound, TooMany
 from agentd.features.agents.state import AgentNotes
-from agentd.features.conversations import messages
+from agentd.features.conversations import endings, messages
 from agentd.features.conversations.directory import Directory
 from agentd.features.conversations.endings import ASLEEP
 from agentd.features.conversations.runner import Runner, RunnerParts, response
@@ -92,6 +92,7 @@ class Conversations(SessionHooks, Service):
             actor=caller.actor,
             started_at=time.time(),
             session=record.id,
+            owner_reads_since=record.owner_reads_since,
         )
         await self.parts.waker.hand_over(started, conversation)
         try:
@@ -139,7 +140,9 @@ class Conversations(SessionHooks, Service):
         self.parts.waker.host.client.find(session.id).post(response(session, reply))
         self._run(conversation.id)
 
-    async def cancel(self, conversation: Conversation, number: int | None) -> list[TurnInfo]:
+    async def cancel(
+        self, conversation: Conversation, number: int | None, by: str
+    ) -> list[TurnInfo]:
         """Returns once the turns have ended, and their commands with them."""
         its_id = conversation.id
         if number is not None:
@@ -149,14 +152,14 @@ class Conversations(SessionHooks, Service):
         try:
             for turn in turns:
                 if turn.state == "queued":
-                    self.parts.changes.end_turn(turn, TurnEnded(reason="cancelled"))
+                    self.parts.changes.end_turn(turn, endings.of_cancel(conversation, by))
                 else:
                     with self.parts.changes.change(its_id) as (stored, _):
-                        stored.cancelling = turn.number
+                        stored.cancelling, stored.cancelled_by = turn.number, by
                     self._run(its_id)
         except sqlite3.OperationalError:  # the work must end on a full disk too
             if is_running:
-                await self.parts.sessions.stop(self._session(conversation), "stop")
+                await self.parts.sessions.stop(self._session(conversation), "stop", by=by)
             raise
         numbers = {turn.number for turn in turns}
         while any(turn.number in numbers for turn in self.store.open_turns(its_id)):

@@ -12,6 +12,7 @@ from agentd.confine.cgroups import usage as cgroup_usage
 from agentd.gateway.usage_store import UsageStore
 from agentd.people.callers import Caller
 from agentd.protocol.load import Load
+from agentd.protocol.usage import Usage
 from agentd.sessions.registry import Sessions
 
 
@@ -20,22 +21,21 @@ class Gauges:
     sessions: Sessions
     usage_store: UsageStore
 
-    async def read(self, caller: Caller) -> list[Load]:
-        spend = self.usage_store.spend_of_sessions
-        known = [
-            (session.id, session.cgroups, int(spend([session.id]).tokens))
-            for session in self.sessions.visible_to(caller)
-        ]
+    async def read(self, caller: Caller, project: str | None) -> list[Load]:
+        sessions = self.sessions.visible_to(caller, project=project)
+        used = self.usage_store.of_sessions(session.id for session in sessions)
+        known = [(session.id, session.cgroups, used.get(session.id)) for session in sessions]
         return await anyio.to_thread.run_sync(lambda: [_load(*each) for each in known])
 
 
-def _load(session: str, cgroups: Sequence[Path], tokens: int) -> Load:
+def _load(session: str, cgroups: Sequence[Path], used: Usage | None) -> Load:
+    tokens, cost = (used.tokens, used.cost) if used else (0, None)
     try:
         usage = cgroup_usage(cgroups)
         memory = _resident(cgroups[0]) if cgroups and usage.memory is None else usage.memory
     except OSError:  # it has just ended
-        return Load(session, None, None, tokens)
-    return Load(session, usage.cpu_seconds, memory, tokens)
+        return Load(session, None, None, tokens, cost)
+    return Load(session, usage.cpu_seconds, memory, tokens, cost)
 
 
 def _resident(group: Path) -> int:
