@@ -274,6 +274,8 @@ def _stream(
             if as_owner or time.monotonic() > checked_at + _RECHECK_INTERVAL:
                 checked_at = time.monotonic()
                 if not may_go_on():
+                    if directory.may_grow(its_id):
+                        return  # with no `end`, so that the client asks again and is told why
                     break
             if page := transcripts.read(its_id, after, MAX_PAGE):
                 yield "".join(sse.frame(*event) for event in page)

@@ -13,22 +13,10 @@ from agentd.kernel.syscall import libc
 from agentd.protocol.projects import AddProject
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import LOGINS, STRANGER, give, unique
-from tests.rig.probes import outcomes
+from tests.rig.probes import called_by, outcomes
 from tests.rig.viewer import Viewer
 
 ALICE, BOB = LOGINS["alice"], LOGINS["bob"]
-SETRESUID = {"x86_64": 117, "aarch64": 147}[os.uname().machine]
-
-
-def called_by(uid, call):
-    """Make a call from a thread that alone has that uid. The raw system call changes no other."""
-
-    def in_thread():
-        assert libc.syscall(SETRESUID, uid, uid, uid) == 0
-        return call()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(in_thread).result()
 
 
 def code_of(uid, call):

@@ -5,14 +5,16 @@ import json
 import os
 import re
 import select
+import shutil
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.client import HTTPException
 from pathlib import Path
 
 import pytest
 
+from agentd.agents.managed import ManagedInstall, ManagedInstalls, mount_point
 from agentd.client.accounts import AccountCalls
 from agentd.client.logins import LoginCalls
 from agentd.errors import Forbidden, Invalid
@@ -285,6 +287,26 @@ def test_a_former_managers_install_is_never_given_the_credential(bench):
     daemon, name = bench.daemon, add_account(bench, "claude")
     daemon.ctl("account", "set", name, "--manager", "bob", person="alice")
     assert "no `claude` was found" in daemon.refused("account", "usage", name, person="bob")
+
+
+def test_an_account_is_refreshed_while_its_keeper_is_suspended_but_not_with_their_install(bench):
+    daemon, name = bench.daemon, add_account(bench, "claude", lifetime=1)
+    project = daemon.add_project("bob")
+    with ExitStack() as cleanup:
+        cleanup.callback(daemon.client().people.unsuspend, "alice")
+        assert "agent install claude" in daemon.ctl("person", "suspend", "alice").stderr
+        assert "no `claude` was found" in daemon.refused("account", "usage", name, person="bob")
+        copies = ManagedInstalls(daemon.state)
+        folder = copies.new_folder("claude")
+        shutil.copy(clis.command("claude"), copies.path(folder) / "claude")
+        argv = (f"{mount_point('claude')}/claude",)
+        copies.switch_to("claude", ManagedInstall(folder, clis.PINS["claude"].version, argv))
+        cleanup.callback(copies.forget, "claude")
+        assert (
+            bench.ask("claude", project, say("on"), "--account", name, person="bob").stdout
+            == "on\n"
+        )
+    assert bench.provider.grants == ["refresh_token"]
 
 
 def test_an_account_may_hold_a_key_instead(bench):

@@ -1,7 +1,15 @@
-"""Try things inside a session, and report for each how it went."""
+"""Try things inside a session or on the control socket, and report how each went."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agentd.errors import AgentdError
+from agentd.kernel.syscall import libc
 from agentd.protocol.sessions import StartSession
 
+SETRESUID = {"x86_64": 117, "aarch64": 147}[os.uname().machine]
 _PROGRAM = """
 import ctypes, errno, fcntl, glob, os, resource, socket, struct, subprocess, sys, termios
 libc = ctypes.CDLL(None, use_errno=True)
@@ -45,3 +53,20 @@ def outcomes(daemon, person, project, probes, **options):
     found = dict(line.rsplit("=", 1) for line in result.stdout.splitlines())
     assert list(found) == list(probes), result.stderr
     return found
+
+
+def called_by(uid, call):
+    """Make a call from a thread that alone has that uid. The raw system call changes no other."""
+
+    def in_thread():
+        assert libc.syscall(SETRESUID, uid, uid, uid) == 0
+        return call()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(in_thread).result()
+
+
+def refusal_of(call, *arguments, **options):
+    with pytest.raises(AgentdError) as refusal:
+        call(*arguments, **options)
+    return refusal.value

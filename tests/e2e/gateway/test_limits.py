@@ -3,6 +3,7 @@ import time
 import pytest
 
 from agentd.errors import AgentdError, TooMany
+from agentd.protocol.budgets import dollars
 from agentd.protocol.people import AddPerson
 from agentd.protocol.sessions import StartSession, State
 from tests.rig import gated
@@ -200,3 +201,25 @@ def test_a_program_that_the_daemon_runs_for_a_person_gets_the_default_limits(tea
 
     assert "status 0" in check_a_cli_that_takes(8)
     assert "status 137" in check_a_cli_that_takes(200)
+
+
+def test_an_owner_sees_what_sessions_cost_and_a_person_what_they_spent(team, provider, one_day):
+    person = newcomer(team)
+    project = team.add_project(editors=[person, "bob"])
+    set_key(team, project)
+    priced = CALL.replace('{"messages"', '{"model": "claude-sonnet-4-5", "messages"')
+    session = sh(team, person, project, priced).session.id
+    used = gated.usage_of(team, project)
+    assert used.cost and used.tokens == PER_CALL
+
+    [seen] = team.client("alice").sessions.all(project=project.name, ended_too=True)
+    assert (seen.id, seen.tokens, seen.cost) == (session, PER_CALL, used.cost)
+    listed = team.ctl("ps", "-a", "-p", project.name, person="alice").stdout
+    assert listed.split()[-1] == dollars(used.cost)
+
+    shown = team.ctl("person", "show", person, person=person).stdout
+    assert f"{project.name} (editor)" in shown
+    assert shown.count(f"{dollars(used.cost)}, {PER_CALL:,} tokens") == 2
+    assert team.client().people.get(person).spent_this_month.cost == used.cost
+    to_bob = team.client("bob").people.get(person)
+    assert (to_bob.projects, to_bob.spent_today, to_bob.spent_this_month) == (None, None, None)
