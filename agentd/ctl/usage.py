@@ -98,11 +98,11 @@ def _print_csv(keys: Sequence[str], sums: Sequence[Usage]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*keys, *_FIGURES])
     for row in sums:
-        names = (row.day if key == "day" else _as_text(getattr(row, key) or "") for key in keys)
+        names = (row.day if key == "day" else as_text(getattr(row, key) or "") for key in keys)
         writer.writerow([*names, *(_as_number(getattr(row, name)) for name in _FIGURES)])
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """With an apostrophe before what a spreadsheet would take for a formula, number or date."""
     return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
 

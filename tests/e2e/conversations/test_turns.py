@@ -289,3 +289,11 @@ def test_a_hostile_stream_ends_its_own_turn_and_no_other(daemon, project, talk, 
     (project.path / "go").touch()
     assert text_of(bystander.rest(waiting)) == "ab"
     assert talk.reply("py: say(len(history))") == "1"
+
+
+def test_usage_labels_what_an_agent_without_a_brokered_key_reports(daemon, project, talk):
+    talk.turn("py: update('usage_update', cost={'amount': 0.5, 'currency': 'USD'})")
+    [row] = daemon.json("usage", "--by", "project", "-p", project.name)
+    assert (row["cost"], row["reported_cost"], row["unmetered_sessions"]) == (None, 0.5, 1)
+    shown = daemon.ctl("usage", "-p", project.name)
+    assert "REPORTED" in shown.stdout and "what those agents said" in shown.stderr

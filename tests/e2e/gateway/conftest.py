@@ -1,4 +1,5 @@
 import sysconfig
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -60,3 +61,10 @@ def site(serve):
         connection.sendall(web.reply(b"hello", headers="Connection: close\r\n"))
 
     return f"127.0.0.1:{serve(hello).port}"
+
+
+@pytest.fixture
+def one_day():
+    """Budgets start afresh at midnight, so a test of one begins well before it, or after."""
+    if (left := -time.time() % 86400) < 90:
+        time.sleep(left)

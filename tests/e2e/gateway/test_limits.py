@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from agentd.errors import AgentdError, TooMany
@@ -25,13 +23,6 @@ for _ in range(9):
         break
 time.sleep(600)
 """
-
-
-@pytest.fixture
-def one_day():
-    """Budgets start afresh at midnight, so a test of one begins well before it, or after."""
-    if (left := -time.time() % 86400) < 90:
-        time.sleep(left)
 
 
 def start(daemon, person, project, *argv, **options):

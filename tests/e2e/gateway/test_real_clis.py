@@ -55,3 +55,14 @@ def test_a_real_agent_in_a_loop_is_stopped_by_its_token_budget(bench, paid_proje
     *_, session = bench.daemon.json("ps", "--all")
     assert session["ended_by"] == "max_tokens"
     assert 5 <= len(bench.provider.requests) <= 7
+
+
+def test_a_real_agent_that_spends_a_budget_fails_with_its_remedy(bench, paid_project, one_day):
+    with network.host_network():
+        clis.command("claude")
+    bench.daemon.ctl("budget", "set", "-p", paid_project.name, "--daily", "--usd", "0.002")
+    for _ in ("in the turn", "before the next"):
+        bench.provider.requests.clear()
+        failed = bench.ask("claude", paid_project, loop("true"), check=False)
+        assert failed.returncode and "($0.002) is spent\nask an administrator" in failed.stderr
+    assert not bench.provider.requests
