@@ -69,7 +69,8 @@ def test_all_that_a_suspended_person_has_open_ends_and_all_that_they_had_comes_b
     events = called_by(dana.login, root.daemon.events)
     transcript = talk.calls.events(talk.id)
     next(transcript)
-    assert (slot := root.people.get(dana.name).uid) in helper_uids(daemon)
+    slot = root.people.get(dana.name).uid
+    assert slot in helper_uids(daemon)
 
     with (
         ThreadPoolExecutor() as pool,
