@@ -49,7 +49,7 @@ async def set_budget(
 async def remove_budget(
     caller: TheCaller, budgets: TheBudgets, scope: Scope, holder: str, period: Period, unit: Unit
 ) -> BudgetInfo:
-    """Remove a budget. Whoever may set it may remove it."""
+    """Let the holder spend again without this limit. Whoever may set a budget may remove it."""
     change = budgets.remove(caller, scope, holder, period, unit)
     info = budgets.describe(change.budget)
     await budgets.put_in_force([change])
