@@ -13,7 +13,8 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -27,7 +28,7 @@ from agentd.api.daemon import ShutdownSignal
 from agentd.errors import AgentdError, Conflict
 from agentd.features.admin.backups import open_backup
 from agentd.kernel import systemd
-from agentd.protocol.locations import CONTROL_SOCKET
+from agentd.protocol.locations import CONTROL_SOCKET, TOKEN_SOCKET
 from agentd.protocol.text import printable
 from agentd.settings import Config
 from agentd.store import archives, database
@@ -101,12 +102,16 @@ def _run(config: Config, ready_fd: int | None) -> None:
             database.refuse_newer(state_file)
         _mark_private(config)
         # The socket outlasts a restore, so that callers wait for its end and are not turned away.
-        with _control_socket(settings.runtime_dir) as listener:
+        with (
+            _control_socket(settings.runtime_dir) as control,
+            _listening(settings.runtime_dir, TOKEN_SOCKET) as by_token,
+        ):
             while True:
                 if archives.is_staged(settings.state_dir):
                     log.info("restored", replaced=str(archives.swap_in(settings.state_dir)))
                 with closing(database.open_database(state_file)) as state:
-                    anyio.run(_serve, config, state, listener, ready_fd, backend=settings.backend)
+                    serve = partial(_serve, config, state, control, by_token, ready_fd)
+                    anyio.run(serve, backend=settings.backend)
                 if not archives.is_staged(settings.state_dir):
                     return
                 ready_fd = None
@@ -133,17 +138,17 @@ def _claimed(config: Config) -> Iterator[None]:
         yield
 
 
+def _control_socket(runtime_dir: Path) -> AbstractContextManager[socket.socket]:
+    return systemd.inherited_listener() or _listening(runtime_dir, CONTROL_SOCKET)
+
+
 @contextmanager
-def _control_socket(runtime_dir: Path) -> Iterator[socket.socket]:
-    if inherited := systemd.inherited_listener():
-        with inherited:
-            yield inherited
-        return
-    with server.listen(runtime_dir) as listener:
+def _listening(runtime_dir: Path, name: str) -> Iterator[socket.socket]:
+    with server.listen(runtime_dir, name) as listener:
         try:
             yield listener
         finally:
-            (runtime_dir / CONTROL_SOCKET).unlink(missing_ok=True)
+            (runtime_dir / name).unlink(missing_ok=True)
 
 
 def _mark_private(config: Config) -> None:
@@ -160,13 +165,18 @@ def _mark_private(config: Config) -> None:
 
 
 async def _serve(
-    config: Config, state: database.Database, listener: socket.socket, ready_fd: int | None
+    config: Config,
+    state: database.Database,
+    control: socket.socket,
+    by_token: socket.socket,
+    ready_fd: int | None,
 ) -> None:
     async with services.running(config, state) as daemon, anyio.create_task_group() as tasks:
         await tasks.start(_obey_signals, daemon.shutdown)
         tasks.start_soon(_feed_watchdog)
         async with anyio.create_task_group() as answering:
-            answering.start_soon(daemon.control.serve, listener, daemon.shutdown.called)
+            answering.start_soon(daemon.control.serve, control, daemon.shutdown.called, False)
+            answering.start_soon(daemon.control.serve, by_token, daemon.shutdown.called, True)
             _announce(config, ready_fd)
             await daemon.shutdown.called.wait()
             await anyio.sleep(_LAST_ANSWERS)

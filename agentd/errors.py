@@ -24,6 +24,12 @@ class Invalid(AgentdError):
     status = 400
 
 
+class Unauthorized(AgentdError):
+    """The request needs a token, and has no valid one."""
+
+    status = 401
+
+
 class Forbidden(AgentdError):
     """The request makes sense, but this caller may not make it."""
 

@@ -102,6 +102,7 @@ from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolder
 from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
 from agentd.features.start import Pipeline
+from agentd.features.tokens.service import Tokens
 from agentd.features.usage.counters import UsageCounters
 from agentd.features.usage.payers import Payers
 from agentd.features.usage.recorder import UsageRecorder
@@ -139,6 +140,7 @@ from agentd.people.groups import Groups
 from agentd.people.homes import Homes
 from agentd.people.limits import PersonLimits
 from agentd.people.slots import People
+from agentd.people.tokens import TokenStore
 from agentd.people.uid_range import UidRange
 from agentd.projects.defaults import DefaultsStore
 from agentd.projects.folders import FolderRules
@@ -222,6 +224,7 @@ def _build(
     homes = Homes(state, runtime, config.parent_dir_mode)
     projects = Projects(database)
     records = Records(database, state)
+    tokens = TokenStore(database)
     journal = Journal(database)
     usage = UsageStore(database)
     transcripts = Transcripts(database)
@@ -586,6 +589,7 @@ def _build(
         ),
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
+        *(tokens, Tokens(tokens, people, projects)),
         EventStreams(events, projects, records, sessions),
         Overview(projects, sessions, usage),
         home_changes,

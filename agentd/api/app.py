@@ -31,6 +31,7 @@ from agentd.api import (
     shell,
     suggestions,
     terminal,
+    tokens,
     usage,
 )
 from agentd.protocol.daemon import Problem
@@ -54,7 +55,7 @@ _ROUTES = (
         network,
         grants,
     ),
-    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service),
+    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, tokens),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

@@ -6,15 +6,18 @@ import struct
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Annotated, Any
 
 import anyio
 from fastapi import Depends, Request
 
-from agentd.errors import AgentdError, TooMany
+from agentd.api import token_rights
+from agentd.errors import AgentdError, Forbidden, TooMany
 from agentd.kernel import waiting
-from agentd.people.callers import Caller, identify
+from agentd.people.callers import Caller, identify, identify_token
 from agentd.people.slots import People
+from agentd.people.tokens import TokenStore
 from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
 from agentd.sessions.rights import Right
@@ -32,18 +35,21 @@ _UCRED = struct.Struct("iII")
 class ControlPeer:
     """A connected client. After it disconnects, reads are empty and writes are dropped."""
 
-    def __init__(self, link: socket.socket, buffered: Counter[int]) -> None:
+    def __init__(self, link: socket.socket, buffered: Counter[int], *, by_token: bool) -> None:
         """`buffered` counts bytes by uid, and is shared by all connections."""
         link.setblocking(False)
         credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
         self.uid: int = _UCRED.unpack(credentials)[1]
+        self.by_token = by_token
+        """Its uid then gives it no rights."""
         self._link = link
         self._enclosed: list[int] = []
         self._buffered = buffered
         self._reserved = 0
         self.write_timeout = WRITE_TIMEOUT
         self.until_closed = ExitStack()
-        self.act_as: str | None = None
+        self.identify: Callable[[], object] = lambda: None
+        """Raises if the caller of the present request would now be refused."""
         self._refusal: AgentdError | None = None
 
     def cut_off(self, refusal: AgentdError) -> None:
@@ -136,7 +142,7 @@ def real_caller(request: Request, *, refresh: bool = False) -> Caller:
     """The connected caller, ignoring `Agentd-As`. It is cached, so pass `refresh` after a wait."""
     state = request.scope["state"]
     if refresh or "caller" not in state:
-        state["caller"] = identify(request.app.state.parts[People], state["peer"].uid)
+        state["caller"] = _identify(request, None)
     caller: Caller = state["caller"]
     return caller
 
@@ -148,9 +154,21 @@ async def caller_of(request: Request) -> Caller:
 
 def present_caller(request: Request) -> Caller:
     """The same, looked up afresh."""
-    peer: ControlPeer = request.state.peer
-    peer.act_as = request.headers.get(ACT_AS_HEADER)
-    return identify(request.app.state.parts[People], peer.uid, peer.act_as)
+    identify_again = partial(_identify, request, request.headers.get(ACT_AS_HEADER))
+    request.state.peer.identify = identify_again
+    return identify_again()
+
+
+def _identify(request: Request, act_as: str | None) -> Caller:
+    parts, peer = request.app.state.parts, request.state.peer
+    if not peer.by_token:
+        return identify(parts[People], peer.uid, act_as)
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    secret = secret.strip() if scheme.lower() == "bearer" else ""
+    caller = identify_token(parts[People], parts[TokenStore], secret)
+    if ACT_AS_HEADER in request.headers:
+        raise Forbidden("not_by_token", "no token may act as another person", "leave out --as")
+    return token_rights.for_route(caller, request.scope["route"].name)
 
 
 def _session_with(needed: Right) -> Callable[[Request, str], Awaitable[Session]]:

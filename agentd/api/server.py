@@ -18,7 +18,6 @@ from agentd.kernel import beneath
 from agentd.people.callers import identify
 from agentd.people.slots import People
 from agentd.protocol.daemon import Event
-from agentd.protocol.locations import CONTROL_SOCKET
 
 log = structlog.get_logger()
 
@@ -26,12 +25,12 @@ MAX_CONNECTIONS = 1024
 """For each uid."""
 
 
-def listen(runtime_dir: Path) -> socket.socket:
-    """Anyone may connect: who is served is decided by uid."""
+def listen(runtime_dir: Path, name: str) -> socket.socket:
+    """Anyone may connect: who is served is decided by uid, or by token."""
     listener = socket.socket(socket.AF_UNIX)
     # By way of a descriptor, since a socket's address holds only 107 bytes.
     with beneath.closing(os.open(runtime_dir, os.O_PATH)) as folder:
-        address = f"/proc/self/fd/{folder}/{CONTROL_SOCKET}"
+        address = f"/proc/self/fd/{folder}/{name}"
         with suppress(FileNotFoundError):
             os.unlink(address)
         listener.bind(address)
@@ -52,23 +51,28 @@ class ControlServer:
         """After a change to a person, end the open calls that would now be refused."""
         for peer in self._peers if event.type.startswith("person.") else ():
             try:
-                identify(self._people, peer.uid, peer.act_as)
+                if not peer.by_token:
+                    identify(self._people, peer.uid)
+                peer.identify()
             except AgentdError as error:
                 peer.cut_off(error)
 
-    async def serve(self, listener: socket.socket, until: anyio.Event) -> None:
+    async def serve(self, listener: socket.socket, until: anyio.Event, by_token: bool) -> None:
         """Serve until `until` is set. Later connections stay queued for the next daemon."""
         listener.setblocking(False)
         async with anyio.create_task_group() as connections, anyio.create_task_group() as accepting:
-            accepting.start_soon(self._accept, listener, connections)
+            accepting.start_soon(self._accept, listener, connections, by_token)
             await until.wait()
             accepting.cancel_scope.cancel()
 
-    async def _accept(self, listener: socket.socket, tasks: anyio.abc.TaskGroup) -> None:
+    async def _accept(
+        self, listener: socket.socket, tasks: anyio.abc.TaskGroup, by_token: bool
+    ) -> None:
         while True:
             await anyio.wait_readable(listener)
             try:
-                tasks.start_soon(self._serve_one, ControlPeer(listener.accept()[0], self._buffered))
+                peer = ControlPeer(listener.accept()[0], self._buffered, by_token=by_token)
+                tasks.start_soon(self._serve_one, peer)
             except BlockingIOError:
                 pass
             except OSError as error:  # out of descriptors, most likely: let some be closed
@@ -80,7 +84,7 @@ class ControlServer:
         self._peers.add(peer)
         try:
             with closing(peer):
-                if refusal := self._refusal(peer.uid):
+                if refusal := None if peer.by_token else self._refusal(peer.uid):
                     await ControlExchange(peer).refuse(refusal)
                 else:
                     await ControlExchange(peer).serve(self._app)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from agentd.client.shell import ShellCalls
     from agentd.client.suggestions import SuggestionCalls
     from agentd.client.terminal import TerminalCalls
+    from agentd.client.tokens import TokenCalls
     from agentd.client.usage import UsageCalls
 
 __all__ = ["Client", "NoDaemon"]
@@ -41,8 +42,10 @@ __all__ = ["Client", "NoDaemon"]
 class Client:
     """The calls, by subject. Each subject is imported when first used, to keep start-up short."""
 
-    def __init__(self, socket_path: str | None = None, *, act_as: str | None = None) -> None:
-        self.connection = Connection(socket_path, act_as)
+    def __init__(
+        self, socket_path: str | None = None, *, act_as: str | None = None, token: str | None = None
+    ) -> None:
+        self.connection = Connection(socket_path, act_as, token)
 
     @cached_property
     def accounts(self) -> "AccountCalls":
@@ -187,6 +190,12 @@ class Client:
         from agentd.client.terminal import TerminalCalls
 
         return TerminalCalls(self.connection)
+
+    @cached_property
+    def tokens(self) -> "TokenCalls":
+        from agentd.client.tokens import TokenCalls
+
+        return TokenCalls(self.connection)
 
     @cached_property
     def usage(self) -> "UsageCalls":

@@ -48,7 +48,10 @@ def route(*parts: str) -> str:
 class Connection:
     """Each call opens a new connection, so threads can share this, and it survives a restart."""
 
-    def __init__(self, socket_path: str | None = None, act_as: str | None = None) -> None:
+    def __init__(
+        self, socket_path: str | None = None, act_as: str | None = None, token: str | None = None
+    ) -> None:
+        self.token = token
         self.socket_path = socket_path or default_socket()
         self.act_as = act_as if act_as is None else check_name(act_as, "person")
 
@@ -93,6 +96,8 @@ class Connection:
         given = {name: value for name, value in query.items() if value is not None}
         target = f"/v1{path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
         head = [f"{method} {target} HTTP/1.0", "Host: agentd", f"Content-Length: {len(content)}"]
+        if self.token:
+            head.append(f"Authorization: Bearer {quote(self.token)}")
         if self.act_as:
             head.append(f"{ACT_AS_HEADER}: {self.act_as}")
         return "\r\n".join([*head, "", ""]).encode() + content

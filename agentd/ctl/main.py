@@ -67,6 +67,7 @@ _SECTIONS = {
     "The daemon": {
         **dict.fromkeys(("status", "events", "shutdown"), "daemon"),
         **dict.fromkeys(("reload", "metrics"), "service"),
+        "web": "web",
         "doctor": "doctor",
         **dict.fromkeys(("install", "uninstall"), "install"),
         **dict.fromkeys(("backup", "restore"), "backups"),

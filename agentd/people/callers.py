@@ -1,10 +1,11 @@
-"""Who is asking. It follows from the uid that the kernel reports, and from nothing else."""
+"""Who is asking. It follows from the uid that the kernel reports, or from a token of ours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from agentd.errors import AgentdError, Forbidden
+from agentd.errors import AgentdError, Forbidden, Unauthorized
 from agentd.people.slots import People, Person
+from agentd.people.tokens import Token, TokenStore
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Caller:
     """With `guest_in`, the project whose session is asking."""
     housekeeping: bool = False
     """agentd itself is calling, to run git or the checkpoint worker under the person's uid."""
+    token: Token | None = None
+    """With one, the caller has no account on the host."""
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":
@@ -85,3 +88,14 @@ def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     other = people.get(act_as)
     other.require_active()
     return Caller.of(other, caller.actor)
+
+
+def identify_token(people: People, tokens: TokenStore, secret: str) -> Caller:
+    """Never as an administrator: a route that lets one in says so."""
+    token = tokens.by_secret(secret)
+    if not (token and (person := people.by_uid(token.person))):
+        cause = "the token is unknown, expired or revoked" if secret else "no token was sent"
+        remedy = "make one with `agentctl token create`, and send it as `Authorization: Bearer`"
+        raise Unauthorized("bad_token", cause, remedy)
+    person.require_active()
+    return Caller(person, admin=False, login_uid=None, actor=person.name, token=token)

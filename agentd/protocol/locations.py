@@ -4,6 +4,8 @@ import os
 from typing import NamedTuple
 
 CONTROL_SOCKET = "control.sock"
+TOKEN_SOCKET = "token.sock"
+"""The same API, for callers who are known by a token and never by their uid."""
 
 
 class Locations(NamedTuple):

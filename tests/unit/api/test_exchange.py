@@ -22,7 +22,7 @@ async def call(nursery, buffered, size, body=b""):
     client, link = socket.socketpair()
 
     async def serve():
-        with closing(peers.ControlPeer(link, buffered)) as peer:
+        with closing(peers.ControlPeer(link, buffered, by_token=False)) as peer:
             await ControlExchange(peer).serve(RequestCheck(Response(bytes(size))))
 
     client.sendall(b"GET / HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))

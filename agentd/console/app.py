@@ -1,0 +1,35 @@
+"""The console as an ASGI application."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+from agentd.console import sign_in, streams
+from agentd.console.guard import Guard
+from agentd.console.pages import home
+from agentd.console.site import Site
+from agentd.console.visits import Pages, Visit
+from agentd.errors import NotFound
+
+_unknown = Pages()
+
+
+@_unknown.get("/{address:path}")
+def _no_such_page(visit: Visit, address: str) -> None:
+    raise NotFound("no_such_page", f"there is no page /{address}", "check the address")
+
+
+def create_app(site: Site) -> Starlette:
+    routes = [
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        *streams.routes,
+        *sign_in.routes,
+        *home.pages.routes,
+        *_unknown.routes,
+    ]
+    app = Starlette(routes=routes, middleware=[Middleware(Guard, site)])
+    app.state.site = site
+    return app

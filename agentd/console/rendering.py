@@ -1,0 +1,36 @@
+"""The templates, and the filters that they use. Every value is escaped unless it is `Markup`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from agentd.client.connection import route
+from agentd.protocol.budgets import dollars
+from agentd.protocol.text import printable
+
+templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    # So that no name can reverse the text around it.
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+
+
+def render(template: str, /, **values: object) -> Markup:
+    return Markup(templates.get_template(template).render(values))
+
+
+def ago(timestamp: float) -> Markup:
+    """The page keeps it current, and gives the time in the reader's zone as its title."""
+    moment = datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")
+    return Markup('<time datetime="{0}" data-relative>{0}</time>').format(moment)
+
+
+templates.filters |= {"ago": ago, "dollars": dollars}
+templates.globals |= {"route": route}

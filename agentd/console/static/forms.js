@@ -1,0 +1,61 @@
+// Sending forms. An answer is another address, a message for the form's <output>, or nothing.
+
+import { request } from "./connection.js";
+import { forgetDrafts } from "./drafts.js";
+import { parse } from "./morph.js";
+import { load, visit } from "./page.js";
+
+const UNSENT = "That could not be sent. What you typed is still here: try again.";
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ */
+export async function submit(form, button) {
+  const address = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "";
+  const entries = [...new FormData(form, button)];
+  const fields = /** @type {[string, string][]} */ (entries.filter(([, v]) => !(v instanceof File)));
+  if (form.getAttribute("method") !== "post") {
+    return visit(`${address}?${new URLSearchParams(fields.filter(([, value]) => value))}`);
+  }
+  const question = button?.dataset.confirm ?? form.dataset.confirm;
+  if (sending.has(form) || (question && !confirm(question))) return;
+  sending.add(form);
+  form.ariaBusy = "true";
+  try {
+    await answered(form, await request(address, fields));
+  } catch {
+    outputOf(form).replaceChildren(notice(UNSENT));
+  }
+  sending.delete(form);
+  form.ariaBusy = null;
+}
+
+/** @type {WeakSet<HTMLFormElement>} */
+const sending = new WeakSet();
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {Response} response
+ */
+async function answered(form, response) {
+  const isOurs = response.ok || response.headers.get("Content-Type")?.startsWith("text/html");
+  outputOf(form).replaceChildren(isOurs ? parse(await response.text()) : notice(UNSENT));
+  if (!response.ok) return;
+  forgetDrafts(form);
+  form.dispatchEvent(new Event("sent", { bubbles: true }));
+  HTMLFormElement.prototype.reset.call(form);
+  const address = response.headers.get("Agentd-Location");
+  await (address ? visit(address) : load());
+}
+
+/** @param {HTMLFormElement} form */
+function outputOf(form) {
+  return form.querySelector("output") ?? /** @type {Element} */ (document.getElementById("toast"));
+}
+
+/** @param {string} textContent */
+function notice(textContent) {
+  const properties = { className: "notice bad", role: "alert", textContent };
+  return Object.assign(document.createElement("div"), properties);
+}

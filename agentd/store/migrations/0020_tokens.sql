@@ -1,0 +1,13 @@
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    digest BLOB NOT NULL UNIQUE,  -- SHA-256 of the token, which has 256 random bits
+    person INTEGER NOT NULL REFERENCES people,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    projects TEXT,  -- JSON array of ids; NULL for all of the person's
+    parent TEXT REFERENCES tokens ON DELETE SET NULL,  -- the token with which it was made
+    created_at REAL NOT NULL,
+    expires_at REAL NOT NULL
+);
+CREATE INDEX tokens_by_person ON tokens (person);
