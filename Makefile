@@ -13,7 +13,7 @@ VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 PREFIX := /opt/agentd
 
 .PHONY: run test test-slow test-vm soak fuzz bench lint reference install uninstall clean run-setup test-setup \
-	test-packages test-clis
+	test-libraries test-packages test-clis
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
 run: export AGENTD_DEMO_DIR := $(value DIR)
@@ -76,7 +76,10 @@ run-setup: .venv/installed
 # Three downloads side by side. First comes what the other two need of apt, which takes a lock.
 test-setup:
 	@scripts/need-packages $(RUN_PACKAGES) nodejs npm
-	@$(MAKE) --no-print-directory -j3 .venv/dev test-packages test-clis
+	@$(MAKE) --no-print-directory -j3 test-libraries test-packages test-clis
+
+test-libraries: .venv/dev
+	@$(BIN)/python -m agentd.console.libraries
 
 test-packages:
 	@scripts/need-packages $(TEST_PACKAGES)

@@ -1,13 +1,11 @@
 """The console as an ASGI application."""
 
-from pathlib import Path
+from collections.abc import Mapping
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.routing import Mount
-from starlette.staticfiles import StaticFiles
 
-from agentd.console import sign_in, streams
+from agentd.console import assets, sign_in, streams
 from agentd.console.guard import Guard
 from agentd.console.pages import home
 from agentd.console.site import Site
@@ -22,9 +20,10 @@ def _no_such_page(visit: Visit, address: str) -> None:
     raise NotFound("no_such_page", f"there is no page /{address}", "check the address")
 
 
-def create_app(site: Site) -> Starlette:
+def create_app(site: Site, libraries: Mapping[str, bytes]) -> Starlette:
     routes = [
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        assets.route("/static", assets.read_folder("static")),
+        assets.route("/vendor", libraries),
         *streams.routes,
         *sign_in.routes,
         *home.pages.routes,

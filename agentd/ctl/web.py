@@ -22,6 +22,7 @@ def web(client: Client, listen: str) -> None:
     """
     import uvicorn
 
+    from agentd.console import libraries
     from agentd.console.app import create_app
     from agentd.console.site import Site
 
@@ -29,7 +30,7 @@ def web(client: Client, listen: str) -> None:
     host, _, port = listen.rpartition(":")
     listener = socket.create_server((host, int(port)))
     url = f"http://{host}:{listener.getsockname()[1]}"
-    app = create_app(Site(url, os.path.join(runtime_dir, TOKEN_SOCKET)))
+    app = create_app(Site(url, os.path.join(runtime_dir, TOKEN_SOCKET)), libraries.load())
     print(f"{url}/#link={client.tokens.create_link().token}", flush=True)
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
     uvicorn.Server(config).run([listener])

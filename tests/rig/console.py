@@ -14,7 +14,9 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+from agentd.console import libraries
 from tests.rig.daemon import TIMEOUT
+from tests.rig.network import host_network
 
 PHONE, DESKTOP = {"width": 375, "height": 720}, {"width": 1280, "height": 800}
 
@@ -30,6 +32,8 @@ class Console:
         self._log = daemon.base / f"console-{id(self)}.log"
 
     def __enter__(self):
+        with host_network():
+            libraries.load()
         with self._log.open("w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
             self.process = subprocess.Popen(self._argv, env=self.daemon.env, text=True, **streams)
