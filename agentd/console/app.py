@@ -7,7 +7,7 @@ from starlette.middleware import Middleware
 
 from agentd.console import assets, sign_in, streams
 from agentd.console.guard import Guard
-from agentd.console.pages import home
+from agentd.console.pages import chat, home, transcripts
 from agentd.console.site import Site
 from agentd.console.visits import Pages, Visit
 from agentd.errors import NotFound
@@ -27,6 +27,8 @@ def create_app(site: Site, libraries: Mapping[str, bytes]) -> Starlette:
         *streams.routes,
         *sign_in.routes,
         *home.pages.routes,
+        *chat.pages.routes,
+        *transcripts.routes,
         *_unknown.routes,
     ]
     app = Starlette(routes=routes, middleware=[Middleware(Guard, site)])

@@ -6,9 +6,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from agentd.client import describing
 from agentd.client.connection import route
+from agentd.console import markup
 from agentd.protocol.budgets import dollars
-from agentd.protocol.text import printable
+from agentd.protocol.text import printable, spelled_out
 
 templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -34,3 +36,6 @@ def ago(timestamp: float) -> Markup:
 
 templates.filters |= {"ago": ago, "dollars": dollars}
 templates.globals |= {"route": route}
+templates.filters |= {"markdown": markup.markdown, "plain": markup.plain}
+templates.filters |= {"diff": markup.diff, "spelled_out": spelled_out}
+templates.globals |= {"describing": describing}

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import click
 
-from agentd.client import Client
+from agentd.client import Client, describing
 from agentd.ctl import output
 from agentd.ctl.options import current_folder
 from agentd.ctl.private import with_past
@@ -22,23 +22,6 @@ _UNDOING = {
     Action.DELETED: "restored",
     Action.MODIFIED: "restored",
     Action.MODE: "restored",
-}
-_REASONS = {
-    Reason.OVERLAP: "",
-    Reason.CHANGED_LATER: "changed again afterwards",
-    Reason.GUARDED: "guarded",
-    Reason.NOT_COMPARED: "now left out of checkpoints",
-    Reason.IN_THE_WAY: "something that stays is in its way",
-    Reason.FAILED: "it cannot be changed",
-    Reason.NO_SPACE: "",
-    Reason.IN_USE: "a program is writing it, or has locked it",
-    Reason.NOT_RECOVERABLE: "not recoverable",
-    Reason.REBUILDABLE: "not recoverable",
-    Reason.ONLY_COPY: "the only copy of something that was moved here",
-    Reason.TOO_LARGE: "too large to keep a copy of first",
-    Reason.NEW_HISTORY: "stays",
-    Reason.SHARED: "somebody in another checkout could have done this",
-    Reason.CHECKED_OUT: "another checkout is on this branch",
 }
 _EXPECTED = {Reason.CHANGED_LATER, Reason.GUARDED, Reason.CHECKED_OUT, Reason.REBUILDABLE}
 """Leaving these is what was asked for, unless they were named."""
@@ -261,7 +244,7 @@ def _remarks(change: Change) -> Iterator[str | None]:
     if change.reason is Reason.REBUILDABLE and change.action is Action.ADDED:
         yield "stays"
     elif change.reason:
-        yield _REASONS[change.reason]
+        yield describing.REASONS[change.reason]
     elif change.withheld:
         yield "content not shown"
 

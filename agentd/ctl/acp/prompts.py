@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from agentd.ctl.chat import composing
+from agentd.client import composing
 from agentd.errors import Invalid
 from agentd.protocol.conversations import Attachment, SendMessage
 

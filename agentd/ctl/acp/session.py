@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from agentd.client import Client
+from agentd.client import Client, describing
 from agentd.ctl.acp import prompts, updates
 from agentd.ctl.acp.rpc import Call, Json, Peer
-from agentd.ctl.chat import answers, describing
+from agentd.ctl.chat import answers
 from agentd.ctl.chat.feed import closes, removed
 from agentd.errors import AgentdError
 from agentd.protocol import transcript as events

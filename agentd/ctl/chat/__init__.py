@@ -33,8 +33,9 @@ def chat(
       agentctl chat -a codex --attach shot.png
       echo "run the tests" | agentctl chat -n review
     """
+    from agentd.client import composing
     from agentd.ctl import run
-    from agentd.ctl.chat import composing, interactive, opening, piped, view
+    from agentd.ctl.chat import interactive, opening, piped, view
 
     if terminal:
         run.require_terminal("leave out --terminal")

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import click
 
-from agentd.client import Client
+from agentd.client import Client, describing
 from agentd.ctl import output
-from agentd.ctl.chat import answers, describing
+from agentd.ctl.chat import answers
 from agentd.ctl.chat.feed import Feed
 from agentd.ctl.chat.view import View
 from agentd.errors import Conflict, Invalid, TimedOut

@@ -8,9 +8,9 @@ from functools import partial
 
 import click
 
-from agentd.client import Client
+from agentd.client import Client, composing
 from agentd.ctl import history, output, run
-from agentd.ctl.chat import answers, composing
+from agentd.ctl.chat import answers
 from agentd.ctl.chat.feed import Feed
 from agentd.ctl.chat.keyboard import Keyboard, Overtaken
 from agentd.ctl.chat.view import View

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Iterator
 
-from agentd.client import Client
+from agentd.client import Client, describing
 from agentd.client.conversations import across_restarts
 from agentd.ctl import output
-from agentd.ctl.chat import answers, describing
+from agentd.ctl.chat import answers
 from agentd.ctl.chat.feed import removed
 from agentd.ctl.chat.view import View
 from agentd.errors import Conflict

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self, TextIO
 
+from agentd.client import describing
 from agentd.ctl import output
-from agentd.ctl.chat import describing
 from agentd.protocol import transcript as events
 from agentd.protocol import wire
 from agentd.protocol.text import one_line, printable, spelled_out

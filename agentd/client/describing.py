@@ -1,10 +1,11 @@
-"""Events in words. The text is not yet escaped."""
+"""Events and undos in words. The text is not yet escaped."""
 
 import difflib
 import json
 from collections.abc import Iterator
 
 from agentd.errors import Conflict
+from agentd.protocol.history import Reason
 from agentd.protocol.transcript import (
     AgentQuestion,
     FileEdit,
@@ -16,6 +17,24 @@ from agentd.protocol.transcript import (
     TurnUsage,
 )
 
+REASONS = {
+    Reason.OVERLAP: "",
+    Reason.CHANGED_LATER: "changed again afterwards",
+    Reason.GUARDED: "guarded",
+    Reason.NOT_COMPARED: "now left out of checkpoints",
+    Reason.IN_THE_WAY: "something that stays is in its way",
+    Reason.FAILED: "it cannot be changed",
+    Reason.NO_SPACE: "",
+    Reason.IN_USE: "a program is writing it, or has locked it",
+    Reason.NOT_RECOVERABLE: "not recoverable",
+    Reason.REBUILDABLE: "not recoverable",
+    Reason.ONLY_COPY: "the only copy of something that was moved here",
+    Reason.TOO_LARGE: "too large to keep a copy of first",
+    Reason.NEW_HISTORY: "stays",
+    Reason.SHARED: "somebody in another checkout could have done this",
+    Reason.CHECKED_OUT: "another checkout is on this branch",
+}
+"""Why an undo left a path."""
 _ENDINGS = {
     "cancelled": "the turn was cancelled",
     "interrupted": "the turn was interrupted",
@@ -67,15 +86,45 @@ def call(event: ToolUse) -> str:
 
 def patch(edit: FileEdit) -> Iterator[str]:
     yield f"{'new file' if edit.old is None else 'file'} {edit.path}"
+    yield from hunks(edit)
+
+
+def hunks(edit: FileEdit) -> Iterator[str]:
     old, new = (_lines(text) for text in (edit.old or "", edit.new))
-    yield from list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    for group in _Matcher(None, old, new).get_grouped_opcodes():
+        first, last = group[0], group[-1]
+        yield f"@@ -{_range(first[1], last[2])} +{_range(first[3], last[4])} @@"
+        for tag, old_start, old_end, new_start, new_end in group:
+            mark = " " if tag == "equal" else "-"
+            yield from (mark + line for line in old[old_start:old_end])
+            yield from (f"+{line}" for line in new[new_start:new_end] if tag != "equal")
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    """difflib can take minutes. Past a budget, what is still unmatched is shown as replaced."""
+
+    a: list[str]
+    b2j: dict[str, list[int]]
+    _budget = 1_000_000
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> difflib.Match:
+        self._budget -= sum(1 + len(self.b2j.get(line, ())) for line in self.a[alo:ahi])
+        if self._budget < 0:
+            return difflib.Match(alo, blo, 0)
+        return super().find_longest_match(alo, ahi, blo, bhi)
+
+
+def _range(start: int, end: int) -> str:
+    return str(end) if end == start + 1 else f"{start + (end > start)},{end - start}"
 
 
 def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def arguments(request: PermissionRequest) -> Iterator[str]:
+def arguments(request: PermissionRequest | ToolUse) -> Iterator[str]:
     """Each line of a call's title and input, but for what an edit's diffs show."""
     edits = request.diffs if request.kind == "edit" else ()
     in_diffs = [text for edit in edits for text in (edit.path, edit.old, edit.new) if text]

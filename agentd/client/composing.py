@@ -28,6 +28,10 @@ def of_file(path: str) -> Attachment:
     except OSError as error:
         cause = f"cannot read {path}: {error.strerror}"
         raise Invalid("bad_attachment", cause, "name an image or a text file") from None
+    return of_bytes(path, content)
+
+
+def of_bytes(path: str, content: bytes) -> Attachment:
     if len(content) > MAX_SIZE:
         raise TooLarge("bad_attachment", f"{path} is over {MAX_SIZE >> 20} MiB", _IN_THE_PROJECT)
     name = os.fsencode(os.path.basename(path)).decode(errors="replace")

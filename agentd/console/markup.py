@@ -1,0 +1,85 @@
+"""What agents and people wrote, as HTML that can run nothing and load nothing."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import nh3
+from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from agentd.protocol.text import printable, spelled_out
+
+MAX_MARKDOWN = 100_000
+"""In characters. A longer text is shown as it was written."""
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_TONES = {"+": "added", "-": "removed", "@": "hunk"}
+_TAGS = "a blockquote br code em h1 h2 h3 h4 h5 h6 hr li ol p pre s strong table tbody td th thead"
+
+_cleaner = nh3.Cleaner(
+    tags={*_TAGS.split(), "tr", "ul", "span"},
+    attributes={"*": set(), "a": {"href", "title"}, "ol": {"start"}},
+    allowed_classes={"pre": {"diff"}, "span": {*_TONES.values(), "file"}},
+    set_tag_attribute_values={"a": {"target": "_blank"}},
+    link_rel="noopener noreferrer nofollow",
+    url_schemes={"http", "https", "mailto"},
+    url_relative="deny",
+)
+
+
+def markdown(text: str) -> Markup:
+    """HTML in it stays text, and an image becomes a link."""
+    if len(text) > MAX_MARKDOWN:
+        return Markup('<p class="verbatim">{}</p>').format(plain(text))
+    # Escaped last, as a character reference can stand for a control character.
+    return Markup(printable(_cleaner.clean(_parser.render(text))))
+
+
+def plain(text: str) -> str:
+    """A program's output or a person's message, without colour codes and with plain line ends."""
+    return printable(_COLOURS.sub("", text).replace("\r\n", "\n"))
+
+
+def diff(patch: str | Iterable[str]) -> Markup:
+    """A unified diff, or its lines, in colour and with invisible characters spelled out."""
+    lines = patch.removesuffix("\n").split("\n") if isinstance(patch, str) else patch
+    spans, in_header = [], False
+    for line in lines:
+        # Only in a file's header does "--- " not begin a removed line.
+        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
+        tone = "file" if in_header else _TONES.get(line[:1], "")
+        spans.append(f'<span class="{tone}">{escape(spelled_out(line))}\n</span>')
+    return Markup(f'<pre class="diff">{"".join(spans)}</pre>')
+
+
+def _link(renderer: RendererHTML, tokens: Sequence[Token], index: int, *_: object) -> str:
+    """Its title is where it leads, whatever its writer gave."""
+    return Markup('<a href="{0}" title="{0}">').format(tokens[index].attrs["href"])
+
+
+def _image(renderer: RendererHTML, tokens: Sequence[Token], index: int, *_: object) -> str:
+    image = tokens[index]
+    link = Markup('<a href="{0}" title="{0}">Image: {1}</a>')
+    return link.format(image.attrs["src"], image.content or image.attrs["src"])
+
+
+def _fence(renderer: RendererHTML, tokens: Sequence[Token], index: int, *_: object) -> str:
+    code = tokens[index]
+    if code.info.strip() in ("diff", "patch"):
+        return diff(code.content)
+    return Markup("<pre><code>{}</code></pre>").format(code.content)
+
+
+def _new_parser() -> MarkdownIt:
+    # With references, a short text could repeat a long address thousands of times.
+    parser = MarkdownIt("gfm-like", {"html": False, "breaks": True}).disable("reference")
+    assert parser.linkify
+    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # setup.py is no address
+    for name, rule in {"link_open": _link, "image": _image, "fence": _fence}.items():
+        parser.add_render_rule(name, lambda *arguments, rule=rule: str(rule(*arguments)))
+    return parser
+
+
+_parser = _new_parser()

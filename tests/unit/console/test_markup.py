@@ -1,0 +1,98 @@
+import difflib
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentd.client import describing
+from agentd.console import markup
+from agentd.protocol.transcript import FileEdit
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(str(html))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    @property
+    def links(self):
+        return [each["href"] for _, each in self.tags if "href" in each]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<script>alert(1)</script>",
+        "<img src=x onerror=alert(1)>",
+        '<form class="request"><button>Allow once</button></form>',
+        "[click](javascript:alert(1))",
+        "a <b and Vec<T> & more",
+        "setup.py and main.rs",
+    ],
+)
+def test_what_is_not_markdown_stays_text(text):
+    parsed = Parsed(markup.markdown(text))
+    assert (parsed.tags, parsed.text.strip()) == ([("p", {})], text)
+
+
+@pytest.mark.parametrize("target", ["/sign-out", "//example.org", "#link=x", "ssh://example.org"])
+def test_a_link_leads_only_to_the_web(target):
+    parsed = Parsed(markup.markdown(f"[there]({target})"))
+    assert (parsed.links, parsed.text.strip()) == ([], "there")
+
+
+def test_a_link_says_where_it_leads_and_tells_that_site_nothing():
+    _, (_, link) = Parsed(markup.markdown('[a](https://example.org/?a&b "your bank")')).tags
+    assert link["href"] == link["title"] == "https://example.org/?a&b"
+    assert (link["target"], link["rel"]) == ("_blank", "noopener noreferrer nofollow")
+
+
+def test_an_image_is_a_link_and_loads_nothing():
+    parsed = Parsed(markup.markdown("![<b>chart](https://example.org/a.png)"))
+    assert [tag for tag, _ in parsed.tags] == ["p", "a"]
+    assert (parsed.links, parsed.text.strip()) == (["https://example.org/a.png"], "Image: <b>chart")
+
+
+@pytest.mark.parametrize("mark", ["\u202e", "&#x202e;"])
+def test_no_reply_can_reverse_its_text(mark):
+    assert Parsed(markup.markdown(f"a{mark}b")).text.strip() == "a\\u202eb"
+
+
+def test_windows_line_ends_change_nothing():
+    text = "# Title\n\n```\ncode\n```\n| a |\n|---|\n| 1 |\n"
+    assert markup.markdown(text.replace("\n", "\r\n")) == markup.markdown(text)
+
+
+def test_a_very_long_reply_is_shown_whole_as_it_was_written():
+    text = "*<i>* " * markup.MAX_MARKDOWN
+    assert Parsed(markup.markdown(text)).text == text
+
+
+def test_a_diff_tells_a_files_header_from_lines_that_look_like_one():
+    patch = "diff --git a/q b/q\n--- a/q\n+++ b/q\n@@ -1 +1 @@\n--- old\n+++<b>\u200b\n same\n"
+    for html in (markup.diff(patch), markup.markdown(f"```diff\n{patch}```")):
+        parsed = Parsed(html)
+        tones = [each.get("class", "") for tag, each in parsed.tags if tag == "span"]
+        assert tones == ["file", "file", "file", "hunk", "removed", "added", ""]
+        assert parsed.text == patch.replace("\u200b", "\\u200b")
+
+
+@given(*[st.lists(st.sampled_from("abcdef"), max_size=30)] * 2)
+def test_an_edit_is_an_ordinary_unified_diff(old, new):
+    edit = FileEdit("file", "\n".join(old), "\n".join(new))
+    assert [*describing.hunks(edit)] == [*difflib.unified_diff(old, new, lineterm="")][2:]
+
+
+def test_an_edit_that_is_too_costly_to_match_still_shows_every_line():
+    old, new = ([str(n * step % 127) for n in range(50_000)] for step in (1, 2))
+    _, *lines = describing.hunks(FileEdit("file", "\n".join(old), "\n".join(new)))
+    assert [line[1:] for line in lines if line[0] != "+"] == old
+    assert [line[1:] for line in lines if line[0] != "-"] == new
