@@ -103,8 +103,8 @@ def _run(config: Config, ready_fd: int | None) -> None:
         _mark_private(config)
         # The socket outlasts a restore, so that callers wait for its end and are not turned away.
         with (
-            _control_socket(settings.runtime_dir) as control,
-            _listening(settings.runtime_dir, TOKEN_SOCKET) as by_token,
+            _socket(settings.runtime_dir, CONTROL_SOCKET) as control,
+            _socket(settings.runtime_dir, TOKEN_SOCKET) as by_token,
         ):
             while True:
                 if archives.is_staged(settings.state_dir):
@@ -138,8 +138,10 @@ def _claimed(config: Config) -> Iterator[None]:
         yield
 
 
-def _control_socket(runtime_dir: Path) -> AbstractContextManager[socket.socket]:
-    return systemd.inherited_listener() or _listening(runtime_dir, CONTROL_SOCKET)
+def _socket(runtime_dir: Path, name: str) -> AbstractContextManager[socket.socket]:
+    """A socket unit that has run since version 0.2 holds only the first."""
+    inherited = systemd.inherited_listener((CONTROL_SOCKET, TOKEN_SOCKET).index(name))
+    return inherited or _listening(runtime_dir, name)
 
 
 @contextmanager

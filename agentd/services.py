@@ -102,6 +102,7 @@ from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolder
 from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
 from agentd.features.start import Pipeline
+from agentd.features.tokens.monitor import TokenMonitor
 from agentd.features.tokens.service import Tokens
 from agentd.features.usage.counters import UsageCounters
 from agentd.features.usage.payers import Payers
@@ -500,8 +501,10 @@ def _build(
     reloader = Reloader(config, catalog, events, reconfigure)
     tasks.start_soon(reloader.reload_on_sighup)
 
+    token_monitor = TokenMonitor(tokens, sessions, tasks)
     services: list[Service] = [
         revoker,
+        token_monitor,
         host_shares,
         disk,
         PtyLimits(config, person_limits, sessions, tasks),
@@ -589,7 +592,7 @@ def _build(
         ),
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
-        *(tokens, Tokens(tokens, people, projects)),
+        *(tokens, Tokens(tokens, people, projects, events, token_monitor)),
         EventStreams(events, projects, records, sessions),
         Overview(projects, sessions, usage),
         home_changes,
@@ -602,6 +605,7 @@ def _build(
         UsageViews(accounts, login_runner, lender, tasks),
         Doctor(config, people, uids, projects, launcher, starter, binaries),
     )
-    control = ControlServer(app, people)
-    events.observers.append(control.recheck)
+    control = ControlServer(app, people, tokens)
+    events.observers.append(control.heard)
+    token_monitor.observers.append(control.recheck)
     return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)

@@ -34,6 +34,7 @@ from agentd.api import (
     tokens,
     usage,
 )
+from agentd.api.token_check import check_token
 from agentd.protocol.daemon import Problem
 from agentd.protocol.wire import ACT_AS_HEADER
 
@@ -90,7 +91,7 @@ def create_app(*parts: object) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(audit.audited, scope="function")],
+        dependencies=[Depends(audit.audited, scope="function"), Depends(check_token)],
         responses={"default": {"model": Problem, "description": "Refused, or failed."}},
         generate_unique_id_function=lambda route: route.name,
     )

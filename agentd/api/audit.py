@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 from starlette.routing import BaseRoute
 
 from agentd.api import problems
-from agentd.api.peers import TheCaller, caller_of, provided, real_caller
+from agentd.api.peers import TheCaller, caller_of, other_named, provided, real_caller
 from agentd.errors import AgentdError, Forbidden
 from agentd.features.audit.entry import AuditEntry
 from agentd.features.audit.recorder import AuditRecorder
@@ -22,7 +22,6 @@ from agentd.features.conversations.directory import Directory
 from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
 from agentd.protocol.audit import AuditRecord, AuditVerdict
-from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 
@@ -41,7 +40,7 @@ RECORDED = frozenset(
         *("project", "protect", "read", "replace", "revoke", "rewind", "role", "save"),
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
         *("worktree", "write", "branch", "force", "auto_approve", "choices", "decision", "turn"),
-        "limit",
+        *("limit", "expires", "projects", "scope", "speaks_for"),
         *("owner_reads", "transfer_to"),
         *("add", "editors", "limits", "members", "readers", "remove", "roles", "users"),
     )
@@ -98,13 +97,14 @@ async def audited(request: Request) -> AsyncIterator[None]:
     action, declared = route.name, class_of(route)
     recorder: AuditRecorder = request.app.state.parts[AuditRecorder]
     real = real_caller(request)
-    who = real.actor, request.headers.get(ACT_AS_HEADER, "")[:64] or None
-    entry = request.state.audit_entry = AuditEntry(recorder, action, *who)
+    who = real.actor, (other_named(request) or "")[:64] or None
+    by = {"by_token": real.token_id} if real.token_id else {}
+    entry = request.state.audit_entry = AuditEntry(recorder, action, *who, by)
 
     async def attempt(action: str, details: dict[str, Any]) -> int | None:
         if not real.admin:
             await recorder.quota.throttle(real.actor)
-        return recorder.attempt(action, *who, details)
+        return recorder.attempt(action, *who, by | details)
 
     if who[1] or declared.changes_state:
         entry.details = await _details(request)

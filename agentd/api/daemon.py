@@ -88,7 +88,7 @@ async def stream_events(
     it has only that project's events, and tells its owner the states of everybody's sessions.
     """
     if project is not None:
-        streams.projects.get(project, caller.uid, admin=caller.admin)
+        streams.projects.find(caller, project)
     start = streams.start(after)  # now, so that a client that has the headers misses no event
     peer.write_timeout = math.inf  # it holds one page, however slowly it is read
 

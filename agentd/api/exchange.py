@@ -5,6 +5,7 @@ answer, and the tasks, locks and queues of one took twice as long as most of our
 to a Unix socket is very cheap, so connections are not reused.
 """
 
+from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import unquote
 
@@ -29,7 +30,8 @@ class ControlExchange:
         self._head_only = False
         self._serving = anyio.CancelScope()
 
-    async def serve(self, app: ASGIApp) -> None:
+    async def serve(self, app: ASGIApp, admit: Callable[[Scope], None] | None = None) -> None:
+        """`admit` may refuse the request by its head, before any of its body is read."""
         request = None
         try:
             with anyio.move_on_after(HEAD_TIMEOUT):
@@ -40,6 +42,11 @@ class ControlExchange:
             self._head_only = request.method == b"HEAD"
             scope = self._scope(request)
             self._max_body = problems.max_body(scope["path"])
+            try:
+                if admit:
+                    admit(scope)
+            except AgentdError as error:
+                return await self.refuse(error)
             with self._serving:
                 await app(scope, self._receive, self._send)
 

@@ -11,14 +11,15 @@ from typing import Annotated, Any
 
 import anyio
 from fastapi import Depends, Request
+from starlette.datastructures import Headers
 
 from agentd.api import token_rights
-from agentd.errors import AgentdError, Forbidden, TooMany
+from agentd.errors import AgentdError, TooMany
 from agentd.kernel import waiting
-from agentd.people.callers import Caller, identify, identify_token
+from agentd.people.callers import Caller, identify, identify_token, not_by_token
 from agentd.people.slots import People
 from agentd.people.tokens import TokenStore
-from agentd.protocol.wire import ACT_AS_HEADER
+from agentd.protocol.wire import ACT_AS_HEADER, SPEAK_FOR_HEADER
 from agentd.sessions.registry import Sessions
 from agentd.sessions.rights import Right
 from agentd.sessions.session import Session
@@ -36,12 +37,14 @@ class ControlPeer:
     """A connected client. After it disconnects, reads are empty and writes are dropped."""
 
     def __init__(self, link: socket.socket, buffered: Counter[int], *, by_token: bool) -> None:
-        """`buffered` counts bytes by uid, and is shared by all connections."""
+        """`buffered` counts bytes by `counts_against`, and is shared by all connections."""
         link.setblocking(False)
         credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
         self.uid: int = _UCRED.unpack(credentials)[1]
         self.by_token = by_token
         """Its uid then gives it no rights."""
+        self.counts_against = self.uid
+        """Whose share of the daemon it uses. With a token, that is the slot of its person."""
         self._link = link
         self._enclosed: list[int] = []
         self._buffered = buffered
@@ -64,7 +67,7 @@ class ControlPeer:
         A small message always fits, so that `stop` works, and so does a large one that is alone.
         """
         size = size if size > _SMALL else 0
-        others = self._buffered[self.uid] - self._reserved
+        others = self._buffered[self.counts_against] - self._reserved
         if size and others and others + size > MAX_BUFFERED:
             raise TooMany(
                 "too_much_buffered",
@@ -72,11 +75,14 @@ class ControlPeer:
                 "request or answer",
                 "read or close them; before you repeat a change, see whether it was made",
             )
-        self._buffered[self.uid], self._reserved = others + size, size
+        self._buffered[self.counts_against], self._reserved = others + size, size
 
     def enclose(self, fds: Iterable[int]) -> None:
         """Send these descriptors with the answer, and close them."""
         self._enclosed += fds
+        if self._refusal:  # it was cut off while they were being made
+            self._close_enclosed()
+            raise self._refusal
 
     async def receive(self) -> bytes:
         with suppress(ConnectionError):
@@ -139,7 +145,7 @@ async def _peer(request: Request) -> ControlPeer:
 
 
 def real_caller(request: Request, *, refresh: bool = False) -> Caller:
-    """The connected caller, ignoring `Agentd-As`. It is cached, so pass `refresh` after a wait."""
+    """The connected caller, whoever they name. It is cached, so pass `refresh` after a wait."""
     state = request.scope["state"]
     if refresh or "caller" not in state:
         state["caller"] = _identify(request, None)
@@ -148,27 +154,35 @@ def real_caller(request: Request, *, refresh: bool = False) -> Caller:
 
 
 async def caller_of(request: Request) -> Caller:
-    """The caller whose rights apply, which `Agentd-As` may change."""
-    return present_caller(request) if ACT_AS_HEADER in request.headers else real_caller(request)
+    """The caller whose rights apply, which `Agentd-As` or a bot's `Agentd-For` may change."""
+    return real_caller(request) if other_named(request) is None else present_caller(request)
 
 
 def present_caller(request: Request) -> Caller:
     """The same, looked up afresh."""
-    identify_again = partial(_identify, request, request.headers.get(ACT_AS_HEADER))
+    identify_again = partial(_identify, request, other_named(request))
     request.state.peer.identify = identify_again
     return identify_again()
 
 
-def _identify(request: Request, act_as: str | None) -> Caller:
+def other_named(request: Request) -> str | None:
+    speak_for = request.headers.get(SPEAK_FOR_HEADER) if request.state.peer.by_token else None
+    return request.headers.get(ACT_AS_HEADER, speak_for)
+
+
+def bearer_token(headers: Headers) -> str:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def _identify(request: Request, other: str | None) -> Caller:
     parts, peer = request.app.state.parts, request.state.peer
     if not peer.by_token:
-        return identify(parts[People], peer.uid, act_as)
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    secret = secret.strip() if scheme.lower() == "bearer" else ""
-    caller = identify_token(parts[People], parts[TokenStore], secret)
-    if ACT_AS_HEADER in request.headers:
-        raise Forbidden("not_by_token", "no token may act as another person", "leave out --as")
-    return token_rights.for_route(caller, request.scope["route"].name)
+        return identify(parts[People], peer.uid, other)
+    if other is not None and ACT_AS_HEADER in request.headers:
+        raise not_by_token("act as another person")
+    caller = identify_token(parts[People], parts[TokenStore], bearer_token(request.headers), other)
+    return token_rights.in_route(caller, request.scope["route"].name)
 
 
 def _session_with(needed: Right) -> Callable[[Request, str], Awaitable[Session]]:

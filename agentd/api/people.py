@@ -19,7 +19,7 @@ TheService = Annotated[PeopleService, provided(PeopleService)]
 
 
 def _sees_all(caller: Caller, person: Person) -> bool:
-    return caller.admin or caller.uid == person.uid
+    return (caller.admin or caller.uid == person.uid) and caller.projects is None
 
 
 def _shown_to(caller: Caller, service: PeopleService, person: Person) -> PersonInfo:

@@ -125,7 +125,7 @@ class RequestCheck:
         try:
             body = await _read_body(receive, max_body(scope["path"]))
             if len(body) > _LARGE_BODY:
-                await self._check_in_turn(scope["state"]["peer"].uid, body)
+                await self._check_in_turn(scope["state"]["peer"].counts_against, body)
             else:
                 _check_json(body)
             unread.append({"type": "http.request", "body": body, "more_body": False})

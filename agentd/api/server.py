@@ -1,28 +1,32 @@
-"""The control socket: who gets a connection is decided by the uid that the kernel reports."""
+"""Who gets a connection: on the control socket by uid, and on the token socket by token."""
 
 import os
 import socket
 from collections import Counter
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
 import anyio.abc
 import structlog
-from starlette.types import ASGIApp
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Scope
 
+from agentd.api.connections import TokenConnections
 from agentd.api.exchange import ControlExchange
-from agentd.api.peers import ControlPeer
-from agentd.errors import AgentdError, TooMany
+from agentd.api.peers import ControlPeer, bearer_token
+from agentd.errors import AgentdError, Forbidden, TooMany
 from agentd.kernel import beneath
-from agentd.people.callers import identify
+from agentd.people.callers import identify, identify_token
 from agentd.people.slots import People
+from agentd.people.tokens import TokenStore
 from agentd.protocol.daemon import Event
 
 log = structlog.get_logger()
 
 MAX_CONNECTIONS = 1024
-"""For each uid."""
+"""To the control socket, for each uid."""
 
 
 def listen(runtime_dir: Path, name: str) -> socket.socket:
@@ -40,16 +44,22 @@ def listen(runtime_dir: Path, name: str) -> socket.socket:
 
 
 class ControlServer:
-    def __init__(self, app: ASGIApp, people: People) -> None:
+    def __init__(self, app: ASGIApp, people: People, tokens: TokenStore) -> None:
         self._app = app
         self._people = people
+        self._tokens = tokens
+        self._by_token = TokenConnections()
         self._connections = Counter[int]()
         self._buffered = Counter[int]()
         self._peers: set[ControlPeer] = set()
 
-    def recheck(self, event: Event) -> None:
-        """After a change to a person, end the open calls that would now be refused."""
-        for peer in self._peers if event.type.startswith("person.") else ():
+    def heard(self, event: Event) -> None:
+        if event.type.startswith("person."):
+            self.recheck()
+
+    def recheck(self) -> None:
+        """End the open calls that would now be refused."""
+        for peer in self._peers:
             try:
                 if not peer.by_token:
                     identify(self._people, peer.uid)
@@ -80,19 +90,44 @@ class ControlServer:
                 await anyio.sleep(0.1)
 
     async def _serve_one(self, peer: ControlPeer) -> None:
-        self._connections[peer.uid] += 1
         self._peers.add(peer)
         try:
             with closing(peer):
-                if refusal := None if peer.by_token else self._refusal(peer.uid):
-                    await ControlExchange(peer).refuse(refusal)
-                else:
-                    await ControlExchange(peer).serve(self._app)
+                await (self._serve_token if peer.by_token else self._serve_uid)(peer)
         except Exception:
             log.exception("a connection failed", uid=peer.uid)
         finally:
-            self._connections[peer.uid] -= 1
             self._peers.remove(peer)
+
+    async def _serve_uid(self, peer: ControlPeer) -> None:
+        self._connections[peer.uid] += 1
+        try:
+            if refusal := self._refusal(peer.uid):
+                await ControlExchange(peer).refuse(refusal)
+            else:
+                await ControlExchange(peer).serve(self._app)
+        finally:
+            self._connections[peer.uid] -= 1
+
+    async def _serve_token(self, peer: ControlPeer) -> None:
+        # With isolation = "landlock", a session has the host's view of the folders.
+        if peer.uid != os.geteuid() and self._people.by_uid(peer.uid):
+            refusal = Forbidden(
+                "from_session", "no session may call the daemon", "call from outside"
+            )
+            return await ControlExchange(peer).refuse(refusal)
+        self._by_token.add(peer)
+        try:
+            await ControlExchange(peer).serve(self._app, partial(self._admit, peer))
+        finally:
+            self._by_token.remove(peer)
+
+    def _admit(self, peer: ControlPeer, scope: Scope) -> None:
+        """A request with no token stays anonymous, and is for its route to refuse."""
+        if secret := bearer_token(Headers(scope=scope)):
+            identify_again = partial(identify_token, self._people, self._tokens, secret)
+            self._by_token.admit(peer, identify_again().require_person())
+            peer.identify = identify_again
 
     def _refusal(self, uid: int) -> AgentdError | None:
         """Why this uid may not be served, if so. It is decided before the request is read."""

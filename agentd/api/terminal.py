@@ -1,5 +1,6 @@
 """A session's terminal."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
@@ -10,6 +11,7 @@ from agentd.conversations.transcripts import Transcripts
 from agentd.errors import Invalid
 from agentd.features.conversations.logs import with_earlier_turns
 from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.shell.service import Shells
 from agentd.protocol.terminal import Attach, Attached, Keys, Log, Screen
 from agentd.sessions import audience
 from agentd.sessions.records import Purpose
@@ -71,6 +73,7 @@ async def attach(
     peer: ThePeer,
     terminals: TheTerminals,
     ssh_agent: Annotated[SshAgent, provided(SshAgent)],
+    shells: Annotated[Shells, provided(Shells)],
     config: Annotated[Config, provided(Config)],
     found: WithTerminal,
     request: Attach,
@@ -84,7 +87,8 @@ async def attach(
     pane = await terminals.pane(found)
     if request.ssh_agent and not request.watch:
         ssh_agent.renew(caller, found, request.ssh_agent)
-    peer.enclose([await pane.attach(request)])
+    started = partial(shells.tie_to, caller, found) if caller.token else None
+    peer.enclose([await pane.attach(request, started)])
     return Attached(config.settings.terminal.detach_key)
 
 

@@ -43,9 +43,14 @@ class Client:
     """The calls, by subject. Each subject is imported when first used, to keep start-up short."""
 
     def __init__(
-        self, socket_path: str | None = None, *, act_as: str | None = None, token: str | None = None
+        self,
+        socket_path: str | None = None,
+        *,
+        act_as: str | None = None,
+        token: str | None = None,
+        speak_for: str | None = None,
     ) -> None:
-        self.connection = Connection(socket_path, act_as, token)
+        self.connection = Connection(socket_path, act_as, token, speak_for)
 
     @cached_property
     def accounts(self) -> "AccountCalls":

@@ -16,7 +16,7 @@ from agentd.errors import AgentdError, Unavailable, with_status
 from agentd.kernel.channel import receive_bytes
 from agentd.protocol import locations, wire
 from agentd.protocol.text import check_name
-from agentd.protocol.wire import ACT_AS_HEADER
+from agentd.protocol.wire import ACT_AS_HEADER, SPEAK_FOR_HEADER
 
 T = TypeVar("T")
 
@@ -49,9 +49,14 @@ class Connection:
     """Each call opens a new connection, so threads can share this, and it survives a restart."""
 
     def __init__(
-        self, socket_path: str | None = None, act_as: str | None = None, token: str | None = None
+        self,
+        socket_path: str | None = None,
+        act_as: str | None = None,
+        token: str | None = None,
+        speak_for: str | None = None,
     ) -> None:
         self.token = token
+        self.speak_for = speak_for if speak_for is None else check_name(speak_for, "person")
         self.socket_path = socket_path or default_socket()
         self.act_as = act_as if act_as is None else check_name(act_as, "person")
 
@@ -98,6 +103,8 @@ class Connection:
         head = [f"{method} {target} HTTP/1.0", "Host: agentd", f"Content-Length: {len(content)}"]
         if self.token:
             head.append(f"Authorization: Bearer {quote(self.token)}")
+        if self.speak_for:
+            head.append(f"{SPEAK_FOR_HEADER}: {self.speak_for}")
         if self.act_as:
             head.append(f"{ACT_AS_HEADER}: {self.act_as}")
         return "\r\n".join([*head, "", ""]).encode() + content

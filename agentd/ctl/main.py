@@ -63,6 +63,7 @@ _SECTIONS = {
         "guests": "guests",
         "person": "people",
         "group": "groups",
+        "token": "tokens",
     },
     "The daemon": {
         **dict.fromkeys(("status", "events", "shutdown"), "daemon"),

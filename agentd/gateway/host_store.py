@@ -38,9 +38,18 @@ class HostStore:
             query = "REPLACE INTO tries VALUES (?, ?, ?, ?, ?, ?, ?)"
             self._database.execute(query, (*key, tried.wanted, tried.count, tried.last))
 
-    def denials(self, *, session: str | None = None, uid: int | None = None) -> list[Denial]:
+    def denials(
+        self,
+        *,
+        session: str | None = None,
+        uid: int | None = None,
+        projects: tuple[int, ...] | None = None,
+    ) -> list[Denial]:
         """The latest of one session, of one person or of all, the oldest first."""
         whose, key = ("session = ?", session) if session else ("uid = coalesce(?, uid)", uid)
+        if projects is not None:
+            marks = ", ".join("?" * len(projects))
+            whose += f" AND json_extract(record, '$.project_id') IN ({marks})"
         query = f"""
             SELECT session, name, json_extract(record, '$.person'),
                    json_extract(record, '$.project'), destination, verdict, wanted,
@@ -49,5 +58,6 @@ class HostStore:
             GROUP BY session, destination, verdict ORDER BY latest DESC LIMIT ?
         """
         refusals = [verdict for verdict in Decision if verdict.is_refusal]
-        rows = self._database.execute(query, (key, *refusals, MAX_LISTED)).fetchall()
+        values = key, *(projects or ()), *refusals, MAX_LISTED
+        rows = self._database.execute(query, values).fetchall()
         return [Denial(*row) for row in reversed(rows)]

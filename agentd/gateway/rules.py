@@ -105,6 +105,14 @@ def is_within(rule: Rule, ceiling: Iterable[Rule], own: Collection[Address] = ()
     return ports.issuperset(rule.ports)
 
 
+def names_the_host(rule: Rule, own: Collection[Address]) -> bool:
+    """Whether it would open a port of the server itself, or the server's metadata service."""
+    if isinstance(rule.host, str) or rule.host.num_addresses > 1:
+        return False
+    zone = zone_of(rule.host.network_address, own)
+    return zone in (Zone.LOOPBACK, Zone.THIS_HOST, Zone.LINK_LOCAL)
+
+
 def _covers(wider: Rule, host: str | Network, own: Collection[Address]) -> bool:
     if isinstance(host, str):
         return wider.covers_name(host)

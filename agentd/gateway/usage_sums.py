@@ -45,6 +45,7 @@ _CONDITIONS = {
     "account": "account = :account",
     "model": "model = :model",
     "sessions": _AMONG.format("session", "sessions"),
+    "only_in": _AMONG.format("project_id", "only_in"),
     "uid": f"""(uid = :uid OR {_AMONG.format("project_id", "projects")}
                 OR {_AMONG.format("account_id", "accounts")})""",
 }
@@ -65,6 +66,8 @@ class Selection:
     """Only this person's rows, and those of `projects` and `accounts`."""
     projects: tuple[int, ...] = ()
     accounts: tuple[int, ...] = ()
+    only_in: tuple[int, ...] | None = None
+    """Of all those, only the rows of these projects."""
 
 
 def sums(

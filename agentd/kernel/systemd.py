@@ -25,12 +25,12 @@ def watchdog_interval() -> float | None:
     return int(os.environ["WATCHDOG_USEC"]) / 1e6
 
 
-def inherited_listener() -> socket.socket | None:
-    """The socket unit's socket."""
-    if os.environ.get("LISTEN_PID") != str(os.getpid()):
+def inherited_listener(index: int) -> socket.socket | None:
+    """One of the socket unit's sockets, in the order in which that lists them."""
+    if os.environ.get("LISTEN_PID") != str(os.getpid()) or index >= int(os.environ["LISTEN_FDS"]):
         return None
-    os.set_inheritable(_FIRST_LISTENER, False)
-    return socket.socket(fileno=_FIRST_LISTENER)
+    os.set_inheritable(_FIRST_LISTENER + index, False)
+    return socket.socket(fileno=_FIRST_LISTENER + index)
 
 
 def stderr_is_journal() -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from agentd.errors import AgentdError, Forbidden, Unauthorized
+from agentd.errors import AgentdError, Forbidden
 from agentd.people.slots import People, Person
-from agentd.people.tokens import Token, TokenStore
+from agentd.people.tokens import Token, TokenStore, bad_token
+from agentd.protocol.tokens import TokenKind
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,14 @@ class Caller:
     housekeeping: bool = False
     """agentd itself is calling, to run git or the checkpoint worker under the person's uid."""
     token: Token | None = None
-    """With one, the caller has no account on the host."""
+    """The one that came with the request."""
+    token_id: str | None = None
+    """Its id, or that of the token that began this work. Such a caller has no host account."""
+
+    @classmethod
+    def without_host(cls, person: Person, actor: str, token_id: str) -> "Caller":
+        """That person's rights in projects, and neither their login's nor an administrator's."""
+        return cls(person, False, None, actor, actor != person.name, token_id=token_id)
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":
@@ -41,6 +49,31 @@ class Caller:
     @property
     def uid(self) -> int | None:
         return self.person.uid if self.person else None
+
+    @property
+    def projects(self) -> tuple[int, ...] | None:
+        """The ids that the token is limited to, if it is."""
+        return self.token.projects if self.token else None
+
+    @property
+    def is_bot(self) -> bool:
+        return self.token is not None and self.token.kind is TokenKind.BOT
+
+    def reaches(self, project_id: int | None) -> bool:
+        """False hides a project and all in it, whatever role the person has there."""
+        return self.projects is None or project_id in self.projects
+
+    def with_login(self) -> "Caller":
+        """Only for what the person has set up on the host: toolchains, and installs of agents."""
+        return replace(self, login_uid=self.require_person().login_uid) if self.token_id else self
+
+    def require_all_projects(self, to: str) -> None:
+        if self.token:
+            self.token.require_all_projects(to)
+
+    def require_host(self, to: str) -> None:
+        if self.token_id:
+            raise not_by_token(to)
 
     def require_person(self) -> Person:
         if self.person is None:
@@ -68,6 +101,10 @@ ANYBODY = Caller(None, admin=False, login_uid=None, actor="anybody")
 """Has no folder of their own, and so may grant only what the settings let everybody grant."""
 
 
+def not_by_token(to: str) -> Forbidden:
+    return Forbidden("not_by_token", f"no token may {to}", "use agentctl on the daemon's host")
+
+
 def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     person = people.by_login(uid)
     if uid == 0:
@@ -90,12 +127,18 @@ def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     return Caller.of(other, caller.actor)
 
 
-def identify_token(people: People, tokens: TokenStore, secret: str) -> Caller:
+def identify_token(
+    people: People, tokens: TokenStore, secret: str, speak_for: str | None = None
+) -> Caller:
     """Never as an administrator: a route that lets one in says so."""
     token = tokens.by_secret(secret)
     if not (token and (person := people.by_uid(token.person))):
-        cause = "the token is unknown, expired or revoked" if secret else "no token was sent"
-        remedy = "make one with `agentctl token create`, and send it as `Authorization: Bearer`"
-        raise Unauthorized("bad_token", cause, remedy)
+        raise bad_token() if secret else bad_token("no token was sent")
     person.require_active()
-    return Caller(person, admin=False, login_uid=None, actor=person.name, token=token)
+    subject = person if speak_for is None else people.find(speak_for)
+    if subject is None or subject.uid not in (person.uid, *token.speaks_for):
+        cause = f"this token does not speak for {str(speak_for)[:64]!r}"
+        remedy = "have an administrator run `agentctl token create` with --for"
+        raise Forbidden("not_spoken_for", cause, remedy)
+    subject.require_active()
+    return replace(Caller.without_host(subject, person.name, token.id), token=token)

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Protocol
 
 from agentd.errors import Conflict, Invalid, NotFound
 from agentd.kernel.beneath import AT_FDCWD, RESOLVE_NO_SYMLINKS, closing, openat2
@@ -72,6 +73,16 @@ class Project:
         return opened
 
 
+class Viewer(Protocol):
+    """A caller."""
+
+    @property
+    def uid(self) -> int | None: ...
+    @property
+    def admin(self) -> bool: ...
+    def reaches(self, project_id: int) -> bool: ...
+
+
 class Projects:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -88,11 +99,18 @@ class Projects:
         for project in self._select("WHERE name = ?", name):
             if admin or project.role_of(uid):
                 return project
-        raise NotFound(
-            "no_such_project",
-            f"there is no project {name!r} that is shared with you",
-            "see `agentctl project list`, or ask its owner to run `agentctl project share`",
-        )
+        raise _not_found(name)
+
+    def find(self, viewer: Viewer, name: str) -> Project:
+        """The project, if this caller may know of it."""
+        project = self.get(name, viewer.uid, admin=viewer.admin)
+        if not viewer.reaches(project.id):
+            raise _not_found(name)
+        return project
+
+    def visible_to(self, viewer: Viewer) -> list[Project]:
+        reached = (project for project in self.all() if viewer.reaches(project.id))
+        return [project for project in reached if viewer.admin or project.role_of(viewer.uid)]
 
     def holding(self, path: str) -> list[Project]:
         """The projects that `path` lies in, innermost first."""
@@ -201,3 +219,11 @@ class Projects:
                 for name, role, members in self._database.execute(of_groups, (row["id"],))
             },
         )
+
+
+def _not_found(name: str) -> NotFound:
+    return NotFound(
+        "no_such_project",
+        f"there is no project {name!r} that is shared with you",
+        "see `agentctl project list`, or ask its owner to run `agentctl project share`",
+    )

@@ -20,6 +20,8 @@ class TokenScope(StrEnum):
 
 class TokenKind(StrEnum):
     API = "api"
+    BOT = "bot"
+    """It speaks for listed people, in channel turns only."""
     BROWSER = "browser"
     LINK = "link"
     """It can only be exchanged, once, for a browser's."""
@@ -28,11 +30,14 @@ class TokenKind(StrEnum):
 @dataclass(frozen=True)
 class CreateToken(Request):
     name: str
-    scope: TokenScope = TokenScope.FULL
+    scope: TokenScope | None = None
+    """By default `full`, and for a bot `chat`."""
     projects: tuple[str, ...] = ()
-    """By default, all that its person has a role in."""
+    """By default, all that the caller has."""
     expires: float | None = None
-    """In so many seconds. By default, 30 days."""
+    """In so many seconds. By default 30 days, or what the token that makes it has left."""
+    speaks_for: tuple[str, ...] = ()
+    """Makes it a bot's, which may name these people in `Agentd-For`. For administrators."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ class TokenInfo:
     expires_at: float
     current: bool = False
     """This request was made with it."""
+    parent: str | None = None
+    """The id of the token that made it, and whose revoking ends it too."""
+    speaks_for: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 T = TypeVar("T")
 
 ACT_AS_HEADER = "Agentd-As"
+SPEAK_FOR_HEADER = "Agentd-For"
 
 _SCALARS = (str, int, float)
 

@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from agentd.agents.catalog import Catalog
 from agentd.confine.plan import HOME
-from agentd.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
+from agentd.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
 from agentd.kernel.remote_mounts import RemoteMounts, not_answering
 from agentd.people.callers import Caller
 from agentd.people.homes import Homes
@@ -58,6 +59,8 @@ class Admission:
         self, caller: Caller, request: StartSession, purpose: Purpose, *, channel: bool = False
     ) -> StartContext:
         check_request(request)
+        if caller.is_bot and not channel and purpose is not Purpose.INTERNAL:
+            raise Forbidden("channel_only", "a bot's token is for channel turns", "set `channel`")
         profile = self.catalog.get(request.agent)
         # Looked up afresh: the person may have been removed or suspended while the request waited.
         person = self._people.by_uid(caller.require_person().uid)
@@ -148,14 +151,16 @@ class Admission:
         person = caller.require_person()
         with ExitStack() as opened:
             name = name or self._project_at(caller, person, cwd, opened).name
-        return self._projects.get(name, person.uid)
+        return self._projects.find(replace(caller, admin=False), name)
 
     def _project_at(
         self, caller: Caller, person: Person, cwd: str | None, resources: ExitStack
     ) -> Project:
         holding = self._projects.holding(os.path.normpath(cwd)) if cwd else []
-        project = next((project for project in holding if project.role_of(person.uid)), None)
-        if project and self._config.private and project.owner == person.uid:
+        reached = (project for project in holding if caller.reaches(project.id))
+        project = next((project for project in reached if project.role_of(person.uid)), None)
+        registers = self._config.private and not caller.token_id
+        if project and registers and project.owner == person.uid:
             # Nobody registered it by hand, so nobody should have to after cloning it afresh.
             try:
                 project.open(resources)
@@ -164,7 +169,7 @@ class Admission:
                 self._projects.move(project, folder)
         if project:
             return project
-        if cwd and self._config.private:
+        if cwd and registers:
             folder = self._rules.open(cwd, caller, write=True, until=resources)
             name = self._projects.unused_name(folder.path)
             project = self._projects.add(name, Kind.CODE, person.uid, folder)

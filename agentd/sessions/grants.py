@@ -3,7 +3,8 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import PurePath
 
 from agentd.confine.plan import Access, Bind, Guard, Mask, Step
@@ -26,6 +27,16 @@ LENDER = Note("repository_of", int)
 WIDENED = Note("widened", bool)
 """While it ran, it was given something that a reader may not have."""
 
+HOST_OPTIONS = ("list", "read", "write", "host_ports", "ssh_agent", "unprotect")
+"""The fields of a start that take an account on the host."""
+HOST_ACCESS = Note("host_access", bool)
+"""By some other way than those, it has got what no token could have given it."""
+
+
+def has_host_access(record: Record) -> bool:
+    asked = record.asked or record.request
+    return bool(HOST_ACCESS.get(record)) or any(getattr(asked, name) for name in HOST_OPTIONS)
+
 
 class Grants:
     def __init__(self, rules: FolderRules, projects: Projects) -> None:
@@ -36,7 +47,7 @@ class Grants:
         """The person's toolchains, and the paths of --list, --read and --write."""
         for path in ctx.person.toolchains or ():
             try:
-                self._add_toolchain(ctx, spec, path)
+                self._add_toolchain(replace(ctx, caller=ctx.caller.with_login()), spec, path)
             except AgentdError as error:
                 spec.notices.append(f"a toolchain is left out: {error.cause}")
         request = ctx.request
@@ -55,8 +66,11 @@ class Grants:
                 if saver and saver.uid != ctx.caller.uid:
                     # The saver may have put a link to the caller's own folder there meanwhile.
                     self.check(ANYBODY, opened.path, access, "", spec.resources)
-                elif (named := os.path.normpath(path)) != opened.path:
+                    continue
+                if (named := os.path.normpath(path)) != opened.path:
                     spec.aliases[named] = opened.path
+                if saver and ctx.live and not self._is_for_anybody(opened.path, access):
+                    HOST_ACCESS.set(ctx.live.session.record, True)
 
     def add(
         self, ctx: StartContext, spec: SandboxSpec, path: str, access: Access, why: str
@@ -104,7 +118,7 @@ class Grants:
             raise Invalid("bad_grant", cause, f"grant its folder, {os.path.dirname(opened.path)}")
         # Through a grant a project has no roles, guards or hidden files, and cannot be unshared.
         for project in [] if caller.admin else self._projects.holding(opened.path)[:1]:
-            if project.owner != caller.uid and project != own:
+            if project != own and not (project.owner == caller.uid and caller.reaches(project.id)):
                 raise Forbidden(
                     "not_your_folder",
                     f"{path} lies in a project that is not yours",
@@ -112,6 +126,11 @@ class Grants:
                 )
         mapped_from = self._rules.mapping(opened, caller, write=write)
         return opened, Bind(opened.path, opened.source, access, why, mapped_from)
+
+    def _is_for_anybody(self, path: str, access: Access) -> bool:
+        with ExitStack() as opened, suppress(AgentdError):
+            return bool(self.check(ANYBODY, path, access, "", opened))
+        return False
 
     def _add_toolchain(self, ctx: StartContext, spec: SandboxSpec, path: str) -> None:
         opened = self.add(ctx, spec, path, Access.READ, "a toolchain")

@@ -72,6 +72,13 @@ class Record:
     """Who asked for its end, if not its own person."""
     owner_reads_since: float | None = None
     """The project's value at its start, if its person was told that the owner could read it."""
+    token: str | None = None
+    """The id of the token that started it, or its conversation."""
+
+    @property
+    def channel(self) -> bool:
+        """As `audience` has noted it."""
+        return self.notes.get("turn") == "channel"
 
     @property
     def why_ended(self) -> str | None:

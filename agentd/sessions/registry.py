@@ -16,7 +16,7 @@ from agentd.protocol.sessions import SessionInfo
 from agentd.sessions import rights
 from agentd.sessions.events import Events
 from agentd.sessions.records import Purpose, Record, Records
-from agentd.sessions.rights import Oversight, Right, Work, drives
+from agentd.sessions.rights import Oversight, Right, Work, drives, reaches
 from agentd.sessions.session import Session
 from agentd.settings import Config
 
@@ -59,7 +59,7 @@ class Sessions:
         """
         if project is None:
             return None if caller.admin else caller.uid, None
-        found = self._projects.get(project, caller.uid, admin=caller.admin)
+        found = self._projects.find(caller, project)
         return None if caller.admin or found.owner == caller.uid else caller.uid, found.id
 
     def visible_to(
@@ -73,6 +73,7 @@ class Sessions:
             else:
                 ended = self._records.ended_in(project_id, uid, MAX_ENDED_LISTED)
             found += [Session(r, self._events) for r in ended if r.id not in self.live]
+        found = [session for session in found if reaches(caller, session.record)]
         return sorted(found, key=lambda session: session.record.started_at)
 
     def oversight(self, project_id: int | None) -> Oversight:
@@ -111,6 +112,7 @@ class Sessions:
             return session
         live = [session for session in self.listed() if session.record.name == id_or_name]
         ended = [Session(r, self._events) for r in self._records.called(id_or_name) if r.ended_at]
+        live, ended = ([s for s in some if reaches(caller, s.record)] for some in (live, ended))
         own = [session for session in live + ended if session.record.uid == caller.uid]
         candidates = own[:1] or ((live or ended) if caller.admin else [])
         if len(candidates) > 1:

@@ -1,19 +1,22 @@
-"""Ending all that a person has opened with rights that they no longer have."""
+"""Ending all that a person or a token has opened with rights that they no longer have."""
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
+import anyio.abc
 
 from agentd.errors import AgentdError
 from agentd.kernel import processes
 from agentd.kernel.beneath import closing
 from agentd.people.slots import Person
+from agentd.sessions import audience
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.sessions.terminals import SHELLS
+from agentd.sessions.terminals import SHELLS, ShellPane
 
 ACCESS_REVOKED = "access_revoked"
 REMOVED = "person_removed"
@@ -32,8 +35,21 @@ async def end_access(sessions: Sessions, person: Person, reason: str) -> None:
             elif record.actor == person.name and _serves_its_caller(record):
                 tasks.start_soon(sessions.stop, session, ACCESS_REVOKED)
             elif person.admin and record.purpose is not Purpose.INTERNAL:
-                _kill_shells(record, person.name)
+                _kill_shells(record, lambda shell: shell.actor == person.name)
                 tasks.start_soon(_detach_viewers, session)
+
+
+def end_token_access(
+    sessions: Sessions, has_ended: Callable[[str], bool], tasks: anyio.abc.TaskGroup
+) -> None:
+    """Terminals and conversations go on, as they are their person's. It writes nothing."""
+    for session in sessions.listed():
+        record = session.record
+        _kill_shells(record, lambda shell: bool(shell.token and has_ended(shell.token)))
+        if record.token and _serves_its_caller(record) and has_ended(record.token):
+            serves_a_session = session.parent or audience.of(record) is audience.Audience.GUEST
+            if not serves_a_session:
+                tasks.start_soon(sessions.stop, session, ACCESS_REVOKED, 0)
 
 
 def _serves_its_caller(record: Record) -> bool:
@@ -41,9 +57,9 @@ def _serves_its_caller(record: Record) -> bool:
     return record.purpose not in (Purpose.RUN, Purpose.CHAT)
 
 
-def _kill_shells(record: Record, actor: str) -> None:
+def _kill_shells(record: Record, is_meant: Callable[[ShellPane], bool]) -> None:
     for shell in (SHELLS.get(record) or {}).values():
-        if shell.actor == actor and (pidfd := processes.find(shell.pid, shell.born)) is not None:
+        if is_meant(shell) and (pidfd := processes.find(shell.pid, shell.born)) is not None:
             with closing(pidfd):
                 with suppress(ProcessLookupError):  # it has yet to make its group
                     os.killpg(shell.pid, signal.SIGKILL)

@@ -36,6 +36,8 @@ class Work(Protocol):
     def project_id(self) -> int | None: ...
     @property
     def owner_reads_since(self) -> float | None: ...
+    @property
+    def channel(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,20 @@ class Oversight:
     def right(self, caller: Caller, work: Work) -> Right:
         if drives(caller, work):
             return Right.DRIVE
-        if self.owner is None or caller.uid != self.owner:
+        if self.owner is None or caller.uid != self.owner or not reaches(caller, work):
             return Right.NONE
         return Right.READ if self.owner_reads(work) else Right.OVERSEE
 
 
 def drives(caller: Caller, work: Work) -> bool:
-    return caller.admin or work.uid == caller.uid
+    return (caller.admin or work.uid == caller.uid) and reaches(caller, work)
+
+
+def reaches(caller: Caller, work: Work) -> bool:
+    """False if it is hidden from the caller's token, whatever rights its person has."""
+    if caller.is_bot and not (work.channel and work.uid == caller.uid):
+        return False
+    return caller.reaches(work.project_id)
 
 
 def refusal(work: Work, needed: Right) -> Forbidden:

@@ -288,6 +288,7 @@ class Starter:
             hostname=self._hostname(ctx),
             notices=spec.notices,
             housekeeping=ctx.caller.housekeeping,
+            token=ctx.caller.token_id,
         )
         audience.NOTE.set(record, ctx.audience)
         session = Session(record, self.events, sandbox.init.pidfd)

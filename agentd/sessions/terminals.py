@@ -31,7 +31,9 @@ class ShellPane:
     actor: str = ""
     """Who opened it."""
     on_pipes: bool = False
-    """An administrator's command with no pane, noted so that it ends if they lose their rights."""
+    """A command or a viewer with no pane, noted so that it ends with its caller's rights."""
+    token: str | None = None
+    """The id of the one that it was opened with."""
 
 
 SHELLS = Note("shells", dict[str, ShellPane])

@@ -134,8 +134,11 @@ class Pane:
         with closing(self.open_tty()) as terminal:
             return bool(termios.tcgetattr(terminal)[tty.LFLAG] & termios.ICANON)
 
-    async def attach(self, request: Attach) -> int:
-        """Start a viewer on a pty of its own, and return that pty's master."""
+    async def attach(self, request: Attach, started: Callable[[int], None] | None = None) -> int:
+        """Start a viewer on a pty of its own, and return that pty's master.
+
+        `started` is lent the pidfd of a process whose end detaches the viewer.
+        """
         if not re.fullmatch(r"[\w.+-]{1,64}", request.term, re.ASCII):
             raise Invalid("bad_term", f"{request.term!r} is no terminal's name", "check TERM")
         (viewers,) = await self._run(("list-clients", "-t", self._target, "-F", "."))
@@ -146,7 +149,10 @@ class Pane:
         arguments = ("attach-session", "-E", *flags, "-t", self._target)
         with _pty(request.columns, request.rows) as (client, slave):
             tty.setraw(slave, termios.TCSANOW)
-            await self._server.start_client(arguments, slave, term=_known(request.term))
+            term = _known(request.term)
+            with closing(await self._server.start_client(arguments, slave, term=term)) as pidfd:
+                if started:
+                    started(pidfd)
             if not self._program_tty:
                 return os.dup(client)
             settings = self._server.config.settings.terminal

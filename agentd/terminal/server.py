@@ -85,7 +85,8 @@ class TmuxServer:
         ours.setblocking(False)
         with theirs:
             try:
-                await self.start_client(("-C", "attach-session", "-t", f"={HUB}"), theirs.fileno())
+                arguments = "-C", "attach-session", "-t", f"={HUB}"
+                os.close(await self.start_client(arguments, theirs.fileno()))
             except BaseException:
                 ours.close()
                 raise
@@ -141,9 +142,9 @@ class TmuxServer:
 
     async def start_client(
         self, arguments: Sequence[str], stdio: int, *, term: str | None = None
-    ) -> None:
-        """With a `term`, `stdio` is a pty, and becomes the client's controlling terminal."""
-        os.close(await self._spawn(arguments, [stdio] * 3, term))
+    ) -> int:
+        """Returns its pidfd. With a `term`, `stdio` is a pty, and its controlling terminal."""
+        return await self._spawn(arguments, [stdio] * 3, term)
 
     async def _spawn(self, arguments: Sequence[str], fds: list[int], term: str | None) -> int:
         with closing(os.open(self._folder, FOLDER)) as folder:

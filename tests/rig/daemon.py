@@ -16,6 +16,7 @@ from pathlib import Path
 from agentd.client import Client
 from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import AddProject, Role
+from agentd.protocol.tokens import CreateToken
 
 BIN = Path(sys.executable).parent
 LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
@@ -136,6 +137,14 @@ class Daemon:
     def client(self, person=None):
         """The Python client, as root acting as that person. Quicker than agentctl."""
         return Client(str(self.socket), act_as=person)
+
+    def by_token(self, token, **options):
+        return Client(str(self.runtime / "token.sock"), token=token, **options)
+
+    def token_client(self, person, *projects, **options):
+        """The Python client, with a new token of that person's."""
+        request = CreateToken(unique("token"), projects=tuple(p.name for p in projects), **options)
+        return self.by_token(self.client(person).tokens.create(request).token)
 
     def command(self, *arguments, person=None, uid=None):
         """agentctl's argv: with `person`, by way of --as; with `uid`, from that real login."""

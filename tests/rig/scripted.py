@@ -58,6 +58,14 @@ def scripted_daemon(settings=""):
             daemon.close()
 
 
+def install_in_home(daemon, person):
+    """As if from inside a session. A request by token has no PATH on which to find the agent."""
+    home, uid = daemon.home(person), daemon.client().people.get(person).uid
+    (folder := home / ".local/bin").mkdir(parents=True, exist_ok=True)
+    for path in (folder.parent, folder, shutil.copy(daemon.programs / "scripted-agent", folder)):
+        os.chown(path, uid, uid)
+
+
 def session_for(daemon, project, **options):
     path = (str(daemon.programs),)
     return StartSession(project.name, agent="scripted", search_path=path, **options)

@@ -63,12 +63,21 @@ class EventStreams:
             if not (caller.admin or is_own or project):
                 continue
             event = wire.decode(Event, json.loads(each.json))
-            if project not in (None, event.project):
+            if project not in (None, event.project) or not self._reaches(caller, event):
                 continue
             is_for_them = self._is_still_theirs if is_own else self._oversees
             if caller.admin or is_for_them(caller, event):
                 page.append(event)
         return page, after
+
+    def _reaches(self, caller: Caller, event: Event) -> bool:
+        """A token that is limited to projects hears only of those."""
+        if caller.projects is None:
+            return True
+        if session := self.sessions.by_id(event.session or ""):
+            return caller.reaches(session.record.project_id)
+        projects = filter(None, map(self.projects.by_id, caller.projects))
+        return any(project.name == event.project for project in projects)
 
     def _oversees(self, caller: Caller, event: Event) -> bool:
         """By the session's record, since a project's name may have been another's before."""

@@ -57,10 +57,10 @@ class ProjectService:
     revoker: Revoker
 
     def visible_to(self, caller: Caller) -> list[Project]:
-        return [p for p in self.projects.all() if caller.admin or p.role_of(caller.uid)]
+        return self.projects.visible_to(caller)
 
     def find(self, caller: Caller, name: str) -> Project:
-        return self.projects.get(name, caller.uid, admin=caller.admin)
+        return self.projects.find(caller, name)
 
     def owned(self, caller: Caller, name: str) -> Project:
         """The project, if the caller may change it."""

@@ -81,7 +81,7 @@ class AgentBinaries:
         if isinstance(binary, ManagedInstall):
             self._mount_managed(ctx, spec, binary)
             return
-        name = os.path.basename(binary.command)
+        name, ctx = os.path.basename(binary.command), replace(ctx, caller=ctx.caller.with_login())
         for path in binary.paths:
             try:
                 self._grants.add(ctx, spec, path, Access.READ, f"your install of {name}")
@@ -150,6 +150,7 @@ def own_installs(
     profile: Profile, caller: Caller, search_path: Sequence[str], home: Path | None
 ) -> Iterator[Install]:
     """The copies that agentd does not manage, in the order in which they would be chosen."""
+    caller = caller.with_login()
     login = accounts.by_uid(caller.login_uid) if caller.login_uid is not None else None
     usual = installs.usual_places(profile, Path(login.home)) if login and login.home else []
     # The daemon can read any folder, so skip those that the caller could not look into.

@@ -30,7 +30,9 @@ class Denials(SessionHooks):
         await self._gateway.client.settle()
         if session:
             return self._host_store.denials(session=session.id)
-        return self._host_store.denials(uid=None if caller.admin else caller.uid)
+        return self._host_store.denials(
+            uid=None if caller.admin else caller.uid, projects=caller.projects
+        )
 
     async def ended(self, session: Session) -> None:
         record = session.record

@@ -13,6 +13,8 @@ class AuditEntry:
     action: str
     actor: str
     acting_as: str | None
+    by: dict[str, str]
+    """The token that the request came with, if any."""
     details: dict[str, Any] = field(default_factory=dict)
     number: int | None = None
     """Of its record, once that is written."""
@@ -26,7 +28,7 @@ class AuditEntry:
 
     def require(self) -> None:
         """Write the record, or raise so that the request is not carried out."""
-        details = self.subject | self.details | self.subject
+        details = self.by | self.subject | self.details | self.subject
         self.number = self.recorder.require(self.action, self.actor, self.acting_as, details)
 
     def require_for(self, record: Record) -> None:

@@ -172,6 +172,8 @@ def _about(record: Record) -> dict[str, object]:
         "name": record.name,
         "project": record.project,
     }
+    if record.token:
+        about["by_token"] = record.token
     its_id = CONVERSATION.get(record)
     return about | {"conversation": its_id} if its_id else about
 

@@ -149,6 +149,5 @@ class Guests:
 
     def _pair(self, caller: Caller, name: str, guest: str) -> tuple[Project, Project]:
         # An owner may well invite a project in which they have no role.
-        return self.project_service.owned(caller, name), self.project_service.projects.get(
-            guest, None, admin=True
-        )
+        crew = self.project_service.owned(caller, name)
+        return crew, self.project_service.projects.find(replace(caller, admin=True), guest)

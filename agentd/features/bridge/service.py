@@ -98,7 +98,10 @@ class BridgeService(SessionHooks, Service):
             case tools.ListCrews():
                 return "\n".join(self._guests.open_to(session)) or "No Crew takes your questions."
             case tools.AskCrew():
-                return await self._guests.ask(Caller.of(person), session, call)
+                caller = Caller.of(person)
+                if token := session.record.token:
+                    caller = Caller.without_host(person, person.name, token)
+                return await self._guests.ask(caller, session, call)
             case tools.UpdatePrompt():
                 return self._update_prompt(session, call)
 

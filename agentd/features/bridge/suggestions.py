@@ -176,6 +176,8 @@ class Suggestions:
 
 
 def _may_see(caller: Caller, project: Project, suggestion: Suggestion) -> bool:
+    if not caller.reaches(project.id):
+        return False
     if caller.admin or caller.uid == project.owner:
         return True
     return caller.uid == suggestion.proposal.author and project.role_of(caller.uid) is not None

@@ -27,11 +27,13 @@ class BudgetHolders:
     accounts: SharedAccounts
 
     def find(self, caller: Caller, scope: Scope, name: str) -> Holder:
+        if scope is not Scope.PROJECT:
+            caller.require_all_projects("change a budget that is not a project's")
         match scope:
             case Scope.PERSON:
                 return Holder(scope, self.people.get(name).uid)
             case Scope.PROJECT:
-                return Holder(scope, self.projects.get(name, caller.uid, admin=caller.admin).id)
+                return Holder(scope, self.projects.find(caller, name).id)
             case Scope.ACCOUNT:
                 return Holder(scope, self.accounts.find(caller, name).id)
 

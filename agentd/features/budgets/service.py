@@ -36,7 +36,11 @@ class Budgets:
 
     def visible_to(self, caller: Caller) -> list[BudgetInfo]:
         """Those that the caller's sessions can draw on."""
-        described = ((each, self.holders.describe(each.holder)) for each in self.store.all())
+        described = (
+            (each, self.holders.describe(each.holder))
+            for each in self.store.all()
+            if caller.reaches(each.holder.number if each.holder.scope is Scope.PROJECT else None)
+        )
         found = (
             self.describe(budget)
             for budget, holder in described

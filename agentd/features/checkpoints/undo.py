@@ -54,6 +54,7 @@ class UndoService:
             project.path: each
             for each in ([] if latest.id == id_or_name else self.sessions.namesakes(latest))
             if (project := self.snapshots.projects.by_id(each.record.project_id or 0))
+            and caller.reaches(project.id)
         }
         if len(namesakes) < 2:
             return latest

@@ -103,7 +103,8 @@ class AskService(SessionHooks):
 
     def find(self, caller: Caller, key: str) -> Session:
         found = self.records.noted(caller.require_person().uid, _KEY, key)
-        if session := found and self.sessions.by_id(found):
+        session = self.sessions.by_id(found or "")
+        if session and self.sessions.right(caller, session.record):
             return session
         cause = "no turn was started with that key"
         raise NotFound("no_such_turn", cause, "ask again; `agentctl ps --all` lists the turns")

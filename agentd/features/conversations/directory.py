@@ -16,7 +16,7 @@ from agentd.protocol.conversations import ConversationInfo, ConversationState
 from agentd.sessions.links import transcript_of
 from agentd.sessions.records import Purpose
 from agentd.sessions.registry import Sessions
-from agentd.sessions.rights import Oversight, Right
+from agentd.sessions.rights import Oversight, Right, reaches
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Directory:
 
     def find(self, caller: Caller, id_or_name: str, needed: Right = Right.DRIVE) -> Conversation:
         """The caller's own before another's, which only an administrator finds by its name."""
-        called = self.store.called(id_or_name)
+        called = self._called(caller, id_or_name)
         for each in called:
             if each.id == id_or_name and self.sessions.admits(caller, each, needed):
                 return each
@@ -45,11 +45,14 @@ class Directory:
             raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
         return candidates[0]
 
+    def _called(self, caller: Caller, id_or_name: str) -> list[Conversation]:
+        return [each for each in self.store.called(id_or_name) if reaches(caller, each)]
+
     async def visible_to(self, caller: Caller, project: str | None) -> list[ConversationInfo]:
         """There may be many thousands, so other work goes on meanwhile."""
         found, oversight = [], cache(self.sessions.oversight)
         for its_id in self.store.ids(*self.sessions.scope(caller, project)):
-            if each := self.store.get(its_id):
+            if (each := self.store.get(its_id)) and reaches(caller, each):
                 found.append(self._describe(caller, each, oversight(each.project_id)))
             await anyio.lowlevel.checkpoint()
         return found
@@ -95,7 +98,7 @@ class Directory:
 
     def transcript(self, caller: Caller, id_or_name: str) -> str:
         """The id of a conversation's or a session's. The caller's own comes before another's."""
-        called = self.store.called(id_or_name)
+        called = self._called(caller, id_or_name)
         if not any(each.uid == caller.uid for each in called):
             try:
                 return transcript_of(self.sessions.find(caller, id_or_name, Right.READ).record)

@@ -281,7 +281,11 @@ class Conversations(SessionHooks, Service):
 
     def _reused(self, caller: Caller, request: StartConversation) -> Conversation:
         asked = request.session
-        found = self.directory.find(caller, asked.name or "")
+        try:
+            found = self.directory.find(caller, asked.name or "")
+        except NotFound:  # the caller's token does not reach it
+            cause = f"the name {asked.name} is taken"
+            raise Conflict("name_taken", cause, "choose another name") from None
         project = self.parts.waker.pipeline.starter.admission.project(
             caller, asked.project, asked.cwd
         )

@@ -50,7 +50,7 @@ class Waker:
         """With the rights that its person has now."""
         self._acp(conversation.request.agent)
         self.host.client.warm_up()
-        caller, request = self._caller(conversation), Resume(conversation.request.argv)
+        caller, request = self._caller(conversation, old), Resume(conversation.request.argv)
         try:
             agent_id = conversation.agent_id
             return await self.resumes.start_again(caller, old, request, Purpose.CHAT, agent_id)
@@ -84,10 +84,12 @@ class Waker:
         cause = f"the profile {agent} does not speak the Agent Client Protocol"
         raise Invalid("not_an_agent", cause, f"use `ask` or `run`, or choose one with -a: {able}")
 
-    def _caller(self, conversation: Conversation) -> Caller:
+    def _caller(self, conversation: Conversation, old: Session) -> Caller:
         if (person := self.people.by_uid(conversation.uid)) is None:
             cause = f"{conversation.person} has been removed"
             raise NotFound("no_such_person", cause, "start a new conversation")
+        if old.record.token:
+            return Caller.without_host(person, conversation.actor, old.record.token)
         if conversation.actor == person.name and person.login_uid is not None:
             return identify(self.people, person.login_uid)
         return Caller.of(person, conversation.actor)

@@ -20,6 +20,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol.hosts import ANY, Rule
 from agentd.protocol.network import AllowedHost, Mode
 from agentd.sessions.authorization import require_right_to
+from agentd.sessions.grants import HOST_ACCESS
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note, Records
@@ -125,6 +126,7 @@ class Egress(SessionHooks):
             raise Conflict("no_network", cause, "start one with --network allowlist")
         new = self._widening(caller, self.project_of(session), hosts, allowlist.sources)
         allowlist.add(new, "request")
+        _note_host_access(session, new)
         await self._change({session: allowlist})
 
     async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
@@ -213,6 +215,8 @@ class Egress(SessionHooks):
                 ctx.caller, ctx.project, ctx.request.allow_hosts, allowlist.sources
             )
             allowlist.add(new, "request")
+            if ctx.live:
+                _note_host_access(ctx.live.session, new)
         return allowlist
 
     def _mode(self, ctx: StartContext) -> Mode:
@@ -267,6 +271,8 @@ class Egress(SessionHooks):
         own = own_addresses() if wanted else ()
         new = [rule for rule in wanted if not rules.is_within(rule, allowed, own)]
         for rule in new:
+            if rules.names_the_host(rule, own):
+                caller.require_host(f"allow {rule}, which leads to the daemon's host")
             within = rules.is_within(rule, ceiling, own)
             require_right_to(
                 f"allow {rule}", caller, project, within_ceiling=within, setting="network.ceiling"
@@ -325,6 +331,12 @@ def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:
         if rule not in listed:
             remedy = "write it as `agentctl allow` lists it"
             raise NotFound("no_such_rule", f"{rule} is not on that list", remedy)
+
+
+def _note_host_access(session: Session, hosts: Sequence[str]) -> None:
+    own = own_addresses() if hosts else ()
+    if any(rules.names_the_host(Rule.parse(host), own) for host in hosts):
+        HOST_ACCESS.set(session.record, True)
 
 
 def _check_count(count: int, limit: int = MAX_RULES) -> None:

@@ -19,7 +19,7 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol.hosts import ALL_PORTS
 from agentd.protocol.network import AddForward, Direction, Forward
 from agentd.protocol.projects import Role
-from agentd.sessions.grants import WIDENED
+from agentd.sessions.grants import HOST_ACCESS, WIDENED
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note, Records
@@ -91,6 +91,7 @@ class Forwards(SessionHooks):
         _REMOVED.set(session.record, sorted(ports))
 
     async def add(self, caller: Caller, session: Session, request: AddForward) -> Forward:
+        caller.require_host("forward a port of the host")
         require_namespaces(session.record.namespaces, "a forward")
         port = _checked(request.port)
         listen = None if request.listen is None else _checked(request.listen)
@@ -98,6 +99,7 @@ class Forwards(SessionHooks):
         if request.direction is Direction.TO_HOST:
             self.check_host_port(caller, self.projects.by_id(session.record.project_id or 0), port)
             WIDENED.set(session.record, True)
+            HOST_ACCESS.set(session.record, True)
             return await self._add(session, Forward(Direction.TO_HOST, port, listen or port))
         if port in OWN_PORTS:
             cause = f"port {port} is agentd's own, and would lend the host this session's rights"

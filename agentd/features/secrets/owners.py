@@ -57,18 +57,15 @@ class ProjectHolders:
     projects: Projects
 
     def managed(self, caller: Caller, name: str) -> int:
-        project = self.projects.get(name, caller.uid, admin=caller.admin)
+        project = self.projects.find(caller, name)
         if not (caller.admin or project.owner == caller.uid):
             cause = f"only the owner of {name} or an administrator may change its secrets"
             raise Forbidden("not_owner", cause, "leave out --project to keep one of your own")
         return project.id
 
     def visible(self, caller: Caller | None) -> dict[int, str]:
-        return {
-            project.id: project.name
-            for project in self.projects.all()
-            if caller is None or caller.admin or project.role_of(caller.uid)
-        }
+        projects = self.projects.visible_to(caller) if caller else self.projects.all()
+        return {project.id: project.name for project in projects}
 
     def serving(self, ctx: StartContext) -> int | None:
         if ctx.project is None or ctx.caller.guest_in:

@@ -65,6 +65,7 @@ class Secrets(SessionHooks, Service):
         return [
             _info(name, scope, whose, secret)
             for scope, holders in self.holders.items()
+            if scope is Scope.PROJECT or caller.projects is None
             for number, whose in holders.visible(caller).items()
             for name, secret in sorted(self.vault.of(Holder(scope, number)).items())
         ]
@@ -221,6 +222,8 @@ class Secrets(SessionHooks, Service):
         return secret.value
 
     def _managed(self, caller: Caller, scope: Scope, whose: str) -> Holder:
+        if scope is not Scope.PROJECT:
+            caller.require_all_projects("change a secret that is not a project's")
         return Holder(scope, self.holders[scope].managed(caller, whose))
 
     def _tell_git_tokens(self, session: Session) -> None:

@@ -80,11 +80,15 @@ class Shells(SessionHooks):
             status, inner_status = _pipe(unless_started, lent)
             fds = inner.lifeline, inner_status, *inner.stdio
             with closing(await spawners.spawn(self.records, session, message, fds)) as pidfd:
-                if caller.acting:
-                    shell = ShellPane(actor=caller.actor, on_pipes=True)
-                    self._follow(session, _new_name(session), shell, pidfd)
+                self.tie_to(caller, session, pidfd)
             unless_started.pop_all()
         return Piped(outer, status)
+
+    def tie_to(self, caller: Caller, session: Session, pidfd: int) -> None:
+        """Have this process killed when the caller's token ends, or their right to --as."""
+        if caller.acting or caller.token:
+            shell = ShellPane(actor=caller.actor, on_pipes=True, token=caller.token_id)
+            self._follow(session, _new_name(session), shell, pidfd)
 
     async def open_terminal(
         self, caller: Caller, session: Session, argv: Sequence[str], viewer: Attach
@@ -96,7 +100,7 @@ class Shells(SessionHooks):
         """
         await _admit(caller, session)
         message = _run(argv) | {"terminal": PANE_ENVIRONMENT}
-        if len(_panes(session)) >= MAX_TERMINALS:
+        if sum(not shell.on_pipes for shell in _panes(session).values()) >= MAX_TERMINALS:
             cause = f"{session.record.name} already has {MAX_TERMINALS} shells on terminals"
             raise TooMany("too_many_terminals", cause, "leave one of them")
         name = _new_name(session)
@@ -110,7 +114,8 @@ class Shells(SessionHooks):
             status, inner_status = _pipe(unless_started, lent)
             fds = inner_lifeline, inner_status, *[terminal] * 3
             with closing(await spawners.spawn(self.records, session, message, fds)) as pidfd:
-                self._follow(session, name, ShellPane(actor=caller.actor), pidfd)
+                shell = ShellPane(actor=caller.actor, token=caller.token_id)
+                self._follow(session, name, shell, pidfd)
             unless_started.pop_all()
         return master, lifeline, status
 

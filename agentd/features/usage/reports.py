@@ -50,6 +50,7 @@ class UsageReports:
 
     def _visible(self, caller: Caller, selection: Selection) -> Selection:
         """One's own sessions, and those that one's projects and accounts may pay for."""
+        selection = replace(selection, only_in=caller.projects)
         if caller.admin:
             return selection
         uid = caller.require_person().uid

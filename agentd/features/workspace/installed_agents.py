@@ -22,7 +22,7 @@ def agents(
 
     Whether the command would be fit to run doesn't matter: the person may run it themselves.
     """
-    login_uid = ctx.caller.login_uid
+    login_uid = ctx.caller.with_login().login_uid
     login = None if login_uid is None else accounts.by_uid(login_uid)
     homes = [str(ws.home), *([login.home] if login and login.home else [])]
     places = {*installs.USUAL_PLACES, *(p for one in profiles for p in one.install.places)}

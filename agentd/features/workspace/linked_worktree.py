@@ -65,7 +65,8 @@ class LinkedWorktrees:
         """
         access, uid = Access.WRITE if write else Access.READ, caller.require_person().uid
         for project in self.projects.holding(common)[:1]:
-            if not (self._lends(project, common) and _may_use(project, uid, not write)):
+            may_use = caller.reaches(project.id) and _may_use(project, uid, not write)
+            if not (self._lends(project, common) and may_use):
                 raise _not_available(common)
             top = project.open(until)
             source, owner = _beneath(until, top, common).source, top.owner

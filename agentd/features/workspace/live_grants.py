@@ -17,7 +17,7 @@ from agentd.projects.folders import Opened
 from agentd.projects.registry import Projects
 from agentd.protocol.grants import AddGrant, Grant
 from agentd.protocol.text import as_name, check_name
-from agentd.sessions.grants import Grants
+from agentd.sessions.grants import HOST_ACCESS, Grants
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
@@ -43,6 +43,7 @@ class LiveGrants:
         return _NOTE.get(session.record) or []
 
     async def add(self, caller: Caller, session: Session, request: AddGrant) -> Grant:
+        caller.require_host("grant a path of the host")
         require_namespaces(session.record.namespaces, "a grant to a running session")
         await session.launched.wait()
         async with self.locks.setdefault(session, anyio.Lock()):
@@ -60,6 +61,7 @@ class LiveGrants:
                     raise Invalid("bad_grant", cause, "grant a narrower folder, or use --read")
                 # Noted first: a grant that a restarted daemon knew nothing of could not be revoked.
                 _NOTE.set(session.record, [*self.of(session), grant])
+                HOST_ACCESS.set(session.record, True)
                 self.grants.note_projects(session.record, folder.path)
                 try:
                     self.records.save(session.record)

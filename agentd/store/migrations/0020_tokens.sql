@@ -5,9 +5,11 @@ CREATE TABLE tokens (
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
     scope TEXT NOT NULL,
-    projects TEXT,  -- JSON array of ids; NULL for all of the person's
-    parent TEXT REFERENCES tokens ON DELETE SET NULL,  -- the token with which it was made
+    projects TEXT NOT NULL,  -- JSON: an array of ids, or null for all of the person's
+    speaks_for TEXT NOT NULL,  -- JSON: a bot's array of uids
+    parent TEXT REFERENCES tokens ON DELETE CASCADE,  -- the token with which it was made
     created_at REAL NOT NULL,
     expires_at REAL NOT NULL
 );
 CREATE INDEX tokens_by_person ON tokens (person);
+CREATE INDEX tokens_by_parent ON tokens (parent);
