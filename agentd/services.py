@@ -101,6 +101,7 @@ from agentd.features.secrets.keys import ProviderKeys
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
+from agentd.features.sign_in.service import SignIns
 from agentd.features.start import Pipeline
 from agentd.features.tokens.monitor import TokenMonitor
 from agentd.features.tokens.service import Tokens
@@ -139,6 +140,7 @@ from agentd.kernel import beneath
 from agentd.kernel.remote_mounts import RemoteMounts
 from agentd.people.groups import Groups
 from agentd.people.homes import Homes
+from agentd.people.identities import Identities
 from agentd.people.limits import PersonLimits
 from agentd.people.slots import People
 from agentd.people.tokens import TokenStore
@@ -226,6 +228,7 @@ def _build(
     projects = Projects(database)
     records = Records(database, state)
     tokens = TokenStore(database)
+    identities = Identities(database)
     journal = Journal(database)
     usage = UsageStore(database)
     transcripts = Transcripts(database)
@@ -489,8 +492,14 @@ def _build(
         default_accounts,
         groups,
         person_limits,
+        identities,
+        tokens,
     )
     people_service.converge()
+    token_monitor = TokenMonitor(tokens, sessions, tasks)
+    events.observers.append(token_monitor.notice)
+    token_service = Tokens(tokens, people, projects, events, token_monitor)
+    sign_ins = SignIns(config, launcher, people, identities, token_service, audit, tasks)
     reconfigure = [
         lambda: logs.configure(config.settings),
         gateway.reconfigure,
@@ -501,7 +510,6 @@ def _build(
     reloader = Reloader(config, catalog, events, reconfigure)
     tasks.start_soon(reloader.reload_on_sighup)
 
-    token_monitor = TokenMonitor(tokens, sessions, tasks)
     services: list[Service] = [
         revoker,
         token_monitor,
@@ -513,6 +521,7 @@ def _build(
         secrets,
         gateway,
         budget_monitor,
+        sign_ins,
         login_runner,
         lender,
         bridge,
@@ -592,7 +601,7 @@ def _build(
         ),
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
-        *(tokens, Tokens(tokens, people, projects, events, token_monitor)),
+        *(tokens, token_service, sign_ins),
         EventStreams(events, projects, records, sessions),
         Overview(projects, sessions, usage),
         home_changes,

@@ -29,6 +29,7 @@ from agentd.api import (
     service,
     sessions,
     shell,
+    sign_in,
     suggestions,
     terminal,
     tokens,
@@ -57,6 +58,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, tokens),
+    sign_in,
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

@@ -41,7 +41,7 @@ RECORDED = frozenset(
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
         *("worktree", "write", "branch", "force", "auto_approve", "choices", "decision", "turn"),
         *("limit", "expires", "projects", "scope", "speaks_for"),
-        *("owner_reads", "transfer_to"),
+        *("owner_reads", "transfer_to", "email", "subject"),
         *("add", "editors", "limits", "members", "readers", "remove", "roles", "users"),
     )
 )
@@ -83,6 +83,8 @@ start = AuditClass(changes_state=True, only_revokes=lambda *_: False, names_its_
 """A `change` that is recorded once its session has an id, and before anything runs in it."""
 revocation = revocation_if(lambda *_: True)
 """Stops something or takes access away, so it goes ahead even if it cannot be recorded."""
+anonymous = AuditClass(changes_state=False, only_revokes=lambda *_: False)
+"""Open to anybody. The route itself records whoever proves who they are."""
 
 
 def class_of(route: BaseRoute) -> AuditClass:
@@ -95,6 +97,9 @@ async def audited(request: Request) -> AsyncIterator[None]:
     """Record a request before it is carried out, and its refusal afterwards."""
     route = request.scope["route"]
     action, declared = route.name, class_of(route)
+    if declared is anonymous:
+        yield
+        return
     recorder: AuditRecorder = request.app.state.parts[AuditRecorder]
     real = real_caller(request)
     who = real.actor, (other_named(request) or "")[:64] or None

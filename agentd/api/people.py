@@ -28,7 +28,7 @@ def _shown_to(caller: Caller, service: PeopleService, person: Person) -> PersonI
     return (
         info
         if _sees_all(caller, person)
-        else replace(info, toolchains=None, account=None, limits=None)
+        else replace(info, toolchains=None, account=None, limits=None, email=None, subject=None)
     )
 
 

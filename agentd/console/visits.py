@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -85,8 +86,6 @@ def problem(request: Request, error: AgentdError) -> Response:
     """A whole page, or for a form only the message."""
     if request.method == "POST":
         html = render("problem.html", error=error)
-    elif isinstance(error, Unauthorized):
-        html = render("sign_in.html", error=error)
     else:
         html = render("error.html", error=error, status=None, path=request.url.path)
     return HTMLResponse(html, error.status)
@@ -98,14 +97,26 @@ async def _serve(handler: Callable[..., Response | None], request: Request) -> R
         return HTMLResponse(render("shell.html"))
     try:
         client = site.client(credentials.token_of(request, key or ""))
-        visit = Visit(site, client, request.url.path, request.query_params, await _form(request))
+        visit = Visit(
+            site, client, request.url.path, request.query_params, await read_form(request)
+        )
         response = await run_in_threadpool(handler, visit, **request.path_params)
     except AgentdError as error:
+        if isinstance(error, Unauthorized) and request.method != "POST":
+            return await run_in_threadpool(_sign_in_page, request)
         return problem(request, error)
     return response or Response(status_code=204)
 
 
-async def _form(request: Request) -> ImmutableMultiDict[str, str]:
+def _sign_in_page(request: Request) -> Response:
+    try:
+        issuer = Site.of(request).client("").tokens.sign_in_methods().issuer
+    except AgentdError as error:
+        return problem(request, error)
+    return HTMLResponse(render("sign_in.html", provider=issuer and urlsplit(issuer).hostname), 401)
+
+
+async def read_form(request: Request) -> ImmutableMultiDict[str, str]:
     try:
         return ImmutableMultiDict(_FORM.validate_json(await request.body() or b"[]"))
     except ValidationError:

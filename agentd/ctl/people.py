@@ -16,6 +16,8 @@ from agentd.protocol.sessions import NO_ACCOUNT
 _login = click.option("--login", metavar="USER", help='Their Unix account or uid; "" for none.')
 _git_name = click.option("--git-name", metavar="NAME", help="The name on their commits.")
 _git_email = click.option("--git-email", metavar="EMAIL", help="The email on their commits.")
+_email = click.option("--email", help="Invite them to the console, by a verified address.")
+_subject = click.option("--subject", metavar="ID", help="Who they are at the OIDC provider.")
 
 
 def _show(person: PersonInfo, *, as_json: bool) -> None:
@@ -51,6 +53,8 @@ def person() -> None:
 @click.option("--admin", is_flag=True, help="Give them all of root's power over agentd.")
 @_git_name
 @_git_email
+@_email
+@_subject
 @output.json_option
 @click.pass_obj
 def add(client: Client, /, as_json: bool, **fields: Any) -> None:
@@ -64,9 +68,9 @@ def add(client: Client, /, as_json: bool, **fields: Any) -> None:
     if as_json:
         output.print_json(added)
     else:
-        calls = (
-            f"calls as {added.login}" if added.login else "has no login, so only --as reaches them"
-        )
+        ways = [f"calls as {added.login}"] if added.login else []
+        ways += [f"signs in as {who}"] if (who := added.email or added.subject) else []
+        calls = " and ".join(ways) or "has no login, so only --as reaches them"
         print(f"{added.name} has uid {added.uid}, and {output.cell(calls)}")
 
 
@@ -109,6 +113,8 @@ def show(client: Client, name: str, as_json: bool) -> None:
 @click.option("--admin/--no-admin", default=None, help="Give or take an administrator's rights.")
 @_git_name
 @_git_email
+@_email
+@_subject
 @click.option("--toolchain", "added", type=PATH, multiple=True, help="Add a read-only toolchain.")
 @click.option("--find-toolchains", is_flag=True, help="Add the toolchains found in your home.")
 @click.option("--no-toolchains", is_flag=True, help="Remove the saved toolchains first.")

@@ -15,6 +15,7 @@ from agentd.settings import Config
 
 # Not names that a person can have.
 _OWN_SLOT, _BRIDGE_SLOT, _HOST_SLOT = "_agentd", "_bridge", "_conversations"
+_OIDC_SLOT = "_oidc"
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class People:
     def host_slot(self) -> Person:
         """The same, for the conversation host."""
         return self._reserved(_HOST_SLOT)
+
+    def oidc_slot(self) -> Person:
+        """The same, for the process that talks to the OpenID Connect provider."""
+        return self._reserved(_OIDC_SLOT)
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)
@@ -149,6 +154,7 @@ class People:
     def remove(self, person: Person) -> None:
         with self._database:
             self._database.execute("DELETE FROM members WHERE person = ?", (person.uid,))
+            self._database.execute("DELETE FROM identities WHERE person = ?", (person.uid,))
             self._database.execute(
                 "UPDATE people SET removed_at = ? WHERE uid = ?", (time.time(), person.uid)
             )

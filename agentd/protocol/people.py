@@ -40,6 +40,10 @@ class PersonInfo:
     """Their role in each. The same callers get this and the next two, by asking for one person."""
     spent_today: Spending | None = None
     spent_this_month: Spending | None = None
+    email: str | None = None
+    """With which they were invited to the console. Only they and administrators get these two."""
+    subject: str | None = None
+    """Who they are at the OpenID Connect provider."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class AddPerson(Request):
     admin: bool = False
     git_name: str | None = None
     git_email: str | None = None
+    email: str | None = None
+    """Invites them to the console: the first to sign in with it, verified, is this person."""
+    subject: str | None = None
+    """Who they are at the OpenID Connect provider, if that is known already."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,10 @@ class ChangePerson(Request):
     """Their default account. "" removes it, and `-` opts out of the project's and the daemon's."""
     limits: LimitChanges | None = None
     """For an administrator. Null as a value removes that limit; those not named stay."""
+    email: str | None = None
+    """For an administrator, like `subject`. Another one forgets the subject; "" removes it."""
+    subject: str | None = None
+    """An empty one forgets it, so that the invitation can be used again."""
 
 
 @dataclass(frozen=True)

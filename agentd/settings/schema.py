@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
@@ -10,11 +11,13 @@ from agentd.protocol import locations
 from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
+    ConsoleUrl,
     Count,
     Duration,
     Host,
     Hosts,
     Period,
+    ProviderUrl,
     ProxyUrlOrNothing,
     Size,
     Uid,
@@ -239,6 +242,26 @@ class AuditSettings(Section):
     """The audit log's largest size. Beyond it, the oldest records are deleted."""
 
 
+class OidcSettings(Section):
+    issuer: ProviderUrl | None = None
+    """The OpenID Connect provider through which people sign in to the console."""
+    client_id: Annotated[str, Field(pattern=r"^[ -~]{1,255}$")] | None = None
+    """The client that is registered there, with the redirect URI CONSOLE_URL/sign-in/callback."""
+    client_secret_file: AbsolutePath | None = None
+    """A file that holds the client's secret, unless it is a public client."""
+    lifetime: Annotated[Period, Field(ge=60, le=365 * 86400)] = 30 * 86400.0
+    """How long a browser stays signed in before it has to ask the provider again."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if bool(self.issuer) != bool(self.client_id):
+            raise ValueError("give both issuer and client_id")
+        url = urlsplit(self.issuer or "")
+        if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
+            raise ValueError("the issuer needs https, unless it is on loopback")
+        return self
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="AGENTD_",
@@ -265,6 +288,8 @@ class Settings(BaseSettings):
     """The lowest level that is logged."""
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
+    console_url: ConsoleUrl | None = None
+    """The address at which people open the console. Notifications link to it."""
     prices: Annotated[dict[PricedModel, ModelPrice], Field(max_length=400)] = {}
     """A `[prices."MODEL"]` table for each model that you price yourself. See docs/usage.md."""
     agents: AgentSettings = AgentSettings()
@@ -281,6 +306,13 @@ class Settings(BaseSettings):
     limits: LimitSettings = LimitSettings()
     usage: UsageSettings = UsageSettings()
     audit: AuditSettings = AuditSettings()
+    oidc: OidcSettings = OidcSettings()
+
+    @model_validator(mode="after")
+    def _has_a_redirect_uri(self) -> Self:
+        if self.oidc.issuer and not self.console_url:
+            raise ValueError("[oidc] needs console_url, to which the provider sends people back")
+        return self
 
     def default_limit(self, name: str) -> float | None:
         """What a session gets if it asks for nothing: the limit that is set, within its ceiling."""

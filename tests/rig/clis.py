@@ -21,6 +21,7 @@ CACHE = Path(os.environ.get("AGENTS_CACHE") or "/var/cache/agentd-tests")
 STAND_INS = Path(__file__).with_name("stand_ins")
 NODE_VERSION = "24.16.0"  # Pi needs 22.19, which is more than Debian has
 HUSKY = "husky@9.1.7"
+OIDC_PROVIDER = "oidc-provider@9.16.1"
 MS_AGENT = "ms-agent==1.6.0"
 MS_AGENT_NEEDS = (
     "aiohttp python-dotenv json5 markdown mcp<2 modelscope omegaconf openai requests pillow numpy "
@@ -89,6 +90,11 @@ def ms_agent():
 def husky():
     """The folder of the package."""
     return _cached(HUSKY, lambda prefix: _npm_install(HUSKY, prefix)) / "node_modules/husky"
+
+
+def oidc_provider():
+    """The folder in which Node finds the package."""
+    return _cached(OIDC_PROVIDER, lambda prefix: _npm_install(OIDC_PROVIDER, prefix))
 
 
 def node():
@@ -175,6 +181,8 @@ if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
         for installed in pool.map(command, sys.argv[1:] or PINS):
             print(installed)
+    if not sys.argv[1:]:
+        print(oidc_provider())
     if shutil.which("micromamba") and not sys.argv[1:]:
         for program in FROM_CONDA:
             print(from_conda(program))

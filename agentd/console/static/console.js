@@ -1,14 +1,15 @@
 // The console's start: sign in if the address is a link, and take over links and forms.
 
-import { keepKey, request } from "./connection.js";
 import { submit } from "./forms.js";
-import { parse } from "./morph.js";
 import { load, visit } from "./page.js";
+import { goToProvider, showProblem, signIn } from "./sign-in.js";
 
 const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
 
 document.addEventListener("click", (event) => {
-  const link = /** @type {Element} */ (event.target).closest("a");
+  const target = /** @type {Element} */ (event.target);
+  if (target.id === "sign-in") return void goToProvider();
+  const link = target.closest("a");
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
   toast.replaceChildren();
   if (!isPlain || link?.origin !== location.origin || link.target || link.download) return;
@@ -24,14 +25,9 @@ document.addEventListener("submit", (event) => {
 });
 
 async function start() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("link");
-  if (token) {
-    history.replaceState(null, "", location.pathname + location.search);
-    const response = await request("/sign-in/link", [], token);
-    if (response.ok) keepKey((await response.json()).key);
-    else toast.replaceChildren(parse(await response.text()));
-  }
+  const problem = await signIn();
   await load();
+  if (problem) showProblem(problem);
 }
 
 addEventListener("popstate", start);

@@ -55,7 +55,7 @@ function outputOf(form) {
 }
 
 /** @param {string} textContent */
-function notice(textContent) {
+export function notice(textContent) {
   const properties = { className: "notice bad", role: "alert", textContent };
   return Object.assign(document.createElement("div"), properties);
 }

@@ -18,8 +18,10 @@ from agentd.features.admin import project_files
 from agentd.people.callers import Caller
 from agentd.people.groups import Groups
 from agentd.people.homes import Homes
+from agentd.people.identities import Identities, Identity
 from agentd.people.limits import PersonLimits, amended
 from agentd.people.slots import People, Person
+from agentd.people.tokens import TokenStore
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.groups import LimitInfo
 from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson
@@ -51,6 +53,8 @@ class PeopleService(Service):
     default_accounts: DefaultAccounts
     groups: Groups
     limits: PersonLimits
+    identities: Identities
+    tokens: TokenStore
 
     def converge(self) -> None:
         """Create everybody's folders, or reset their owners and modes."""
@@ -67,6 +71,7 @@ class PeopleService(Service):
                 self.servers.of(person.user, folder)  # adopt an earlier daemon's tmux server
 
     def describe(self, person: Person) -> PersonInfo:
+        identity = self.identities.of(person.uid)
         return PersonInfo(
             name=person.name,
             uid=person.uid,
@@ -84,6 +89,8 @@ class PeopleService(Service):
                 for name, limit in self.limits.all_of(person.uid).items()
                 if limit.value
             },
+            email=identity.email,
+            subject=identity.subject,
         )
 
     async def add(self, caller: Caller, request: AddPerson) -> Person:
@@ -103,7 +110,10 @@ class PeopleService(Service):
 
     def store_new(self, caller: Caller, request: AddPerson) -> Person:
         caller.require_admin("add a person")
-        return self.people.add(request)
+        with self.database:
+            person = self.people.add(request)
+            self._store_identity(caller, person, request)
+        return person
 
     def store_suspended(self, caller: Caller, person: Person, suspended: bool) -> Person:
         caller.require_admin("suspend or unsuspend a person")
@@ -126,12 +136,37 @@ class PeopleService(Service):
         if request.limits:
             caller.require_admin("change a person's limits")
         limits = amended(request.limits or {}, self.limits.own(person.uid))
-        changed = self.people.change(person, replace(request, account=None, limits=None))
+        in_slot = replace(request, account=None, limits=None, email=None, subject=None)
+        with self.database:
+            changed = self.people.change(person, in_slot)
+            self._store_identity(caller, person, request)
         if request.limits:
             self.limits.set_own(person.uid, limits)
         if request.account is not None:
             self.default_accounts.set_for_person(person.uid, request.account or None)
         return changed
+
+    def _store_identity(
+        self, caller: Caller, person: Person, request: AddPerson | ChangePerson
+    ) -> None:
+        """Whoever was signed in as this person, and no longer could, loses their tokens."""
+        if request.email is None and request.subject is None:
+            return
+        caller.require_admin("say who signs in as a person")
+        before = after = self.identities.of(person.uid)
+        if request.email is not None and request.email != (before.email or ""):
+            after = Identity(request.email or None)
+        if request.subject and request.subject != after.subject:
+            if not (issuer := self.config.settings.oidc.issuer):
+                cause = "a subject means nothing until the settings name its provider"
+                raise Conflict("no_oidc", cause, "set oidc.issuer, and run `agentctl reload`")
+            after = Identity(after.email, issuer, request.subject)
+        elif request.subject == "":
+            after = Identity(after.email)
+        self.identities.set(person.uid, after)
+        if before.subject not in (None, after.subject):
+            for token in self.tokens.of(person.uid):
+                self.tokens.remove(token)
 
     async def settle(self, before: Person | None, after: Person) -> Person:
         """Bring the homes, the listeners and the sessions in line with what has been stored."""

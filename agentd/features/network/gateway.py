@@ -11,7 +11,7 @@ import structlog
 
 from agentd.confine.launcher import Launcher
 from agentd.errors import AgentdError
-from agentd.features.network.spawn import spawn_helper
+from agentd.features.network.spawn import spawn_helper, trusted_authorities
 from agentd.gateway import messages, upstream
 from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
@@ -26,7 +26,6 @@ from agentd.settings.schema import ModelPrice
 
 log = structlog.get_logger()
 
-_PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 _DISMISS_TIMEOUT = 1.0
 _NAMES = "names"
 """In the runtime folder. It holds a file for each session, of the names that it has looked up."""
@@ -126,7 +125,7 @@ class GatewayService(SessionHooks, Service):
                 os.rmdir(_NAMES, dir_fd=self._runtime)
 
     async def spawn(self, channel: socket.socket) -> int:
-        env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        env = trusted_authorities()
         uid = self._config.settings.slots.gateway_uid
         return await spawn_helper(self._config, self._launcher, "agentd.gateway", uid, channel, env)
 

@@ -32,6 +32,13 @@ async def spawn_helper(
         return await launcher.spawn(argv, user=None, env=env, fds=fds, cwd=cwd)
 
 
+def trusted_authorities() -> dict[str, str]:
+    """The daemon's variables that name them, for a helper that uses TLS."""
+    return {
+        name: os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ
+    }
+
+
 def _open_anew(log: Path) -> int:
     """Not our own standard error, whose reader would wait for the helper after we are gone."""
     try:

@@ -8,6 +8,7 @@ import anyio
 import anyio.abc
 
 from agentd.people.tokens import Token, TokenStore
+from agentd.protocol.daemon import Event
 from agentd.sessions import revocation
 from agentd.sessions.hooks import Service
 from agentd.sessions.registry import Sessions
@@ -35,6 +36,11 @@ class TokenMonitor(Service):
         if token.expires_at < self._next_expiry:
             self._next_expiry = token.expires_at
             self._sleep.cancel()
+
+    def notice(self, event: Event) -> None:
+        """A person loses their tokens when somebody else is to sign in as them."""
+        if event.type == "person.changed":
+            self.sweep()
 
     def sweep(self) -> None:
         self._next_expiry = self._store.next_expiry()  # first, so that none expires unseen

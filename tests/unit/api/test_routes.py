@@ -41,7 +41,14 @@ def test_a_route_that_does_not_say_how_it_is_audited_is_refused(monkeypatch):
 
 def test_only_routes_that_change_nothing_go_unrecorded():
     reading = {route.name for route in ROUTES if not audit.class_of(route).changes_state}
-    assert reading == using("GET") | {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer"}
+    posted = {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer"}
+    assert reading == using("GET") | posted | {"begin_oidc", "finish_oidc"}
+
+
+def test_only_signing_in_needs_no_caller_and_no_two_routes_have_one_name():
+    anonymous = {route.name for route in ROUTES if audit.class_of(route) is audit.anonymous}
+    assert anonymous == {"get_sign_in_methods", "begin_oidc", "finish_oidc"}
+    assert len({route.name for route in ROUTES}) == len(ROUTES)
 
 
 def test_only_stopping_and_revoking_go_ahead_without_a_record():

@@ -6,7 +6,7 @@ import typing
 
 import pytest
 
-from agentd.api import app, token_rights
+from agentd.api import audit, app, token_rights
 from agentd.errors import Forbidden
 from agentd.people.tokens import Token
 from agentd.protocol.tokens import TokenKind, TokenScope
@@ -80,7 +80,8 @@ def body_of(route):
 
 def test_every_route_is_classified_once():
     classes = (*token_rights.ROUTES.values(), token_rights.LINK_ROUTES, token_rights.HOST_ROUTES)
-    assert sorted(itertools.chain(*classes)) == sorted(ROUTES)
+    anonymous = [name for name, route in ROUTES.items() if audit.class_of(route) is audit.anonymous]
+    assert sorted(itertools.chain(*classes, anonymous)) == sorted(ROUTES)
     for name in ("OVERSIGHT", "BEYOND_PROJECTS", "STEERING", "BOT_ROUTES"):
         assert getattr(token_rights, name) <= OPEN, name
 

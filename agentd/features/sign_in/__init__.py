@@ -1,0 +1,1 @@
+"""Signing in to the console through an OpenID Connect provider."""
