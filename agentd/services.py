@@ -259,7 +259,9 @@ def _build(
     )
     payers = Payers(account_store)
     budget_store, budget_holders = BudgetStore(database), BudgetHolders(people, projects, accounts)
-    balances = Balances(config, budget_store, budget_holders, usage, payers, sessions, records)
+    balances = Balances(
+        person_limits, budget_store, budget_holders, usage, payers, sessions, records
+    )
     gateway = GatewayService(config, launcher, sessions, records, balances.with_ceilings, tasks)
     forwards = Forwards(config, gateway, projects, records)
     ssh_agent = SshAgent(gateway, socket_folders, records)
@@ -280,7 +282,8 @@ def _build(
     disk = DiskLimits(
         config, person_limits, people, homes, state / "held", socket_folders, sessions, tasks
     )
-    daily_time = DailyTime(config, usage, sessions)
+    daily_time = DailyTime(person_limits, usage, sessions)
+    events.observers.append(daily_time.notice)
 
     # What is spent.
     metrics = Metrics(config, people, projects, sessions, usage)

@@ -10,6 +10,9 @@ from agentd.protocol.groups import LIMITS, LimitChanges
 from agentd.settings import Config
 from agentd.settings.schema import OwnLimits
 
+MAY_CHANGE_A_LIMIT = ("person.", "group.", "daemon.reloaded")
+"""How the types of such events begin."""
+
 _NO_LIMITS = OwnLimits()
 
 

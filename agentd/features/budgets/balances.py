@@ -16,12 +16,12 @@ from agentd.gateway.charges import DOLLAR_DIGITS
 from agentd.gateway.messages import Admit, Ceiling
 from agentd.gateway.usage_store import Payer, Spend, UsageStore
 from agentd.gateway.vault import Holder
+from agentd.people.limits import PersonLimits
 from agentd.protocol.budgets import Period, Unit
 from agentd.protocol.secrets import Scope
 from agentd.sessions.records import Note, Record, Records
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
-from agentd.settings import Config
 
 # The sessions whose tokens count against this one's budget, and the reverse.
 _DEPENDANTS, _PAYERS = Note("dependants", list[str]), Note("payers", list[str])
@@ -62,7 +62,7 @@ def amount_of(spend: Spend, unit: Unit) -> float:
 
 @dataclass(frozen=True)
 class Balances:
-    config: Config
+    limits: PersonLimits
     budgets: BudgetStore
     holders: BudgetHolders
     usage: UsageStore
@@ -75,7 +75,7 @@ class Balances:
 
     def of_payer(self, payer: Payer) -> list[Balance]:
         balances = [self.of(each) for holder in payer.holders for each in self.budgets.of(holder)]
-        if most := self.config.settings.limits.daily_tokens:
+        if most := self.limits.of(payer.uid, "daily_tokens").value:
             budget = Budget(Holder(Scope.PERSON, payer.uid), Period.DAILY, Unit.TOKENS, most, True)
             balances.append(self.of(budget, ends_session="daily_tokens"))
         return balances
@@ -150,11 +150,10 @@ class Balances:
         wait = f"wait until {_resets(budget):%Y-%m-%d} at 00:00 UTC"
         holder, person = self.holders.describe(budget.holder), self.holders.people.by_uid(uid)
         is_admin = person is not None and person.admin
-        if balance.ends_session or holder is None:
-            return (
-                cause,
-                f"{wait}, or {'' if is_admin else 'have an administrator '}raise daily_tokens",
-            )
+        if holder is None:
+            return cause, wait
+        if balance.ends_session:
+            return cause, f"{wait}, or {self.limits.of(uid, 'daily_tokens').remedy}"
         scope = budget.holder.scope
         command = f"agentctl budget set --{scope} {holder.name} --{budget.period} --{budget.unit} N"
         if is_admin or (uid in holder.managers and not budget.locked):

@@ -18,6 +18,7 @@ from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import OverBudget, Spent, Total
 from agentd.gateway.usage_store import DAY, Payer
 from agentd.gateway.vault import Holder
+from agentd.people.limits import MAY_CHANGE_A_LIMIT
 from agentd.protocol.budgets import Unit
 from agentd.protocol.daemon import Event
 from agentd.protocol.secrets import Scope
@@ -30,7 +31,6 @@ from agentd.sessions.start import SandboxSpec, StartContext
 WARNING_PERCENT = 80
 # Time for the agent to show why its call was refused.
 _EXIT_GRACE = 0.5
-_MAY_CHANGE_A_LIMIT = ("person.", "group.", "daemon.reloaded")
 
 
 class BudgetMonitor(Service):
@@ -133,7 +133,7 @@ class BudgetMonitor(Service):
         await self._gateway.client.settle()
 
     def _notice(self, event: Event) -> None:
-        if event.type.startswith(_MAY_CHANGE_A_LIMIT):
+        if event.type.startswith(MAY_CHANGE_A_LIMIT):
             self._outdated.set()
 
     async def _keep_ceilings_current(self) -> None:

@@ -7,6 +7,7 @@ from agentd.protocol.sessions import StartSession, State
 from tests.rig import gated
 from tests.rig.daemon import TIMEOUT, eventually, unique
 from tests.rig.gated import CALL, Shell, set_key, sh
+from tests.rig.probes import refusal_of
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS
 
 PER_CALL = INPUT_TOKENS + OUTPUT_TOKENS
@@ -177,6 +178,27 @@ def test_a_persons_day_has_a_budget_of_time(team_with, one_day):
         sh(team, spender, project, "true")
     assert team.client(other).sessions.policy(StartSession(project.name)).terms
     assert gated.usage_of(team, project).seconds >= 1
+
+
+def test_a_groups_daily_limits_reach_its_members_running_sessions(team, provider, one_day):
+    spender, other, group = newcomer(team), newcomer(team), unique("interns")
+    project = team.add_project("alice", editors=[spender, other])
+    set_key(team, project)
+    team.ctl("group", "add", group, "--member", spender)
+    with (
+        Shell(team, spender, project) as calling,
+        Shell(team, spender, project) as idle,
+        Shell(team, other, project) as colleagues,
+    ):
+        team.ctl("group", "set", group, "--daily-tokens", str(PER_CALL))
+        calling.run(RUNAWAY)
+        assert ending(team, calling.id).ended_by == "daily_tokens"
+        team.ctl("group", "set", group, "--daily-time", "1s")
+        assert ending(team, idle.id).ended_by == "daily_time"
+        assert "assistant" in colleagues.run(CALL)
+    assert (
+        f"group set {group} --daily-time" in refusal_of(sh, team, spender, project, "true").remedy
+    )
 
 
 def test_a_program_that_the_daemon_runs_for_a_person_gets_the_default_limits(team_with):
