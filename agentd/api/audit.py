@@ -4,27 +4,36 @@ Every route declares how it is audited, with a decorator from here beneath its r
 runs around all routes and does the recording.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
+from pydantic import AwareDatetime
 from starlette.routing import BaseRoute
+from starlette.types import Receive, Scope, Send
 
 from agentd.api import problems
+from agentd.api.audit_project import project_of
 from agentd.api.peers import TheCaller, caller_of, provided, real_caller
-from agentd.errors import AgentdError, Forbidden
+from agentd.errors import AgentdError, Forbidden, Invalid, NotFound
+from agentd.features.admin.projects import ProjectService
+from agentd.features.audit import search
 from agentd.features.audit.entry import AuditEntry
 from agentd.features.audit.recorder import AuditRecorder
+from agentd.features.bridge.suggestions import Suggestions
 from agentd.features.conversations.directory import Directory
 from agentd.features.secrets.service import Secrets
 from agentd.people.callers import Caller
-from agentd.protocol.audit import AuditRecord, AuditVerdict
+from agentd.protocol.audit import DEFAULT_LIMIT, AuditRecord, AuditVerdict
 from agentd.protocol.wire import ACT_AS_HEADER
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
+from agentd.store.audit import as_time
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 
@@ -139,8 +148,7 @@ TheEntry = Annotated[AuditEntry, Depends(_entry)]
 
 
 async def _details(request: Request) -> dict[str, Any]:
-    body = await request.json() if await request.body() else {}
-    fields = body.items() if isinstance(body, dict) else ()
+    fields = (await _body(request)).items()
     subject, parts = await _subject(request), request.app.state.parts
     session = parts[Sessions].live.get(subject.get("session"))
     if conversation := parts[Directory].store.get(subject.get("conversation", "")):
@@ -166,6 +174,11 @@ async def _details(request: Request) -> dict[str, Any]:
     return subject | kept | subject
 
 
+async def _body(request: Request) -> dict[str, Any]:
+    body = await request.json() if await request.body() else {}
+    return body if isinstance(body, dict) else {}
+
+
 async def _effective_caller(request: Request) -> Caller:
     with suppress(AgentdError):
         return await caller_of(request)
@@ -173,34 +186,77 @@ async def _effective_caller(request: Request) -> Caller:
 
 
 async def _subject(request: Request) -> dict[str, Any]:
-    """The route's path parameters, with ids in place of names, which will be used again."""
-    subject, sessions = dict(request.path_params), request.app.state.parts[Sessions]
-    if "session" in subject:
-        with suppress(AgentdError):
-            caller, name = await _effective_caller(request), subject["session"]
+    """The route's path parameters, and the project. Ids stand for names, which are used again."""
+    subject, parts = dict(request.path_params), request.app.state.parts
+    caller = await _effective_caller(request)
+    with suppress(AgentdError):
+        if name := subject.get("session"):
             find = class_of(request.scope["route"]).find_session
-            found = await find(request, caller) if find else sessions.find(caller, name)
+            found = await find(request, caller) if find else parts[Sessions].find(caller, name)
             subject["session"] = found.id
-    if "conversation" in subject:
-        with suppress(AgentdError):
-            caller, directory = await _effective_caller(request), request.app.state.parts[Directory]
-            subject["conversation"] = directory.find(caller, subject["conversation"]).id
-    return subject
+        if name := subject.get("conversation"):
+            subject["conversation"] = parts[Directory].find(caller, name).id
+    return subject | project_of(request, caller, subject, await _body(request))
 
 
-@router.get("")
+class _Records(StreamingResponse):
+    """Sent as they are found, since a range may hold the whole log."""
+
+    def __init__(self, search: AbstractAsyncContextManager[AsyncIterable[bytes]]) -> None:
+        super().__init__((), media_type="application/json")
+        self._search = search
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._search as self.body_iterator:
+            await super().__call__(scope, receive, send)
+
+
+def _bound(moment: datetime | None) -> str | None:
+    try:
+        return as_time(moment) if moment else None
+    except OverflowError:
+        raise Invalid("bad_range", f"{moment} is out of range", "choose a nearer time") from None
+
+
+@router.get("", response_model=list[AuditRecord])
 @read
 async def list_audit(
     caller: TheCaller,
     recorder: TheRecorder,
+    projects: Annotated[ProjectService, provided(ProjectService)],
+    suggestions: Annotated[Suggestions, provided(Suggestions)],
+    request: Request,
     person: str | None = None,
     session: Annotated[str | None, Query(description="Its id, or a conversation's.")] = None,
     action: Annotated[str | None, Query(description="How the action starts.")] = None,
-    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
-) -> list[AuditRecord]:
-    """List the latest audit records that match, oldest first. For administrators."""
-    caller.require_admin("read the audit log")
-    return await recorder.search(person=person, session=session, action=action, most=limit)
+    limit: Annotated[
+        int, Query(ge=1, le=10_000, description="With `since` or `until` it has no default.")
+    ] = DEFAULT_LIMIT,
+    project: Annotated[str | None, Query(description="Its name, even if it is removed.")] = None,
+    since: Annotated[AwareDatetime | None, Query(description="At or after this time.")] = None,
+    until: Annotated[AwareDatetime | None, Query(description="Before this time.")] = None,
+) -> StreamingResponse:
+    """List the latest audit records that match, or all of a range of time, oldest first.
+
+    For administrators. A project's owner may ask for that `project`, and gets no content.
+    """
+    if project is None and not caller.admin:
+        remedy = "ask one to do it, or name a project that you own with --project"
+        raise Forbidden("not_admin", "only an administrator may read the whole audit log", remedy)
+    if since and until and since >= until:
+        cause = f"the range ends ({until:%F %T %z}) before it begins ({since:%F %T %z})"
+        raise Invalid("bad_range", cause, "give --since the earlier time, and --until the later")
+    is_whole = (since or until) and "limit" not in request.query_params
+    query = search.Query(
+        person, session, action, project, _bound(since), _bound(until), None if is_whole else limit
+    )
+    if project is not None and not caller.admin:
+        query = replace(query, owned=projects.owned(caller, project).id)
+    elif project is not None:
+        with suppress(NotFound):
+            made = suggestions.box.of(projects.find(caller, project).id, decided_too=True)
+            query = replace(query, suggestions=tuple(each.id for each in made))
+    return _Records(recorder.search(real_caller(request).actor, query))
 
 
 @router.get("/verify")

@@ -1,6 +1,12 @@
 """Calls about the audit log."""
 
+import json
+from datetime import datetime
+from typing import Any
+
 from agentd.client.connection import Calls
+from agentd.errors import Unavailable
+from agentd.protocol import wire
 from agentd.protocol.audit import AuditRecord, AuditVerdict
 
 
@@ -12,9 +18,27 @@ class AuditCalls(Calls):
         session: str | None = None,
         action: str | None = None,
         limit: int | None = None,
+        project: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> list[AuditRecord]:
-        wanted = {"person": person, "session": session, "action": action, "limit": limit}
-        return self._call(list[AuditRecord], "GET", "/audit", None, **wanted)
+        """The latest `limit`: by default 100, or all from `since` up to but not at `until`."""
+        wanted = {"person": person, "session": session, "action": action, "project": project}
+        return wire.decode(list[AuditRecord], self.plain(since, until, limit=limit, **wanted))
+
+    def plain(
+        self, since: datetime | None = None, until: datetime | None = None, **wanted: object
+    ) -> list[dict[str, Any]]:
+        """The same as dictionaries, which is several times as fast."""
+        for name, moment in (("since", since), ("until", until)):
+            wanted[name] = moment and (moment if moment.tzinfo else moment.astimezone()).isoformat()
+        try:
+            # Not by `_call`, to which an answer that broke off at once would mean None.
+            answer = b"".join(self._connection.stream("GET", "/audit", None, wanted, []))
+            return list(json.loads(answer))
+        except json.JSONDecodeError:
+            remedy = "try again, and see the daemon's log"
+            raise Unavailable("search_failed", "the search broke off", remedy) from None
 
     def verify(self, expect: str | None = None) -> AuditVerdict:
         return self._call(AuditVerdict, "GET", "/audit/verify", expect=expect)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+DEFAULT_LIMIT = 100
+"""How many records are listed, unless a range of time is asked for."""
+
 
 @dataclass(frozen=True)
 class AuditRecord:

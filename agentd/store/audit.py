@@ -30,6 +30,11 @@ HEAD_SIZE = 128
 as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
+def as_time(moment: datetime) -> str:
+    """In this form, times sort as text."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds")
+
+
 @dataclass(frozen=True)
 class Mark:
     """A position in the chain. A copy kept elsewhere lets you verify every record up to it."""
@@ -110,24 +115,27 @@ class AuditLog:
                 f"make room on the disk of {self._folder.parent}; stopping and revoking still work",
             ) from error
 
+    def files(self) -> list[Path]:
+        return sorted(self._folder.glob("[0-9]" * 12 + ".jsonl"))
+
     def newest_first(self) -> Iterator[ChainRecord]:
-        for path in reversed(self._files()):
-            yield from filter(None, map(_parse, reversed(_lines(path))))
+        for path in reversed(self.files()):
+            yield from filter(None, map(parse_record, reversed(_lines(path))))
 
     def verify(self, head: Mark, expected: Mark | None = None) -> Verification:
         """Check the chain as far as `head`. It only reads files, so it may run in a thread."""
         chain = _Chain([mark for mark in (head, expected) if mark and mark.number])
-        for path in self._files():
+        for path in self.files():
             for position, line in enumerate(_lines(path), 1):
                 # What follows the head was written since we began, and may be half there.
                 if chain.last != head or not chain.records:
-                    chain.add(_parse(line), line, f"{path.name} line {position}")
+                    chain.add(parse_record(line), line, f"{path.name} line {position}")
         return Verification(chain.records, head, chain.close())
 
     def _write(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
     ) -> int:
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        now = as_time(datetime.now(UTC))
         number = self.head.number + 1
         record = ChainRecord(number, now, actor, acting_as, action, dict(details), self.head.hash)
         line, head = record.sealed()
@@ -157,7 +165,7 @@ class AuditLog:
         return self._file is None or is_full or datetime.now(UTC).date() != self._today
 
     def _prune(self) -> None:
-        kept = [(path, path.stat()) for path in self._files() if path != self._file]
+        kept = [(path, path.stat()) for path in self.files() if path != self._file]
         size = sum(status.st_size for _, status in kept) + self._max_bytes // FILES
         oldest = (datetime.now(UTC) - self._max_age).timestamp()
         expired = []
@@ -171,9 +179,6 @@ class AuditLog:
             self._write(PRUNED, SYSTEM, None, removed)
             for path in expired:
                 path.unlink()
-
-    def _files(self) -> list[Path]:
-        return sorted(self._folder.glob("[0-9]" * 12 + ".jsonl"))
 
     def _saved_head(self) -> Mark | None:
         try:
@@ -245,7 +250,7 @@ def _lines(path: Path) -> list[bytes]:
         return []
 
 
-def _parse(line: bytes) -> ChainRecord | None:
+def parse_record(line: bytes | str) -> ChainRecord | None:
     try:
         record = ChainRecord(**json.loads(line))
     except (ValueError, TypeError):

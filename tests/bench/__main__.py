@@ -9,6 +9,7 @@ from tests.bench import (
     conversations,
     gateway,
     neighbours,
+    questions,
     scale,
     starting,
     terminal,
@@ -19,7 +20,10 @@ from tests.bench.measure import HEADING
 from tests.rig import network
 from tests.rig.daemon import Daemon, scratch_folder
 
-MODULES = (starting, terminal, working, gateway, scale, checkpoints, conversations, neighbours, top)
+MODULES = (
+    *(starting, terminal, working, gateway, scale, checkpoints, conversations),
+    *(neighbours, questions, top),
+)
 
 
 def main(wanted):

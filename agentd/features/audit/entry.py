@@ -31,6 +31,6 @@ class AuditEntry:
 
     def require_for(self, record: Record) -> None:
         """Like `require`, for a request whose session is registered and not yet launched."""
-        agent = record.request.agent
-        self.subject = {"session": record.id, "project": record.project, "agent": agent}
+        project = {"project": record.project, "project_id": record.project_id}
+        self.subject = {"session": record.id, **project, "agent": record.request.agent}
         self.require()

@@ -1,8 +1,9 @@
 """Sessions in the audit log: each start with its plan, each end, and what happens between."""
 
-from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+import sys
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from itertools import islice
 
@@ -12,8 +13,9 @@ import structlog
 from agentd.confine.plan import Bind, Guard, Mask, Plan
 from agentd.errors import Invalid, TooMany, Unavailable
 from agentd.features.audit.quota import AuditQuota
+from agentd.features.audit.search import Query
 from agentd.features.secrets.service import Secrets
-from agentd.protocol.audit import AuditRecord, AuditVerdict
+from agentd.protocol.audit import AuditVerdict
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Record
@@ -41,6 +43,7 @@ class AuditRecorder(SessionHooks):
         self.quota = AuditQuota(settings.audit.size)
         self._report_quota = AuditQuota(settings.audit.size)
         self._dropped: Counter[str] = Counter()
+        self._searching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def require(
         self, action: str, actor: str, acting_as: str | None, details: Mapping[str, object]
@@ -120,22 +123,14 @@ class AuditRecorder(SessionHooks):
             ending = {"exit_code": record.exit_code, "ended_by": record.ended_by}
             self.note("session.exited", record, **ending, limits_hit=record.limits_hit)
 
-    async def search(
-        self, *, person: str | None, session: str | None, action: str | None, most: int
-    ) -> list[AuditRecord]:
-        """The latest that match, the oldest first."""
-
-        def read() -> list[AuditRecord]:
-            found = (
-                AuditRecord(**vars(record))
-                for record in self._log.newest_first()
-                if person in (None, record.actor, record.acting_as)
-                and session in (None, *map(record.details.get, ("session", "conversation")))
-                and record.action.startswith(action or "")
-            )
-            return list(islice(found, most))[::-1]
-
-        return await anyio.to_thread.run_sync(read)
+    @asynccontextmanager
+    async def search(self, actor: str, query: Query) -> AsyncIterator[AsyncIterable[bytes]]:
+        """The records that match, as a JSON array in pieces. An actor's searches take turns."""
+        argv = sys.executable, "-P", "-m", Query.__module__
+        async with self._searching[actor], await anyio.open_process(argv, stderr=None) as child:
+            assert child.stdin and child.stdout
+            await child.stdin.send(f"{as_json((self._log.files(), vars(query)))}\n".encode())
+            yield child.stdout
 
     async def verify(self, expect: str | None) -> AuditVerdict:
         try:
@@ -171,6 +166,7 @@ def _about(record: Record) -> dict[str, object]:
         "session": record.id,
         "name": record.name,
         "project": record.project,
+        "project_id": record.project_id,
     }
     its_id = CONVERSATION.get(record)
     return about | {"conversation": its_id} if its_id else about

@@ -81,6 +81,10 @@ def test_an_upgrade_keeps_sessions_state_and_old_clients(
             daemon.ctl("audit", "--verify")
         finally:
             daemon.bin = BIN
+    # All that either version has recorded since the people were added concerns the project.
+    everything = daemon.json("audit", "--since", "1h")
+    of_project = [record for record in everything if record["action"] != "add_person"]
+    assert daemon.json("audit", "--since", "1h", "--project", project.name) == of_project
     work = {path: entry for path, entry in snapshot(project.path).items() if ".git" not in path}
     assert work.keys() == {path for path in before if ".git" not in path}
     assert outside(project, "git status --porcelain") == ""
