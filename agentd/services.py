@@ -75,6 +75,7 @@ from agentd.features.conversations.terminal_turns import TerminalTurns
 from agentd.features.conversations.waking import Waker
 from agentd.features.defaults.accounts import AccountChooser
 from agentd.features.defaults.service import ProjectDefaults
+from agentd.features.disk.reports import DiskReports
 from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.imports import HomeImports
@@ -590,6 +591,9 @@ def _build(
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
         EventStreams(events, projects, records, sessions),
+        DiskReports(
+            config, people, projects, homes, records, snapshots.stores, worktrees, remote_mounts
+        ),
         Overview(projects, sessions, usage),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),

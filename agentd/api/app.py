@@ -13,6 +13,7 @@ from agentd.api import (
     budgets,
     conversations,
     daemon,
+    disk,
     folder,
     grants,
     groups,
@@ -55,6 +56,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service),
+    disk,
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

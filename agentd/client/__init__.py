@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agentd.client.budgets import BudgetCalls
     from agentd.client.conversations import ConversationCalls
     from agentd.client.daemon import DaemonCalls
+    from agentd.client.disk import DiskCalls
     from agentd.client.folder import FolderCalls
     from agentd.client.grants import GrantCalls
     from agentd.client.groups import GroupCalls
@@ -79,6 +80,12 @@ class Client:
         from agentd.client.daemon import DaemonCalls
 
         return DaemonCalls(self.connection)
+
+    @cached_property
+    def disk(self) -> "DiskCalls":
+        from agentd.client.disk import DiskCalls
+
+        return DiskCalls(self.connection)
 
     @cached_property
     def folder(self) -> "FolderCalls":

@@ -68,6 +68,7 @@ _SECTIONS = {
         **dict.fromkeys(("status", "events", "shutdown"), "daemon"),
         **dict.fromkeys(("reload", "metrics"), "service"),
         "doctor": "doctor",
+        "disk": "disk",
         **dict.fromkeys(("install", "uninstall"), "install"),
         **dict.fromkeys(("backup", "restore"), "backups"),
         "completion": "completion",

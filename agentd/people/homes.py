@@ -10,6 +10,8 @@ from agentd.kernel.beneath import FOLDER, closing, make_folders, write_file
 from agentd.kernel.folders import converge, remove_tree
 from agentd.people.slots import Person
 
+ARCHIVE = "archive"
+"""The folder, in the state folder, with the homes of removed people."""
 CODE = "code"
 OVERLAYS = "read-only"
 """The folder, beside a person's homes, with what their read-only sessions have written."""
@@ -22,7 +24,7 @@ class Homes:
     def __init__(self, state_dir: Path, runtime_dir: Path, parent_dir_mode: int = 0o700) -> None:
         self._parent_dir_mode = parent_dir_mode
         self.top = state_dir / "homes"
-        self._archive = state_dir / "archive"
+        self._archive = state_dir / ARCHIVE
         self._sockets = runtime_dir / "people"
 
     def path(self, person: Person, home: str = CODE) -> Path:

@@ -29,11 +29,11 @@ _PEOPLES_FILES = ("homes", "archive", "checkpoints", "held")
 _REINSTALLABLE = "agents"
 _WORK = "restore-work"
 _STAGED = "restore-staged"
-_REPLACED = "replaced"
+REPLACED = "replaced"
 _DATABASE_FILES = tuple(database.FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))
 _TRANSIENT = (
     *("*.lock", "*.log", "*.log.1", "private", "sockets", "spare-homes"),
-    *("restore-*", "backup-*", _REPLACED, events.FOLDER),
+    *("restore-*", "backup-*", REPLACED, events.FOLDER),
 )
 _FILES_CHANGED = 1  # tar's status, and to be expected of a home that is in use
 _TAR_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
@@ -84,7 +84,7 @@ def is_staged(state_dir: Path) -> bool:
 def swap_in(state_dir: Path) -> Path:
     """Put what was staged in place. Returns the folder that now has what it replaced."""
     staged = state_dir / _STAGED
-    replaced = converge(state_dir / _REPLACED, 0o700)
+    replaced = converge(state_dir / REPLACED, 0o700)
     aside = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=replaced))
     if (staged / database.FILE_NAME).exists():
         # They tell of the replaced state, in which a uid may have been another person's.

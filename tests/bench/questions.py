@@ -1,10 +1,11 @@
-"""Searching an audit log of 100 MiB."""
+"""An administrator's questions: `audit` on a log of 100 MiB, and `disk`."""
 
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from tests.bench.measure import Result, medians, ms, ratio
+from tests.bench.measure import Result, beside, medians, ms, ratio
 from tests.bench.neighbours import SECONDS, p99_during
 from tests.rig.audit_logs import write_log
 
@@ -60,4 +61,18 @@ def audit(daemon, project):
     yield ratio("p99 of `status`, while another person searches that log", busy, "idle", idle, 5)
 
 
-BENCHMARKS = [audit]
+def disk(daemon, project):
+    for number in range(50_000):
+        folder = project.path / str(number // 100)
+        folder.mkdir(exist_ok=True)
+        (folder / str(number)).touch()
+    report = daemon.client().disk.report
+    du = partial(subprocess.check_output, ["du", "-sx", project.path, daemon.state])
+    ours, theirs = medians(3, report, du)
+    yield beside("`disk` through the API, 50,000 files", ours, "`du`", theirs)
+    idle = p99_during(daemon, partial(time.sleep, SECONDS))
+    busy = p99_during(daemon, report)
+    yield ratio("p99 of `status`, while another person asks that", busy, "idle", idle, 5)
+
+
+BENCHMARKS = [audit, disk]

@@ -51,8 +51,8 @@ class Row:
             session.state if live else f"exit {output.cell(session.exit_code)}",
             output.age((session.ended_at or now) - session.started_at),
             f"{self.cpu:.0%}" if live and self.cpu is not None else None,
-            _short(load.memory, 1024, "BKMGT") if live and load and load.memory else None,
-            _short(load.tokens, 1000, " kMGT") if load and load.tokens else None,
+            output.short(load.memory, 1024, "BKMGT") if live and load and load.memory else None,
+            output.short(load.tokens, 1000, " kMGT") if load and load.tokens else None,
             self.cost,
         )
         return dict(zip(COLUMNS, map(output.cell, values), strict=True))
@@ -126,12 +126,3 @@ class Board:
 def _matches(session: SessionInfo, words: list[str]) -> bool:
     names = session.name, session.person, session.project, session.agent, session.state
     return all(word in " ".join(names).lower() for word in words)
-
-
-def _short(amount: float, step: int, units: str) -> str:
-    """At most four characters: 812, 1.2k, 34M."""
-    unit = 0
-    while amount >= 999.5 and unit < len(units) - 1:
-        amount, unit = amount / step, unit + 1
-    digits = 1 if unit and amount < 9.95 else 0
-    return f"{amount:.{digits}f}{units[unit]}".strip()

@@ -1,0 +1,1 @@
+"""Who uses the disk, and what can be freed."""
