@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from agentd.gateway import price_list
+from agentd.gateway import interactions, price_list
 from agentd.gateway.charges import Tokens
 from agentd.gateway.event_stream import EventStream
 from agentd.gateway.model_request import ModelRequest, price_context_of
@@ -25,6 +25,8 @@ MAX_ITERATIONS = 100
 MAX_USAGE_FIELDS = 100
 
 _UNFINISHED = ("queued", "in_progress")
+# Their usage is only what has been used so far.
+_EARLY_EVENTS = ("message_start", "step.stop")
 _TURNS = ("message", "fallback_message")
 _TOOL_UNITS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
 
@@ -162,10 +164,13 @@ class Meter:
 
     def _take(self, document: Document) -> bool:
         """False for the chunk that has only the usage."""
-        event, kind = document.fields, string_at(document.fields, "type")
-        body = object_at(event, "message") or object_at(event, "response") or event
-        # The Responses API repeats its deltas in several other events.
-        if document.text and (kind.endswith(".delta") or not kind.startswith("response.")):
+        event = document.fields
+        kind = string_at(event, "type") or string_at(event, "event_type")
+        bodies = (object_at(event, name) for name in ("message", "response", "interaction"))
+        body = next(filter(None, bodies), event)
+        # A stored response's deltas are repeated in other events.
+        is_repeated = kind.startswith(("response.", "interaction.")) and not kind.endswith(".delta")
+        if document.text and not is_repeated:
             self._text += document.text
             self._is_counted = self._has_stopped = False
         self._model = string_at(body, "model") or string_at(body, "modelVersion") or self._model
@@ -176,11 +181,14 @@ class Meter:
         for choice in choices:
             self._take_choice(choice)
         usage = object_at(body, "usage") or object_at(body, "usageMetadata")
-        if usage and self._status not in _UNFINISHED and _merge(self._usage, usage):
+        if self._api is Api.GEMINI and (renamed := interactions.as_usage_metadata(usage)):
+            self._take_searches(interactions.searches_in(usage))
+            usage = renamed
+        if _merge(self._usage, usage):
             self._context |= price_context_of(body) | price_context_of(usage)
-            self._is_counted = kind != "message_start"
-            # Gemini counts as it goes, and so do some servers in every chunk of a chat.
-            is_running_total = bool(choices) or self._api is Api.GEMINI
+            self._is_counted = kind not in _EARLY_EVENTS and self._status not in _UNFINISHED
+            # `streamGenerateContent` counts as it goes, and so do some servers in a chat.
+            is_running_total = bool(choices) or (self._api is Api.GEMINI and not self._is_stored)
             is_running_total &= not self._is_one_document
             self._has_stopped |= self._is_counted and not is_running_total
         return not (usage and event.get("choices") in ([], None))
@@ -188,6 +196,7 @@ class Meter:
     def _take_response(self, response: Fields) -> None:
         self.response_id = string_at(response, "id") or self.response_id
         self._status = string_at(response, "status")
+        self._has_failed |= self._status == "failed"
         self._is_background |= response.get("background") is True
         kinds = [string_at(item, "type") for item in objects_at(response, "output")]
         self._tools |= {unit: kinds.count(k) for k, unit in _TOOL_UNITS.items() if k in kinds}
@@ -195,9 +204,12 @@ class Meter:
     def _take_choice(self, choice: Fields) -> None:
         self._has_stopped |= bool(choice.get("finish_reason") or choice.get("finishReason"))
         queries = object_at(choice, "groundingMetadata").get("webSearchQueries")
-        if queries and isinstance(queries, list):
+        self._take_searches(len(queries) if isinstance(queries, list) else 0)
+
+    def _take_searches(self, count: int) -> None:
+        if count:
             # Before Gemini 3 a grounded prompt has one price, however often it searches.
-            self._tools["web_searches"] = 1 if "gemini-2" in self._model else len(queries)
+            self._tools["web_searches"] = 1 if "gemini-2" in self._model else count
 
 
 def _merge(known: Fields, usage: Fields, depth: int = 2) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from agentd.gateway.skimmer import Fields, count_at, objects_at, string_at
+from agentd.gateway.skimmer import Fields, count_at, object_at, objects_at, string_at
 
 MAX_OTHER_MODELS = 16
 
@@ -16,6 +16,8 @@ class ModelRequest:
     size: int = 0
     max_output: int = 0
     is_background: bool = False
+    names_agent: bool = False
+    """It names an agent or an environment that Google keeps for the key's owner."""
     price_context: dict[str, str] = field(default_factory=dict)
     lacks_usage: bool = False
     """It is for a chat stream, and does not ask for the usage. So we do."""
@@ -29,8 +31,11 @@ class ModelRequest:
             model=model or string_at(fields, "model"),
             other_models=tuple(filter(None, names))[:MAX_OTHER_MODELS],
             size=size,
-            max_output=count_at(fields, "max_output_tokens"),
+            max_output=count_at(
+                object_at(fields, "generation_config") or fields, "max_output_tokens"
+            ),
             is_background=fields.get("background") is True,
+            names_agent="agent" in fields or "environment" in fields,
             price_context=price_context_of(fields),
             lacks_usage=lacks_usage,
         )

@@ -29,6 +29,8 @@ class Operation:
     """If its reply is a stream, that has the usage only if the request asks for it."""
     is_stream: bool = False
     is_embedding: bool = False
+    is_interaction: bool = False
+    """Its body could name one of Google's managed agents in place of a model."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,16 @@ class Dialect:
 # No leading dot, and no percent sign but in an escaped slash or colon: nothing that the provider
 # could read as a path outside /models/.
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._@-]*"
-_MODELS = rf"GET /v1/models(/{_NAME}((/|:|%2[Ff]|%3[Aa]){_NAME})*)?"
+_MODELS = rf"GET /v1/models(/{_NAME}((/|%2[Ff]|(:|%3[Aa]){{1,2}}){_NAME})*)?"
 _GEMINI = r"/v1(alpha|beta)?"
 _GEMINI_MODEL = rf"{_GEMINI}/(models|tunedModels)/(?P<model>{_NAME}(/{_NAME})*)"
+
+
+def _about_one_of(collection: str) -> str:
+    """Fetching, deleting or cancelling a stored response."""
+    response = r"(?P<response>[A-Za-z0-9][\w=-]*)"
+    return rf"(GET|DELETE|POST(?=.*/cancel$)) {collection}/{response}(/cancel|/input_items)?"
+
 
 DIALECTS = {
     Api.ANTHROPIC: Dialect(
@@ -69,16 +78,17 @@ DIALECTS = {
     Api.OPENAI: Dialect(
         key_header="authorization",
         metered=r"POST /v1/((?P<is_chat>(chat/)?completions)|(?P<is_stored>responses)"
-        r"|responses/compact|(?P<is_embedding>embeddings))",
+        r"|responses/compact|decisions|(?P<is_embedding>embeddings))",
         free=rf"POST /v1/(responses/input_tokens|moderations)|{_MODELS}"
-        r"|(GET|DELETE|POST(?=.*/cancel$)) /v1/responses/(?P<response>[A-Za-z0-9][\w=-]*)"
-        r"(/cancel|/input_items)?",
+        rf"|{_about_one_of('/v1/responses')}",
     ),
     Api.GEMINI: Dialect(
         key_header="x-goog-api-key",
         metered=rf"POST {_GEMINI_MODEL}:(generateContent|(?P<is_stream>streamGenerateContent)"
-        r"|(?P<is_embedding>embedContent|batchEmbedContents))",
-        free=rf"POST {_GEMINI_MODEL}:countTokens|GET {_GEMINI}/models(/{_NAME})?",
+        r"|(?P<is_embedding>embedContent|batchEmbedContents))"
+        rf"|POST {_GEMINI}/(decisions|(?P<is_stored>(?P<is_interaction>interactions)))",
+        free=rf"POST {_GEMINI_MODEL}:countTokens|GET {_GEMINI}/models(/{_NAME})?"
+        rf"|{_about_one_of(f'{_GEMINI}/interactions')}",
     ),
 }
 
@@ -87,4 +97,5 @@ DIALECTS = {
 QUERY_PARAMETERS = frozenset(
     {"after_id", "alt", "before_id", "beta", "client_version", "limit", "pageSize", "pageToken"}
     | {"after", "include", "include[]", "include_obfuscation", "order", "starting_after", "stream"}
+    | {"include_input", "last_event_id", "lifecycle", "lifecycle[]"}
 )

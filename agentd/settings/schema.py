@@ -266,7 +266,7 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
     prices: Annotated[dict[PricedModel, ModelPrice], Field(max_length=400)] = {}
-    """A `[prices."MODEL"]` table for each model that you price yourself. See docs/usage.md."""
+    """A `[prices."MODEL"]` table for each model that you price yourself. See docs/prices.md."""
     agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
     conversations: ConversationSettings = ConversationSettings()

@@ -1,5 +1,6 @@
 """Servers for the gateway to reach, all on loopback."""
 
+import json
 import socket
 import ssl
 import subprocess
@@ -68,6 +69,10 @@ def read_request(connection):
 
 def reply(body, status="200 OK", headers=""):
     return f"HTTP/1.1 {status}\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def json_reply(document, status="200 OK"):
+    return reply(json.dumps(document).encode(), status, "Content-Type: application/json\r\n")
 
 
 def mirror(connection):

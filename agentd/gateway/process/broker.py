@@ -49,13 +49,12 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
     url = _url(key, path, parameters)
     _check_limits(session, request, operation)
 
-    headers = _headers(request, url, key)
-    poll = partial(_poll, session, dialer, key, url, headers)
+    poll = partial(_poll, session, dialer, request, provider, path)
     exchange = ModelCall(client, dialer.settings, session, key, operation, poll)
     session.calls_in_flight += 1
     try:
         with session.cancel_unless(lambda: key in session.policy.keys):
-            headers = await exchange.read_ahead(headers)
+            headers = await exchange.read_ahead(_headers(request, url, key))
             # An administrator wrote this URL, so its address is not ours to judge.
             route = await dialer.find(url.destination, session.lookups)
             async with dialer.request(route, url, request.method, headers) as (onward, stream):
@@ -69,12 +68,23 @@ async def call(session: GatewaySession, dialer: Dialer, client: Peer, request: h
 
 
 async def _poll(
-    session: GatewaySession, dialer: Dialer, key: Key, url: Url, headers: Headers, response: str
+    session: GatewaySession,
+    dialer: Dialer,
+    made_by: h11.Request,
+    provider: str,
+    path: str,
+    response: str,
 ) -> None:
-    """Ask about a background response, which was made at `url` with those headers."""
-    path, mark, query = url.path.partition("?")
-    url = replace(url, path=f"{path}/{quote(response, safe='')}{mark}{query}")
-    headers = [pair for pair in headers if pair[0].lower() not in ABOUT_THE_BODY]
+    """Ask about a background response with the key of the moment, which may be a newer one."""
+    try:
+        key = _key_for(session, provider)
+    except NotFound:
+        session.responses.give_up((provider, response))
+        return
+    url = _url(key, f"{path}/{quote(response, safe='')}", [])
+    headers = [
+        pair for pair in _headers(made_by, url, key) if pair[0].lower() not in ABOUT_THE_BODY
+    ]
     with (
         session.cancel_unless(lambda: key in session.policy.keys),
         suppress(AgentdError, OSError, BrokenResourceError, h11.ProtocolError),
@@ -85,13 +95,13 @@ async def _poll(
             await server.send(request, h11.EndOfMessage())
             status = getattr(await server.receive(), "status_code", None)
             if status == HTTPStatus.NOT_FOUND:
-                session.responses.give_up((key.provider, response))
+                session.responses.give_up((provider, response))
             if status != HTTPStatus.OK:
                 return
             meter = Meter(key.api, Operation(False, response=response), ModelRequest(), b"")
             while isinstance(event := await server.receive(), h11.Data):
                 meter.feed(bytes(event.data))
-            session.responses.saw((key.provider, response), meter)
+            session.responses.saw((provider, response), meter)
 
 
 def _key_for(session: GatewaySession, provider: str) -> Key:

@@ -7,7 +7,7 @@ from functools import partial
 import h11
 from anyio import BrokenResourceError, sleep
 
-from agentd.errors import TooLarge
+from agentd.errors import Forbidden, TooLarge
 from agentd.gateway.messages import MAX_MODEL_NAME, Configure, Key
 from agentd.gateway.metering import MAX_OUTPUT_TOKENS, Meter
 from agentd.gateway.prices import Prices
@@ -79,8 +79,12 @@ class ModelCall(Exchange):
 
     def _close_body(self) -> bytes:
         rest = self._body.close()
+        request = self._body.request
+        if self._operation.is_interaction and (request.names_agent or not request.model):
+            cause = "the brokered key serves models, and not managed agents or their environments"
+            raise Forbidden("call_not_allowed", cause, "name a model, and no agent or environment")
         if self._operation.is_metered and self._session.policy.cost_ceiling is not None:
-            for model in (self._body.request.model, *self._body.request.other_models):
+            for model in (request.model, *request.other_models):
                 if not self._prices.knows(model):
                     raise _unknown_price(model)
         return rest

@@ -19,8 +19,14 @@ SEEDS = [
     b'{"usage":{"iterations":[{"type":"compaction","model":"m","input_tokens":3}]},"a":"\\"\\\\"}',
     b'{"usageMetadata":{"promptTokensDetails":[{"modality":"AUDIO","tokenCount":5}]}}',
     b'data: {"response":{"id":"r","status":"failed","background":true,"error":{"code":1}}}\n\n',
+    b'data: {"event_type":"step.stop","usage":{"total_input_tokens":9,"total_thought_tokens":4,'
+    b'"input_tokens_by_modality":[{"modality":"audio","tokens":5}],'
+    b'"grounding_tool_count":[{"type":"google_search","count":2}]}}\n\n',
+    b'{"interaction":{"id":"i","status":"in_progress","usage":{"total_output_tokens":3}}}',
 ]
 WORDS = [b"data: ", b"\n", b'"usage":', b'"message":', b"true", b"null", b"1e999", b"NaN", b"[[[["]
+# The length of an input chooses the API, so each seed is tried with all three.
+SEEDS = [seed + b"\n" * padding for seed in SEEDS for padding in range(len(Api))]
 EVENTS = b"text/event-stream"
 
 
@@ -35,7 +41,7 @@ def check(data):
                 session="s", provider="p", day="2026-01-01", cost=charge.cost, **vars(charge.tokens)
             )
     if b"iterations" not in data:  # which take the place of the totals
-        charges, _ = _cost(api, EVENTS, [data, b"\n", FINAL[api]], is_stored=False)
+        charges, _ = _cost(api, EVENTS, [data, b"\n\n", FINAL[api]], is_stored=False)
         assert charges[0].tokens.output >= 77 and not charges[0].is_estimate
 
 

@@ -28,7 +28,7 @@ POLICY = Admit(
     token=TOKEN.decode(),
     keys=(Key(provider="p", api=Api.ANTHROPIC, url=f"http://{PROVIDER}", secret=SECRET.decode()),),
 )
-MODELS = rb"GET /v1/models((/|:|%2[Ff]|%3[Aa])\w[\w.@-]*)*"
+MODELS = rb"GET /v1/models((/|%2[Ff]|(:|%3[Aa]){1,2})\w[\w.@-]*)*"
 MODEL_CALL = rb"(POST /v1/messages(/count_tokens)?|%s)(\?.*)?" % MODELS
 
 SEEDS = [

@@ -7,6 +7,7 @@ from agentd.gateway.messages import Key, Spent
 from tests.rig import web
 
 TOKEN = "dummy-session-token"
+EVENTS = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 
 
 @dataclass
@@ -25,7 +26,7 @@ def sse(*events):
 
 
 class Brokered:
-    """`reply` is a dict for JSON, bytes for events, or a function that is given the connection."""
+    """`reply` is a dict for JSON, bytes for events, or a function of connection and request."""
 
     def __init__(self, gateway, serve, api):
         self.reply = {}
@@ -39,11 +40,12 @@ class Brokered:
     def _answer(self, connection):
         head, body = web.read_request(connection)
         head, reply = head.decode(), self.reply
-        self.requests.append(Request(head.partition(" HTTP/")[0], head, body))
+        request = Request(head.partition(" HTTP/")[0], head, body)
+        self.requests.append(request)
         if callable(reply):
-            reply(connection)
+            reply(connection, request)
         elif isinstance(reply, dict):
-            connection.sendall(json_reply(reply))
+            connection.sendall(web.json_reply(reply))
         else:
             connection.sendall(web.reply(reply, "200 OK", "Content-Type: text/event-stream\r\n"))
 
@@ -53,7 +55,3 @@ class Brokered:
         gateway.settle()
         mine = (t for t in gateway.totals if type(t) is Spent and t.session == self.session.id)
         return {total.model: total for total in mine}
-
-
-def json_reply(document, status="200 OK"):
-    return web.reply(json.dumps(document).encode(), status, "Content-Type: application/json\r\n")

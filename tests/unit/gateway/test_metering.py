@@ -122,3 +122,14 @@ def test_an_endless_event_does_not_hide_the_usage_after_it():
 def test_a_call_that_goes_on_in_the_background_is_charged_as_the_longest():
     reply = json.dumps({"status": "queued", "background": True, "usage": None}).encode()
     assert count(Api.OPENAI, reply, kind=JSON, is_stored=True) == (Tokens(1000, 0, 128_000), True)
+
+
+def test_an_interaction_is_counted_as_the_same_call_to_generate_content_is():
+    older = GEMINI[1]["usageMetadata"] | {"toolUsePromptTokenCount": 8}
+    older |= {"candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 12}]}
+    totals = {"input": 100, "cached": 90, "output": 15, "thought": 5, "tool_use": 8}
+    newer = {f"total_{kind}_tokens": tokens for kind, tokens in totals.items()}
+    newer |= {"output_tokens_by_modality": [{"modality": "image", "tokens": 12}]}
+    reading = read(Api.GEMINI, json.dumps({"usage": newer}).encode(), kind=JSON, is_stored=True)
+    assert reading == read(Api.GEMINI, json.dumps({"usageMetadata": older}).encode(), kind=JSON)
+    assert reading.uses[0].units["output_image_tokens"] == 12

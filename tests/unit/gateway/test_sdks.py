@@ -13,11 +13,10 @@ from google import genai
 from agentd.gateway.messages import Ceiling, Spent
 from agentd.gateway.process.request_body import MAX_HELD
 from tests.rig import web
-from tests.unit.gateway.scripted import TOKEN, Brokered, sse
+from tests.unit.gateway.scripted import EVENTS, TOKEN, Brokered, sse
 
 HELLO = [{"role": "user", "content": "hello"}]
 SONNET = "claude-sonnet-4-5-20250929"
-EVENTS = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 MONEY = Ceiling(amount=100, cause="it is spent", remedy="raise it")
 
 
@@ -81,6 +80,31 @@ def test_an_overload_inside_a_stream_costs_nothing(claude):
     assert provider.spent() == {}
 
 
+@pytest.mark.parametrize("code", ["rate_limit_exceeded", "server_is_overloaded"])
+def test_a_rate_limit_inside_a_stream_costs_nothing_however_often_it_is_retried(gpt, code):
+    provider, client = gpt
+    response = {"id": "resp_1", "model": "gpt-5", "status": "in_progress", "usage": None}
+    failed = response | {"status": "failed", "error": {"code": code, "message": "Try again"}}
+    provider.reply = sse(
+        {"type": "response.created", "response": response},
+        {"type": "response.failed", "response": failed},
+    )
+    for _ in range(6):  # as Codex does
+        *_, last = client.responses.create(model="gpt-5", input="x" * 45_000, stream=True)
+        assert last.response.error.code == code
+    assert len(provider.requests) == 6 and provider.spent() == {}
+
+
+def test_decisions_are_counted(gpt, gemini):
+    gpt[0].reply = {"model": "m", "answers": [], "usage": {"input_tokens": 70, "output_tokens": 2}}
+    gemini[0].reply = {"answers": {}, "usage": {"total_input_tokens": 70, "total_output_tokens": 2}}
+    gpt[1].decisions.create(model="m", input="hi", questions=[])
+    gemini[1].decisions.create(model="m", input="hi", questions={})
+    for provider, _ in (gpt, gemini):
+        spent = provider.spent()["m"]
+        assert (spent.input, spent.output, spent.estimated) == (70, 2, 0)
+
+
 def test_600_embeddings_are_counted_by_their_usage_and_arrive_under_a_small_budget(gateway, gpt):
     provider, client = gpt
     gateway.ceilings[provider.session.id] = 2000
@@ -119,7 +143,7 @@ def test_hanging_up_on_a_model_that_has_finished_does_not_hide_its_reasoning(gpt
     provider, client = gpt
     gone = threading.Event()
 
-    def answer(connection):
+    def answer(connection, _):
         connection.sendall(EVENTS + sse(chunk("hi", "stop")))
         gone.wait(60)
         provider.session.supervisor.settle()
@@ -137,7 +161,7 @@ def test_hanging_up_on_gemini_is_charged_some_output_as_an_estimate(gemini):
     provider, client = gemini
     event = {"candidates": [{"content": {"parts": [{"text": "word" * 50}]}}]}
 
-    def answer(connection):
+    def answer(connection, _):
         connection.sendall(EVENTS + sse(event | {"usageMetadata": {"promptTokenCount": 900}}))
         web.read_all(connection)
 
@@ -175,6 +199,9 @@ def test_counting_tokens_and_looking_up_models_is_free_even_past_the_budget(
     assert claude[1].models.retrieve("us.anthropic.claude-sonnet-4-5-20250929-v1:0").id == "m"
     assert gpt[1].responses.input_tokens.count(model="gpt-5", input="hi").input_tokens == 5
     assert gpt[1].models.retrieve("meta-llama/llama-3.3-70b-instruct:free").id == "m"
+    assert gpt[1].models.retrieve("ft:gpt-4.1-2025-04-14:acme::B7x9").id == "m"
+    assert claude[1].models.list(lifecycle=["active"]).data == []
+    assert "lifecycle" in claude[0].requests[-1].line
     assert gpt[1].moderations.create(input="hi").id == "m"
     assert gemini[1].models.count_tokens(model="gemini-2.5-pro", contents="hi").total_tokens == 5
     assert gemini[1].models.get(model="gemini-2.5-pro").name == "m"
