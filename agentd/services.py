@@ -103,6 +103,8 @@ from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolder
 from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
 from agentd.features.start import Pipeline
+from agentd.features.team.reader import TeamParts
+from agentd.features.team.service import TeamService
 from agentd.features.usage.counters import UsageCounters
 from agentd.features.usage.payers import Payers
 from agentd.features.usage.recorder import UsageRecorder
@@ -491,6 +493,7 @@ def _build(
         person_limits,
     )
     people_service.converge()
+    team = TeamParts(people_service, project_service, accounts, egress, defaults, budgets)
     reconfigure = [
         lambda: logs.configure(config.settings),
         gateway.reconfigure,
@@ -590,6 +593,7 @@ def _build(
         ),
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
+        TeamService(database, team, revoker, events),
         EventStreams(events, projects, records, sessions),
         DiskReports(
             config, people, projects, homes, records, snapshots.stores, worktrees, remote_mounts

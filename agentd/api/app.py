@@ -31,6 +31,7 @@ from agentd.api import (
     sessions,
     shell,
     suggestions,
+    team,
     terminal,
     usage,
 )
@@ -55,7 +56,7 @@ _ROUTES = (
         network,
         grants,
     ),
-    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service),
+    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
     disk,
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}

@@ -51,7 +51,7 @@ RECORDED = frozenset(
         *("stop_sessions", "submit", "text", "toolchains", "unprotect", "version", "watch"),
         *("worktree", "write", "branch", "force", "auto_approve", "choices", "decision", "turn"),
         "limit",
-        *("owner_reads", "transfer_to"),
+        *("owner_reads", "prune", "transfer_to"),
         *("add", "editors", "limits", "members", "readers", "remove", "roles", "users"),
     )
 )

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"
 MAX_BODY = 2**20
 MAX_TURN_BODY = 8 * 2**20
-"""A message to a conversation may have attachments."""
+"""A message to a conversation may have attachments, and a team's file its prompts."""
 MAX_FIELDS = 2000
 """In all of a body's objects together. Each one that is wrong costs an error message."""
 MAX_ITEMS = 100_000
@@ -150,7 +150,8 @@ class RequestCheck:
 
 
 def max_body(path: str) -> int:
-    return MAX_TURN_BODY if path.endswith("/turns") else MAX_BODY
+    is_large = path.endswith("/turns") or path.startswith("/v1/team/")
+    return MAX_TURN_BODY if is_large else MAX_BODY
 
 
 async def _read_body(receive: Receive, most: int) -> bytes:

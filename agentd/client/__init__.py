@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from agentd.client.sessions import SessionCalls
     from agentd.client.shell import ShellCalls
     from agentd.client.suggestions import SuggestionCalls
+    from agentd.client.team import TeamCalls
     from agentd.client.terminal import TerminalCalls
     from agentd.client.usage import UsageCalls
 
@@ -188,6 +189,12 @@ class Client:
         from agentd.client.suggestions import SuggestionCalls
 
         return SuggestionCalls(self.connection)
+
+    @cached_property
+    def team(self) -> "TeamCalls":
+        from agentd.client.team import TeamCalls
+
+        return TeamCalls(self.connection)
 
     @cached_property
     def terminal(self) -> "TerminalCalls":

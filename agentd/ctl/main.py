@@ -62,6 +62,7 @@ _SECTIONS = {
         "project": "projects",
         "guests": "guests",
         "person": "people",
+        **dict.fromkeys(("apply", "export"), "team"),
         "group": "groups",
     },
     "The daemon": {

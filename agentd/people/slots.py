@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 
 from agentd.confine.plan import Owner
 from agentd.errors import Conflict, Forbidden, NotFound
@@ -138,7 +139,16 @@ class People:
                 " WHERE uid = ?3 AND suspended != ?1",
                 (suspended, None if suspended else time.time(), person.uid),
             )
+            self._database.execute("DELETE FROM file_suspensions WHERE person = ?", (person.uid,))
         return replace(person, suspended=suspended)
+
+    def note_suspended_by_file(self, person: Person) -> None:
+        """It holds until the next `set_suspended`."""
+        with self._database:
+            self._database.execute("INSERT INTO file_suspensions VALUES (?)", (person.uid,))
+
+    def suspended_by_file(self) -> set[int]:
+        return {uid for (uid,) in self._database.execute("SELECT person FROM file_suspensions")}
 
     def away_since(self, moment: float) -> set[int]:
         """The uids of those who were suspended at any time since. Nothing of theirs expires."""
@@ -197,20 +207,24 @@ class People:
         if (other := self.by_login(account.uid)) and other != person:
             cause = f"the Unix account {account.name} is already {other.name}'s"
             raise Conflict("login_taken", cause, "give each person their own Unix account")
-        if not self._config.rootless and account.uid in self._uids_given():
+        if not self._config.rootless and self._is_slot(account.uid):
             cause = f"uid {account.uid} is a slot, and sessions run as it"
             raise Conflict("login_taken", cause, "name the account that the person logs in with")
 
-    def _uids_given(self) -> set[int]:
-        return {uid for (uid,) in self._database.execute("SELECT uid FROM people")}
+    def _is_slot(self, uid: int) -> bool:
+        """A removed person's counts too."""
+        return bool(self._database.execute("SELECT 1 FROM people WHERE uid = ?", (uid,)).fetchone())
 
     def _free_uid(self, account: accounts.UnixAccount | None) -> int:
         slots = self._config.settings.slots
-        logins = {person.login_uid for person in self.all()} | {account and account.uid}
-        taken = self._uids_given() | logins
+        query = "SELECT coalesce(max(uid) + 1, ?1) FROM people WHERE uid BETWEEN ?1 AND ?2"
+        [start] = self._database.execute(query, (slots.first_uid, slots.last_uid)).fetchone()
         delegated = accounts.subordinate_ranges()
-        for uid in range(slots.first_uid, slots.last_uid + 1):
-            if not (uid in taken or any(uid in ids for ids in delegated) or accounts.in_use(uid)):
+        # Those after the last slot come first, so that adding many people takes linear time.
+        for uid in chain(range(start, slots.last_uid + 1), range(slots.first_uid, start)):
+            if any(uid in ids for ids in delegated) or (account and account.uid == uid):
+                continue
+            if not (self._is_slot(uid) or self.by_login(uid) or accounts.in_use(uid)):
                 return uid
         raise Conflict(
             "no_free_slot",

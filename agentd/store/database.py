@@ -66,11 +66,6 @@ class Database(sqlite3.Connection):
         else:
             effect()
 
-    def take_effects(self) -> list[Effect]:
-        """Those of the open block, for a caller that has too many to run them without a pause."""
-        effects, self._effects[-1] = self._effects[-1], []
-        return effects
-
     def _require_transaction(self) -> None:
         """After some errors, such as a full disk, SQLite rolls back every block by itself."""
         if not self.in_transaction:

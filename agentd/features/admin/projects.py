@@ -5,7 +5,7 @@ can make one transaction. Call one that can take a role away inside `Revoker.cha
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -109,12 +109,12 @@ class ProjectService:
         return replace(info, prompts=_for_run(info.prompts), skills=_for_run(info.skills))
 
     async def add(self, caller: Caller, request: AddProject) -> ProjectInfo:
-        roles = _roles_in(request)
+        roles = roles_of(request.editors, request.readers)
         async with self.revoker.changing_rights():  # a repeated request may name other roles
             project = self.store_roles(self.store_new(caller, request), roles)
         notices = [] if self.config.rootless else [_OWNERSHIP_NOTICE.format(project.folder_uid)]
         self.events.publish("project.added", person=self._name(project.owner), project=project.name)
-        self._publish_roles(project, roles)
+        self.publish_roles(project, roles)
         return self.describe(project, *notices, *self._role_notices(project, roles))
 
     async def change(self, caller: Caller, name: str, request: ChangeProject) -> ProjectInfo:
@@ -128,7 +128,7 @@ class ProjectService:
         project = self.owned(caller, name)
         async with self.revoker.changing_rights():
             project = self.store_roles(project, roles)
-        self._publish_roles(project, roles)
+        self.publish_roles(project, roles)
         return self.describe(project, *self._role_notices(project, roles))
 
     def store_new(self, caller: Caller, request: AddProject) -> Project:
@@ -177,7 +177,7 @@ class ProjectService:
             return self.groups.get(holder).members
         return frozenset([self.people.get(holder).uid])
 
-    def _publish_roles(self, project: Project, holders: Iterable[str]) -> None:
+    def publish_roles(self, project: Project, holders: Iterable[str]) -> None:
         for holder in (holder for holder in holders if holder.startswith("@")):
             held = project.group_roles.get(holder[1:])
             role = held and held.role.value
@@ -303,11 +303,11 @@ def editor_warning(editors: Iterable[str], where: str = "here") -> list[str]:
     ]
 
 
-def _roles_in(request: AddProject) -> Roles:
-    for both in set(request.editors) & set(request.readers):
+def roles_of(editors: Sequence[str], readers: Sequence[str]) -> Roles:
+    for both in set(editors) & set(readers):
         cause = f"{both[:80]} is named both as an editor and as a reader"
         raise Invalid("bad_role", cause, "choose one role")
-    return dict.fromkeys(request.editors, Role.EDITOR) | dict.fromkeys(request.readers, Role.READER)
+    return dict.fromkeys(editors, Role.EDITOR) | dict.fromkeys(readers, Role.READER)
 
 
 def _updated(kind: Kind, old: Mapping[str, T], new: Mapping[str, T | None]) -> dict[str, T]:

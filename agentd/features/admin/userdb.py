@@ -28,13 +28,18 @@ class SlotNames(Service):
     async def _follow(self) -> None:
         while True:  # a listener that falls behind is cut off, and starts again
             with self._events.listen() as events:
-                self._publish()
+                named = self._publish()
                 async for event in events:
-                    if event.type in ("person.added", "person.removed"):
-                        self._publish()
+                    # Of many people who were added at once, the first event brings in all.
+                    is_new = event.type == "person.added" and event.data["uid"] not in named
+                    if is_new or event.type == "person.removed":
+                        named = self._publish()
 
-    def _publish(self) -> None:
+    def _publish(self) -> set[int]:
+        """Returns the uids."""
+        people = self._people.all()
         try:
-            userdb.publish(self._folder, self._people.all())
+            userdb.publish(self._folder, people)
         except OSError as error:
             log.warning("cannot publish the slots' names", cause=str(error))
+        return {person.uid for person in people}

@@ -36,8 +36,9 @@ MAX_OPTIONS = 64
 MAX_BYTES = 32 * 1024
 MAX_PORTS = 8
 
+ROOT = Caller(None, admin=True, login_uid=0, actor="root")
+
 _OF_THE_MODEL = ("agent", "account", "provider")
-_ROOT = Caller(None, admin=True, login_uid=0, actor="root")
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class ProjectDefaults:
         saved = self.store.of(project.id)
         for uid in sorted(saved, key=lambda uid: (uid != caller.uid, uid != project.owner)):
             person = None if uid is None else self.people.by_uid(uid)
-            saver = Caller.of(person) if person else _ROOT
+            saver = Caller.of(person) if person else ROOT
             if uid == caller.uid:
                 yield replace(caller, actor=saver.actor), saved[uid]
             elif (person or uid is None) and _shares(saver, project):

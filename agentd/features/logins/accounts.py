@@ -91,6 +91,18 @@ class SharedAccounts:
         )
 
     def add(self, caller: Caller, request: AddAccount) -> AccountInfo:
+        account = self.store_new(caller, request)
+        self.events.publish("account.added", account=account.name)
+        return self.describe(caller, account)
+
+    async def change(self, caller: Caller, name: str, request: ChangeAccount) -> AccountInfo:
+        account = self.to_manage(caller, name)
+        async with self.revoker.changing_rights():
+            changed = self.store_change(caller, account, request)
+        self.events.publish("account.changed", account=name)
+        return self.describe(caller, changed)
+
+    def store_new(self, caller: Caller, request: AddAccount) -> Account:
         caller.require_admin("add a shared account")
         if request.agent is not None:
             login_of(self.catalog.get(request.agent))
@@ -99,11 +111,10 @@ class SharedAccounts:
         account = self.accounts.add(request.name, request.agent, _checked(members))
         if request.default:
             self.defaults.set_for_daemon(account.name)
-        self.events.publish("account.added", account=account.name)
-        return self.describe(caller, account)
+        return account
 
-    async def change(self, caller: Caller, name: str, request: ChangeAccount) -> AccountInfo:
-        account = self.to_manage(caller, name)
+    def store_change(self, caller: Caller, account: Account, request: ChangeAccount) -> Account:
+        """Call it inside `Revoker.changing_rights`, for an account that the caller manages."""
         if request.default is not None:
             caller.require_admin("choose the daemon's default account")
         members = account.members
@@ -113,16 +124,14 @@ class SharedAccounts:
             members = self._with_users(replace(members, everyone=False), request.users)
         if request.everyone is not None:
             members = replace(members, everyone=request.everyone)
-        async with self.revoker.changing_rights():
-            self.accounts.set_members(account, _checked(members))
-            if request.default:
-                self.defaults.set_for_daemon(name)
-            elif request.default is False and self.defaults.of_daemon() == name:
-                self.defaults.set_for_daemon(None)
-            changed = self.accounts.by_id(account.id)
+        self.accounts.set_members(account, _checked(members))
+        if request.default:
+            self.defaults.set_for_daemon(account.name)
+        elif request.default is False and self.defaults.of_daemon() == account.name:
+            self.defaults.set_for_daemon(None)
+        changed = self.accounts.by_id(account.id)
         assert changed
-        self.events.publish("account.changed", account=name)
-        return self.describe(caller, changed)
+        return changed
 
     async def remove(self, caller: Caller, name: str) -> AccountInfo:
         account = self.to_manage(caller, name)

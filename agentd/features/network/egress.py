@@ -129,14 +129,24 @@ class Egress(SessionHooks):
 
     async def save(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
         """Allow hosts in all of a project's sessions, those that are running too."""
+        self.store(caller, project, hosts)
+        await self.pass_on(project, added=hosts)
+
+    def store(self, caller: Caller, project: Project, hosts: Sequence[str]) -> None:
+        """The half of `save` that can be part of a transaction."""
         self._widening(caller, project, hosts, already=())
         _check_count(len({*self.host_store.saved(project.id), *hosts}), MAX_SAVED)
-        changed = self._live_in(project)
-        for allowlist in changed.values():
-            with suppress(TooMany):  # One session's full list must not stop the owner.
-                allowlist.add(hosts, "project")
         self.host_store.save(project.id, _canonical(hosts))
-        await self._change(changed)
+
+    async def pass_on(
+        self, project: Project, *, added: Sequence[str] = (), removed: Sequence[str] = ()
+    ) -> None:
+        """Give a change of the project's list to its running sessions."""
+        live = {session: _without(its, removed) for session, its in self._live_in(project).items()}
+        for allowlist in live.values():
+            with suppress(TooMany):  # One session's full list must not stop the owner.
+                allowlist.add(added, "project")
+        await self._change(live)
 
     async def revoke(self, session: Session, hosts: Sequence[str]) -> None:
         """Anyone may narrow their own session."""
@@ -150,8 +160,7 @@ class Egress(SessionHooks):
         try:
             self.host_store.forget(project.id, _canonical(hosts))
         finally:  # on a full disk too
-            live = self._live_in(project)
-            await self._change({session: _without(live[session], hosts) for session in live})
+            await self.pass_on(project, removed=hosts)
 
     def narrowed(self, session: Session) -> Mode | None:
         """The session's kind of network, if that is less than the default."""

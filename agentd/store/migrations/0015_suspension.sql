@@ -8,3 +8,6 @@ ALTER TABLE project_customs ADD COLUMN owner_reads_since REAL;
 -- A project's owner lists its sessions and conversations.
 CREATE INDEX sessions_by_project ON sessions (json_extract(record, '$.project_id'), ended_at);
 CREATE INDEX conversations_by_project ON conversations (json_extract(record, '$.project_id'));
+
+-- The people whom `apply` has suspended. A file lifts no other suspension unless it says so.
+CREATE TABLE file_suspensions (person INTEGER PRIMARY KEY REFERENCES people);

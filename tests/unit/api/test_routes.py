@@ -41,7 +41,8 @@ def test_a_route_that_does_not_say_how_it_is_audited_is_refused(monkeypatch):
 
 def test_only_routes_that_change_nothing_go_unrecorded():
     reading = {route.name for route in ROUTES if not audit.class_of(route).changes_state}
-    assert reading == using("GET") | {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer"}
+    asking = {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer", "dry_run_team"}
+    assert reading == using("GET") | asking
 
 
 def test_only_stopping_and_revoking_go_ahead_without_a_record():

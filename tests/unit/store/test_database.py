@@ -51,16 +51,6 @@ def test_a_block_that_raises_undoes_the_blocks_inside_it_and_no_others(database,
     assert committed() == effects == ["before", "after"]
 
 
-def test_effects_that_were_taken_are_left_to_the_caller(database):
-    effects = []
-    with database:
-        write(database, "one", effects)
-        [effect] = database.take_effects()
-    assert effects == []
-    effect()
-    assert effects == ["one"]
-
-
 def test_nothing_is_committed_once_a_full_disk_has_ended_the_transaction(database, committed):
     database.execute("PRAGMA max_page_count = 8")
     with pytest.raises(sqlite3.OperationalError, match="rolled the transaction back"), database:

@@ -1,0 +1,1 @@
+"""`apply` and `export`: people, groups, accounts and projects as one TOML file."""
