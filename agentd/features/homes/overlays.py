@@ -69,6 +69,9 @@ class HomeOverlays(SessionHooks):
     async def ended(self, session: Session) -> None:
         if home := _NOTE.get(session.record):
             await anyio.to_thread.run_sync(self._discard, session.record, Path(home))
+            oldest = time.time() - self.config.settings.sessions.keep
+            if session.record.uid not in self.people.away_since(oldest):
+                await anyio.to_thread.run_sync(self._expire_saved, Path(home), oldest)
 
     def _make_layers(self, record: Record, home: Path, conversation: str | None) -> Path:
         owner = record.uid, record.gid
@@ -88,10 +91,9 @@ class HomeOverlays(SessionHooks):
         if (layers / "upper").exists():
             self._keep_conversations(record, layers / "upper", home)
         remove_tree(layers)
-        oldest = time.time() - self.config.settings.sessions.keep
-        if record.uid in self.people.away_since(oldest):
-            return
-        for saved in layers.parent.glob("saved-*"):
+
+    def _expire_saved(self, home: Path, oldest: float) -> None:
+        for saved in home.with_name(OVERLAYS).glob("saved-*"):
             with suppress(FileNotFoundError):  # it has just been resumed
                 if saved.stat().st_mtime < oldest:
                     remove_tree(saved)
