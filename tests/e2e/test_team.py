@@ -108,11 +108,11 @@ def test_25_people_and_8_projects_come_from_one_file_in_one_command(make_daemon)
 
 
 def test_a_second_run_changes_nothing(company):
-    before = stored(company.daemon), events_until_now(company.daemon)
+    events, before = events_until_now(company.daemon), stored(company.daemon)
     again = company.apply()
     assert (again.stdout, again.stderr) == ("no changes\n", "")
     assert apply(company, prune=True).changes == ()
-    assert (stored(company.daemon), events_until_now(company.daemon)) == before
+    assert stored(company.daemon) == before and events_until_now(company.daemon) == events
 
 
 def test_a_failure_half_way_leaves_nothing_changed(company):
@@ -126,12 +126,12 @@ def test_a_failure_half_way_leaves_nothing_changed(company):
     assert len(apply(company, prune=True, dry_run=True).changes) == 6
     # Only the host can tell that this is wrong, and all of the above is written by then.
     tables["projects"]["wiki"] = {"path": str(daemon.base / "missing"), "owner": "zoe"}
-    before = stored(daemon), events_until_now(daemon)
+    events, before = events_until_now(daemon), stored(daemon)
 
     said = daemon.refused("apply", company.save(), "--prune")
 
     assert f"{company.file}: projects.wiki.path: " in said and "nothing was changed" in said
-    assert (stored(daemon), events_until_now(daemon)) == before
+    assert stored(daemon) == before and events_until_now(daemon) == events
     assert daemon.client().sessions.get(session.id).ended_by is None
     assert sh(daemon, "dan", company.projects["shop"], "cat README").stdout == "shop"
 
@@ -140,16 +140,16 @@ def test_a_database_that_fails_half_way_leaves_nothing_changed(company):
     daemon = company.daemon
     company.tables["people"]["zoe"] = {"login": ""}
     company.tables["projects"]["data"]["budget"] = {"daily": {"usd": 5}}
-    before = stored(daemon)
+    before, log = stored(daemon), daemon.log.read_text()
     with closing(sqlite3.connect(daemon.state / "agentd.db")) as database:
-        # SQLite takes an overflow for an operational error, as it does a full disk.
-        overflow = f"SELECT abs({-(2**63)})"
-        database.execute(f"CREATE TRIGGER fails AFTER INSERT ON budgets BEGIN {overflow}; END")
+        fail = "SELECT raise(ROLLBACK, 'the disk broke')"
+        database.execute(f"CREATE TRIGGER fails AFTER INSERT ON budgets BEGIN {fail}; END")
         try:
-            refused = refusal(apply, company)
+            refusal(apply, company)
         finally:
             database.execute("DROP TRIGGER fails")
-    assert "overflow" in refused.cause
+    assert "the disk broke" in daemon.log.read_text()
+    daemon.log.write_text(log)  # this traceback was expected
     assert stored(daemon) == before
 
 

@@ -20,7 +20,7 @@ from agentd.features.team.values import (
     Size,
     Text,
 )
-from agentd.protocol.projects import Kind, Role
+from agentd.protocol.projects import Kind
 from agentd.protocol.sharing import Route
 
 Key = tuple[str, ...]

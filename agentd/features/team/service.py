@@ -207,10 +207,16 @@ class TeamService:
         """To each person whose role has changed, by name or through a group."""
         old_groups, old = (before.group_roles, before.members) if before else ({}, {})
         for name in sorted({*old_groups, *after.group_roles}):
-            was, now = (held and held.role for held in (old_groups.get(name), after.group_roles.get(name)))
+            was, now = (
+                held and held.role for held in (old_groups.get(name), after.group_roles.get(name))
+            )
             if was != now:
-                self.events.publish("project.shared", project=after.name, group=name, role=now and now.value)
-        self.parts.projects.publish_role_of(after, (uid for uid, _ in old.items() ^ after.members.items()))
+                self.events.publish(
+                    "project.shared", project=after.name, group=name, role=now and now.value
+                )
+        self.parts.projects.publish_role_of(
+            after, (uid for uid, _ in old.items() ^ after.members.items())
+        )
 
 
 async def _record(entry: AuditEntry, difference: Difference) -> None:

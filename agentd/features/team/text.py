@@ -68,7 +68,7 @@ def _explain(key: Key, error: ErrorDetails) -> str:
         known = _table_at(key[:-1]).model_fields
         return f"unknown key; {suggestion(key[-1], known) or 'use one of ' + ', '.join(known)}"
     if error["type"] == "model_type" and _table_at(key) is Amounts:
-        return 'it needs a unit; write { usd = 200 } or { tokens = 5_000_000 }'
+        return "it needs a unit; write { usd = 200 } or { tokens = 5_000_000 }"
     if expected := _EXPECTED.get(error["type"]):
         return f"{'each item' if isinstance(error['loc'][-1], int) else 'it'} must be {expected}"
     return error["msg"].removeprefix("Value error, ").replace("Input should", "it must")

@@ -1,6 +1,5 @@
 """The kinds of value in the team's file. Each has one normal form, so that two can be compared."""
 
-import re
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
