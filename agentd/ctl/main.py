@@ -7,6 +7,7 @@ import gc
 gc.disable()
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -163,6 +164,8 @@ def _install_completion(command: click.Command) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have any letter
     try:
         if _COMPLETING:
             _install_completion(agentctl)

@@ -280,6 +280,7 @@ MISTAKES = {
     "[projects.shop]\neditors = ['@develpers']": ("projects.shop.editors", "@developers?"),
     "[projects.shop]\neditors = ['alice']": ("projects.shop.editors", "leave the owner out"),
     "[projects.shop]\neditors = ['sam']\nreaders = ['sam']": ("projects.shop.readers", "both"),
+    "[projects.shop]\nowner = 'zoe'": ("projects.shop.owner", "add [people.zoe]"),
     "[projects.shop]\nkind = 'crew'": ("projects.shop.kind", "cannot change"),
     "[projects.shop]\nhosts = ['not a host']": ("projects.shop.hosts", "not a host"),
     "[projects.shop]\nrun.prompt = 'Hello'": ("projects.shop.run.prompt", "only a Crew"),
@@ -298,6 +299,12 @@ def test_a_mistake_gets_its_key_and_its_cause(company):
     lines = refusal(team.apply, several).cause.split("\n")
     assert [line.partition(":")[0] for line in lines] == ["people.zoe.admn", "groups.all.members"]
     assert refusal(team.apply, "#" * (MAX_FILE_SIZE + 1)).code == "team_file_too_large"
+
+
+def test_changes_are_shown_on_a_terminal_that_lacks_a_letter(company):
+    company.tables["people"]["dan"]["git_name"] = "Dan Zoë"
+    shown = company.apply("--dry-run", env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "~ people.dan.git_name: dan -> Dan Zo\\xeb\n" in shown
 
 
 def test_the_example_gives_the_same_team_however_it_was_saved(make_daemon):

@@ -151,7 +151,8 @@ def _store_account(run: Run, name: str, table: AccountTable, users: tuple[str, .
 
 
 def _require_way_in(run: Run, before: Person, after: Person) -> None:
-    for name, is_lost in (("admin", not after.admin), ("login", after.login != before.login)):
-        if is_lost and before.login_uid is not None:
+    lost_login = before.login_uid not in (None, after.login_uid)
+    for name, is_lost in (("admin", not after.admin), ("login", lost_login)):
+        if is_lost:
             cause = "you would lock yourself out; have root or another administrator do it"
             run.mistakes.add(("people", before.name, name), cause)

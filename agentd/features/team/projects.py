@@ -32,7 +32,8 @@ def store_projects(run: Run) -> None:
         readers = run.known((*key, "readers"), table.readers, groups=True)
         if project := (_change if name in run.present.projects else _add)(run, key, table):
             _store_settings(run, project, old, table)
-            _store_roles(run, reader, project, editors, readers)
+            if (*key, "owner") not in run.mistakes:
+                _store_roles(run, reader, project, editors, readers)
             _store_hosts(run, project, old, table)
             _store_defaults(run, reader, project)
             run.store_budgets(Scope.PROJECT, key, old.budget, table.budget)
