@@ -75,6 +75,7 @@ from agentd.features.conversations.terminal_turns import TerminalTurns
 from agentd.features.conversations.waking import Waker
 from agentd.features.defaults.accounts import AccountChooser
 from agentd.features.defaults.service import ProjectDefaults
+from agentd.features.disk.reports import DiskReports
 from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.imports import HomeImports
@@ -103,6 +104,8 @@ from agentd.features.secrets.service import Secrets
 from agentd.features.shell.service import Shells
 from agentd.features.sign_in.service import SignIns
 from agentd.features.start import Pipeline
+from agentd.features.team.reader import TeamParts
+from agentd.features.team.service import TeamService
 from agentd.features.tokens.monitor import TokenMonitor
 from agentd.features.tokens.service import Tokens
 from agentd.features.usage.counters import UsageCounters
@@ -266,7 +269,9 @@ def _build(
     )
     payers = Payers(account_store)
     budget_store, budget_holders = BudgetStore(database), BudgetHolders(people, projects, accounts)
-    balances = Balances(config, budget_store, budget_holders, usage, payers, sessions, records)
+    balances = Balances(
+        person_limits, budget_store, budget_holders, usage, payers, sessions, records
+    )
     gateway = GatewayService(config, launcher, sessions, records, balances.with_ceilings, tasks)
     forwards = Forwards(config, gateway, projects, records)
     ssh_agent = SshAgent(gateway, socket_folders, records)
@@ -287,7 +292,8 @@ def _build(
     disk = DiskLimits(
         config, person_limits, people, homes, state / "held", socket_folders, sessions, tasks
     )
-    daily_time = DailyTime(config, usage, sessions)
+    daily_time = DailyTime(person_limits, usage, sessions)
+    events.observers.append(daily_time.notice)
 
     # What is spent.
     metrics = Metrics(config, people, projects, sessions, usage)
@@ -500,6 +506,7 @@ def _build(
     events.observers.append(token_monitor.notice)
     token_service = Tokens(tokens, people, projects, events, token_monitor)
     sign_ins = SignIns(config, launcher, people, identities, token_service, audit, tasks)
+    team = TeamParts(people_service, project_service, accounts, egress, defaults, budgets)
     reconfigure = [
         lambda: logs.configure(config.settings),
         gateway.reconfigure,
@@ -602,7 +609,11 @@ def _build(
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
         *(tokens, token_service, sign_ins),
+        TeamService(database, team, revoker, events),
         EventStreams(events, projects, records, sessions),
+        DiskReports(
+            config, people, projects, homes, records, snapshots.stores, worktrees, remote_mounts
+        ),
         Overview(projects, sessions, usage),
         home_changes,
         HomeImports(config, homes, catalog, starter, home_changes),

@@ -13,6 +13,7 @@ from agentd.api import (
     budgets,
     conversations,
     daemon,
+    disk,
     folder,
     grants,
     groups,
@@ -31,6 +32,7 @@ from agentd.api import (
     shell,
     sign_in,
     suggestions,
+    team,
     terminal,
     tokens,
     usage,
@@ -57,8 +59,8 @@ _ROUTES = (
         network,
         grants,
     ),
-    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, tokens),
-    sign_in,
+    *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
+    *(disk, tokens, sign_in),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

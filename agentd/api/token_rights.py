@@ -35,6 +35,7 @@ ROUTES = {
         list_checkpoints get_diff list_worktrees get_worktree_setup list_leases
         list_denials list_session_denials list_session_hosts list_forwards list_grants
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
+        get_disk
     """),
     TokenScope.CHAT: _set("""
         start_conversation send_turn cancel_turns answer_request sleep_conversation
@@ -63,7 +64,7 @@ HOST_ROUTES = _set("""
     get_login get_login_files import_login begin_sign_in finish_sign_in
     add_account change_account remove_account get_account_usage open_usage_terminal
     add_person change_person remove_person unsuspend_person add_group change_group remove_group
-    check_agent install_agent remove_agent
+    check_agent install_agent remove_agent export_team apply_team dry_run_team
     run_doctor reload_settings make_backup restore_backup shut_down create_link
 """)
 """Refused on purpose. They are listed so that a test finds a route that nobody has thought of."""
@@ -74,7 +75,7 @@ OVERSIGHT = ROUTES[TokenScope.READ] | _set(
 """Only in these is an administrator's token an administrator's."""
 
 BEYOND_PROJECTS = _set("""
-    get_metrics list_audit verify_audit suspend_person
+    get_metrics get_disk list_audit verify_audit suspend_person
     list_home_changes accept_home_changes revert_home_changes
 """)
 """They concern every project, and so are closed to a token that is limited to some."""

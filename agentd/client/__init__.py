@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agentd.client.budgets import BudgetCalls
     from agentd.client.conversations import ConversationCalls
     from agentd.client.daemon import DaemonCalls
+    from agentd.client.disk import DiskCalls
     from agentd.client.folder import FolderCalls
     from agentd.client.grants import GrantCalls
     from agentd.client.groups import GroupCalls
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from agentd.client.sessions import SessionCalls
     from agentd.client.shell import ShellCalls
     from agentd.client.suggestions import SuggestionCalls
+    from agentd.client.team import TeamCalls
     from agentd.client.terminal import TerminalCalls
     from agentd.client.tokens import TokenCalls
     from agentd.client.usage import UsageCalls
@@ -87,6 +89,12 @@ class Client:
         from agentd.client.daemon import DaemonCalls
 
         return DaemonCalls(self.connection)
+
+    @cached_property
+    def disk(self) -> "DiskCalls":
+        from agentd.client.disk import DiskCalls
+
+        return DiskCalls(self.connection)
 
     @cached_property
     def folder(self) -> "FolderCalls":
@@ -189,6 +197,12 @@ class Client:
         from agentd.client.suggestions import SuggestionCalls
 
         return SuggestionCalls(self.connection)
+
+    @cached_property
+    def team(self) -> "TeamCalls":
+        from agentd.client.team import TeamCalls
+
+        return TeamCalls(self.connection)
 
     @cached_property
     def terminal(self) -> "TerminalCalls":

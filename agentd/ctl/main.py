@@ -7,6 +7,7 @@ import gc
 gc.disable()
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -62,6 +63,7 @@ _SECTIONS = {
         "project": "projects",
         "guests": "guests",
         "person": "people",
+        **dict.fromkeys(("apply", "export"), "team"),
         "group": "groups",
         "token": "tokens",
     },
@@ -70,6 +72,7 @@ _SECTIONS = {
         **dict.fromkeys(("reload", "metrics"), "service"),
         "web": "web",
         "doctor": "doctor",
+        "disk": "disk",
         **dict.fromkeys(("install", "uninstall"), "install"),
         **dict.fromkeys(("backup", "restore"), "backups"),
         "completion": "completion",
@@ -163,6 +166,8 @@ def _install_completion(command: click.Command) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have any letter
     try:
         if _COMPLETING:
             _install_completion(agentctl)

@@ -291,7 +291,7 @@ class Settings(BaseSettings):
     console_url: ConsoleUrl | None = None
     """The address at which people open the console. Notifications link to it."""
     prices: Annotated[dict[PricedModel, ModelPrice], Field(max_length=400)] = {}
-    """A `[prices."MODEL"]` table for each model that you price yourself. See docs/usage.md."""
+    """A `[prices."MODEL"]` table for each model that you price yourself. See docs/prices.md."""
     agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
     conversations: ConversationSettings = ConversationSettings()

@@ -6,7 +6,7 @@ import typing
 
 import pytest
 
-from agentd.api import audit, app, token_rights
+from agentd.api import app, audit, token_rights
 from agentd.errors import Forbidden
 from agentd.people.tokens import Token
 from agentd.protocol.tokens import TokenKind, TokenScope
