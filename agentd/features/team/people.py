@@ -28,12 +28,12 @@ def store_people(run: Run) -> None:
             _add_person(run, name, table)
             if key in run.mistakes:
                 continue
-            old = table.model_copy(update={"limits": PersonTable.blank().limits})
+            old = table.model_copy(update={"limits": PersonTable.blank().limits, "email": ""})
 
         def store(values: dict[str, Any], name: str = name) -> None:
             service.store_change(run.caller, service.people.get(name), ChangePerson(**values))
 
-        values = table.changes_from(old, "admin", "git_name", "git_email")
+        values = table.changes_from(old, "admin", "git_name", "git_email", "email")
         if values := values | ({"login": table.login} if name in moving else {}):
             run.store_each(key, values, store)
         if values := table.limits.changes_from(old.limits):

@@ -109,6 +109,7 @@ class TeamReader:
             suspended=person.suspended,
             git_name=person.git_name,
             git_email=person.git_email,
+            email=self._parts.people.identities.of(person.uid).email,
             account=self._parts.accounts.defaults.of_person(person.uid),
             limits=_table(LimitsTable, **vars(self._parts.people.limits.own(person.uid))),
             budget=self._budget(Scope.PERSON, person.uid),

@@ -105,6 +105,7 @@ class PersonTable(Table):
     suspended: StrictBool = False
     git_name: Text | None = None
     git_email: Text | None = None
+    email: Text = ""
     account: Text = ""
     limits: LimitsTable = LimitsTable()
     budget: BudgetTable = BudgetTable()

@@ -167,3 +167,15 @@ def test_no_two_people_have_one_address_and_a_removed_person_frees_theirs(site):
     assert refusal_of(people.get, other.name).code == "no_such_person"
     people.remove(name)
     assert people.add(other).email == other.email
+
+
+def test_the_teams_file_invites_and_applying_it_again_signs_nobody_out(site, new_tab):
+    name, file = unique("fay"), site.daemon.base / "team.toml"
+    file.write_text(f'[people.{name}]\nemail = "{name}@example.org"\n')
+    site.daemon.ctl("apply", file)
+    token = site.anybody.finish_oidc(grant_for(site, new_tab(), name)).token
+
+    site.daemon.ctl("apply", file)
+
+    assert Client(str(site.daemon.runtime / "token.sock"), token=token).tokens.all()
+    assert f'email = "{name}@example.org"' in site.daemon.ctl("export").stdout
