@@ -49,7 +49,7 @@ reference: .venv/dev
 # With the system's Python: everybody has to be able to run agentctl.
 install:
 	@scripts/need-packages $(RUN_PACKAGES) libnss-systemd
-	umask 022 && /usr/bin/python3 -m venv $(PREFIX) && $(PREFIX)/bin/pip install -q -c constraints.txt .
+	umask 022 && /usr/bin/python3 -m venv $(PREFIX) && $(PREFIX)/bin/pip install -q -c constraints.txt '.[console]'
 	$(PREFIX)/bin/agentctl install
 
 uninstall:
@@ -92,7 +92,7 @@ test-clis:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "agentd needs Python 3.11 or later: name one with PYTHON=" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt -e '.[console]'
 	@touch $@
 
 .venv/dev: .venv/installed

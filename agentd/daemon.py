@@ -28,6 +28,7 @@ from agentd.api.daemon import ShutdownSignal
 from agentd.errors import AgentdError, Conflict
 from agentd.features.admin.backups import open_backup
 from agentd.kernel import systemd
+from agentd.kernel.folders import converge
 from agentd.protocol.locations import CONTROL_SOCKET, TOKEN_SOCKET
 from agentd.protocol.text import printable
 from agentd.settings import Config
@@ -101,6 +102,7 @@ def _run(config: Config, ready_fd: int | None) -> None:
         if not archives.is_staged(settings.state_dir):
             database.refuse_newer(state_file)
         _mark_private(config)
+        converge((settings.runtime_dir / TOKEN_SOCKET).parent, 0o755)
         # The socket outlasts a restore, so that callers wait for its end and are not turned away.
         with (
             _socket(settings.runtime_dir, CONTROL_SOCKET) as control,

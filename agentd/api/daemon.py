@@ -18,7 +18,9 @@ from agentd.api.peers import TheCaller, ThePeer, TheSessions, present_caller, pr
 from agentd.confine.cgroups import CgroupTree
 from agentd.features.admin.event_streams import EventStreams
 from agentd.kernel import landlock
+from agentd.people.slots import People
 from agentd.protocol import wire
+from agentd.protocol.console import ConsoleSetup
 from agentd.protocol.daemon import Shutdown, Status
 from agentd.settings import Config
 
@@ -55,6 +57,18 @@ async def get_status(
         state_dir=str(config.settings.state_dir),
         runtime_dir=str(config.settings.runtime_dir),
     )
+
+
+@router.get("/console")
+@audit.read
+async def get_console(
+    caller: TheCaller,
+    config: Annotated[Config, provided(Config)],
+    people: Annotated[People, provided(People)],
+) -> ConsoleSetup:
+    """Show where a web console may listen, how the team's is set up, and which uid it takes."""
+    console = config.settings.console
+    return ConsoleSetup(people.console_slot().uid, console.ports, console.team)
 
 
 @router.post("/shutdown", status_code=204)

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 
 from agentd.client.connection import Calls
 from agentd.protocol import wire
+from agentd.protocol.console import ConsoleSetup
 from agentd.protocol.daemon import Event, Shutdown, Status
 
 
 class DaemonCalls(Calls):
     def status(self) -> Status:
         return self._call(Status, "GET", "/status")
+
+    def console(self) -> ConsoleSetup:
+        return self._call(ConsoleSetup, "GET", "/console")
 
     def shutdown(self, *, stop_sessions: bool = False) -> None:
         self._call(object, "POST", "/shutdown", Shutdown(stop_sessions))

@@ -14,12 +14,13 @@ from pathlib import Path
 import anyio
 
 import agentd
-from agentd.confine import filters, requests
+from agentd.confine import requests
 from agentd.confine.cgroups import CgroupTree
 from agentd.confine.plan import Bind, Descriptor, Owner, Step
 from agentd.errors import AgentdError, TimedOut, Unavailable, with_status
 from agentd.kernel import channel, processes, waiting
 from agentd.kernel.beneath import FOLDER, closing
+from agentd.kernel.seccomp_rules import for_helper
 
 TIMEOUT = 30.0
 
@@ -136,7 +137,7 @@ class Launcher:
 
     async def serve(self, module: str, name: str, user: Owner, listener: int) -> None:
         """Start a helper that outlives the supervisor, as `requests.Serve` describes."""
-        request = requests.Serve(module, name, user, Descriptor(listener), filters.for_helper())
+        request = requests.Serve(module, name, user, Descriptor(listener), for_helper())
         os.close(await self._start_helper(request))
 
     async def _start_helper(self, request: requests.Request) -> int:

@@ -1,30 +1,177 @@
 """What holds for every request and answer, whichever route it is for."""
 
-from starlette.datastructures import MutableHeaders
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentd.console.listener import client_of
+from agentd.console.rendering import render
 from agentd.console.site import Site
+from agentd.errors import AgentdError, Forbidden, TooLarge, TooMany, with_status
+from agentd.protocol import wire
+from agentd.protocol.daemon import Problem
 
+MAX_HEAD = 32 * 2**10
+MAX_BODY = 16 * 2**20
+MAX_BODIES = 64 * 2**20
+"""Of all requests together. A body of up to `_SMALL_BODY` is taken even then."""
+BODY_TIMEOUT = 120.0
+MAX_FAILED_SIGN_INS = 20
+SIGN_IN_PERIOD = 60.0
+
+_SMALL_BODY = 64 * 2**10
+_MAX_CLIENTS = 10_000
+# No form on another site can send these.
+_BODY_TYPES = ("application/json", "application/octet-stream")
+_SIGN_IN = ("/sign-in", "/v1/sign-in")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
 }
+
+
+class SignInLimit:
+    """An attempt counts as failed until it succeeds, so that many at once gain nothing."""
+
+    def __init__(self) -> None:
+        self._failed: dict[str, int] = {}
+        self._until = 0.0
+
+    def attempt(self, client: str) -> None:
+        if (now := time.monotonic()) >= self._until or len(self._failed) >= _MAX_CLIENTS:
+            self._failed, self._until = {}, now + SIGN_IN_PERIOD
+        if self._failed.get(client, 0) >= MAX_FAILED_SIGN_INS:
+            cause = "too many sign-ins from your address have failed"
+            raise TooMany("too_many_sign_ins", cause, "try again in a minute")
+        self._failed[client] = self._failed.get(client, 0) + 1
+
+    def succeeded(self, client: str) -> None:
+        if self._failed.get(client):
+            self._failed[client] -= 1
 
 
 class Guard:
     def __init__(self, app: ASGIApp, site: Site) -> None:
         self._app = app
         self._site = site
+        self._sign_ins = SignInLimit()
+        self._bodies = 0
+        hsts = {"Strict-Transport-Security": "max-age=31536000"} if site.is_secure else {}
+        self._headers = _HEADERS | hsts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            with suppress(ClientDisconnect):
+                return await self._http(scope, receive, send)
+        elif scope["type"] == "websocket":
+            try:
+                self._check_head(Headers(scope=scope))
+            except AgentdError:
+                return await send({"type": "websocket.close"})  # which answers 403
+            await self._app(scope, receive, send)
+
+    async def _http(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, status = Headers(scope=scope), None
+        signing_in = scope["path"].startswith(_SIGN_IN) and self._client(scope, headers)
+
         async def with_headers(message: Message) -> None:
+            nonlocal status
             if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                headers.setdefault("Cache-Control", "no-store")
+                status = message["status"]
+                answer = MutableHeaders(scope=message)
+                answer.update(self._headers)
+                answer.setdefault("Cache-Control", "no-store")
+                if signing_in and status < 400:
+                    self._sign_ins.succeeded(signing_in)
             await send(message)
 
-        await self._app(scope, receive, with_headers)
+        try:
+            self._check_head(headers)
+            with self._room_for(_body_size(headers)):
+                if signing_in:
+                    self._sign_ins.attempt(signing_in)
+                await self._app(scope, _with_deadline(receive), with_headers)
+        except AgentdError as error:
+            if status is not None:
+                raise
+            await _refusal(scope, error)(scope, receive, with_headers)
+
+    def _check_head(self, headers: Headers) -> None:
+        """Only a program that is no browser can leave `Origin` out of a POST or a WebSocket."""
+        url = self._site.url
+        if sum(len(name) + len(value) for name, value in headers.raw) > MAX_HEAD:
+            cause = f"the request's headers are over {MAX_HEAD // 2**10} KiB"
+            raise with_status(431, "head_too_large", cause, "clear this host's cookies")
+        if not self._site.has_host(headers.get("Host", "")):
+            remedy = f"open {url}; a proxy must pass the Host header on"
+            raise with_status(421, "wrong_host", "the console has another address", remedy)
+        if headers.get("Origin", url) != url:
+            raise Forbidden("wrong_origin", "another site sent this request", f"open {url}")
+
+    def _client(self, scope: Scope, headers: Headers) -> str:
+        """Of the forwarded addresses, only the last is the proxy's own word."""
+        if self._site.behind_proxy and (forwarded := headers.getlist("X-Forwarded-For")):
+            return client_of(forwarded[-1].rpartition(",")[2].strip())
+        return client_of((scope["client"] or [""])[0])
+
+    @contextmanager
+    def _room_for(self, size: int) -> Iterator[None]:
+        if size > _SMALL_BODY and self._bodies + size > MAX_BODIES:
+            raise TooMany("too_many_uploads", "the console is busy with uploads", "try again")
+        self._bodies += size
+        try:
+            yield
+        finally:
+            self._bodies -= size
+
+
+def _body_size(headers: Headers) -> int:
+    """The server has checked the header's form, and passes on no more than it announces."""
+    if "Transfer-Encoding" in headers:
+        cause = "the request does not say how long it is"
+        raise with_status(411, "length_required", cause, "send Content-Length")
+    size = int(headers.get("Content-Length", 0))
+    if size > MAX_BODY:
+        cause = f"the request is over {MAX_BODY // 2**20} MiB"
+        raise TooLarge("body_too_large", cause, "send less at a time")
+    kind = headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    if size and kind not in _BODY_TYPES:
+        remedy = "send it with Content-Type: application/json"
+        raise with_status(415, "wrong_content_type", "the request's body is not JSON", remedy)
+    return size
+
+
+def _with_deadline(receive: Receive) -> Receive:
+    """After the body, a handler may wait as long as it likes to hear that the client has left."""
+    deadline: float | None = anyio.current_time() + BODY_TIMEOUT
+
+    async def timed() -> Message:
+        nonlocal deadline
+        if deadline is None:
+            return await receive()
+        with anyio.CancelScope(deadline=deadline):
+            if not (message := await receive()).get("more_body"):
+                deadline = None
+            return message
+        raise with_status(408, "too_slow", "the request took too long to arrive", "try again")
+
+    return timed
+
+
+def _refusal(scope: Scope, error: AgentdError) -> Response:
+    """In the form that the API's clients read, or else for a page."""
+    if scope["path"].startswith("/v1/"):
+        problem = Problem(type(error).__name__, error.status, error.code, error.cause, error.remedy)
+        return JSONResponse(wire.encode(problem), error.status, None, "application/problem+json")
+    return HTMLResponse(render("problem.html", error=error), error.status)

@@ -1,7 +1,6 @@
 """The templates, and the filters that they use. Every value is escaped unless it is `Markup`."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
@@ -9,11 +8,14 @@ from markupsafe import Markup
 from agentd.client import describing
 from agentd.client.connection import route
 from agentd.console import markup
+from agentd.console.assets import read_folder
 from agentd.protocol.budgets import dollars
 from agentd.protocol.text import printable, spelled_out
 
 templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=jinja2.DictLoader(
+        {name: text.decode() for name, text in read_folder("templates").items()}
+    ),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

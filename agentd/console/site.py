@@ -14,6 +14,7 @@ class Site:
     """The origin at which browsers reach the console."""
     socket: str
     """The daemon's token socket."""
+    behind_proxy: bool = False
 
     @classmethod
     def of(cls, connection: HTTPConnection) -> "Site":
@@ -23,6 +24,11 @@ class Site:
     @property
     def is_secure(self) -> bool:
         return urlsplit(self.url).scheme == "https"
+
+    def has_host(self, header: str) -> bool:
+        """Whether a request's `Host` names us. Any other may be a name rebound to our address."""
+        ours = urlsplit(self.url).netloc
+        return header.lower() in (ours, f"{ours}:{443 if self.is_secure else 80}")
 
     def client(self, token: str) -> Client:
         return Client(self.socket, token=token)

@@ -29,8 +29,9 @@ def page_socket(path: str, serve: Callable[[WebSocket, str], Awaitable[None]]) -
         with suppress(WebSocketDisconnect, TimeoutError):
             try:
                 with anyio.fail_after(_KEY_TIMEOUT):
-                    key = (await socket.receive()).get("text") or ""
-                await serve(socket, credentials.token_of(socket, key))
+                    first = await socket.receive()
+                if first["type"] != "websocket.disconnect":
+                    await serve(socket, credentials.token_of(socket, first.get("text") or ""))
             except AgentdError as error:
                 await socket.close(4000 + error.status, error.code)
 

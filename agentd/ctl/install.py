@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import click
 
 from agentd.client import Client, NoDaemon
-from agentd.ctl import layout
-from agentd.ctl.layout import SERVICE, SESSIONS_UNIT, SOCKET
+from agentd.ctl import layout, web
+from agentd.ctl.layout import CONSOLE_UNIT, SERVICE, SESSIONS_UNIT, SOCKET
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, Unavailable
 from agentd.protocol.locations import CONTROL_SOCKET, SYSTEM
 
@@ -32,6 +32,8 @@ def install() -> None:
         cause = f"an agentd that systemd did not start is serving {_CONTROL_SOCKET}"
         raise Conflict("already_running", cause, "stop it with `agentctl shutdown`")
     os.umask(0o022)
+    if web.has_extra():
+        web.browser_libraries()  # the console's unit lets it write no file
     if _report(_install()):
         print("agentd is running; next: `agentctl doctor` and `agentctl person add NAME`")
     else:
@@ -53,6 +55,9 @@ def _install() -> Iterator[str]:
         _systemctl("reset-failed", SERVICE, SOCKET, check=False)
         _systemctl("restart", SERVICE)
         yield f"{'restarted' if running else 'started'} {SERVICE}"
+    if changed and _is("active", CONSOLE_UNIT):
+        _systemctl("restart", CONSOLE_UNIT)
+        yield f"restarted {CONSOLE_UNIT}"
 
 
 @click.command()
@@ -69,6 +74,7 @@ def uninstall(stop_sessions: bool) -> None:
         print("agentd is not installed as a service, so there was nothing to change")
         return
     _end_sessions(allowed=stop_sessions)
+    _systemctl("disable", "--now", CONSOLE_UNIT, check=False)  # an older install has none
     _systemctl("disable", "--now", SOCKET, SERVICE)
     _report(layout.uninstall())
     # Reload first: the sessions' unit refuses to be stopped while systemd has its file loaded.

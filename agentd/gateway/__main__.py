@@ -13,8 +13,8 @@ import anyio
 
 from agentd.gateway import price_list
 from agentd.gateway.ipc import SOCKET_NAME, listen_for_supervisors
-from agentd.gateway.privileges import drop_privileges
 from agentd.gateway.process.server import Server
+from agentd.kernel.confinement import drop_privileges
 
 
 def main() -> None:

@@ -18,6 +18,10 @@ IOCTL_DEV = 1 << 15
 RESOLVE_UNIX = 1 << 16
 EVERYTHING = (1 << 17) - 1
 
+BIND_TCP = 1 << 0
+CONNECT_TCP = 1 << 1
+TCP_SINCE = 4
+
 SCOPE_ABSTRACT_UNIX_SOCKET = 1 << 0
 SCOPE_SIGNAL = 1 << 1
 SCOPES_SINCE = 6
@@ -43,12 +47,14 @@ def governs(right: int) -> bool:
 class Ruleset:
     """Rules for every right that this kernel knows. After a fork, both add to the same set."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, tcp: bool = False) -> None:
+        """With `tcp`, binding and connecting are given up too."""
         version = abi()
         unknown = sum(right for right, since in _RIGHT_SINCE.items() if version < since)
         scopes = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= SCOPES_SINCE else 0
         self._handled = EVERYTHING - unknown
-        attributes = struct.pack("QQQ", self._handled, 0, scopes)
+        network = BIND_TCP | CONNECT_TCP if tcp and version >= TCP_SINCE else 0
+        attributes = struct.pack("QQQ", self._handled, network, scopes)
         self._descriptor = syscall(Syscall.landlock_create_ruleset, attributes, len(attributes), 0)
 
     def fileno(self) -> int:

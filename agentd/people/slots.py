@@ -15,6 +15,7 @@ from agentd.settings import Config
 
 # Not names that a person can have.
 _OWN_SLOT, _BRIDGE_SLOT, _HOST_SLOT = "_agentd", "_bridge", "_conversations"
+_CONSOLE_SLOT = "_console"
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class People:
     def host_slot(self) -> Person:
         """The same, for the conversation host."""
         return self._reserved(_HOST_SLOT)
+
+    def console_slot(self) -> Person:
+        """The same, for a console that root starts."""
+        return self._reserved(_CONSOLE_SLOT)
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)

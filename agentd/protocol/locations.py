@@ -4,8 +4,11 @@ import os
 from typing import NamedTuple
 
 CONTROL_SOCKET = "control.sock"
-TOKEN_SOCKET = "token.sock"
-"""The same API, for callers who are known by a token and never by their uid."""
+TOKEN_SOCKET = "tokens/api.sock"
+"""The same API, for callers who are known by a token and never by their uid.
+
+It has a folder to itself, which is all that Landlock lets the console reach.
+"""
 
 
 class Locations(NamedTuple):

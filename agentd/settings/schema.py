@@ -6,7 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from agentd.errors import Invalid
 from agentd.protocol import locations
+from agentd.protocol.console import ConsoleOptions, parse_listen
 from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
@@ -15,6 +17,7 @@ from agentd.settings.values import (
     Host,
     Hosts,
     Period,
+    Port,
     ProxyUrlOrNothing,
     Size,
     Uid,
@@ -135,7 +138,7 @@ class NetworkSettings(Section):
     """Whether a project's owner may ask for `--network public`."""
     packages: bool | None = None
     """Allow the host's package indexes and mirrors. By default, on a private daemon only."""
-    host_ports: tuple[Annotated[int, Field(gt=0, lt=65536)], ...] = ()
+    host_ports: tuple[Port, ...] = ()
     """Ports on the host's loopback that a project's owner and editors may forward to."""
     publish: bool = True
     """Whether people may publish their sessions' ports on the host's loopback."""
@@ -149,6 +152,39 @@ class NetworkSettings(Section):
     """How many connections one session may have to the proxy, and to each forward."""
     patience: Period = 30.0
     """How long the gateway waits for a request, or for a server to accept. Never for a reply."""
+
+
+class ConsoleSettings(Section):
+    listen: str = "127.0.0.1:7380"
+    """The address and port of the team's console."""
+    url: str | None = None
+    """Where browsers reach it, like https://agents.example.org."""
+    tls_cert: AbsolutePath | None = None
+    """Its certificate chain, as a PEM file."""
+    tls_key: AbsolutePath | None = None
+    """The certificate's key."""
+    behind_proxy: bool = False
+    """Whether a reverse proxy provides TLS instead."""
+    ports: Annotated[tuple[Port, ...], Field(max_length=100)] = tuple(range(7381, 7390))
+    """The ports for people's own `agentctl web`. No session can use these, nor the team's."""
+
+    @property
+    def team(self) -> ConsoleOptions:
+        return ConsoleOptions(**self.model_dump(mode="json", exclude={"ports"}))
+
+    @property
+    def all_ports(self) -> tuple[int, ...]:
+        return parse_listen(self.listen)[1], *self.ports
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        try:
+            self.team.check()
+        except Invalid as error:
+            raise ValueError(f"{error.cause}: {error.remedy}") from None
+        if not parse_listen(self.listen)[1]:
+            raise ValueError("listen needs a port other than 0")
+        return self
 
 
 Rate = Annotated[float, Field(ge=0, le=100_000)]
@@ -270,6 +306,7 @@ class Settings(BaseSettings):
     agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
     conversations: ConversationSettings = ConversationSettings()
+    console: ConsoleSettings = ConsoleSettings()
     slots: Slots = Slots()
     folders: Folders = Folders()
     sessions: SessionSettings = SessionSettings()

@@ -10,7 +10,7 @@ from agentd.errors import Conflict, Forbidden
 from agentd.kernel.beneath import closing
 
 # What agentctl, systemd or our other claim may have put into a new folder before us.
-_EXPECTED_IN_NEW_FOLDER = ("agentd-*.lock", "daemon.log", "control.sock", "token.sock")
+_EXPECTED_IN_NEW_FOLDER = ("agentd-*.lock", "daemon.log", "control.sock", "tokens")
 _OURS = b"This folder was empty when agentd first took it.\n"
 
 

@@ -69,7 +69,7 @@ def test_installing_again_changes_nothing(host):
 def test_systemd_finds_no_fault_in_the_units(host):
     result = host.run("sh", "-c", f"systemd-analyze verify {UNITS}")
     assert (result.stdout, result.stderr) == ("", "")
-    assert len(host.sh(f"ls {UNITS}").split()) == 3
+    assert len(host.sh(f"ls {UNITS}").split()) == 4
 
 
 def test_the_documented_timer_and_path_units_ask_an_agent(host):
@@ -223,6 +223,25 @@ def test_the_hardened_service_keeps_every_promise(host):
         host.run("agentctl", "exec", "-p", "shop", "--", "sh", "-c", fetch, user="alice").stdout
         == "403"
     )
+
+
+def test_the_teams_console_serves_without_root_through_an_upgrade(host):
+    unit = "agentd-console"
+    assert host.unit("UnitFileState", unit) == "disabled"
+    host.sh(f"systemctl enable --now {unit}")
+    before = host.unit("MainPID", unit)
+    host.sh(f"echo '/* new */' >>{SITE}/agentd/console/static/base.css")
+
+    assert f"restarted {unit}.service" in host.install()
+
+    url, _, token = host.sh("agentctl web --link", user="alice").strip().partition("/#link=")
+    assert "key" in json.loads(
+        host.sh(f"curl -fs -X POST -H 'Agentd-Key: {token}' {url}/sign-in/link")
+    )
+    assert host.sh(f"curl -fs {url}/static/base.css").endswith("/* new */\n")
+    assert "Terminal" in host.sh(f"curl -fs {url}/vendor/xterm.mjs")
+    assert (pid := host.unit("MainPID", unit)) != before
+    assert int(host.sh(f"ps -o uid= -p {pid}")) > 70000
 
 
 def test_the_hardened_service_restores_a_backup_without_a_restart(host):

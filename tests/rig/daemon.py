@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.client import Client
+from agentd.protocol.locations import TOKEN_SOCKET
 from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import AddProject, Role
 from agentd.protocol.tokens import CreateToken
@@ -139,7 +140,7 @@ class Daemon:
         return Client(str(self.socket), act_as=person)
 
     def by_token(self, token, **options):
-        return Client(str(self.runtime / "token.sock"), token=token, **options)
+        return Client(str(self.runtime / TOKEN_SOCKET), token=token, **options)
 
     def token_client(self, person, *projects, **options):
         """The Python client, with a new token of that person's."""

@@ -21,8 +21,10 @@ from pathlib import Path
 import trio
 
 import agentd
+from agentd.console import libraries
 from agentd.kernel import cgroups
 from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, eventually
+from tests.rig.network import host_network
 
 PREFIX = Path("/opt/agentd")
 SITE = PREFIX / f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
@@ -77,6 +79,9 @@ def _copy_agentd(root):
     shutil.copytree(_CHECKOUT / "agentd", site / "agentd")
     for folder in ("etc", "systemd"):
         shutil.copytree(_CHECKOUT / folder, site / "agentd/share" / folder)
+    with host_network():
+        libraries.load()
+    shutil.copytree(Path(sys.prefix, "share/agentd"), prefix / "share/agentd")
     compileall.compile_dir(site / "agentd", quiet=1)
     (site / "libraries.pth").write_text("/opt/libraries\n")
     for name, module in (("agentd", "agentd.daemon"), ("agentctl", "agentd.ctl.main")):

@@ -9,7 +9,7 @@ import anyio
 from agentd.conversations.host.server import Host
 from agentd.conversations.messages import SOCKET_NAME
 from agentd.gateway.ipc import listen_for_supervisors
-from agentd.gateway.privileges import drop_privileges
+from agentd.kernel.confinement import drop_privileges
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import sys
 import anyio
 
 from agentd.gateway.bridge.server import Bridge
-from agentd.gateway.privileges import drop_privileges
+from agentd.kernel.confinement import drop_privileges
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""What the gateway and the bridge could still do if a session took them over."""
+"""What the gateway, the bridge and the console could still do if somebody took them over."""
 
 import socket
 import subprocess
@@ -11,7 +11,7 @@ from agentd.kernel import landlock
 NOBODY = 65534
 PROBES = """
 import encodings.idna, os, socket, sys, threading
-from agentd.gateway.privileges import drop_privileges
+from agentd.kernel.confinement import drop_privileges
 
 folder, port, uid, network = sys.argv[1], int(sys.argv[2]), eval(sys.argv[3]), eval(sys.argv[4])
 probes = {
@@ -27,7 +27,9 @@ probes = {
     "thread": lambda: threading.Thread().start(),
     "exec": lambda: os.execv("/bin/echo", ["echo", "exec"]),
 }
-if network is not None:
+if network == "console":
+    drop_privileges(uid, socket_folder=os.open(sys.argv[5], os.O_PATH))
+elif network is not None:
     drop_privileges(uid, network=network)
 for name, probe in probes.items():
     try:
@@ -46,8 +48,13 @@ def what_works(scratch, serve):
     (folder / "file").write_text("private")
     port = serve(lambda connection: None).port
 
-    def probe(uid, network):
-        argv = [sys.executable, "-c", PROBES, *map(str, (folder, port, uid, network))]
+    def probe(uid, network, sockets="open"):
+        argv = [
+            sys.executable,
+            "-c",
+            PROBES,
+            *map(str, (folder, port, uid, repr(network), scratch / sockets)),
+        ]
         return set(subprocess.run(argv, stdout=subprocess.PIPE, text=True).stdout.split())
 
     with socket.create_server(str(folder / "socket"), family=socket.AF_UNIX):
@@ -71,9 +78,17 @@ def test_the_bridge_can_open_no_file_and_no_socket(what_works, uid):
     assert what_works(uid, False) == {"thread"}
 
 
+@pytest.mark.parametrize("uid", [NOBODY, None])
+def test_the_console_can_only_connect_to_the_sockets_of_one_folder(what_works, scratch, uid):
+    (scratch / "other").mkdir()
+    by_its_mode = set() if landlock.governs(landlock.RESOLVE_UNIX) else {"unix"}
+    assert what_works(uid, "console") == {"thread", "unix"}
+    assert what_works(uid, "console", "other") == {"thread", *by_its_mode}
+
+
 FOLLOW = """
 import sys
-from agentd.gateway.privileges import drop_privileges
+from agentd.kernel.confinement import drop_privileges
 drop_privileges(None, network=True)
 for _ in sys.stdin:
     print(open("/etc/resolv.conf").read(), flush=True)

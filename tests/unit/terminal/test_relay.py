@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.confine import filters
 from agentd.kernel import privileges, seccomp
+from agentd.kernel.seccomp_rules import for_helper
 from agentd.kernel.syscall import prctl
 from agentd.terminal.relay import keys, links
 from agentd.terminal.relay.ends import End
@@ -111,7 +111,7 @@ def test_no_bytes_crash_the_relay_or_let_a_watcher_type(written, drawn, typed):
 def test_the_relays_filter_lets_it_make_no_socket_and_start_no_program():
     attempts = (socket.socket, os.fork, lambda: os.kill(0, 0), lambda: os.execl("/bin/true", "t"))
     attempts += (lambda: fcntl.fcntl(writer, fcntl.F_SETOWN, os.getpid()),)
-    program, (reader, writer) = filters.for_helper(), os.pipe()
+    program, (reader, writer) = for_helper(), os.pipe()
     if (child := os.fork()) == 0:
         try:
             prctl(privileges.PR_SET_NO_NEW_PRIVS, 1)

@@ -1,4 +1,4 @@
-"""What a helper process does after its imports, and before it reads a session's byte."""
+"""What a helper or the console does after its imports, and before it reads an untrusted byte."""
 
 import glob
 import os
@@ -8,8 +8,7 @@ import ssl
 import sys
 from contextlib import suppress
 
-from agentd.confine import filters
-from agentd.kernel import landlock, privileges, seccomp
+from agentd.kernel import landlock, privileges, seccomp, seccomp_rules
 from agentd.kernel.beneath import closing
 from agentd.kernel.syscall import prctl
 
@@ -25,15 +24,21 @@ _RESOLVERS = ("/run/resolvconf", "/run/NetworkManager", "/run/netconfig", "/run/
 _READ = landlock.READ_FILE | landlock.READ_DIR
 
 
-def drop_privileges(uid: int | None, *, network: bool = False) -> None:
+def drop_privileges(
+    uid: int | None, *, network: bool = False, socket_folder: int | None = None
+) -> None:
     """Keep the descriptors that we have or are sent, and with `network` the means to connect.
 
+    With `socket_folder`, we may connect to the Unix sockets in it.
     Landlock and seccomp bind only this thread and those that it starts, so it must be the only one.
     """
     # Where Landlock can't keep us from the control socket, only a uid of our own does.
-    unix_sockets = uid is not None or landlock.governs(landlock.RESOLVE_UNIX)
-    calls = filters.for_helper(network=network, unix_sockets=unix_sockets)
-    rules = landlock.Ruleset()
+    name_services = network and (uid is not None or landlock.governs(landlock.RESOLVE_UNIX))
+    unix_sockets = name_services or socket_folder is not None
+    calls = seccomp_rules.for_helper(network=network, unix_sockets=unix_sockets)
+    rules = landlock.Ruleset(tcp=not network)
+    if socket_folder is not None:
+        rules.allow(socket_folder, landlock.RESOLVE_UNIX)
     if network:
         _allow_look_ups(rules)
     # The interpreter may live where the new uid can't go, and an upgrade may replace our files
