@@ -16,7 +16,7 @@ from agentd.settings import Config
 
 # Not names that a person can have.
 _OWN_SLOT, _BRIDGE_SLOT, _HOST_SLOT = "_agentd", "_bridge", "_conversations"
-_OIDC_SLOT = "_oidc"
+_CONSOLE_SLOT, _OIDC_SLOT = "_console", "_oidc"
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class People:
     def oidc_slot(self) -> Person:
         """The same, for the process that talks to the OpenID Connect provider."""
         return self._reserved(_OIDC_SLOT)
+
+    def console_slot(self) -> Person:
+        """The same, for a console that root starts."""
+        return self._reserved(_CONSOLE_SLOT)
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)
