@@ -16,7 +16,7 @@ from cryptography import hazmat
 from agentd.gateway.ipc import IpcChannel
 from agentd.gateway.oidc.messages import CALLS, MAX_CAUSE, Begun, Call, Failed, Report, Verified
 from agentd.gateway.oidc.provider import Provider
-from agentd.gateway.privileges import drop_privileges
+from agentd.kernel.confinement import drop_privileges
 from agentd.protocol.text import one_line
 
 PROVIDER_TIMEOUT = 20.0

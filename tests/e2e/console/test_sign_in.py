@@ -8,7 +8,6 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from agentd.client import Client
 from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.sign_in import CALLBACK_PATH, FinishSignIn
 from tests.rig.console import Console, Tab
@@ -36,7 +35,7 @@ class Site:
 
     @property
     def anybody(self):
-        return Client(str(self.daemon.runtime / "token.sock")).tokens
+        return self.daemon.by_token(None).tokens
 
     def invite(self):
         name = unique("dana")
@@ -177,5 +176,5 @@ def test_the_teams_file_invites_and_applying_it_again_signs_nobody_out(site, new
 
     site.daemon.ctl("apply", file)
 
-    assert Client(str(site.daemon.runtime / "token.sock"), token=token).tokens.all()
+    assert site.daemon.by_token(token).tokens.all()
     assert f'email = "{name}@example.org"' in site.daemon.ctl("export").stdout
