@@ -39,6 +39,7 @@ _CREATING = (os.O_CREAT, os.O_TMPFILE & ~os.O_DIRECTORY)
 
 # Not all of the others respect network namespaces: AF_VSOCK reaches the hypervisor from any.
 _SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+_IPPROTO_SMC, _IPPROTO_MPTCP = 256, 262
 
 
 def for_plan(plan: Plan) -> Filters:
@@ -61,7 +62,7 @@ def _allowlist(notified: tuple[str, ...]) -> bytes:
 
 
 @functools.cache
-def _refusals(forbidden_modes: int, unix_sockets: bool, own_pids: bool) -> bytes:
+def _refusals(forbidden_modes: int, unix_sockets: bool, has_namespaces: bool) -> bytes:
     rules = new_filter(pyseccomp.ALLOW)
     refuse = ERRNO(errno.EPERM)
     # Through an id-mapped mount, a setuid file would be the folder's owner's on the host.
@@ -83,7 +84,7 @@ def _refusals(forbidden_modes: int, unix_sockets: bool, own_pids: bool) -> bytes
         add(rules, refuse, "ioctl", Arg(1, MASKED_EQ, 0xFFFFFFFF, request))
     # Landlock does not govern another process's limits, and init has the session's uid. With too
     # few descriptors it could not end the session. Without a pid namespace, any pid is at risk.
-    others = Arg(0, MASKED_EQ, 0xFFFFFFFF, 1) if own_pids else Arg(0, pyseccomp.NE, 0)
+    others = Arg(0, MASKED_EQ, 0xFFFFFFFF, 1) if has_namespaces else Arg(0, pyseccomp.NE, 0)
     add(rules, refuse, "prlimit64", others, Arg(2, pyseccomp.NE, 0))
     unsupported = ERRNO(errno.EAFNOSUPPORT)
     highest = max(_SOCKET_FAMILIES)
@@ -91,6 +92,16 @@ def _refusals(forbidden_modes: int, unix_sockets: bool, own_pids: bool) -> bytes
         add(rules, unsupported, name, Arg(0, pyseccomp.GT, highest))
         for family in set(range(highest)).difference(_SOCKET_FAMILIES):
             add(rules, unsupported, name, Arg(0, pyseccomp.EQ, family))
+    if not has_namespaces:  # Landlock's rules for ports miss these ways to speak TCP.
+        for protocol in (_IPPROTO_SMC, _IPPROTO_MPTCP):
+            add(
+                rules,
+                ERRNO(errno.EPROTONOSUPPORT),
+                "socket",
+                Arg(2, MASKED_EQ, 0xFFFFFFFF, protocol),
+            )
+        for name, index in {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}.items():
+            add(rules, ERRNO(errno.EOPNOTSUPP), name, has(index, socket.MSG_FASTOPEN))
     if not unix_sockets:
         add(rules, refuse, "socket", Arg(0, pyseccomp.EQ, socket.AF_UNIX))
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # these can be sent to any address

@@ -45,7 +45,8 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
         _randomize_pids()
     else:
         processes.adopt_orphans()
-    rules, ourselves = landlock.Ruleset(), processes.pidfd_open(os.getpid())
+    rules = landlock.Ruleset(tcp=not sandbox.namespaces)
+    ourselves = processes.pidfd_open(os.getpid())
     from_program, to_init = channel.pair()
     if (child := os.fork()) == 0:
         connection.close()

@@ -206,6 +206,8 @@ class Plan:
     may_set_gid: bool = False
     namespaces: bool = True
     """Without, nothing is mounted: each step is only a rule for Landlock, about its source."""
+    closed_ports: tuple[int, ...] = ()
+    """Without namespaces: the TCP ports that it can neither bind nor connect to."""
 
     @property
     def forbidden_modes(self) -> int:

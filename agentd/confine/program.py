@@ -48,6 +48,7 @@ def await_plan(
             for step in request.plan.steps:
                 if isinstance(step, Bind | Device):
                     rules.allow(step.source.descriptor, _RIGHTS[step.access])
+            rules.allow_ports_but(set(request.plan.closed_ports))
         _take_stdio(request)
         _execute(request, rules, to_init)
 

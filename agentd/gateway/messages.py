@@ -102,6 +102,9 @@ class Configure(Message):
     upstream_bypass: tuple[str, ...] = ()
     upstream_is_inherited: bool = False
     """It is the daemon's `https_proxy`, which nobody has chosen for all traffic."""
+    console_ports: tuple[int, ...] = ()
+    console: str | None = None
+    """The HOST:PORT at which browsers reach the team's console."""
     connections: int = 256
     patience: float = 30
     prices: dict[str, Price] = {}

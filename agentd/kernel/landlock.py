@@ -3,6 +3,7 @@
 import os
 import stat
 import struct
+from collections.abc import Set
 
 from agentd.kernel.syscall import Syscall, syscall
 
@@ -30,6 +31,7 @@ _RIGHT_SINCE = {REFER: 2, TRUNCATE: 3, IOCTL_DEV: 5, RESOLVE_UNIX: 9}
 _FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX
 _CREATE_RULESET_VERSION = 1
 _RULE_PATH_BENEATH = 1
+_RULE_NET_PORT = 2
 
 
 def abi() -> int:
@@ -53,8 +55,8 @@ class Ruleset:
         unknown = sum(right for right, since in _RIGHT_SINCE.items() if version < since)
         scopes = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= SCOPES_SINCE else 0
         self._handled = EVERYTHING - unknown
-        network = BIND_TCP | CONNECT_TCP if tcp and version >= TCP_SINCE else 0
-        attributes = struct.pack("QQQ", self._handled, network, scopes)
+        self._network = BIND_TCP | CONNECT_TCP if tcp and version >= TCP_SINCE else 0
+        attributes = struct.pack("QQQ", self._handled, self._network, scopes)
         self._descriptor = syscall(Syscall.landlock_create_ruleset, attributes, len(attributes), 0)
 
     def fileno(self) -> int:
@@ -67,6 +69,13 @@ class Ruleset:
         if rights:
             rule = struct.pack("=Qi", rights, beneath)
             syscall(Syscall.landlock_add_rule, self._descriptor, _RULE_PATH_BENEATH, rule, 0)
+
+    def allow_ports_but(self, closed: Set[int]) -> None:
+        """Landlock can only allow, and only one port in a rule."""
+        for port in range(2**16) if self._network else ():
+            if port not in closed:
+                rule = struct.pack("QQ", self._network, port)
+                syscall(Syscall.landlock_add_rule, self._descriptor, _RULE_NET_PORT, rule, 0)
 
     def enforce(self) -> None:
         syscall(Syscall.landlock_restrict_self, self._descriptor, 0)

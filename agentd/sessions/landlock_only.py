@@ -61,6 +61,8 @@ def losses(*, rootless: bool) -> list[str]:
         lost.append(
             "a project is not id-mapped: its modes must admit the slot, which owns new files"
         )
+    if landlock.abi() < landlock.TCP_SINCE:
+        lost.append("a web console can be reached, and its port taken while it is down")
     if landlock.abi() < landlock.SCOPES_SINCE:
         lost.append("other processes of the same uid can be signalled")
     if not landlock.governs(landlock.RESOLVE_UNIX):
@@ -95,7 +97,12 @@ class Flattened:
 
 
 def flatten(
-    ctx: StartContext, spec: SandboxSpec, launch: Launch, plan: Plan, own: Source
+    ctx: StartContext,
+    spec: SandboxSpec,
+    launch: Launch,
+    plan: Plan,
+    own: Source,
+    settings: Settings,
 ) -> Flattened:
     """`own` is the session's socket folder, which now also has to serve as /agent and /tmp."""
     places = {HOME: str(launch.home), RUN: own.path, _AGENT: f"{own.path}/agent"}
@@ -122,6 +129,8 @@ def flatten(
             environment=environment,
             cwd=moved(plan.cwd),
             console=devices.get(plan.console, ""),
+            # Landlock knows no addresses, so closing 443 would close every site.
+            closed_ports=tuple(port for port in settings.console.all_ports if port >= 1024),
         ),
         files=[moved_file(step) for step in ours if isinstance(step, File)],
         links={moved(step.target): step.source.path for step in ours if isinstance(step, Bind)},

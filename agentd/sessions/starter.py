@@ -190,7 +190,9 @@ class Starter:
         )
         plan = planner.plan(ctx, spec, launch, inputs)
         if not ctx.namespaces:
-            flattened = landlock_only.flatten(ctx, spec, launch, plan, sockets)
+            flattened = landlock_only.flatten(
+                ctx, spec, launch, plan, sockets, self.config.settings
+            )
             if live:
                 landlock_only.create_files(flattened, sockets)
             return flattened.plan

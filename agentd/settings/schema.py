@@ -9,7 +9,8 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from agentd.errors import Invalid
 from agentd.protocol import locations
-from agentd.protocol.console import ConsoleOptions, parse_listen
+from agentd.protocol.console import ConsoleOptions, parse_listen, parse_origin
+from agentd.protocol.hosts import Destination
 from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
@@ -178,6 +179,12 @@ class ConsoleSettings(Section):
     @property
     def all_ports(self) -> tuple[int, ...]:
         return parse_listen(self.listen)[1], *self.ports
+
+    @property
+    def destination(self) -> str | None:
+        """The URL's HOST:PORT. One without TLS names only the browser's own loopback."""
+        scheme, _, authority = parse_origin(self.url or "http://localhost").partition("://")
+        return str(Destination.parse(authority, 443)) if scheme == "https" else None
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:

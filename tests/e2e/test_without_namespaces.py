@@ -1,6 +1,7 @@
 """isolation = "landlock": on a host that refuses namespaces, less is protected, and it is said."""
 
 import os
+import socket
 import sys
 
 import pytest
@@ -70,6 +71,23 @@ def test_grants_hold_and_the_daemon_is_out_of_reach(alone):
     }
     names = {"list": f"os.listdir('{other}')", "read": f"read('{other}/file')"}
     assert outcomes(daemon, name, project, names, list=("/",)) == {"list": "ok", "read": "EACCES"}
+
+
+def test_a_consoles_port_is_closed_and_the_rest_of_the_network_open(alone):
+    daemon, name, project = alone
+    taken, free = (("127.0.0.1", port) for port in daemon.client().daemon.console().ports[-2:])
+    with socket.create_server(taken), socket.create_server(("127.0.0.1", 0)) as other:
+        probes = {
+            "connect elsewhere": f"socket.create_connection({other.getsockname()})",
+            "listen elsewhere": "socket.create_server(('127.0.0.1', 0))",
+            "connect": f"socket.create_connection({taken})",
+            "listen": f"socket.create_server({free})",
+            "fast open": f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {taken})",
+            "multipath": f"socket.socket(proto=socket.IPPROTO_MPTCP).connect({taken})",
+        }
+        found = list(outcomes(daemon, name, project, probes).values())
+
+    assert found == ["ok", "ok", "EACCES", "EACCES", "ENOTSUP", "EPROTONOSUPPORT"]
 
 
 def test_no_other_process_can_be_given_limits(alone):

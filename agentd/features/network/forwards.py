@@ -184,7 +184,8 @@ class Forwards(SessionHooks):
         network, providers = self.config.settings.network, self.config.settings.providers
         proxy, _ = upstream.choose(network, os.environ)
         urls = [*(provider.url for provider in providers.values()), proxy or ""]
-        return {*network.host_ports, *(urlsplit(url).port for url in urls)}
+        consoles = self.config.settings.console.all_ports
+        return {*network.host_ports, *consoles, *(urlsplit(url).port for url in urls)}
 
     async def _commit(self, session: Session) -> None:
         with suppress(sqlite3.OperationalError):
@@ -192,7 +193,9 @@ class Forwards(SessionHooks):
         await self.gateway.client.settle()
 
     def check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
-        _checked(port)
+        if _checked(port) in self.config.settings.console.all_ports:
+            cause = f"port {port} of the host is a web console's, which no session may reach"
+            raise Forbidden("console_port", cause, "use another, or change the [console] settings")
         if caller.admin:
             return
         if port not in self.config.settings.network.host_ports:

@@ -150,13 +150,15 @@ class GatewayService(SessionHooks, Service):
             await self.client.settle()
 
     def _configuration(self) -> messages.Configure:
-        network = self._config.settings.network
+        network, console = self._config.settings.network, self._config.settings.console
         proxy, bypass = upstream.choose(network, os.environ)
         return messages.Configure(
             hosts={name: str(address) for name, address in network.hosts.items()},
             upstream=proxy,
             upstream_bypass=bypass,
             upstream_is_inherited=network.upstream is None,
+            console_ports=console.all_ports,
+            console=console.destination,
             connections=network.connections,
             patience=network.patience,
             prices={name: _price(given) for name, given in self._config.settings.prices.items()},

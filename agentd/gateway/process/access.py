@@ -1,12 +1,12 @@
 """The checks on every connection that a session makes, through the proxy or not."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from agentd.errors import Forbidden, TooMany
 from agentd.gateway import rules
 from agentd.gateway.interfaces import own_addresses
-from agentd.gateway.messages import Decision
+from agentd.gateway.messages import Configure, Decision
 from agentd.gateway.process.dialer import Dialer, Route
 from agentd.gateway.process.session import MAX_REACHED, GatewaySession
 from agentd.gateway.rules import Zone
@@ -28,6 +28,10 @@ async def permitted(
         raise _too_many_hosts()
     found = await dialer.find(destination, session.lookups)
     own = own_addresses()
+
+    if _is_console(dialer.settings, found, own):
+        cause = f"{destination} is agentd's web console, which no session may reach"
+        raise Forbidden("console_port", cause, "ask the user to do that there")
 
     def may_reach(address: Address) -> bool:
         zone = rules.zone_of(address, own)
@@ -54,6 +58,13 @@ async def permitted(
         lambda: rules.lists(session.rules, destination) and all(map(may_reach, addresses))
     ):
         yield Route(destination, addresses, found.is_proxied)
+
+
+def _is_console(settings: Configure, route: Route, own: Collection[Address]) -> bool:
+    zones = {rules.zone_of(address, own) for address in route.addresses}
+    is_here = not zones.isdisjoint((Zone.LOOPBACK, Zone.THIS_HOST))
+    by_port = is_here and route.destination.port in settings.console_ports
+    return by_port or str(route.destination) == settings.console
 
 
 def _too_many_hosts() -> TooMany:

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address, IPv6Address
 from anyio import Event
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.session import GatewaySession
 from agentd.gateway.process.streams import SocketStream, connect, relay
 
@@ -33,7 +34,9 @@ class PendingDial:
         self.answered.set()
 
 
-async def to_host(session: GatewaySession, port: int, near: SocketStream) -> None:
+async def to_host(session: GatewaySession, dialer: Dialer, port: int, near: SocketStream) -> None:
+    if port in dialer.settings.console_ports:  # the forward may be older than the setting
+        return
     async with await connect(LOOPBACK, port) as far:
         await relay(near, far, session.touch)
 

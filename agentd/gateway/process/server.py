@@ -145,7 +145,9 @@ class Server:
         dial = partial(self._dial, session.id, endpoint)
         services = {
             ListenerKind.PROXY: partial(transparent.serve, session, self._dialer),
-            ListenerKind.HOST_PORT: partial(forwards.to_host, session, endpoint.leads_to),
+            ListenerKind.HOST_PORT: partial(
+                forwards.to_host, session, self._dialer, endpoint.leads_to
+            ),
             ListenerKind.PUBLISHED: partial(forwards.to_session, session, endpoint.leads_to, dial),
             ListenerKind.SSH_AGENT: partial(forwards.to_ssh_agent, dial),
         }
