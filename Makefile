@@ -10,6 +10,7 @@ TEST_PACKAGES := $(RUN_PACKAGES) chromium curl fish gcc gdb git-lfs iproute2 lib
 	libwrap0 maven nodejs npm openssh-client pre-commit procps python3-aiohttp redis-tools rpm \
 	socat strace systemd systemd-container zsh
 VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
+TYPESCRIPT := typescript@7.1.2
 PREFIX := /opt/agentd
 
 .PHONY: run test test-slow test-vm soak fuzz bench lint reference install uninstall clean run-setup test-setup \
@@ -61,11 +62,12 @@ bench: .venv/dev
 	-npm install --silent --ignore-scripts --no-package-lock --prefix .cache/peers $$(cat tests/bench/peers.txt)
 	$(AS_ROOT) $(BIN)/python -m tests.bench $(BENCH)
 
-lint: .venv/dev
+lint: .venv/dev .cache/js/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	.cache/js/node_modules/.bin/tsc
 
 clean:
 	rm -rf .venv dist
@@ -93,6 +95,13 @@ test-clis:
 		{ echo "agentd needs Python 3.11 or later: name one with PYTHON=" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e '.[console]'
+	@touch $@
+
+# The browser libraries too, for their types.
+.cache/js/installed: Makefile agentd/console/libraries.py
+	@scripts/need-packages nodejs npm
+	npm install --silent --ignore-scripts --no-package-lock --prefix $(@D) $(TYPESCRIPT) \
+		$$($(PYTHON) -c 'from agentd.console.libraries import *; print(*(x.spec for x in LIBRARIES))')
 	@touch $@
 
 .venv/dev: .venv/installed

@@ -42,12 +42,12 @@ LIBRARIES = (
     Library(
         "@xterm/xterm@6.0.0",
         "TQwDdQGtwwDt+2cgKDLn0IRaSxYu1tSUjgKarSDkUM0ZNiSRXFpjxEsvc/Zgc5kq5omJ+V0a8/kIM2WD3sMOYg==",
-        ("lib/xterm.mjs", "css/xterm.css", "typings/xterm.d.ts"),
+        ("lib/xterm.mjs", "css/xterm.css"),
     ),
     Library(
         "@xterm/addon-fit@0.11.0",
         "jYcgT6xtVYhnhgxh3QgYDnnNMYTcf8ElbxxFzX0IZo+vabQqSPAjC3c1wJrKB5E19VwQei89QCiZZP86DCPF7g==",
-        ("lib/addon-fit.mjs", "typings/addon-fit.d.ts"),
+        ("lib/addon-fit.mjs",),
     ),
 )
 
