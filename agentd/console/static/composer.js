@@ -47,13 +47,13 @@ class Composer extends HTMLElement {
       this.#attach(picker.files);
       picker.value = "";
     };
-    this.onpaste = (event) => {
+    this.onpaste = (/** @type {ClipboardEvent} */ event) => {
       if (!event.clipboardData?.types.includes("text/plain")) this.#attach(event.clipboardData?.files);
     };
-    this.ondragover = (event) => {
+    this.ondragover = (/** @type {DragEvent} */ event) => {
       if (event.dataTransfer?.types.includes("Files")) event.preventDefault();
     };
-    this.ondrop = (event) => {
+    this.ondrop = (/** @type {DragEvent} */ event) => {
       if (event.dataTransfer?.files.length) event.preventDefault();
       this.#attach(event.dataTransfer?.files);
     };

@@ -45,7 +45,7 @@ class Transcript extends HTMLElement {
     // Each time as many again as are shown, so that reaching the start costs twice the whole.
     this.#earlier.onclick = () => this.#connect(this.#last - this.#first + 1);
     // The second half of a double click must not answer the request that has come in between.
-    this.onclick = (event) => {
+    this.onclick = (/** @type {MouseEvent} */ event) => {
       const isButton = /** @type {Element} */ (event.target).closest(".request button");
       if (isButton && event.detail > 1) event.preventDefault();
     };
