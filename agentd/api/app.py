@@ -38,8 +38,9 @@ from agentd.api import (
     usage,
 )
 from agentd.api.token_check import check_token
+from agentd.api.token_rights import BOT_ROUTES
 from agentd.protocol.daemon import Problem
-from agentd.protocol.wire import ACT_AS_HEADER
+from agentd.protocol.wire import ACT_AS_HEADER, SPEAK_FOR_HEADER
 
 # Routes are tried in order, so those that are called most come first.
 _ROUTES = (
@@ -70,6 +71,10 @@ _ACT_AS = {
     "description": "Administrators: act as this person.",
     "schema": {"anyOf": [{"type": "string"}, {"type": "null"}]},
 }
+_SPEAK_FOR = _ACT_AS | {
+    "name": SPEAK_FOR_HEADER,
+    "description": "With a bot's token: speak for this person.",
+}
 
 
 class _App(FastAPI):
@@ -81,6 +86,8 @@ class _App(FastAPI):
         for path in document["paths"].values():
             for operation in path.values():
                 operation.setdefault("parameters", []).append(_ACT_AS)
+                if operation["operationId"] in BOT_ROUTES:
+                    operation["parameters"].append(_SPEAK_FOR)
                 refusal = operation["responses"]["default"]
                 refusal["content"] = {problems.MEDIA_TYPE: {"schema": _PROBLEM}}
         return document

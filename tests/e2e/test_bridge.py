@@ -15,6 +15,7 @@ from tests.rig import web
 from tests.rig.bridge import POST, add_crew, offered, refusal, request, use
 from tests.rig.daemon import LOGINS, eventually
 from tests.rig.gated import CURL, Shell, reloaded
+from tests.rig.probes import refusal_of
 
 
 def change(path, old, new):
@@ -178,6 +179,9 @@ def test_a_requested_host_and_path_reach_the_session_once_applied(team):
         for person, number in (("bob", host), ("bob", others), ("alice", path)):
             with pytest.raises(Forbidden):
                 suggestions(team, person).apply(number)
+        for person, number in (("alice", host), ("bob", path)):
+            apply = team.token_client(person).suggestions.apply
+            assert refusal_of(apply, number).code == "not_by_token"
         assert "GET /there" not in shell.run(fetch)
 
         suggestions(team, "alice").apply(host)

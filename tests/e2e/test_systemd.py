@@ -157,6 +157,23 @@ def test_a_call_starts_a_stopped_service_and_the_sessions_cannot_be_stopped_in_p
     promises.assert_answers(host, session)
 
 
+def test_a_token_starts_the_service_and_finds_its_persons_own_install_of_an_agent(host):
+    token = host.run("agentctl", "token", "create", "ci", user="alice").stdout.strip()
+    host.sh("mkdir -p ~/.local/bin", user="alice")
+    host.write(claude := "/home/alice/.local/bin/claude", '#!/bin/sh\necho "asked: $(cat)"\n')
+    host.sh(f"chown alice: {claude}; chmod +x {claude}; systemctl stop agentd.service")
+    script = f"""
+from agentd.client import Client
+from agentd.protocol.messages import Ask, StartSession
+client = Client("/run/agentd/token.sock", token="{token}")
+print(client.messages.ask(Ask(StartSession("shop"), "hello")).reply)
+"""
+    answer = host.run(PREFIX / "bin/python", "-c", script).stdout
+    host.sh(f"rm {claude}")
+
+    assert "asked: hello" in answer
+
+
 def test_a_caller_waits_through_a_restart_but_not_for_a_daemon_that_cannot_start(host):
     before = host.unit("MainPID")
     host.run("systemctl", "restart", "--no-block", "agentd")

@@ -58,9 +58,9 @@ def scripted_daemon(settings=""):
             daemon.close()
 
 
-def install_in_home(daemon, person):
+def install_in_home(daemon, person, home=None):
     """As if from inside a session. A request by token has no PATH on which to find the agent."""
-    home, uid = daemon.home(person), daemon.client().people.get(person).uid
+    home, uid = home or daemon.home(person), daemon.client().people.get(person).uid
     (folder := home / ".local/bin").mkdir(parents=True, exist_ok=True)
     for path in (folder.parent, folder, shutil.copy(daemon.programs / "scripted-agent", folder)):
         os.chown(path, uid, uid)
