@@ -165,7 +165,7 @@ def test_a_token_starts_the_service_and_finds_its_persons_own_install_of_an_agen
     script = f"""
 from agentd.client import Client
 from agentd.protocol.messages import Ask, StartSession
-client = Client("/run/agentd/token.sock", token="{token}")
+client = Client("/run/agentd/tokens/api.sock", token="{token}")
 print(client.messages.ask(Ask(StartSession("shop"), "hello")).reply)
 """
     answer = host.run(PREFIX / "bin/python", "-c", script).stdout

@@ -164,7 +164,7 @@ def test_without_root_a_token_runs_commands_and_registers_no_folder(make_daemon)
     (person,) = daemon.client().people.all()
     project = daemon.add_project(person.name, path=daemon.folder("alice"))
     token = daemon.token_client(person.name)
-    look = ("sh", "-c", f"ls -d {daemon.runtime}/token.sock || echo absent")
+    look = ("sh", "-c", f"ls -d {daemon.runtime}/tokens/api.sock || echo absent")
     elsewhere = StartSession(cwd=str(daemon.folder("alice")), argv=("true",))
 
     assert token.sessions.run(StartSession(project.name, argv=look)).stdout == "absent\n"

@@ -60,7 +60,7 @@ def test_each_scope_allows_what_it_says_and_no_more(daemon, project):
 def test_a_token_names_nothing_of_the_host_that_its_person_could(daemon, project):
     folder, token = str(daemon.folder("alice")), daemon.token_client("alice")
     start = StartSession(project.name, argv=("true",))
-    options = {name: (folder,) for name in ("read", "write", "list", "search_path")}
+    options = dict.fromkeys(("read", "write", "list", "search_path"), (folder,))
     options |= {"host_ports": (5432,), "allow_hosts": ("127.0.0.1:5432",), "unprotect": (".git",)}
     for name, value in options.items():
         request = replace(start, **{name: value})
@@ -257,7 +257,7 @@ def test_the_audit_log_names_the_token_of_each_request_refusal_and_session(daemo
 
 
 def test_no_session_reaches_the_token_socket(daemon, project):
-    probes = {"token socket": f"connect('{daemon.runtime}/token.sock')"}
+    probes = {"token socket": f"connect('{daemon.runtime}/tokens/api.sock')"}
     token, slot = daemon.token_client("alice"), daemon.client().people.get("alice").uid
 
     assert outcomes(daemon, "alice", project, probes) == {"token socket": "ENOENT"}
