@@ -240,6 +240,9 @@ async def list_audit(
     project: Annotated[str | None, Query(description="Its name, even if it is removed.")] = None,
     since: Annotated[AwareDatetime | None, Query(description="At or after this time.")] = None,
     until: Annotated[AwareDatetime | None, Query(description="Before this time.")] = None,
+    before: Annotated[
+        int | None, Query(description="Before the record with this number, to get the next page.")
+    ] = None,
 ) -> StreamingResponse:
     """List the latest audit records that match, or all of a range of time, oldest first.
 
@@ -252,9 +255,8 @@ async def list_audit(
         cause = f"the range ends ({until:%F %T %z}) before it begins ({since:%F %T %z})"
         raise Invalid("bad_range", cause, "give --since the earlier time, and --until the later")
     is_whole = (since or until) and "limit" not in request.query_params
-    query = search.Query(
-        person, session, action, project, _bound(since), _bound(until), None if is_whole else limit
-    )
+    span, most = (_bound(since), _bound(until)), None if is_whole else limit
+    query = search.Query(person, session, action, project, *span, most, before=before)
     if project is not None and not caller.admin:
         query = replace(query, owned=projects.owned(caller, project).id)
     elif project is not None:

@@ -21,10 +21,15 @@ class AuditCalls(Calls):
         project: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        before: int | None = None,
     ) -> list[AuditRecord]:
-        """The latest `limit`: by default 100, or all from `since` up to but not at `until`."""
+        """The latest `limit`: by default 100, or all from `since` up to but not at `until`.
+
+        For the next page, give the number of the oldest record so far as `before`.
+        """
         wanted = {"person": person, "session": session, "action": action, "project": project}
-        return wire.decode(list[AuditRecord], self.plain(since, until, limit=limit, **wanted))
+        found = self.plain(since, until, limit=limit, before=before, **wanted)
+        return wire.decode(list[AuditRecord], found)
 
     def plain(
         self, since: datetime | None = None, until: datetime | None = None, **wanted: object

@@ -7,7 +7,18 @@ from starlette.middleware import Middleware
 
 from agentd.console import assets, sign_in, streams
 from agentd.console.guard import Guard
-from agentd.console.pages import chat, home, transcripts
+from agentd.console.pages import (
+    audit,
+    budgets,
+    chat,
+    home,
+    keys,
+    me,
+    people,
+    projects,
+    transcripts,
+    usage,
+)
 from agentd.console.site import Site
 from agentd.console.visits import Pages, Visit
 from agentd.errors import NotFound
@@ -29,6 +40,13 @@ def create_app(site: Site, libraries: Mapping[str, bytes]) -> Starlette:
         *home.pages.routes,
         *chat.pages.routes,
         *transcripts.routes,
+        *projects.pages.routes,
+        *usage.pages.routes,
+        *budgets.pages.routes,
+        *audit.pages.routes,
+        *people.pages.routes,
+        *me.pages.routes,
+        *keys.pages.routes,
         *_unknown.routes,
     ]
     app = Starlette(routes=routes, middleware=[Middleware(Guard, site)])

@@ -15,6 +15,7 @@ MAX_MARKDOWN = 100_000
 """In characters. A longer text is shown as it was written."""
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_BACKTICKED = re.compile("`([^`]+)`")
 _TONES = {"+": "added", "-": "removed", "@": "hunk"}
 _TAGS = "a blockquote br code em h1 h2 h3 h4 h5 h6 hr li ol p pre s strong table tbody td th thead"
 
@@ -40,6 +41,11 @@ def markdown(text: str) -> Markup:
 def plain(text: str) -> str:
     """A program's output or a person's message, without colour codes and with plain line ends."""
     return printable(_COLOURS.sub("", text).replace("\r\n", "\n"))
+
+
+def with_code(message: str) -> Markup:
+    """One of the daemon's messages, with its `backticked` parts as code."""
+    return Markup(_BACKTICKED.sub(r"<code>\1</code>", str(escape(printable(message)))))
 
 
 def diff(patch: str | Iterable[str]) -> Markup:

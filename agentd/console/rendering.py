@@ -11,6 +11,7 @@ from agentd.console import markup
 from agentd.console.assets import read_folder
 from agentd.protocol.budgets import dollars
 from agentd.protocol.text import printable, spelled_out
+from agentd.protocol.units import short
 
 templates = jinja2.Environment(
     loader=jinja2.DictLoader(
@@ -36,8 +37,18 @@ def ago(timestamp: float) -> Markup:
     return Markup('<time datetime="{0}" data-relative>{0}</time>').format(moment)
 
 
+def count(number: float, noun: str = "") -> str:
+    """As in "1,200 calls"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,.0f}"
+
+
+def size(amount: int) -> str:
+    return short(amount, 1024, (" bytes", " KiB", " MiB", " GiB", " TiB"))
+
+
 templates.filters |= {"ago": ago, "dollars": dollars}
 templates.globals |= {"route": route}
 templates.filters |= {"markdown": markup.markdown, "plain": markup.plain}
 templates.filters |= {"diff": markup.diff, "spelled_out": spelled_out}
+templates.filters |= {"with_code": markup.with_code, "count": count, "size": size}
 templates.globals |= {"describing": describing}

@@ -7,11 +7,12 @@ posted by the script too, as JSON.
 A page's function runs in a thread, and calls the daemon with the typed client.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -28,6 +29,7 @@ from agentd.errors import AgentdError, Invalid, Unauthorized
 from agentd.protocol.daemon import Status
 
 Handler = TypeVar("Handler", bound=Callable[..., Response | None])
+Choice = TypeVar("Choice", bound=StrEnum)
 
 _FORM = TypeAdapter(list[tuple[str, str]])
 
@@ -49,6 +51,13 @@ class Visit:
     def field(self, name: str) -> str:
         return self.form.get(name, "")
 
+    def choice(self, name: str, choices: type[Choice]) -> Choice:
+        try:
+            return choices(self.field(name))
+        except ValueError:
+            cause = f"{self.field(name)[:80]!r} is not a {name}"
+            raise Invalid("bad_form", cause, f"choose one of {', '.join(choices)}") from None
+
     def page(self, template: str, /, **values: Any) -> Response:
         """A template that extends layout.html, or a part for a form's `<output>`."""
         return HTMLResponse(render(template, status=self.status, path=self.path, **values))
@@ -57,6 +66,12 @@ class Visit:
 def go_to(address: str) -> Response:
     """Answers a form. A function that returns None has the present page loaded again instead."""
     return Response(status_code=204, headers={"Agentd-Location": address})
+
+
+def address_with(path: str, query: Mapping[str, str], /, **changes: object) -> str:
+    """An address with some of its parameters changed. An empty one is left out."""
+    kept = {name: value for name, value in {**query, **changes}.items() if value}
+    return f"{path}?{urlencode(kept)}" if kept else path
 
 
 class Pages:

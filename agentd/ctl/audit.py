@@ -12,10 +12,10 @@ from agentd.client import Client
 from agentd.client.audit import AuditCalls
 from agentd.ctl import output
 from agentd.ctl.options import Parsed
-from agentd.ctl.times import FORMS, Period, parse_period
 from agentd.errors import Conflict, NotFound
 from agentd.protocol.audit import DEFAULT_LIMIT, AuditVerdict
 from agentd.protocol.text import one_line
+from agentd.protocol.times import FORMS, Period, parse_period
 
 _ONLY_IN_JSON = ("view", "variables", "terms", "uid", "cwd", "unrecorded", "project_id")
 _PERIOD = Parsed("when", partial(parse_period, zone=None))
@@ -32,6 +32,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 @click.option("-p", "--project", metavar="NAME", help="Only what concerns this project.")
 @click.option("--since", type=_PERIOD, help=f"From this day or time, in your time zone: {FORMS}.")
 @click.option("--until", type=_PERIOD, help="Up to and including this day or time.")
+@click.option("--before", type=int, metavar="NUMBER", help="Only records older than this one.")
 @click.option(
     "-n", "--limit", type=int, metavar="N", help="The latest N. By default 100, or all of a range."
 )

@@ -8,6 +8,7 @@ from agentd.client import Client
 from agentd.ctl import output
 from agentd.protocol.disk import DiskUse
 from agentd.protocol.text import one_line
+from agentd.protocol.units import short
 
 _WORTH_FREEING = 2**20
 
@@ -49,4 +50,4 @@ def _print_uses(heading: str, uses: Sequence[DiskUse]) -> None:
 
 
 def _size(size: int) -> str:
-    return output.short(size, 1024, "BKMGT") if size else "0"
+    return short(size, 1024, "BKMGT") if size else "0"

@@ -148,12 +148,3 @@ def age(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(0, int(seconds))}s"
-
-
-def short(amount: float, step: int, units: str) -> str:
-    """At most four characters: 812, 1.2k, 34M."""
-    unit = 0
-    while amount >= 999.5 and unit < len(units) - 1:
-        amount, unit = amount / step, unit + 1
-    digits = 1 if unit and amount < 9.95 else 0
-    return f"{amount:.{digits}f}{units[unit]}".strip()

@@ -1,26 +1,20 @@
 """`agentctl usage`."""
 
-import csv
-import re
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
 from datetime import UTC, date
-from decimal import Decimal
 from typing import Any
 
 import click
 
-from agentd.client import Client
+from agentd.client import Client, usage_csv
 from agentd.client.usage import UsageCalls
-from agentd.ctl import output, times
+from agentd.ctl import output
+from agentd.protocol import times
 from agentd.protocol.budgets import dollars
 from agentd.protocol.usage import USUAL_GROUPING, Grouping, Usage
 
 _KEYS = [key.value for key in Grouping]
-_FIGURES = [field.name for field in fields(Usage) if field.name not in _KEYS]
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_NOT_TEXT = re.compile(rf"[^a-z].*|true|false|{_MONTH}[\d./-]+", re.IGNORECASE)
 
 
 def _day(text: str) -> date:
@@ -64,7 +58,10 @@ def usage(client: Client, /, by: tuple[str, ...], as_csv: bool, as_json: bool, *
     if as_json:
         return output.print_json(sums)
     keys = [key for key in _KEYS if key in (by or USUAL_GROUPING)]
-    (_print_csv if as_csv else _print_table)(keys, sums)
+    if as_csv:
+        sys.stdout.write(usage_csv.table(keys, sums))
+    else:
+        _print_table(keys, sums)
     output.tell(*_caveats(sums))
 
 
@@ -92,24 +89,6 @@ def cost_of(row: Usage) -> str:
 def _reported(row: Usage) -> list[str]:
     cost = [] if row.reported_cost is None else [dollars(row.reported_cost)]
     return cost + ([f"{row.reported_tokens} tokens"] if row.reported_tokens else [])
-
-
-def _print_csv(keys: Sequence[str], sums: Sequence[Usage]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*keys, *_FIGURES])
-    for row in sums:
-        names = (row.day if key == "day" else as_text(getattr(row, key) or "") for key in keys)
-        writer.writerow([*names, *(_as_number(getattr(row, name)) for name in _FIGURES)])
-
-
-def as_text(name: str) -> str:
-    """With an apostrophe before what a spreadsheet would take for a formula, number or date."""
-    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
-
-
-def _as_number(value: float | None) -> object:
-    """With no exponent."""
-    return f"{Decimal(str(value)):f}" if isinstance(value, float) else value
 
 
 def _caveats(sums: Sequence[Usage]) -> list[str]:

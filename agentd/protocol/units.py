@@ -1,6 +1,7 @@
 """Sizes and durations, as people type them."""
 
 import re
+from collections.abc import Sequence
 
 _SIZES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
@@ -19,6 +20,15 @@ def as_size(size: int) -> str:
     """In the largest unit that holds it exactly."""
     unit = max((unit for unit in _SIZES if size % _SIZES[unit] == 0), key=_SIZES.__getitem__)
     return f"{size // _SIZES[unit]}{unit.upper()}"
+
+
+def short(amount: float, step: int, units: Sequence[str]) -> str:
+    """At most three digits and a unit: 812, 1.2k, 34M."""
+    unit = 0
+    while amount >= 999.5 and unit < len(units) - 1:
+        amount, unit = amount / step, unit + 1
+    digits = 1 if unit and amount < 9.95 else 0
+    return f"{amount:.{digits}f}{units[unit]}".strip()
 
 
 def as_duration(seconds: float) -> str:

@@ -1,4 +1,4 @@
-// Sending forms. An answer is another address, a message for the form's <output>, or nothing.
+// Sending forms. An answer is an address, a message for the form's <output>, a file, or nothing.
 
 import { request } from "./connection.js";
 import { forgetDrafts } from "./drafts.js";
@@ -39,6 +39,8 @@ const sending = new WeakSet();
  * @param {Response} response
  */
 async function answered(form, response) {
+  const file = response.headers.get("Content-Disposition")?.match(/filename="(.+)"/)?.[1];
+  if (file) return save(await response.blob(), file);
   const isOurs = response.ok || response.headers.get("Content-Type")?.startsWith("text/html");
   outputOf(form).replaceChildren(isOurs ? parse(await response.text()) : notice(UNSENT));
   if (!response.ok) return;
@@ -47,6 +49,16 @@ async function answered(form, response) {
   HTMLFormElement.prototype.reset.call(form);
   const address = response.headers.get("Agentd-Location");
   await (address ? visit(address) : load());
+}
+
+/**
+ * @param {Blob} content
+ * @param {string} download
+ */
+function save(content, download) {
+  const href = URL.createObjectURL(content);
+  Object.assign(document.createElement("a"), { href, download }).click();
+  URL.revokeObjectURL(href);
 }
 
 /** @param {HTMLFormElement} form */

@@ -13,6 +13,7 @@ from agentd.protocol.history import WorktreeInfo
 from agentd.protocol.load import Load
 from agentd.protocol.network import Denial
 from agentd.protocol.sessions import SessionInfo, State
+from agentd.protocol.units import short
 
 COLUMNS = (
     *("name", "person", "project", "branch", "agent", "state", "age"),
@@ -51,8 +52,8 @@ class Row:
             session.state if live else f"exit {output.cell(session.exit_code)}",
             output.age((session.ended_at or now) - session.started_at),
             f"{self.cpu:.0%}" if live and self.cpu is not None else None,
-            output.short(load.memory, 1024, "BKMGT") if live and load and load.memory else None,
-            output.short(load.tokens, 1000, " kMGT") if load and load.tokens else None,
+            short(load.memory, 1024, "BKMGT") if live and load and load.memory else None,
+            short(load.tokens, 1000, " kMGT") if load and load.tokens else None,
             self.cost,
         )
         return dict(zip(COLUMNS, map(output.cell, values), strict=True))

@@ -53,6 +53,8 @@ class Query:
     """For an owner, the id of the project: its name may have been another's before."""
     suggestions: tuple[int, ...] = ()
     """The numbers of the project's."""
+    before: int | None = None
+    """Only records with a lower number."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class Search:
                 continue
             about = record.details.get("session"), record.details.get("conversation")
             if (
-                query.person in (None, record.actor, record.acting_as)
+                (query.before is None or record.number < query.before)
+                and query.person in (None, record.actor, record.acting_as)
                 and query.session in (None, *about)
                 and record.action.startswith(query.action or "")
                 and self._is_of_project(record, line)

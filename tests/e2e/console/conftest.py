@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.e2e.console.team import Shop
 from tests.rig.console import Console, Tab, chromium
 from tests.rig.scripted import scripted_daemon
 
@@ -36,3 +37,8 @@ def browser():
 def tab_of(browser, console):
     with ExitStack() as tabs:
         yield lambda person, **options: tabs.enter_context(Tab(browser, console, person, **options))
+
+
+@pytest.fixture
+def shop(daemon):
+    return Shop(daemon)

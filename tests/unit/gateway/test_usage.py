@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from agentd.ctl.usage import as_text
+from agentd.client.usage_csv import as_text
 from agentd.features.budgets.balances import Balance
 from agentd.features.budgets.store import span_of
 from agentd.gateway.messages import Spent

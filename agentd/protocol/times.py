@@ -1,4 +1,4 @@
-"""Days and times, as people type them after --since and --until."""
+"""Days and times, as people type them for the ends of a range."""
 
 import re
 from dataclasses import dataclass

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agentd.ctl.times import parse_period
+from agentd.protocol.times import parse_period
 
 BERLIN = ZoneInfo("Europe/Berlin")
 # Still Tuesday in UTC, and Wednesday in Berlin, whose clocks went forward on Sunday the 29th.
