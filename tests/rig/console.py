@@ -26,9 +26,9 @@ expect.set_options(timeout=TIMEOUT * 1000)
 class Console:
     """`agentctl web`, on a free port."""
 
-    def __init__(self, daemon, *options, listen="127.0.0.1:0"):
+    def __init__(self, daemon, *options, listen="127.0.0.1:0", person="alice"):
         self.daemon = daemon
-        self._argv = daemon.command("web", "--listen", listen, *options, person="alice")
+        self._argv = daemon.command("web", "--listen", listen, *options, person=person)
         self._log = daemon.base / f"console-{id(self)}.log"
 
     def __enter__(self):

@@ -1,6 +1,7 @@
 """Starting the console, and what it refuses before any page is asked."""
 
 import re
+import signal
 import socket
 import ssl
 from contextlib import ExitStack, suppress
@@ -182,3 +183,13 @@ def test_behind_a_proxy_the_origin_is_the_public_one(console, proxied):
     inner = str(proxied.base_url).rstrip("/")
     assert sign_in(proxied, console.link("bob"), Origin=inner).status_code == 403
     assert "Secure" in sign_in(proxied, console.link("bob"), Origin=PUBLIC).headers["Set-Cookie"]
+
+
+def test_a_person_without_root_gets_a_confined_console_that_ends_with_its_terminal(make_daemon):
+    daemon = make_daemon(uid=LOGINS["alice"]).start()
+    with Console(daemon, person=None) as own, client_of(own.url) as http:
+        key = sign_in(http, own.printed).json()["key"]
+        assert 'id="main"' in http.get("/", headers={"Agentd-Key": key}).raise_for_status().text
+        assert "Seccomp:\t2" in Path(f"/proc/{own.process.pid}/status").read_text()
+        own.process.send_signal(signal.SIGHUP)
+        assert own.process.wait(TIMEOUT) == -signal.SIGHUP
