@@ -20,7 +20,7 @@ from agentd.features.admin.event_streams import EventStreams
 from agentd.kernel import landlock
 from agentd.people.slots import People
 from agentd.protocol import wire
-from agentd.protocol.console import ConsoleSetup
+from agentd.protocol.console import ConsoleOptions, ConsoleSetup
 from agentd.protocol.daemon import Shutdown, Status
 from agentd.settings import Config
 
@@ -68,7 +68,9 @@ async def get_console(
 ) -> ConsoleSetup:
     """Show where a web console may listen, how the team's is set up, and which uid it takes."""
     console = config.settings.console
-    return ConsoleSetup(people.console_slot().uid, console.ports, console.team)
+    given = console.model_dump(mode="json", exclude={"ports"})
+    team = ConsoleOptions(url=config.settings.console_url, **given)
+    return ConsoleSetup(people.console_slot().uid, console.ports, team)
 
 
 @router.post("/shutdown", status_code=204)

@@ -21,7 +21,7 @@ from agentd.protocol.locations import TOKEN_SOCKET
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
 @click.option("--behind-proxy", is_flag=True, help="A reverse proxy provides TLS, at --url.")
-@click.option("--team", is_flag=True, help="Serve as the [console] settings say, with no link.")
+@click.option("--team", is_flag=True, help="Serve as the daemon's settings say, with no link.")
 @click.option("--link", is_flag=True, help="Only print a link to the team's console.")
 @click.pass_obj
 def web(client: Client, /, team: bool, link: bool, **given: Any) -> None:

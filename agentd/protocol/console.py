@@ -33,7 +33,9 @@ class ConsoleOptions:
             raise Invalid("needs_tls", cause, remedy)
         if not url and (self.behind_proxy or address.is_unspecified):
             cause = "the console does not know where browsers will reach it"
-            raise Invalid("needs_url", cause, "give its URL, like https://agents.example.org")
+            raise Invalid(
+                "needs_url", cause, "name that with --url, or for a team with console_url"
+            )
         if url and has_tls != (url.scheme == "https"):
             cause = f"the console's URL is {url.scheme}, but it has {'' if has_tls else 'no '}TLS"
             remedy = "use https with a certificate or behind a proxy, and http without either"

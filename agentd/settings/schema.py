@@ -7,10 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from agentd.errors import Invalid
 from agentd.protocol import locations
-from agentd.protocol.console import ConsoleOptions, parse_listen, parse_origin
-from agentd.protocol.hosts import Destination
+from agentd.protocol.console import parse_listen
 from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
@@ -19,6 +17,7 @@ from agentd.settings.values import (
     Duration,
     Host,
     Hosts,
+    ListenAddress,
     Period,
     Port,
     ProviderUrl,
@@ -159,10 +158,8 @@ class NetworkSettings(Section):
 
 
 class ConsoleSettings(Section):
-    listen: str = "127.0.0.1:7380"
-    """The address and port of the team's console."""
-    url: str | None = None
-    """Where browsers reach it, like https://agents.example.org."""
+    listen: ListenAddress = "127.0.0.1:7380"
+    """The address and port of the team's console. Browsers reach it at `console_url`."""
     tls_cert: AbsolutePath | None = None
     """Its certificate chain, as a PEM file."""
     tls_key: AbsolutePath | None = None
@@ -173,28 +170,8 @@ class ConsoleSettings(Section):
     """The ports for people's own `agentctl web`. No session can use these, nor the team's."""
 
     @property
-    def team(self) -> ConsoleOptions:
-        return ConsoleOptions(**self.model_dump(mode="json", exclude={"ports"}))
-
-    @property
     def all_ports(self) -> tuple[int, ...]:
         return parse_listen(self.listen)[1], *self.ports
-
-    @property
-    def destination(self) -> str | None:
-        """The URL's HOST:PORT. One without TLS names only the browser's own loopback."""
-        scheme, _, authority = parse_origin(self.url or "http://localhost").partition("://")
-        return str(Destination.parse(authority, 443)) if scheme == "https" else None
-
-    @model_validator(mode="after")
-    def _is_safe(self) -> Self:
-        try:
-            self.team.check()
-        except Invalid as error:
-            raise ValueError(f"{error.cause}: {error.remedy}") from None
-        if not parse_listen(self.listen)[1]:
-            raise ValueError("listen needs a port other than 0")
-        return self
 
 
 Rate = Annotated[float, Field(ge=0, le=100_000)]

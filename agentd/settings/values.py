@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 
 from agentd.errors import Invalid
 from agentd.protocol import units
+from agentd.protocol.console import parse_listen
 from agentd.protocol.hosts import Destination, Rule, parse_host
 from agentd.protocol.text import check_name
 
@@ -57,6 +58,7 @@ Period = Annotated[Duration, Field(gt=0)]
 Name = Annotated[str, _read_by(lambda name: check_name(name, "setting"))]
 Host = Annotated[str, _read_by(parse_host)]
 Hosts = Annotated[tuple[Annotated[str, _read_by(Rule.parse)], ...], Field(max_length=100)]
+ListenAddress = Annotated[str, _read_by(parse_listen)]
 ProxyUrl = Annotated[
     str, _url(r"http://([^/@\s]+@)?(?P<host>[\w.:\[\]-]+)/?", "http://proxy.example.org:3128")
 ]

@@ -5,6 +5,7 @@ import socket
 import sqlite3
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import anyio.abc
 import structlog
@@ -17,6 +18,7 @@ from agentd.gateway.client import GatewayClient
 from agentd.gateway.ipc import SOCKET_NAME
 from agentd.gateway.messages import Admit, Endpoint, ListenerKind, Total
 from agentd.kernel.beneath import FOLDER, closing
+from agentd.protocol.hosts import Destination
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Record, Records
 from agentd.sessions.registry import Sessions
@@ -158,11 +160,18 @@ class GatewayService(SessionHooks, Service):
             upstream_bypass=bypass,
             upstream_is_inherited=network.upstream is None,
             console_ports=console.all_ports,
-            console=console.destination,
+            console=_destination(self._config.settings.console_url),
             connections=network.connections,
             patience=network.patience,
             prices={name: _price(given) for name, given in self._config.settings.prices.items()},
         )
+
+
+def _destination(url: str | None) -> str | None:
+    if url is None:
+        return None
+    parts = urlsplit(url)
+    return str(Destination.parse(parts.netloc, 443 if parts.scheme == "https" else 80))
 
 
 def _price(given: ModelPrice) -> messages.Price:

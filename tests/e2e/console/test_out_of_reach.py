@@ -13,9 +13,7 @@ from tests.rig.daemon import eventually
 from tests.rig.gated import Shell, reloaded
 
 SETTINGS = """
-[console]
-url = "https://agents.example.org:{port}"
-behind_proxy = true
+console_url = "https://agents.example.org:{port}"
 [network]
 allow = ["127.0.0.1:*", "*.example.org:*"]
 hosts = {{ "agents.example.org" = "127.0.0.1", "www.example.org" = "127.0.0.1" }}
@@ -51,7 +49,7 @@ def test_no_allowlist_opens_the_way_to_a_console(console, daemon, project):
     port = urlsplit(console.url).port
     with (
         web.Server(hello) as site,
-        reloaded(daemon, daemon.config.read_text() + SETTINGS.format(port=site.port)),
+        reloaded(daemon, SETTINGS.format(port=site.port)),
         Shell(daemon, "alice", project) as shell,
     ):
 
@@ -72,5 +70,5 @@ def test_a_forward_ends_when_its_port_becomes_a_consoles(daemon, project):
         daemon.client().network.add_forward(shell.id, AddForward(site.port, Direction.TO_HOST))
         fetch = f"curl -s --noproxy '*' http://127.0.0.1:{site.port}/; echo"
         assert shell.run(fetch) == "hello"
-        with reloaded(daemon, daemon.config.read_text() + f"[console]\nports = [{site.port}]"):
+        with reloaded(daemon, f"[console]\nports = [{site.port}]"):
             eventually(lambda: shell.run(fetch) == "")
