@@ -1,4 +1,9 @@
 BEGIN TRANSACTION;
+CREATE TABLE account_groups (
+    account INTEGER NOT NULL REFERENCES accounts ON DELETE CASCADE,
+    group_id INTEGER NOT NULL REFERENCES groups ON DELETE CASCADE,
+    PRIMARY KEY (account, group_id)
+);
 CREATE TABLE account_members (
     account INTEGER NOT NULL REFERENCES accounts ON DELETE CASCADE,
     person INTEGER NOT NULL REFERENCES people,
@@ -13,6 +18,15 @@ CREATE TABLE accounts (
     keeper INTEGER REFERENCES people,  -- who signed it in; NULL until somebody has
     search_path TEXT NOT NULL DEFAULT '[]'  -- JSON: where the keeper's install of the CLI is
 );
+CREATE TABLE budgets (
+    scope TEXT NOT NULL,
+    holder INTEGER NOT NULL,  -- a uid, or the id of a project or an account; none is used twice
+    period TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    amount REAL NOT NULL,
+    locked INTEGER NOT NULL,  -- an administrator set it, and only one may change it
+    PRIMARY KEY (scope, holder, period, unit)
+) WITHOUT ROWID;
 CREATE TABLE checkpoints (
     session TEXT NOT NULL,
     number INTEGER NOT NULL,
@@ -27,8 +41,8 @@ CREATE TABLE checkpoints (
     outcome TEXT, origin TEXT NOT NULL DEFAULT '', git_dir TEXT, ended_at REAL, last_change REAL, idle_after INTEGER NOT NULL DEFAULT 0,  -- of an undo: the tree with just its own changes made
     PRIMARY KEY (session, number)
 );
-INSERT INTO "checkpoints" VALUES('7b4b4c42b288',1,1,70001,'project1','start',1.79863215242430829997e+09,1.79863215267121410371e+09,1,'b3a58a712f3630b4ca04360ae196c65121fcb296e9b5bd5f02cffbdbb93a8050',NULL,'7b4b4c42b288',NULL,NULL,NULL,0);
-INSERT INTO "checkpoints" VALUES('7b4b4c42b288',2,1,70001,'project1','end',1798632153.17543,1.79863215325112724305e+09,1,'de22345e80a45bf9325a0f0ec43ba30f3ba0f56275ee97897a8f61604f9e9262',NULL,'7b4b4c42b288',NULL,NULL,NULL,0);
+INSERT INTO "checkpoints" VALUES('bbe5b6dcdf0e',1,1,70001,'project1','start',1.79869355614122462274e+09,1.79869355697868657118e+09,1,'634ba23927910ea4d38fa483f091c502e1ad1ae1e0924085eacbc359851c8205',NULL,'bbe5b6dcdf0e',NULL,NULL,NULL,0);
+INSERT INTO "checkpoints" VALUES('bbe5b6dcdf0e',2,1,70001,'project1','end',1.79869355845545029638e+09,1.79869355892936730388e+09,1,'54a7dc9131da4418821125d70968c76e88009fa230beae64f953c7925140e082',NULL,'bbe5b6dcdf0e',NULL,NULL,NULL,0);
 CREATE TABLE conversations (
     id TEXT PRIMARY KEY,
     uid INTEGER NOT NULL,
@@ -37,9 +51,35 @@ CREATE TABLE conversations (
     record TEXT NOT NULL,  -- JSON
     UNIQUE (name, uid)
 );
+CREATE TABLE daily_spend (
+    scope TEXT NOT NULL,
+    holder INTEGER NOT NULL,
+    day TEXT NOT NULL,
+    tokens REAL NOT NULL,  -- a sum of integers could overflow, and raise
+    cost REAL NOT NULL,
+    unpriced INTEGER NOT NULL,
+    PRIMARY KEY (scope, holder, day)
+) WITHOUT ROWID;
 CREATE TABLE default_accounts (
     person INTEGER REFERENCES people,  -- NULL for the daemon's default
     account INTEGER REFERENCES accounts ON DELETE CASCADE  -- NULL if the person has opted out
+);
+CREATE TABLE file_suspensions (person INTEGER PRIMARY KEY REFERENCES people);
+CREATE TABLE group_members (
+    group_id INTEGER NOT NULL REFERENCES groups ON DELETE CASCADE,
+    person INTEGER NOT NULL REFERENCES people,
+    PRIMARY KEY (group_id, person)
+);
+CREATE TABLE group_roles (
+    project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    group_id INTEGER NOT NULL REFERENCES groups ON DELETE CASCADE,
+    role TEXT NOT NULL,
+    PRIMARY KEY (project, group_id)
+);
+CREATE TABLE groups (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    limits TEXT NOT NULL DEFAULT '{}'  -- JSON: agentd.settings.schema.OwnLimits
 );
 CREATE TABLE guest_calls (
     turn TEXT PRIMARY KEY,  -- the session that answers
@@ -56,7 +96,7 @@ CREATE TABLE last_changes (
     session TEXT PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
     at REAL NOT NULL
 );
-INSERT INTO "last_changes" VALUES('7b4b4c42b288',1.79863215316804838173e+09);
+INSERT INTO "last_changes" VALUES('bbe5b6dcdf0e',1.79869355841438317302e+09);
 CREATE TABLE lease_holds (
     token TEXT NOT NULL,
     session TEXT NOT NULL,
@@ -96,11 +136,15 @@ CREATE TABLE people (
 INSERT INTO "people" VALUES(70001,70001,'alice','42001',42001,0,'alice','alice@example.org',NULL,NULL,0,NULL);
 INSERT INTO "people" VALUES(70002,70002,'bob','42002',42002,0,'bob','bob@example.org',NULL,NULL,0,NULL);
 INSERT INTO "people" VALUES(70003,70003,'carol','42003',42003,0,'carol','carol@example.org',NULL,NULL,0,NULL);
+CREATE TABLE person_limits (
+    person INTEGER PRIMARY KEY REFERENCES people,
+    limits TEXT NOT NULL  -- JSON, as for a group
+);
 CREATE TABLE project_customs (
     project INTEGER PRIMARY KEY REFERENCES projects ON DELETE CASCADE,
     record TEXT NOT NULL  -- JSON: agentd.projects.customs.Customs
-);
-INSERT INTO "project_customs" VALUES(1,'{"prompts": {"": "Be brief."}, "skills": {}, "instructions": null, "protect": [], "unprotect": [], "hide": [], "owner_reads": false}');
+, owner_reads_since REAL);
+INSERT INTO "project_customs" VALUES(1,'{"prompts": {"": "Be brief."}, "skills": {}, "instructions": null, "protect": [], "unprotect": [], "hide": [], "owner_reads": false}',NULL);
 CREATE TABLE project_defaults (
     project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
     person INTEGER REFERENCES people ON DELETE CASCADE,
@@ -120,7 +164,7 @@ CREATE TABLE projects (
     folder_inode TEXT NOT NULL,  -- text, as an inode number may not fit a signed integer
     folder_uid INTEGER NOT NULL
 );
-INSERT INTO "projects" VALUES(1,'project1','code',70001,'/srv/example/folder2','15597670',42001);
+INSERT INTO "projects" VALUES(1,'project1','code',70001,'/srv/example/folder2','15540372',42001);
 CREATE TABLE sessions (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
@@ -129,8 +173,8 @@ CREATE TABLE sessions (
     ended_at REAL,
     record TEXT NOT NULL  -- JSON: agentd.sessions.records.Record
 );
-INSERT INTO "sessions" VALUES('24322b00ebf4','failed',70002,1.79863215201689028745e+09,1.79863215215001034734e+09,'{"id": "24322b00ebf4", "name": "failed", "purpose": "exec", "person": "bob", "uid": 70002, "gid": 70002, "actor": "root", "project": "project1", "project_id": 1, "request": {"project": "project1", "cwd": "/", "name": "failed", "env": {}, "terminal": false}, "read_only": false, "cwd": "/srv/example/folder2", "pid": 9278, "born": "51a58a57-ba25-4ed5-ac6e-c09cafa11d76:2612215", "started_at": 1798632152.0168903, "cgroups": ["/sys/fs/cgroup/unified/agentd-1e38bf3a/24322b00ebf4", "/sys/fs/cgroup/cpu/agentd-1e38bf3a/24322b00ebf4", "/sys/fs/cgroup/memory/process_api/c3c1c0afcd3663d65d43b4741cf51fbe/agentd-1e38bf3a/24322b00ebf4", "/sys/fs/cgroup/pids/agentd-1e38bf3a/24322b00ebf4"], "namespaces": true, "hostname": "project1", "may_set_gid": false, "one_shot": false, "deadline": null, "ended_at": 1798632152.1500103, "exit_code": 3, "ended_by": null, "resumable": false, "limits_hit": [], "notices": [], "held": [], "asked": null, "notes": {"turn": "writer", "budget": {"idle": null, "max_tokens": null}, "place": "project1", "git": {"target": "/srv/example/folder2", "own_ignores": "", "guarded": [], "covered": [], "held": {"needs_trust": [], "held": [], "ignored": [".claude/worktrees"]}, "own_attributes": ""}, "network": {"mode": "allowlist", "sources": {}, "mirrors": [], "transparent": true}, "holding": {"checkout": "/srv/example/folder2", "target": "/srv/example/folder2", "guarded": [], "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "mount_points": {}, "skipped": [".claude/worktrees"], "ignored": [".claude/worktrees"], "repository": null, "git_dir": null, "known": []}, "submodule_pointers": {}, "folder": {"target": "/srv/example/folder2", "rules": {"protect": {}, "unprotect": [".claude/worktrees/"], "hide": [], "inner_projects": [], "hide_secrets": false, "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "dotenv_files": [], "dotenv_variables": [], "composed": {}, "kept": {}, "skills": null, "skill_paths": [], "read_only": false, "held_folders": {}, "held_configs": {}}, "in_repository": [], "redirects": {}}}}');
-INSERT INTO "sessions" VALUES('7b4b4c42b288','stopped',70001,1.79863215241775393484e+09,1.79863215313023972518e+09,'{"id": "7b4b4c42b288", "name": "stopped", "purpose": "run", "person": "alice", "uid": 70001, "gid": 70001, "actor": "root", "project": "project1", "project_id": 1, "request": {"project": "project1", "cwd": "/", "name": "stopped", "argv": ["sleep", "600"], "env": {"LANG": "C.UTF-8"}, "search_path": ["/usr/bin", "/bin"]}, "read_only": false, "cwd": "/srv/example/folder2", "pid": 9303, "born": "51a58a57-ba25-4ed5-ac6e-c09cafa11d76:2612267", "started_at": 1798632152.417754, "cgroups": ["/sys/fs/cgroup/unified/agentd-1e38bf3a/7b4b4c42b288", "/sys/fs/cgroup/cpu/agentd-1e38bf3a/7b4b4c42b288", "/sys/fs/cgroup/memory/process_api/c3c1c0afcd3663d65d43b4741cf51fbe/agentd-1e38bf3a/7b4b4c42b288", "/sys/fs/cgroup/pids/agentd-1e38bf3a/7b4b4c42b288"], "namespaces": true, "hostname": "project1", "may_set_gid": false, "one_shot": false, "deadline": null, "ended_at": 1798632153.1302397, "exit_code": 143, "ended_by": "stop", "resumable": false, "limits_hit": [], "notices": [], "held": [], "asked": null, "notes": {"turn": "writer", "budget": {"idle": null, "max_tokens": null}, "place": "project1", "git": {"target": "/srv/example/folder2", "own_ignores": "", "guarded": [], "covered": [], "held": {"needs_trust": [], "held": [], "ignored": [".claude/worktrees"]}, "own_attributes": ""}, "network": {"mode": "allowlist", "sources": {}, "mirrors": [], "transparent": true}, "holding": {"checkout": "/srv/example/folder2", "target": "/srv/example/folder2", "guarded": [], "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "mount_points": {}, "skipped": [".claude/worktrees"], "ignored": [".claude/worktrees"], "repository": null, "git_dir": null, "known": []}, "submodule_pointers": {}, "folder": {"target": "/srv/example/folder2", "rules": {"protect": {}, "unprotect": [".claude/worktrees/"], "hide": [], "inner_projects": [], "hide_secrets": false, "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "dotenv_files": [], "dotenv_variables": [], "composed": {}, "kept": {}, "skills": null, "skill_paths": [], "read_only": false, "held_folders": {}, "held_configs": {}}, "in_repository": [], "redirects": {}}}}');
+INSERT INTO "sessions" VALUES('b0759ccbb77f','failed',70002,1.79869355447076487543e+09,1.79869355513565778734e+09,'{"id": "b0759ccbb77f", "name": "failed", "purpose": "exec", "person": "bob", "uid": 70002, "gid": 70002, "actor": "root", "project": "project1", "project_id": 1, "request": {"project": "project1", "cwd": "/", "name": "failed", "env": {}, "terminal": false}, "read_only": false, "cwd": "/srv/example/folder2", "pid": 27836, "born": "4af80d6a-a34b-4d82-b991-c3263b8999ea:141802", "started_at": 1798693554.4707649, "cgroups": ["/sys/fs/cgroup/unified/agentd-2c46931e/b0759ccbb77f", "/sys/fs/cgroup/cpu/agentd-2c46931e/b0759ccbb77f", "/sys/fs/cgroup/memory/process_api/867c30772740760e6e9099015d9cd552/agentd-2c46931e/b0759ccbb77f", "/sys/fs/cgroup/pids/agentd-2c46931e/b0759ccbb77f"], "namespaces": true, "hostname": "project1", "may_set_gid": false, "one_shot": false, "deadline": null, "ended_at": 1798693555.1356578, "exit_code": 3, "ended_by": null, "resumable": false, "limits_hit": [], "notices": [], "held": [], "asked": null, "notes": {"turn": "writer", "budget": {"idle": null, "max_tokens": null}, "paying": {"account_id": null, "unmetered": false}, "place": "project1", "git": {"target": "/srv/example/folder2", "own_ignores": "", "guarded": [], "covered": [], "held": {"needs_trust": [], "held": [], "ignored": [".claude/worktrees"]}, "own_attributes": ""}, "network": {"mode": "allowlist", "sources": {}, "mirrors": [], "transparent": true}, "holding": {"checkout": "/srv/example/folder2", "target": "/srv/example/folder2", "guarded": [], "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "mount_points": {}, "skipped": [".claude/worktrees"], "ignored": [".claude/worktrees"], "repository": null, "git_dir": null, "known": []}, "submodule_pointers": {}, "folder": {"target": "/srv/example/folder2", "rules": {"protect": {}, "unprotect": [".claude/worktrees/"], "hide": [], "inner_projects": [], "hide_secrets": false, "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "dotenv_files": [], "dotenv_variables": [], "composed": {}, "kept": {}, "skills": null, "skill_paths": [], "read_only": false, "held_folders": {}, "held_configs": {}}, "in_repository": [], "redirects": {}}}, "housekeeping": false, "stopped_by": null, "owner_reads_since": null}');
+INSERT INTO "sessions" VALUES('bbe5b6dcdf0e','stopped',70001,1.79869355609108281133e+09,1.79869355827354216576e+09,'{"id": "bbe5b6dcdf0e", "name": "stopped", "purpose": "run", "person": "alice", "uid": 70001, "gid": 70001, "actor": "root", "project": "project1", "project_id": 1, "request": {"project": "project1", "cwd": "/", "name": "stopped", "argv": ["sleep", "600"], "env": {"LANG": "C.UTF-8"}, "search_path": ["/usr/bin", "/bin"]}, "read_only": false, "cwd": "/srv/example/folder2", "pid": 27938, "born": "4af80d6a-a34b-4d82-b991-c3263b8999ea:142123", "started_at": 1798693556.0910828, "cgroups": ["/sys/fs/cgroup/unified/agentd-2c46931e/bbe5b6dcdf0e", "/sys/fs/cgroup/cpu/agentd-2c46931e/bbe5b6dcdf0e", "/sys/fs/cgroup/memory/process_api/867c30772740760e6e9099015d9cd552/agentd-2c46931e/bbe5b6dcdf0e", "/sys/fs/cgroup/pids/agentd-2c46931e/bbe5b6dcdf0e"], "namespaces": true, "hostname": "project1", "may_set_gid": false, "one_shot": false, "deadline": null, "ended_at": 1798693558.2735422, "exit_code": 143, "ended_by": "stop", "resumable": false, "limits_hit": [], "notices": [], "held": [], "asked": null, "notes": {"turn": "writer", "budget": {"idle": null, "max_tokens": null}, "paying": {"account_id": null, "unmetered": false}, "place": "project1", "git": {"target": "/srv/example/folder2", "own_ignores": "", "guarded": [], "covered": [], "held": {"needs_trust": [], "held": [], "ignored": [".claude/worktrees"]}, "own_attributes": ""}, "network": {"mode": "allowlist", "sources": {}, "mirrors": [], "transparent": true}, "holding": {"checkout": "/srv/example/folder2", "target": "/srv/example/folder2", "guarded": [], "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "mount_points": {}, "skipped": [".claude/worktrees"], "ignored": [".claude/worktrees"], "repository": null, "git_dir": null, "known": []}, "submodule_pointers": {}, "folder": {"target": "/srv/example/folder2", "rules": {"protect": {}, "unprotect": [".claude/worktrees/"], "hide": [], "inner_projects": [], "hide_secrets": false, "trust": [".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/", ".claude/agents/", ".mcp.json", ".claude/scheduled_tasks.json", ".claude/workflows/", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md", ".claude/skills/*/.claude-plugin", ".claude/skills/*/.mcp.json", ".claude/skills/*/hooks/hooks.json", ".codex/config.toml", ".codex/hooks.json", ".codex/rules/", ".codex/hooks/", ".codex/agents/", ".agents/plugins/", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks.json", ".gemini/settings.json", ".gemini/.env", ".gemini/policies/", ".gemini/agents/", ".gemini/hooks/", ".gemini/commands/", ".gemini/system.md", ".ms_agent/config.yaml", ".ms_agent/hooks.json", ".ms_agent/permission_memory.json", ".ms_agent/plugins.json", ".ms_agent/mcp.json", ".ms_agent/memory/", ".muse/", "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/package.json", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/agent/", ".opencode/agents/", "tui.json", "tui.jsonc", ".opencode/tui.json", ".opencode/tui.jsonc", ".opencode/cli.json", ".opencode/mode/", ".opencode/modes/", ".opencode/command/", ".opencode/commands/", ".opencode/skill/**/SKILL.md", ".opencode/skills/**/SKILL.md", ".agents/skills/**/SKILL.md", ".claude/skills/**/SKILL.md", ".pi/settings.json", ".pi/mcp.json", ".pi/extensions/", ".pi/SYSTEM.md", ".pi/APPEND_SYSTEM.md", ".pi/prompts/", ".pi/themes/"], "dotenv_files": [], "dotenv_variables": [], "composed": {}, "kept": {}, "skills": null, "skill_paths": [], "read_only": false, "held_folders": {}, "held_configs": {}}, "in_repository": [], "redirects": {}}}, "housekeeping": false, "stopped_by": "root", "owner_reads_since": null}');
 CREATE TABLE suggestions (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
@@ -194,21 +238,33 @@ CREATE TABLE turns (
 CREATE TABLE usage (
     session TEXT NOT NULL,
     day TEXT NOT NULL,  -- UTC
-    run TEXT NOT NULL,
-    provider TEXT NOT NULL,
+    run TEXT NOT NULL DEFAULT '',
+    provider TEXT NOT NULL DEFAULT '',
+    model TEXT NOT NULL DEFAULT '',
+    held_by TEXT NOT NULL DEFAULT '',  -- whose key paid: 'person', 'project' or 'account'
     uid INTEGER NOT NULL,
     person TEXT NOT NULL,
+    project_id INTEGER,
     project TEXT NOT NULL,
-    seconds REAL NOT NULL,
-    calls INTEGER NOT NULL,
-    estimated INTEGER NOT NULL,
-    input INTEGER NOT NULL,
-    cached INTEGER NOT NULL,
-    output INTEGER NOT NULL,
-    PRIMARY KEY (session, day, run, provider)
+    account_id INTEGER,
+    account TEXT,
+    unmetered INTEGER NOT NULL DEFAULT 0,  -- whether it ran an agent without a brokered key
+    seconds REAL NOT NULL DEFAULT 0,
+    calls INTEGER NOT NULL DEFAULT 0,
+    estimated INTEGER NOT NULL DEFAULT 0,
+    priced INTEGER NOT NULL DEFAULT 0,
+    input INTEGER NOT NULL DEFAULT 0,
+    cached INTEGER NOT NULL DEFAULT 0,
+    output INTEGER NOT NULL DEFAULT 0,
+    cache_write INTEGER NOT NULL DEFAULT 0,
+    reasoning INTEGER NOT NULL DEFAULT 0,
+    cost REAL NOT NULL DEFAULT 0,  -- US dollars, of the calls that are priced
+    reported_tokens INTEGER,
+    reported_cost REAL,
+    PRIMARY KEY (session, day, run, provider, model, held_by)
 ) WITHOUT ROWID;
-INSERT INTO "usage" VALUES('24322b00ebf4','2026-12-30','','',70002,'bob','project1',1.33120059967041015625e-01,0,0,0,0,0);
-INSERT INTO "usage" VALUES('7b4b4c42b288','2026-12-30','','',70001,'alice','project1',7.12485790252685546875e-01,0,0,0,0,0);
+INSERT INTO "usage" VALUES('b0759ccbb77f','2026-12-31','','','','',70002,'bob',1,'project1',NULL,NULL,0,6.64892911911010742187e-01,0,0,0,0,0,0,0,0,0.0,NULL,NULL);
+INSERT INTO "usage" VALUES('bbe5b6dcdf0e','2026-12-31','','','','',70001,'alice',1,'project1',NULL,NULL,0,2.18245935440063476562e+00,0,0,0,0,0,0,0,0,0.0,NULL,NULL);
 CREATE TABLE worktree_setups (
     project INTEGER PRIMARY KEY REFERENCES projects ON DELETE CASCADE,
     command TEXT NOT NULL
@@ -225,7 +281,6 @@ CREATE UNIQUE INDEX people_by_name ON people (name) WHERE removed_at IS NULL;
 CREATE UNIQUE INDEX people_by_login ON people (login_uid) WHERE removed_at IS NULL;
 CREATE INDEX sessions_by_name ON sessions (name, started_at);
 CREATE INDEX sessions_by_end ON sessions (ended_at);
-CREATE INDEX usage_by_day ON usage (day, uid);
 CREATE INDEX lease_holds_by_project ON lease_holds (project);
 CREATE INDEX suggestions_by_project ON suggestions (project, state);
 CREATE INDEX checkpoints_by_origin ON checkpoints (origin, number);
@@ -235,7 +290,15 @@ CREATE INDEX conversations_by_session ON conversations (session);
 CREATE INDEX open_turns ON turns (conversation, number) WHERE message IS NOT NULL;
 CREATE INDEX transcripts_by_uid ON transcripts (uid);
 CREATE INDEX messages ON transcript_events (transcript, number) WHERE type = 'message';
+CREATE INDEX usage_by_day ON usage (day, uid);
 CREATE UNIQUE INDEX default_accounts_by_person ON default_accounts (coalesce(person, -1));
+CREATE INDEX group_members_by_person ON group_members (person);
+CREATE TRIGGER removed_people_leave_groups AFTER UPDATE OF removed_at ON people
+WHEN new.removed_at IS NOT NULL
+BEGIN
+    DELETE FROM group_members WHERE person = new.uid;
+END;
+CREATE INDEX sessions_by_person ON sessions (uid, ended_at);
 CREATE INDEX sessions_by_project ON sessions (json_extract(record, '$.project_id'), ended_at);
 CREATE INDEX conversations_by_project ON conversations (json_extract(record, '$.project_id'));
 DELETE FROM "sqlite_sequence";
