@@ -25,6 +25,7 @@ from agentd.conversations.transcripts import Transcripts
 from agentd.features.admin.backups import Backups
 from agentd.features.admin.event_streams import EventStreams
 from agentd.features.admin.groups import GroupService
+from agentd.features.admin.instruments import Instruments
 from agentd.features.admin.metrics import Metrics
 from agentd.features.admin.overview import Overview
 from agentd.features.admin.people import PeopleService
@@ -41,7 +42,6 @@ from agentd.features.agents.host_tools import HostTools
 from agentd.features.agents.install import AgentInstaller
 from agentd.features.agents.messages import MessageService
 from agentd.features.agents.monitor import AgentMonitor
-from agentd.features.agents.notify import Notifier
 from agentd.features.agents.updates import AgentUpdates
 from agentd.features.audit.denials import Denials
 from agentd.features.audit.pushes import Pushes
@@ -98,6 +98,13 @@ from agentd.features.network.egress import Egress
 from agentd.features.network.forwards import Forwards
 from agentd.features.network.gateway import GatewayService
 from agentd.features.network.ssh_agent import SshAgent
+from agentd.features.notifications.dispatcher import Dispatcher
+from agentd.features.notifications.kinds import Kinds
+from agentd.features.notifications.outbox import Outbox
+from agentd.features.notifications.sender import Sender
+from agentd.features.notifications.service import WebhookService
+from agentd.features.notifications.waits import Waits
+from agentd.features.notifications.webhooks import Webhooks
 from agentd.features.secrets.keys import ProviderKeys
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
@@ -231,6 +238,7 @@ def _build(
     managed = ManagedInstalls(state, config.parent_dir_mode)
     sessions = Sessions(config, projects, records, events)
     cleanup.callback(sessions.close)
+    instruments = Instruments()
 
     # Confinement.
     cgroups = CgroupTree(hashlib.sha256(os.fsencode(state)).hexdigest()[:8], settings.cgroup)
@@ -289,11 +297,11 @@ def _build(
     events.observers.append(daily_time.notice)
 
     # What is spent.
-    metrics = Metrics(config, people, projects, sessions, usage)
-    events.observers.append(metrics.count)
+    metrics = Metrics(config, people, projects, sessions, usage, instruments.registry)
+    events.observers += metrics.count, instruments.hear
     budget_monitor = BudgetMonitor(balances, gateway, events, tasks)
     budgets = Budgets(budget_store, budget_holders, budget_monitor, events)
-    on_spending = budget_monitor.spent, UsageCounters(metrics.registry).spent
+    on_spending = budget_monitor.spent, UsageCounters(instruments.registry).spent
     usage_recorder = UsageRecorder(config, usage, payers, records, on_spending)
     gateway.listeners += [usage_recorder.heard, budget_monitor.heard]
 
@@ -372,7 +380,7 @@ def _build(
     index = CheckpointIndex(database)
     snapshots = Snapshots(projects, Stores(config, shells), linked, LeasedText(journal, projects))
     retention = Retention(snapshots, index, people, projects, sessions, tasks)
-    checkpoints = Checkpoints(snapshots, index, retention, people, tasks)
+    checkpoints = Checkpoints(snapshots, index, retention, people, tasks, instruments.checkpoints)
     writers = Writers(config.settings.state_dir / FILE_NAME, index, people, projects, sessions)
     questions = Questions(snapshots, index, people, projects, catalog, writers)
     undo = UndoService(questions, snapshots, index, retention, sessions, worktrees)
@@ -428,6 +436,7 @@ def _build(
         guards=guards,
         audit=audit,
         agent_monitor=agent_monitor,
+        durations=instruments.starts,
     )
 
     # What starts sessions of its own.
@@ -477,6 +486,15 @@ def _build(
         config, launcher, bridge_ports, project_service, suggestions, guests, audit, tasks
     )
 
+    # Notifications.
+    outbox, sender = Outbox(database), Sender(config, Webhooks(state), gateway.client)
+    kinds, waits = Kinds(config, people, sessions), Waits(config, sessions)
+    dispatcher = Dispatcher(
+        config, kinds, outbox, sender, waits, people, instruments.notifications, tasks
+    )
+    webhooks = WebhookService(sender.webhooks, outbox, sender, dispatcher, people)
+    events.observers += dispatcher.hear, webhooks.hear
+
     # Administration.
     people_service = PeopleService(
         config,
@@ -524,6 +542,8 @@ def _build(
         TranscriptRetention(config, people, conversations, tasks),
         installer,
         AgentUpdates(config, installer),
+        webhooks,
+        dispatcher,
     ]
     if settings.userdb_dir:
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))
@@ -535,7 +555,6 @@ def _build(
         guards,
         file_grants,
         installer,
-        Notifier(config),
         TerminalTurns(config, agent_monitor, socket_folders, records, transcripts, secrets, audit),
         agent_monitor,
         conversations,
@@ -604,11 +623,12 @@ def _build(
         messages,
         Approvals(terminals, agent_monitor, audit.note),
         live_shells,
+        webhooks,
         *(resumes, conversations, directory),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),
         Doctor(config, people, uids, projects, launcher, starter, binaries),
     )
-    control = ControlServer(app, people)
+    control = ControlServer(app, people, instruments.requests)
     events.observers.append(control.recheck)
     return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)

@@ -23,6 +23,7 @@ from agentd.api import (
     logins,
     messages,
     network,
+    notifications,
     people,
     problems,
     projects,
@@ -57,7 +58,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
-    disk,
+    *(disk, notifications),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

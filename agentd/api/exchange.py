@@ -5,6 +5,7 @@ answer, and the tasks, locks and queues of one took twice as long as most of our
 to a Unix socket is very cheap, so connections are not reused.
 """
 
+import time
 from http import HTTPStatus
 from urllib.parse import unquote
 
@@ -28,6 +29,8 @@ class ControlExchange:
         self._received = self._max_body = 0
         self._head_only = False
         self._serving = anyio.CancelScope()
+        self.timing: tuple[str, float] | None = None
+        """Once it is served: the operation, and how long it took, unless that was up to others."""
 
     async def serve(self, app: ASGIApp) -> None:
         request = None
@@ -40,8 +43,11 @@ class ControlExchange:
             self._head_only = request.method == b"HEAD"
             scope = self._scope(request)
             self._max_body = problems.max_body(scope["path"])
+            began = time.monotonic()
             with self._serving:
                 await app(scope, self._receive, self._send)
+            if "route" in scope and not self._peer.has_waited:
+                self.timing = scope["route"].name, time.monotonic() - began
 
     async def refuse(self, error: AgentdError) -> None:
         """Answer without a request having been read."""
@@ -102,7 +108,9 @@ class ControlExchange:
             data = self._http.send(head)
         if message.get("body") and not self._head_only:
             data += self._http.send(h11.Data(message["body"]))
-        if not message.get("more_body"):
+        if message.get("more_body"):
+            self._peer.has_waited = True
+        else:
             data += self._http.send(h11.EndOfMessage())
         await self._peer.send(data)
         if self._head_only and message.get("more_body"):

@@ -43,6 +43,8 @@ class ControlPeer:
         self._reserved = 0
         self.write_timeout = WRITE_TIMEOUT
         self.until_closed = ExitStack()
+        self.has_waited = False
+        """Its request was a stream or a long wait, so its duration says nothing of the daemon."""
         self.act_as: str | None = None
         self._refusal: AgentdError | None = None
 
@@ -105,6 +107,7 @@ class ControlPeer:
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:
         """For a long wait: cancelled, and ConnectionAbortedError raised, if the peer leaves."""
+        self.has_waited = True
         async with anyio.create_task_group() as tasks:
 
             async def watch() -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 import anyio.abc
 import structlog
+from prometheus_client import Histogram
 from starlette.types import ASGIApp
 
 from agentd.api.exchange import ControlExchange
@@ -41,9 +42,10 @@ def listen(runtime_dir: Path) -> socket.socket:
 
 
 class ControlServer:
-    def __init__(self, app: ASGIApp, people: People) -> None:
+    def __init__(self, app: ASGIApp, people: People, durations: Histogram) -> None:
         self._app = app
         self._people = people
+        self._durations = durations
         self._connections = Counter[int]()
         self._buffered = Counter[int]()
         self._peers: set[ControlPeer] = set()
@@ -78,12 +80,16 @@ class ControlServer:
     async def _serve_one(self, peer: ControlPeer) -> None:
         self._connections[peer.uid] += 1
         self._peers.add(peer)
+        exchange = ControlExchange(peer)
         try:
             with closing(peer):
                 if refusal := self._refusal(peer.uid):
-                    await ControlExchange(peer).refuse(refusal)
+                    await exchange.refuse(refusal)
                 else:
-                    await ControlExchange(peer).serve(self._app)
+                    await exchange.serve(self._app)
+            if exchange.timing:  # once the caller has its answer
+                operation, seconds = exchange.timing
+                self._durations.labels(operation).observe(seconds)
         except Exception:
             log.exception("a connection failed", uid=peer.uid)
         finally:

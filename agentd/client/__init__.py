@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from agentd.client.logins import LoginCalls
     from agentd.client.messages import MessageCalls
     from agentd.client.network import NetworkCalls
+    from agentd.client.notifications import NotificationCalls
     from agentd.client.people import PeopleCalls
     from agentd.client.projects import ProjectCalls
     from agentd.client.secrets import SecretCalls
@@ -147,6 +148,12 @@ class Client:
         from agentd.client.network import NetworkCalls
 
         return NetworkCalls(self.connection)
+
+    @cached_property
+    def notifications(self) -> "NotificationCalls":
+        from agentd.client.notifications import NotificationCalls
+
+        return NotificationCalls(self.connection)
 
     @cached_property
     def people(self) -> "PeopleCalls":

@@ -58,6 +58,7 @@ _SECTIONS = {
         "agent": "agents",
         "login": "logins",
         "home": "home",
+        "notify": "notifications",
         "account": "accounts",
         "provider": "providers",
         "project": "projects",

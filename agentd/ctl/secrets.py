@@ -49,7 +49,7 @@ def _use(secret: SecretInfo) -> str:
     return f"brokered for {', '.join(secret.git.repositories)}: {rights}"
 
 
-def _read_value(name: str) -> str:
+def read_value(name: str) -> str:
     if sys.stdin.isatty():
         return getpass.getpass(f"{name} (not shown): ")
     try:
@@ -113,7 +113,7 @@ def set_secret(context: click.Context, /, name: str, as_json: bool, **options: A
     client: Client = context.obj
     git = _git_scope(options)
     scope, holder = _holder(client, options)
-    stored = SecretCalls(client.connection).set(scope, holder, name, _read_value(name), git)
+    stored = SecretCalls(client.connection).set(scope, holder, name, read_value(name), git)
     if as_json:
         output.print_json(stored)
         return

@@ -1,6 +1,9 @@
 """The start of a person's session: every feature that has a part in it, in order."""
 
+import time
 from dataclasses import dataclass
+
+from prometheus_client import Histogram
 
 from agentd.agents.setup import Setup
 from agentd.agents.versions import require_login_file
@@ -74,6 +77,7 @@ class Pipeline:
     guards: Guards
     audit: AuditRecorder
     agent_monitor: AgentMonitor
+    durations: Histogram
 
     async def start(
         self,
@@ -94,6 +98,8 @@ class Pipeline:
         self.audit.require_start(ctx, spec, plan, launch.timeout)
         started = await self.starter.launch(ctx, spec, launch, plan)
         self.agent_monitor.watch(started.session)
+        seconds = time.time() - started.session.record.started_at
+        self.durations.labels(ctx.purpose).observe(seconds)
         return started
 
     async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:

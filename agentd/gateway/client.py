@@ -70,6 +70,13 @@ class _Question:
     quiet: float | None = None
 
 
+@dataclass
+class _Post:
+    command: messages.PostWebhook
+    over: anyio.Event = field(default_factory=anyio.Event)
+    answer: messages.WebhookAnswer | None = None
+
+
 class GatewayClient:
     def __init__(self, runtime: int, settings: messages.Configure, owner: GatewayCallbacks) -> None:
         self._runtime = runtime
@@ -79,9 +86,10 @@ class GatewayClient:
         self._inherited: dict[tuple[str, Endpoint], socket.socket] = {}
         self._run: str | None = None  # That of the gateway, once it has said hello.
         self._questions: dict[int, _Question] = {}
+        self._posts: dict[int, _Post] = {}
         self._dials = 0
         self._helper = Helper(
-            "gateway", REPORTS, owner.spawn, self._serve, lambda: bool(self._entries)
+            "gateway", REPORTS, owner.spawn, self._serve, lambda: bool(self._entries or self._posts)
         )
         self._handed_over = anyio.Event()
         self._recovered = anyio.Event()
@@ -188,6 +196,19 @@ class GatewayClient:
             await self._helper.kill()
         return question.quiet
 
+    async def post_webhook(self, command: messages.PostWebhook) -> messages.WebhookAnswer | None:
+        """Starts a gateway if there is none. Returns None if that fails, or if it dies."""
+        number = next(self._numbers)
+        post = self._posts[number] = _Post(command.model_copy(update={"number": number}))
+        self._post(post.command)
+        self._helper.wake()
+        try:
+            with anyio.move_on_after(TIMEOUT + messages.WEBHOOK_TIMEOUT):
+                await post.over.wait()
+        finally:
+            del self._posts[number]
+        return post.answer
+
     async def end_gateway(self) -> None:
         """For a supervisor that leaves no session behind."""
         await self._helper.kill()
@@ -217,6 +238,8 @@ class GatewayClient:
             self._post(self._settings)
             for session, entry in self._entries.items():
                 self._send_state(session, entry)
+            for post in self._posts.values():
+                self._post(post.command)
         else:
             tasks.start_soon(self._take_over, hello.version)
         try:
@@ -226,6 +249,8 @@ class GatewayClient:
             self._run = None
             for question in self._questions.values():
                 question.answered.set()
+            for post in self._posts.values():
+                post.over.set()
 
     def _send_state(self, session: str, entry: _Entry) -> None:
         if not entry.is_held:
@@ -253,6 +278,9 @@ class GatewayClient:
                 question = self._questions.pop(report.number)
                 question.quiet = report.quiet
                 question.answered.set()
+            case messages.WebhookAnswer() if post := self._posts.get(report.number):
+                post.answer = report
+                post.over.set()
             case messages.Dial() if self._dials < MAX_DIALS:
                 self._dials += 1
                 tasks.start_soon(self._dial, report)

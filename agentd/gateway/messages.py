@@ -25,6 +25,8 @@ MAX_COMMAND = 2**20
 MAX_QUOTED = 255
 MAX_QUOTED_REFS = 20
 MAX_MODEL_NAME = 128
+WEBHOOK_TIMEOUT = 10
+MAX_RETRY_AFTER = 3600
 MODEL_CHARACTERS = "A-Za-z0-9_.:/@+-"
 
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -190,6 +192,32 @@ class Dialled(Message):
     number: Count
 
 
+class PostWebhook(Message):
+    """The one command that is an action. It is never said again: the supervisor retries."""
+
+    kind: Literal["post_webhook"] = "post_webhook"
+    number: Count = 0
+    url: str = Field(repr=False)
+    headers: dict[str, str] = Field(repr=False)
+    body: str
+    allowed: tuple[str, ...] | None
+    """The rules by which its host is judged. None for a URL that an administrator wrote."""
+    network: Configure | None = None
+    """Takes the place of the gateway's own settings."""
+
+
+class WebhookAnswer(Message):
+    """The server's status. With a `code` there was none, and `status` is that of our own error."""
+
+    kind: Literal["webhook_answer"] = "webhook_answer"
+    number: Count
+    status: Annotated[int, Field(ge=200, le=999)]
+    retry_after: Annotated[int, Field(ge=0, le=MAX_RETRY_AFTER)] = 0
+    code: Word | None = None
+    cause: Quoted = ""
+    remedy: Quoted = ""
+
+
 class Hello(Message):
     kind: Literal["hello"] = "hello"
     version: Word
@@ -302,9 +330,10 @@ Command = (
     | Prune
     | UsageQuery
     | Dialled
+    | PostWebhook
 )
 Total = Spent | Tried | Push | OverBudget
-Report = Hello | Listening | UsageAnswer | Dial | Total
+Report = Hello | Listening | UsageAnswer | WebhookAnswer | Dial | Total
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

@@ -8,6 +8,7 @@ import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from agentd.errors import Invalid
+from agentd.gateway.messages import Configure
 from agentd.protocol.hosts import Rule
 from agentd.settings.schema import NetworkSettings
 from agentd.settings.values import ProxyUrl
@@ -34,6 +35,15 @@ def choose(
     no_proxy = environment.get("no_proxy") or environment.get("NO_PROXY", "")
     entries = no_proxy.replace(",", " ").split()
     return url, (*network.upstream_bypass, *(rule for entry in entries for rule in _rules(entry)))
+
+
+def as_curl(url: str, environment: Mapping[str, str]) -> Configure:
+    """The way to `url` by the daemon's environment alone, whatever `[network]` says."""
+    names = (f"{url.partition(':')[0]}_proxy", "all_proxy")
+    proxies = (environment.get(name) or environment.get(name.upper()) for name in names)
+    chosen = {"https_proxy": next(filter(None, proxies), ""), "HTTPS_PROXY": ""}
+    proxy, bypass = choose(NetworkSettings(), {**environment, **chosen})
+    return Configure(upstream=proxy, upstream_bypass=bypass)
 
 
 def _rules(entry: str) -> Iterator[str]:

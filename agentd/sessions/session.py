@@ -109,10 +109,11 @@ class Session:
         self._changed = anyio.Event()
         if self.failed_to_start:
             return
-        details = {"name": self.record.name, "state": self.state.value}
+        record = self.record
+        details = {"name": record.name, "state": self.state.value, "agent": record.request.agent}
         if self.state is State.EXITED:
-            ending = {"exit_code": self.record.exit_code, "ended_by": self.record.ended_by}
-            self.publish("session.exited", **details, **ending, stopped_by=self.record.stopped_by)
+            ending = {"exit_code": record.exit_code, "ended_by": record.ended_by}
+            self.publish("session.exited", **details, **ending, stopped_by=record.stopped_by)
         else:
             self.publish(
                 "session.started" if before is State.STARTING else "session.state", **details

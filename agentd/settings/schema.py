@@ -7,9 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, model_validato
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from agentd.protocol import locations
+from agentd.protocol.notifications import NotificationKind, WebhookFormat
 from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
+    ConsoleUrl,
     Count,
     Duration,
     Host,
@@ -98,9 +100,19 @@ class BridgeSettings(Section):
 
 class Notify(Section):
     command: tuple[str, ...] = ()
-    """Run as the daemon when an agent starts to wait for a human, with the event on stdin."""
+    """Run as the daemon for everybody's notifications, with each one on stdin, as JSON."""
     webhook: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
-    """An address to which the same event is posted, as JSON."""
+    """An address to which the same notifications are posted."""
+    format: WebhookFormat = WebhookFormat.JSON
+    """What `webhook` takes: `json`, `slack`, `mattermost`, `discord` or `ntfy`."""
+    kinds: tuple[NotificationKind, ...] = (NotificationKind.WAITING,)
+    """The kinds of notification that `command` and `webhook` get."""
+    allow: Hosts = ()
+    """Hosts that people's own webhooks may be on, beside what sessions may reach."""
+    retry: Period = 5.0
+    """How long after a failed attempt the next one begins. It doubles each time, up to an hour."""
+    delay: Duration = 30.0
+    """How long an agent must have waited before the person's own webhook is told."""
 
 
 class CheckpointSettings(Section):
@@ -265,6 +277,8 @@ class Settings(BaseSettings):
     """The lowest level that is logged."""
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to standard error."""
+    console_url: ConsoleUrl | None = None
+    """The address at which people open the console. Notifications link to it."""
     prices: Annotated[dict[PricedModel, ModelPrice], Field(max_length=400)] = {}
     """A `[prices."MODEL"]` table for each model that you price yourself. See docs/prices.md."""
     agents: AgentSettings = AgentSettings()

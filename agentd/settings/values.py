@@ -62,6 +62,11 @@ ProxyUrl = Annotated[
 ProxyUrlOrNothing = Annotated[
     ProxyUrl, WrapValidator(lambda url, check: url if url == "" else check(url))
 ]
+ConsoleUrl = Annotated[
+    str,
+    Field(max_length=255),
+    _url(r"https?://(?P<host>[\w.:\[\]-]+)/?", "https://agentd.example.org"),
+]
 ProviderUrl = Annotated[
     str,
     Field(max_length=2048),

@@ -16,7 +16,7 @@ from agentd.protocol.logins import ImportLogin
 from agentd.protocol.messages import Ask
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import StartSession
-from tests.rig import clis, web
+from tests.rig import clis, gated, web
 from tests.rig.agents import REAL, new_bench, profile_of
 from tests.rig.daemon import LOGINS, eventually, give, unique
 from tests.rig.provider import call, fail, hold, run, say
@@ -303,11 +303,16 @@ def test_waiting_is_notified_and_outlasts_the_daemon(bench, project, scratch):
     with web.Server(webhook) as server:
         command = json.dumps(["sh", "-c", f"cat >> {scratch}/notified"])
         settings = f'[notify]\ncommand = {command}\nwebhook = "http://127.0.0.1:{server.port}/"\n'
-        with also_set(bench.daemon, settings):
+        linked = f'console_url = "https://example.org"\n{bench.daemon.config.read_text()}'
+        with gated.reloaded(bench.daemon, f"{linked}\n{settings}"):
             session = bench.run("claude", project, *MANUAL)
             bench.send(session, run("touch approved"))
             [event] = eventually(lambda: posted)
+            eventually(
+                lambda: (scratch / "notified").exists() and (scratch / "notified").read_text()
+            )
     assert (event["session"], event["person"]) == (session, "alice")
+    assert event["url"] == f"https://example.org/sessions/{session}"
     assert json.loads((scratch / "notified").read_text()) == event
     bench.daemon.restart()
     bench.wait(session, "waiting")

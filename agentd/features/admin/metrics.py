@@ -31,6 +31,7 @@ class Metrics(Collector):
         projects: Projects,
         sessions: Sessions,
         usage_store: UsageStore,
+        registry: CollectorRegistry,
     ) -> None:
         self._config = config
         self._people = people
@@ -39,13 +40,13 @@ class Metrics(Collector):
         self._usage = usage_store
         self._events = Counter[Labels]()
         self._endings = Counter[Labels]()
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
+        self._registry = registry
+        self._registry.register(self)
         # Prefixed, so as not to collide with node_exporter's own when it serves them from a file.
-        ProcessCollector(namespace="agentd", registry=self.registry)
+        ProcessCollector(namespace="agentd", registry=registry)
 
     def render(self) -> bytes:
-        return generate_latest(self.registry)
+        return generate_latest(self._registry)
 
     def count(self, event: Event) -> None:
         self._events[event.type,] += 1

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 import anyio.abc
 import structlog
+from prometheus_client import Histogram
 
 from agentd.errors import AgentdError, TimedOut
 from agentd.features.checkpoints.retention import Retention
@@ -44,6 +45,7 @@ class Checkpoints(SessionHooks):
     retention: Retention
     people: People
     tasks: anyio.abc.TaskGroup
+    durations: Histogram
     _followed: dict[str, Subject] = field(default_factory=dict)
     """Not those that ended while no daemon ran: it is too late to record their end."""
 
@@ -187,7 +189,7 @@ class Checkpoints(SessionHooks):
         """Holds the lock, within the timeout. Yields the time at which the wait for it began."""
         asked_at, stores = time.time(), self.snapshots.stores
         timeout = stores.config.settings.checkpoints.timeout
-        with anyio.move_on_after(timeout):
+        with self.durations.time(), anyio.move_on_after(timeout):
             async with stores.lock(subject.project, subject.uid):
                 yield asked_at
             return

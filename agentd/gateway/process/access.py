@@ -38,22 +38,19 @@ async def permitted(
             return True
         return rules.reaches(session.rules, address, destination.port, zone)
 
-    addresses = tuple(filter(may_reach, found.addresses))
-    # An upstream proxy picks an address by itself, so there every one has to pass.
-    if addresses != found.addresses and (found.is_proxied or not addresses):
-        refused = [address for address in found.addresses if address not in addresses]
-        first = min(refused, key=lambda address: address.version)
-        wanted = Destination(first, destination.port)
+    route, refused = found.limited_to(may_reach)
+    if refused:
+        wanted = Destination(refused, destination.port)
         session.note(destination, Decision.NOT_PUBLIC, wanted)
-        cause = f"{destination} is at {first} ({rules.zone_of(first, own)} address)"
+        cause = f"{destination} is at {refused} ({rules.zone_of(refused, own)} address)"
         raise Forbidden("address_not_allowed", cause, _how_to_ask(session, wanted))
     if session.policy.public and not session.note(destination, Decision.REACHED, destination):
         raise _too_many_hosts()
     session.touch()
     with session.cancel_unless(
-        lambda: rules.lists(session.rules, destination) and all(map(may_reach, addresses))
+        lambda: rules.lists(session.rules, destination) and all(map(may_reach, route.addresses))
     ):
-        yield Route(destination, addresses, found.is_proxied)
+        yield route
 
 
 def _too_many_hosts() -> TooMany:

@@ -4,7 +4,7 @@ import base64
 import ctypes
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -47,6 +47,15 @@ class Route:
     destination: Destination
     addresses: tuple[Address, ...]
     is_proxied: bool
+
+    def limited_to(self, may_reach: Callable[[Address], bool]) -> tuple["Route", Address | None]:
+        """The route by the addresses that pass, and the address for which it is refused, if any."""
+        passed = tuple(filter(may_reach, self.addresses))
+        # An upstream proxy picks an address by itself, so there every one has to pass.
+        is_usable = bool(passed) and not self.is_proxied
+        refused = [] if is_usable else [each for each in self.addresses if each not in passed]
+        first = min(refused, key=lambda address: address.version, default=None)
+        return Route(self.destination, passed, self.is_proxied), first
 
 
 class Dialer:

@@ -20,7 +20,7 @@ from anyio.abc import TaskGroup
 from agentd.gateway import messages
 from agentd.gateway.ipc import IpcChannel, SupervisorListener
 from agentd.gateway.messages import Command, Endpoint, ListenerKind
-from agentd.gateway.process import dns, forwards, transparent
+from agentd.gateway.process import dns, forwards, transparent, webhooks
 from agentd.gateway.process.dialer import Dialer
 from agentd.gateway.process.listener import BaseListener, DatagramListener, Listener
 from agentd.gateway.process.session import GatewaySession
@@ -121,6 +121,13 @@ class Server:
             case messages.Dialled(number=number):
                 # One that nobody waits for any more takes the socket with it.
                 self._dials.get(number, forwards.PendingDial()).answer(descriptor)
+            case messages.PostWebhook():
+                self._tasks.start_soon(self._post_webhook, channel, command)
+
+    async def _post_webhook(
+        self, channel: IpcChannel[Command], command: messages.PostWebhook
+    ) -> None:
+        channel.post(await webhooks.post(self._dialer, command))
 
     def _admit(self, policy: messages.Admit) -> None:
         self._admitted.add(policy.session)

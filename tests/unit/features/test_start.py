@@ -84,6 +84,7 @@ async def test_the_checks_on_mounts_come_last_and_the_audit_record_before_the_la
         "audit.require_start",
         "starter.launch",
         "agent_monitor.watch",
+        "durations.labels",
     ]
 
 

@@ -9,11 +9,9 @@ from functools import partial
 
 import httpx
 import pytest
-import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.features.agents import notify
 from agentd.gateway.messages import Key, OverBudget, Spent
 from agentd.gateway.metering import MAX_OUTPUT_TOKENS
 from agentd.gateway.process.dialer import Dialer
@@ -246,12 +244,6 @@ def test_an_authority_without_key_usage_is_trusted_as_curl_trusts_it(monkeypatch
         shake_hands(as_in_3_13)
     monkeypatch.setattr(ssl, "create_default_context", lambda **_: as_in_3_13)
     shake_hands(Dialer()._tls)
-
-    as_in_3_13.verify_flags |= ssl.VERIFY_X509_STRICT
-    posted = []
-    hook = serve(lambda connection: posted.append(web.read_request(connection)[1]), tls=tls)
-    trio.run(notify._post, f"https://127.0.0.1:{hook.port}/", "event")
-    assert posted == [b"event"]
 
 
 def test_an_oversized_call_is_refused_before_it_is_read(gateway, provider):

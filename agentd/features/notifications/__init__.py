@@ -1,0 +1,1 @@
+"""Notifications: telling people, wherever they are, of what needs them."""

@@ -1,0 +1,91 @@
+"""Which of the daemon's events become notifications, and what each one says.
+
+A kind is a member of `NotificationKind` and a case in `Kinds.of`. All that goes out is a number,
+or a name that agentd has checked. Nothing that a session wrote does.
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentd.people.slots import People
+from agentd.protocol.daemon import Event
+from agentd.protocol.notifications import NotificationKind
+from agentd.protocol.sessions import State
+from agentd.sessions.links import CONVERSATION
+from agentd.sessions.records import Record
+from agentd.sessions.registry import Sessions
+from agentd.settings import Config
+
+_BUDGET_DETAILS = ("scope", "name", "period", "unit", "used", "limit")
+
+
+@dataclass(frozen=True)
+class Notification:
+    """Stored as JSON, so a field that is added later needs a default."""
+
+    type: str
+    at: float
+    text: str
+    people: tuple[int, ...]
+    """The uids of those whom it concerns."""
+    details: dict[str, Any]
+    url: str | None = None
+    """The console's page for it."""
+    id: str = field(default_factory=lambda: os.urandom(16).hex())
+
+    @property
+    def waiting(self) -> str | None:
+        """The session whose wait it tells of."""
+        return self.details["session"] if self.type == NotificationKind.WAITING else None
+
+
+@dataclass(frozen=True)
+class Kinds:
+    config: Config
+    people: People
+    sessions: Sessions
+
+    def of(self, event: Event) -> Notification | None:
+        match event.type:
+            case "session.state" if event.session and event.data["state"] == State.WAITING:
+                return self._waiting(event, self.sessions.live[event.session].record)
+            case NotificationKind.BUDGET_WARNING | NotificationKind.BUDGET_SPENT:
+                return self._budget(event)
+        return None
+
+    def _waiting(self, event: Event, record: Record) -> Notification:
+        conversation = None if record.request.terminal else CONVERSATION.get(record)
+        return Notification(
+            type=NotificationKind.WAITING,
+            at=event.at,
+            text=f"{record.person}'s {record.name} in {record.project} is waiting for an answer",
+            people=(record.uid,),
+            details={
+                "session": record.id,
+                "name": record.name,
+                "person": record.person,
+                "project": record.project,
+                "agent": record.request.agent,
+            },
+            url=self._link(f"/chat/{conversation}" if conversation else f"/sessions/{record.id}"),
+        )
+
+    def _budget(self, event: Event) -> Notification:
+        details = {name: event.data[name] for name in _BUDGET_DETAILS}
+        return Notification(
+            type=event.type,
+            at=event.at,
+            text=event.data["text"],
+            people=self._uids(event.data["notify"]),
+            details={"person": event.person, "project": event.project, **details},
+            url=self._link("/usage"),
+        )
+
+    def _uids(self, names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(person.uid for person in map(self.people.find, sorted(set(names))) if person)
+
+    def _link(self, path: str) -> str | None:
+        console = self.config.settings.console_url
+        return console and console.removesuffix("/") + path
