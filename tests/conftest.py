@@ -13,6 +13,7 @@ from tests.rig.scratch import scratch_as_root
 
 def pytest_configure(config):
     os.umask(0o022)
+    Daemon.preloaded = True
     # Not the process that only starts xdist's workers: they need a way back, to install packages.
     starts_workers = config.getoption("numprocesses") and not hasattr(config, "workerinput")
     if os.geteuid() == 0 and not starts_workers:
@@ -63,8 +64,9 @@ def provider(shared_provider):
 @pytest.fixture(scope="session")
 def shared_daemon():
     with scratch_as_root() as path:
-        daemon = Daemon(path).start().add_people()
-        yield daemon
+        daemon = Daemon(path)
+        daemon.preloaded = False  # most tests meet the installed command
+        yield daemon.start().add_people()
         daemon.close()
 
 

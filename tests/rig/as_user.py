@@ -33,11 +33,15 @@ def open_the_way(needed):
             mounts.attach(tree, os.open(path, os.O_PATH))
 
 
-if __name__ == "__main__":
-    uid, *argv = sys.argv[1:]
+def become(uid):
     places = (sys.prefix, sys.base_prefix, *sys.path, Path(mounts.__file__).parents[2])
     open_the_way({Path(place).resolve() for place in places if os.path.isdir(place)})
     os.setgroups([])
-    os.setgid(int(uid))
-    os.setuid(int(uid))
+    os.setgid(uid)
+    os.setuid(uid)
+
+
+if __name__ == "__main__":
+    uid, *argv = sys.argv[1:]
+    become(int(uid))
     os.execvp(argv[0], argv)

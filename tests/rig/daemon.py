@@ -16,6 +16,7 @@ from pathlib import Path
 from agentd.client import Client
 from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import AddProject, Role
+from tests.rig.preloaded import Forked
 
 BIN = Path(sys.executable).parent
 LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
@@ -23,6 +24,7 @@ LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
 STRANGER = 42009
 TIMEOUT = 60
 
+_VARIABLES = {"PATH", "HOME", "LANG", "AGENTD_STATE_DIR", "AGENTD_RUNTIME_DIR"}
 _numbers = itertools.count(1)
 
 
@@ -69,6 +71,9 @@ class Project:
 
 
 class Daemon:
+    preloaded = False
+    """Fork it, unless it needs a wrapper, another version or further variables."""
+
     def __init__(self, base, settings="", *, uid=0, env=None):
         self.base = base
         self.uid = uid
@@ -97,21 +102,28 @@ class Daemon:
     def start(self, *wrapper, as_root=()):
         """`wrapper` runs as the daemon's uid, and `as_root` around that."""
         reader, writer = os.pipe()
-        argv = [*wrapper, self.bin / "agentd", "--config", self.config, "--ready-fd", str(writer)]
         with self.log.open("ab") as log, open(reader, "rb") as ready:
-            self.process = subprocess.Popen(
-                [*as_root, *as_user(self.uid, argv)],
-                env=self.env,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[writer],
-            )
+            self.process = self._spawn(wrapper, as_root, log.fileno(), writer)
             os.close(writer)
             select.select([ready], [], [], TIMEOUT)
             assert ready.readline(), self.log.read_text()
         return self
+
+    def _spawn(self, wrapper, as_root, log, ready):
+        arguments = ["--config", self.config]
+        is_plain = not (wrapper or as_root) and self.bin == BIN and self.env.keys() == _VARIABLES
+        if self.preloaded and is_plain:
+            return Forked(arguments, self.uid, self.env, log, ready)
+        argv = [*wrapper, self.bin / "agentd", *arguments, "--ready-fd", str(ready)]
+        return subprocess.Popen(
+            [*as_root, *as_user(self.uid, argv)],
+            env=self.env,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[ready],
+        )
 
     def kill(self, number=signal.SIGKILL):
         self.process.send_signal(number)
