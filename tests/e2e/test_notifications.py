@@ -15,7 +15,7 @@ from agentd.protocol.notifications import SetWebhook
 from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.secrets import Scope
 from tests.rig import gated, web
-from tests.rig.daemon import LOGINS, eventually, unique
+from tests.rig.daemon import LOGINS, Daemon, eventually, unique
 from tests.rig.scripted import Talk, scripted_daemon
 
 KEY = "s3cr3t-hook-key"
@@ -312,3 +312,15 @@ def test_metrics_time_requests_starts_checkpoints_and_turns_but_no_wait(daemon, 
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 3, 1]
     text = daemon.client().service.metrics()
     assert 'operation="wait_for_session"' not in text and 'operation="stream_' not in text
+
+
+def test_a_private_daemon_without_root_posts_too(scratch):
+    daemon = Daemon(scratch / "private", '[notify]\nallow = ["127.0.0.1:*"]', uid=LOGINS["alice"])
+    daemon.start()
+    try:
+        with Receiver() as hook:
+            daemon.ctl("notify", "set", input=f"http://127.0.0.1:{hook.port}/")
+            daemon.ctl("notify", "test")
+            assert [each["type"] for each in hook.messages(1)] == ["test"]
+    finally:
+        daemon.close()
