@@ -13,8 +13,8 @@ from agentd.errors import Invalid
 from agentd.protocol.team import (
     BAD_FILE,
     MAX_FILE_SIZE,
-    Action,
     AppliedTeam,
+    ChangeKind,
     TeamChange,
     check_size,
 )
@@ -22,7 +22,11 @@ from agentd.protocol.text import one_line
 
 _MAX_KEPT_SHOWN = 20
 _MAX_TEXT_SHOWN = 120
-_MARKS = {Action.ADD: ("+", "green"), Action.CHANGE: ("~", "yellow"), Action.REMOVE: ("-", "red")}
+_MARKS = {
+    ChangeKind.ADD: ("+", "green"),
+    ChangeKind.CHANGE: ("~", "yellow"),
+    ChangeKind.REMOVE: ("-", "red"),
+}
 
 
 @click.command()
@@ -104,8 +108,8 @@ def _show(applied: AppliedTeam) -> None:
 
 def _lines(change: TeamChange) -> Iterator[str]:
     head = f"{_MARKS[change.action][0]} {one_line(change.key)}"
-    value = change.before if change.action is Action.REMOVE else change.after
-    if change.action is Action.CHANGE:
+    value = change.before if change.action is ChangeKind.REMOVE else change.after
+    if change.action is ChangeKind.CHANGE:
         yield f"{head}: {_as_text(change.before)} -> {_as_text(change.after)}"
     elif isinstance(value, dict):
         yield head

@@ -26,7 +26,7 @@ class ApplyTeam(Request):
     """Take away what the file leaves out."""
 
 
-class Action(StrEnum):
+class ChangeKind(StrEnum):
     ADD = "add"
     CHANGE = "change"
     REMOVE = "remove"
@@ -34,7 +34,7 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class TeamChange:
-    action: Action
+    action: ChangeKind
     key: str
     """As in the file: `people.bob`, `projects.shop.editors`."""
     before: Any = None

@@ -16,7 +16,7 @@ from agentd.features.team.schema import (
     Table,
     Team,
 )
-from agentd.protocol.team import Action, TeamChange
+from agentd.protocol.team import ChangeKind, TeamChange
 
 T = TypeVar("T", bound=Table)
 
@@ -90,7 +90,7 @@ def _corrections(present: Table, file: Table, result: Table, prune: bool) -> dic
 
 
 class Difference(NamedTuple):
-    action: Action
+    action: ChangeKind
     key: Key
     before: Any = None
     after: Any = None
@@ -125,13 +125,15 @@ def _between(key: Key, old: Any, new: Any) -> Iterator[Difference]:
     if old == new:
         return
     if old is None:
-        yield Difference(Action.ADD, key, after=new.plain() if isinstance(new, Table) else new)
+        yield Difference(ChangeKind.ADD, key, after=new.plain() if isinstance(new, Table) else new)
     elif new is None:
-        yield Difference(Action.REMOVE, key, before=old.plain() if isinstance(old, Table) else old)
+        yield Difference(
+            ChangeKind.REMOVE, key, before=old.plain() if isinstance(old, Table) else old
+        )
     elif isinstance(old, Table):
         yield from _between_tables(key, old, new)
     else:
-        yield Difference(Action.CHANGE, key, old, new)
+        yield Difference(ChangeKind.CHANGE, key, old, new)
 
 
 def _written(table: Table, name: str) -> Any:

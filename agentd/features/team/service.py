@@ -26,13 +26,13 @@ from agentd.features.team.schema import PersonTable, ProjectTable, Team
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
 from agentd.projects.registry import Project
-from agentd.protocol.team import Action, AppliedTeam, ApplyTeam, ExportedTeam
+from agentd.protocol.team import AppliedTeam, ApplyTeam, ChangeKind, ExportedTeam
 from agentd.protocol.text import listed
 from agentd.sessions.events import Events
 from agentd.store.database import Database
 
 _SINGULAR = {"people": "person", "groups": "group", "accounts": "account", "projects": "project"}
-_PAST = {Action.ADD: "added", Action.CHANGE: "changed", Action.REMOVE: "removed"}
+_PAST = {ChangeKind.ADD: "added", ChangeKind.CHANGE: "changed", ChangeKind.REMOVE: "removed"}
 _BUDGETS_AT_ONCE = 50
 _MAX_NAMED = 8
 
@@ -187,7 +187,7 @@ class TeamService:
     async def _announce(self, written: _Written, changes: list[Difference]) -> None:
         """Publish the events that the single commands would, for one group, account or project."""
         first, after = changes[0], written.after
-        happened = _PAST[first.action if len(first.key) == 2 else Action.CHANGE]
+        happened = _PAST[first.action if len(first.key) == 2 else ChangeKind.CHANGE]
         match first.key[:2]:
             case "groups", name if name in after.groups:
                 members = sorted(after.groups[name].members)
