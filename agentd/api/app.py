@@ -23,6 +23,7 @@ from agentd.api import (
     logins,
     messages,
     network,
+    notifications,
     people,
     problems,
     projects,
@@ -61,7 +62,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
-    *(disk, tokens, sign_in),
+    *(disk, notifications, tokens, sign_in),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

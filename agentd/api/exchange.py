@@ -5,6 +5,7 @@ answer, and the tasks, locks and queues of one took twice as long as most of our
 to a Unix socket is very cheap, so connections are not reused.
 """
 
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -29,6 +30,8 @@ class ControlExchange:
         self._received = self._max_body = 0
         self._head_only = False
         self._serving = anyio.CancelScope()
+        self.timing: tuple[str, float] | None = None
+        """Once it is served: the operation, and how long it took, unless that was up to others."""
 
     async def serve(self, app: ASGIApp, admit: Callable[[Scope], None] | None = None) -> None:
         """`admit` may refuse the request by its head, before any of its body is read."""
@@ -47,8 +50,11 @@ class ControlExchange:
                     admit(scope)
             except AgentdError as error:
                 return await self.refuse(error)
+            began = time.monotonic()
             with self._serving:
                 await app(scope, self._receive, self._send)
+            if "route" in scope and not self._peer.has_waited:
+                self.timing = scope["route"].name, time.monotonic() - began
 
     async def refuse(self, error: AgentdError) -> None:
         """Answer without a request having been read."""
@@ -109,7 +115,9 @@ class ControlExchange:
             data = self._http.send(head)
         if message.get("body") and not self._head_only:
             data += self._http.send(h11.Data(message["body"]))
-        if not message.get("more_body"):
+        if message.get("more_body"):
+            self._peer.has_waited = True
+        else:
             data += self._http.send(h11.EndOfMessage())
         await self._peer.send(data)
         if self._head_only and message.get("more_body"):

@@ -53,6 +53,8 @@ class ControlPeer:
         self.until_closed = ExitStack()
         self.identify: Callable[[], object] = lambda: None
         """Raises if the caller of the present request would now be refused."""
+        self.has_waited = False
+        """Its request was a stream or a long wait, so its duration says nothing of the daemon."""
         self._refusal: AgentdError | None = None
 
     def cut_off(self, refusal: AgentdError) -> None:
@@ -117,6 +119,7 @@ class ControlPeer:
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:
         """For a long wait: cancelled, and ConnectionAbortedError raised, if the peer leaves."""
+        self.has_waited = True
         async with anyio.create_task_group() as tasks:
 
             async def watch() -> None:

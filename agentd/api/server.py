@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 import anyio.abc
 import structlog
+from prometheus_client import Histogram
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Scope
 
@@ -44,10 +45,13 @@ def listen(runtime_dir: Path, name: str) -> socket.socket:
 
 
 class ControlServer:
-    def __init__(self, app: ASGIApp, people: People, tokens: TokenStore) -> None:
+    def __init__(
+        self, app: ASGIApp, people: People, tokens: TokenStore, durations: Histogram
+    ) -> None:
         self._app = app
         self._people = people
         self._tokens = tokens
+        self._durations = durations
         self._by_token = TokenConnections()
         self._connections = Counter[int]()
         self._buffered = Counter[int]()
@@ -91,34 +95,38 @@ class ControlServer:
 
     async def _serve_one(self, peer: ControlPeer) -> None:
         self._peers.add(peer)
+        exchange = ControlExchange(peer)
         try:
             with closing(peer):
-                await (self._serve_token if peer.by_token else self._serve_uid)(peer)
+                await (self._serve_token if peer.by_token else self._serve_uid)(peer, exchange)
+            if exchange.timing:  # once the caller has its answer
+                operation, seconds = exchange.timing
+                self._durations.labels(operation).observe(seconds)
         except Exception:
             log.exception("a connection failed", uid=peer.uid)
         finally:
             self._peers.remove(peer)
 
-    async def _serve_uid(self, peer: ControlPeer) -> None:
+    async def _serve_uid(self, peer: ControlPeer, exchange: ControlExchange) -> None:
         self._connections[peer.uid] += 1
         try:
             if refusal := self._refusal(peer.uid):
-                await ControlExchange(peer).refuse(refusal)
+                await exchange.refuse(refusal)
             else:
-                await ControlExchange(peer).serve(self._app)
+                await exchange.serve(self._app)
         finally:
             self._connections[peer.uid] -= 1
 
-    async def _serve_token(self, peer: ControlPeer) -> None:
+    async def _serve_token(self, peer: ControlPeer, exchange: ControlExchange) -> None:
         # With isolation = "landlock", a session has the host's view of the folders.
         if peer.uid != os.geteuid() and self._people.by_uid(peer.uid):
             refusal = Forbidden(
                 "from_session", "no session may call the daemon", "call from outside"
             )
-            return await ControlExchange(peer).refuse(refusal)
+            return await exchange.refuse(refusal)
         self._by_token.add(peer)
         try:
-            await ControlExchange(peer).serve(self._app, partial(self._admit, peer))
+            await exchange.serve(self._app, partial(self._admit, peer))
         finally:
             self._by_token.remove(peer)
 

@@ -35,7 +35,7 @@ ROUTES = {
         list_checkpoints get_diff list_worktrees get_worktree_setup list_leases
         list_denials list_session_denials list_session_hosts list_forwards list_grants
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
-        get_disk
+        get_disk get_webhook
     """),
     TokenScope.CHAT: _set("""
         start_conversation send_turn cancel_turns answer_request sleep_conversation
@@ -50,7 +50,7 @@ ROUTES = {
         allow_session_hosts revoke_session_hosts allow_project_hosts revoke_project_hosts
         apply_suggestion dismiss_suggestion accept_home_changes revert_home_changes
         set_secret remove_secret set_budget remove_budget suspend_person
-        create_token revoke_token
+        create_token revoke_token set_webhook remove_webhook test_webhook
     """),
 }
 """By the least scope that may call them. A route that is in none is refused."""
@@ -77,6 +77,7 @@ OVERSIGHT = ROUTES[TokenScope.READ] | _set(
 BEYOND_PROJECTS = _set("""
     get_metrics get_disk list_audit verify_audit suspend_person
     list_home_changes accept_home_changes revert_home_changes
+    get_webhook set_webhook remove_webhook test_webhook
 """)
 """They concern every project, and so are closed to a token that is limited to some."""
 

@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from agentd.protocol import locations
 from agentd.protocol.console import parse_listen
+from agentd.protocol.notifications import NotificationKind, WebhookFormat
 from agentd.settings.providers import Providers
 from agentd.settings.values import (
     AbsolutePath,
@@ -104,9 +105,19 @@ class BridgeSettings(Section):
 
 class Notify(Section):
     command: tuple[str, ...] = ()
-    """Run as the daemon when an agent starts to wait for a human, with the event on stdin."""
+    """Run as the daemon for everybody's notifications, with each one on stdin, as JSON."""
     webhook: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
-    """An address to which the same event is posted, as JSON."""
+    """An address to which the same notifications are posted."""
+    format: WebhookFormat = WebhookFormat.JSON
+    """What `webhook` takes: `json`, `slack`, `mattermost`, `discord` or `ntfy`."""
+    kinds: tuple[NotificationKind, ...] = (NotificationKind.WAITING,)
+    """The kinds of notification that `command` and `webhook` get."""
+    allow: Hosts = ()
+    """Hosts that people's own webhooks may be on, beside what sessions may reach."""
+    retry: Period = 5.0
+    """How long after a failed attempt the next one begins. It doubles each time, up to an hour."""
+    delay: Duration = 30.0
+    """How long an agent must have waited before the person's own webhook is told."""
 
 
 class CheckpointSettings(Section):
