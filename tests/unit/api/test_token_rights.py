@@ -50,6 +50,7 @@ HARMLESS_FIELDS = {
     "SendMessage": "text key attachments command",
     "SetBudget": "limit",
     "SetSecret": "value git",
+    "SetWebhook": "secret_url format kinds",
     "Share": "role",
     "Signal": "number",
     "StartConversation": "session channel auto_approve reuse",
