@@ -32,10 +32,13 @@ _cleaner = nh3.Cleaner(
 
 def markdown(text: str) -> Markup:
     """HTML in it stays text, and an image becomes a link."""
-    if len(text) > MAX_MARKDOWN:
+    tokens = _parser.parse(text) if len(text) <= MAX_MARKDOWN else []
+    # The parser drops what is nested deeper than it goes.
+    if not tokens or any(token.level >= _parser.options["maxNesting"] - 1 for token in tokens):
         return Markup('<p class="verbatim">{}</p>').format(plain(text))
+    html = _parser.renderer.render(tokens, _parser.options, {})
     # Escaped last, as a character reference can stand for a control character.
-    return Markup(printable(_cleaner.clean(_parser.render(text))))
+    return Markup(printable(_cleaner.clean(html)))
 
 
 def plain(text: str) -> str:

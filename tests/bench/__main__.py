@@ -6,6 +6,7 @@ import sys
 
 from tests.bench import (
     checkpoints,
+    console,
     conversations,
     gateway,
     neighbours,
@@ -22,7 +23,7 @@ from tests.rig.daemon import Daemon, scratch_folder
 
 MODULES = (
     *(starting, terminal, working, gateway, scale, checkpoints, conversations),
-    *(neighbours, questions, top),
+    *(neighbours, questions, top, console),
 )
 
 

@@ -32,6 +32,13 @@ class Transcript extends HTMLElement {
   /** How many earlier events are wanted. */
   #more = 0;
   #connection = new AbortController();
+  #wasAtTheEnd = false;
+  #noteScroll = () => {
+    this.#wasAtTheEnd = isAtTheEnd();
+  };
+  /** A keyboard that opens, or a composer that grows, must not cover the end. */
+  #resized = () => this.#wasAtTheEnd && toTheEnd();
+  #below = new ResizeObserver(this.#resized);
 
   get #turns() {
     return /** @type {HTMLElement} */ (this.querySelector(".turns"));
@@ -49,10 +56,16 @@ class Transcript extends HTMLElement {
       const isButton = /** @type {Element} */ (event.target).closest(".request button");
       if (isButton && event.detail > 1) event.preventDefault();
     };
+    addEventListener("scroll", this.#noteScroll);
+    addEventListener("resize", this.#resized);
+    if (this.nextElementSibling) this.#below.observe(this.nextElementSibling);
     this.#connect(0);
   }
 
   disconnectedCallback() {
+    removeEventListener("scroll", this.#noteScroll);
+    removeEventListener("resize", this.#resized);
+    this.#below.disconnect();
     this.#connection.abort();
   }
 
@@ -78,15 +91,17 @@ class Transcript extends HTMLElement {
 
   /** @param {Message} message */
   #show(message) {
-    const [turns, follows] = [parse(message.html), !this.#first || (!this.#more && isAtTheEnd())];
-    const hadFocus = this.#turns.contains(document.activeElement);
+    const turns = parse(message.html);
     const isFirst = !this.#first;
+    const follows = isFirst || (!this.#more && isAtTheEnd());
+    const hadFocus = this.#turns.contains(document.activeElement);
     showTimes(turns);
     if (message.first === undefined) for (const turn of [...turns.children]) this.#update(turn);
     else this.#replace(turns, message);
     restoreDrafts(this);
     if (follows) toTheEnd();
     if (isFirst) document.getElementById(location.hash.slice(1))?.scrollIntoView();
+    this.#noteScroll();
     if (hadFocus && document.activeElement === document.body) {
       /** @type {HTMLElement | null} */
       const next = document.querySelector("[autofocus]");

@@ -71,8 +71,11 @@ def test_windows_line_ends_change_nothing():
     assert markup.markdown(text.replace("\n", "\r\n")) == markup.markdown(text)
 
 
-def test_a_very_long_reply_is_shown_whole_as_it_was_written():
-    text = "*<i>* " * markup.MAX_MARKDOWN
+@pytest.mark.parametrize(
+    ("piece", "times"), [("*<i>* ", markup.MAX_MARKDOWN), ("> ", 20), ("- ", 10)]
+)
+def test_a_reply_too_long_or_too_deep_to_render_is_shown_as_it_was_written(piece, times):
+    text = f"{piece * times}the end"
     assert Parsed(markup.markdown(text)).text == text
 
 
