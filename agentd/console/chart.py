@@ -17,7 +17,7 @@ from agentd.protocol.usage import Grouping, Usage
 MAX_SERIES = 6
 """As many as there are colours. The rest are drawn together, in grey."""
 MAX_BARS = 62
-_MAX_LABELS = 5
+_MAX_LABELS = 4
 
 
 class Step(StrEnum):
@@ -136,4 +136,4 @@ def _round_marks(highest: float, unit: Unit) -> list[float]:
 def _tick(amount: float, unit: Unit) -> str:
     if unit is Unit.USD and amount < 1000:
         return dollars(amount).removesuffix(".00")
-    return "$" * (unit is Unit.USD) + short(amount, 1000, " kMBT")
+    return "$" * (unit is Unit.USD) + short(amount, 1000, " kMBT").replace(".0", "")

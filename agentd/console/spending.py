@@ -14,8 +14,8 @@ Key = TypeVar("Key", bound=Hashable)
 @dataclass(frozen=True)
 class Spend:
     known_cost: float = 0
-    unknown_rows: int = 0
-    """How many of the rows that were added up have a cost that is not known in full."""
+    unknowns: int = 0
+    """How many of the things that were added up have a cost that is not known in full."""
     tokens: int = 0
     calls: int = 0
 
@@ -28,7 +28,7 @@ class Spend:
         return self.known_cost if unit is Unit.USD else self.tokens
 
     def is_partial(self, unit: Unit) -> bool:
-        return unit is Unit.USD and self.unknown_rows > 0
+        return unit is Unit.USD and self.unknowns > 0
 
     def text(self, unit: Unit = Unit.USD) -> str:
         if not self.is_partial(unit):

@@ -14,7 +14,7 @@ from agentd.protocol.times import Period, parse_period
 PAGE = 50
 FILTERS = ("person", "project", "action", "session", "since", "until")
 
-_NOT_IN_SUMMARY = ("project", "project_id", "by_token", "withheld", "unrecorded", "view", "terms")
+_NOT_IN_SUMMARY = ("project_id", "by_token", "withheld", "unrecorded", "view", "terms")
 _MAX_SUMMARY = 200
 
 pages = Pages()
@@ -85,10 +85,12 @@ def _period(text: str) -> Period | None:
 
 
 def _summary(record: AuditRecord) -> str:
+    """The project is left out, as the page shows it apart."""
+    left_out: tuple[object, ...] = None, "", [], {}, record.details.get("project")
     return " · ".join(
         f"{name} {_as_text(value)}"
         for name, value in record.details.items()
-        if name not in _NOT_IN_SUMMARY and value not in (None, "", [], {})
+        if name not in _NOT_IN_SUMMARY and value not in left_out
     )[:_MAX_SUMMARY]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
+from agentd.console.spending import Spend
 from agentd.console.visits import Pages, Visit
 from agentd.errors import Invalid
 from agentd.protocol.budgets import BudgetInfo, Period, Unit, parse_dollars, parse_tokens
@@ -36,6 +37,10 @@ class Budgets:
         holder, admin = (Scope.PROJECT, project.name), visit.status.admin
         its = [each for each in visit.client.budgets.all() if (each.scope, each.holder) == holder]
         return cls(its, [holder] if admin or project.owner == visit.status.person else [], admin)
+
+    @staticmethod
+    def cost_of(budget: BudgetInfo) -> str:
+        return Spend(budget.used, unknowns=budget.unpriced_calls).text()
 
     def may_change(self, budget: BudgetInfo) -> bool:
         is_managed = (budget.scope, budget.holder) in self.managed

@@ -63,7 +63,8 @@ def members(visit: Visit, name: str) -> Response:
     named = {project.owner, *(each.person for each in project.members if each.own_role)}
     others = [each.name for each in visit.client.people.all() if each.name not in named]
     others += [f"@{group}" for group in groups if group not in project.groups]
-    return _tab(visit, project, "members", groups=groups, others=others)
+    guests = [each.guest for each in visit.client.guests.all(name)]
+    return _tab(visit, project, "members", groups=groups, others=others, guests=guests)
 
 
 @pages.post("/projects/{name}/members")
@@ -71,6 +72,16 @@ def set_role(visit: Visit, name: str) -> Response:
     role = visit.choice("role", Role) if visit.field("role") else None
     changed = visit.client.projects.set_roles(name, {visit.field("member").strip(): role})
     return visit.page("notices.html", notices=changed.notices)
+
+
+@pages.post("/projects/{name}/guests")
+def add_guest(visit: Visit, name: str) -> None:
+    visit.client.guests.add(name, visit.field("guest").strip())
+
+
+@pages.post("/projects/{name}/guests/remove")
+def remove_guest(visit: Visit, name: str) -> None:
+    visit.client.guests.remove(name, visit.field("guest"))
 
 
 @pages.get("/projects/{name}/settings")

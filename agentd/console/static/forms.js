@@ -42,11 +42,12 @@ async function answered(form, response) {
   const file = response.headers.get("Content-Disposition")?.match(/filename="(.+)"/)?.[1];
   if (file) return save(await response.blob(), file);
   const isOurs = response.ok || response.headers.get("Content-Type")?.startsWith("text/html");
-  outputOf(form).replaceChildren(isOurs ? parse(await response.text()) : notice(UNSENT));
-  if (!response.ok) return;
+  const message = isOurs ? parse(await response.text()) : notice(UNSENT);
+  if (!response.ok) return outputOf(form).replaceChildren(message);
   forgetDrafts(form);
   form.dispatchEvent(new Event("sent", { bubbles: true }));
-  HTMLFormElement.prototype.reset.call(form);
+  HTMLFormElement.prototype.reset.call(form); // which may turn an <output> into plain text
+  outputOf(form).replaceChildren(message);
   const address = response.headers.get("Agentd-Location");
   await (address ? visit(address) : load());
 }

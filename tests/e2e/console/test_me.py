@@ -59,6 +59,7 @@ def test_only_an_administrator_suspends(shop, tab_of):
 
     page = agreeing(tab := tab_of(shop.admin), "/me")
     expect(page.locator("#browsers li")).to_have_count(1)
+    page.get_by_role("link", name="Projects").click()
     page.get_by_role("link", name="People").click()
     press(row := page.locator(f"#person-{shop.owner}"), "Suspend")
     expect(row).to_contain_text("suspended")

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from agentd.protocol.groups import AddGroup
-from agentd.protocol.projects import ChangeProject
+from agentd.protocol.projects import AddProject, ChangeProject, Kind
 from agentd.protocol.sessions import StartSession
 from tests.e2e.console.team import HOSTILE, agreeing, expect_only_text, post, press
 from tests.rig import gated
@@ -91,6 +91,21 @@ def test_an_owner_changes_settings_that_a_reader_only_sees(daemon, shop, tab_of)
     assert post(page, f"/projects/{shop.name}/members", member=shop.reader, role="editor") == 403
     assert post(page, f"/projects/{shop.name}/guards") == 403
     assert shop.info() == info
+
+
+def test_a_crew_has_guests_and_a_prompt_for_each_mode(daemon, shop, tab_of):
+    request = AddProject(unique("crew"), str(daemon.folder()), shop.owner, Kind.CREW)
+    crew = shop.root.projects.add(request).name
+    page = tab_of(shop.owner).open(f"/projects/{crew}/members")
+    page.get_by_role("textbox", name="Project").fill(shop.name)
+    press(page, "Add guest")
+    press(page.locator(f"#guest-{shop.name}"), "Remove")
+    expect(page.locator("#guests li")).to_have_count(0)
+    page.get_by_role("link", name="Settings").click()
+    page.get_by_label("in the mode run").fill("Be brief.")
+    press(page, "Save prompt")
+    expect(page.locator("#prompts")).to_contain_text("Saved")
+    assert shop.root.projects.get(crew).prompts == {"run": "Be brief."}
 
 
 def test_a_stranger_finds_no_project(shop, tab_of):
