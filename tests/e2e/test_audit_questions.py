@@ -31,6 +31,8 @@ def test_one_command_tells_what_happened_in_a_project_on_a_day(make_daemon):
     assert f"{day}T23:50:00+09:00" in lines[-1]
     latest = daemon.ctl("audit", "--project", "shop")
     assert len(latest.stdout.splitlines()) == 100 and "the latest 100" in latest.stderr
+    older = daemon.json("audit", "--project", "shop", "--before", 11, "-n", 2)
+    assert [record["number"] for record in older] == [7, 9]
     assert "no project 'shpo'" in daemon.refused("audit", "--project", "shpo")
     audit = daemon.client().audit
     assert len(audit.records(since=midnight, limit=3)) == 3
