@@ -14,7 +14,7 @@ from fastapi import Depends, Request
 from starlette.datastructures import Headers
 
 from agentd.api import token_rights
-from agentd.errors import AgentdError, TooMany
+from agentd.errors import AgentdError, Invalid, TooMany
 from agentd.kernel import waiting
 from agentd.people.callers import Caller, identify, identify_token, not_by_token
 from agentd.people.slots import People
@@ -45,6 +45,7 @@ class ControlPeer:
         """Its uid then gives it no rights."""
         self.counts_against = self.uid
         """Whose share of the daemon it uses. With a token, that is the slot of its person."""
+        self.takes_descriptors = True
         self._link = link
         self._enclosed: list[int] = []
         self._buffered = buffered
@@ -78,6 +79,13 @@ class ControlPeer:
                 "read or close them; before you repeat a change, see whether it was made",
             )
         self._buffered[self.counts_against], self._reserved = others + size, size
+
+    def require_descriptors(self) -> None:
+        """A route that will `enclose` calls this before it starts anything."""
+        if not self.takes_descriptors:
+            cause = "this call answers with pipes or a terminal, which plain HTTP cannot carry"
+            remedy = "open a WebSocket to this address, or run a command with POST /v1/exec"
+            raise Invalid("websocket_required", cause, remedy)
 
     def enclose(self, fds: Iterable[int]) -> None:
         """Send these descriptors with the answer, and close them."""

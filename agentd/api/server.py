@@ -23,6 +23,7 @@ from agentd.people.callers import identify, identify_token
 from agentd.people.slots import People
 from agentd.people.tokens import TokenStore
 from agentd.protocol.daemon import Event
+from agentd.protocol.wire import NO_DESCRIPTORS_HEADER
 
 log = structlog.get_logger()
 
@@ -132,7 +133,9 @@ class ControlServer:
 
     def _admit(self, peer: ControlPeer, scope: Scope) -> None:
         """A request with no token stays anonymous, and is for its route to refuse."""
-        if secret := bearer_token(Headers(scope=scope)):
+        headers = Headers(scope=scope)
+        peer.takes_descriptors = NO_DESCRIPTORS_HEADER not in headers
+        if secret := bearer_token(headers):
             identify_again = partial(identify_token, self._people, self._tokens, secret)
             self._by_token.admit(peer, identify_again().require_person())
             peer.identify = identify_again

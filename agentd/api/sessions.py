@@ -65,6 +65,8 @@ async def start_session(
     Without a terminal, the answer carries four descriptors (SCM_RIGHTS): the session's stdin,
     stdout and stderr, and a lifeline. Closing the lifeline ends the session.
     """
+    if not request.terminal:
+        peer.require_descriptors()
     started = await pipeline.start(caller, request)
     if started.ends:
         peer.enclose((*started.ends.stdio, started.ends.lifeline))

@@ -41,6 +41,7 @@ async def open_shell(
     lifeline and a status pipe. A byte written to the lifeline is a signal's number, and closing it
     ends the command. The status pipe gets the exit status, as a line of text.
     """
+    peer.require_descriptors()
     if request.terminal:
         check_size(request.terminal)
         peer.enclose(await shells.open_terminal(caller, found, request.argv, request.terminal))
@@ -58,4 +59,5 @@ async def copy_files(
     The files go to its stdin, or come from its stdout, in the format of `agentd.kernel.archive`.
     Its stderr then has a line for each thing that it could not copy.
     """
+    peer.require_descriptors()
     peer.enclose((await shells.copy(caller, found, request)).descriptors)

@@ -83,6 +83,7 @@ async def attach(
     Read it, write it and set its size. It reaches end of file when the viewer detaches or the
     session ends, and closing it detaches.
     """
+    peer.require_descriptors()
     check_size(request)
     pane = await terminals.pane(found)
     if request.ssh_agent and not request.watch:

@@ -1,4 +1,4 @@
-"""A typed client for agentd. It needs only the standard library.
+"""A typed client for agentd. On a socket, it needs only the standard library.
 
 Each refusal is raised as one of `agentd.errors`, with its code, cause and remedy.
 """
@@ -52,8 +52,16 @@ class Client:
         act_as: str | None = None,
         token: str | None = None,
         speak_for: str | None = None,
+        ca_file: str | None = None,
     ) -> None:
-        self.connection = Connection(socket_path, act_as, token, speak_for)
+        """In place of a socket's path, give a console's URL and a token."""
+        if socket_path and "://" in str(socket_path):
+            from agentd.client.remote import RemoteConnection
+
+            remote = RemoteConnection(socket_path, act_as, token, speak_for, ca_file)
+            self.connection: Connection = remote
+        else:
+            self.connection = Connection(socket_path, act_as, token, speak_for)
 
     @cached_property
     def accounts(self) -> "AccountCalls":

@@ -20,9 +20,22 @@ from agentd.protocol.wire import ACT_AS_HEADER, SPEAK_FOR_HEADER
 
 T = TypeVar("T")
 
+_FROM_A_PROXY = {502: "no_daemon", 503: "no_daemon", 504: "daemon_gone"}
+
 
 class NoDaemon(Unavailable):
     """Nothing answers on the socket, or it stopped answering."""
+
+
+class Descriptors(list[int]):
+    """Those of one answer. They are the caller's to close."""
+
+    failure: AgentdError | None = None
+
+    def check(self) -> None:
+        """Raise if they were carried over a network, and reached end of file before their end."""
+        if self.failure:
+            raise self.failure
 
 
 def default_socket() -> str:
@@ -45,8 +58,20 @@ def route(*parts: str) -> str:
     return "/" + "/".join(quote(os.fsencode(part or " "), safe="") for part in parts)
 
 
+def target_of(path: str, query: Mapping[str, Any]) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"/v1{path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
+
+
+def content_of(body: object) -> bytes:
+    return b"" if body is None else json.dumps(wire.encode(body)).encode()
+
+
 class Connection:
     """Each call opens a new connection, so threads can share this, and it survives a restart."""
+
+    is_remote = False
+    """Whether the daemon is reached by a URL, so that our paths mean nothing to it."""
 
     def __init__(
         self,
@@ -60,13 +85,19 @@ class Connection:
         self.socket_path = socket_path or default_socket()
         self.act_as = act_as if act_as is None else check_name(act_as, "person")
 
+    @property
+    def is_own_account(self) -> bool:
+        """Whether the daemon takes us for this process's Unix account, and so may use its home."""
+        return not (self.act_as or self.token)
+
     def call(self, kind: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
-        return self.call_with_descriptors(kind, method, path, body, **query)[0]
+        content = b"".join(self.stream(method, path, body, query, []))
+        return wire.decode(kind, json.loads(content or b"null"))
 
     def call_with_descriptors(
         self, kind: type[T], method: str, path: str, body: object = None, **query: Any
-    ) -> tuple[T, list[int]]:
-        fds: list[int] = []
+    ) -> tuple[T, Descriptors]:
+        fds = Descriptors()
         content = b"".join(self.stream(method, path, body, query, fds))
         return wire.decode(kind, json.loads(content or b"null")), fds
 
@@ -84,7 +115,9 @@ class Connection:
                 link.sendall(self._request(method, path, body, query))
             received = b""
             while b"\r\n\r\n" not in received:
-                received += _receive(link, fds) or _raise_gone()
+                if not (data := _receive(link, fds)):
+                    raise daemon_gone()
+                received += data
         except BaseException:
             link.close()
             raise
@@ -93,21 +126,23 @@ class Connection:
         headers = dict(line.split(": ", 1) for line in header_lines)
         chunks = _body(link, rest, int(headers.get("content-length", -1)))
         if (status := int(status_line.split()[1])) >= 400:
-            raise _problem(status, b"".join(chunks))
+            raise problem_of(status, b"".join(chunks))
         return chunks
 
     def _request(self, method: str, path: str, body: object, query: Mapping[str, Any]) -> bytes:
-        content = b"" if body is None else json.dumps(wire.encode(body)).encode()
-        given = {name: value for name, value in query.items() if value is not None}
-        target = f"/v1{path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
-        head = [f"{method} {target} HTTP/1.0", "Host: agentd", f"Content-Length: {len(content)}"]
-        if self.token:
-            head.append(f"Authorization: Bearer {quote(self.token)}")
-        if self.speak_for:
-            head.append(f"{SPEAK_FOR_HEADER}: {self.speak_for}")
-        if self.act_as:
-            head.append(f"{ACT_AS_HEADER}: {self.act_as}")
+        content = content_of(body)
+        headers = {"Host": "agentd", "Content-Length": len(content), **self._headers()}
+        head = [f"{method} {target_of(path, query)} HTTP/1.0"]
+        head += (f"{name}: {value}" for name, value in headers.items())
         return "\r\n".join([*head, "", ""]).encode() + content
+
+    def _headers(self) -> dict[str, str]:
+        headers = {
+            "Authorization": self.token and f"Bearer {quote(self.token)}",
+            SPEAK_FOR_HEADER: self.speak_for,
+            ACT_AS_HEADER: self.act_as,
+        }
+        return {name: value for name, value in headers.items() if value}
 
     def _connect(self) -> socket.socket:
         link = socket.socket(socket.AF_UNIX)
@@ -138,9 +173,9 @@ def _receive(link: socket.socket, fds: list[int]) -> bytes:
     return data
 
 
-def _raise_gone() -> bytes:
+def daemon_gone() -> NoDaemon:
     remedy = "see in `agentctl ps` whether it was done, once the daemon is back"
-    raise NoDaemon("daemon_gone", "the daemon went away before it had answered", remedy)
+    return NoDaemon("daemon_gone", "the daemon went away before it had answered", remedy)
 
 
 def _body(link: socket.socket, data: bytes, length: int) -> Iterator[bytes]:
@@ -152,7 +187,7 @@ def _body(link: socket.socket, data: bytes, length: int) -> Iterator[bytes]:
             remaining -= len(data)
             yield data
         if remaining > 0:
-            _raise_gone()
+            raise daemon_gone()
 
 
 def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -162,15 +197,20 @@ def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield from lines
 
 
-def _problem(status: int, content: bytes) -> AgentdError:
+def problem_of(status: int, content: bytes) -> AgentdError:
+    """The refusal of the daemon, of a console, or of a proxy in front of that."""
     try:
         problem = json.loads(content)
-        error = with_status(status, problem["code"], problem["detail"], problem["remedy"])
-        error.session = problem.get("session")
-        return error
-    except (ValueError, KeyError):
+        code, cause, remedy = problem["code"], problem["detail"], problem["remedy"]
+    except (ValueError, KeyError, TypeError):
+        problem, code = {}, _FROM_A_PROXY.get(status, "bad_answer")
         cause = f"the answer was HTTP {status}, with no explanation"
-        return with_status(status, "bad_answer", cause, "check that the socket is agentd's")
+        remedy = "check that the socket or the address is agentd's, and that it is running"
+    if code in ("no_daemon", "daemon_gone"):
+        return NoDaemon(code, cause, remedy)
+    error = with_status(status, code, cause, remedy)
+    error.session = problem.get("session")
+    return error
 
 
 class Calls:

@@ -1,10 +1,10 @@
 """Calls about sessions. A `session` is an id or a name."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from agentd.client.connection import Calls, route
+from agentd.client.connection import Calls, Descriptors, route
 from agentd.protocol.sessions import (
     CommandResult,
     RunCommand,
@@ -28,6 +28,8 @@ class Piped:
     stdout: int
     stderr: int
     lifeline: int
+    check: Callable[[], None] = field(default=Descriptors().check, compare=False, repr=False)
+    """Call it once the output has ended. It raises if a lost connection cut that short."""
 
 
 class SessionCalls(Calls):
@@ -45,7 +47,8 @@ class SessionCalls(Calls):
     def start_piped(self, request: StartSession) -> Piped:
         piped = replace(request, terminal=False)
         info, fds = self._connection.call_with_descriptors(SessionInfo, "POST", "/sessions", piped)
-        return Piped(info, *fds)
+        stdin, stdout, stderr, lifeline = fds
+        return Piped(info, stdin, stdout, stderr, lifeline, fds.check)
 
     def run(self, request: StartSession, stdin: str = "") -> CommandResult:
         """Run one command to its end, and collect its output."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 
-from agentd.console import assets, sign_in, streams
+from agentd.console import api, assets, sign_in, streams
 from agentd.console.guard import Guard
 from agentd.console.pages import (
     audit,
@@ -35,6 +35,7 @@ def create_app(site: Site, libraries: Mapping[str, bytes]) -> Starlette:
     routes = [
         assets.route("/static", assets.read_folder("static")),
         assets.route("/vendor", libraries),
+        *api.routes,
         *streams.routes,
         *sign_in.routes,
         *home.pages.routes,

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 
 import anyio
 from starlette.datastructures import Headers, MutableHeaders
@@ -94,6 +95,8 @@ class Guard:
                 answer = MutableHeaders(scope=message)
                 answer.update(self._headers)
                 answer.setdefault("Cache-Control", "no-store")
+                if status == HTTPStatus.UNAUTHORIZED:
+                    answer["WWW-Authenticate"] = "Bearer"
                 if signing_in and status < 400 and scope["path"] not in _BEGINNING:
                     self._sign_ins.succeeded(signing_in)
             await send(message)
@@ -171,9 +174,14 @@ def _with_deadline(receive: Receive) -> Receive:
     return timed
 
 
+def problem_response(error: AgentdError) -> Response:
+    title = HTTPStatus(error.status).phrase
+    problem = Problem(title, error.status, error.code, error.cause, error.remedy, error.session)
+    return JSONResponse(wire.encode(problem), error.status, None, "application/problem+json")
+
+
 def _refusal(scope: Scope, error: AgentdError) -> Response:
     """In the form that the API's clients read, or else for a page."""
     if scope["path"].startswith("/v1/"):
-        problem = Problem(type(error).__name__, error.status, error.code, error.cause, error.remedy)
-        return JSONResponse(wire.encode(problem), error.status, None, "application/problem+json")
+        return problem_response(error)
     return HTMLResponse(render("problem.html", error=error), error.status)

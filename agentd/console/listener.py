@@ -13,6 +13,7 @@ from agentd.protocol.hosts import Address
 MAX_CONNECTIONS = 1024
 MAX_CONNECTIONS_PER_CLIENT = 256
 _WRITE_TIMEOUT_MS = 60_000
+_PROBE_PERIOD = 20
 
 
 def client_of(address: str) -> str:
@@ -35,6 +36,10 @@ class Listener(socket.socket):
         self._clients = WeakKeyDictionary[socket.socket, str]()
         # Connections inherit this, by which the kernel drops a client that has stopped reading.
         self.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _WRITE_TIMEOUT_MS)
+        # And these, by which it drops one that has vanished during a long wait.
+        self.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+            self.setsockopt(socket.IPPROTO_TCP, option, _PROBE_PERIOD)
 
     def listen(self, backlog: int = 0, /) -> None:
         """It listens already. asyncio would repeat the call, which a confined process cannot."""

@@ -36,7 +36,7 @@ def list_agents(client: Client, as_json: bool) -> None:
     Example:
       agentctl agent list --json
     """
-    agents = with_daemon(client, lambda: client.agents.all(search_path()))
+    agents = with_daemon(client, lambda: client.agents.all(search_path(client)))
     if as_json:
         return output.print_json(agents)
     output.table(
@@ -59,7 +59,7 @@ def check(client: Client, name: str, as_json: bool) -> None:
       agentctl agent check claude
     """
     with _progress(client, name, f"checking {name}"):
-        checked = with_daemon(client, lambda: client.agents.check(name, search_path()))
+        checked = with_daemon(client, lambda: client.agents.check(name, search_path(client)))
     _report(checked, as_json=as_json)
     if not checked.passed:
         cause = f"{name} failed its check"
@@ -85,7 +85,7 @@ def install(client: Client, wanted: str, adapter: bool, as_json: bool) -> None:
       agentctl agent install codex --adapter
     """
     name, at, version = wanted.partition("@")
-    request = InstallAgent(version if at else "latest", search_path(), adapter)
+    request = InstallAgent(version if at else "latest", search_path(client), adapter)
     checked = _install(client, name, request)
     _report(checked, as_json=as_json)
     if any(finding.passed is False for finding in checked.findings):
@@ -95,7 +95,7 @@ def install(client: Client, wanted: str, adapter: bool, as_json: bool) -> None:
 def install_adapter(client: Client, agent: str) -> None:
     """Install the agent's adapter, with progress on stderr. Only an administrator may."""
     output.tell(f"installing the adapter that {agent} needs for conversations")
-    _install(client, agent, InstallAgent(search_path=search_path(), adapter=True))
+    _install(client, agent, InstallAgent(search_path=search_path(client), adapter=True))
 
 
 @agent.command()

@@ -56,7 +56,7 @@ def ask(
         raise click.UsageError("give --continue or --conversation, not both")
     if options["project"] not in (None, where):
         raise click.UsageError("name the project once, as PROJECT")
-    session = start_request(**options | {"project": None if where == "." else where})
+    session = start_request(client, **options | {"project": None if where == "." else where})
     session = with_daemon(client, partial(with_default_agent, client, session))
     if session.agent == "shell" and options["agent"] != "shell":
         session = replace(session, agent=options["agent"])

@@ -92,11 +92,13 @@ def _as_typed(option: Option) -> str:
 
 
 def project_here(client: Client) -> str:
-    return project_at(client, current_folder())
+    return project_at(client, current_folder(client))
 
 
 def project_at(client: Client, folder: str | None) -> str:
-    here = os.path.join(folder or "/", "")
+    if folder is None:
+        raise NotFound("no_such_project", "no project is named", "name one with -p")
+    here = os.path.join(folder, "")
     holding = [each for each in client.projects.all() if here.startswith(f"{each.path}/")]
     if not holding:
         raise NotFound("no_such_project", f"no project of yours holds {here}", "name one with -p")

@@ -41,7 +41,7 @@ def execute(client: Client, /, **options: Any) -> None:
       agentctl exec -- make test
       git diff | agentctl exec --plan -- wc -l
     """
-    request = start_request(**options)
+    request = start_request(client, **options)
     try:
         with starting.progress(client) if request.checkpoint else nullcontext():
             piped = with_daemon(client, lambda: client.sessions.start_piped(request))
@@ -67,6 +67,7 @@ def _relay_until_exit(client: Client, piped: Piped, *, plan: bool) -> SessionInf
     hint = ReadOnlyHint()
     relay_errors = hint.relay_errors if piped.session.read_only else None
     relay.join_stdio(piped.stdin, piped.stdout, piped.stderr, pass_on, relay_errors)
+    piped.check()
     ended = _wait(client, piped.session.id)
     if ended.exit_code and piped.session.read_only:
         hint.offer(plan=plan)

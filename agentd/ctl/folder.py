@@ -10,6 +10,7 @@ import click
 from agentd.client import Client
 from agentd.client.folder import FolderCalls
 from agentd.ctl import output
+from agentd.ctl.options import current_folder
 from agentd.ctl.private import with_daemon
 from agentd.errors import Invalid, NotFound
 from agentd.protocol.home import HomeChange
@@ -77,7 +78,7 @@ def trust(
     if revoke and discard:
         raise click.UsageError("--revoke and --discard cannot be given together")
     calls = FolderCalls(client.connection)
-    request = ReviewTrust(project, os.getcwd(), held=True, held_by=held_by)
+    request = ReviewTrust(project, current_folder(client), held=True, held_by=held_by)
     review = with_daemon(client, lambda: calls.trust(request))
     items = _named(review, paths, held_by)
     if missing := [path for path in paths if not _named(review, [path], held_by)]:

@@ -43,9 +43,9 @@ def _which_changes(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _where(paths: tuple[str, ...]) -> dict[str, Any]:
+def _where(client: Client, paths: tuple[str, ...]) -> dict[str, Any]:
     """JSON cannot carry a name that is not UTF-8, so such names are sent percent-encoded."""
-    cwd = current_folder()
+    cwd = current_folder(client)
     if all(text.isprintable() for text in (*paths, cwd or "")):
         return {"paths": paths, "cwd": cwd}
     cwd, *encoded = (quote(os.fsencode(text)) for text in (cwd or "", *paths))
@@ -80,7 +80,7 @@ def diff(
       agentctl diff chat-1 --turn 3
     """
     patch, exact = not (name_only or options["stat"]), not (as_json or sys.stdout.isatty())
-    request = AskDiff(**options, **_where(paths), patch=patch, exact=exact and patch)
+    request = AskDiff(**options, **_where(client, paths), patch=patch, exact=exact and patch)
     with output.progress("comparing"):
         if turn:
             found = with_past(client, lambda: client.conversations.diff(session, turn, request))
@@ -167,7 +167,7 @@ def undo(
       agentctl undo review --last-turn
       agentctl undo chat-1 --turn 3
     """
-    request = AskUndo(**options, **_where(paths))
+    request = AskUndo(**options, **_where(client, paths))
     with output.progress("undoing"):
         if turn:
             result = with_past(client, lambda: client.conversations.undo(session, turn, request))
@@ -270,7 +270,7 @@ def checkpoints(client: Client, session: str, as_json: bool) -> None:
     Example:
       agentctl checkpoints review
     """
-    taken = with_past(client, lambda: client.history.checkpoints(session, current_folder()))
+    taken = with_past(client, lambda: client.history.checkpoints(session, current_folder(client)))
     if as_json:
         return output.print_json(taken)
     rows = ((c.number, c.occasion, output.moment(c.taken_at), c.files) for c in taken)

@@ -1,5 +1,6 @@
 """Other hosts: by address, or by a name from the client's own file."""
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -7,10 +8,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from agentd.errors import Invalid, NotFound
+from agentd.client import Client
+from agentd.errors import Invalid, NotFound, Unauthorized
 from agentd.protocol import locations
 
-_FORM = "write ssh://[LOGIN@]HOST[:PORT][/FOLDER]"
+_FORM = "write ssh://[LOGIN@]HOST[:PORT][/FOLDER], or https://HOST[:PORT]"
+_WEB = ("https://", "http://")
+_MAX_TOKEN_FILE = 4096
 _WORD = re.compile(r"\w[\w.:%@-]*")
 
 
@@ -25,11 +29,44 @@ class Host:
     agentctl: str
 
 
+@dataclass(frozen=True)
+class Console:
+    """A host that is reached by token."""
+
+    url: str
+    token_file: str | None = None
+    ca_file: str | None = None
+
+    def client(self, token_file: str | None, act_as: str | None) -> Client:
+        path = token_file or self.token_file
+        token = _read_token(path) if path else os.environ.get("AGENTD_TOKEN", "").strip()
+        if not token:
+            remedy = "put one from `agentctl token create` in AGENTD_TOKEN, or give --token-file"
+            raise Unauthorized("no_token", "that host needs a token", remedy)
+        return Client(self.url, act_as=act_as, token=token, ca_file=self.ca_file)
+
+
+def _read_token(path: str) -> str:
+    """The path is not repeated, as somebody may have given the token in its place."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            words = file.read(_MAX_TOKEN_FILE).split()
+    except OSError as error:
+        cause = f"cannot read the token file: {error.strerror}"
+    else:
+        if len(words) == 1:
+            return words[0]
+        cause = "the token file does not hold one token"
+    raise Invalid("bad_token_file", cause, "name a file with what `agentctl token create` printed")
+
+
 def config_file() -> Path:
     return Path(locations.private().config).with_name("client.toml")
 
 
-def find(address_or_name: str) -> Host:
+def find(address_or_name: str) -> Host | Console:
+    if address_or_name.lower().startswith(_WEB):
+        return Console(address_or_name)
     if "://" in address_or_name:
         return _parse(address_or_name)
     hosts = _named()
@@ -58,7 +95,7 @@ def _parse(url: str, agentctl: str = "agentctl") -> Host:
     return Host(name, parts.username, port, folder, agentctl)
 
 
-def _named() -> dict[str, Host]:
+def _named() -> dict[str, Host | Console]:
     try:
         document = tomllib.loads(config_file().read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
@@ -71,13 +108,22 @@ def _named() -> dict[str, Host]:
     return {name: _entry(name, entry) for name, entry in hosts.items()}
 
 
-def _entry(name: str, entry: Any) -> Host:
+def _entry(name: str, entry: Any) -> Host | Console:
     match entry:
+        case {"url": str(url), **files} if url.lower().startswith(_WEB):
+            known = files.keys() <= {"token_file", "ca_file"}
+            if not (known and all(isinstance(path, str) for path in files.values())):
+                raise _broken(f"hosts.{name} takes the strings `url`, `token_file` and `ca_file`")
+            return Console(url, **{str(key): _beside_us(str(path)) for key, path in files.items()})
         case {"url": str(url), **more} if not more:
             return _parse(url)
         case {"url": str(url), "agentctl": str(agentctl), **more} if not more:
             return _parse(url, agentctl)
     raise _broken(f"hosts.{name} takes the strings `url` and, optionally, `agentctl`")
+
+
+def _beside_us(path: str) -> str:
+    return os.path.join(config_file().parent, os.path.expanduser(path))
 
 
 def _broken(fault: str) -> Invalid:

@@ -63,7 +63,7 @@ def sign_in(client: Client, agent: str, account: str | None, args: tuple[str, ..
         raise Invalid("no_terminal", "signing in needs a terminal", "use one, or --import")
     columns, rows = os.get_terminal_size(0)
     term = os.environ.get("TERM") or "xterm"
-    request = SignIn(account, args, search_path(), term, columns or 80, rows or 24)
+    request = SignIn(account, args, search_path(client), term, columns or 80, rows or 24)
     calls = LoginCalls(client.connection)
     begun, master = calls.begin(agent, request)
     if port := begun.callback_port:

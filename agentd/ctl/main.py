@@ -139,9 +139,15 @@ class _Commands(click.Group):
 @click.option("--socket", "socket_path", metavar="PATH", help="The daemon's control socket.")
 @click.option(
     "--host",
-    metavar="ssh://HOST",
+    metavar="URL",
     expose_value=False,
-    help="Run the command on this host, or on one named in client.toml.",
+    help="Another host: ssh://HOST, https://HOST, or a name from client.toml.",
+)
+@click.option(
+    "--token-file",
+    metavar="FILE",
+    expose_value=False,
+    help="The token for --host https://. By default, AGENTD_TOKEN.",
 )
 @click.option("--as", "act_as", metavar="PERSON", help="Administrators: act as this person.")
 @click.version_option(__version__, message="agentctl %(version)s")
@@ -155,7 +161,7 @@ def agentctl(context: click.Context, socket_path: str | None, act_as: str | None
       agentctl top                       watch every session
       agentctl undo review               take its changes back
     """
-    context.obj = Client(socket_path, act_as=act_as)
+    context.obj = context.obj or Client(socket_path, act_as=act_as)
     if sys.stdout:  # flush while click still handles a broken pipe
         context.call_on_close(sys.stdout.flush)
 
@@ -172,7 +178,8 @@ def main() -> None:
     try:
         if _COMPLETING:
             _install_completion(agentctl)
-        agentctl(remote.route(sys.argv[1:]), prog_name="agentctl")
+        arguments, client = remote.route(sys.argv[1:])
+        agentctl(arguments, prog_name="agentctl", obj=client)
     except AgentdError as error:
         output.complain(error)
         sys.exit(1)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from agentd.client import Client
 from agentd.protocol import units
 from agentd.protocol.sessions import NO_ACCOUNT, SessionInfo, StartSession
 
@@ -145,25 +146,27 @@ def conversation_options(command: Decorated) -> Decorated:
     return session_options(command)
 
 
-def todays_ssh_agent(session: SessionInfo) -> str | None:
+def todays_ssh_agent(client: Client, session: SessionInfo) -> str | None:
     """For a session that was lent one."""
-    socket = os.environ.get("SSH_AUTH_SOCK")
+    socket = None if client.connection.is_remote else os.environ.get("SSH_AUTH_SOCK")
     return _absolute(socket) if socket and session.ssh_agent else None
 
 
-def current_folder() -> str | None:
+def current_folder(client: Client) -> str | None:
+    """Unless it is gone, or means nothing on the daemon's host."""
     try:
-        return os.getcwd()
+        return None if client.connection.is_remote else os.getcwd()
     except FileNotFoundError:
         return None
 
 
-def search_path() -> tuple[str, ...]:
+def search_path(client: Client) -> tuple[str, ...]:
     """Where the daemon is to look for the caller's own agents."""
-    return tuple(folder for folder in os.get_exec_path() if os.path.isabs(folder))
+    folders = [] if client.connection.is_remote else os.get_exec_path()
+    return tuple(folder for folder in folders if os.path.isabs(folder))
 
 
-def time_zone_and_locale() -> dict[str, str]:
+def time_zone_and_locale(client: Client) -> dict[str, str]:
     """The only variables of the caller's that a session gets without --env."""
     # Not from os.environ, to which Python adds an LC_CTYPE of its own in the C locale.
     with open("/proc/self/environ", "rb") as file:
@@ -172,9 +175,11 @@ def time_zone_and_locale() -> dict[str, str]:
     # TZ may name a link in the caller's home, which no session sees.
     if os.path.isabs(zone := found.get("TZ", "").removeprefix(":")):
         found["TZ"] = f":{os.path.realpath(zone)}"
+        if client.connection.is_remote and (name := found.pop("TZ").partition("/zoneinfo/")[2]):
+            found["TZ"] = name
     return found
 
 
-def start_request(**options: Any) -> StartSession:
-    options["env"] = time_zone_and_locale() | dict(options["env"])
-    return StartSession(**options, cwd=current_folder(), search_path=search_path())
+def start_request(client: Client, /, **options: Any) -> StartSession:
+    options["env"] = time_zone_and_locale(client) | dict(options["env"])
+    return StartSession(**options, cwd=current_folder(client), search_path=search_path(client))

@@ -28,7 +28,9 @@ def policy(client: Client, /, path: str | None, as_json: bool, **options: Any) -
       agentctl policy -a claude
       agentctl policy --plan src/main.c
     """
-    request = with_daemon(client, lambda: with_default_agent(client, start_request(**options)))
+    request = with_daemon(
+        client, lambda: with_default_agent(client, start_request(client, **options))
+    )
     answer = with_daemon(client, lambda: client.sessions.policy(request, path))
     if as_json:
         output.print_json(answer)

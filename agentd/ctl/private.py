@@ -34,6 +34,8 @@ def with_daemon(client: Client, call: Callable[[], T]) -> T:
     try:
         return call()
     except NoDaemon as error:
+        if client.connection.is_remote:
+            raise
         named = click.get_current_context().find_root().params["socket_path"]
         shared = is_installed() and not os.environ.get("AGENTD_RUNTIME_DIR")
         if error.code != "no_daemon" or named or shared or os.environ.get("AGENTD_SOCKET"):

@@ -1,33 +1,37 @@
-"""`agentctl --host`: the same command, run by the other host's agentctl, through ssh.
+"""`agentctl --host`: another host's daemon, through ssh or by token.
 
-Forwarding the socket instead would not do: terminals and pipes come as descriptors, which cannot
-leave their host. This way the remote daemon sees an ordinary local caller, the ssh user.
+With ssh, the same command is run by the other host's agentctl. Forwarding the socket instead would
+not do: terminals and pipes come as descriptors, which cannot leave their host. This way the remote
+daemon sees an ordinary local caller, the ssh user. With https, the command runs here.
 """
 
 import os
 import re
 import sys
 
+from agentd.client import Client
 from agentd.ctl import output
-from agentd.errors import AgentdError, Invalid
+from agentd.errors import AgentdError, Forbidden, Invalid
 
 OVER_SSH = "--over-ssh"
 """Comes first in the remote command, followed by the folder to work in."""
 
-OWN_OPTIONS = ("--host", "--socket", "--as")
+OWN_OPTIONS = ("--host", "--token-file", "--socket", "--as")
 """agentctl's, which come before the command. Each takes a value."""
 
 _ALWAYS_HERE = ("completion", "--help", "-h", "--version")
+_NEVER_BY_TOKEN = ("install", "uninstall", "doctor", "web")
+"""They act on the host where they run, which is not the one that was named."""
 # Every character that some login shell (sh, fish, csh) reads specially even between single quotes.
 _UNQUOTABLE = re.compile(r"[%'\\!\x00-\x1f\x7f]")
 
 
-def route(arguments: list[str]) -> list[str]:
-    """The arguments to act on here. If they are for another host, this does not return."""
+def route(arguments: list[str]) -> tuple[list[str], Client | None]:
+    """The arguments to act on here, and a client if it is by token. With ssh, this exits."""
     if arguments[:1] == [OVER_SSH] and len(arguments) > 1:
         folder, *rest = map(_unescape, arguments[1:])
         _arrive(folder)
-        return rest
+        return rest, None
     options, command = _split(arguments)
     host = options.pop("--host", None)
     if host is not None and "--socket" in options:
@@ -35,23 +39,36 @@ def route(arguments: list[str]) -> list[str]:
         sys.exit(2)
     if host is None and "--socket" not in options:
         host = os.environ.get("AGENTD_HOST") or None
-    if host is None or not command or command[0] in _ALWAYS_HERE:
-        return arguments
-
-    kept = [f"{name}={value}" for name, value in options.items()]
+    if (
+        not command
+        or command[0] in _ALWAYS_HERE
+        or (host is None and "--token-file" not in options)
+    ):
+        return arguments, None
     try:
-        sys.exit(_run_on(host, [*kept, *command]))
+        return command, _reach(host, options, command)
     except AgentdError as error:
         output.complain(error)
         sys.exit(125 if command[0] in ("exec", "shell") else 1)
 
 
-def _run_on(address_or_name: str, arguments: list[str]) -> int:
-    from agentd.ctl import hosts, ssh  # not at the top: local commands start faster without them
+def _reach(address_or_name: str | None, options: dict[str, str], command: list[str]) -> Client:
+    from agentd.ctl import hosts  # not at the top: local commands start faster without it
 
-    host = hosts.find(address_or_name)
-    words = [host.agentctl, OVER_SSH, *map(quoted, (host.folder, *arguments))]
-    return ssh.run(host, " ".join(words))
+    host = None if address_or_name is None else hosts.find(address_or_name)
+    if isinstance(host, hosts.Console):
+        if command[0] in _NEVER_BY_TOKEN:
+            cause = f"a token may not run `{command[0]}`"
+            raise Forbidden("not_by_token", cause, "run it on the daemon's host, or through ssh://")
+        return host.client(options.get("--token-file"), options.get("--as"))
+    if host is None or "--token-file" in options:
+        raise Invalid("bad_host", "--token-file is for a console", "add --host https://HOST")
+
+    from agentd.ctl import ssh
+
+    kept = [f"{name}={value}" for name, value in options.items()]
+    words = [host.agentctl, OVER_SSH, *map(quoted, (host.folder, *kept, *command))]
+    sys.exit(ssh.run(host, " ".join(words)))
 
 
 def quoted(argument: str) -> str:

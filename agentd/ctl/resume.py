@@ -65,8 +65,10 @@ def resume(
         raise click.UsageError("--from goes only with --adopt, and --unset only without it")
     if not detach:
         require_terminal("use `resume -d`")
-    home = options.pop("home") or (None if client.connection.act_as else os.environ.get("HOME"))
-    start = with_terminal_size(start_request(**options, argv=argv), attaches=not detach)
+    home = options.pop("home") or (
+        os.environ.get("HOME") if client.connection.is_own_account else None
+    )
+    start = with_terminal_size(start_request(client, **options, argv=argv), attaches=not detach)
     if adopt:
         session = with_daemon(client, lambda: client.messages.adopt(Adopt(start, target, home)))
     else:
@@ -74,6 +76,8 @@ def resume(
         terminal = start.columns, start.rows, start.search_path, start.attaches
         # Not today's locale, which would replace a variable that was given with --env.
         options["env"] = dict(options["env"])
-        again = Resume(argv, *terminal, StartSession(**options), unset, todays_ssh_agent(old))
+        again = Resume(
+            argv, *terminal, StartSession(**options), unset, todays_ssh_agent(client, old)
+        )
         session = client.messages.resume(old.id, again)
     follow(client, session, detach=detach, as_json=as_json)

@@ -51,7 +51,7 @@ def run(client: Client, /, detach: bool, as_json: bool, **options: Any) -> None:
     person = with_daemon(client, client.daemon.status).person
     importing.propose(client, person, asks=not detach)
     toolchains.propose(client, person)
-    request = with_default_agent(client, start_request(**options))
+    request = with_default_agent(client, start_request(client, **options))
     request = with_terminal_size(request, attaches=not detach)
     folder.offer(client, request)
     with starting.progress(client):
@@ -110,7 +110,7 @@ def require_terminal(remedy: str) -> None:
 def _attach(client: Client, session: SessionInfo, *, watch: bool) -> None:
     columns, rows = os.get_terminal_size(0)
     term = os.environ.get("TERM") or "xterm"
-    request = Attach(term, columns or 80, rows or 24, watch, todays_ssh_agent(session))
+    request = Attach(term, columns or 80, rows or 24, watch, todays_ssh_agent(client, session))
     try:
         _, master = client.terminal.attach(session.id, request)
     except (Conflict, Unavailable):

@@ -24,7 +24,7 @@ def find(home: str = "~") -> tuple[str, ...]:
 
 def propose(client: Client, person: str | None) -> None:
     """Ask once, and save the answer. Without a terminal, print the command to use."""
-    if person is None or client.connection.act_as or not (found := find()):
+    if person is None or not client.connection.is_own_account or not (found := find()):
         return
     if client.people.get(person).toolchains is not None:
         return

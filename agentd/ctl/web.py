@@ -87,7 +87,7 @@ def browser_libraries() -> dict[str, bytes]:
 def has_extra() -> bool:
     from importlib.util import find_spec
 
-    return all(map(find_spec, ("authlib", "jinja2", "markdown_it", "nh3", "uvicorn", "websockets")))
+    return all(map(find_spec, ("authlib", "jinja2", "markdown_it", "nh3", "uvicorn")))
 
 
 def _require_extra() -> None:

@@ -39,6 +39,10 @@ async def receive_packet(connection: socket.socket) -> tuple[bytes, list[int]]:
     return await _once_readable(channel.receive_packet, connection)
 
 
+async def receive_bytes(connection: socket.socket, size: int) -> tuple[bytes, list[int], int]:
+    return await _once_readable(lambda link: channel.receive_bytes(link, size), connection)
+
+
 async def _once_readable(call: Callable[[socket.socket], T], connection: socket.socket) -> T:
     while True:
         try:

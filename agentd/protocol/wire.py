@@ -10,6 +10,8 @@ from typing import Any, ClassVar, TypeVar
 
 T = TypeVar("T")
 
+NO_DESCRIPTORS_HEADER = "Agentd-No-Descriptors"
+"""The console sends it for a client that has no WebSocket to carry them."""
 ACT_AS_HEADER = "Agentd-As"
 SPEAK_FOR_HEADER = "Agentd-For"
 

@@ -34,4 +34,4 @@ def acp(client: Client, /, **options: Any) -> None:
     peer = Peer(os.dup(1))
     os.dup2(2, 1)
     with open(0, "rb", closefd=False) as lines:
-        peer.serve(lines, Agent(client, peer, opening.request_from(options)).handle)
+        peer.serve(lines, Agent(client, peer, opening.request_from(client, options)).handle)

@@ -115,16 +115,19 @@ class Agent:
     def _placed(self, cwd: str) -> StartSession:
         """The editor may be on another host, and then its folder says nothing."""
         asked = self._request.session
-        if os.path.isabs(cwd) and os.path.isdir(cwd):
+        if os.path.isabs(cwd) and self._is_shared(cwd):
             return replace(asked, cwd=os.path.realpath(cwd))
         try:
             return replace(asked, project=asked.project or project_at(self._client, asked.cwd))
         except NotFound:
-            cause = f"the editor's folder {cwd} does not exist on {os.uname().nodename}"
+            cause = f"the editor's folder {cwd} does not exist on the daemon's host"
             raise NotFound("no_such_project", cause, "name the project: `acp -p NAME`") from None
 
+    def _is_shared(self, folder: str) -> bool:
+        return not self._client.connection.is_remote and os.path.isdir(folder)
+
     def _open(self, found: ConversationInfo, cwd: str, its_id: str | None = None) -> Session:
-        here = cwd if os.path.isdir(cwd) else self._client.projects.get(found.project).path
+        here = cwd if self._is_shared(cwd) else self._client.projects.get(found.project).path
         session = Session(
             self._client,
             self._peer,

@@ -40,7 +40,7 @@ def chat(
     if terminal:
         run.require_terminal("leave out --terminal")
     attached = [*map(composing.of_file, files)]
-    conversation = opening.find_or_start(client, opening.request_from(options))
+    conversation = opening.find_or_start(client, opening.request_from(client, options))
     is_interactive = os.isatty(0)
     with view.JsonView() if as_json else view.View(split=not is_interactive) as shown:
         if is_interactive:

@@ -199,8 +199,10 @@ class Chat:
         client, its_id = self._client, self._conversation.id
         size = run.with_terminal_size(StartSession(), attaches=True)
         latest = client.conversations.get(its_id).session
-        ssh_agent = todays_ssh_agent(client.sessions.get(latest)) if latest else None
-        request = Resume((), size.columns, size.rows, search_path(), True, ssh_agent=ssh_agent)
+        ssh_agent = todays_ssh_agent(client, client.sessions.get(latest)) if latest else None
+        request = Resume(
+            (), size.columns, size.rows, search_path(client), True, ssh_agent=ssh_agent
+        )
         with output.progress("opening its terminal"):
             session = client.conversations.open_terminal(its_id, request)
         run.follow(client, session, detach=False)

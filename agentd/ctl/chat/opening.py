@@ -20,9 +20,9 @@ from agentd.protocol.projects import owner_reads_notice
 _NOT_OPTIONS = ("name", "cwd", "search_path", "agent", "env")
 
 
-def request_from(given: dict[str, Any]) -> StartConversation:
+def request_from(client: Client, given: dict[str, Any]) -> StartConversation:
     channel, auto_approve = given.pop("channel"), given.pop("auto_approve")
-    return StartConversation(start_request(**given), channel, auto_approve)
+    return StartConversation(start_request(client, **given), channel, auto_approve)
 
 
 def is_given(parameter: str) -> bool:

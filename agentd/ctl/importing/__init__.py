@@ -7,7 +7,7 @@ from agentd.errors import AgentdError
 
 def propose(client: Client, person: str | None, *, asks: bool) -> None:
     """Offer the import to a person who has not yet answered."""
-    if person is None or client.connection.act_as:
+    if person is None or not client.connection.is_own_account:
         return
     try:
         if not (rules := client.home.import_rules()).answered:

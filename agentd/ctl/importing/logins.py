@@ -23,7 +23,7 @@ def import_login(client: Client, agent: str, account: str | None, home: str | No
         cause = f"there is no login to {agent} in {_locate(files, files.credential, home)}"
         remedy = "sign in without --import; with an API key, `agentctl home import` needs no login"
         raise NotFound("no_login", cause, remedy)
-    done = calls.bring_in(agent, ImportLogin(credential, {}, account, search_path()))
+    done = calls.bring_in(agent, ImportLogin(credential, {}, account, search_path(client)))
     warning = "a login can be refreshed from one place only: sign in again for use outside agentd"
     return replace(done, notices=(*done.notices, warning))
 

@@ -23,7 +23,7 @@ def test_an_address_is_read_as_ssh_would(url, host):
 
 @pytest.mark.parametrize(
     "url",
-    ["http://a", "ssh://", "ssh://-oX=y", "ssh://-l@a", "ssh://a:x", "ssh://a b", "ssh://u:p@a"],
+    ["ftp://a", "ssh://", "ssh://-oX=y", "ssh://-l@a", "ssh://a:x", "ssh://a b", "ssh://u:p@a"],
 )
 def test_an_address_that_could_be_an_option_or_is_none_is_refused(url):
     with pytest.raises(Invalid):
@@ -53,4 +53,4 @@ def test_a_broken_client_file_is_named_with_its_fault(tmp_path, monkeypatch, tex
 )
 def test_some_commands_stay_here_whatever_the_default_host(monkeypatch, arguments):
     monkeypatch.setenv("AGENTD_HOST", "no such host")
-    assert remote.route(arguments) == arguments
+    assert remote.route(arguments) == (arguments, None)
