@@ -358,7 +358,9 @@ def _build(
     held = HeldChanges(
         state / "held",
         people,
+        projects,
         sessions,
+        events,
         watcher,
         FolderSync(database, git),
         HeldConfigs(shells),
@@ -400,7 +402,7 @@ def _build(
     checker = AgentChecker(people, homes, starter, launcher, binaries, command, host.client)
     packages = Packages(os.environ, HostTools(checker).ask)
     egress = Egress(config, gateway, HostStore(database), packages, projects, sessions, records)
-    denials = Denials(egress, audit, events)
+    denials = Denials(egress, audit, events, sessions, records)
     gateway.listeners.append(Pushes(audit, records).heard)
     downloader = Downloader(managed, binaries, checker, starter, egress, forwards)
     installer = AgentInstaller(

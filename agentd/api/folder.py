@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.workspace.trust import TrustService
-from agentd.protocol.sharing import LeaseInfo, ReviewTrust, TrustReview
+from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustReview
 
 router = APIRouter(tags=["folder"])
 
@@ -25,6 +25,13 @@ async def list_leases(
 ) -> list[LeaseInfo]:
     """List the leased paths of one project, or of every project that the caller has a role in."""
     return trust_service.leases(caller, project)
+
+
+@router.get("/held")
+@audit.read
+async def list_held(caller: TheCaller, trust_service: TheTrustService) -> list[HeldInfo]:
+    """List where the caller holds changes, and who holds some in the projects that they own."""
+    return await trust_service.holders(caller)
 
 
 @router.post("/trust")

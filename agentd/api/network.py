@@ -23,9 +23,14 @@ Named = Annotated[list[str], Query()]
 
 @router.get("/denials")
 @audit.read
-async def list_denials(caller: TheCaller, denials: TheDenials) -> list[Denial]:
-    """List the latest thousand destinations that the caller's sessions were refused."""
-    return await denials.listed(caller, None)
+async def list_denials(
+    caller: TheCaller, denials: TheDenials, undecided: bool = False
+) -> list[Denial]:
+    """List the latest thousand destinations that the caller's sessions were refused.
+
+    With `undecided`, only those of their own live sessions that are neither allowed nor dismissed.
+    """
+    return await (denials.undecided(caller) if undecided else denials.listed(caller, None))
 
 
 @router.get("/sessions/{session}/denials")
@@ -35,6 +40,13 @@ async def list_session_denials(
 ) -> list[Denial]:
     """List the destinations that this session was refused, with the rule that would allow each."""
     return await denials.listed(caller, found)
+
+
+@router.post("/sessions/{session}/denials/dismiss", status_code=204)
+@audit.change
+async def dismiss_denials(denials: TheDenials, found: TheSession) -> None:
+    """Go on refusing what the session has been refused so far, and count it as decided."""
+    denials.dismiss(found)
 
 
 @router.get("/sessions/{session}/hosts")

@@ -29,7 +29,9 @@ from agentd.protocol.sessions import (
     State,
     Stop,
 )
+from agentd.sessions import explain
 from agentd.sessions.capture import Output, capture
+from agentd.sessions.registry import MAX_ENDED_LISTED
 from agentd.sessions.rights import Right
 
 router = APIRouter(tags=["sessions"])
@@ -44,14 +46,21 @@ _PIECE = 16 * 1024
 @router.get("/sessions")
 @audit.read
 async def list_sessions(
-    caller: TheCaller, overview: TheOverview, all: bool = False, project: str | None = None
+    caller: TheCaller,
+    overview: TheOverview,
+    all: bool = False,
+    project: str | None = None,
+    own: Annotated[bool, Query(description="Only the caller's, whatever they may see.")] = False,
+    max_ended: Annotated[int, Query(ge=0, le=MAX_ENDED_LISTED)] = MAX_ENDED_LISTED,
 ) -> list[SessionInfo]:
-    """List the live sessions, and with `all` also the latest thousand that have ended.
+    """List the live sessions, and with `all` also the latest `max_ended` that have ended.
 
     They are the caller's own, or everybody's for an administrator. With `project` they are those
     in that project, and its owner gets everybody's.
     """
-    found = overview.sessions.visible_to(caller, project=project, ended_too=all)
+    found = overview.sessions.visible_to(
+        caller, project=project, ended_too=all, own=own, max_ended=max_ended
+    )
     return overview.of_sessions(caller, found)
 
 
@@ -123,6 +132,16 @@ async def get_session(
     reads = overview.sessions.right(caller, found.record) >= Right.READ
     ports = await listening.ports_of(found, forwards) if reads else ()
     return replace(overview.of_sessions(caller, [found])[0], ports=ports)
+
+
+@router.get("/sessions/{session}/policy")
+@audit.read
+async def get_session_policy(pipeline: ThePipeline, found: TheSession) -> Policy:
+    """Show what the session could read, write and reach when it started.
+
+    `argv` and `environment` are empty, since they may hold secrets.
+    """
+    return explain.saved(pipeline.starter.records, found.record)
 
 
 @router.get("/sessions/{session}/wait")

@@ -30,9 +30,10 @@ ROUTES = {
         list_people get_person list_groups get_group list_accounts get_account list_agents
         list_projects get_project list_project_defaults list_project_hosts list_guests
         list_sessions get_session wait_for_session get_screen get_logs get_approval
+        get_session_policy
         list_conversations get_conversation list_turns get_turn get_turn_diff
         stream_conversation get_transcript stream_transcript
-        list_checkpoints get_diff list_worktrees get_worktree_setup list_leases
+        list_checkpoints get_diff list_worktrees get_worktree_setup list_leases list_held
         list_denials list_session_denials list_session_hosts list_forwards list_grants
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
         get_disk get_webhook
@@ -48,7 +49,7 @@ ROUTES = {
         merge_worktree discard_worktree remove_worktree set_worktree_setup
         change_project change_project_roles share_project unshare_project add_guest remove_guest
         allow_session_hosts revoke_session_hosts allow_project_hosts revoke_project_hosts
-        apply_suggestion dismiss_suggestion accept_home_changes revert_home_changes
+        dismiss_denials apply_suggestion dismiss_suggestion accept_home_changes revert_home_changes
         set_secret remove_secret set_budget remove_budget suspend_person
         create_token revoke_token set_webhook remove_webhook test_webhook
     """),

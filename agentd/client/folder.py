@@ -3,13 +3,16 @@
 from urllib.parse import urlencode
 
 from agentd.client.connection import Calls
-from agentd.protocol.sharing import LeaseInfo, ReviewTrust, TrustReview
+from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustReview
 
 
 class FolderCalls(Calls):
     def leases(self, project: str | None = None) -> list[LeaseInfo]:
         query = f"?{urlencode({'project': project})}" if project else ""
         return self._call(list[LeaseInfo], "GET", f"/leases{query}")
+
+    def held(self) -> list[HeldInfo]:
+        return self._call(list[HeldInfo], "GET", "/held")
 
     def trust(self, request: ReviewTrust) -> TrustReview:
         return self._call(TrustReview, "POST", "/trust", request)

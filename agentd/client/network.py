@@ -11,6 +11,13 @@ class NetworkCalls(Calls):
         path = "/denials" if session is None else route("sessions", session, "denials")
         return self._call(list[Denial], "GET", path)
 
+    def undecided_denials(self) -> list[Denial]:
+        """Those of the caller's own live sessions that are neither allowed nor dismissed."""
+        return self._call(list[Denial], "GET", "/denials", undecided=True)
+
+    def dismiss_denials(self, session: str) -> None:
+        self._call(object, "POST", route("sessions", session, "denials", "dismiss"))
+
     def hosts(self, session: str) -> list[AllowedHost]:
         return self._call(list[AllowedHost], "GET", route("sessions", session, "hosts"))
 

@@ -33,9 +33,17 @@ class Piped:
 
 
 class SessionCalls(Calls):
-    def all(self, *, ended_too: bool = False, project: str | None = None) -> list[SessionInfo]:
+    def all(
+        self,
+        *,
+        ended_too: bool = False,
+        project: str | None = None,
+        own: bool = False,
+        max_ended: int | None = None,
+    ) -> list[SessionInfo]:
         """With `project`, those in it. Its owner then gets other people's too."""
-        return self._call(list[SessionInfo], "GET", "/sessions", all=ended_too, project=project)
+        query = {"all": ended_too, "project": project, "own": own or None, "max_ended": max_ended}
+        return self._call(list[SessionInfo], "GET", "/sessions", None, **query)
 
     def get(self, session: str) -> SessionInfo:
         return self._call(SessionInfo, "GET", route("sessions", session))
@@ -58,6 +66,12 @@ class SessionCalls(Calls):
         from agentd.protocol.policy import AskPolicy, Policy
 
         return self._call(Policy, "POST", "/policy", AskPolicy(request, path))
+
+    def policy_of(self, session: str) -> "Policy":
+        """As it was at the session's start, without its command and its environment."""
+        from agentd.protocol.policy import Policy
+
+        return self._call(Policy, "GET", route("sessions", session, "policy"))
 
     def wait(
         self, session: str, states: Sequence[State] = (State.EXITED,), timeout: float | None = None

@@ -16,6 +16,8 @@ from agentd.console.pages import (
     me,
     people,
     projects,
+    sessions,
+    terminals,
     transcripts,
     usage,
 )
@@ -39,6 +41,8 @@ def create_app(site: Site, libraries: Mapping[str, bytes]) -> Starlette:
         *streams.routes,
         *sign_in.routes,
         *home.pages.routes,
+        *sessions.pages.routes,
+        *terminals.routes,
         *chat.pages.routes,
         *transcripts.routes,
         *projects.pages.routes,

@@ -58,7 +58,8 @@ def diff(patch: str | Iterable[str]) -> Markup:
     for line in lines:
         # Only in a file's header does "--- " not begin a removed line.
         in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
-        tone = "file" if in_header else _TONES.get(line[:1], "")
+        is_label = line[:4] == {0: "--- ", 1: "+++ "}.get(len(spans))  # of a diff that is not git's
+        tone = "file" if in_header or is_label else _TONES.get(line[:1], "")
         spans.append(f'<span class="{tone}">{escape(spelled_out(line))}\n</span>')
     return Markup(f'<pre class="diff">{"".join(spans)}</pre>')
 

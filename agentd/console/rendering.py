@@ -1,5 +1,6 @@
 """The templates, and the filters that they use. Every value is escaped unless it is `Markup`."""
 
+import time
 from datetime import UTC, datetime
 
 import jinja2
@@ -47,7 +48,7 @@ def size(amount: int) -> str:
 
 
 templates.filters |= {"ago": ago, "dollars": dollars}
-templates.globals |= {"route": route}
+templates.globals |= {"route": route, "now": time.time}
 templates.filters |= {"markdown": markup.markdown, "plain": markup.plain}
 templates.filters |= {"diff": markup.diff, "spelled_out": spelled_out}
 templates.filters |= {"with_code": markup.with_code, "count": count, "size": size}

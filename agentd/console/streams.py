@@ -5,6 +5,7 @@ Not as server-sent events: a browser opens six connections to an origin, for all
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from urllib.parse import urlencode
 
 import anyio
 import httpx
@@ -81,7 +82,9 @@ async def events(site: Site, token: str, path: str) -> AsyncIterator[str]:
 
 
 async def _daemon_events(socket: WebSocket, token: str) -> None:
-    await relay(socket, events(Site.of(socket), token, "/events"))
+    project = socket.query_params.get("project")
+    path = f"/events?{urlencode({'project': project})}" if project else "/events"
+    await relay(socket, events(Site.of(socket), token, path))
 
 
 routes = [page_socket("/live", _daemon_events)]

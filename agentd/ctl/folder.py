@@ -1,4 +1,4 @@
-"""`agentctl leases` and `trust`: the shared folder."""
+"""`agentctl leases`, `held` and `trust`: the shared folder."""
 
 import os
 import sys
@@ -39,6 +39,22 @@ def leases(client: Client, project: str | None, as_json: bool) -> None:
         ("project", "path", "kind", "count", "holders"),
         ((one.project, one.path, one.kind, one.count, one.holders) for one in held),
     )
+
+
+@click.command()
+@output.json_option
+@click.pass_obj
+def held(client: Client, as_json: bool) -> None:
+    """List the projects in which changes wait for `agentctl trust`, and whose they are.
+
+    \b
+    Example:
+      agentctl held
+    """
+    found = client.folder.held()
+    if as_json:
+        return output.print_json(found)
+    output.table(("project", "from"), ((one.project, one.person) for one in found))
 
 
 @click.command()

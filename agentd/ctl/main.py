@@ -42,7 +42,7 @@ _SECTIONS = {
     "The shared folder": {
         **dict.fromkeys(("diff", "undo", "checkpoints"), "history"),
         "worktree": "worktrees",
-        **dict.fromkeys(("leases", "trust"), "folder"),
+        **dict.fromkeys(("leases", "held", "trust"), "folder"),
         "suggestions": "suggestions",
     },
     "What is allowed, and what happened": {

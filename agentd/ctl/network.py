@@ -15,16 +15,21 @@ PORT = click.IntRange(1, 65535)
 
 @click.command()
 @click.argument("session", required=False)
+@click.option("--dismiss", is_flag=True, help="Also take them off the console's Home page.")
 @output.json_option
 @click.pass_obj
-def denials(client: Client, session: str | None, as_json: bool) -> None:
+def denials(client: Client, session: str | None, dismiss: bool, as_json: bool) -> None:
     """List the hosts that sessions were refused.
 
     \b
     Example:
       agentctl denials review
     """
-    found = NetworkCalls(client.connection).denials(session)
+    if dismiss and not session:
+        raise click.UsageError("--dismiss needs a SESSION")
+    found = client.network.denials(session)
+    if dismiss and session:
+        client.network.dismiss_denials(session)
     if as_json:
         output.print_json(found)
         return

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from agentd.client import Client
 from agentd.ctl import output
@@ -17,21 +18,29 @@ from agentd.protocol.text import one_line
 @click.command()
 @session_options
 @agent_option
+@click.option("--of", "session", metavar="SESSION", help="What that session started with.")
 @output.json_option
 @click.argument("path", required=False)
 @click.pass_obj
-def policy(client: Client, /, path: str | None, as_json: bool, **options: Any) -> None:
+def policy(
+    client: Client, /, path: str | None, session: str | None, as_json: bool, **options: Any
+) -> None:
     """Show what a session with these options could do, or whether it could write PATH.
 
     \b
     Examples:
       agentctl policy -a claude
       agentctl policy --plan src/main.c
+      agentctl policy --of review
     """
-    request = with_daemon(
-        client, lambda: with_default_agent(client, start_request(client, **options))
-    )
-    answer = with_daemon(client, lambda: client.sessions.policy(request, path))
+    if session is None:
+        request = with_daemon(client, lambda: with_default_agent(client, start_request(client, **options)))
+        answer = with_daemon(client, lambda: client.sessions.policy(request, path))
+    else:
+        source = click.get_current_context().get_parameter_source
+        if ParameterSource.COMMANDLINE in map(source, ("path", *options)):
+            raise click.UsageError("--of takes no PATH, and no options of a session")
+        answer = with_daemon(client, lambda: client.sessions.policy_of(session))
     if as_json:
         output.print_json(answer)
     elif answer.verdict:

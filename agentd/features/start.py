@@ -100,6 +100,9 @@ class Pipeline:
         self.agent_monitor.watch(started.session)
         seconds = time.time() - started.session.record.started_at
         self.durations.labels(ctx.purpose).observe(seconds)
+        if not started.session.record.one_shot:
+            shown = explain.policy(ctx, spec, launch, plan, None)
+            explain.save(self.starter.records, started.session.record, shown)
         return started
 
     async def policy(self, caller: Caller, request: StartSession, path: str | None) -> Policy:

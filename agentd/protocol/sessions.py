@@ -125,6 +125,8 @@ class SessionInfo:
     """In US dollars. Null if it has made no brokered call, or one whose price is unknown."""
     reported_cost: float | None = None
     """What its agent says that it has cost without a brokered key, as on a subscription."""
+    conversation: str | None = None
+    """The id of the conversation that it belongs to."""
 
 
 @dataclass(frozen=True)

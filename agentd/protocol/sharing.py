@@ -49,6 +49,14 @@ class TrustItem:
 
 
 @dataclass(frozen=True)
+class HeldInfo:
+    """A person whose sessions have left held changes in a project."""
+
+    project: str
+    person: str
+
+
+@dataclass(frozen=True)
 class TrustReview:
     project: str
     items: tuple[TrustItem, ...]

@@ -1,19 +1,24 @@
 """A plan in words, and what it means for one path."""
 
+import json
 import os
 import stat
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 
 from agentd.confine import plan as steps
 from agentd.confine.plan import Access, Plan, Step
-from agentd.errors import Invalid
+from agentd.errors import Invalid, NotFound
 from agentd.kernel import landlock
 from agentd.kernel.beneath import closing, openat2
 from agentd.projects.folders import within
+from agentd.protocol import wire
 from agentd.protocol.policy import PathVerdict, Policy, StepInfo
+from agentd.sessions.records import Record, Records
 from agentd.sessions.start import Launch, SandboxSpec, StartContext
 
 _MAX_HOPS = 128
+_SAVED = "policy.json"
 
 
 def policy(
@@ -48,6 +53,22 @@ def policy(
         notices=tuple(spec.notices),
         verdict=None if path is None else judge(plan, path),
     )
+
+
+def save(records: Records, record: Record, shown: Policy) -> None:
+    """Without what may hold a secret. It only informs, so a full disk stops no start here."""
+    text = json.dumps(wire.encode(replace(shown, argv=(), environment={}, notices=())))
+    with suppress(OSError):
+        (records.folder(record.id) / _SAVED).write_text(text)
+
+
+def saved(records: Records, record: Record) -> Policy:
+    try:
+        return wire.decode(Policy, json.loads((records.folder(record.id) / _SAVED).read_bytes()))
+    except (OSError, ValueError):
+        cause = f"the policy of {record.name} was not kept"
+        remedy = "`agentctl policy` shows that of a new session with the same options"
+        raise NotFound("no_policy", cause, remedy) from None
 
 
 def describe(step: Step) -> StepInfo:

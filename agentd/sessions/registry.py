@@ -63,15 +63,22 @@ class Sessions:
         return None if caller.admin or found.owner == caller.uid else caller.uid, found.id
 
     def visible_to(
-        self, caller: Caller, *, project: str | None = None, ended_too: bool = False
+        self,
+        caller: Caller,
+        *,
+        project: str | None = None,
+        ended_too: bool = False,
+        own: bool = False,
+        max_ended: int = MAX_ENDED_LISTED,
     ) -> list[Session]:
         uid, project_id = self.scope(caller, project)
+        uid = caller.require_person().uid if own else uid
         found = [session for session in self.listed() if _is_in(session, uid, project_id)]
         if ended_too:
             if project_id is None:
-                ended = self._records.ended(uid, MAX_ENDED_LISTED)
+                ended = self._records.ended(uid, max_ended)
             else:
-                ended = self._records.ended_in(project_id, uid, MAX_ENDED_LISTED)
+                ended = self._records.ended_in(project_id, uid, max_ended)
             found += [Session(r, self._events) for r in ended if r.id not in self.live]
         found = [session for session in found if reaches(caller, session.record)]
         return sorted(found, key=lambda session: session.record.started_at)

@@ -18,6 +18,7 @@ from agentd.protocol.signals import FORWARDED
 from agentd.sessions import lifecycle
 from agentd.sessions.events import Events
 from agentd.sessions.lifecycle import Trigger
+from agentd.sessions.links import CONVERSATION
 from agentd.sessions.records import Purpose, Record
 from agentd.terminal.panes import Pane
 
@@ -87,6 +88,7 @@ class Session:
             worktree=record.request.worktree,
             ssh_agent=record.request.ssh_agent is not None,
             stopped_by=record.stopped_by,
+            conversation=CONVERSATION.get(record),
         )
 
     def publish(self, type: str, **data: object) -> None:

@@ -62,6 +62,10 @@ def chromium():
             browser.close()
 
 
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
 class Tab:
     """A browser of one person's. No script may fail in it, nor break the security policy."""
 

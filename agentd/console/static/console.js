@@ -11,6 +11,9 @@ document.addEventListener("click", (event) => {
   if (target.id === "sign-in") return void goToProvider();
   const link = target.closest("a");
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+  // The second half of a double click must not answer what has taken the place of the first.
+  const isAnswer = /** @type {Element} */ (event.target).closest(":is(.request, .need) button");
+  if (isAnswer && event.detail > 1) return event.preventDefault();
   toast.replaceChildren();
   if (!isPlain || link?.origin !== location.origin || link.target || link.download) return;
   if (link.getAttribute("href")?.startsWith("#")) return;

@@ -106,7 +106,7 @@ function listen() {
   live = new AbortController();
   stayConnected(() => "/live", live.signal, {
     // An empty message says that the stream has begun. Whatever came before it is in a fresh page.
-    message: (data) => (!data || concernsPage(JSON.parse(data).type)) && refresh(),
+    message: (data) => (!data || concernsPage(JSON.parse(data))) && refresh(),
     closed: () => void refresh(),
   });
 }
@@ -116,8 +116,10 @@ function stopListening() {
   live = undefined;
 }
 
-/** @param {string} type */
-function concernsPage(type) {
+/** @param {{type: string, session?: string}} event */
+function concernsPage({ type, session }) {
+  const only = main()?.dataset.liveSession;
+  if (only && session && session !== only) return false;
   const beginnings = main()?.dataset.live?.match(/\S+/g) ?? [];
   return type === "events.missed" || beginnings.some((each) => type.startsWith(each));
 }

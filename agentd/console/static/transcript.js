@@ -51,11 +51,6 @@ class Transcript extends HTMLElement {
   connectedCallback() {
     // Each time as many again as are shown, so that reaching the start costs twice the whole.
     this.#earlier.onclick = () => this.#connect(this.#last - this.#first + 1);
-    // The second half of a double click must not answer the request that has come in between.
-    this.onclick = (/** @type {MouseEvent} */ event) => {
-      const isButton = /** @type {Element} */ (event.target).closest(".request button");
-      if (isButton && event.detail > 1) event.preventDefault();
-    };
     addEventListener("scroll", this.#noteScroll);
     addEventListener("resize", this.#resized);
     if (this.nextElementSibling) this.#below.observe(this.nextElementSibling);

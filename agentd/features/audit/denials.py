@@ -11,19 +11,30 @@ from agentd.protocol.hosts import Rule
 from agentd.protocol.network import Denial
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import SessionHooks
-from agentd.sessions.records import Record
+from agentd.sessions.records import Note, Record, Records
+from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 
 _MAX_TOLD = 10
+_DISMISSED = Note("dismissed_hosts", list[str])
 
 
 class Denials(SessionHooks):
-    def __init__(self, network: Egress, audit: AuditRecorder, events: Events) -> None:
+    def __init__(
+        self,
+        network: Egress,
+        audit: AuditRecorder,
+        events: Events,
+        sessions: Sessions,
+        records: Records,
+    ) -> None:
         self._network = network
         self._gateway = network.gateway
         self._host_store = network.host_store
         self._audit = audit
         self._events = events
+        self._sessions = sessions
+        self._records = records
         self._gateway.listeners.append(self._heard)
 
     async def listed(self, caller: Caller, session: Session | None) -> list[Denial]:
@@ -33,6 +44,27 @@ class Denials(SessionHooks):
         return self._host_store.denials(
             uid=None if caller.admin else caller.uid, projects=caller.projects
         )
+
+    async def undecided(self, caller: Caller) -> list[Denial]:
+        """Those of the caller's own live sessions that are neither allowed by now nor dismissed."""
+        await self._gateway.client.settle()
+        refused = self._host_store.denials(
+            uid=caller.require_person().uid, projects=caller.projects
+        )
+        found: list[Denial] = []
+        for its_id in dict.fromkeys(denial.session for denial in refused):
+            if session := self._sessions.live.get(its_id):
+                dismissed = set(_DISMISSED.get(session.record) or ())
+                found += (
+                    each for each in self._still_refused(session) if each.host not in dismissed
+                )
+        return found
+
+    def dismiss(self, session: Session) -> None:
+        session.require_live()
+        _DISMISSED.set(session.record, [each.host for each in self._still_refused(session)])
+        self._records.save(session.record)
+        session.publish("network.dismissed")
 
     async def ended(self, session: Session) -> None:
         record = session.record

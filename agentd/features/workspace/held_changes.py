@@ -26,8 +26,10 @@ from agentd.projects.held import folders
 from agentd.projects.held.config import HeldConfig
 from agentd.projects.held.folders import HeldEdit
 from agentd.projects.held.store import CONFIG, Guarded, HeldStore, changed_in, open_root
+from agentd.projects.registry import Projects
 from agentd.projects.watching import Listener, Watcher
 from agentd.protocol.text import one_line
+from agentd.sessions.events import Events
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
@@ -67,7 +69,9 @@ class _Group:
 class HeldChanges(SessionHooks):
     folder: Path
     people: People
+    projects: Projects
     sessions: Sessions
+    events: Events
     watcher: Watcher
     folders: FolderSync
     configs: HeldConfigs
@@ -253,6 +257,13 @@ class HeldChanges(SessionHooks):
             group.held = sorted(synced.held)
             for other in self._colleagues(group):
                 other.wakeup()
+            project = self.projects.by_id(group.project)
+            owner = project and self.people.by_uid(project.owner)
+            if project and owner and owner.uid != group.person.uid:
+                about = {"person": owner.name, "project": project.name}
+                self.events.publish(
+                    "trust.held", slot=owner.uid, held_by=group.person.name, **about
+                )
 
     async def _stop_unprotected(self, group: _Group, synced: Synced) -> None:
         """An agent could load anything from a copy that we cannot read."""

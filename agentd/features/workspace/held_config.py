@@ -42,6 +42,12 @@ class HeldConfigs:
 
     async def sync(self, person: Person, held: HeldConfig) -> Pending:
         """Pass branch tracking on to the real file, and the real file's changes to the copy."""
+        pending = await self._sync(person, held)
+        with suppress(OSError):  # on a full disk it is still held, and only not announced
+            held.store.mark_config(held.guarded, is_held=bool(pending.held))
+        return pending
+
+    async def _sync(self, person: Person, held: HeldConfig) -> Pending:
         texts = await run_sync(held.read)
         if texts.copy == texts.real:
             return _NOTHING

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
+from anyio.to_thread import run_sync
+
 from agentd.agents.catalog import Catalog
 from agentd.errors import Conflict, Forbidden, NotFound
 from agentd.features.admin.projects import ProjectService
@@ -19,7 +21,7 @@ from agentd.projects.held.folders import HeldEdit
 from agentd.projects.leases import Journal, manager
 from agentd.projects.registry import Project
 from agentd.protocol.projects import Kind, Role
-from agentd.protocol.sharing import LeaseInfo, ReviewTrust, TrustItem, TrustReview
+from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustItem, TrustReview
 from agentd.sessions.admission import Admission
 
 
@@ -49,6 +51,16 @@ class TrustService:
             if checkout.project in visible
             for lease in manager.listing(self.journal, checkout.key, live.__contains__)
         ]
+
+    async def holders(self, caller: Caller) -> list[HeldInfo]:
+        """Quick, since it only looks for the marks that the last comparison left."""
+        everybody, me = self.sharing.people.all(), caller.require_person()
+        stores = [
+            (HeldInfo(project.name, person.name), self.held.changes.store(project.id, person))
+            for project in self.sharing.visible_to(caller)
+            for person in (everybody if caller.admin or project.owner == me.uid else [me])
+        ]
+        return await run_sync(lambda: [info for info, store in stores if store.has_changes()])
 
     async def review(self, caller: Caller, request: ReviewTrust) -> TrustReview:
         """Accept, revoke, apply and discard as asked, then say how things stand."""

@@ -123,6 +123,7 @@ class HeldConfig:
             entries.remove(copies, f"{self.name}.lock")
         self.write_base(real)
         self.store.save(HeldState(self.guarded))
+        self.store.mark_config(self.guarded, is_held=False)
 
     def discard(self) -> None:
         with open_root(self.guarded.root) as root:

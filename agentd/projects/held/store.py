@@ -110,6 +110,17 @@ class HeldStore:
             else:
                 file.with_name("changed").unlink(missing_ok=True)
 
+    def mark_config(self, guarded: Guarded, *, is_held: bool) -> None:
+        """Only git can tell whether a config differs, so its last answer is kept."""
+        flag = self.folder(guarded) / "changed-config"
+        if is_held:
+            flag.touch()
+        else:
+            flag.unlink(missing_ok=True)
+
+    def has_changes(self) -> bool:
+        return any(self.path.glob(f"{_ANY_KEY}/changed*"))
+
     def states(self) -> list[HeldState]:
         return list(filter(None, map(_load, sorted(self.path.glob(f"{_ANY_KEY}/state.json")))))
 
