@@ -25,12 +25,13 @@ def keystroke_echo(daemon, project):
             yield _echo("the same, while a neighbour floods its terminal", ours, plain)
 
 
-def _echo(work, *viewers):
-    def press(viewer):
-        viewer.seen = b""
-        viewer.type("§")
-        viewer.expect("§")
+def press(viewer):
+    viewer.seen = b""
+    viewer.type("§")
+    viewer.expect("§")
 
+
+def _echo(work, *viewers):
     ours, plain = medians(
         300, *(lambda viewer=viewer: press(viewer) for viewer in viewers), pause=0.005
     )
