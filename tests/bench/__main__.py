@@ -7,6 +7,7 @@ import sys
 from tests.bench import (
     checkpoints,
     console,
+    console_home,
     conversations,
     gateway,
     neighbours,
@@ -23,7 +24,7 @@ from tests.rig.daemon import Daemon, scratch_folder
 
 MODULES = (
     *(starting, terminal, working, gateway, scale, checkpoints, conversations),
-    *(neighbours, questions, top, console),
+    *(neighbours, questions, top, console, console_home),
 )
 
 

@@ -8,7 +8,7 @@ import httpx
 from websockets.sync.client import connect
 
 from agentd.console.credentials import KEY_HEADER
-from agentd.protocol.people import AddPerson, ChangePerson
+from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import StartSession
 from tests.bench.measure import Result, medians, ms, pss_mib, ratio
@@ -64,7 +64,6 @@ def console_echo(daemon, project):
 
 
 def console_home(daemon, project):
-    daemon.client().people.change("alice", ChangePerson(LIMITS))
     for _ in range(SESSIONS):
         daemon.client("alice").sessions.start(StartSession(project.name, argv=("sleep", "inf")))
     with (

@@ -1,7 +1,5 @@
 // <agentd-terminal>: a session's terminal, which connects again by itself.
 
-import { FitAddon } from "../vendor/addon-fit.mjs";
-import { Terminal } from "../vendor/xterm.mjs";
 import { stayConnected } from "./connection.js";
 import { parse } from "./morph.js";
 import { refresh } from "./page.js";
@@ -15,6 +13,11 @@ const CLIPBOARD_SEQUENCE = 52;
 const KEYS = { Escape: "\x1b", Tab: "\t", BackTab: "\x1b[Z", PageUp: "\x1b[5~", PageDown: "\x1b[6~" };
 /** @type {Record<string, string>} */
 const ARROWS = { ArrowUp: "A", ArrowDown: "B", ArrowRight: "C", ArrowLeft: "D" };
+
+/** @param {string} name */
+const library = (name) => import(`/vendor/${name}.mjs`).catch(() => ({}));
+/** @type {[typeof import("@xterm/xterm"), typeof import("@xterm/addon-fit")]} */
+const [{ Terminal }, { FitAddon }] = await Promise.all([library("xterm"), library("addon-fit")]);
 
 const encoder = new TextEncoder();
 /** @param {string} text One byte to a character. */
@@ -188,4 +191,13 @@ class SessionTerminal extends HTMLElement {
   }
 }
 
-customElements.define("agentd-terminal", SessionTerminal);
+class MissingTerminal extends HTMLElement {
+  connectedCallback() {
+    const cause = "xterm.js could not be loaded, so there is no terminal";
+    const remedy = "Load the page again. If the console could not fetch it, its log says why";
+    const properties = { className: "notice bad", role: "alert", textContent: `${cause}. ${remedy}.` };
+    this.replaceChildren(Object.assign(document.createElement("p"), properties));
+  }
+}
+
+customElements.define("agentd-terminal", Terminal && FitAddon ? SessionTerminal : MissingTerminal);

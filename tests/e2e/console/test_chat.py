@@ -10,7 +10,7 @@ from agentd.protocol.projects import AddProject, ChangeProject, Kind
 from agentd.protocol.sessions import StartSession
 from tests.rig import clis, provider
 from tests.rig.agents import new_bench
-from tests.rig.console import Console, Tab
+from tests.rig.console import Console, Tab, button
 from tests.rig.daemon import eventually, unique
 from tests.rig.scripted import Talk, install_in_home
 
@@ -38,10 +38,6 @@ def talk(daemon, project):
 
 def box(page):
     return page.get_by_role("textbox", name="Message")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def send(page, text):

@@ -65,7 +65,7 @@ def test_what_needs_an_owner_is_settled_on_home_and_shown_to_nobody_else(daemon,
     button(refused, "Keep refusing").click()
     expect(refused).to_have_count(0)
     hosts = daemon.client().network.hosts(session)
-    assert [each.host for each in hosts if each.source == "request"] == ["one.example.org"]
+    assert [each.host for each in hosts if each.source == "request"] == ["one.example.org:80"]
     assert not (project.path / ".claude/hook.sh").exists()
     button(held, "Apply").click()
     expect(held).to_have_count(0)
@@ -104,7 +104,7 @@ def test_claude_code_in_a_terminal_is_approved_on_home_stopped_and_resumed(brows
         Tab(browser, console, "alice") as tab,
     ):
         project = bench.daemon.add_project("alice")
-        session = bench.run("claude", project, "-n", "review")
+        session = bench.run("claude", project, "-n", "review", "--", "--permission-mode=manual")
         page = tab.open("/")
         page.on("dialog", lambda dialog: dialog.accept())
         bench.send(session, provider.run("echo hello | tee made.txt"))

@@ -180,11 +180,14 @@ def test_an_owner_a_reader_and_a_stranger_see_only_what_they_may(daemon, project
     expect(page.locator("#summary")).to_contain_text("stopped by alice")
 
 
-def test_a_session_with_a_path_of_the_host_says_why_it_has_no_terminal(daemon, project, tab_of):
+def test_a_page_says_why_it_has_no_terminal(daemon, project, tab_of):
     session = daemon.run("alice", project, *SHELL, options=("--read", daemon.programs))
     page = tab_of("alice").open(f"/sessions/{session}")
     expect(page.get_by_role("alert")).to_contain_text("was given a path")
     expect(page.get_by_text("Disconnected")).to_be_visible()
+    page.route("**/vendor/*", lambda route: route.fulfill(status=404))
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("xterm.js could not be loaded")
 
 
 def attach(page, session, key=None, then=None):
