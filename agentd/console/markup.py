@@ -54,7 +54,7 @@ def with_code(message: str) -> Markup:
 def diff(patch: str | Iterable[str]) -> Markup:
     """A unified diff, or its lines, in colour and with invisible characters spelled out."""
     lines = patch.removesuffix("\n").split("\n") if isinstance(patch, str) else patch
-    spans, in_header = [], False
+    spans, in_header = list[str](), False
     for line in lines:
         # Only in a file's header does "--- " not begin a removed line.
         in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))

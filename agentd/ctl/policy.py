@@ -34,7 +34,9 @@ def policy(
       agentctl policy --of review
     """
     if session is None:
-        request = with_daemon(client, lambda: with_default_agent(client, start_request(client, **options)))
+        request = with_daemon(
+            client, lambda: with_default_agent(client, start_request(client, **options))
+        )
         answer = with_daemon(client, lambda: client.sessions.policy(request, path))
     else:
         source = click.get_current_context().get_parameter_source

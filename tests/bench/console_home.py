@@ -20,7 +20,7 @@ SESSIONS, BROWSERS = 200, 100
 TIMED_ECHO = """
 addEventListener("keydown", (event) => {
   const pressed = performance.now();
-  window.echo = new Promise((resolve) => (window.heard = () => resolve(performance.now() - pressed)));
+  window.echo = new Promise((done) => (window.heard = () => done(performance.now() - pressed)));
 }, true);
 window.WebSocket = class extends WebSocket {
   constructor(address) {

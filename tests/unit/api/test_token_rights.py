@@ -60,7 +60,7 @@ HARMLESS_FIELDS = {
 }
 HARMLESS_PARAMETERS = """
     account action after all branch by colours cwd days expect host last limit model person project
-    session since state timeout until used
+    before max_ended own session since state timeout undecided until used
 """
 
 
