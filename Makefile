@@ -84,12 +84,14 @@ test-packages:
 test-clis:
 	@$(AS_ROOT) $(PYTHON) -m tests.rig.clis
 
+# pip compiles no editable package, and neither a session nor another uid can save its bytecode.
 .venv/installed: pyproject.toml constraints.txt
 	@scripts/need-packages $(RUN_PACKAGES)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "agentd needs Python 3.11 or later: name one with PYTHON=" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/python -m compileall -q agentd
 	@touch $@
 
 .venv/dev: .venv/installed

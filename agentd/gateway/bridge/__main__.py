@@ -1,5 +1,10 @@
 """Start the bridge: `python -m agentd.gateway.bridge [--uid N]`, with its channel as stdin."""
 
+# ruff: noqa: E402
+import gc
+
+gc.disable()  # looking for garbage would be a quarter of the time that the SDK takes to import
+
 import argparse
 import socket
 import sys
@@ -8,6 +13,9 @@ import anyio
 
 from agentd.gateway.bridge.server import Bridge
 from agentd.gateway.privileges import drop_privileges
+
+gc.freeze()
+gc.enable()
 
 
 def main() -> None:
