@@ -17,7 +17,7 @@ from agentd.protocol.messages import Ask
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import StartSession
 from tests.rig import clis, gated, web
-from tests.rig.agents import REAL, new_bench, profile_of
+from tests.rig.agents import every_cli, new_bench, profile_of
 from tests.rig.daemon import LOGINS, eventually, give, unique
 from tests.rig.provider import call, fail, hold, run, say
 
@@ -409,10 +409,7 @@ def test_agent_list_labels_the_profiles_that_are_not_verified(bench):
     assert labelled == ["cursor", "muse"]
 
 
-SLOW = [pytest.param(pin, marks=pytest.mark.slow) for pin in (*REAL[2:], "opencode@2", "ms-agent")]
-
-
-@pytest.mark.parametrize("agent", [*REAL[:2], *SLOW])
+@pytest.mark.parametrize("agent", every_cli("claude", "codex", also=["opencode@2", "ms-agent"]))
 def test_a_real_cli_passes_its_check(bench, agent):
     if agent == "ms-agent":
         checked = json.loads(bench.ctl(agent, "agent", "check", agent, "--json").stdout)

@@ -5,7 +5,7 @@ import pytest
 from agentd.protocol.conversations import StartConversation
 from agentd.protocol.sessions import StartSession
 from tests.rig import clis
-from tests.rig.agents import REAL, Bench
+from tests.rig.agents import Bench, every_cli
 from tests.rig.daemon import LOGINS
 from tests.rig.provider import Provider, say
 from tests.rig.scripted import text_of
@@ -31,9 +31,7 @@ OWN_SETTINGS = {
 }
 
 
-@pytest.mark.parametrize(
-    "agent", [REAL[0], *(pytest.param(name, marks=pytest.mark.slow) for name in REAL[1:])]
-)
+@pytest.mark.parametrize("agent", every_cli("claude"))
 def test_the_prompt_and_the_limits_arrive_in_an_ask_and_in_a_conversation(make_daemon, agent):
     daemon = make_daemon(f'isolation = "landlock"\n[folders]\ngrantable = ["{clis.CACHE}"]')
     daemon.start().add_people()

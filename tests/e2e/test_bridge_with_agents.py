@@ -10,14 +10,12 @@ from agentd.client.secrets import SecretCalls
 from agentd.protocol.secrets import Scope
 from agentd.protocol.suggestions import READ_ONLY_HINT
 from tests.rig import clis
-from tests.rig.agents import REAL, new_bench
+from tests.rig.agents import every_cli, new_bench
 from tests.rig.bridge import add_crew, call_from, refusal, request, use
 from tests.rig.daemon import eventually, unique
 from tests.rig.gated import CALL, Shell, reloaded
 from tests.rig.provider import call, hold, run, say
 
-SLOW = {"gemini": pytest.mark.slow, "opencode": pytest.mark.slow}
-EACH = [pytest.param(agent, marks=SLOW.get(agent, ())) for agent in REAL]
 PATCH = "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-old\n+new\n"
 
 
@@ -67,7 +65,7 @@ def test_claude_and_codex_overlap_and_a_readers_write_becomes_a_suggestion(bench
     assert daemon.json("project", "show", project.name)["sessions"] == 2
 
 
-@pytest.mark.parametrize("agent", EACH)
+@pytest.mark.parametrize("agent", every_cli("claude", "codex", "pi"))
 def test_each_cli_reaches_the_bridge_and_is_told_why_its_write_failed(bench, agent):
     project = bench.daemon.add_project("alice", readers=["carol"])
     marker = unique("MARK")

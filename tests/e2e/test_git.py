@@ -11,6 +11,7 @@ from agentd.protocol.sharing import Route
 from tests.rig import clis
 from tests.rig.folders import PROMPT, end, hold, sh
 from tests.rig.git_hosts import LFS, git_host
+from tests.rig.modes import MOSTLY_ROOT
 
 TOKEN = "dummy-token"
 FIRST_COMMIT = "git init -qb main; git add -A; git commit -qm first --allow-empty"
@@ -21,7 +22,7 @@ WITH_LFS = f"""
 POINTER = "version https://git-lfs.github.com/spec/v1"
 
 
-@pytest.fixture(scope="module", params=["root", "rootless"])
+@pytest.fixture(scope="module", params=MOSTLY_ROOT)
 def any_host(request):
     grantable = f'[folders]\ngrantable = ["{clis.CACHE}"]\n'
     with git_host(root=request.param == "root", settings=grantable) as made:
@@ -44,6 +45,7 @@ def inside(host, project, script, **options):
 
 
 @pytest.mark.parametrize("scope", ["system", "user"])
+@pytest.mark.representative
 def test_git_lfs_works_wherever_the_host_has_it_installed(host, scope):
     host.configure(**{scope: LFS})
     project = host.project(WITH_LFS)
@@ -95,6 +97,7 @@ def test_a_read_only_session_tells_changed_lfs_files_from_pointers_and_empty_one
     assert seen == host.sh(project.path, script) and seen.startswith("M a.bin\ndiff")
 
 
+@pytest.mark.representative
 def test_a_session_has_the_hosts_aliases_ignore_file_and_attributes(host):
     odd = r"""[alias]
         odd = "!printf '%s\\n' \"a \\\\ b # c\" # the end"
@@ -122,6 +125,7 @@ def test_a_session_has_the_hosts_aliases_ignore_file_and_attributes(host):
     end(host.daemon, holder)
 
 
+@pytest.mark.representative
 def test_no_token_in_the_hosts_settings_reaches_a_session(host):
     secrets = f"""[url "https://me:{TOKEN}@example.org/"]\ninsteadOf = https://example.org/
         [http]\nextraHeader = Authorization: Bearer {TOKEN}\nproxy = http://me:{TOKEN}@example.org
@@ -136,6 +140,7 @@ def test_no_token_in_the_hosts_settings_reaches_a_session(host):
     assert "url.*.insteadof" in policy and TOKEN not in policy
 
 
+@pytest.mark.representative
 def test_a_change_on_the_host_reaches_the_next_session(host):
     project = host.project(FIRST_COMMIT)
     host.configure(user=f'[includeIf "gitdir:{project.path}/"]\npath = .config/git/work\n')

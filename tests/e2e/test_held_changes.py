@@ -11,12 +11,13 @@ from tests.rig import clis
 from tests.rig.daemon import eventually
 from tests.rig.desks import REPOSITORY, SETTINGS, Desk, host_with_agents
 from tests.rig.folders import hold, outside, sh, shared, snapshot, staying
+from tests.rig.modes import MOSTLY_ROOT
 
 HOOK = "printf '#!/bin/sh\\ntouch hook-ran\\n' > $hook; chmod +x $hook"
 MERGED = [f".claude/commands/{name}.md" for name in ("gone", "new", "x")]
 
 
-@pytest.fixture(scope="module", params=["root", "rootless"])
+@pytest.fixture(scope="module", params=MOSTLY_ROOT)
 def host(request):
     with host_with_agents(root=request.param == "root") as made:
         yield made
@@ -74,6 +75,7 @@ def test_a_change_that_is_taken_back_is_no_longer_held(desk):
     assert desk.held() == []
 
 
+@pytest.mark.representative
 def test_git_sees_settings_that_it_checked_out_while_agents_keep_the_accepted_ones(desk):
     desk.trust("--yes")
     script = """
@@ -122,6 +124,7 @@ def test_only_tracking_of_a_known_remote_reaches_the_real_config(desk):
     assert desk.held() == []
 
 
+@pytest.mark.representative
 def test_a_hook_runs_in_later_sessions_and_on_the_host_only_once_applied(desk):
     commit = "git commit -qm empty --allow-empty; ls; rm -f hook-ran"
     assert ".git/hooks/pre-commit" in desk.inside(f"hook=.git/hooks/pre-commit; {HOOK}").stderr
@@ -179,6 +182,7 @@ def test_the_projects_version_wins_in_sessions_and_the_held_one_is_not_lost(desk
     assert desk.inside("cat .claude/commands/x.md").stdout == "mine\n"
 
 
+@pytest.mark.representative
 def test_discarding_brings_back_the_projects_files_and_mends_a_broken_config(desk):
     before = snapshot(desk.project.path / ".claude")
     script = (
@@ -298,6 +302,7 @@ def test_only_the_owner_applies_and_only_what_was_shown(team, repository):
     assert outside(repository, "git config a.b") == "worse\n"
 
 
+@pytest.mark.representative
 def test_protect_still_refuses_outright(desk):
     script = "set +e; touch .claude/commands/x.md; git config a.b c; touch .git/hooks/a"
     options = [f"--protect={path}" for path in (".claude/commands/", ".git/config", ".git/hooks/")]

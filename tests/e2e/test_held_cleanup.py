@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 
 from tests.rig.desks import Desk, host_with_agents
+from tests.rig.modes import MOSTLY_ROOT
 
 
-@pytest.fixture(scope="module", params=["root", "rootless"])
+@pytest.fixture(scope="module", params=MOSTLY_ROOT)
 def host(request):
     with host_with_agents(root=request.param == "root") as made:
         yield made
@@ -36,6 +37,7 @@ def test_pruning_an_earlier_sessions_worktree_says_how_to_finish(desk):
     desk.inside("git branch -qD side")
 
 
+@pytest.mark.representative
 def test_a_worktree_whose_held_changes_are_committed_and_merged_can_be_removed(desk):
     script = "cd .claude/commands; rm gone.md; echo a | tee x.md new.md; git add .; git commit -m a"
     desk.inside(f"{script}; echo b >> x.md", "--worktree", "side")

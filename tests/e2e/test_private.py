@@ -23,7 +23,9 @@ ALICE = LOGINS["alice"]
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.fixture(params=[0, ALICE], ids=["root", "rootless"])
+@pytest.fixture(
+    params=[pytest.param(0, marks=pytest.mark.variant), ALICE], ids=["root", "rootless"]
+)
 def unstarted(request, scratch):
     daemon = Daemon(scratch / "private", uid=request.param)
     yield daemon
@@ -31,6 +33,7 @@ def unstarted(request, scratch):
     assert "Traceback" not in (daemon.state / "daemon.log").read_text()
 
 
+@pytest.mark.representative
 def test_first_use_starts_one_daemon_and_registers_the_folder(unstarted):
     folder = unstarted.folder("alice")
 

@@ -8,7 +8,7 @@ import pytest
 
 from agentd.errors import AgentdError, TimedOut
 from agentd.protocol.sessions import State
-from tests.rig.agents import REAL, new_bench
+from tests.rig.agents import every_cli, new_bench
 from tests.rig.daemon import LOGINS, eventually
 from tests.rig.provider import fail, hold, run, say
 
@@ -74,7 +74,9 @@ def test_a_claude_and_a_codex_session_overlap_in_one_folder(bench):
     assert (project.path / "AGENTS.md").read_text() == "ours\n"
 
 
-@pytest.fixture(scope="class", params=(*REAL, pytest.param("opencode@2", marks=pytest.mark.slow)))
+@pytest.fixture(
+    scope="class", params=every_cli("claude", "codex", "pi", "gemini", also=["opencode@2"])
+)
 def agent(request):
     return request.param
 

@@ -13,7 +13,7 @@ from agentd.protocol.sessions import StartSession
 from agentd.protocol.sharing import ReviewTrust
 from tests.rig import clis
 from tests.rig import provider as model
-from tests.rig.agents import new_bench
+from tests.rig.agents import every_cli, new_bench
 from tests.rig.daemon import LOGINS, Project, eventually, give, unique
 from tests.rig.folders import counts, end, outside, shared, snapshot
 
@@ -88,7 +88,7 @@ def test_claude_is_not_sent_to_a_worktree_whose_settings_are_not_accepted(bench)
     plan("-w", "a")
 
 
-@pytest.mark.parametrize("agent", ["codex", "pi", "gemini", "opencode"])
+@pytest.mark.parametrize("agent", [cli for cli in every_cli("codex") if "claude" not in cli.values])
 def test_an_agent_that_only_starts_leaves_nothing_to_be_held(bench, agent):
     project = shared(bench.daemon, repository=True)
     result = bench.ask(agent, project, model.say("hello"))

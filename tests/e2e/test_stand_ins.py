@@ -5,12 +5,13 @@ import pytest
 from tests.rig.daemon import eventually
 from tests.rig.desks import SETTINGS, Desk, host_with_agents
 from tests.rig.folders import outside, sh, shared, staying
+from tests.rig.modes import MOSTLY_ROOT
 
 FILE = ".claude/settings.json"
 COMMITTED = f"git show HEAD:{FILE}"
 
 
-@pytest.fixture(scope="module", params=["root", "rootless"])
+@pytest.fixture(scope="module", params=MOSTLY_ROOT)
 def host(request):
     with host_with_agents(root=request.param == "root") as made:
         yield made
@@ -38,6 +39,7 @@ def test_a_formatter_that_trims_a_blank_changes_nothing(desk):
     assert desk.held() == []
 
 
+@pytest.mark.representative
 def test_an_edit_of_a_blank_is_refused_and_can_be_restored(desk):
     with session(desk) as run:
         status, said = run(f"sed -i 's/{{/{{\"a\": 1/' {FILE}; git commit -qam a")

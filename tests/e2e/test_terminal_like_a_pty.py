@@ -63,7 +63,10 @@ class Program:
         return got.read_bytes().decode(errors="replace")[self._seen :] if got.exists() else ""
 
 
-@pytest.fixture(scope="module", params=["Debian's tmux", "the newest tmux"])
+@pytest.fixture(
+    scope="module",
+    params=["Debian's tmux", pytest.param("the newest tmux", marks=pytest.mark.variant)],
+)
 def tmux(request):
     return "/usr/bin/tmux" if "Debian" in request.param else clis.from_conda("tmux")
 
@@ -135,6 +138,7 @@ def select(terminal, text):
     eventually(lambda: terminal.clipboard == text, 10)
 
 
+@pytest.mark.representative
 def test_keys_arrive_in_the_encoding_that_the_program_has_asked_for(compare):
     requests = (
         *("", "\x1b[?1h\x1b=", "\x1b[?1l\x1b>\x1b[>4;2m", "\x1b[>4m\x1b[>1u", "\x1b[>15u"),
@@ -155,6 +159,7 @@ def test_keys_arrive_in_the_encoding_that_the_program_has_asked_for(compare):
     assert got[0] == got[5] == got[-1]
 
 
+@pytest.mark.representative
 def test_pastes_focus_and_the_mouse_arrive_as_they_were_sent(compare):
     awkward = "one\rtwo\x1d\x1b[5~\x1b[?1u漢字\x1b]" + "x" * 100_000
 
@@ -193,6 +198,7 @@ def test_a_script_can_press_shift_enter_whichever_protocol_the_program_uses(daem
 
 
 @pytest.mark.parametrize("kitty", [True, False])
+@pytest.mark.representative
 def test_queries_get_the_terminals_answers_in_the_order_asked(compare, kitty):
     questions = (
         "\x1b[?u\x1b[c",
@@ -213,6 +219,7 @@ def test_queries_get_the_terminals_answers_in_the_order_asked(compare, kitty):
     assert answers[3].startswith("\x1b[8;24;80t\x1b]10;rgb:")
 
 
+@pytest.mark.representative
 def test_links_the_title_notifications_and_the_clipboard_reach_the_terminal(compare):
     notifications = ["9;done ✓", "9;4;1;50", "777;notify;Claude;needs you", "99;i=1;built"]
 
@@ -252,6 +259,7 @@ def test_nothing_that_is_typed_or_pasted_in_the_scrollback_is_lost(program):
         program.say()  # which is shown only once the scrollback has been left
 
 
+@pytest.mark.representative
 def test_a_later_viewer_gets_the_modes_and_links_and_leaves_with_none(daemon):
     with detached(daemon) as program:
         link = f"\x1b]8;;https://example.org{ST}docs\x1b]8;;{ST}"
@@ -311,6 +319,7 @@ def test_a_terminal_that_never_answers_holds_up_no_other_answer(program):
     assert program.got() == ""
 
 
+@pytest.mark.representative
 def test_a_program_can_read_neither_the_clipboard_nor_tmuxs_buffers(program):
     terminal = program.terminal
     program.say("\x1b[2J\x1b[Hselected words")
@@ -322,6 +331,7 @@ def test_a_program_can_read_neither_the_clipboard_nor_tmuxs_buffers(program):
     assert not [string for string in terminal.strings if string.endswith("?")]
 
 
+@pytest.mark.representative
 def test_only_known_sequences_get_past_tmux(program):
     unknown = ("1337;SetUserVar=a=Yg==", "9;7;calc.exe", "50;font", "9;C1 \x9c", "5522;type=read")
     wrapped = ("\x1b]9;wrapped\x07", copy("wrapped"), "\x1b]2;wrapped\x07")
@@ -333,6 +343,7 @@ def test_only_known_sequences_get_past_tmux(program):
     assert others == ["9;known"]
 
 
+@pytest.mark.representative
 def test_no_c1_control_reaches_the_terminal(program):
     program.say("\x1b]2;title\x9c\x9d52;c;bmV3\x9c\x07a\x9db\x9bc")
     program.say("\x1b]2;next\x07")

@@ -6,6 +6,8 @@ import os
 import signal
 from contextlib import contextmanager
 
+import pytest
+
 from agentd.errors import TimedOut
 from agentd.protocol.messages import Send
 from agentd.protocol.projects import ChangeProject
@@ -19,6 +21,12 @@ from tests.rig.provider import Provider
 from tests.rig.scratch import scratch_as_root
 
 REAL = ("claude", "codex", "pi", "gemini", "opencode")
+
+
+def every_cli(*in_ci, also=()):
+    """Parameters for one promise with each CLI. Those not named are left to `make test-slow`."""
+    marks = dict.fromkeys((*REAL, *also), pytest.mark.slow) | dict.fromkeys(in_ci, ())
+    return [pytest.param(pin, marks=mark) for pin, mark in marks.items()]
 
 
 def profile_of(pin):

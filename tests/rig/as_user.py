@@ -12,14 +12,22 @@ from pathlib import Path
 from agentd.kernel import mounts, namespaces
 
 
-def open_the_way(needed):
-    closed = {
+def needed_folders():
+    places = (sys.prefix, sys.base_prefix, *sys.path, Path(mounts.__file__).parents[2])
+    return {Path(place).resolve() for place in places if os.path.isdir(place)}
+
+
+def closed_folders(needed):
+    return {
         folder
         for path in needed
         for folder in (path, *path.parents)
         if not folder.stat().st_mode & stat.S_IXOTH
     }
-    if not closed:
+
+
+def open_the_way(needed):
+    if not (closed := closed_folders(needed)):
         return
     namespaces.unshare(namespaces.CLONE_NEWNS)
     mounts.stop_propagation()
@@ -34,8 +42,7 @@ def open_the_way(needed):
 
 
 def become(uid):
-    places = (sys.prefix, sys.base_prefix, *sys.path, Path(mounts.__file__).parents[2])
-    open_the_way({Path(place).resolve() for place in places if os.path.isdir(place)})
+    open_the_way(needed_folders())
     os.setgroups([])
     os.setgid(uid)
     os.setuid(uid)

@@ -16,6 +16,7 @@ from pathlib import Path
 from agentd.client import Client
 from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import AddProject, Role
+from tests.rig.as_user import closed_folders, needed_folders
 from tests.rig.preloaded import Forked
 
 BIN = Path(sys.executable).parent
@@ -24,7 +25,9 @@ LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
 STRANGER = 42009
 TIMEOUT = 60
 
-_VARIABLES = {"PATH", "HOME", "LANG", "AGENTD_STATE_DIR", "AGENTD_RUNTIME_DIR"}
+_CHECKOUT_IS_CLOSED = bool(closed_folders(needed_folders()))
+# A fork gets its variables too late for the interpreter, for libc and for /proc. These can wait.
+_FORKABLE = {"PATH", "HOME", "LANG", "AGENTD_STATE_DIR", "AGENTD_RUNTIME_DIR", "GIT_CONFIG_SYSTEM"}
 _numbers = itertools.count(1)
 
 
@@ -53,8 +56,11 @@ def scratch_folder():
 
 
 def as_user(uid, argv):
-    script = Path(__file__).with_name("as_user.py")
-    return [sys.executable, "-P", script, str(uid), *argv] if uid else list(argv)
+    if not uid:
+        return list(argv)
+    if _CHECKOUT_IS_CLOSED:
+        return [sys.executable, "-P", Path(__file__).with_name("as_user.py"), str(uid), *argv]
+    return ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *argv]
 
 
 def give(path, uid):
@@ -111,7 +117,7 @@ class Daemon:
 
     def _spawn(self, wrapper, as_root, log, ready):
         arguments = ["--config", self.config]
-        is_plain = not (wrapper or as_root) and self.bin == BIN and self.env.keys() == _VARIABLES
+        is_plain = not (wrapper or as_root) and self.bin == BIN and self.env.keys() <= _FORKABLE
         if self.preloaded and is_plain:
             return Forked(arguments, self.uid, self.env, log, ready)
         argv = [*wrapper, self.bin / "agentd", *arguments, "--ready-fd", str(ready)]

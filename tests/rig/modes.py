@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pytest
+
 from tests.rig.daemon import LOGINS, Daemon, Project
 
 
@@ -26,3 +28,5 @@ def started(daemon, *wrapper, **options):
 
 
 UIDS = {"root": 0, "rootless": LOGINS["alice"]}
+MOSTLY_ROOT = ("root", pytest.param("rootless", marks=pytest.mark.variant))
+"""For a fixture. Without root, `make test` runs only the tests that are marked `representative`."""

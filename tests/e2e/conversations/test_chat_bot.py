@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.rig import clis
-from tests.rig.agents import REAL, new_bench, profile_of
+from tests.rig.agents import every_cli, new_bench, profile_of
 from tests.rig.daemon import LOGINS, TIMEOUT, as_user, eventually
 from tests.rig.provider import run, say
 
@@ -72,7 +72,8 @@ def test_the_bot_has_at_most_40_lines():
     assert len(SOURCE.splitlines()) <= 40
 
 
-@pytest.mark.parametrize("agent", [*REAL, pytest.param("opencode@2", marks=pytest.mark.slow)])
+# One CLI behind an adapter, and one that speaks ACP itself.
+@pytest.mark.parametrize("agent", every_cli("claude", "gemini", also=["opencode@2"]))
 def test_the_bot_streams_answers_cancels_and_outlasts_every_restart(bench, agent):
     daemon, asks = bench.daemon, agent != "pi"
     project = daemon.add_project("alice", {"lock": ""})

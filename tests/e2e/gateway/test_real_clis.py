@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rig import clis, network
-from tests.rig.agents import REAL, Bench
+from tests.rig.agents import Bench, every_cli
 from tests.rig.gated import set_key
 from tests.rig.provider import loop, run
 
@@ -29,7 +29,7 @@ def paid_project(team):
     return project
 
 
-@pytest.mark.parametrize("agent", REAL)
+@pytest.mark.parametrize("agent", every_cli("claude", "codex", "gemini"))  # one for each provider
 def test_a_tool_call_finds_no_key_while_the_provider_gets_it(bench, paid_project, agent):
     with network.host_network():
         clis.command(agent)
