@@ -27,8 +27,6 @@ STOP = signal.SIGPWR
 KILL = signal.SIGALRM
 """Asks an init that has no pid namespace to kill every process in the session."""
 
-STATUS_SIZE = 128
-
 _HANDLED = (*FORWARDED, STOP, KILL, signal.SIGCHLD)
 _P_PIDFD = 3
 
@@ -68,7 +66,7 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
         if not sandbox.namespaces:
             processes.kill_descendants()
     status = json.dumps({"exit_code": code, "at": time.time()})
-    os.pwrite(watch.status, status.ljust(STATUS_SIZE).encode(), 0)
+    os.pwrite(watch.status, status.ljust(requests.STATUS_SIZE).encode(), 0)
     if not processes.has_children():
         with suppress(OSError):  # it is for the supervisor that started us, which may be gone
             channel.send(connection, {"alone": True})

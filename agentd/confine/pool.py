@@ -141,6 +141,7 @@ class WarmSandbox:
                 filters=filters.for_plan(plan),
                 stdio=tuple(map(Descriptor, stdio)),
                 spawner=None if spawner is None else Descriptor(spawner),
+                status=Descriptor(status),
             )
             # Init first: if we die between the two, no program runs that nobody watches.
             watched = None if lifeline is None else Descriptor(lifeline)

@@ -36,6 +36,8 @@ def await_plan(
         oom.volunteer()
         request = requests.receive(connection)
         assert isinstance(request, requests.Run)
+        os.pwrite(request.status, requests.LAUNCHED, requests.STATUS_SIZE)
+        os.close(request.status)
         if request.plan.namespaces:
             namespaces.unshare(namespaces.CLONE_NEWCGROUP)
             finish = partial(_finish_view, request, sandbox.base_mounts, init, rules)

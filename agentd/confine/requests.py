@@ -18,6 +18,10 @@ from agentd.errors import AgentdError, TooMany
 from agentd.kernel import channel, files, processes
 from agentd.kernel.beneath import closing
 
+STATUS_SIZE = 128
+"""The room for init's record of how the program ended. `LAUNCHED` may follow it."""
+LAUNCHED = b"+"
+
 
 @dataclass(frozen=True)
 class CreateSandbox:
@@ -63,6 +67,8 @@ class Run:
     stdio: tuple[Descriptor, ...]
     spawner: Descriptor | None
     """The socket for the session's spawner to listen on, if it is to have one."""
+    status: Descriptor
+    """Init's file, in which the program's process notes that it has received this."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class HostedSession:
         self._batch: Batch | None = None
         self._is_lost = False
         self._changed = anyio.Event()
+        self.opened = anyio.Event()
+        """Set once the host has the pipes, or has died."""
 
     async def receive(self) -> Batch | None:
         """None once the host has died."""
@@ -49,6 +51,7 @@ class HostedSession:
 
     def lose(self) -> None:
         self._is_lost = True
+        self.opened.set()
         self._changed.set()
 
 
@@ -64,6 +67,7 @@ class HostClient:
         )
         self._sessions: dict[str, HostedSession] = {}
         self._waiting = 0
+        self._confirms = False
         self._connected = anyio.Event()
         self._adopted = anyio.Event()
 
@@ -95,8 +99,10 @@ class HostClient:
             for pipe in pipes:
                 os.close(pipe)
         self._helper.post(command)
-        self._sessions[command.session] = HostedSession(self._helper, command.session)
-        return self._sessions[command.session]
+        hosted = self._sessions[command.session] = HostedSession(self._helper, command.session)
+        with anyio.move_on_after(TIMEOUT if self._confirms else 0):
+            await hosted.opened.wait()
+        return hosted
 
     def find(self, session: str) -> HostedSession:
         """If the host does not hold it, it is lost."""
@@ -140,13 +146,16 @@ class HostClient:
             log.info("replacing the conversation host")
             return
         self._sessions = {each: HostedSession(self._helper, each) for each in hello.sessions}
+        self._confirms = hello.confirms
         self._connected.set()
         self._adopted.set()
         try:
             while True:
-                batch = await _receive(channel)
-                if isinstance(batch, Batch) and (hosted := self._sessions.get(batch.session)):
-                    hosted.deliver(batch)
+                match await _receive(channel):
+                    case Batch(session=session) as batch if session in self._sessions:
+                        self._sessions[session].deliver(batch)
+                    case messages.Opened(session=session) if session in self._sessions:
+                        self._sessions[session].opened.set()
         finally:
             self._connected = anyio.Event()
             while self._sessions:

@@ -141,6 +141,15 @@ class Hello(Message):
     kind: Literal["hello"] = "hello"
     version: int
     sessions: tuple[str, ...]
+    confirms: bool = False
+    """It sends `Opened`, which the host of 0.2.0 does not."""
+
+
+class Opened(Message):
+    """The host has that session's pipes."""
+
+    kind: Literal["opened"] = "opened"
+    session: str
 
 
 class Batch(Message):
@@ -154,7 +163,7 @@ class Batch(Message):
 
 
 Command = Pipe | OpenAcp | OpenHeadless | Prompt | CancelTurn | Respond | Acknowledge | Forget
-Report = Hello | Batch
+Report = Hello | Opened | Batch
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

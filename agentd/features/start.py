@@ -42,7 +42,7 @@ from agentd.sessions import explain
 from agentd.sessions.capture import capture
 from agentd.sessions.grants import Grants
 from agentd.sessions.start import Launch, SandboxSpec, StartContext, Workspace
-from agentd.sessions.starter import Started, Starter
+from agentd.sessions.starter import Keeper, Started, Starter
 
 _NEW_CONVERSATION = Opening()
 
@@ -90,13 +90,15 @@ class Pipeline:
         async with self.starter.starting(caller, request, one_shot=one_shot) as (ctx, spec):
             return await self.launch(ctx, spec, opening)
 
-    async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Started:
+    async def launch(
+        self, ctx: StartContext, spec: SandboxSpec, opening: Opening, keeper: Keeper | None = None
+    ) -> Started:
         """The rest of a start, for a caller that has opened `Starter.starting` itself."""
         ctx = self.complete(ctx, spec)
         launch = await self.prepare(ctx, spec, opening)
         plan = await self.starter.plan(ctx, spec, launch)
         self.audit.require_start(ctx, spec, plan, launch.timeout)
-        started = await self.starter.launch(ctx, spec, launch, plan)
+        started = await self.starter.launch(ctx, spec, launch, plan, keeper)
         self.agent_monitor.watch(started.session)
         seconds = time.time() - started.session.record.started_at
         self.durations.labels(ctx.purpose).observe(seconds)

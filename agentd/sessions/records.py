@@ -9,7 +9,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from agentd.confine.init import STATUS_SIZE
+from agentd.confine.requests import LAUNCHED, STATUS_SIZE
+from agentd.kernel import processes
 from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol import wire
 from agentd.protocol.sessions import StartSession
@@ -187,15 +188,24 @@ class Records:
     def open_status(self, session_id: str) -> int:
         """The file for init's last word, with its room taken now, while the disk still has some."""
         path = converge(self.folder(session_id), 0o700) / "status"
-        path.write_bytes(b" " * STATUS_SIZE)
+        path.write_bytes(b" " * (STATUS_SIZE + len(LAUNCHED)))
         return os.open(path, os.O_WRONLY)
 
     def exit_of(self, session_id: str) -> Exit | None:
         """What init recorded, unless it was killed before it could."""
         try:
-            return Exit(**json.loads((self.folder(session_id) / "status").read_bytes()))
+            return Exit(**json.loads(self._status(session_id)[:STATUS_SIZE]))
         except (OSError, ValueError):
             return None
+
+    def may_have_run(self, record: Record) -> bool:
+        """False for an ended session whose start a crash cut short. A reboot may lose the mark."""
+        is_marked = self._status(record.id).endswith(LAUNCHED)
+        return is_marked or not record.born.startswith(processes.boot_id())
+
+    def _status(self, session_id: str) -> bytes:
+        path = self.folder(session_id) / "status"
+        return path.read_bytes() if path.exists() else b""
 
     def save_output(self, session_id: str, text: str) -> None:
         (self.folder(session_id) / "output").write_text(text, encoding="utf-8")

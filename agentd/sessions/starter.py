@@ -80,6 +80,10 @@ class Started:
     """For `capture`. An internal session has none, as other people may be waiting for it."""
 
 
+Keeper = Callable[[Started], Awaitable[object]]
+"""Takes the pipes before the program runs, so that a crash of ours cannot cut its work short."""
+
+
 @dataclass(frozen=True)
 class Starter:
     config: Config
@@ -202,7 +206,12 @@ class Starter:
         return plan
 
     async def launch(
-        self, ctx: StartContext, spec: SandboxSpec, launch: Launch, plan: Plan
+        self,
+        ctx: StartContext,
+        spec: SandboxSpec,
+        launch: Launch,
+        plan: Plan,
+        keeper: Keeper | None = None,
     ) -> Started:
         """Returns once the program has been executed."""
         assert ctx.live
@@ -223,19 +232,23 @@ class Starter:
             spawner = spec.resources.enter_context(spawners.listen(self.records, session)).fileno()
 
         session.require_not_ended()
+        large_outputs = None if is_internal else self.large_outputs[record.uid]
+        started = Started(session, None, launch.command.stdin, large_outputs)
         with ExitStack() as unless_started:
             if ctx.request.terminal:
-                outer = None
                 await sandbox.run(plan, status, spawner)
             else:
                 inner, outer = open_pipes(session.user)
                 spec.resources.callback(inner.close)
-                unless_started.callback(outer.close)
+                if keeper:
+                    await keeper(replace(started, ends=outer))
+                else:
+                    started = replace(started, ends=outer)
+                    unless_started.callback(outer.close)
                 await sandbox.run(plan, status, spawner, inner.stdio, inner.lifeline)
             session.require_not_ended()
             unless_started.pop_all()
-        large_outputs = None if is_internal else self.large_outputs[record.uid]
-        return Started(session, outer, launch.command.stdin, large_outputs)
+        return started
 
     async def launch_internal(
         self,

@@ -29,7 +29,8 @@ class Host:
 
     async def _serve(self, connection: socket.socket, agents: TaskGroup) -> None:
         with closing(IpcChannel(connection, messages.COMMANDS, messages.MAX_SIZE)) as channel:
-            channel.post(messages.Hello(version=messages.VERSION, sessions=tuple(self._agents)))
+            held = tuple(self._agents)
+            channel.post(messages.Hello(version=messages.VERSION, sessions=held, confirms=True))
             self._channel = channel
             for agent in self._agents.values():
                 agent.outbox.send_again()
@@ -67,7 +68,8 @@ class Host:
     def _start(self, agents: TaskGroup, agent: HostedAgent) -> None:
         self._agents[agent.outbox.session] = agent
         agents.start_soon(agent.run)
+        self._post(messages.Opened(session=agent.outbox.session))
 
-    def _post(self, batch: messages.Batch) -> None:
+    def _post(self, report: messages.Report) -> None:
         if self._channel:
-            self._channel.post(batch)
+            self._channel.post(report)

@@ -8,7 +8,7 @@ import anyio
 
 from agentd.agents import escape
 from agentd.agents.catalog import Catalog
-from agentd.conversations.messages import Closed, OpenHeadless
+from agentd.conversations.messages import Closed
 from agentd.conversations.transcripts import Transcripts
 from agentd.errors import AgentdError, Conflict, Invalid, NotFound, with_status
 from agentd.features.agents.command import Opening
@@ -32,7 +32,6 @@ from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
 from agentd.settings import Config
 
-_OUTPUT_TIMEOUT = 10.0
 _MAX_PIECE = 256 * 1024
 _FULL = "your transcripts exceed conversations.max_size, so the reply is only in `agentctl logs`"
 
@@ -81,21 +80,22 @@ class AskService(SessionHooks):
     def starting(
         self, caller: Caller, request: StartSession, *, channel: bool = False
     ) -> AbstractAsyncContextManager[tuple[StartContext, SandboxSpec]]:
-        if not self.catalog.get(request.agent).headless:
-            able = ", ".join(profile.name for profile in self.catalog.all() if profile.headless)
-            cause = f"the profile {request.agent} cannot answer a question"
-            raise Invalid("not_an_agent", cause, f"choose one with -a: {able}")
+        self.require_agent(request.agent)
         request = replace(request, terminal=False)
         return self.pipeline.starter.starting(caller, request, Purpose.ASK, channel=channel)
+
+    def require_agent(self, agent: str) -> None:
+        if not self.catalog.get(agent).headless:
+            able = ", ".join(profile.name for profile in self.catalog.all() if profile.headless)
+            cause = f"the profile {agent} cannot answer a question"
+            raise Invalid("not_an_agent", cause, f"choose one with -a: {able}")
 
     async def launch(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Session:
         """Call it inside `starting`."""
         assert opening.message
         self.host.client.warm_up()
-        started = await self.pipeline.launch(ctx, spec, opening)
+        started = await self.pipeline.launch(ctx, spec, opening, self.host.keep)
         session, record = started.session, started.session.record
-        command = OpenHeadless(session=session.id, stdin=started.stdin.decode())
-        await self.host.hand_over(started, command)
         text = self.pipeline.secrets.masked_message(record, opening.message)
         message = transcript.UserMessage(text=text, sender=record.actor)
         self._tell(session, message, transcript.TurnStarted(session=session.id))
@@ -118,6 +118,11 @@ class AskService(SessionHooks):
             if session.pidfd is not None and not self.shutting_down.is_set():
                 record.ended_by = record.ended_by or "caller_left"
                 session.kill()
+        return self.outcome(session)
+
+    def outcome(self, session: Session) -> Answer:
+        """Of a turn that has ended. Raises why it has no reply."""
+        record = session.record
         if _ANSWERED.get(record):
             reply, usage = self.records.output(session.id), self.usage.of_session(session.id)
             return Answer(reply, AgentNotes.of(record).conversation, session.info(), usage)
@@ -133,17 +138,9 @@ class AskService(SessionHooks):
             return
         try:
             if not (session.failed_to_start or _ANSWERED.get(record) or _FAILURE.get(record)):
-                self._conclude(session, await self._output(session))
+                self._conclude(session, await self.host.output(session))
         finally:
             self.host.client.forget(session.id)
-
-    async def _output(self, session: Session) -> Closed:
-        with anyio.move_on_after(_OUTPUT_TIMEOUT):
-            batch = await self.host.client.find(session.id).receive()
-            if batch and batch.items and isinstance(closed := batch.items[0], Closed):
-                return closed
-        session.record.ended_by = session.record.ended_by or "host_lost"
-        return Closed()
 
     def _conclude(self, session: Session, output: Closed) -> None:
         record, mask = session.record, partial(self.pipeline.secrets.masked, session)

@@ -8,13 +8,16 @@ import anyio.abc
 
 from agentd.confine.launcher import Launcher
 from agentd.conversations.client import HostClient, HostedSession
-from agentd.conversations.messages import SOCKET_NAME, OpenAcp, OpenHeadless
+from agentd.conversations.messages import SOCKET_NAME, Closed, OpenAcp, OpenHeadless
 from agentd.features.network.spawn import spawn_helper
 from agentd.kernel.beneath import FOLDER
 from agentd.people.slots import People
 from agentd.sessions.hooks import Service
+from agentd.sessions.session import Session
 from agentd.sessions.starter import Started
 from agentd.settings import Config
+
+_OUTPUT_TIMEOUT = 10.0
 
 
 class HostService(Service):
@@ -35,6 +38,20 @@ class HostService(Service):
         """From now on the session outlives the supervisor. If this fails, the session ends."""
         assert started.ends
         return await self.client.open(command, (*started.ends.stdio, started.ends.lifeline))
+
+    async def keep(self, started: Started, stdin: str | None = None) -> None:
+        """A `Keeper`, for a program whose output is wanted at its end."""
+        stdin = started.stdin.decode() if stdin is None else stdin
+        await self.hand_over(started, OpenHeadless(session=started.session.id, stdin=stdin))
+
+    async def output(self, session: Session) -> Closed:
+        """Of a session that was given to `keep`, and has ended."""
+        with anyio.move_on_after(_OUTPUT_TIMEOUT):
+            batch = await self.client.find(session.id).receive()
+            if batch and batch.items and isinstance(closed := batch.items[0], Closed):
+                return closed
+        session.record.ended_by = session.record.ended_by or "host_lost"
+        return Closed()
 
     async def close(self, *, sessions_remain: bool) -> None:
         if not sessions_remain:
