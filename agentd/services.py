@@ -80,6 +80,7 @@ from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.imports import HomeImports
 from agentd.features.homes.overlays import HomeOverlays
+from agentd.features.jobs.wiring import JobParts
 from agentd.features.limits.daily_time import DailyTime
 from agentd.features.limits.disk import DiskLimits
 from agentd.features.limits.host import HostShares
@@ -495,6 +496,8 @@ def _build(
         config, launcher, bridge_ports, project_service, suggestions, guests, audit, tasks
     )
 
+    jobs = JobParts(config, database, people, person_limits, events, asks, tasks)
+
     # Notifications.
     outbox, sender = Outbox(database), Sender(config, Webhooks(state), gateway.client)
     kinds, waits = Kinds(config, people, sessions), Waits(config, sessions)
@@ -555,6 +558,7 @@ def _build(
         host,
         conversations,
         deliveries,
+        *jobs.services,
         people_service,
         TranscriptRetention(config, people, conversations, tasks),
         installer,
@@ -586,6 +590,7 @@ def _build(
         daily_time,
         usage_recorder,
         asks,  # masks its reply while the secrets are still known
+        jobs.steps,
         secrets,
         keys,
         ssh_agent,
@@ -630,6 +635,7 @@ def _build(
         UsageReports(state / FILE_NAME, payers, projects, sessions, gateway),
         GroupService(groups, people, project_service, account_store, revoker, events),
         *(tokens, token_service, sign_ins),
+        *jobs.for_routes,
         TeamService(database, team, revoker, events),
         EventStreams(events, projects, records, sessions),
         DiskReports(

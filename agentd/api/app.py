@@ -19,6 +19,7 @@ from agentd.api import (
     groups,
     history,
     home,
+    jobs,
     load,
     logins,
     messages,
@@ -62,7 +63,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
-    *(disk, notifications, tokens, sign_in),
+    *(disk, notifications, tokens, sign_in, jobs),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

@@ -37,6 +37,7 @@ ROUTES = {
         list_denials list_session_denials list_session_hosts list_forwards list_grants
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
         get_disk get_webhook
+        list_jobs find_jobs wait_for_jobs get_job get_job_artifact
     """),
     TokenScope.CHAT: _set("""
         start_conversation send_turn cancel_turns answer_request sleep_conversation
@@ -52,6 +53,7 @@ ROUTES = {
         dismiss_denials apply_suggestion dismiss_suggestion accept_home_changes revert_home_changes
         set_secret remove_secret set_budget remove_budget suspend_person
         create_token revoke_token set_webhook remove_webhook test_webhook
+        submit_jobs cancel_jobs retry_jobs remove_jobs
     """),
 }
 """By the least scope that may call them. A route that is in none is refused."""
@@ -71,7 +73,7 @@ HOST_ROUTES = _set("""
 """Refused on purpose. They are listed so that a test finds a route that nobody has thought of."""
 
 OVERSIGHT = ROUTES[TokenScope.READ] | _set(
-    "stop_session cancel_turns suspend_person set_budget remove_budget"
+    "stop_session cancel_turns cancel_jobs suspend_person set_budget remove_budget"
 )
 """Only in these is an administrator's token an administrator's."""
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from agentd.client.guests import GuestCalls
     from agentd.client.history import HistoryCalls
     from agentd.client.home import HomeCalls
+    from agentd.client.jobs import JobCalls
     from agentd.client.load import LoadCalls
     from agentd.client.logins import LoginCalls
     from agentd.client.messages import MessageCalls
@@ -140,6 +141,12 @@ class Client:
         from agentd.client.home import HomeCalls
 
         return HomeCalls(self.connection)
+
+    @cached_property
+    def jobs(self) -> "JobCalls":
+        from agentd.client.jobs import JobCalls
+
+        return JobCalls(self.connection)
 
     @cached_property
     def load(self) -> "LoadCalls":

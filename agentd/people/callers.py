@@ -127,6 +127,15 @@ def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     return Caller.of(other, caller.actor)
 
 
+def later_caller(people: People, person: Person, actor: str, token_id: str | None) -> Caller:
+    """For work that goes on without the caller who began it: with the rights that they have now."""
+    if token_id:
+        return Caller.without_host(person, actor, token_id)
+    if actor == person.name and person.login_uid is not None:
+        return identify(people, person.login_uid)
+    return Caller.of(person, actor)
+
+
 def identify_token(
     people: People, tokens: TokenStore, secret: str, speak_for: str | None = None
 ) -> Caller:

@@ -33,6 +33,8 @@ class Sessions:
         self._events = events
         self.live: dict[str, Session] = {}
         """By id, internal ones included."""
+        self.is_closing = False
+        """All are being stopped, since the daemon is about to stop."""
         self._add, self.added = anyio.create_memory_object_stream[Session](math.inf)
 
     def add(self, session: Session) -> None:
@@ -159,14 +161,11 @@ class Sessions:
         usual = self._config.settings.sessions.stop_grace
         await session.stop(reason, usual if grace is None else grace, by)
 
-    async def stop_all(
-        self, reason: str, *, uid: int | None = None, project_id: int | None = None
-    ) -> None:
-        """Stop every session, or those of one person, of one project, or of both."""
+    async def stop_all(self, reason: str) -> None:
+        self.is_closing = True
         async with anyio.create_task_group() as tasks:
             for session in list(self.live.values()):
-                if _is_in(session, uid, project_id):
-                    tasks.start_soon(self.stop, session, reason)
+                tasks.start_soon(self.stop, session, reason)
 
 
 def _is_in(session: Session, uid: int | None, project_id: int | None) -> bool:

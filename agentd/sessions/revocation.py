@@ -13,6 +13,7 @@ from agentd.kernel import processes
 from agentd.kernel.beneath import closing
 from agentd.people.slots import Person
 from agentd.sessions import audience
+from agentd.sessions.links import JOB
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
@@ -53,8 +54,8 @@ def end_token_access(
 
 
 def _serves_its_caller(record: Record) -> bool:
-    """A terminal or a conversation that was started for somebody else is theirs to go on with."""
-    return record.purpose not in (Purpose.RUN, Purpose.CHAT)
+    """A terminal, conversation or job that was started for somebody is theirs to go on with."""
+    return record.purpose not in (Purpose.RUN, Purpose.CHAT) and not JOB.get(record)
 
 
 def _kill_shells(record: Record, is_meant: Callable[[ShellPane], bool]) -> None:

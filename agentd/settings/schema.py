@@ -94,6 +94,21 @@ class ConversationSettings(Section):
     """When a person's transcripts take more room than this, turns stop and messages are refused."""
 
 
+class JobSettings(Section):
+    parallel: Annotated[int, Field(ge=1, le=10_000)] = 8
+    """How many jobs may run at once on this host."""
+    reserve: Annotated[int, Field(ge=0)] = 2
+    """How many sessions jobs leave free, of the daemon's limit and of each person's."""
+    backoff: Period = 10.0
+    """The pause before a first retry. It doubles with each, up to an hour."""
+    keep: Period = 30 * 86400.0
+    """How long a job is kept after its end, with its output and its patch."""
+    max_queued: Annotated[int, Field(ge=1)] = 200_000
+    """How many jobs one person may have queued."""
+    max_size: Size = 2 * 2**30
+    """When a person's jobs take more room than this, further ones are refused."""
+
+
 class BridgeSettings(Section):
     guest_depth: Annotated[int, Field(ge=0, le=8)] = 2
     """How long a chain of calls from Crew to Crew may be. 0 turns them off."""
@@ -326,6 +341,7 @@ class Settings(BaseSettings):
     agents: AgentSettings = AgentSettings()
     bridge: BridgeSettings = BridgeSettings()
     conversations: ConversationSettings = ConversationSettings()
+    jobs: JobSettings = JobSettings()
     console: ConsoleSettings = ConsoleSettings()
     slots: Slots = Slots()
     folders: Folders = Folders()

@@ -25,7 +25,7 @@ from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol.text import one_line
 from agentd.store import database, events
 
-_PEOPLES_FILES = ("homes", "archive", "checkpoints", "held")
+_PEOPLES_FILES = ("homes", "archive", "checkpoints", "held", "jobs")
 _REINSTALLABLE = "agents"
 _WORK = "restore-work"
 _STAGED = "restore-staged"

@@ -36,7 +36,7 @@ from agentd.protocol.sessions import State
 from agentd.protocol.transcript import PermissionAnswer, TurnEnded, UserMessage
 from agentd.sessions import audience
 from agentd.sessions.hooks import Service, SessionHooks
-from agentd.sessions.links import CONVERSATION
+from agentd.sessions.links import CONVERSATION, JOB
 from agentd.sessions.records import Purpose
 from agentd.sessions.session import Session
 
@@ -225,7 +225,7 @@ class Conversations(SessionHooks, Service):
         host = self.parts.waker.host.client
         awake = self.store.awake([*(session.id for session in live), *host.held()])
         wanted = {self.parts.changes.load(its_id).session for its_id in awake}
-        wanted |= {session.id for session in live if session.record.purpose is Purpose.ASK}
+        wanted |= {s.id for s in live if s.record.purpose is Purpose.ASK or JOB.get(s.record)}
         for session_id in {*host.held()} - wanted:  # the last daemon died halfway through a step
             host.forget(session_id)
         for its_id in awake:

@@ -13,7 +13,7 @@ from agentd.features.conversations.host import HostService
 from agentd.features.conversations.resume import ResumeService
 from agentd.features.secrets.service import Secrets
 from agentd.features.start import Pipeline
-from agentd.people.callers import Caller, identify
+from agentd.people.callers import Caller, later_caller
 from agentd.people.slots import People
 from agentd.protocol.conversations import StartConversation
 from agentd.protocol.messages import Resume
@@ -88,8 +88,4 @@ class Waker:
         if (person := self.people.by_uid(conversation.uid)) is None:
             cause = f"{conversation.person} has been removed"
             raise NotFound("no_such_person", cause, "start a new conversation")
-        if old.record.token:
-            return Caller.without_host(person, conversation.actor, old.record.token)
-        if conversation.actor == person.name and person.login_uid is not None:
-            return identify(self.people, person.login_uid)
-        return Caller.of(person, conversation.actor)
+        return later_caller(self.people, person, conversation.actor, old.record.token)

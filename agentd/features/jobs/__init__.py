@@ -1,0 +1,1 @@
+"""Jobs: an agent's turn or a command that is queued, detached from its caller, and kept."""

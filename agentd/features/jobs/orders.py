@@ -1,0 +1,81 @@
+"""All that a host needs to make one attempt at a job, and how that is put together."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from agentd.agents import escape
+from agentd.features.jobs.artifacts import Artifacts
+from agentd.features.jobs.store import Job, JobStore
+from agentd.protocol.jobs import Artifact, JobSpec
+from agentd.sessions import audience
+
+MAX_QUOTED = 64 * 1024
+"""Bytes of all replies together. Some CLIs take the prompt as one argument."""
+MAX_PIPED = 2**20
+"""The same, for a command."""
+
+
+@dataclass(frozen=True)
+class Order:
+    job: str
+    attempt: int
+    uid: int
+    actor: str
+    token: str | None
+    """The id of the token that submitted it. Such a job gets nothing of a host account."""
+    project_id: int | None
+    project: str | None
+    repo: str | None
+    spec: JobSpec
+    """Its `text` ends with all that is quoted to an agent. Its `input` is a command's stdin."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    store: JobStore
+    artifacts: Artifacts
+
+    def next_for(self, job: Job) -> Order:
+        spec = self.store.spec(job)
+        needed = list(filter(None, map(self.store.get, self.store.needs(job.batch))))
+        if spec.text is not None:
+            parts = [escape.cleaned(spec.text), *self._quotations(needed)]
+            if spec.input is not None:
+                parts.append(audience.quotation("This job's input", "elsewhere", spec.input))
+            spec = replace(spec, text="\n\n".join(parts), input=None)
+        elif needed:
+            spec = replace(spec, input=self._as_json(needed))
+        return Order(job.id, job.attempts + 1, job.uid, job.actor, job.token, *job.target, spec)
+
+    def _quotations(self, jobs: Sequence[Job]) -> list[str]:
+        if not jobs:
+            return []
+        sections = []
+        for job, (reply, is_cut) in zip(jobs, self._replies(jobs, MAX_QUOTED), strict=True):
+            heading = f"## Job {job.id} in {job.project or job.target.repo}: {job.state}"
+            sections.append(f"{heading}\n{reply.rstrip()}" + "\n[cut short]" * is_cut)
+        what = "The reply of each job that this one waited for"
+        return [audience.quotation(what, "those jobs", "\n\n".join(sections))]
+
+    def _as_json(self, jobs: Sequence[Job]) -> str:
+        items = [
+            {"id": job.id, "project": job.target.project, "repo": job.target.repo}
+            | {"state": job.state, "reply": reply, "truncated": is_cut}
+            for job, (reply, is_cut) in zip(jobs, self._replies(jobs, MAX_PIPED), strict=True)
+        ]
+        return json.dumps(items, ensure_ascii=False) + "\n"
+
+    def _replies(self, jobs: Sequence[Job], room: int) -> list[tuple[str, bool]]:
+        """Each with whether it was cut. What short ones leave of their share goes to the others."""
+        sizes = {
+            job.id: job.results[-1].artifacts.get(Artifact.OUTPUT, 0) if job.results else 0
+            for job in jobs
+        }
+        replies = {}
+        for done, job in enumerate(sorted(jobs, key=lambda job: sizes[job.id])):
+            share = min(sizes[job.id], room // (len(jobs) - done))
+            reply = self.artifacts.read(job.id, job.attempts, Artifact.OUTPUT, share)
+            replies[job.id] = reply.decode(errors="ignore"), share < sizes[job.id]
+            room -= share
+        return [replies[job.id] for job in jobs]

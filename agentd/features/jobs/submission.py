@@ -1,0 +1,103 @@
+"""Whether a batch makes sense, and may be submitted. All of it is checked again at each start."""
+
+import shlex
+from dataclasses import dataclass, replace
+
+from agentd.agents import escape
+from agentd.errors import Invalid, TooLarge, TooMany
+from agentd.features.conversations.ask import AskService
+from agentd.features.jobs.store import JobStore, Target
+from agentd.people.callers import Caller
+from agentd.protocol.jobs import MAX_JOBS, MAX_RETRIES, JobSpec, JobState, SubmitJobs
+from agentd.protocol.sessions import StartSession
+from agentd.protocol.text import one_line
+from agentd.protocol.units import as_size
+from agentd.sessions import admission
+from agentd.settings import Config
+
+_MAX_KEY = 200
+_MAX_SUMMARY = 200
+
+
+@dataclass(frozen=True)
+class Submissions:
+    config: Config
+    store: JobStore
+    asks: AskService
+
+    async def check(self, caller: Caller, request: SubmitJobs) -> list[Target]:
+        """Returns where each job is to work."""
+        _check_form(request)
+        spec, pipeline = request.job, self.asks.pipeline
+        names = request.projects or (() if request.repos else (spec.session.project,))
+        self.require_room(caller.require_person().uid, len(names) + len(request.repos))
+        find = pipeline.starter.admission.project
+        projects = {name: find(caller, name, spec.session.cwd) for name in dict.fromkeys(names)}
+        for first in list(projects.values())[:1]:  # a wrong option is wrong for all
+            options = replace(spec.session, project=first.name, name=None, terminal=False)
+            if spec.text is not None:
+                options = pipeline.defaults.with_agent(caller, options)
+                self.asks.require_agent(options.agent)
+            await pipeline.policy(caller, options, None)
+        in_projects = [Target(projects[name].id, projects[name].name) for name in names]
+        return in_projects + [Target(repo=url) for url in request.repos]
+
+    def require_room(self, uid: int, more: int) -> None:
+        settings, totals = self.config.settings.jobs, self.store.totals(uid)
+        if totals[JobState.QUEUED].jobs + more > settings.max_queued:
+            cause = f"a person may have {settings.max_queued} jobs queued (jobs.max_queued)"
+            raise TooMany("too_many_jobs", cause, "wait for some, or use `agentctl job cancel`")
+        if sum(total.size for total in totals.values()) > settings.max_size:
+            cause = f"your jobs take more than {as_size(settings.max_size)} (jobs.max_size)"
+            raise TooLarge("jobs_too_large", cause, "free some with `agentctl job remove`")
+
+    def summary(self, caller: Caller, spec: JobSpec) -> str:
+        words = shlex.join(spec.session.argv) if spec.text is None else spec.text
+        [redacted] = self.asks.pipeline.secrets.redacted(caller, None, [words])
+        return one_line(redacted[:_MAX_SUMMARY])
+
+
+def _check_form(request: SubmitJobs) -> None:
+    spec, options = request.job, request.job.session
+    if len(request.projects) + len(request.repos) > MAX_JOBS:
+        cause = f"one request may submit {MAX_JOBS} jobs"
+        raise TooLarge("too_many_jobs", cause, "submit them in several")
+    admission.check_request(options)
+    admission.check_command(("sh", spec.check or ""), {})
+    is_command = spec.text is None
+    if spec.text is not None:
+        escape.cleaned(spec.text)
+    for is_wrong, cause, remedy in (
+        (
+            is_command and (not options.argv or options.agent != StartSession.agent),
+            "a job needs a prompt or a command",
+            "give `-a AGENT TEXT`, or `-- ARGV`",
+        ),
+        (
+            is_command and spec.input is not None and request.after,
+            "a command that waits for jobs gets their replies on stdin",
+            "give it its other input in a file or a variable",
+        ),
+        (
+            options.ssh_agent,
+            "a job outlives its caller, and so cannot borrow an ssh-agent",
+            "give git a token with `agentctl secret set --git`",
+        ),
+        (
+            not 0 <= spec.retries <= MAX_RETRIES,
+            f"a job cannot be retried {spec.retries} times",
+            f"choose a number from 0 to {MAX_RETRIES}",
+        ),
+        (
+            request.parallel is not None and not 1 <= request.parallel <= MAX_JOBS,
+            f"parallel cannot be {request.parallel}",
+            f"choose a number from 1 to {MAX_JOBS}",
+        ),
+        (
+            len(request.key or "") > _MAX_KEY,
+            "the key is too long",
+            f"use at most {_MAX_KEY} characters",
+        ),
+    ):
+        if is_wrong:
+            raise Invalid("bad_job", cause, remedy)

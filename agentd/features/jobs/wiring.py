@@ -1,0 +1,54 @@
+"""The parts that run jobs: each is built once, from those above it."""
+
+import anyio.abc
+
+from agentd.features.conversations.ask import AskService
+from agentd.features.jobs.artifacts import Artifacts
+from agentd.features.jobs.attempts import Attempts
+from agentd.features.jobs.journal import AttemptJournal
+from agentd.features.jobs.local import LocalEngine
+from agentd.features.jobs.orders import Orders
+from agentd.features.jobs.progress import Progress
+from agentd.features.jobs.retention import JobRetention
+from agentd.features.jobs.service import Jobs
+from agentd.features.jobs.steps import Steps
+from agentd.features.jobs.store import JobStore
+from agentd.features.jobs.submission import Submissions
+from agentd.people.limits import PersonLimits
+from agentd.people.slots import People
+from agentd.sessions.events import Events
+from agentd.sessions.hooks import Service
+from agentd.settings import Config
+from agentd.store.database import Database
+
+
+class JobParts:
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        people: People,
+        limits: PersonLimits,
+        events: Events,
+        asks: AskService,
+        tasks: anyio.abc.TaskGroup,
+    ) -> None:
+        sessions, artifacts = asks.sessions, Artifacts(config.settings.state_dir)
+
+        # What runs on this host.
+        journal = AttemptJournal(database)
+        self.steps = Steps(journal, artifacts, people, sessions, asks)
+        attempts = Attempts(config, journal, self.steps, sessions, limits, asks.usage, tasks)
+
+        # What is submitted on this host.
+        store = JobStore(database)
+        progress = Progress(store, events)
+        engine = LocalEngine(config, progress, Orders(store, artifacts), attempts, tasks)
+        progress.on_release.append(engine.wake)
+        events.observers.append(engine.notice)
+        submissions = Submissions(config, store, asks)
+        self.jobs = Jobs(store, artifacts, submissions, progress, engine, attempts, sessions)
+
+        retention = JobRetention(config, people, self.jobs, tasks)
+        self.services: list[Service] = [attempts, engine, retention]
+        self.for_routes: list[object] = [self.jobs]
