@@ -18,6 +18,7 @@ _KINDS = {
     **dict.fromkeys(("branch", "worktree"), "branch"),
     **dict.fromkeys(("project", "crew"), "project"),
     **dict.fromkeys(("agent", "name[@version]"), "agent"),
+    **dict.fromkeys(("jobs", "job_id"), "job"),
     "account": "account",
     "provider": "provider",
 }

@@ -39,6 +39,7 @@ _SECTIONS = {
         **dict.fromkeys(("conversations", "transcript", "answer", "cancel"), "conversations"),
         "acp": "acp",
     },
+    "Jobs": {"job": "jobs"},
     "The shared folder": {
         **dict.fromkeys(("diff", "undo", "checkpoints"), "history"),
         "worktree": "worktrees",

@@ -32,6 +32,7 @@ _SOURCES: dict[str, Callable[[Client], list[str]]] = {
     "agent": lambda client: [agent.name for agent in client.agents.all()],
     "account": lambda client: [account.name for account in client.accounts.all()],
     "provider": lambda client: [provider.name for provider in client.secrets.providers()],
+    "job": lambda client: [job.id for job in client.jobs.all()],
     "branch": lambda client: [worktree.branch for worktree in client.history.worktrees()],
 }
 _KINDS_BY_CODE = {

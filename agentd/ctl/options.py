@@ -70,8 +70,10 @@ _LOCALE_VARIABLES = (
     *("LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME"),
 )
 
+_PROJECT = click.option(
+    "-p", "--project", metavar="NAME", help="By default, the project you are in."
+)
 _OPTIONS: tuple[Callable[[Any], Any], ...] = (
-    click.option("-p", "--project", metavar="NAME", help="By default, the project you are in."),
     click.option("--plan", is_flag=True, help="Make the project read-only."),
     _many("--read", type=PATH, help="Let it read this host path."),
     _many("--write", type=PATH, help="Let it write this host path."),
@@ -127,11 +129,11 @@ agent_option = click.option(
 )
 
 
-def session_options(command: Decorated) -> Decorated:
+def session_options(command: Decorated, *, with_project: bool = True) -> Decorated:
     """Add the options. Each is passed as a keyword named after its field of StartSession."""
     for option in reversed(_OPTIONS):
         command = option(command)
-    return command
+    return _PROJECT(command) if with_project else command
 
 
 def conversation_options(command: Decorated) -> Decorated:

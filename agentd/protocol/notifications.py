@@ -10,6 +10,8 @@ class NotificationKind(StrEnum):
     WAITING = "session.waiting"
     BUDGET_WARNING = "budget.warning"
     BUDGET_SPENT = "budget.spent"
+    JOBS_SUCCEEDED = "job.succeeded"
+    JOBS_FAILED = "job.failed"
 
 
 class WebhookFormat(StrEnum):

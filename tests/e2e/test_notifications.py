@@ -16,6 +16,7 @@ from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.secrets import Scope
 from tests.rig import gated, web
 from tests.rig.daemon import LOGINS, Daemon, eventually, unique
+from tests.rig.jobs import Desk, command
 from tests.rig.scripted import Talk, scripted_daemon
 
 KEY = "s3cr3t-hook-key"
@@ -154,6 +155,18 @@ def test_a_budget_is_told_to_whom_it_concerns_if_they_want_that_kind(daemon, pro
     assert told["text"] == f"the monthly budget of the project {project.name} ($0.00) is spent"
     assert (told["type"], told["url"]) == ("budget.spent", "https://agentd.example.org/usage")
     assert (bobs_own["scope"], bobs_own["name"]) == ("person", "bob")
+
+
+def test_a_batch_of_jobs_is_told_once_when_it_has_ended(daemon, project, receiver):
+    alices, desk = receiver("alice"), Desk(daemon)
+    desk.run(command("true"), project)
+    desk.submit(command("mkdir once", options={"name": "nightly"}), project, project)
+
+    first, second = alices.messages(2)
+    assert (first["type"], first["states"]) == ("job.succeeded", {"succeeded": 1})
+    assert second["text"] == "alice's jobs nightly have ended: 1 succeeded, 1 failed"
+    link = f"https://agentd.example.org/jobs?batch={second['batch']}"
+    assert (second["type"], second["url"]) == ("job.failed", link)
 
 
 def test_a_wait_is_told_with_a_link_and_the_next_must_keep_its_distance(daemon, project, receiver):

@@ -1,5 +1,8 @@
 """Submitting jobs, and holding them at work until a test lets them go on."""
 
+import pytest
+
+from agentd.errors import AgentdError
 from agentd.protocol.jobs import Artifact, JobSpec, SubmitJobs
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import eventually
@@ -47,3 +50,9 @@ def began(project, job):
 
 def go(project, job=None):
     (project.path / (f"{job}.go" if job else "go")).touch()
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(AgentdError) as refused:
+        call(*arguments, **options)
+    return refused.value.code

@@ -23,6 +23,7 @@ from agentd.protocol.jobs import (
     SubmitJobs,
 )
 from agentd.sessions import rights
+from agentd.sessions.grants import HOST_OPTIONS
 from agentd.sessions.registry import Sessions
 from agentd.sessions.rights import Right
 
@@ -116,6 +117,9 @@ class Jobs:
         if not jobs:
             cause = "none of those jobs has failed or was cancelled"
             raise Conflict("nothing_to_retry", cause, "submit a new one to run it again")
+        for job in {job.batch: job for job in jobs}.values():
+            if any(getattr(self.store.spec(job).session, name) for name in HOST_OPTIONS):
+                caller.require_host("retry a job that reaches into the daemon's host")
         for uid in {job.uid for job in jobs}:
             self.submissions.require_room(uid, len(jobs))
         with self.store.database:

@@ -11,6 +11,7 @@ from typing import Any
 
 from agentd.people.slots import People
 from agentd.protocol.daemon import Event
+from agentd.protocol.jobs import JobState
 from agentd.protocol.notifications import NotificationKind
 from agentd.protocol.sessions import State
 from agentd.sessions.links import CONVERSATION
@@ -53,6 +54,8 @@ class Kinds:
                 return self._waiting(event, self.sessions.live[event.session].record)
             case NotificationKind.BUDGET_WARNING | NotificationKind.BUDGET_SPENT:
                 return self._budget(event)
+            case "job.batch_ended":
+                return self._batch(event)
         return None
 
     def _waiting(self, event: Event, record: Record) -> Notification:
@@ -81,6 +84,22 @@ class Kinds:
             people=self._uids(event.data["notify"]),
             details={"person": event.person, "project": event.project, **details},
             url=self._link("/usage"),
+        )
+
+    def _batch(self, event: Event) -> Notification | None:
+        """One for a whole batch. None if its person has only cancelled what was left of it."""
+        batch, name, states = (event.data[key] for key in ("batch", "name", "states"))
+        if JobState.CANCELLED in states and JobState.FAILED not in states:
+            return None
+        tally = ", ".join(f"{states[state]} {state}" for state in JobState if state in states)
+        has_failed = JobState.FAILED in states
+        return Notification(
+            type=NotificationKind.JOBS_FAILED if has_failed else NotificationKind.JOBS_SUCCEEDED,
+            at=event.at,
+            text=f"{event.person}'s jobs {name or batch} have ended: {tally}",
+            people=self._uids([event.person or ""]),
+            details={"person": event.person, "batch": batch, "name": name, "states": states},
+            url=self._link(f"/jobs?batch={batch}"),
         )
 
     def _uids(self, names: Iterable[str]) -> tuple[int, ...]:

@@ -4,20 +4,13 @@ import json
 
 import pytest
 
-from agentd.errors import AgentdError
 from agentd.protocol.jobs import Artifact, JobSpec, SubmitJobs
 from agentd.protocol.people import ChangePerson
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import eventually
 from tests.rig.folders import hold
-from tests.rig.jobs import HELD, Desk, began, command, go, turn
-
-
-def code_of(call, *arguments, **options):
-    with pytest.raises(AgentdError) as refused:
-        call(*arguments, **options)
-    return refused.value.code
+from tests.rig.jobs import HELD, Desk, began, code_of, command, go, turn
 
 
 def test_a_command_keeps_its_output_without_secrets(daemon, project, alice):

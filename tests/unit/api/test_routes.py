@@ -42,6 +42,7 @@ def test_a_route_that_does_not_say_how_it_is_audited_is_refused(monkeypatch):
 def test_only_routes_that_change_nothing_go_unrecorded():
     reading = {route.name for route in ROUTES if not audit.class_of(route).changes_state}
     posted = {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer", "dry_run_team"}
+    posted |= {"find_jobs", "wait_for_jobs"}
     assert reading == using("GET") | posted | {"begin_oidc", "finish_oidc"}
 
 
@@ -53,7 +54,7 @@ def test_only_signing_in_needs_no_caller_and_no_two_routes_have_one_name():
 
 def test_only_stopping_and_revoking_go_ahead_without_a_record():
     stopping = {"stop_session", "signal_session", "shut_down", "deny", "revert_home_changes"}
-    stopping |= {"cancel_turns", "sleep_conversation", "suspend_person"}
+    stopping |= {"cancel_turns", "cancel_jobs", "sleep_conversation", "suspend_person"}
     granting = {"remove_budget", "remove_person"}  # the latter only with a transfer
     assert names(audit.revocation) == (using("DELETE") - granting) | stopping
 

@@ -38,6 +38,8 @@ HARMLESS_FIELDS = {
     "DiscardWorktree": "branch force",
     "GitScope": "repositories branches tags username",
     "Hosts": "hosts save",
+    "JobIds": "ids",
+    "JobSpec": "session text input channel check push retries",
     "Keys": "keys",
     "MergeWorktree": "branch",
     "OpenShell": "argv terminal",
@@ -55,12 +57,13 @@ HARMLESS_FIELDS = {
     "Signal": "number",
     "StartConversation": "session channel auto_approve reuse",
     "Stop": "grace",
+    "SubmitJobs": "job projects repos parallel after after_any key",
     "Suggest": "project text patch",
     "WorktreeSetup": "command",
 }
 HARMLESS_PARAMETERS = """
-    account action after all branch by colours cwd days expect host last limit model person project
-    before max_ended own session since state timeout undecided until used
+    account action after all attempt branch by colours cwd days expect host last limit model person
+    project before max_ended own session since state timeout undecided until used
 """
 
 

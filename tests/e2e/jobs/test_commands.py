@@ -1,0 +1,72 @@
+"""`agentctl job`."""
+
+import json
+import subprocess
+
+from agentd.protocol.jobs import SubmitJobs
+from tests.rig.daemon import TIMEOUT
+from tests.rig.jobs import HELD, began, code_of, command, go
+
+
+def job(daemon, *arguments, **options):
+    return daemon.ctl("job", *arguments, person="alice", **options)
+
+
+def test_a_file_names_the_projects_and_wait_ends_with_a_table(daemon, project):
+    other = daemon.add_project("alice", {"ok": ""})
+    listed = daemon.base / "projects.txt"
+    listed.write_bytes(f"\ufeff# tonight\r\n{project.name}\r\n\r\n {other.name}".encode())
+
+    bad, good = job(daemon, "submit", "--from", listed, "--", "ls", "ok").stdout.split()
+
+    waited = job(daemon, "wait", bad, good, check=False)
+    _, first, second, total = waited.stdout.splitlines()
+    assert (waited.returncode, total) == (1, "1 succeeded, 1 failed")
+    assert first.split()[:4] == [bad, project.name, "failed", "1"] and "cannot access" in first
+    assert second.split()[:3] == [good, other.name, "succeeded"]
+    assert job(daemon, "logs", good).stdout == "ok\n"
+    (project.path / "ok").touch()
+    assert job(daemon, "retry", bad, good).stdout == f"{bad}\n"
+    [listed] = json.loads(job(daemon, "wait", bad, "--json").stdout)
+    assert (listed["state"], listed["attempts"], listed["cost"]) == ("succeeded", 2, None)
+
+
+def test_a_prompt_goes_to_the_agent_and_its_words_stay_text(daemon, project):
+    options = "-p", project.name, "-a", "scripted", "-n", "colours", "--wait", "--json"
+    [ended] = json.loads(
+        job(daemon, "submit", *options, "-", input="py: print('\\x1b[2Jhi')").stdout
+    )
+
+    shown = job(daemon, "show", ended["id"]).stdout
+    told = job(daemon, "logs", ended["id"], "--transcript").stdout
+
+    assert "[2Jhi" in shown and "[2Jhi" in told and "\x1b" not in shown + told
+    _, row = job(daemon, "list", "-p", project.name).stdout.splitlines()
+    assert row.split()[:5] == [ended["id"], "colours", "alice", project.name, "succeeded"]
+    assert "TEXT" in daemon.refused("job", "submit", "-a", "scripted", status=2)
+
+
+def test_wait_tells_of_progress_and_outlasts_a_restart(daemon, project, alice):
+    first, second = alice.submit(command(HELD), project, project)
+    argv = daemon.command("job", "wait", first, second, person="alice")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+    with subprocess.Popen(argv, env=daemon.env, text=True, **pipes) as waiting:
+        assert waiting.stderr.readline().startswith("agentctl: ")
+        began(project, second), go(project, first)
+        assert waiting.stderr.readline() == "agentctl: 1 running, 1 succeeded\n"
+
+        daemon.restart()
+        go(project)
+
+        assert waiting.communicate(timeout=TIMEOUT)[0].endswith("\n2 succeeded\n")
+    assert waiting.returncode == 0
+
+
+def test_a_token_retries_no_job_that_has_a_folder_of_the_host(daemon, project, alice):
+    granted = {"read": (str(daemon.folder("alice")),)}
+    plain, wider = (alice.run(command("false", options=each), project) for each in ({}, granted))
+    by_token = daemon.token_client("alice", scope="full").jobs
+
+    assert [each.id for each in by_token.retry([plain.id])] == [plain.id]
+    assert code_of(by_token.retry, [wider.id]) == "not_by_token"
+    assert code_of(by_token.submit, SubmitJobs(command("true", options=granted))) == "not_by_token"
