@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from agentd.client.notifications import NotificationCalls
     from agentd.client.people import PeopleCalls
     from agentd.client.projects import ProjectCalls
+    from agentd.client.schedules import ScheduleCalls
     from agentd.client.secrets import SecretCalls
     from agentd.client.service import ServiceCalls
     from agentd.client.sessions import SessionCalls
@@ -189,6 +190,12 @@ class Client:
         from agentd.client.projects import ProjectCalls
 
         return ProjectCalls(self.connection)
+
+    @cached_property
+    def schedules(self) -> "ScheduleCalls":
+        from agentd.client.schedules import ScheduleCalls
+
+        return ScheduleCalls(self.connection)
 
     @cached_property
     def secrets(self) -> "SecretCalls":
