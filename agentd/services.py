@@ -496,7 +496,7 @@ def _build(
         config, launcher, bridge_ports, project_service, suggestions, guests, audit, tasks
     )
 
-    jobs = JobParts(config, database, people, person_limits, events, asks, tasks)
+    jobs = JobParts(config, database, people, person_limits, events, asks, undo, tasks)
 
     # Notifications.
     outbox, sender = Outbox(database), Sender(config, Webhooks(state), gateway.client)

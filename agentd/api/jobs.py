@@ -8,10 +8,13 @@ from fastapi.responses import FileResponse
 from agentd.api import audit
 from agentd.api.peers import TheCaller, ThePeer, provided
 from agentd.errors import NotFound
+from agentd.features.jobs.apply import PatchApplier
 from agentd.features.jobs.service import Jobs
 from agentd.protocol.jobs import (
     MAX_JOBS,
+    ApplyJob,
     Artifact,
+    JobApplied,
     JobDetail,
     JobIds,
     JobInfo,
@@ -23,6 +26,7 @@ from agentd.sessions.rights import Right
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 TheJobs = Annotated[Jobs, provided(Jobs)]
+TheApplier = Annotated[PatchApplier, provided(PatchApplier)]
 
 _BYTES = "application/octet-stream"
 
@@ -95,6 +99,15 @@ async def remove_jobs(caller: TheCaller, jobs: TheJobs, request: JobIds) -> None
 async def get_job(caller: TheCaller, jobs: TheJobs, job: str) -> JobDetail:
     """Show what a job does, each attempt's result, and the start of its reply."""
     return jobs.detail(caller, jobs.find(caller, job, Right.READ))
+
+
+@router.post("/{job}/apply")
+@audit.change
+async def apply_job(
+    caller: TheCaller, jobs: TheJobs, applier: TheApplier, job: str, request: ApplyJob
+) -> JobApplied:
+    """Bring a job's latest patch into a project's own checkout, wholly or not at all."""
+    return await applier.apply(caller, jobs.find(caller, job, Right.DRIVE), request.project)
 
 
 @router.get("/{job}/artifacts/{name}", response_class=Response)

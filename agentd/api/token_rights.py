@@ -53,7 +53,7 @@ ROUTES = {
         dismiss_denials apply_suggestion dismiss_suggestion accept_home_changes revert_home_changes
         set_secret remove_secret set_budget remove_budget suspend_person
         create_token revoke_token set_webhook remove_webhook test_webhook
-        submit_jobs cancel_jobs retry_jobs remove_jobs
+        submit_jobs cancel_jobs retry_jobs remove_jobs apply_job
     """),
 }
 """By the least scope that may call them. A route that is in none is refused."""

@@ -3,7 +3,16 @@
 from collections.abc import Iterable, Sequence
 
 from agentd.client.connection import Calls, route
-from agentd.protocol.jobs import Artifact, JobDetail, JobIds, JobInfo, JobState, SubmitJobs
+from agentd.protocol.jobs import (
+    ApplyJob,
+    Artifact,
+    JobApplied,
+    JobDetail,
+    JobIds,
+    JobInfo,
+    JobState,
+    SubmitJobs,
+)
 
 
 class JobCalls(Calls):
@@ -27,6 +36,9 @@ class JobCalls(Calls):
     def artifact(self, job: str, name: Artifact, attempt: int | None = None) -> bytes:
         path = route("jobs", job, "artifacts", name)
         return b"".join(self._connection.stream("GET", path, None, {"attempt": attempt}, []))
+
+    def apply(self, job: str, project: str | None = None) -> JobApplied:
+        return self._call(JobApplied, "POST", route("jobs", job, "apply"), ApplyJob(project))
 
     def find(self, ids: Iterable[str]) -> list[JobInfo]:
         return self._on("find", ids)

@@ -32,6 +32,7 @@ class Artifact(StrEnum):
     CHECK = "check"
     """The output of the check command."""
     PATCH = "patch"
+    """All that it changed in its own worktree or clone, for `git apply`."""
     TRANSCRIPT = "transcript"
     """An agent's events, one JSON object to a line."""
 
@@ -61,7 +62,7 @@ class SubmitJobs(Request):
     job: JobSpec
     projects: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
-    """URLs, each to be cloned afresh."""
+    """Each is cloned afresh: an `https://` URL, or `URL#BRANCH`."""
     parallel: int | None = None
     """How many of these jobs may run at once."""
     after: tuple[str, ...] = ()
@@ -76,6 +77,22 @@ class SubmitJobs(Request):
 class JobIds(Request):
     ids: tuple[str, ...]
     """A batch's id stands for all its jobs."""
+
+
+@dataclass(frozen=True)
+class ApplyJob(Request):
+    project: str | None = None
+    """By default the job's own. A job that worked in a clone has none."""
+
+
+@dataclass(frozen=True)
+class JobApplied:
+    project: str
+    session: str
+    """The id of the session that applied the patch. An undo of it takes that back."""
+    files: int
+    """How many it changed."""
+    notices: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -109,6 +126,12 @@ class AttemptResult:
     cost: float | None = None
     """In US dollars. Null if it made no brokered call, or one whose price is unknown."""
     notices: tuple[str, ...] = ()
+    base: str | None = None
+    """The commit that its own worktree or clone started from. Null if it had neither."""
+    files_changed: int | None = None
+    """By its patch. Null if none was taken."""
+    pushed: str | None = None
+    """The commit that it pushed."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +160,9 @@ class JobInfo:
     summary: str
     """The start of its prompt or command. Empty for the project's owner, who gets no `fault`."""
     fault: Fault | None
+    base: str | None = None
+    files_changed: int | None = None
+    """These two are of its latest attempt that has ended."""
 
 
 @dataclass(frozen=True)

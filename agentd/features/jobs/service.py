@@ -199,6 +199,8 @@ def _info(job: Job, is_blocked: Callable[[str], bool]) -> JobInfo:
         exit_code=job.results[-1].exit_code if job.results else None,
         summary=job.summary,
         fault=job.fault,
+        base=job.results[-1].base if job.results else None,
+        files_changed=job.results[-1].files_changed if job.results else None,
     )
 
 

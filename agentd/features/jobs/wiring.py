@@ -2,7 +2,9 @@
 
 import anyio.abc
 
+from agentd.features.checkpoints.undo import UndoService
 from agentd.features.conversations.ask import AskService
+from agentd.features.jobs.apply import PatchApplier
 from agentd.features.jobs.artifacts import Artifacts
 from agentd.features.jobs.attempts import Attempts
 from agentd.features.jobs.journal import AttemptJournal
@@ -31,6 +33,7 @@ class JobParts:
         limits: PersonLimits,
         events: Events,
         asks: AskService,
+        undo: UndoService,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         sessions, artifacts = asks.sessions, Artifacts(config.settings.state_dir)
@@ -51,4 +54,4 @@ class JobParts:
 
         retention = JobRetention(config, people, self.jobs, tasks)
         self.services: list[Service] = [attempts, engine, retention]
-        self.for_routes: list[object] = [self.jobs]
+        self.for_routes: list[object] = [PatchApplier(artifacts, asks.pipeline, undo), self.jobs]
