@@ -109,7 +109,7 @@ async def send_turn(
     caller: TheCaller, service: TheConversations, found: TheConversation, request: SendMessage
 ) -> TurnInfo:
     """Queue a message. Its turn goes on whether or not the caller stays."""
-    return service.send(found, request, caller.actor)
+    return service.send(found, request, caller.actor, caller.token_id)
 
 
 @router.get("/conversations/{conversation}/turns")

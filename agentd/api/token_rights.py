@@ -17,7 +17,7 @@ from agentd.protocol.projects import ChangeProject
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.terminal import Attach
 from agentd.protocol.tokens import TokenKind, TokenScope
-from agentd.sessions.grants import HOST_OPTIONS
+from agentd.sessions.host_access import HOST_OPTIONS
 
 
 def _set(names: str) -> frozenset[str]:

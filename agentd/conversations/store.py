@@ -108,10 +108,10 @@ class ConversationStore:
         rows = self._database.execute("SELECT name FROM conversations WHERE uid = ?", (uid,))
         return {name for (name,) in rows}
 
-    def add_turn(self, turn: TurnInfo, message: SendMessage) -> None:
+    def add_turn(self, turn: TurnInfo, message: SendMessage, token: str | None) -> None:
         self._database.execute(
-            "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*vars(turn).values(), json.dumps(wire.encode(message))),
+            "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*vars(turn).values(), json.dumps(wire.encode(message)), token),
         )
 
     def start_turn(self, turn: TurnInfo, session: str, checkpoint: int | None) -> None:
@@ -124,6 +124,10 @@ class ConversationStore:
         query = "SELECT message FROM turns WHERE conversation = ? AND number = ?"
         (text,) = self._database.execute(query, (turn.conversation, turn.number)).fetchone()
         return wire.decode(SendMessage, json.loads(text))
+
+    def is_by_token(self, turn: TurnInfo) -> bool:
+        query = "SELECT token FROM turns WHERE conversation = ? AND number = ?"
+        return bool(self._database.execute(query, (turn.conversation, turn.number)).fetchone()[0])
 
     def turns(self, conversation: str, after: int = 0, most: int = -1) -> list[TurnInfo]:
         return self._turns(conversation, "number > ? ORDER BY number LIMIT ?", after, most)

@@ -121,8 +121,8 @@ class Pipeline:
     async def prepare(self, ctx: StartContext, spec: SandboxSpec, opening: Opening) -> Launch:
         setup = Setup()  # the parts of the agent's profile that apply
 
+        earlier = self.starter.records.get(opening.resumes) if opening.resumes else None
         if opening.copy_from is None:  # or it brings a conversation that began elsewhere
-            earlier = self.starter.records.get(opening.resumes) if opening.resumes else None
             self.starter.admission.open_to_owner(ctx, spec, earlier)
 
         # All that is quick and can refuse, so that nobody waits for a refusal.
@@ -132,7 +132,7 @@ class Pipeline:
         self.forwards.check(ctx)
         self.ssh_agent.check(ctx)
         self.grants.add_requested(ctx, spec)
-        ws = self.crews.enter(ctx, self.starter.admission.workspace(ctx, spec), spec)
+        ws = self.crews.enter(ctx, self.starter.admission.workspace(ctx, spec), spec, earlier)
         guard_rules.check(ctx, ws)
         self.secrets.check(ctx)
         self.keys.check(ctx, online=online)

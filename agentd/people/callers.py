@@ -29,11 +29,17 @@ class Caller:
     """The one that came with the request."""
     token_id: str | None = None
     """Its id, or that of the token that began this work. Such a caller has no host account."""
+    projects: tuple[int, ...] | None = None
+    """The ids that this token is limited to, if it is."""
 
     @classmethod
-    def without_host(cls, person: Person, actor: str, token_id: str) -> "Caller":
+    def without_host(
+        cls, person: Person, actor: str, token_id: str, projects: tuple[int, ...] | None
+    ) -> "Caller":
         """That person's rights in projects, and neither their login's nor an administrator's."""
-        return cls(person, False, None, actor, actor != person.name, token_id=token_id)
+        return cls(
+            person, False, None, actor, actor != person.name, token_id=token_id, projects=projects
+        )
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":
@@ -49,11 +55,6 @@ class Caller:
     @property
     def uid(self) -> int | None:
         return self.person.uid if self.person else None
-
-    @property
-    def projects(self) -> tuple[int, ...] | None:
-        """The ids that the token is limited to, if it is."""
-        return self.token.projects if self.token else None
 
     @property
     def is_bot(self) -> bool:
@@ -141,4 +142,4 @@ def identify_token(
         remedy = "have an administrator run `agentctl token create` with --for"
         raise Forbidden("not_spoken_for", cause, remedy)
     subject.require_active()
-    return replace(Caller.without_host(subject, person.name, token.id), token=token)
+    return replace(Caller.without_host(subject, person.name, token.id, token.projects), token=token)

@@ -29,6 +29,9 @@ class Identities:
         query = "SELECT email, issuer, subject FROM identities WHERE person = ?"
         return Identity(*self._database.execute(query, (uid,)).fetchone() or ())
 
+    def subjects(self) -> dict[int, str | None]:
+        return dict(self._database.execute("SELECT person, subject FROM identities").fetchall())
+
     def bound_to(self, issuer: str, subject: str) -> int | None:
         return self._person("issuer = ? AND subject = ?", issuer, subject)
 

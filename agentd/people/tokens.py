@@ -26,6 +26,8 @@ class Token:
     projects: tuple[int, ...] | None = None
     parent: str | None = None
     speaks_for: tuple[int, ...] = ()
+    maker: int | None = None
+    """The administrator who made it for a bot or another person, and with whose rights it ends."""
 
     def require_all_projects(self, to: str) -> None:
         if self.projects is not None:
@@ -63,6 +65,9 @@ class TokenStore:
     def of(self, uid: int | None) -> list[Token]:
         """One person's, or everybody's. The oldest comes first."""
         return self._select("TRUE") if uid is None else self._select("person = ?", uid)
+
+    def made_by(self, uid: int) -> list[Token]:
+        return self._select("maker = ?", uid)
 
     def with_descendants(self, token: Token) -> list[Token]:
         found = {token.id: token}

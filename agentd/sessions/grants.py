@@ -14,6 +14,7 @@ from agentd.people.callers import ANYBODY, Caller
 from agentd.projects.folders import FolderRules, Opened, within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.options import Option
+from agentd.sessions import host_access
 from agentd.sessions.records import Note, Record
 from agentd.sessions.start import SandboxSpec, StartContext
 
@@ -26,16 +27,6 @@ LENDER = Note("repository_of", int)
 """The id of the project through which a linked worktree's session got the repository."""
 WIDENED = Note("widened", bool)
 """While it ran, it was given something that a reader may not have."""
-
-HOST_OPTIONS = ("list", "read", "write", "host_ports", "ssh_agent", "unprotect")
-"""The fields of a start that take an account on the host."""
-HOST_ACCESS = Note("host_access", bool)
-"""By some other way than those, it has got what no token could have given it."""
-
-
-def has_host_access(record: Record) -> bool:
-    asked = record.asked or record.request
-    return bool(HOST_ACCESS.get(record)) or any(getattr(asked, name) for name in HOST_OPTIONS)
 
 
 class Grants:
@@ -70,7 +61,7 @@ class Grants:
                 if (named := os.path.normpath(path)) != opened.path:
                     spec.aliases[named] = opened.path
                 if saver and ctx.live and not self._is_for_anybody(opened.path, access):
-                    HOST_ACCESS.set(ctx.live.session.record, True)
+                    host_access.note(ctx.live.session)
 
     def add(
         self, ctx: StartContext, spec: SandboxSpec, path: str, access: Access, why: str

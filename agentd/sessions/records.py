@@ -74,6 +74,8 @@ class Record:
     """The project's value at its start, if its person was told that the owner could read it."""
     token: str | None = None
     """The id of the token that started it, or its conversation."""
+    token_projects: tuple[int, ...] | None = None
+    """The ids that this token was limited to, if it was."""
 
     @property
     def channel(self) -> bool:

@@ -32,10 +32,10 @@ async def end_access(sessions: Sessions, person: Person, reason: str) -> None:
                 # A suspended person's slot stays, and colleagues may be waiting for that command.
                 if not (record.housekeeping and reason == SUSPENDED):
                     tasks.start_soon(sessions.stop, session, reason)
-            elif record.actor == person.name and _serves_its_caller(record):
+            elif record.actor == person.name and serves_its_caller(record):
                 tasks.start_soon(sessions.stop, session, ACCESS_REVOKED)
             elif person.admin and record.purpose is not Purpose.INTERNAL:
-                _kill_shells(record, lambda shell: shell.actor == person.name)
+                kill_shells(record, lambda shell: shell.actor == person.name)
                 tasks.start_soon(_detach_viewers, session)
 
 
@@ -45,19 +45,19 @@ def end_token_access(
     """Terminals and conversations go on, as they are their person's. It writes nothing."""
     for session in sessions.listed():
         record = session.record
-        _kill_shells(record, lambda shell: bool(shell.token and has_ended(shell.token)))
-        if record.token and _serves_its_caller(record) and has_ended(record.token):
+        kill_shells(record, lambda shell: bool(shell.token and has_ended(shell.token)))
+        if record.token and serves_its_caller(record) and has_ended(record.token):
             serves_a_session = session.parent or audience.of(record) is audience.Audience.GUEST
             if not serves_a_session:
                 tasks.start_soon(sessions.stop, session, ACCESS_REVOKED, 0)
 
 
-def _serves_its_caller(record: Record) -> bool:
+def serves_its_caller(record: Record) -> bool:
     """A terminal or a conversation that was started for somebody else is theirs to go on with."""
     return record.purpose not in (Purpose.RUN, Purpose.CHAT)
 
 
-def _kill_shells(record: Record, is_meant: Callable[[ShellPane], bool]) -> None:
+def kill_shells(record: Record, is_meant: Callable[[ShellPane], bool]) -> None:
     for shell in (SHELLS.get(record) or {}).values():
         if is_meant(shell) and (pidfd := processes.find(shell.pid, shell.born)) is not None:
             with closing(pidfd):

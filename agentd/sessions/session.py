@@ -11,7 +11,7 @@ import anyio
 
 from agentd.confine import init
 from agentd.confine.plan import Owner
-from agentd.errors import Conflict, Invalid
+from agentd.errors import AgentdError, Conflict, Invalid
 from agentd.kernel import processes
 from agentd.protocol.sessions import SessionInfo, State
 from agentd.protocol.signals import FORWARDED
@@ -41,6 +41,8 @@ class Session:
         """When `shell` or `cp` last got in, by the monotonic clock."""
         self.parent: Session | None = None
         """For a worktree's set-up, the session whose start waits for it."""
+        self.token_calls: set[Callable[[AgentdError], None]] = set()
+        """Each cuts off an open call by which a token is putting it to work."""
         self._events = events
         self._changed = anyio.Event()
 

@@ -291,6 +291,7 @@ class Starter:
             notices=spec.notices,
             housekeeping=ctx.caller.housekeeping,
             token=ctx.caller.token_id,
+            token_projects=ctx.caller.projects,
         )
         audience.NOTE.set(record, ctx.audience)
         session = Session(record, self.events, sandbox.init.pidfd)

@@ -5,7 +5,7 @@ else, so it can be part of a transaction. `settle` does the rest once that is co
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ from agentd.people.homes import Homes
 from agentd.people.identities import Identities, Identity
 from agentd.people.limits import PersonLimits, amended
 from agentd.people.slots import People, Person
-from agentd.people.tokens import TokenStore
+from agentd.people.tokens import Token, TokenStore
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.groups import LimitInfo
 from agentd.protocol.people import AddPerson, ChangePerson, PersonInfo, RemovedPerson
@@ -97,7 +97,8 @@ class PeopleService(Service):
         return await self.settle(None, self.store_new(caller, request))
 
     async def change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
-        return await self.settle(person, self.store_change(caller, person, request))
+        subject = self.identities.of(person.uid).subject
+        return await self.settle(person, self.store_change(caller, person, request), subject)
 
     async def set_suspended(self, caller: Caller, person: Person, suspended: bool) -> Person:
         try:
@@ -119,7 +120,9 @@ class PeopleService(Service):
         caller.require_admin("suspend or unsuspend a person")
         if suspended:
             self._require_another_way_in(caller, person)
-        return self.people.set_suspended(person, suspended)
+        with self.database:
+            self._revoke(self.tokens.made_by(person.uid) if suspended else ())
+            return self.people.set_suspended(person, suspended)
 
     def store_change(self, caller: Caller, person: Person, request: ChangePerson) -> Person:
         changes_rights = request.login is not None or request.admin is not None
@@ -140,6 +143,10 @@ class PeopleService(Service):
         with self.database:
             changed = self.people.change(person, in_slot)
             self._store_identity(caller, person, request)
+            if person.login_uid not in (None, changed.login_uid):
+                self._revoke(self.tokens.of(person.uid))
+            if not changed.admin:
+                self._revoke(self.tokens.made_by(person.uid))
         if request.limits:
             self.limits.set_own(person.uid, limits)
         if request.account is not None:
@@ -165,11 +172,19 @@ class PeopleService(Service):
             after = Identity(after.email)
         self.identities.set(person.uid, after)
         if before.subject not in (None, after.subject):
-            for token in self.tokens.of(person.uid):
-                self.tokens.remove(token)
+            self._revoke(self.tokens.of(person.uid))
 
-    async def settle(self, before: Person | None, after: Person) -> Person:
-        """Bring the homes, the listeners and the sessions in line with what has been stored."""
+    def _revoke(self, tokens: Iterable[Token]) -> None:
+        for token in tokens:
+            self.tokens.remove(token)
+
+    async def settle(
+        self, before: Person | None, after: Person, subject: str | None = None
+    ) -> Person:
+        """Bring the homes, the listeners and the sessions in line with what has been stored.
+
+        `subject` is who signed in as them before, if that may have changed.
+        """
         if before is None:
             self.homes.prepare(after)
             self.homes.socket_folder(after.user)
@@ -180,9 +195,10 @@ class PeopleService(Service):
             type = "person.suspended" if after.suspended else "person.unsuspended"
         self.events.publish(type, person=after.name)
         lost_login = before.login_uid not in (None, after.login_uid)
+        lost_identity = subject not in (None, self.identities.of(after.uid).subject)
         if after.suspended and not before.suspended:
             await self._stop_suspended(before)
-        elif lost_login or (before.admin and not after.admin):
+        elif lost_login or lost_identity or (before.admin and not after.admin):
             await end_access(self.sessions, before, ACCESS_REVOKED)
         if (after.git_name, after.git_email) != (before.git_name, before.git_email):
             self.homes.write_git_identity(after)
@@ -213,6 +229,7 @@ class PeopleService(Service):
                     assert heir
                     self.projects.hand_over(project, heir.uid)
                     self.events.publish("project.changed", person=heir.name, project=project.name)
+                self._revoke(self.tokens.made_by(person.uid))
                 self.people.remove(person)
                 self.events.publish("person.removed", person=person.name, uid=person.uid)
         finally:  # on a full disk too

@@ -100,7 +100,8 @@ class BridgeService(SessionHooks, Service):
             case tools.AskCrew():
                 caller = Caller.of(person)
                 if token := session.record.token:
-                    caller = Caller.without_host(person, person.name, token)
+                    # The Crew's list of guests decides, whatever projects the token has.
+                    caller = Caller.without_host(person, person.name, token, None)
                 return await self._guests.ask(caller, session, call)
             case tools.UpdatePrompt():
                 return self._update_prompt(session, call)

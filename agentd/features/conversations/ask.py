@@ -18,6 +18,7 @@ from agentd.features.audit.entry import AuditEntry
 from agentd.features.conversations.host import HostService
 from agentd.features.logins import lending
 from agentd.features.start import Pipeline
+from agentd.features.workspace import crews
 from agentd.gateway.usage_store import UsageStore
 from agentd.people.callers import Caller
 from agentd.protocol import transcript
@@ -190,6 +191,7 @@ class AskService(SessionHooks):
         for record in self.records.ended(ctx.person.uid, MAX_ENDED_LISTED):
             found = record.purpose, record.project_id, record.request.agent, record.read_only
             is_alike = found == wanted and audience.of(record) is ctx.audience
+            is_alike &= crews.has_token_home(record) == crews.gets_token_home(ctx, None)
             if is_alike and (last := AgentNotes.of(record).conversation):
                 return last
         cause = f"you have no earlier conversation with {ctx.profile.name} here, in this mode"

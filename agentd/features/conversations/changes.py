@@ -68,12 +68,14 @@ class Changes:
             self.transcripts.append(conversation.id, conversation.uid, [])
         self.publish("conversation.started", conversation)
 
-    def queue(self, its_id: str, message: SendMessage, shown: events.UserMessage) -> TurnInfo:
+    def queue(
+        self, its_id: str, message: SendMessage, shown: events.UserMessage, token: str | None
+    ) -> TurnInfo:
         number = self.latest_turn(its_id) + 1
         first_event = self.transcripts.head(its_id).last + 1
         turn = TurnInfo(its_id, number, "queued", message.key, first_event, None, None)
         with self.change(its_id) as (_, new):
-            self.store.add_turn(turn, message)
+            self.store.add_turn(turn, message, token)
             new.append(replace(shown, turn=number))
         return turn
 

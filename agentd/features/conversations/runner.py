@@ -28,7 +28,7 @@ from agentd.features.conversations.waking import Waker
 from agentd.protocol.conversations import TurnInfo
 from agentd.protocol.sessions import State
 from agentd.protocol.transcript import PermissionAnswer, TurnEnded
-from agentd.sessions import audience
+from agentd.sessions import audience, host_access
 from agentd.sessions.lifecycle import Trigger
 from agentd.sessions.records import Purpose, Records
 from agentd.sessions.registry import Sessions
@@ -292,6 +292,10 @@ class Runner:
         with anyio.CancelScope(shield=True):
             checkpoint = await self._parts.checkpoints.begin_turn(session)
         if turn not in self._store.open_turns(self.id):  # it was cancelled meanwhile
+            await self._parts.checkpoints.end_turn(session, checkpoint)
+        elif self._store.is_by_token(turn) and (refusal := host_access.refusal(session.record)):
+            # It has got that since the message was queued, by a grant or by waking.
+            self._changes.end_turn(turn, endings.of_error(refusal))
             await self._parts.checkpoints.end_turn(session, checkpoint)
         else:
             self._changes.start_turn(turn, session, checkpoint)

@@ -103,7 +103,9 @@ class Conversations(SessionHooks, Service):
         self._run(its_id)
         return conversation
 
-    def send(self, conversation: Conversation, message: SendMessage, sender: str) -> TurnInfo:
+    def send(
+        self, conversation: Conversation, message: SendMessage, sender: str, token: str | None
+    ) -> TurnInfo:
         its_id, session = conversation.id, self._session(conversation)
         if message.key and (sent := self.store.turn_with_key(its_id, message.key)):
             return sent
@@ -113,7 +115,7 @@ class Conversations(SessionHooks, Service):
         self._require_room(conversation)
         text = self._masked(session, escape.cleaned(message.text))
         shown = UserMessage(text=text, sender=sender, attachments=attachments)
-        turn = self.parts.changes.queue(its_id, for_agent, shown)
+        turn = self.parts.changes.queue(its_id, for_agent, shown, token)
         self._run(its_id)
         return turn
 
@@ -122,7 +124,7 @@ class Conversations(SessionHooks, Service):
         if not (conversation := self.store.get(CONVERSATION.get(session.record) or "")):
             cause = f"{session.record.name} belongs to no conversation"
             raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
-        return self.send(conversation, message, sender)
+        return self.send(conversation, message, sender, None)
 
     def answer(self, conversation: Conversation, answer: AnswerRequest, by: str) -> None:
         request = self.parts.changes.open_request(conversation, answer.id)

@@ -88,8 +88,8 @@ class Waker:
         if (person := self.people.by_uid(conversation.uid)) is None:
             cause = f"{conversation.person} has been removed"
             raise NotFound("no_such_person", cause, "start a new conversation")
-        if old.record.token:
-            return Caller.without_host(person, conversation.actor, old.record.token)
+        if token := old.record.token:
+            return Caller.without_host(person, conversation.actor, token, old.record.token_projects)
         if conversation.actor == person.name and person.login_uid is not None:
             return identify(self.people, person.login_uid)
         return Caller.of(person, conversation.actor)

@@ -19,8 +19,8 @@ from agentd.people.callers import Caller
 from agentd.projects.registry import Project, Projects
 from agentd.protocol.hosts import ANY, Rule
 from agentd.protocol.network import AllowedHost, Mode
+from agentd.sessions import host_access
 from agentd.sessions.authorization import require_right_to
-from agentd.sessions.grants import HOST_ACCESS
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note, Records
@@ -345,7 +345,7 @@ def _require_listed(hosts: Sequence[str], listed: Sequence[str]) -> None:
 def _note_host_access(session: Session, hosts: Sequence[str]) -> None:
     own = own_addresses() if hosts else ()
     if any(rules.names_the_host(Rule.parse(host), own) for host in hosts):
-        HOST_ACCESS.set(session.record, True)
+        host_access.note(session)
 
 
 def _check_count(count: int, limit: int = MAX_RULES) -> None:

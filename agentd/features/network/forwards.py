@@ -19,7 +19,8 @@ from agentd.projects.registry import Project, Projects
 from agentd.protocol.hosts import ALL_PORTS
 from agentd.protocol.network import AddForward, Direction, Forward
 from agentd.protocol.projects import Role
-from agentd.sessions.grants import HOST_ACCESS, WIDENED
+from agentd.sessions import host_access
+from agentd.sessions.grants import WIDENED
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note, Records
@@ -50,7 +51,11 @@ class Forwards(SessionHooks):
 
     def check(self, ctx: StartContext) -> None:
         for port in ctx.request.host_ports:
-            self.check_host_port(ctx.asker("host_ports", port), ctx.project, port)
+            asker = ctx.asker("host_ports", port)
+            self.check_host_port(asker, ctx.project, port)
+            is_listed = port in self.config.settings.network.host_ports
+            if ctx.live and asker.uid == ctx.caller.uid and not is_listed:
+                host_access.note(ctx.live.session)  # an administrator's own default
 
     async def connect(self, ctx: StartContext, spec: SandboxSpec, needed: Set[int]) -> None:
         """Forward the host's ports that were asked for, and those that agentd itself `needed`."""
@@ -98,8 +103,8 @@ class Forwards(SessionHooks):
         await session.launched.wait()
         if request.direction is Direction.TO_HOST:
             self.check_host_port(caller, self.projects.by_id(session.record.project_id or 0), port)
+            host_access.note(session)
             WIDENED.set(session.record, True)
-            HOST_ACCESS.set(session.record, True)
             return await self._add(session, Forward(Direction.TO_HOST, port, listen or port))
         if port in OWN_PORTS:
             cause = f"port {port} is agentd's own, and would lend the host this session's rights"
@@ -184,6 +189,7 @@ class Forwards(SessionHooks):
         network, providers = self.config.settings.network, self.config.settings.providers
         proxy, _ = upstream.choose(network, os.environ)
         urls = [*(provider.url for provider in providers.values()), proxy or ""]
+        urls.append(self.config.settings.oidc.issuer or "")  # there, it could sign in as anybody
         consoles = self.config.settings.console.all_ports
         return {*network.host_ports, *consoles, *(urlsplit(url).port for url in urls)}
 

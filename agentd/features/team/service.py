@@ -49,6 +49,7 @@ class _Written:
     after: Team
     changes: list[Difference]
     people_before: dict[int, Person]
+    subjects_before: dict[int, str | None]
     projects_before: dict[str, Project]
 
 
@@ -91,7 +92,7 @@ class TeamService:
 
     def _write(self, caller: Caller, file: Team, prune: bool, mistakes: Mistakes) -> _Written:
         before, notices = TeamReader(self.parts), list[str]()
-        present = before.team()
+        present, subjects = before.team(), self.parts.people.identities.subjects()
         file = self._completed(caller, file, before.people.values(), present, prune, notices)
         target = merged(present, file, prune=prune)
         run = Run(
@@ -105,7 +106,9 @@ class TeamService:
         people.store_suspensions(run)
         mistakes.raise_any()
         after = TeamReader(self.parts).team()
-        return _Written(run, after, differences(present, after), before.people, before.projects)
+        return _Written(
+            run, after, differences(present, after), before.people, subjects, before.projects
+        )
 
     def _completed(
         self,
@@ -166,7 +169,8 @@ class TeamService:
                 if before is None:
                     new_people.append(person)
                 else:
-                    yield partial(parts.people.settle, before, person)
+                    subject = written.subjects_before.get(person.uid)
+                    yield partial(parts.people.settle, before, person, subject)
         for name, table in written.after.projects.items():
             old = run.present.projects.get(name, table).hosts
             if old != table.hosts:

@@ -38,8 +38,8 @@ class TokenMonitor(Service):
             self._sleep.cancel()
 
     def notice(self, event: Event) -> None:
-        """A person loses their tokens when somebody else is to sign in as them."""
-        if event.type == "person.changed":
+        """Tokens end with their login or identity, or their maker's rights."""
+        if event.type.startswith("person."):
             self.sweep()
 
     def sweep(self) -> None:

@@ -41,6 +41,7 @@ class Tokens:
             raise Invalid("out_of_range", cause, f"choose up to {MAX_LIFE / 86400:.0f}d")
         self._require_room(person, name)
         token = _new(person, name, TokenKind.API, request.expires or USUAL_LIFE)
+        token = replace(token, maker=self._maker(caller, for_bot=bool(request.speaks_for)))
         if request.speaks_for:
             token = self._for_bot(caller, token, request)
         else:
@@ -49,7 +50,8 @@ class Tokens:
         return self._issue(_within(caller.token, token, request) if caller.token else token)
 
     def create_link(self, caller: Caller) -> NewToken:
-        return self._issue_unnamed(caller.require_person(), TokenKind.LINK, LINK_LIFE)
+        person, maker = caller.require_person(), self._maker(caller, for_bot=False)
+        return self._issue_unnamed(person, TokenKind.LINK, LINK_LIFE, maker)
 
     def redeem_link(self, caller: Caller) -> NewToken:
         # Looked up afresh, since two requests with one link may have been admitted together.
@@ -57,11 +59,13 @@ class Tokens:
         if not (link and link.kind is TokenKind.LINK):
             raise Forbidden("not_a_link", "that is not a link's token", "run `agentctl web`")
         self.store.remove(link)
-        return self.sign_in(caller.require_person())
+        return self._issue_unnamed(
+            caller.require_person(), TokenKind.BROWSER, USUAL_LIFE, link.maker
+        )
 
-    def sign_in(self, person: Person, life: float = USUAL_LIFE) -> NewToken:
+    def sign_in(self, person: Person, life: float) -> NewToken:
         """A browser's token, for somebody whose identity has been proved."""
-        return self._issue_unnamed(person, TokenKind.BROWSER, life)
+        return self._issue_unnamed(person, TokenKind.BROWSER, life, None)
 
     def revoke(self, caller: Caller, id_or_name: str) -> TokenInfo:
         """Only the id finds a browser's, or another person's."""
@@ -77,6 +81,11 @@ class Tokens:
         if caller.token and caller.projects is not None:
             return self.store.with_descendants(caller.token)
         return self.store.of(None if caller.admin else caller.uid)
+
+    def _maker(self, caller: Caller, *, for_bot: bool) -> int | None:
+        """None if the token takes no administrator's rights, or root's, which are never lost."""
+        maker = self.people.find(caller.actor) if for_bot or caller.acting else None
+        return maker.uid if maker and maker.login_uid != 0 else None
 
     def _for_bot(self, caller: Caller, token: Token, request: CreateToken) -> Token:
         if caller.token:
@@ -110,11 +119,13 @@ class Tokens:
             cause = f"a person may have {MAX_TOKENS} tokens"
             raise TooMany("too_many_tokens", cause, "revoke some; see `agentctl token list`")
 
-    def _issue_unnamed(self, person: Person, kind: TokenKind, life: float) -> NewToken:
+    def _issue_unnamed(
+        self, person: Person, kind: TokenKind, life: float, maker: int | None
+    ) -> NewToken:
         alike = [token for token in self.store.of(person.uid) if token.kind is kind]
         if len(alike) >= MAX_TOKENS:
             self._remove(alike[0])
-        return self._issue(_new(person, kind.value, kind, life))
+        return self._issue(replace(_new(person, kind.value, kind, life), maker=maker))
 
     def _issue(self, token: Token) -> NewToken:
         issued = NewToken(self.store.add(token), self._describe(token, None))

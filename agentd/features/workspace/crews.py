@@ -1,4 +1,4 @@
-"""A Crew's private runtime, and the separate homes of Crews, channels and guests."""
+"""A Crew's private runtime, and the separate homes of Crews, channels, guests and tokens."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,12 +8,35 @@ from agentd.errors import Forbidden
 from agentd.kernel.folders import converge
 from agentd.people.homes import Homes
 from agentd.projects.folders import within
+from agentd.projects.registry import Projects
 from agentd.protocol.projects import Kind
 from agentd.protocol.sharing import Mode
+from agentd.sessions import audience
 from agentd.sessions.audience import Audience
+from agentd.sessions.records import Note, Record
 from agentd.sessions.start import SandboxSpec, StartContext, Workspace
 
 PROJECT = f"{CREW}/project"
+
+_TOKEN_HOME = Note("token_home", bool)
+"""It has the home for tokens that are limited to projects, and so has a session that resumes it."""
+
+
+def has_usual_home(record: Record, projects: Projects) -> bool:
+    """That home holds the history and the hooks of all its person's projects."""
+    project = projects.by_id(record.project_id or 0)
+    is_crew = project is not None and project.kind is Kind.CREW
+    return not (is_crew or audience.of(record).is_outside or _TOKEN_HOME.get(record))
+
+
+def gets_token_home(ctx: StartContext, earlier: Record | None) -> bool:
+    if mode_of(ctx) or _outsider(ctx):
+        return False
+    return has_token_home(earlier) if earlier else ctx.caller.projects is not None
+
+
+def has_token_home(record: Record) -> bool:
+    return bool(_TOKEN_HOME.get(record))
 
 
 def mode_of(ctx: StartContext) -> Mode | None:
@@ -31,8 +54,15 @@ def runtime_of(ws: Workspace) -> Path:
 class Crews:
     homes: Homes
 
-    def enter(self, ctx: StartContext, ws: Workspace, spec: SandboxSpec) -> Workspace:
+    def enter(
+        self, ctx: StartContext, ws: Workspace, spec: SandboxSpec, earlier: Record | None
+    ) -> Workspace:
+        """`earlier` is the session that this one resumes."""
         mode, whose = mode_of(ctx), _outsider(ctx)
+        if gets_token_home(ctx, earlier):
+            whose = "token"
+            if ctx.live:
+                _TOKEN_HOME.set(ctx.live.session.record, True)
         if mode or whose:
             find = self.homes.prepare if ctx.live else self.homes.path
             name = f"{ws.project.kind}-{ws.project.id}-{whose or mode}"

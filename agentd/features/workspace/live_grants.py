@@ -17,7 +17,8 @@ from agentd.projects.folders import Opened
 from agentd.projects.registry import Projects
 from agentd.protocol.grants import AddGrant, Grant
 from agentd.protocol.text import as_name, check_name
-from agentd.sessions.grants import HOST_ACCESS, Grants
+from agentd.sessions import host_access
+from agentd.sessions.grants import Grants
 from agentd.sessions.landlock_only import require_namespaces
 from agentd.sessions.records import Note, Records
 from agentd.sessions.session import Session
@@ -59,9 +60,9 @@ class LiveGrants:
                 if any(self.grants.masks([bind], session.record.uid)):
                     cause = f"{folder.path} holds something that this session may not see"
                     raise Invalid("bad_grant", cause, "grant a narrower folder, or use --read")
+                host_access.note(session)
                 # Noted first: a grant that a restarted daemon knew nothing of could not be revoked.
                 _NOTE.set(session.record, [*self.of(session), grant])
-                HOST_ACCESS.set(session.record, True)
                 self.grants.note_projects(session.record, folder.path)
                 try:
                     self.records.save(session.record)

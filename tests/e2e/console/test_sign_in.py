@@ -1,5 +1,6 @@
 """Signing in through a real OpenID Connect provider."""
 
+import socket
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from agentd.protocol.network import AddForward
 from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.sign_in import CALLBACK_PATH, FinishSignIn
 from tests.rig.console import Console, Tab
@@ -98,8 +100,10 @@ def test_an_invited_person_signs_in_and_arrives_where_they_were_going(site, new_
     assert record["details"]["issuer"] == site.issuer
 
     # The address was a mistake, and whoever used it has to go.
+    session = site.daemon.run(name, site.daemon.add_project(editors=[name]), "sleep", "600")
     root.people.change(name, ChangePerson(email="another@example.org"))
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert root.sessions.get(session).ended_by == "access_revoked"
 
 
 def test_a_stranger_is_refused_by_name_until_an_administrator_knows_them(site, new_tab):
@@ -168,13 +172,33 @@ def test_no_two_people_have_one_address_and_a_removed_person_frees_theirs(site):
     assert people.add(other).email == other.email
 
 
-def test_the_teams_file_invites_and_applying_it_again_signs_nobody_out(site, new_tab):
+def test_the_teams_file_invites_and_signs_out_only_when_the_address_changes(site, new_tab):
     name, file = unique("fay"), site.daemon.base / "team.toml"
     file.write_text(f'[people.{name}]\nemail = "{name}@example.org"\n')
     site.daemon.ctl("apply", file)
     token = site.anybody.finish_oidc(grant_for(site, new_tab(), name)).token
 
+    session = site.daemon.run(name, site.daemon.add_project(editors=[name]), "sleep", "600")
+    file.write_text(file.read_text() + 'git_name = "Fay"\n')
+
     site.daemon.ctl("apply", file)
 
     assert site.daemon.by_token(token).tokens.all()
     assert f'email = "{name}@example.org"' in site.daemon.ctl("export").stdout
+    assert site.daemon.client().sessions.get(session).ended_by is None
+
+    file.write_text(file.read_text().replace("@", "+other@"))
+    site.daemon.ctl("apply", file)
+
+    assert refusal_of(site.daemon.by_token(token).tokens.all).code == "bad_token"
+    assert site.daemon.client().sessions.get(session).ended_by == "access_revoked"
+
+
+def test_no_session_takes_the_port_of_a_provider_that_is_down(site):
+    with socket.create_server(("127.0.0.1", 0)) as provider:
+        port = provider.getsockname()[1]
+    site.configure(issuer=f"http://127.0.0.1:{port}")
+    session = site.daemon.run("alice", site.daemon.add_project("alice"), "sleep", "600")
+    forward = site.daemon.client("alice").network.add_forward
+
+    assert refusal_of(forward, session, AddForward(3000, listen=port)).code == "port_taken"

@@ -3,18 +3,20 @@
 import os
 import select
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from agentd.errors import Unauthorized
 from agentd.features.tokens.service import MAX_TOKENS
-from agentd.protocol.people import AddPerson
+from agentd.protocol.grants import AddGrant
+from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.sessions import StartSession, State
 from agentd.protocol.terminal import Attach
 from agentd.protocol.tokens import CreateToken
-from tests.rig.daemon import LOGINS, TIMEOUT, unique
-from tests.rig.probes import refusal_of
+from tests.rig.daemon import LOGINS, TIMEOUT, eventually, unique
+from tests.rig.probes import called_by, refusal_of
 
 SLEEP = ("sleep", "600")
 
@@ -96,6 +98,72 @@ def test_revoking_cuts_only_what_the_token_has_open_even_after_a_restart(daemon,
         os.close(each.status)
     for each in (kept, on_pipes.stdin, on_pipes.stderr, piped.stdin, piped.stderr, piped.lifeline):
         os.close(each)
+
+
+def test_a_grant_cuts_what_tokens_have_open_in_its_session(daemon, project):
+    alice, token = daemon.client("alice"), daemon.token_client("alice")
+    grant = AddGrant(str(daemon.folder("alice")))
+    session = token.sessions.start(StartSession(project.name, argv=("cat",))).id
+    _, kept = alice.terminal.attach(session, Attach())
+    _, attached = token.terminal.attach(session, Attach())
+    shell = token.shell.start_piped(session, SLEEP)
+    piped = token.sessions.start_piped(StartSession(project.name, argv=SLEEP))
+    with ThreadPoolExecutor(1) as thread:
+        command = ["sh", "-c", "touch began; sleep 600"]
+        waiting = thread.submit(refusal_of, token.shell.run, session, command)
+        eventually((project.path / "began").exists)
+
+        alice.grants.add(session, grant)
+
+        assert waiting.result(TIMEOUT).code == "not_by_token"
+    assert all(map(reaches_its_end, (attached, shell.stdout)))
+    assert refusal_of(alice.grants.add, piped.session.id, grant).code == "started_by_token"
+    assert not alice.grants.all(piped.session.id)
+    os.write(kept, b"still here\r")
+    assert daemon.screen_with(session, "still here")
+    for each in (kept, shell.stdin, shell.stderr, shell.lifeline, shell.status):
+        os.close(each)
+    for each in (piped.stdin, piped.stdout, piped.stderr, piped.lifeline):
+        os.close(each)
+
+
+@pytest.mark.parametrize(
+    ("end", "login"), [("demote", 42011), ("suspend", 42012), ("remove", 42013)]
+)
+def test_what_an_administrator_made_for_others_ends_with_their_rights(daemon, project, end, login):
+    people, admin, script = daemon.client().people, unique("admin"), new_person(daemon)
+    people.add(AddPerson(admin, str(login), admin=True))
+    for_bot = CreateToken(unique("bot"), projects=(project.name,), speaks_for=("alice",))
+    bot = called_by(login, lambda: daemon.client("carol").tokens.create(for_bot))
+    made = called_by(login, lambda: daemon.client(script).tokens.create(CreateToken("made")))
+    link = called_by(login, daemon.client(script).tokens.create_link)
+    child = daemon.by_token(made.token).tokens.create(CreateToken("child"))
+    browser = daemon.by_token(link.token).tokens.redeem_link()
+    by_root, stream = daemon.token_client(script), daemon.by_token(made.token).daemon.events()
+    people.change(admin, ChangePerson(git_name="Another Name"))
+    assert daemon.by_token(bot.token, speak_for="alice").daemon.status().person == "alice"
+
+    if end == "demote":
+        people.change(admin, ChangePerson(admin=False))
+    else:
+        getattr(people, end)(admin)
+
+    list(stream)
+    for each in (bot, made, child, browser):
+        assert refusal_of(daemon.by_token(each.token).daemon.status).code == "bad_token"
+    assert by_root.daemon.status().person == script
+
+
+def test_whoever_loses_a_persons_login_keeps_none_of_their_tokens(daemon):
+    people, person = daemon.client().people, new_person(daemon)
+    earlier = daemon.token_client(person)
+    people.change(person, ChangePerson(login="42014"))
+    made = called_by(42014, lambda: daemon.client().tokens.create(CreateToken("kept")))
+    assert earlier.daemon.status().person == person
+
+    people.change(person, ChangePerson(login=""))
+
+    assert refusal_of(daemon.by_token(made.token).daemon.status).code == "bad_token"
 
 
 def test_expiry_cuts_a_stream_a_wait_and_a_terminal(daemon, project):

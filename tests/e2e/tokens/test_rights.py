@@ -105,6 +105,17 @@ def test_a_token_stops_a_session_that_has_something_of_the_host_and_cannot_use_i
         assert code_of(token.messages.resume, session) == "not_by_token"
 
 
+def test_a_token_cannot_use_a_port_that_only_its_persons_admin_rights_opened(daemon):
+    project = daemon.add_project(editors=["ada"])
+    ada, token = daemon.client("ada"), daemon.token_client("ada")
+    ada.projects.set_defaults(project.name, Defaults(host_ports=(5433,)))
+    on_host, by_token = sleeper(ada, project), sleeper(token, project)
+
+    assert [len(ada.network.forwards(each)) for each in (on_host, by_token)] == [1, 0]
+    assert code_of(token.shell.run, on_host, ["true"]) == "not_by_token"
+    assert token.shell.run(by_token, ["echo", "in"]).stdout == "in\n"
+
+
 def test_a_tokens_conversation_has_toolchains_and_wakes_with_no_host_account(daemon, project):
     private, tools = (daemon.folder("alice", {"file": "text"}) for _ in range(2))
     alice, token = daemon.client("alice"), daemon.token_client("alice")
@@ -119,6 +130,46 @@ def test_a_tokens_conversation_has_toolchains_and_wakes_with_no_host_account(dae
         assert reply(token, started.id, probe) == "[False, True]"
     finally:
         alice.people.change("alice", ChangePerson(toolchains=()))
+
+
+def test_a_tokens_message_does_not_run_in_a_session_that_woke_with_a_path(daemon, project):
+    private, token = daemon.folder("alice"), daemon.token_client("alice")
+    talk, probe = Talk(daemon, project), f"py: import os; say(str(os.path.exists('{private}')))"
+    assert reply(token, talk.id, probe) == "False"
+    token.conversations.sleep(talk.id)
+    daemon.client("alice").projects.set_defaults(project.name, Defaults(read=(str(private),)))
+
+    events = talk.rest(token.conversations.send(talk.id, probe))
+
+    assert (text_of(events), events[-1].reason) == ("", "failed")
+    assert "no token may act" in events[-1].cause
+    assert talk.reply(probe) == "True"
+
+
+def test_a_token_that_is_limited_to_a_project_has_a_home_of_its_own(daemon, project):
+    alice, limited = daemon.client("alice"), daemon.token_client("alice", project)
+    usual, planted = unique("history"), unique("planted")
+
+    def in_home(client, script):
+        return client.sessions.run(StartSession(project.name, argv=("sh", "-c", f"cd; {script}")))
+
+    assert in_home(alice, f"touch {usual}; ls {usual}").stdout
+    assert in_home(limited, f"touch {planted}; ls {usual} {planted}").stdout == f"{planted}\n"
+    assert not (daemon.home("alice") / planted).exists()
+    assert code_of(limited.shell.run, sleeper(alice, project), ["true"]) == "token_scope"
+    assert code_of(limited.conversations.send, Talk(daemon, project).id, "hello") == "token_scope"
+    assert limited.shell.run(sleeper(limited, project), ["echo", "in"]).stdout == "in\n"
+
+    (top,) = daemon.home("alice").parent.glob(f"*-token/{planted}")
+    install_in_home(daemon, "alice", top.parent)
+    probe = f"py: import os; say(str({planted!r} in os.listdir(os.environ['HOME'])))"
+    started = limited.conversations.start(StartConversation(chat(project))).id
+    assert reply(limited, started, probe) == "True"
+    limited.conversations.sleep(started)
+    assert reply(limited, started, probe) == "True"
+    # Its history is there, so it keeps that home when its person takes it over.
+    alice.sessions.stop(alice.conversations.open_terminal(started).id, grace=0)
+    assert reply(alice, started, probe) == "True"
 
 
 def test_an_administrators_token_oversees_and_does_no_more(daemon, project):
