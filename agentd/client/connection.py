@@ -27,15 +27,16 @@ class NoDaemon(Unavailable):
     """Nothing answers on the socket, or it stopped answering."""
 
 
-class Descriptors(list[int]):
-    """Those of one answer. They are the caller's to close."""
+class Relayed(int):
+    """A local descriptor that stands for one on another host."""
 
     failure: AgentdError | None = None
+    """Why its call's output has ended early, if it has."""
 
-    def check(self) -> None:
-        """Raise if they were carried over a network, and reached end of file before their end."""
-        if self.failure:
-            raise self.failure
+
+def check_relay(fd: int) -> None:
+    if isinstance(fd, Relayed) and fd.failure:
+        raise fd.failure
 
 
 def default_socket() -> str:
@@ -96,8 +97,8 @@ class Connection:
 
     def call_with_descriptors(
         self, kind: type[T], method: str, path: str, body: object = None, **query: Any
-    ) -> tuple[T, Descriptors]:
-        fds = Descriptors()
+    ) -> tuple[T, list[int]]:
+        fds: list[int] = []
         content = b"".join(self.stream(method, path, body, query, fds))
         return wire.decode(kind, json.loads(content or b"null")), fds
 

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from agentd.client.connection import (
     Connection,
-    Descriptors,
     NoDaemon,
     content_of,
     daemon_gone,
@@ -52,7 +51,7 @@ class RemoteConnection(Connection):
 
     def call_with_descriptors(
         self, kind: type[T], method: str, path: str, body: object = None, **query: Any
-    ) -> tuple[T, Descriptors]:
+    ) -> tuple[T, list[int]]:
         from agentd.client import websocket  # which needs more than the standard library
 
         url = f"ws{self.url.removeprefix('http')}{target_of(path, query)}"

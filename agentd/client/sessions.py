@@ -1,10 +1,10 @@
 """Calls about sessions. A `session` is an id or a name."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from agentd.client.connection import Calls, Descriptors, route
+from agentd.client.connection import Calls, check_relay, route
 from agentd.protocol.sessions import (
     CommandResult,
     RunCommand,
@@ -28,8 +28,10 @@ class Piped:
     stdout: int
     stderr: int
     lifeline: int
-    check: Callable[[], None] = field(default=Descriptors().check, compare=False, repr=False)
-    """Call it once the output has ended. It raises if a lost connection cut that short."""
+
+    def check(self) -> None:
+        """Call it once the output has ended. It raises if a lost connection cut that short."""
+        check_relay(self.stdout)
 
 
 class SessionCalls(Calls):
@@ -55,8 +57,7 @@ class SessionCalls(Calls):
     def start_piped(self, request: StartSession) -> Piped:
         piped = replace(request, terminal=False)
         info, fds = self._connection.call_with_descriptors(SessionInfo, "POST", "/sessions", piped)
-        stdin, stdout, stderr, lifeline = fds
-        return Piped(info, stdin, stdout, stderr, lifeline, fds.check)
+        return Piped(info, *fds)
 
     def run(self, request: StartSession, stdin: str = "") -> CommandResult:
         """Run one command to its end, and collect its output."""

@@ -1,12 +1,12 @@
 """Calls that get into a live session. A `session` is an id or a name."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from io import BufferedReader, BufferedWriter
 
-from agentd.client.connection import Calls, Descriptors, route
+from agentd.client.connection import Calls, check_relay, route
 from agentd.errors import Conflict
 from agentd.protocol.shell import CopyDirection, CopyFiles, OpenShell, RunInSession, ShellResult
 from agentd.protocol.terminal import Attach
@@ -21,10 +21,6 @@ class Process:
 
     lifeline: int
     status: int
-    check: Callable[[], None] = field(
-        default=Descriptors().check, compare=False, repr=False, kw_only=True
-    )
-    """Raises if a lost connection has cut its output short. `wait` calls it."""
 
     def signal(self, number: int) -> None:
         """Signal its process group. BrokenPipeError if it has ended."""
@@ -35,6 +31,10 @@ class Process:
         line = os.read(self.status, 4)
         self.check()
         return int(line) if line else None
+
+    def check(self) -> None:
+        """Raise if a lost connection has cut its output short."""
+        check_relay(self.status)
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,15 @@ class ShellCalls(Calls):
         return self._call(ShellResult, "POST", route("sessions", session, "exec"), request)
 
     def start_piped(self, session: str, argv: Sequence[str] = ()) -> PipedProcess:
-        fds = self._descriptors(session, "shell", OpenShell(tuple(argv)))
-        *stdio, lifeline, status = fds
-        return PipedProcess(lifeline, status, *stdio, check=fds.check)
+        *stdio, lifeline, status = self._descriptors(session, "shell", OpenShell(tuple(argv)))
+        return PipedProcess(lifeline, status, *stdio)
 
     def start_terminal(
         self, session: str, terminal: Attach, argv: Sequence[str] = ()
     ) -> TerminalProcess:
         request = OpenShell(tuple(argv), terminal)
-        master, lifeline, status = fds = self._descriptors(session, "shell", request)
-        return TerminalProcess(lifeline, status, master, check=fds.check)
+        master, lifeline, status = self._descriptors(session, "shell", request)
+        return TerminalProcess(lifeline, status, master)
 
     def copy_in(self, session: str, source: str, target: str) -> None:
         """Copy a file or folder of yours to `target` in the session, as `cp -r` would."""
@@ -91,22 +90,22 @@ class ShellCalls(Calls):
     def _copying(
         self, session: str, request: CopyFiles
     ) -> Iterator[tuple[BufferedWriter, BufferedReader, list[str]]]:
-        stdin, stdout, stderr, lifeline, status = fds = self._descriptors(session, "copy", request)
+        stdin, stdout, stderr, lifeline, status = self._descriptors(session, "copy", request)
         problems: list[str] = []
         with open(lifeline, "wb"), open(status, "rb"), open(stderr, "rb") as errors:
             with open(stdin, "wb") as to_session, open(stdout, "rb") as from_session:
                 yield to_session, from_session, problems
             lines = errors.read(_MAX_PROBLEMS).decode(errors="replace").splitlines()
-            fds.check()
+            check_relay(stderr)
             problems += (f"{session}:{line}" for line in lines)
-            if not problems and Process(lifeline, status, check=fds.check).wait() != 0:
+            if not problems and Process(lifeline, status).wait() != 0:
                 problems.append(f"all of it: {session} has ended, or killed its side of the copy")
         if problems:
             cause = one_line(f"cannot copy {'; '.join(problems)}")
             remedy = "correct that and copy again; `agentctl policy` shows what a session can reach"
             raise Conflict("copy_failed", cause, remedy)
 
-    def _descriptors(self, session: str, action: str, request: object) -> Descriptors:
+    def _descriptors(self, session: str, action: str, request: object) -> list[int]:
         path = route("sessions", session, action)
         return self._connection.call_with_descriptors(object, "POST", path, request)[1]
 

@@ -21,13 +21,13 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 from websockets.frames import CloseCode
 
 from agentd.client.channels import INPUT, TERMINAL, Channels
-from agentd.client.connection import Descriptors, daemon_gone, problem_of
+from agentd.client.connection import Relayed, daemon_gone, problem_of
 from agentd.errors import AgentdError, TooLarge, Unavailable
 
 _SIZE_PERIOD = 0.1
 """Only a process that a pty controls is told of a new size, so we have to look."""
 
-_Answered = Future[tuple[Any, Descriptors]]
+_Answered = Future[tuple[Any, list[int]]]
 
 
 def call(
@@ -36,7 +36,7 @@ def call(
     url: str,
     headers: Mapping[str, str],
     content: bytes,
-) -> tuple[Any, Descriptors]:
+) -> tuple[Any, list[int]]:
     """The answer's JSON and descriptors. `link` is connected, and stays the caller's to close."""
     answered = _Answered()
     ours = link.dup()
@@ -80,7 +80,7 @@ async def _relay(ws: ClientConnection, answered: _Answered) -> None:
     answer = json.loads(await ws.recv())
     _raise_refusal(answer)
     pairs = [_pair(kind) for kind in answer["channels"]]
-    theirs = Descriptors(fd for fd, _ in pairs)
+    theirs = [Relayed(fd) for fd, _ in pairs]
 
     async def send(message: bytes | str) -> None:
         if isinstance(message, bytes):
@@ -96,7 +96,8 @@ async def _relay(ws: ClientConnection, answered: _Answered) -> None:
                 channels.deliver(message)
         except (AgentdError, ConnectionClosed) as error:
             if channels.expects_more():
-                theirs.failure = error if isinstance(error, AgentdError) else _lost()
+                for fd in theirs:
+                    fd.failure = error if isinstance(error, AgentdError) else _lost()
         channels.hang_up()
 
     async def watch_sizes() -> None:
@@ -105,7 +106,7 @@ async def _relay(ws: ClientConnection, answered: _Answered) -> None:
             await channels.report_sizes()
 
     with closing(Channels([fd for _, fd in pairs], send)) as channels:
-        answered.set_result((answer["body"], theirs))
+        answered.set_result((answer["body"], list(theirs)))
         async with asyncio.TaskGroup() as tasks:
             helpers = tasks.create_task(listen()), tasks.create_task(watch_sizes())
             await channels.carry()
