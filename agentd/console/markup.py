@@ -6,13 +6,20 @@ from collections.abc import Iterable, Sequence
 import nh3
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
+from markdown_it.ruler import StateBase
+from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from agentd.protocol.text import printable, spelled_out
 
-MAX_MARKDOWN = 100_000
+MAX_MARKDOWN = 50_000
 """In characters. A longer text is shown as it was written."""
+MAX_STEPS = 12_000
+"""Of the parser, for one text. One that needs more is shown as it was written too."""
+_STEPS_PER_CHARACTER = 5
+"""A table of 1,500 characters could otherwise have 60,000 cells."""
+_STEPS_PER_URL = 8
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _BACKTICKED = re.compile("`([^`]+)`")
@@ -32,7 +39,7 @@ _cleaner = nh3.Cleaner(
 
 def markdown(text: str) -> Markup:
     """HTML in it stays text, and an image becomes a link."""
-    tokens = _parser.parse(text) if len(text) <= MAX_MARKDOWN else []
+    tokens = _parse(text) if len(text) <= MAX_MARKDOWN else []
     # The parser drops what is nested deeper than it goes.
     if not tokens or any(token.level >= _parser.options["maxNesting"] - 1 for token in tokens):
         return Markup('<p class="verbatim">{}</p>').format(plain(text))
@@ -64,6 +71,44 @@ def diff(patch: str | Iterable[str]) -> Markup:
     return Markup(f'<pre class="diff">{"".join(spans)}</pre>')
 
 
+class _TooCostly(Exception):
+    pass
+
+
+class _Tokens(list[Token]):
+    """A text's block tokens. Each takes a step, and so does each position that the parser tries."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    def step(self) -> None:
+        self._steps -= 1
+        if self._steps < 0:
+            raise _TooCostly
+
+    def append(self, token: Token) -> None:
+        self.step()
+        super().append(token)
+
+
+def _parse(text: str) -> list[Token]:
+    steps = min(_STEPS_PER_CHARACTER * (len(text) + 10), MAX_STEPS)
+    tokens = _Tokens(steps - _STEPS_PER_URL * text.count("://"))
+    state = StateCore(text, _parser, {"tokens": tokens})
+    state.tokens = tokens
+    try:
+        _parser.core.process(state)
+    except _TooCostly:
+        return []
+    return state.tokens
+
+
+def _step(state: StateBase, *_: object) -> bool:
+    """A rule that matches nothing."""
+    state.env["tokens"].step()
+    return False
+
+
 def _link(renderer: RendererHTML, tokens: Sequence[Token], index: int, *_: object) -> str:
     """Its title is where it leads, whatever its writer gave."""
     return Markup('<a href="{0}" title="{0}">').format(tokens[index].attrs["href"])
@@ -87,6 +132,8 @@ def _new_parser() -> MarkdownIt:
     parser = MarkdownIt("gfm-like", {"html": False, "breaks": True}).disable("reference")
     assert parser.linkify
     parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # setup.py is no address
+    parser.block.ruler.before("table", "step", _step, {"alt": ["paragraph", "blockquote", "list"]})
+    parser.inline.ruler.before("text", "step", _step)
     for name, rule in {"link_open": _link, "image": _image, "fence": _fence}.items():
         parser.add_render_rule(name, lambda *arguments, rule=rule: str(rule(*arguments)))
     return parser

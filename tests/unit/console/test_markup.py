@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from agentd.client import describing
 from agentd.console import markup
+from agentd.console.rendering import render
+from agentd.errors import Invalid
 from agentd.protocol.transcript import FileEdit
 
 
@@ -77,6 +79,31 @@ def test_windows_line_ends_change_nothing():
 def test_a_reply_too_long_or_too_deep_to_render_is_shown_as_it_was_written(piece, times):
     text = f"{piece * times}the end"
     assert Parsed(markup.markdown(text)).text == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(piece * (markup.MAX_MARKDOWN // len(piece)) for piece in ("![", "a\n", "http://a.b ")),
+        "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "a\n" * 10,
+    ],
+    ids=("brackets", "lines", "addresses", "cells"),
+)
+def test_a_reply_that_is_costly_to_parse_is_shown_as_it_was_written(text):
+    parsed = Parsed(markup.markdown(text))
+    assert (parsed.tags, parsed.text) == ([("p", {"class": "verbatim"})], text)
+
+
+@pytest.mark.parametrize("text", ["a", "|a|b|\n|-|-|\n" + "|1|2|\n" * 500, "- **a** `b`\n" * 500])
+def test_an_ordinary_reply_is_not_too_costly(text):
+    assert "verbatim" not in markup.markdown(text)
+
+
+def test_a_problem_shows_commands_as_code_and_the_rest_as_text():
+    error = Invalid("bad", "`<b>` is no name", "see `agentctl ps`")
+    parsed = Parsed(render("problem.html", error=error))
+    assert [tag for tag, _ in parsed.tags] == ["div", "strong", "code", "code"]
+    assert parsed.text == "<b> is no name. See agentctl ps."
 
 
 def test_a_diff_tells_a_files_header_from_lines_that_look_like_one():
