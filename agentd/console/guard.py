@@ -1,16 +1,17 @@
 """What holds for every request and answer, whichever route it is for."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 
 import anyio
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentd.console import credentials
 from agentd.console.listener import client_of
 from agentd.console.rendering import render
 from agentd.console.site import Site
@@ -21,7 +22,7 @@ from agentd.protocol.daemon import Problem
 MAX_HEAD = 32 * 2**10
 MAX_BODY = 16 * 2**20
 MAX_BODIES = 64 * 2**20
-"""Of all requests together. A body of up to `_SMALL_BODY` is taken even then."""
+"""Of all requests together. A body of up to `_SMALL_BODY` does not count, and needs no token."""
 BODY_TIMEOUT = 120.0
 MAX_FAILED_SIGN_INS = 20
 SIGN_IN_PERIOD = 60.0
@@ -79,7 +80,9 @@ class Guard:
                 return await self._http(scope, receive, send)
         elif scope["type"] == "websocket":
             try:
-                self._check_head(Headers(scope=scope))
+                self._check_head(headers := Headers(scope=scope))
+                if scope["path"].startswith(_SIGN_IN):  # a WebSocket can carry any POST
+                    self._sign_ins.attempt(self._client(scope, headers))
             except AgentdError:
                 return await send({"type": "websocket.close"})  # which answers 403
             await self._app(scope, receive, send)
@@ -103,9 +106,10 @@ class Guard:
 
         try:
             self._check_head(headers)
-            with self._room_for(_body_size(headers)):
-                if signing_in:
-                    self._sign_ins.attempt(signing_in)
+            size = _body_size(headers)
+            if signing_in:
+                self._sign_ins.attempt(signing_in)
+            async with self._room_for(size, HTTPConnection(scope)):
                 await self._app(scope, _with_deadline(receive), with_headers)
         except AgentdError as error:
             if status is not None:
@@ -130,9 +134,13 @@ class Guard:
             return client_of(forwarded[-1].rpartition(",")[2].strip())
         return client_of((scope["client"] or [""])[0])
 
-    @contextmanager
-    def _room_for(self, size: int) -> Iterator[None]:
-        if size > _SMALL_BODY and self._bodies + size > MAX_BODIES:
+    @asynccontextmanager
+    async def _room_for(self, size: int, request: HTTPConnection) -> AsyncIterator[None]:
+        if size <= _SMALL_BODY:
+            yield
+            return
+        await credentials.require_token(request)  # or a stranger could take all the room
+        if self._bodies + size > MAX_BODIES:
             raise TooMany("too_many_uploads", "the console is busy with uploads", "try again")
         self._bodies += size
         try:

@@ -6,6 +6,7 @@ import os
 import pkgutil
 import signal
 import ssl
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -21,6 +22,7 @@ from agentd.errors import Invalid
 from agentd.kernel.confinement import drop_privileges
 
 MAX_FRAME = 2**20
+MAX_BEFORE_TOKEN = 2 * MAX_HEAD
 HEAD_TIMEOUT = 10
 
 # A confined process can import nothing, and these are imported only at their first use.
@@ -69,6 +71,26 @@ class _Http(H11Protocol):
             self.transport.close()
 
 
+class _WebSocket(WebSocketsSansIOProtocol):
+    """Strangers can open many, so each gets little memory until it has shown a token."""
+
+    _received = 0
+    _has_token = False
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._has_token or self._received <= MAX_BEFORE_TOKEN:
+            super().data_received(data)
+        else:
+            self.transport.abort()
+
+    async def send(self, message: Any) -> None:
+        # The API checks the token before it accepts, and a page's socket before it sends.
+        is_api = self.scope["path"].startswith("/v1/")
+        self._has_token |= message["type"] == ("websocket.accept" if is_api else "websocket.send")
+        await super().send(message)
+
+
 class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn would raise the signal again at its end, which a confined process cannot."""
@@ -107,7 +129,7 @@ def serve(
     config = uvicorn.Config(
         app,
         http=_Http,
-        ws=WebSocketsSansIOProtocol,
+        ws=_WebSocket,
         ws_max_size=MAX_FRAME,
         ws_per_message_deflate=False,  # which takes memory for each connection
         h11_max_incomplete_event_size=MAX_HEAD,
@@ -120,6 +142,8 @@ def serve(
     )
     config.load()
     _import_the_rest()
+    # While a thread renders, the event loop waits this long for the GIL after each system call.
+    sys.setswitchinterval(0.0005)
 
     async def confined() -> None:
         server = _Server(config)

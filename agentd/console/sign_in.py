@@ -1,5 +1,7 @@
 """Signing a browser in and out."""
 
+from contextlib import suppress
+
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -8,20 +10,34 @@ from starlette.routing import Route
 from agentd.console import credentials
 from agentd.console.site import Site
 from agentd.console.visits import Pages, Visit, go_to, problem, read_form
-from agentd.errors import AgentdError
+from agentd.errors import AgentdError, Conflict, Forbidden, Unauthorized
 from agentd.protocol.sign_in import FinishSignIn
+from agentd.protocol.tokens import NewToken
 
 pages = Pages()
 
 
 async def _by_link(request: Request) -> Response:
     """A link has its token in the fragment, which no log or proxy sees. The page sends it."""
-    site = Site.of(request)
-    client = site.client(request.headers.get(credentials.KEY_HEADER, ""))
     try:
-        return credentials.signed_in(site, await run_in_threadpool(client.tokens.redeem_link))
+        key = (await read_form(request)).get("key", "")
+        new = await run_in_threadpool(_redeem, request, key)
+        return credentials.signed_in(Site.of(request), new)
     except AgentdError as error:
         return problem(request, error)
+
+
+def _redeem(request: Request, key: str) -> NewToken:
+    """Anybody can send a link of their own, to have the reader type secrets into their account."""
+    site, present = Site.of(request), None
+    with suppress(Unauthorized, Forbidden):
+        present = site.client(credentials.token_of(request, key)).daemon.status().person
+    new = site.client(request.headers.get(credentials.KEY_HEADER, "")).tokens.redeem_link()
+    if present not in (None, new.info.person):
+        site.client(new.token).tokens.revoke(new.info.id)
+        cause = f"that link was {new.info.person}'s, and you are signed in as {present}"
+        raise Conflict("signed_in", cause, "to change, sign out first and use a new link")
+    return new
 
 
 async def _begin(request: Request) -> Response:

@@ -21,11 +21,12 @@ from agentd.protocol.wire import ACT_AS_HEADER, NO_DESCRIPTORS_HEADER, SPEAK_FOR
 _PASSED_ON = ("Authorization", "Last-Event-ID", SPEAK_FOR_HEADER, ACT_AS_HEADER)
 
 
-def require_bearer(client: HTTPConnection) -> None:
+def require_bearer(client: HTTPConnection) -> str:
     scheme, _, secret = client.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         remedy = "make one with `agentctl token create`, and send it as `Authorization: Bearer`"
         raise Unauthorized("bad_token", "the request has no token", remedy)
+    return secret.strip()
 
 
 def target_of(client: HTTPConnection) -> bytes:

@@ -12,7 +12,7 @@ from agentd.console import streams
 from agentd.console.pty_bridge import bridge
 from agentd.console.rendering import render
 from agentd.console.site import Site
-from agentd.errors import AgentdError, Invalid
+from agentd.errors import AgentdError, Invalid, Unauthorized
 from agentd.protocol.terminal import Attach
 
 _SIZE = TypeAdapter(tuple[int, int])
@@ -28,7 +28,8 @@ async def _attach(socket: WebSocket, token: str) -> None:
         request = Attach(columns=columns, rows=rows)
         _, master = await run_in_threadpool(terminal.attach, socket.path_params["name"], request)
     except AgentdError as error:
-        await socket.send_text(render("problem.html", error=error))
+        if not isinstance(error, Unauthorized):  # for which the page shows how to sign in
+            await socket.send_text(render("problem.html", error=error))
         raise
     await bridge(socket, master)
     await socket.close()

@@ -3,6 +3,8 @@
 const KEY = "agentd-key";
 const MAX_PAUSE = 5000;
 
+export const keptKey = () => localStorage.getItem(KEY) ?? "";
+
 /** @param {string} key */
 export function keepKey(key) {
   localStorage.setItem(KEY, key);
@@ -13,10 +15,11 @@ export function keepKey(key) {
  * @param {string} address
  * @param {[string, string][]} [fields]
  */
-export function request(address, fields, key = localStorage.getItem(KEY) ?? "") {
+export function request(address, fields, key = keptKey()) {
   const headers = { "Agentd-Key": key, "Content-Type": "application/json" };
   const body = fields ? JSON.stringify(fields) : null;
-  return fetch(address, { method: fields ? "POST" : "GET", headers, body });
+  // A path that begins with // would otherwise name another host.
+  return fetch(location.origin + address, { method: fields ? "POST" : "GET", headers, body });
 }
 
 /**
@@ -34,7 +37,7 @@ export function stayConnected(address, signal, on, pause = 250) {
   signal.addEventListener("abort", leave);
   socket.binaryType = "arraybuffer";
   socket.onopen = () => {
-    socket.send(localStorage.getItem(KEY) ?? "");
+    socket.send(keptKey());
     on.opened?.(socket);
   };
   socket.onmessage = (event) => {

@@ -1,6 +1,6 @@
 // Signing in: by a link, or by way of the OpenID Connect provider and back.
 
-import { keepKey, request } from "./connection.js";
+import { keepKey, keptKey, request } from "./connection.js";
 import { notice } from "./forms.js";
 import { parse } from "./morph.js";
 
@@ -28,8 +28,8 @@ export async function goToProvider() {
 export async function signIn() {
   const token = new URLSearchParams(location.hash.slice(1)).get("link");
   if (token) {
-    history.replaceState(null, "", location.pathname + location.search);
-    return keep(await request("/sign-in/link", [], token));
+    history.replaceState(null, "", location.origin + location.pathname + location.search);
+    return keep(await request("/sign-in/link", [["key", keptKey()]], token));
   }
   if (location.pathname !== "/sign-in/callback") return;
   const answer = new URLSearchParams(location.search);

@@ -52,6 +52,18 @@ def test_one_browser_signs_another_out_and_then_itself(daemon, shop, tab_of):
     assert daemon.client(shop.stranger).tokens.all() == []
 
 
+def test_a_link_does_not_turn_a_browser_into_somebody_elses(console, daemon, shop, tab_of):
+    page = tab_of(shop.owner).open("/")
+    page.goto(console.link(shop.stranger, "/me"))
+    expect(page.get_by_role("alert")).to_contain_text(f"signed in as {shop.owner}")
+    expect(page.locator("nav .me")).to_contain_text(shop.owner)
+    assert daemon.client(shop.stranger).tokens.all() == []
+
+
+def test_an_address_sends_the_key_to_no_other_host(shop, tab_of):
+    expect(tab_of(shop.owner).open("//example.org/me").locator("h1")).to_have_text("Not found")
+
+
 def test_only_an_administrator_suspends(shop, tab_of):
     owners = tab_of(shop.owner).open("/people")
     expect(owners.locator(f"#person-{shop.reader}")).to_have_text(shop.reader)

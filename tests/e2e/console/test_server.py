@@ -4,7 +4,8 @@ import re
 import signal
 import socket
 import ssl
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -148,6 +149,30 @@ def test_a_websocket_is_checked_for_origin_host_and_size(console):
             live.recv(TIMEOUT)
 
 
+@pytest.mark.parametrize("path", ["/v1/sessions", "/chat", "/sign-in/finish"])
+def test_a_stranger_is_refused_before_a_large_body_takes_any_room(console, path):
+    origin = urlsplit(console.url)
+    headers = JSON | {"Content-Length": guard.MAX_BODY, "Authorization": "Bearer wrong"}
+    headers |= {"Cookie": f"agentd-{origin.port}=wrong", "Agentd-Key": "wrong"}
+    with closing(HTTPConnection(origin.netloc, timeout=TIMEOUT)) as link:
+        link.request("POST", path, headers=headers)
+        assert link.getresponse().status == 401
+
+
+def test_a_websocket_takes_little_from_a_stranger(console):
+    def closed_after(first):
+        with dial(console) as link, connect(address, sock=link, additional_headers=cookie) as live:
+            with pytest.raises(ConnectionClosedError) as closed:
+                live.send(first)
+                live.recv(TIMEOUT)
+            return closed.value.rcvd and closed.value.rcvd.code
+
+    address = console.url.replace("http", "ws") + "/live"
+    cookie = {"Cookie": f"agentd-{urlsplit(console.url).port}=wrong"}
+    assert closed_after("wrong") == closed_after("é\r\n") == 4401
+    assert closed_after("x" * server.MAX_BEFORE_TOKEN) is None
+
+
 def test_a_client_that_never_finishes_its_head_is_dropped(console):
     with dial(console) as silent, dial(console) as slow:
         slow.sendall(b"GET / HTTP/1.1\r\n")
@@ -177,6 +202,12 @@ def test_failed_sign_ins_are_limited_for_the_address_that_the_proxy_saw(console,
 
     assert answers == [401] * most + [429]
     assert attempt(console.link("bob"), "198.51.100.2") == 200
+    with socket.create_connection(("127.0.0.1", proxied.base_url.port)) as link:
+        headers = {"X-Forwarded-For": "198.51.100.1"}
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(
+                "ws://agents.example.org/v1/sign-in/link", sock=link, additional_headers=headers
+            )
 
 
 def test_behind_a_proxy_the_origin_is_the_public_one(console, proxied):

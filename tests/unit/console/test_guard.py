@@ -14,7 +14,8 @@ async def read_and_answer(scope, receive, send):
 
 
 @pytest.fixture
-def post():
+def post(monkeypatch):
+    monkeypatch.setattr(guard.credentials, "require_token", lambda _: trio.sleep(0))
     guarded = guard.Guard(read_and_answer, Site("http://localhost", "/nonexistent"))
 
     async def status_of(size, pause=0):
