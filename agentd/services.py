@@ -165,6 +165,7 @@ from agentd.projects.watching import Watcher
 from agentd.protocol.secrets import Scope
 from agentd.sessions.admission import Admission
 from agentd.sessions.base_mounts import BaseMounts
+from agentd.sessions.console_ports import ConsolePorts
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.hooks import Service, SessionHooks
@@ -280,8 +281,12 @@ def _build(
     balances = Balances(
         person_limits, budget_store, budget_holders, usage, payers, sessions, records
     )
-    gateway = GatewayService(config, launcher, sessions, records, balances.with_ceilings, tasks)
-    forwards = Forwards(config, gateway, projects, records)
+    console_ports = ConsolePorts(config, sessions)
+    gateway = GatewayService(
+        config, launcher, sessions, records, console_ports, balances.with_ceilings, tasks
+    )
+    console_ports.observers.append(gateway.reconfigure)
+    forwards = Forwards(config, gateway, projects, records, console_ports)
     ssh_agent = SshAgent(gateway, socket_folders, records)
     bridge_ports = BridgePorts(launcher)
     holders: Mapping[Scope, Holders] = {
@@ -323,6 +328,7 @@ def _build(
         grants,
         homes,
         base_mounts,
+        console_ports,
         pool,
         cgroups,
         sessions,
@@ -617,7 +623,7 @@ def _build(
         *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
-        *(defaults, keys, ssh_agent, transcripts),
+        *(defaults, keys, ssh_agent, transcripts, console_ports),
         TrustService(
             database,
             journal,

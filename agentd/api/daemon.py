@@ -22,6 +22,7 @@ from agentd.people.slots import People
 from agentd.protocol import wire
 from agentd.protocol.console import ConsoleOptions, ConsoleSetup
 from agentd.protocol.daemon import Shutdown, Status
+from agentd.sessions.console_ports import ConsolePorts
 from agentd.settings import Config
 
 router = APIRouter(tags=["daemon"])
@@ -65,12 +66,21 @@ async def get_console(
     caller: TheCaller,
     config: Annotated[Config, provided(Config)],
     people: Annotated[People, provided(People)],
+    ports: Annotated[ConsolePorts, provided(ConsolePorts)],
 ) -> ConsoleSetup:
     """Show where a web console may listen, how the team's is set up, and which uid it takes."""
-    console = config.settings.console
-    given = console.model_dump(mode="json", exclude={"ports"})
+    given = config.settings.console.model_dump(mode="json", exclude={"ports"})
     team = ConsoleOptions(url=config.settings.console_url, **given)
-    return ConsoleSetup(people.console_slot().uid, console.ports, team)
+    return ConsoleSetup(people.console_slot().uid, ports.offered(), team)
+
+
+@router.put("/console/ports/{port}", status_code=204)
+@audit.change
+async def keep_console_port(
+    caller: TheCaller, ports: Annotated[ConsolePorts, provided(ConsolePorts)], port: int
+) -> None:
+    """Keep sessions from one of the ports under `[console]`, on which a console now listens."""
+    ports.keep(port)
 
 
 @router.post("/shutdown", status_code=204)

@@ -16,6 +16,9 @@ class DaemonCalls(Calls):
     def console(self) -> ConsoleSetup:
         return self._call(ConsoleSetup, "GET", "/console")
 
+    def keep_console_port(self, port: int) -> None:
+        self._call(object, "PUT", f"/console/ports/{port}")
+
     def shutdown(self, *, stop_sessions: bool = False) -> None:
         self._call(object, "POST", "/shutdown", Shutdown(stop_sessions))
 

@@ -45,7 +45,9 @@ _IPPROTO_SMC, _IPPROTO_MPTCP = 256, 262
 def for_plan(plan: Plan) -> Filters:
     # With neither a view nor Landlock in the way, any of the host's sockets would do, ours too.
     unix_sockets = plan.namespaces or landlock.governs(landlock.RESOLVE_UNIX)
-    refusals = _refusals(plan.forbidden_modes, unix_sockets, plan.namespaces)
+    refusals = _refusals(
+        plan.forbidden_modes, unix_sockets, plan.namespaces, bool(plan.closed_ports)
+    )
     calls = number_of("seccomp"), number_of("clone")
     return Filters(_allowlist(_NOTIFIED), _allowlist(()), refusals, *calls)
 
@@ -62,7 +64,9 @@ def _allowlist(notified: tuple[str, ...]) -> bytes:
 
 
 @functools.cache
-def _refusals(forbidden_modes: int, unix_sockets: bool, has_namespaces: bool) -> bytes:
+def _refusals(
+    forbidden_modes: int, unix_sockets: bool, has_namespaces: bool, closes_ports: bool
+) -> bytes:
     rules = new_filter(pyseccomp.ALLOW)
     refuse = ERRNO(errno.EPERM)
     # Through an id-mapped mount, a setuid file would be the folder's owner's on the host.
@@ -92,7 +96,7 @@ def _refusals(forbidden_modes: int, unix_sockets: bool, has_namespaces: bool) ->
         add(rules, unsupported, name, Arg(0, pyseccomp.GT, highest))
         for family in set(range(highest)).difference(_SOCKET_FAMILIES):
             add(rules, unsupported, name, Arg(0, pyseccomp.EQ, family))
-    if not has_namespaces:  # Landlock's rules for ports miss these ways to speak TCP.
+    if closes_ports:  # Landlock's rules for ports miss these ways to speak TCP.
         for protocol in (_IPPROTO_SMC, _IPPROTO_MPTCP):
             add(
                 rules,

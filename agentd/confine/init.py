@@ -45,7 +45,7 @@ def run(sandbox: requests.CreateSandbox, connection: socket.socket) -> NoReturn:
         _randomize_pids()
     else:
         processes.adopt_orphans()
-    rules = landlock.Ruleset(tcp=not sandbox.namespaces)
+    rules = landlock.Ruleset()
     ourselves = processes.pidfd_open(os.getpid())
     from_program, to_init = channel.pair()
     if (child := os.fork()) == 0:

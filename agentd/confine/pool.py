@@ -10,6 +10,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -133,6 +134,8 @@ class WarmSandbox:
         self._close_resolver()  # If nobody has taken it, a query must fail and not wait.
         applied = len(self.base_mounts)
         assert plan.steps[:applied] == self.base_mounts, "the plan was made for another sandbox"
+        closed = plan.closed_ports
+        ports = await anyio.to_thread.run_sync(_port_rules, closed) if closed else None
         with ExitStack() as opened:
             own = () if plan.namespaces else tuple(_readable(it, opened) for it in self.groups)
             request = requests.Run(
@@ -141,6 +144,7 @@ class WarmSandbox:
                 filters=filters.for_plan(plan),
                 stdio=tuple(map(Descriptor, stdio)),
                 spawner=None if spawner is None else Descriptor(spawner),
+                port_rules=Descriptor(ports.descriptor) if ports else None,
             )
             # Init first: if we die between the two, no program runs that nobody watches.
             watched = None if lifeline is None else Descriptor(lifeline)
@@ -227,6 +231,9 @@ class SandboxPool:
             await sandbox.discard()
             raise
         return sandbox
+
+
+_port_rules = lru_cache(maxsize=1)(landlock.PortRuleset)
 
 
 def _readable(cgroup: Path, until: ExitStack) -> Bind:

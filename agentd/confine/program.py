@@ -48,7 +48,6 @@ def await_plan(
             for step in request.plan.steps:
                 if isinstance(step, Bind | Device):
                     rules.allow(step.source.descriptor, _RIGHTS[step.access])
-            rules.allow_ports_but(set(request.plan.closed_ports))
         _take_stdio(request)
         _execute(request, rules, to_init)
 
@@ -109,6 +108,9 @@ def _execute(request: requests.Run, rules: landlock.Ruleset, to_init: socket.soc
         cause = f"the session cannot enter {plan.cwd}: {error.strerror}"
         raise Invalid("bad_cwd", cause, "start it from another folder of the project") from error
     rules.enforce()
+    if request.port_rules is not None:
+        landlock.enforce(request.port_rules)
+        os.close(request.port_rules)
     _load_filters(request.filters, to_init)
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard_limit), hard_limit))

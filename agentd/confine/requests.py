@@ -63,6 +63,8 @@ class Run:
     stdio: tuple[Descriptor, ...]
     spawner: Descriptor | None
     """The socket for the session's spawner to listen on, if it is to have one."""
+    port_rules: Descriptor | None
+    """The Landlock ruleset for the plan's `closed_ports`. Sessions share it."""
 
 
 @dataclass(frozen=True)

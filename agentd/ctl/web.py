@@ -9,7 +9,7 @@ import click
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.private import with_daemon
-from agentd.errors import Invalid, Unavailable
+from agentd.errors import Unavailable
 from agentd.kernel import systemd
 from agentd.protocol.console import ConsoleOptions, ConsoleSetup, parse_listen, parse_origin
 from agentd.protocol.locations import TOKEN_SOCKET
@@ -54,8 +54,10 @@ def _serve(client: Client, setup: ConsoleSetup, options: ConsoleOptions, with_li
 
     tls = server.load_tls(options.tls_cert, options.tls_key) if options.tls_cert else None
     address, port = parse_listen(options.listen)
-    listener = listen(address, _ports(setup, port), behind_proxy=options.behind_proxy)
-    url = _url(options, listener.getsockname()[1])
+    listener = listen(address, (port,) if port else setup.ports, behind_proxy=options.behind_proxy)
+    port = listener.getsockname()[1]
+    client.daemon.keep_console_port(port)
+    url = _url(options, port)
     # By way of a descriptor, since the console's own uid may be unable to walk there.
     folder, name = os.path.split(os.path.join(client.daemon.status().runtime_dir, TOKEN_SOCKET))
     sockets = os.open(folder, os.O_PATH)
@@ -94,13 +96,6 @@ def _require_extra() -> None:
     if not has_extra():
         remedy = "install agentd again with its extra, as in `pip install '.[console]'`"
         raise Unavailable("no_console", "the console's packages are not installed", remedy)
-
-
-def _ports(setup: ConsoleSetup, wanted: int) -> tuple[int, ...]:
-    if wanted not in (0, *setup.ports, parse_listen(setup.team.listen)[1]):
-        cause = f"the daemon does not keep sessions from port {wanted}"
-        raise Invalid("bad_port", cause, "add it to the setting console.ports, or ask for port 0")
-    return (wanted,) if wanted else setup.ports
 
 
 def _url(options: ConsoleOptions, port: int) -> str:

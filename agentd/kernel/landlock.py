@@ -3,8 +3,10 @@
 import os
 import stat
 import struct
-from collections.abc import Set
+import weakref
+from collections.abc import Collection
 
+from agentd.kernel.beneath import closing
 from agentd.kernel.syscall import Syscall, syscall
 
 EXECUTE = 1 << 0
@@ -70,12 +72,30 @@ class Ruleset:
             rule = struct.pack("=Qi", rights, beneath)
             syscall(Syscall.landlock_add_rule, self._descriptor, _RULE_PATH_BENEATH, rule, 0)
 
-    def allow_ports_but(self, closed: Set[int]) -> None:
-        """Landlock can only allow, and only one port in a rule."""
-        for port in range(2**16) if self._network else ():
-            if port not in closed:
-                rule = struct.pack("QQ", self._network, port)
-                syscall(Syscall.landlock_add_rule, self._descriptor, _RULE_NET_PORT, rule, 0)
-
     def enforce(self) -> None:
-        syscall(Syscall.landlock_restrict_self, self._descriptor, 0)
+        enforce(self._descriptor)
+
+
+class PortRuleset:
+    """Closes some TCP ports, and nothing else. Whoever holds its descriptor can open them again.
+
+    Landlock can only allow, and only one port in a rule. So it is slow to make: reuse it.
+    """
+
+    def __init__(self, closed: Collection[int]) -> None:
+        tcp = BIND_TCP | CONNECT_TCP
+        attributes = struct.pack("QQ", REFER, tcp)
+        self.descriptor = syscall(Syscall.landlock_create_ruleset, attributes, len(attributes), 0)
+        weakref.finalize(self, os.close, self.descriptor)
+        # Any ruleset forbids a rename between folders, unless it has a rule that allows it.
+        with closing(os.open("/", os.O_PATH)) as root:
+            self._add(_RULE_PATH_BENEATH, struct.pack("=Qi", REFER, root))
+        for port in set(range(2**16)).difference(closed):
+            self._add(_RULE_NET_PORT, struct.pack("QQ", tcp, port))
+
+    def _add(self, kind: int, rule: bytes) -> None:
+        syscall(Syscall.landlock_add_rule, self.descriptor, kind, rule, 0)
+
+
+def enforce(ruleset: int) -> None:
+    syscall(Syscall.landlock_restrict_self, ruleset, 0)

@@ -47,7 +47,7 @@ class ConsoleSetup:
     uid: int
     """The uid and gid that a console takes when root starts it."""
     ports: tuple[int, ...]
-    """For people's own consoles. Sessions are kept from these, and from the team's."""
+    """For people's own consoles, in the order in which to try them."""
     team: ConsoleOptions
 
 

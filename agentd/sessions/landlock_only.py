@@ -102,7 +102,7 @@ def flatten(
     launch: Launch,
     plan: Plan,
     own: Source,
-    settings: Settings,
+    closed_ports: tuple[int, ...],
 ) -> Flattened:
     """`own` is the session's socket folder, which now also has to serve as /agent and /tmp."""
     places = {HOME: str(launch.home), RUN: own.path, _AGENT: f"{own.path}/agent"}
@@ -129,8 +129,7 @@ def flatten(
             environment=environment,
             cwd=moved(plan.cwd),
             console=devices.get(plan.console, ""),
-            # Landlock knows no addresses, so closing 443 would close every site.
-            closed_ports=tuple(port for port in settings.console.all_ports if port >= 1024),
+            closed_ports=closed_ports,
         ),
         files=[moved_file(step) for step in ours if isinstance(step, File)],
         links={moved(step.target): step.source.path for step in ours if isinstance(step, Bind)},

@@ -30,6 +30,7 @@ from agentd.protocol.sessions import StartSession
 from agentd.sessions import audience, landlock_only, planner, spawners
 from agentd.sessions.admission import Admission, first_cwd
 from agentd.sessions.base_mounts import BaseMounts
+from agentd.sessions.console_ports import CLOSED_PORTS, ConsolePorts
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.lifecycle import Trigger
@@ -88,6 +89,7 @@ class Starter:
     grants: Grants
     homes: Homes
     base_mounts: BaseMounts
+    console_ports: ConsolePorts
     pool: SandboxPool
     cgroups: CgroupTree
     sessions: Sessions
@@ -190,10 +192,10 @@ class Starter:
         )
         plan = planner.plan(ctx, spec, launch, inputs)
         if not ctx.namespaces:
-            flattened = landlock_only.flatten(
-                ctx, spec, launch, plan, sockets, self.config.settings
-            )
+            closed = self.console_ports.closed_by_landlock()
+            flattened = landlock_only.flatten(ctx, spec, launch, plan, sockets, closed)
             if live:
+                CLOSED_PORTS.set(live.session.record, list(closed))
                 landlock_only.create_files(flattened, sockets)
             return flattened.plan
         if buried := planner.buried(base, plan):

@@ -178,7 +178,7 @@ class ConsoleSettings(Section):
     behind_proxy: bool = False
     """Whether a reverse proxy provides TLS instead."""
     ports: Annotated[tuple[Port, ...], Field(max_length=100)] = tuple(range(7381, 7390))
-    """The ports for people's own `agentctl web`. No session can use these, nor the team's."""
+    """The ports for people's own `agentctl web`. Sessions are kept from those in use."""
 
     @property
     def all_ports(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.rig.daemon import LOGINS, eventually
-from tests.rig.probes import outcomes
+from tests.rig.probes import outcomes, refusal_of
 
 LANDLOCK = 'isolation = "landlock"'
 ALICE = LOGINS["alice"]
@@ -75,9 +75,21 @@ def test_grants_hold_and_the_daemon_is_out_of_reach(alone):
 
 def test_a_consoles_port_is_closed_and_the_rest_of_the_network_open(alone):
     daemon, name, project = alone
-    taken, free = (("127.0.0.1", port) for port in daemon.client().daemon.console().ports[-2:])
+    ours = daemon.client().daemon
+    taken, free = (("127.0.0.1", port) for port in ours.console().ports[-2:])
+    unused = {"listen": f"socket.create_server({free})"}
+    assert outcomes(daemon, name, project, unused) == {"listen": "ok"}
+
+    older = daemon.run(name, project, "sleep", "600")
+    assert refusal_of(ours.keep_console_port, taken[1]).code == "port_exposed"
+    daemon.client().sessions.stop(older, grace=0)
+    ours.keep_console_port(free[1])
+    daemon.run(name, project, "sleep", "600")
+    ours.keep_console_port(taken[1])
+
     with socket.create_server(taken), socket.create_server(("127.0.0.1", 0)) as other:
         probes = {
+            "move a file": "os.mkdir('a'); os.rename(touch('b'), 'a/b')",
             "connect elsewhere": f"socket.create_connection({other.getsockname()})",
             "listen elsewhere": "socket.create_server(('127.0.0.1', 0))",
             "connect": f"socket.create_connection({taken})",
@@ -87,7 +99,7 @@ def test_a_consoles_port_is_closed_and_the_rest_of_the_network_open(alone):
         }
         found = list(outcomes(daemon, name, project, probes).values())
 
-    assert found == ["ok", "ok", "EACCES", "EACCES", "ENOTSUP", "EPROTONOSUPPORT"]
+    assert found == ["ok", "ok", "ok", "EACCES", "EACCES", "ENOTSUP", "EPROTONOSUPPORT"]
 
 
 def test_no_other_process_can_be_given_limits(alone):

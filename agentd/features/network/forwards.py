@@ -20,6 +20,7 @@ from agentd.protocol.hosts import ALL_PORTS
 from agentd.protocol.network import AddForward, Direction, Forward
 from agentd.protocol.projects import Role
 from agentd.sessions import host_access
+from agentd.sessions.console_ports import ConsolePorts
 from agentd.sessions.grants import WIDENED
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.landlock_only import require_namespaces
@@ -48,6 +49,7 @@ class Forwards(SessionHooks):
     gateway: GatewayService
     projects: Projects
     stored: Records
+    console_ports: ConsolePorts
 
     def check(self, ctx: StartContext) -> None:
         for port in ctx.request.host_ports:
@@ -174,6 +176,7 @@ class Forwards(SessionHooks):
             if listener.getsockname()[1] in self._ports_relied_on():
                 listener.close()
                 raise OSError(errno.EADDRINUSE, "the settings name it for another service")
+            self.console_ports.published(listener.getsockname()[1])
             return listener
         except OSError as error:
             if error.errno not in (errno.EADDRINUSE, errno.EACCES):
@@ -190,7 +193,7 @@ class Forwards(SessionHooks):
         proxy, _ = upstream.choose(network, os.environ)
         urls = [*(provider.url for provider in providers.values()), proxy or ""]
         urls.append(self.config.settings.oidc.issuer or "")  # there, it could sign in as anybody
-        consoles = self.config.settings.console.all_ports
+        consoles = self.console_ports.kept()
         return {*network.host_ports, *consoles, *(urlsplit(url).port for url in urls)}
 
     async def _commit(self, session: Session) -> None:
@@ -199,7 +202,7 @@ class Forwards(SessionHooks):
         await self.gateway.client.settle()
 
     def check_host_port(self, caller: Caller, project: Project | None, port: int) -> None:
-        if _checked(port) in self.config.settings.console.all_ports:
+        if _checked(port) in self.console_ports.kept():
             cause = f"port {port} of the host is a web console's, which no session may reach"
             raise Forbidden("console_port", cause, "use another, or change the [console] settings")
         if caller.admin:

@@ -19,6 +19,7 @@ from agentd.gateway.ipc import SOCKET_NAME
 from agentd.gateway.messages import Admit, Endpoint, ListenerKind, Total
 from agentd.kernel.beneath import FOLDER, closing
 from agentd.protocol.hosts import Destination
+from agentd.sessions.console_ports import ConsolePorts
 from agentd.sessions.hooks import Service, SessionHooks
 from agentd.sessions.records import Record, Records
 from agentd.sessions.registry import Sessions
@@ -42,6 +43,7 @@ class GatewayService(SessionHooks, Service):
         launcher: Launcher,
         sessions: Sessions,
         stored: Records,
+        console_ports: ConsolePorts,
         with_ceilings: Callable[[str, Admit], Admit],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
@@ -49,6 +51,7 @@ class GatewayService(SessionHooks, Service):
         self._launcher = launcher
         self._sessions = sessions
         self._records = stored
+        self._console_ports = console_ports
         self._tasks = tasks
         self._runtime = os.open(config.settings.runtime_dir, FOLDER)
         self._policies: dict[str, Admit] = {}
@@ -152,14 +155,14 @@ class GatewayService(SessionHooks, Service):
             await self.client.settle()
 
     def _configuration(self) -> messages.Configure:
-        network, console = self._config.settings.network, self._config.settings.console
+        network = self._config.settings.network
         proxy, bypass = upstream.choose(network, os.environ)
         return messages.Configure(
             hosts={name: str(address) for name, address in network.hosts.items()},
             upstream=proxy,
             upstream_bypass=bypass,
             upstream_is_inherited=network.upstream is None,
-            console_ports=console.all_ports,
+            console_ports=self._console_ports.kept(),
             console=_destination(self._config.settings.console_url),
             connections=network.connections,
             patience=network.patience,

@@ -9,6 +9,7 @@ from agentd.errors import AgentdError
 from agentd.protocol.network import AddForward, Direction
 from agentd.protocol.sessions import StartSession
 from tests.rig import web
+from tests.rig.console import Console
 from tests.rig.daemon import eventually
 from tests.rig.gated import Shell, reloaded
 
@@ -40,9 +41,26 @@ def test_not_even_an_administrator_forwards_a_consoles_port(console, daemon, pro
 
     assert code_of(forward, session, AddForward(port, Direction.TO_HOST)) == "console_port"
     assert code_of(daemon.client("alice").sessions.run, start) == "console_port"
-    assert code_of(forward, session, AddForward(3000, listen=TEAMS_PORT)) == "port_taken"
-    assert forward(session, AddForward(TEAMS_PORT)).listen != TEAMS_PORT
+    with reloaded(daemon, 'console_url = "https://agents.example.org"'):
+        assert code_of(forward, session, AddForward(3000, listen=TEAMS_PORT)) == "port_taken"
+        assert forward(session, AddForward(TEAMS_PORT)).listen != TEAMS_PORT
     socket.create_server(("127.0.0.1", TEAMS_PORT)).close()
+
+
+def test_a_port_is_free_until_a_console_has_used_it_and_then_never_again(make_daemon):
+    daemon = make_daemon().start()
+    daemon.add_people()
+    root, project = daemon.client(), daemon.add_project("alice")
+    session = daemon.run("alice", project, "sleep", "600")
+    port = root.daemon.console().ports[4]
+
+    assert root.network.add_forward(session, AddForward(port)).listen == port
+    assert root.daemon.console().ports[-1] == port
+    with Console(daemon) as console:
+        used = urlsplit(console.url).port
+    daemon.restart()
+    wanted = AddForward(3000, listen=used)
+    assert code_of(root.network.add_forward, session, wanted) == "port_taken"
 
 
 def test_no_allowlist_opens_the_way_to_a_console(console, daemon, project):
