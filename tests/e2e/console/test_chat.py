@@ -201,7 +201,7 @@ def test_a_reader_sees_that_it_is_read_only_and_makes_a_suggestion(daemon, tab_o
     folder = str(daemon.folder("alice"))
     added = projects.add(AddProject(crew, folder, "alice", Kind.CREW, readers=("carol",)))
     Talk(daemon, added, "carol")  # which makes her home for this Crew
-    for home in daemon.home("carol").parent.glob("c*"):  # "code", and "crew-..."
+    for home in daemon.home("carol").parent.glob("c*/"):  # "code", and "crew-..."
         install_in_home(daemon, "carol", home)
     tab = tab_of("carol")
     page = tab.open("/chat")
