@@ -12,7 +12,7 @@ from agentd.protocol.groups import LIMITS, AddGroup, ChangeGroup, LimitInfo
 from agentd.protocol.logins import AddAccount
 from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.projects import AddProject, ChangeProject, Member, Role
-from agentd.protocol.sessions import StartSession
+from agentd.protocol.sessions import NO_ACCOUNT, StartSession
 from tests.rig.daemon import TIMEOUT, unique
 from tests.rig.folders import hold, sh
 
@@ -313,10 +313,22 @@ def test_a_daemon_that_died_before_it_could_stop_a_session_stops_it_at_its_next_
     project = daemon.add_project(editors=["@developers"])
     bobs, carols = hold(daemon, "bob", project), hold(daemon, "carol", project)
     uid = daemon.client().people.get("bob").uid
+    daemon.client().accounts.add(AddAccount("team", managers=("carol",), users=("@developers",)))
+    own, handed_over = daemon.add_project("bob"), daemon.add_project("bob")
+    daemon.client().people.add(AddPerson("boss", "root"))
+    daemon.client().projects.share(own.name, "boss", Role.EDITOR)
+    with_account = hold(daemon, "bob", own, account="team")
+    with_grant = hold(daemon, "bob", own, read=(str(handed_over.path),))
+    # Root may use any account, and so has lost nothing.
+    kept = hold(daemon, None, own, account="team"), hold(daemon, "bob", own, account=NO_ACCOUNT)
     daemon.kill()
     with closing(sqlite3.connect(daemon.state / "agentd.db")) as database, database:
         database.execute("DELETE FROM group_members WHERE person = ?", (uid,))
+        hand_over = "UPDATE projects SET owner = (SELECT uid FROM people WHERE name = 'carol')"
+        database.execute(f"{hand_over} WHERE name = ?", (handed_over.name,))
 
-    daemon.start().client().sessions.wait(bobs.id, timeout=TIMEOUT)
+    sessions = daemon.start().client().sessions
+    for session in (bobs, with_account, with_grant):
+        assert sessions.wait(session.id, timeout=TIMEOUT).ended_by == REVOKED
 
-    assert endings(daemon, bobs, carols) == [REVOKED, None]
+    assert endings(daemon, carols, *kept) == [None] * 3

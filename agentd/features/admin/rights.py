@@ -18,6 +18,7 @@ from agentd.agents.accounts import Accounts
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.projects import Role
+from agentd.protocol.sessions import NO_ACCOUNT
 from agentd.sessions import audience
 from agentd.sessions.audience import Audience
 from agentd.sessions.grants import GRANTED_PROJECTS, LENDER, WIDENED
@@ -59,7 +60,7 @@ class Revoker(Service):
 
     async def recovered(self, live: list[Session]) -> None:
         """The last daemon may have been killed between a change and its stops."""
-        needs = {session: set(self._roles_needed(session.record)) for session in live}
+        needs = {session: set(self._rights_needed(session.record)) for session in live}
         held = _holding(set[Right]().union(*needs.values()))
         for session in (session for session, its in needs.items() if its - held):
             self.tasks.start_soon(self.sessions.stop, session, "access_revoked")
@@ -67,21 +68,19 @@ class Revoker(Service):
     def _rights_of(self, record: Record) -> Iterator[Right]:
         """All that the session may have made use of, if its person holds them."""
         uid = record.uid
-        yield from self._roles_needed(record)
+        yield from self._rights_needed(record)
         # What began as a reader's needs no more, whatever role its person has had since.
         is_readers = audience.of(record) in (Audience.READER, Audience.GUEST)
         if record.project_id and (WIDENED.get(record) or not is_readers):
             yield from ((self._has_role, uid, record.project_id, role) for role in Role)
-        yield from ((self._may_grant, uid, each) for each in GRANTED_PROJECTS.get(record) or ())
         if name := record.request.account:
-            yield self._may_use, uid, name
             # A usage terminal runs as the keeper, whichever manager is looking at it.
             is_usage_terminal = record.purpose is Purpose.INTERNAL and record.request.terminal
             if is_usage_terminal and (account := self.accounts.named(name)):
                 yield from ((self._manages, manager, name) for manager in account.members.managers)
 
-    def _roles_needed(self, record: Record) -> Iterator[Right]:
-        """Those without which it could not have started."""
+    def _rights_needed(self, record: Record) -> Iterator[Right]:
+        """Those without which it could not have got what it has."""
         serves = audience.of(record)
         if record.project_id and serves is not Audience.GUEST:
             role = Role.EDITOR if serves is Audience.WRITER else Role.READER
@@ -89,10 +88,14 @@ class Revoker(Service):
         if lender := LENDER.get(record):
             role = Role.READER if record.read_only else Role.EDITOR
             yield self._has_role, record.uid, lender, role
+        for granted in GRANTED_PROJECTS.get(record) or ():
+            yield self._may_grant, record.uid, granted
+        if record.request.account not in (None, NO_ACCOUNT):
+            yield self._may_use, record.uid, record.request.account
 
     def _is_admin(self, uid: int) -> bool:
         person = self.people.by_uid(uid)
-        return person is not None and person.admin
+        return person is not None and (person.admin or person.login_uid == 0)
 
     def _has_role(self, uid: int, project_id: int, least: Role) -> bool:
         project = self.projects.by_id(project_id)
