@@ -17,15 +17,19 @@ _SHOWN = frozenset(
         *("checkpoint", "last_turn", "rewind", "force", "auto_approve"),
     )
 )
-# In these actions, a listed name holds content: what the agent asked for, and a file's name.
-_CONTENT = frozenset((("agent.permission", "request"), ("copy_files", "name")))
+# In these actions, a listed name holds content: what the agent asked for, or a part of a path.
+_CONTENT = {
+    "agent.permission": ("request", "scope"),
+    **dict.fromkeys(("copy_files", "add_grant", "revoke_grant"), ("name",)),
+}
 
 
 def for_owner(record: ChainRecord) -> ChainRecord:
     """Without its hashes too, against which one could test a guess at what is withheld."""
-    details = _shown(record.action, record.details)
+    action = record.details.get("of", record.action)  # a refusal repeats its request's subject
+    details = _shown(action, record.details)
     if isinstance(query := details.get("query"), dict):
-        details["query"] = _shown(record.action, query)
+        details["query"] = _shown(action, query)
     if withheld := [name for name in record.details if name not in details]:
         details["withheld"] = withheld
     return replace(record, details=details, previous="", hash="")
@@ -35,5 +39,5 @@ def _shown(action: str, details: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in details.items()
-        if name in _SHOWN and (action, name) not in _CONTENT
+        if name in _SHOWN and name not in _CONTENT.get(action, ())
     }

@@ -10,6 +10,7 @@ import pytest
 from agentd.errors import AgentdError
 from agentd.protocol import wire
 from agentd.protocol.conversations import SendMessage
+from agentd.protocol.grants import AddGrant
 from agentd.protocol.projects import ChangeProject
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import LOGINS, eventually
@@ -110,6 +111,26 @@ def test_the_owner_gets_states_by_naming_the_project_and_no_content(daemon, proj
         if getattr(each, "person", "bob") == "bob"
     ]
     assert WORD not in json.dumps(wire.encode(about_bob))
+
+
+def test_the_owners_audit_does_not_tell_what_a_colleague_approved_or_granted(daemon, project):
+    talk = Talk(daemon, project, "bob")
+    for decision in ("deny", "allow", "allow_always"):
+        turn = talk.send(f"py: run('echo {WORD}', ask=True)")
+        talk.answer(decision)
+        talk.rest(turn)
+    grants, session = daemon.client("bob").grants, talk.info.session
+    grants.add(session, AddGrant(str(daemon.folder("bob")), name=WORD))
+    grants.revoke(session, WORD)
+    assert refusal_of(grants.revoke, session, WORD).code == "no_such_grant"
+
+    whole, seen = (
+        daemon.client(who).audit.records(project=project.name) for who in (None, "alice")
+    )
+
+    assert WORD in str([record.details.get("scope") for record in whole])
+    decisions = [each.details["decision"] for each in seen if each.action == "agent.permission"]
+    assert decisions == ["deny", "allow", "allow_always"] and WORD not in str(seen)
 
 
 @pytest.mark.parametrize("reads", [False, True])
