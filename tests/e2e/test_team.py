@@ -12,10 +12,11 @@ import tomli_w
 
 from agentd.errors import AgentdError
 from agentd.protocol.groups import AddGroup, LimitInfo
+from agentd.protocol.projects import AddProject, ChangeProject
 from agentd.protocol.secrets import Scope
 from agentd.protocol.team import BAD_FILE, MAX_FILE_SIZE
 from tests.rig.company import GROUPS, OWNERS, PEOPLE, Company
-from tests.rig.daemon import LOGINS, Daemon, unique
+from tests.rig.daemon import LOGINS, Daemon, eventually, unique
 from tests.rig.folders import hold, sh
 from tests.rig.scratch import scratch_as_root
 
@@ -148,7 +149,7 @@ def test_a_database_that_fails_half_way_leaves_nothing_changed(company):
             refusal(apply, company)
         finally:
             database.execute("DROP TRIGGER fails")
-    assert "the disk broke" in daemon.log.read_text()
+    eventually(lambda: "the disk broke" in daemon.log.read_text())  # it follows the answer
     daemon.log.write_text(log)  # this traceback was expected
     assert stored(daemon) == before
 
@@ -224,6 +225,39 @@ def test_a_routine_run_does_not_lift_a_suspension_that_was_made_by_hand(company)
     company.tables["people"]["dan"]["suspended"] = False
     apply(company)
     assert not people.get("dan").suspended
+
+
+@pytest.mark.parametrize("key", ["path", "skills"])
+def test_a_link_that_an_owner_plants_does_not_get_them_an_administrators_rights(company, key):
+    daemon, bob = company.daemon, company.daemon.client("bob").projects
+    name, named, private = unique("linked"), daemon.folder("bob") / "named", daemon.folder("carol")
+    named.mkdir()
+    table = {"path": str(daemon.folder("bob")), "owner": "bob", key: str(named)}
+    file = tomli_w.dumps({"projects": {name: table}})
+    daemon.client().team.apply(file)
+    bob.change(name, ChangeProject(path=str(daemon.folder("bob")), skills={"": ""}))
+    named.rmdir()
+    named.symlink_to(private)
+
+    refusals = [refusal(daemon.client().team.apply, file)]
+    assert str(private) not in str(bob.remove(name))
+    refusals.append(refusal(daemon.client().team.apply, file))
+
+    for refused in refusals:
+        assert refused.code == BAD_FILE and refused.cause.startswith(f"projects.{name}.{key}: ")
+        assert f"leads through a link to {private}" in refused.cause
+
+
+@pytest.mark.parametrize("owner", [{"owner": "carol"}, {}])
+def test_who_takes_a_projects_name_first_does_not_get_the_files_folder(company, owner):
+    daemon, bob, name = company.daemon, company.daemon.client("bob").projects, unique("payroll")
+    own = bob.add(AddProject(name, str(daemon.folder("bob"))))
+    file = tomli_w.dumps({"projects": {name: {"path": str(daemon.folder("carol")), **owner}}})
+
+    refused = refusal(daemon.client().team.apply, file)
+
+    assert refused.code == BAD_FILE and f"{name} is bob's project in {own.path}" in refused.cause
+    assert bob.remove(name).path == own.path
 
 
 def test_only_administrators_apply_and_export_and_none_locks_themselves_out(company):

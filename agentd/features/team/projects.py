@@ -1,8 +1,10 @@
 """Writing the file's projects, through the code of the single commands."""
 
+import os
 from contextlib import ExitStack
 from typing import Any
 
+from agentd.errors import Conflict, Invalid
 from agentd.features.admin.projects import roles_of
 from agentd.features.defaults.service import ROOT
 from agentd.features.team.merging import merged
@@ -50,7 +52,9 @@ def _add(run: Run, key: Key, table: ProjectTable) -> Project | None:
         with run.at((*key, "path")), ExitStack() as opened:
             if owners and key not in run.mistakes:
                 request = AddProject(key[-1], table.path, table.owner, table.kind)
-                return run.parts.projects.store_new(run.caller, request)
+                project = run.parts.projects.store_new(run.caller, request)
+                _require_no_link(table.path, project.path)
+                return project
             run.parts.projects.rules.open(table.path, run.caller, write=True, until=opened)
     return None
 
@@ -61,10 +65,30 @@ def _change(run: Run, key: Key, table: ProjectTable) -> Project:
     run.require_same((*key, "kind"), old.kind, table.kind)
     if table.owner != old.owner and run.known((*key, "owner"), [table.owner or ""]):
         project = service.store_change(run.caller, project, ChangeProject(owner=table.owner))
-    if not _is_same_folder(table.path or "", project.path):
+    if not _is_same_folder(path := table.path or "", project.path):
         with run.at((*key, "path")):
-            project = service.store_change(run.caller, project, ChangeProject(path=table.path))
+            _require_same_project(project.name, old, run.file.projects[project.name])
+            moved = service.store_change(run.caller, project, ChangeProject(path=path))
+            _require_no_link(path, moved.path)
+            return moved
     return project
+
+
+def _require_same_project(name: str, present: ProjectTable, stated: ProjectTable) -> None:
+    """Anybody can register a name first, and they and their editors would get the folder."""
+    if stated.owner != present.owner:
+        raise Conflict(
+            "project_exists",
+            f"{name} is {present.owner}'s project in {present.path}, which may be another one",
+            f'choose another name, or to move that project, first state owner = "{present.owner}"',
+        )
+
+
+def _require_no_link(given: str, opened: str) -> None:
+    """A file is applied again and again, and meanwhile people can put a link in a path's way."""
+    if os.path.normpath(given) != opened:
+        cause = f"{given} leads through a link to {opened}"
+        raise Invalid("bad_path", cause, "if that is the folder that you mean, write its own path")
 
 
 def _is_same_folder(given: str, stored: str) -> bool:
@@ -87,6 +111,8 @@ def _store_settings(run: Run, project: Project, old: ProjectTable, new: ProjectT
         if not _is_same_folder(after.skills, before.skills):
             with run.at((*of_mode, "skills")):
                 store({"skills": {mode: after.skills}})
+                if skills := run.parts.projects.projects.settings.of(project.id).skills.get(mode):
+                    _require_no_link(after.skills, skills.path)
 
 
 def _store_roles(
