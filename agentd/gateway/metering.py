@@ -19,7 +19,8 @@ from agentd.gateway.skimmer import (
 )
 
 BYTES_PER_TOKEN = 4
-# The longest reply of any model.
+# The longest prompt and the longest reply of any model.
+MAX_INPUT_TOKENS = 2**20
 MAX_OUTPUT_TOKENS = 128_000
 MAX_ITERATIONS = 100
 MAX_USAGE_FIELDS = 100
@@ -149,8 +150,9 @@ class Meter:
         if self._has_failed and not self.output_so_far and not is_running:
             return Reading([], False, self._context)
         *earlier, last = uses
+        sent = min(self._request.size // BYTES_PER_TOKEN, MAX_INPUT_TOKENS)
         estimate = {
-            "input_tokens": last.units.get("input_tokens") or self._request.size // BYTES_PER_TOKEN,
+            "input_tokens": last.units.get("input_tokens") or sent,
             "output_tokens": max(last.tokens.output, self._estimated_output()),
         }
         # A stream that is cut short has not yet named the tier that served it.

@@ -106,6 +106,11 @@ def test_hanging_up_before_the_usage_does_not_make_a_call_free():
     assert count(Api.ANTHROPIC, stream(ANTHROPIC[:2])) == (Tokens(10, 90, 10, cache_write=3), True)
 
 
+def test_an_abandoned_call_with_large_images_is_charged_no_more_than_a_model_can_read():
+    request = ModelRequest("asked", size=30 * 2**20)
+    assert count(Api.ANTHROPIC, b"", is_whole=False, request=request) == (Tokens(2**20, 0, 1), True)
+
+
 @pytest.mark.parametrize(
     "reply", [b"\xff\xfe", b"[" * 100_000, b'{"usage": {"input_tokens": -5}}', b'{"message": 1}']
 )
