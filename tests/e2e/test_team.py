@@ -169,9 +169,15 @@ def test_only_prune_takes_away_and_it_deletes_nobodys_data(company):
     kept = apply(company)
     assert kept.changes == ()
     assert "people.yusuf.suspended: false -> true" in company.apply().stdout.partition("--prune")[2]
+    ending = (
+        f"2 sessions: dan's {sessions[1].name} in data and yusuf's {sessions[0].name} in website"
+    )
+    assert kept.notices == ()
+    assert apply(company, prune=True, dry_run=True).notices == (f"this would stop {ending}",)
     assert len(root.sessions.all()) == 3
 
-    assert apply(company, prune=True).changes == kept.kept
+    pruned = apply(company, prune=True)
+    assert (pruned.changes, pruned.notices) == (kept.kept, (f"this stopped {ending}",))
     assert keys(kept.kept) == [
         "remove people.bob.budget.monthly.usd",
         "change people.yusuf.suspended",

@@ -144,10 +144,9 @@ class PeopleService(Service):
         if after.suspended != before.suspended:
             type = "person.suspended" if after.suspended else "person.unsuspended"
         self.events.publish(type, person=after.name)
-        lost_login = before.login_uid not in (None, after.login_uid)
         if after.suspended and not before.suspended:
             await self._stop_suspended(before)
-        elif lost_login or (before.admin and not after.admin):
+        elif loses_access(before, after):
             await end_access(self.sessions, before, ACCESS_REVOKED)
         if (after.git_name, after.git_email) != (before.git_name, before.git_email):
             self.homes.write_git_identity(after)
@@ -232,3 +231,9 @@ def _check_heir(person: Person, heir: Person | None, owned: Sequence[Project]) -
             f"hand them over with `agentctl person remove {person.name} --transfer-to PERSON`, "
             f"or leave them as they are with `agentctl person suspend {person.name}`",
         )
+
+
+def loses_access(before: Person, after: Person) -> bool:
+    """Whether this change ends all of the person's sessions."""
+    lost_login = before.login_uid not in (None, after.login_uid)
+    return lost_login or after.suspended > before.suspended or after.admin < before.admin

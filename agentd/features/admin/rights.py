@@ -41,21 +41,26 @@ class Revoker(Service):
     tasks: anyio.abc.TaskGroup
 
     @asynccontextmanager
-    async def changing_rights(self) -> AsyncIterator[None]:
+    async def changing_rights(self) -> AsyncIterator[Callable[[], list[Session]]]:
         """One transaction, after which whatever has lost a right is ended.
 
         The block must not await, and should leave its events for afterwards. If it raises, it is
-        rolled back and nothing ends.
+        rolled back and nothing ends. It gets a function that lists what would end so far.
         """
         rights = {each: set(self._rights_of(each.record)) for each in self.sessions.live.values()}
-        held, lost = _holding(set[Right]().union(*rights.values())), set[Right]()
+        held, ending = _holding(set[Right]().union(*rights.values())), list[Session]()
+
+        def losing_a_right() -> list[Session]:
+            lost = held - _holding(held)
+            return [session for session, its in rights.items() if its & lost]
+
         try:
             with self.database:
-                yield
-                lost = held - _holding(held)
+                yield losing_a_right
+                ending = losing_a_right()
         finally:  # even if a full disk has failed the commit
             async with anyio.create_task_group() as tasks:
-                for session in (session for session, its in rights.items() if its & lost):
+                for session in ending:
                     tasks.start_soon(self.sessions.stop, session, "access_revoked")
 
     async def recovered(self, live: list[Session]) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, StrictBool
 
 from agentd.features.team.values import (
     Count,
+    Dollars,
     Duration,
     Host,
     InnerPath,
@@ -19,6 +20,7 @@ from agentd.features.team.values import (
     Set,
     Size,
     Text,
+    Tokens,
 )
 from agentd.protocol.projects import Kind
 from agentd.protocol.sharing import Route
@@ -55,8 +57,8 @@ class Table(BaseModel):  # noqa: PLW1641 (it holds dicts)
 
 
 class Amounts(Table):
-    usd: Number | None = None
-    tokens: Count | None = None
+    usd: Dollars | None = None
+    tokens: Tokens | None = None
 
 
 class BudgetTable(Table):
@@ -70,7 +72,7 @@ class _SessionLimits(Table):
     cpu: Number | None = None
     timeout: Duration | None = None
     idle: Duration | None = None
-    max_tokens: Count | None = None
+    max_tokens: Tokens | None = None
     tmp_size: Size | None = None
 
 
@@ -78,7 +80,7 @@ class LimitsTable(_SessionLimits):
     disk: Size | None = None
     ptys: Count | None = None
     sessions_per_person: Count | None = None
-    daily_tokens: Count | None = None
+    daily_tokens: Tokens | None = None
     daily_time: Duration | None = None
 
 

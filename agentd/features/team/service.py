@@ -5,7 +5,7 @@ refusals. A dry run is the same transaction, rolled back. All that is not in the
 events, audit records, running sessions) follows the commit.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from itertools import groupby
 import anyio
 import anyio.lowlevel
 
+from agentd.features.admin.people import loses_access
 from agentd.features.admin.projects import editor_warning
 from agentd.features.admin.rights import Revoker
 from agentd.features.audit.entry import AuditEntry
@@ -29,6 +30,7 @@ from agentd.projects.registry import Project
 from agentd.protocol.team import AppliedTeam, ApplyTeam, ChangeKind, ExportedTeam
 from agentd.protocol.text import listed
 from agentd.sessions.events import Events
+from agentd.sessions.session import Session
 from agentd.store.database import Database
 
 _SINGULAR = {"people": "person", "groups": "group", "accounts": "account", "projects": "project"}
@@ -81,13 +83,14 @@ class TeamService:
             raise refusal("the file is empty, so --prune would suspend everybody")
         async with anyio.create_task_group() as tasks:
             with suppress(_DryRun):
-                async with self.revoker.changing_rights():
+                async with self.revoker.changing_rights() as losing_a_right:
                     written = self._write(caller, file, request.prune, mistakes)
+                    stopped = self._stopped(written, losing_a_right())
                     if entry is None:
                         raise _DryRun
                     # Beside the stops of those who have lost a right, which may take a while.
                     self.database.on_commit(partial(tasks.start_soon, self._settle, written, entry))
-        return await anyio.to_thread.run_sync(_describe, written, entry is None)
+        return await anyio.to_thread.run_sync(_describe, written, stopped, entry is None)
 
     def _write(self, caller: Caller, file: Team, prune: bool, mistakes: Mistakes) -> _Written:
         before, notices = TeamReader(self.parts), list[str]()
@@ -106,6 +109,20 @@ class TeamService:
         mistakes.raise_any()
         after = TeamReader(self.parts).team()
         return _Written(run, after, differences(present, after), before.people, before.projects)
+
+    def _stopped(self, written: _Written, losing_a_right: Collection[Session]) -> list[str]:
+        """The sessions that end once this is committed."""
+        before = written.people_before
+        locked_out = {
+            person.uid
+            for person in self.parts.people.people.all()
+            if loses_access(before.get(person.uid, person), person)
+        }
+        return sorted(
+            f"{each.record.person}'s {each.record.name} in {each.record.project}"
+            for each in self.revoker.sessions.listed()
+            if each.record.uid in locked_out or each in losing_a_right
+        )
 
     def _completed(
         self,
@@ -228,13 +245,18 @@ async def _record(entry: AuditEntry, difference: Difference) -> None:
     entry.recorder.attempt(f"team.{_PAST[change.action]}", entry.actor, entry.acting_as, facts)
 
 
-def _describe(written: _Written, dry_run: bool) -> AppliedTeam:
+def _describe(written: _Written, stopped: list[str], dry_run: bool) -> AppliedTeam:
     run = written.run
+    notices = [*run.notices, *_warning(run.present, written.after)]
+    if stopped:
+        count = f"{len(stopped)} session{'s' * (len(stopped) != 1)}"
+        verb = "would stop" if dry_run else "stopped"
+        notices.append(f"this {verb} {count}: {listed(_first_few(stopped))}")
     pruned = run.target if run.prune else merged(run.present, run.file, prune=True)
     return AppliedTeam(
         changes=tuple(change.describe() for change in written.changes),
         kept=tuple(change.describe() for change in differences(run.target, pruned)),
-        notices=tuple(dict.fromkeys([*run.notices, *_warning(run.present, written.after)])),
+        notices=tuple(dict.fromkeys(notices)),
         dry_run=dry_run,
     )
 

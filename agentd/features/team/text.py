@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from agentd.features.team.mistakes import Mistakes, refusal, suggestion
-from agentd.features.team.schema import Amounts, Key, Table, Team
+from agentd.features.team.schema import Amounts, BudgetTable, Key, Table, Team
 from agentd.protocol.team import check_size
 
 MAX_TABLES = 5000
@@ -66,9 +66,13 @@ def _has_no_cr(team: Team) -> bool:
 def _explain(key: Key, error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         known = _table_at(key[:-1]).model_fields
+        if key[-1] == "default_account":
+            return "it has to come before the first [table] of the file"
         return f"unknown key; {suggestion(key[-1], known) or 'use one of ' + ', '.join(known)}"
     if error["type"] == "model_type" and _table_at(key) is Amounts:
         return "it needs a unit; write { usd = 200 } or { tokens = 5_000_000 }"
+    if error["type"] == "model_type" and _table_at(key) is BudgetTable:
+        return "it needs a period and a unit; write budget.monthly.usd = 200"
     if expected := _EXPECTED.get(error["type"]):
         return f"{'each item' if isinstance(error['loc'][-1], int) else 'it'} must be {expected}"
     return error["msg"].removeprefix("Value error, ").replace("Input should", "it must")

@@ -17,6 +17,7 @@ from agentd.errors import AgentdError
 from agentd.projects import guards
 from agentd.projects.settings import checked_prompt
 from agentd.protocol import units
+from agentd.protocol.budgets import parse_dollars, parse_tokens
 from agentd.protocol.hosts import Rule
 
 T = TypeVar("T")
@@ -59,6 +60,8 @@ Set = Annotated[frozenset[T], PlainSerializer(_in_order)]
 Count = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 _Amount = Annotated[StrictFloat, Field(ge=0, lt=2**63, allow_inf_nan=False)]
 Number = Annotated[_Amount, PlainSerializer(_whole_if_possible, return_type=Any)]
+Dollars = Annotated[Number, _or_text(parse_dollars)]
+Tokens = Annotated[Count, _or_text(parse_tokens)]
 Size = Annotated[Count, _or_text(units.parse_size), PlainSerializer(units.as_size)]
 Duration = Annotated[_Amount, _or_text(units.parse_duration), PlainSerializer(_as_duration)]
 Port = Annotated[StrictInt, Field(ge=1, le=65535)]
