@@ -1,9 +1,10 @@
 """Posting a notification for the supervisor, which as root must not read a server's answer."""
 
+from contextlib import suppress
 from copy import copy
 
 import h11
-from anyio import BrokenResourceError, CapacityLimiter, move_on_after
+from anyio import CapacityLimiter, move_on_after
 
 from agentd.errors import AgentdError
 from agentd.gateway import rules, webhook_urls
@@ -17,25 +18,25 @@ from agentd.gateway.messages import (
 )
 from agentd.gateway.process.dialer import Dialer, Route
 from agentd.gateway.process.http import Peer, Refusal, Url
+from agentd.gateway.process.listener import contained
 from agentd.protocol.hosts import Rule
 
 
 async def post(dialer: Dialer, command: PostWebhook) -> WebhookAnswer:
     """One request, of whose answer only the head is read. A redirect is not followed."""
-    failure: AgentdError
-    try:
-        with move_on_after(WEBHOOK_TIMEOUT):
-            head = await _exchange(dialer, command)
-            return WebhookAnswer(
-                number=command.number, status=head.status_code, retry_after=_retry_after(head)
-            )
-        cause = f"the server did not answer within {WEBHOOK_TIMEOUT} s"
-        failure = Refusal(504, "unreachable", cause, "check the host and the port")
-    except AgentdError as error:
-        failure = error
-    except (OSError, BrokenResourceError, h11.ProtocolError):
-        cause = "the server broke off, or its answer is not HTTP"
-        failure = Refusal(502, "bad_answer", cause, "check the URL's scheme and port")
+    cause = "the server broke off, or its answer is not HTTP"
+    failure: AgentdError = Refusal(502, "bad_answer", cause, "check the URL's scheme and port")
+    with contained(), suppress(h11.ProtocolError):
+        try:
+            with move_on_after(WEBHOOK_TIMEOUT):
+                head = await _exchange(dialer, command)
+                return WebhookAnswer(
+                    number=command.number, status=head.status_code, retry_after=_retry_after(head)
+                )
+            cause = f"the server did not answer within {WEBHOOK_TIMEOUT} s"
+            failure = Refusal(504, "unreachable", cause, "check the host and the port")
+        except AgentdError as error:
+            failure = error
     return WebhookAnswer(
         number=command.number,
         status=failure.status,
