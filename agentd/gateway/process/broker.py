@@ -25,16 +25,21 @@ from agentd.gateway.providers import DIALECTS, QUERY_PARAMETERS, Operation
 MAX_CALLS_AT_ONCE = 32
 
 CREDENTIALS = (b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key")
-# What could choose another site or method, or hide the usage from us.
+# What could choose another method, or hide the usage from us.
 WITHHELD = (
     *CREDENTIALS,
-    *b"host cookie accept-encoding range forwarded x-forwarded-host x-original-url x-rewrite-url"
-    b" expect x-http-method x-http-method-override x-method-override x-goog-fieldmask".split(),
+    *b"cookie accept-encoding range expect x-http-method x-http-method-override"
+    b" x-method-override x-goog-fieldmask".split(),
 )
 ABOUT_THE_BODY = (b"accept", b"content-length", b"content-type", b"transfer-encoding")
 # What could choose who pays. Each provider has its own names for that, and adds to them.
 NAMES_A_PAYER = re.compile(
     rb"organi[sz]ation|workspace|project|account|tenant|billing|quota|(^|[-_])(org|team)([-_]|$)"
+)
+# What could choose another site. A router, such as Portkey or Helicone, would send the key there.
+NAMES_A_SITE = re.compile(
+    rb"(^|[-_])(host|url|uri|base|target|endpoint|upstream|resource|provider|fallbacks?|config"
+    rb"|forwarded)([-_]|$)"
 )
 
 
@@ -160,11 +165,15 @@ def _url(key: Key, path: str, parameters: list[tuple[str, str]]) -> Url:
 def _headers(request: h11.Request, url: Url, key: Key) -> Headers:
     header = (key.header or DIALECTS[key.api].key_header).lower().encode()
     scheme = b"Bearer " if header == b"authorization" else b""
-    payers = [name for name, _ in request.headers if NAMES_A_PAYER.search(name)]
+    choices = [
+        name
+        for name, _ in request.headers
+        if NAMES_A_PAYER.search(name) or NAMES_A_SITE.search(name)
+    ]
     return [
         (b"Host", url.authority.encode()),
         *([(header, scheme + key.secret.encode())] if key.secret else []),
         (b"Accept-Encoding", b"identity"),
         (b"Connection", b"close"),
-        *end_to_end(request.headers.raw_items(), without=[*WITHHELD, header, *payers]),
+        *end_to_end(request.headers.raw_items(), without=[*WITHHELD, header, *choices]),
     ]
