@@ -12,7 +12,7 @@ MAX_OTHER_MODELS = 16
 class ModelRequest:
     model: str = ""
     other_models: tuple[str, ...] = ()
-    """Anthropic's fallbacks and advisor."""
+    """Its fallbacks, as Anthropic or OpenRouter take them, and its advisor."""
     size: int = 0
     max_output: int = 0
     is_background: bool = False
@@ -26,6 +26,8 @@ class ModelRequest:
     def read(cls, fields: Fields, size: int, *, model: str, lacks_usage: bool) -> Self:
         """`model` is the one in the path, if there is one."""
         others = objects_at(fields, "fallbacks") + objects_at(fields, "tools")
+        if isinstance(routed := fields.get("models"), list):
+            others = [{"model": name} for name in routed] + others
         names = dict.fromkeys(string_at(other, "model") for other in others)
         return cls(
             model=model or string_at(fields, "model"),

@@ -12,6 +12,7 @@ from agentd.gateway import price_list
 from agentd.gateway.charges import Charge, Tokens
 from agentd.gateway.messages import Key, Price
 from agentd.gateway.metering import Reading, Use
+from agentd.gateway.model_request import ModelRequest
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -35,16 +36,15 @@ class Prices:
     def knows(self, model: str) -> bool:
         return bool(self._set_price(model) or _listed(self.key.url, model))
 
-    def charges(self, reading: Reading, requested: str) -> list[Charge]:
+    def charges(self, reading: Reading, request: ModelRequest) -> list[Charge]:
         """One for each model that worked on the call."""
         by_model = defaultdict(list)
         for use in reading.uses:
             by_model[use.model].append(use)
         charges = []
         for model, uses in by_model.items():
-            # The provider may answer under another name, such as one with a date.
             is_other = len(by_model) > 1 and self.knows(model)
-            names = [model] if is_other else [model, requested]
+            names = [model] if is_other else [model, self._asked_for(model, request)]
             costs = [self._cost(use, names, reading.context) for use in uses]
             cost = None if None in costs else sum(filter(None, costs), 0.0)
             tokens = Tokens(*map(sum, zip(*(astuple(use.tokens) for use in uses), strict=True)))
@@ -54,6 +54,13 @@ class Prices:
     def of_output(self, model: str, tokens: int) -> float:
         """Nothing, if the price is unknown."""
         return self._cost(Use(model, {"output_tokens": tokens}), [model], {}) or 0
+
+    def _asked_for(self, model: str, request: ModelRequest) -> str:
+        """The request's name for a model that answers under another, such as one with a date."""
+        names = request.model, *request.other_models
+        if alike := [name for name in names if _stem(model).startswith(_stem(name))]:
+            return max(alike, key=lambda name: len(_stem(name)))
+        return model if request.other_models and self.knows(model) else request.model
 
     def _cost(self, use: Use, names: list[str], context: dict[str, str]) -> float | None:
         for name in names:
@@ -66,6 +73,11 @@ class Prices:
 
     def _set_price(self, model: str) -> Price | None:
         return self.settings.get(f"{self.key.provider}/{model}") or self.settings.get(model)
+
+
+def _stem(model: str) -> str:
+    """Without what routers add: the maker in front, and a variant such as `:nitro` behind."""
+    return model.rpartition("/")[2].partition(":")[0]
 
 
 def _cost_at(price: Price, tokens: Tokens) -> float:

@@ -169,7 +169,7 @@ class ModelCall(Exchange):
             self._charge(meter)
 
     def _charge(self, meter: Meter) -> None:
-        for charge in self._prices.charges(meter.reading(), self._body.request.model):
+        for charge in self._prices.charges(meter.reading(), self._body.request):
             self._session.spend(self._key, charge)
 
     def _new_meter(self, content_type: bytes) -> Meter:

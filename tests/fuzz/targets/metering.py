@@ -50,4 +50,4 @@ def _cost(api, kind, pieces, is_stored):
     meter = Meter(api, Operation(is_metered=True, is_stored=is_stored), request, kind)
     passed = b"".join(map(meter.feed, pieces)) + meter.end(is_whole=True)
     prices = Prices(Key(provider="p", api=api, url="http://example.org", secret="s"), {})
-    return prices.charges(meter.reading(), request.model), passed
+    return prices.charges(meter.reading(), request), passed

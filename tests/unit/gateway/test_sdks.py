@@ -10,7 +10,7 @@ import openai
 import pytest
 from google import genai
 
-from agentd.gateway.messages import Ceiling, Spent
+from agentd.gateway.messages import Ceiling, Price, Spent
 from agentd.gateway.process.request_body import MAX_HELD
 from tests.rig import web
 from tests.unit.gateway.scripted import EVENTS, TOKEN, Brokered, sse
@@ -227,3 +227,43 @@ def test_under_a_budget_in_money_a_model_with_no_price_is_not_called(claude, len
     assert [request.body.endswith(b"}") for request in provider.requests].count(True) == 1
     create(model=SONNET)
     assert (provider.spent()["new"].calls, provider.spent()["new"].priced) == (2, 1)
+
+
+@pytest.fixture
+def own_prices(gateway):
+    free = Price(input=0, output=0, cached=0, cache_write=0)
+    prices = {"free": free, "own": free.model_copy(update={"input": 7})}
+    gateway.configure(gateway.settings.model_copy(update={"prices": prices}))
+    yield
+    gateway.configure(gateway.settings)
+
+
+def test_a_routers_fallback_does_not_run_at_the_price_of_a_free_model(own_prices, gpt):
+    provider, client = gpt
+    provider.session.change(cost_ceiling=MONEY)
+
+    def cost_of(served, *fallbacks):
+        usage = {"prompt_tokens": 1_000_000, "completion_tokens": 0}
+        provider.reply = {"model": served, "choices": [], "usage": usage}
+        body = {"models": fallbacks}
+        client.chat.completions.create(model="free", messages=HELLO, extra_body=body)
+        return provider.spent()[served].cost
+
+    assert cost_of("free-0807", "gpt-4o") == 0
+    assert cost_of("gpt-4o", "gpt-4o") == cost_of("gpt-4o-2024-08-06", "openai/gpt-4o") == 2.5
+    assert cost_of("own-0807", "gpt-4o", "own") == 7
+    with pytest.raises(openai.APIStatusError, match="'new' is unknown"):
+        cost_of("new", "new")
+
+
+def test_a_session_cannot_tell_a_router_where_to_send_the_key(gpt):
+    provider, client = gpt
+    names = (
+        *("Helicone-Target-Url", "Helicone-OpenAI-Api-Base", "Helicone-Fallbacks"),
+        *("x-portkey-custom-host", "x-portkey-config", "x-portkey-provider"),
+        *("x-portkey-azure-resource-name", "X-Forwarded-Host", "Forwarded", "X-Original-URL"),
+    )
+    headers = dict.fromkeys(names, "elsewhere.example.org") | {"x-title": "kept"}
+    client.moderations.create(input="hi", extra_headers=headers)
+    [request] = provider.requests
+    assert "x-title: kept" in request.head and "elsewhere" not in request.head
