@@ -62,12 +62,10 @@ class Host:
 
     def start(self, daemon, *wrapper):
         script = (
-            f"mount -t overlay o -o lowerdir={self.base}/upper:/etc /etc && "
-            f"mount --bind {self.tool} /etc/tool && mount --bind {self.base}/lib /var/lib && "
-            'exec "$@"'
+            f"mount -t overlay o -o lowerdir={self.base}/upper:/etc /etc; "
+            f"mount --bind {self.tool} /etc/tool; mount --bind {self.base}/lib /var/lib"
         )
-        mounting = ("unshare", "--mount", "sh", "-c", script, "sh")
-        return alices(started(daemon, *wrapper, as_root=mounting))
+        return alices(started(daemon, *wrapper, mounts=script))
 
 
 @pytest.fixture

@@ -144,12 +144,8 @@ def test_a_dangling_resolv_conf_on_the_host_does_not_matter(make_daemon):
     upper = daemon.base / "upper"
     upper.mkdir()
     (upper / "resolv.conf").symlink_to("/run/nowhere/resolv.conf")
-    script = (
-        f'mount -t overlay o -o lowerdir={upper}:/etc /etc && test ! -e /etc/resolv.conf && "$@"'
-    )
-    daemon.start(
-        "unshare", "-m", "sh", "-c", script.replace('"$@"', 'exec "$@"'), "sh"
-    ).add_people()
+    script = f"mount -t overlay o -o lowerdir={upper}:/etc /etc; test ! -e /etc/resolv.conf"
+    daemon.start(mounts=script).add_people()
 
     resolved = daemon.sh("alice", daemon.add_project(), "getent ahostsv4 localhost").stdout
 

@@ -128,7 +128,7 @@ def test_adding_a_project_says_whose_the_files_of_sessions_will_be(team):
 def test_a_file_system_that_cannot_be_id_mapped_is_named_as_the_cause(make_daemon):
     daemon = make_daemon()
     folder = daemon.folder("alice")
-    daemon.start("unshare", "-m", "sh", "-c", f'mount -t ramfs none {folder} && exec "$@"', "sh")
+    daemon.start(mounts=f"mount -t ramfs none {folder}")
     project = daemon.add_people().add_project(path=folder)
 
     said = daemon.refused("exec", "-p", project.name, "true", person="alice", status=125)

@@ -105,21 +105,26 @@ class Daemon:
             **(env or {}),
         }
 
-    def start(self, *wrapper, as_root=()):
-        """`wrapper` runs as the daemon's uid, and `as_root` around that."""
+    def start(self, *wrapper, as_root=(), mounts=""):
+        """`wrapper` runs as the daemon's uid, and `as_root` around that.
+
+        `mounts` is a script that root runs first, in a mount namespace that the daemon then has.
+        """
         reader, writer = os.pipe()
         with self.log.open("ab") as log, open(reader, "rb") as ready:
-            self.process = self._spawn(wrapper, as_root, log.fileno(), writer)
+            self.process = self._spawn(wrapper, as_root, mounts, log.fileno(), writer)
             os.close(writer)
             select.select([ready], [], [], TIMEOUT)
             assert ready.readline(), self.log.read_text()
         return self
 
-    def _spawn(self, wrapper, as_root, log, ready):
+    def _spawn(self, wrapper, as_root, mounts, log, ready):
         arguments = ["--config", self.config]
         is_plain = not (wrapper or as_root) and self.bin == BIN and self.env.keys() <= _FORKABLE
         if self.preloaded and is_plain:
-            return Forked(arguments, self.uid, self.env, log, ready)
+            return Forked(arguments, self.uid, self.env, mounts, log, ready)
+        if mounts:
+            as_root = ("unshare", "-m", "sh", "-ec", f'{mounts}; exec "$@"', "sh", *as_root)
         argv = [*wrapper, self.bin / "agentd", *arguments, "--ready-fd", str(ready)]
         return subprocess.Popen(
             [*as_root, *as_user(self.uid, argv)],

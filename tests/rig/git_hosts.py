@@ -21,7 +21,6 @@ LFS = """[filter "lfs"]
 
 _PATH = "/usr/bin:/bin"
 _NAME, _EMAIL = "Alice", "alice@example.org"
-_WITH_OWN_FILES = 'mount -B "$1" /etc/passwd; mount -B "$2" /etc/gitconfig; shift 2; exec "$@"'
 
 
 def dated(second):
@@ -101,7 +100,9 @@ def git_host(*, root, settings=""):
             account = f"alice:x:{ALICE}:{ALICE}::{home}:/bin/sh\n"
             passwd.write_text(Path("/etc/passwd").read_text() + account)
             assert os.path.exists("/etc/gitconfig"), "Debian's git-lfs makes it"
-            daemon.start("unshare", "-m", "sh", "-ec", _WITH_OWN_FILES, "sh", passwd, system_config)
+            daemon.start(
+                mounts=f"mount -B {passwd} /etc/passwd; mount -B {system_config} /etc/gitconfig"
+            )
         else:
             environment = {"GIT_CONFIG_SYSTEM": str(system_config)}
             daemon = Daemon(base / "daemon", settings, uid=ALICE, env=environment).start()

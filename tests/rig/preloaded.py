@@ -14,7 +14,8 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from agentd.kernel import channel, privileges, processes
+from agentd.kernel import channel, namespaces, privileges, processes
+from agentd.kernel.mounts import stop_propagation
 from agentd.kernel.syscall import prctl
 from tests.rig import as_user
 
@@ -24,8 +25,8 @@ _lock = threading.Lock()
 class Forked:
     """A daemon, with as much of `subprocess.Popen` as the tests need."""
 
-    def __init__(self, arguments, uid, env, log, ready):
-        request = {"arguments": list(map(str, arguments)), "uid": uid, "env": env}
+    def __init__(self, arguments, uid, env, mounts, log, ready):
+        request = {"arguments": list(map(str, arguments)), "uid": uid, "env": env, "mounts": mounts}
         self.pid = _ask(request, [log, ready])["pid"]
         self.returncode = None
 
@@ -88,6 +89,10 @@ def _serve():
 def _as_if_executed(request, log, ready):
     processes.renumber([os.open(os.devnull, os.O_RDONLY), log, log, ready])
     processes.close_all_but(0, 1, 2, 3)
+    if request["mounts"]:
+        namespaces.unshare(namespaces.CLONE_NEWNS)
+        stop_propagation()
+        subprocess.run(["sh", "-ec", request["mounts"]], env=request["env"], check=True)
     if request["uid"]:
         as_user.become(request["uid"])
         prctl(privileges.PR_SET_DUMPABLE, 1)

@@ -251,8 +251,7 @@ def name_server():
 def test_the_hosts_name_server_hears_of_allowed_names_only(make_daemon, name_server, serve):
     daemon = make_daemon(SETTINGS)
     (resolv := daemon.base / "resolv.conf").write_text("nameserver 127.0.0.1\n")
-    script = f'mount --bind {resolv} /etc/resolv.conf && exec "$@"'
-    daemon.start("unshare", "-m", "sh", "-c", script, "sh").add_people()
+    daemon.start(mounts=f"mount --bind {resolv} /etc/resolv.conf").add_people()
     port = serve(hello).port
     srv = "node -e 'dns.resolveSrv(process.argv[1], (e, r) => console.log(e?.code ?? r[0].name))'"
     txt = srv.replace("Srv", "Txt").replace("name", 'join("").length')
