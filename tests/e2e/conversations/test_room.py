@@ -59,7 +59,8 @@ def test_on_a_full_disk_cancelling_ends_the_work_and_no_event_is_lost(make_daemo
         eventually((project.path / "done").exists)
         filler.unlink()
         (project.path / "end").touch()
-        assert cancelled.rest(turns[0])[-1].cause == "its session was ended by: stop"
+        cause = cancelled.rest(turns[0])[-1].cause
+        assert cause == "its session was ended by: stop, at the request of root"
         assert text_of(spared.rest(turns[-1])) == "ab"
         assert cancelled.reply("again") == "heard: again"
         daemon.close()

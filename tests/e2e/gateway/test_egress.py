@@ -91,8 +91,11 @@ def test_only_an_administrator_widens_past_the_ceiling_or_in_anothers_session(te
             bob.allow(shell.id, ["example.org"])
         with pytest.raises(Forbidden):
             bob.allow(shell.id, ["example.org"], save=True)
-        with pytest.raises(NotFound):
+        with pytest.raises(Forbidden) as refused:
             alice.allow(shell.id, ["example.org"])
+        assert refused.value.code == "not_your_session"  # the project's owner knows of it
+        with pytest.raises(NotFound):
+            team.client("carol").network.allow(shell.id, ["example.org"])
         assert "example.net" in [entry.host for entry in root.allow(shell.id, ["example.net"])]
 
 
