@@ -1,6 +1,8 @@
 """Fixtures for every test. Those that start a daemon need root."""
 
+import gc
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -13,11 +15,26 @@ from tests.rig.scratch import scratch_as_root
 
 def pytest_configure(config):
     os.umask(0o022)
+    # Under nohup or `&` these are ignored, and all that we start would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     Daemon.preloaded = True
     # Not the process that only starts xdist's workers: they need a way back, to install packages.
     starts_workers = config.getoption("numprocesses") and not hasattr(config, "workerinput")
     if os.geteuid() == 0 and not starts_workers:
         network.leave_the_host()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported now stays to the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
