@@ -26,8 +26,10 @@ def as_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:56] or "unnamed"
 
 
-def listed(names: Sequence[str]) -> str:
-    """As in "alice, bob and carol"."""
+def listed(names: Sequence[str], most: int | None = None) -> str:
+    """As in "alice, bob and carol", or with `most`, "alice, bob and 7 more"."""
+    if most and len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 

@@ -94,12 +94,13 @@ def test_losing_a_groups_role_ends_the_sessions_that_depended_on_it_and_no_other
     others = [hold(team, "alice", shop), hold(team, "carol", shop), hold(team, "bob", wiki)]
 
     if how == "leaves":
-        root.groups.change(developers, ChangeGroup(members=()))
+        answer = root.groups.change(developers, ChangeGroup(members=()))
     elif how == "group removed":
-        root.groups.remove(developers)
+        answer = root.groups.remove(developers)
     else:
-        root.projects.unshare(shop.name, developers)
+        answer = root.projects.unshare(shop.name, developers)
 
+    assert answer.notices[-1] == f"this stopped 1 session: bob's {dependent.name} in {shop.name}"
     assert endings(team, dependent, *others) == [REVOKED, None, None, None]
     assert refusal(hold, team, "bob", shop).code == "no_such_project"
 
@@ -124,7 +125,8 @@ def test_unsharing_somebody_whom_a_group_keeps_in_says_so_and_ends_nothing(team,
     said = team.ctl("project", "unshare", project.name, "bob", "carol", person="alice").stderr
 
     kept = f"bob still has the role editor in {project.name}, through {developers}"
-    assert said == f"agentctl: {kept}\n"
+    stopped = f"this stopped 1 session: carol's {carols.name} in {project.name}"
+    assert said == f"agentctl: {kept}\nagentctl: {stopped}\n"
     assert endings(team, bobs, carols) == [None, REVOKED]
 
 
@@ -138,7 +140,7 @@ def test_one_command_shares_with_all_or_none_and_warns_once(team, group):
     sharing = ("project", "share", project.name, "bob", "carol", developers, "--role", "editor")
     [warning] = team.ctl(*sharing, person="alice").stderr.splitlines()
 
-    assert f"bob, carol and {developers} can now plant code here" in warning
+    assert f"bob, carol and {developers} can now plant code in {project.name}" in warning
 
 
 def test_a_hand_over_ends_the_old_owners_grants_of_that_project(team, group):
@@ -156,9 +158,9 @@ def test_a_hand_over_ends_the_old_owners_grants_of_that_project(team, group):
 
     assert endings(team, as_owner, granted, granted_later) == [REVOKED] * 3
     assert endings(team, unrelated, carols) == [None, None]
-    assert info.notices == (
-        f"alice still has the role editor in {given.name}, through {developers}",
-    )
+    kept_role, stopped = info.notices
+    assert kept_role == f"alice still has the role editor in {given.name}, through {developers}"
+    assert stopped.startswith("this stopped 3 sessions: ")
 
 
 def test_leaving_a_group_ends_the_use_of_its_account(team, project, group):

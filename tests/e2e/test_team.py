@@ -87,7 +87,7 @@ def test_25_people_and_8_projects_come_from_one_file_in_one_command(make_daemon)
     *changes, summary = made.stdout.splitlines()
     assert foreseen.stdout.splitlines() == [*changes, "38 changes to make; this was a dry run"]
     assert summary == "38 changes made" and "+ people.yusuf" in changes
-    assert made.stderr.count("can now plant code") == 1
+    assert made.stderr.count("can now plant code in one or more of ") == 1
     assert sorted(person.name for person in root.people.all()) == sorted(PEOPLE)
     assert {each.name: each.owner for each in root.projects.all()} == OWNERS
     assert (len(PEOPLE), len(OWNERS)) == (25, 8)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agentd.agents.accounts import Account, Accounts
 from agentd.errors import Invalid
 from agentd.features.admin.projects import ProjectService, editor_warning
-from agentd.features.admin.rights import Revoker
+from agentd.features.admin.rights import Revoker, stop_notice
 from agentd.people import limits
 from agentd.people.callers import Caller
 from agentd.people.groups import Group, Groups
@@ -14,7 +14,6 @@ from agentd.people.slots import People
 from agentd.projects.registry import Project
 from agentd.protocol.groups import AddGroup, ChangeGroup, GroupInfo
 from agentd.protocol.projects import Role
-from agentd.protocol.text import listed
 from agentd.sessions.events import Events
 
 
@@ -49,36 +48,37 @@ class GroupService:
         members = group.members if request.members is None else self._uids(request.members)
         members = (members | self._uids(request.add)) - self._uids(request.remove)
         amended = limits.amended(request.limits or {}, group.limits)
-        async with self.revoker.changing_rights():
+        async with self.revoker.changing_rights() as losing_a_right:
             changed = self.groups.change(group, members, amended)
             self.events.publish("group.changed", group=group.name, members=self._names(members))
             notices = self._announce(group, members, self._projects_of(group))
-        return replace(self.listing(caller, [changed])[0], notices=notices)
+            notices += stop_notice(losing_a_right())
+        return replace(self.listing(caller, [changed])[0], notices=tuple(notices))
 
     async def remove(self, caller: Caller, name: str) -> GroupInfo:
         caller.require_admin("remove a group")
         group = self.groups.get(name)
         [info], had_roles_in = self.listing(caller, [group]), self._projects_of(group)
-        async with self.revoker.changing_rights():
+        async with self.revoker.changing_rights() as losing_a_right:
             self.groups.remove(group)
             self.events.publish("group.removed", group=group.name)
             now = (self.project_service.find(caller, project.name) for project in had_roles_in)
             notices = self._announce(group, frozenset(), list(now))
-        return replace(info, notices=notices)
+            notices += stop_notice(losing_a_right())
+        return replace(info, notices=tuple(notices))
 
     def _announce(
         self, group: Group, members: frozenset[int], projects: Sequence[Project]
-    ) -> tuple[str, ...]:
+    ) -> list[str]:
         """Tell those who have joined or left of their roles. Returns the caller's notices."""
         joined, left, notices = members - group.members, group.members - members, []
-        editors, edited = set[int](), []
+        editors = {}
         for project in projects:
             self.project_service.publish_role_of(project, joined | left)
             notices += self.project_service.kept_roles(project, left)
-            if (new := joined - {project.owner}) and _role_in(project, group) is Role.EDITOR:
-                editors |= new
-                edited.append(project.name)
-        return (*editor_warning(self._names(editors), f"in {listed(edited)}"), *notices)
+            if _role_in(project, group) is Role.EDITOR:
+                editors[project.name] = self._names(joined - {project.owner})
+        return [*editor_warning(editors), *notices]
 
     def _describe(
         self, caller: Caller, group: Group, projects: Sequence[Project], accounts: Sequence[Account]

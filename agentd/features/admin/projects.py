@@ -5,14 +5,15 @@ can make one transaction. Call one that can take a role away inside `Revoker.cha
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeVar
 
 from agentd.confine.plan import Access
 from agentd.errors import Conflict, Forbidden, Invalid
-from agentd.features.admin.rights import Revoker
+from agentd.features.admin.rights import MAX_NAMED, Revoker, stop_notice
 from agentd.people.callers import Caller
 from agentd.people.groups import Groups
 from agentd.people.slots import People
@@ -35,6 +36,8 @@ from agentd.protocol.text import listed
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.registry import Sessions
+from agentd.sessions.rights import Right
+from agentd.sessions.session import Session
 from agentd.settings import Config
 
 T = TypeVar("T")
@@ -119,17 +122,19 @@ class ProjectService:
 
     async def change(self, caller: Caller, name: str, request: ChangeProject) -> ProjectInfo:
         project = self.owned(caller, name)
-        async with self.revoker.changing_rights():
+        async with self.revoker.changing_rights() as losing_a_right:
             changed = self.store_change(caller, project, request)
+            stopped = self._stop_notice(caller, losing_a_right())
         self.events.publish("project.changed", person=self._name(project.owner), project=name)
-        return self.describe(changed, *self.kept_roles(changed, [project.owner]))
+        return self.describe(changed, *self.kept_roles(changed, [project.owner]), *stopped)
 
     async def set_roles(self, caller: Caller, name: str, roles: Roles) -> ProjectInfo:
         project = self.owned(caller, name)
-        async with self.revoker.changing_rights():
+        async with self.revoker.changing_rights() as losing_a_right:
             project = self.store_roles(project, roles)
+            stopped = self._stop_notice(caller, losing_a_right())
         self.publish_roles(project, roles)
-        return self.describe(project, *self._role_notices(project, roles))
+        return self.describe(project, *self._role_notices(project, roles), *stopped)
 
     def store_new(self, caller: Caller, request: AddProject) -> Project:
         """But for its editors and readers, which are for `store_roles`."""
@@ -202,8 +207,13 @@ class ProjectService:
             for uid in self._uids(holder)
             if (has := project.role_of(uid)) and (given is None or given.strength < has.strength)
         }
-        editors = (holder for holder, role in roles.items() if role is Role.EDITOR)
-        return [*editor_warning(editors), *self.kept_roles(project, keeping)]
+        editors = [holder for holder, role in roles.items() if role is Role.EDITOR]
+        return [*editor_warning({project.name: editors}), *self.kept_roles(project, keeping)]
+
+    def _stop_notice(self, caller: Caller, ending: Iterable[Session]) -> list[str]:
+        """Some may be in other projects, of which an owner is not to know."""
+        known = (each for each in ending if self.sessions.right(caller, each.record) > Right.NONE)
+        return stop_notice(known)
 
     def kept_roles(self, project: Project, uids: Iterable[int]) -> list[str]:
         """Notices about those of these people who have a role in spite of a change."""
@@ -293,13 +303,17 @@ class ProjectService:
         return person.name if person else str(uid)
 
 
-def editor_warning(editors: Iterable[str], where: str = "here") -> list[str]:
-    """One notice for all of them, or none for nobody."""
-    if not (names := list(dict.fromkeys(editors))):
+def editor_warning(new: Mapping[str, Collection[str]], *, dry_run: bool = False) -> list[str]:
+    """One notice for the new editors of all these projects, or none if there are none."""
+    if not (projects := [name for name, editors in new.items() if editors]):
         return []
+    names = list(dict.fromkeys(chain.from_iterable(new.values())))
+    all_in_each = all(len(new[name]) == len(names) for name in projects)
+    where = f"{'' if all_in_each else 'one or more of '}{listed(projects, MAX_NAMED)}"
     return [
-        f"{listed(names)} can now plant code {where} (a Makefile, a test, a package script) that"
-        " the owner may later run outside agentd, with all of their own rights"
+        f"{listed(names, MAX_NAMED)} {'could then' if dry_run else 'can now'} plant code in {where}"
+        " (a Makefile, a test, a package script) that the owner may later run outside agentd, with"
+        " all of their own rights"
     ]
 
 

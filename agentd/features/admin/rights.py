@@ -19,6 +19,7 @@ from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.projects import Role
 from agentd.protocol.sessions import NO_ACCOUNT
+from agentd.protocol.text import listed
 from agentd.sessions import audience
 from agentd.sessions.audience import Audience
 from agentd.sessions.grants import GRANTED_PROJECTS, LENDER, WIDENED
@@ -26,6 +27,9 @@ from agentd.sessions.hooks import Service
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
+
+MAX_NAMED = 8
+"""In one notice."""
 
 Right = tuple[Callable[..., bool], *tuple[Any, ...]]
 """A check and its arguments. Many sessions share one, and it is made once."""
@@ -122,3 +126,12 @@ class Revoker(Service):
 
 def _holding(rights: Iterable[Right]) -> set[Right]:
     return {right for right in rights if right[0](*right[1:])}
+
+
+def stop_notice(sessions: Iterable[Session], *, dry_run: bool = False) -> list[str]:
+    """One notice of the work that a change ends, or none if it ends nothing."""
+    records = (each.record for each in sessions if each.record.purpose is not Purpose.INTERNAL)
+    if not (names := sorted(f"{r.person}'s {r.name} in {r.project}" for r in records)):
+        return []
+    count = f"{len(names)} session{'s' * (len(names) != 1)}"
+    return [f"this {'would stop' if dry_run else 'stopped'} {count}: {listed(names, MAX_NAMED)}"]

@@ -16,7 +16,7 @@ import anyio.lowlevel
 
 from agentd.features.admin.people import loses_access
 from agentd.features.admin.projects import editor_warning
-from agentd.features.admin.rights import Revoker
+from agentd.features.admin.rights import Revoker, stop_notice
 from agentd.features.audit.entry import AuditEntry
 from agentd.features.team import people, projects, text
 from agentd.features.team.merging import Difference, differences, merged, without_secrets
@@ -36,7 +36,6 @@ from agentd.store.database import Database
 _SINGULAR = {"people": "person", "groups": "group", "accounts": "account", "projects": "project"}
 _PAST = {ChangeKind.ADD: "added", ChangeKind.CHANGE: "changed", ChangeKind.REMOVE: "removed"}
 _BUDGETS_AT_ONCE = 50
-_MAX_NAMED = 8
 
 Step = Callable[[], Awaitable[object]]
 
@@ -85,7 +84,8 @@ class TeamService:
             with suppress(_DryRun):
                 async with self.revoker.changing_rights() as losing_a_right:
                     written = self._write(caller, file, request.prune, mistakes)
-                    stopped = self._stopped(written, losing_a_right())
+                    ending = self._ending(written, losing_a_right())
+                    stopped = stop_notice(ending, dry_run=entry is None)
                     if entry is None:
                         raise _DryRun
                     # Beside the stops of those who have lost a right, which may take a while.
@@ -110,7 +110,7 @@ class TeamService:
         after = TeamReader(self.parts).team()
         return _Written(run, after, differences(present, after), before.people, before.projects)
 
-    def _stopped(self, written: _Written, losing_a_right: Collection[Session]) -> list[str]:
+    def _ending(self, written: _Written, losing_a_right: Collection[Session]) -> list[Session]:
         """The sessions that end once this is committed."""
         before = written.people_before
         locked_out = {
@@ -118,11 +118,11 @@ class TeamService:
             for person in self.parts.people.people.all()
             if loses_access(before.get(person.uid, person), person)
         }
-        return sorted(
-            f"{each.record.person}'s {each.record.name} in {each.record.project}"
+        return [
+            each
             for each in self.revoker.sessions.listed()
             if each.record.uid in locked_out or each in losing_a_right
-        )
+        ]
 
     def _completed(
         self,
@@ -247,11 +247,7 @@ async def _record(entry: AuditEntry, difference: Difference) -> None:
 
 def _describe(written: _Written, stopped: list[str], dry_run: bool) -> AppliedTeam:
     run = written.run
-    notices = [*run.notices, *_warning(run.present, written.after)]
-    if stopped:
-        count = f"{len(stopped)} session{'s' * (len(stopped) != 1)}"
-        verb = "would stop" if dry_run else "stopped"
-        notices.append(f"this {verb} {count}: {listed(_first_few(stopped))}")
+    notices = [*run.notices, *_warning(run.present, written.after, dry_run), *stopped]
     pruned = run.target if run.prune else merged(run.present, run.file, prune=True)
     return AppliedTeam(
         changes=tuple(change.describe() for change in written.changes),
@@ -261,22 +257,13 @@ def _describe(written: _Written, stopped: list[str], dry_run: bool) -> AppliedTe
     )
 
 
-def _warning(before: Team, after: Team) -> list[str]:
+def _warning(before: Team, after: Team, dry_run: bool) -> list[str]:
     """One for all who have become editors, by name or by joining a group."""
-    editors, edited = set[str](), []
-    for name in after.projects:
-        if new := _writers(after, name) - _writers(before, name) - {after.projects[name].owner}:
-            editors.update(filter(None, new))
-            edited.append(name)
-    return editor_warning(_first_few(sorted(editors)), f"in {listed(_first_few(edited))}")
-
-
-def _first_few(names: list[str]) -> list[str]:
-    return (
-        names
-        if len(names) <= _MAX_NAMED
-        else [*names[: _MAX_NAMED - 1], f"{len(names) - _MAX_NAMED + 1} more"]
-    )
+    new = {
+        name: filter(None, _writers(after, name) - _writers(before, name) - {project.owner})
+        for name, project in after.projects.items()
+    }
+    return editor_warning({name: sorted(editors) for name, editors in new.items()}, dry_run=dry_run)
 
 
 def _writers(team: Team, project: str) -> set[str | None]:
