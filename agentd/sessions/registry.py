@@ -119,8 +119,16 @@ class Sessions:
             raise Conflict("ambiguous_session", cause, "use its id, or --as PERSON")
         if not candidates:
             cause = f"session {id_or_name!r} was not found"
-            raise NotFound("no_such_session", cause, "see `agentctl ps --all`")
+            remedy = self.hint_at_id(caller, (session.record for session in live + ended))
+            raise NotFound("no_such_session", cause, remedy or "see `agentctl ps --all`")
         return candidates[0]
+
+    def hint_at_id(self, caller: Caller, named: Iterable[Work]) -> str | None:
+        """For an owner who has named a colleague's work as their project's list shows it."""
+        for work in named:
+            if self.right(caller, work) > Right.NONE:
+                return f"a colleague's is found only by its id, and {work.person}'s is {work.id}"
+        return None
 
     def by_id(self, session_id: str) -> Session | None:
         if live := self.live.get(session_id):

@@ -42,7 +42,8 @@ class Directory:
             raise Conflict("ambiguous_conversation", cause, "use its id, or --as PERSON")
         if not candidates:
             cause = f"conversation {id_or_name!r} was not found"
-            raise NotFound("no_such_conversation", cause, "see `agentctl conversations`")
+            remedy = self.sessions.hint_at_id(caller, called) or "see `agentctl conversations`"
+            raise NotFound("no_such_conversation", cause, remedy)
         return candidates[0]
 
     async def visible_to(self, caller: Caller, project: str | None) -> list[ConversationInfo]:

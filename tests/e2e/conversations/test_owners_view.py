@@ -84,6 +84,9 @@ def test_the_owner_gets_states_by_naming_the_project_and_no_content(daemon, proj
     for name in ("bobs", elsewhere.id):
         assert refusal_of(alice.sessions.stop, name).code == "no_such_session"
     assert refusal_of(alice.conversations.cancel, talk.name).code == "no_such_conversation"
+    assert bobs.id in refusal_of(alice.sessions.stop, "bobs").remedy
+    assert talk.id in refusal_of(alice.conversations.cancel, talk.name).remedy
+    assert bobs.id not in refusal_of(daemon.client("carol").sessions.stop, "bobs").remedy
     assert (
         refusal_of(daemon.client("carol").sessions.all, project=other.name).code
         == "no_such_project"
