@@ -25,5 +25,7 @@ def reply_of(mode: Headless, result: Captured, mask: Callable[[str], str]) -> st
         remedy = f"check its login or key, and `agentctl denials {record.id}` for refused hosts"
         if record.limits_hit:
             remedy = f"raise its limit on {' and '.join(record.limits_hit)}, which it ran into"
-        raise Conflict("turn_failed", cause, remedy)
+        # A notice may have the reason, and there is no answer to carry it.
+        notices = [] if audience.of(record).is_outside else record.notices
+        raise Conflict("turn_failed", cause, "; ".join([*notices, remedy]))
     return reply

@@ -59,7 +59,7 @@ class AccountChooser:
             return Choice(None, "none, as --no-account asks")
         if ctx.request.account is not None:
             return Choice(ctx.request.account, f"{ctx.request.account}, named with --account")
-        passed, notices = list[str](), list[str]()
+        passed, notices, left_out = list[str](), list[str](), list[str]()
         for default in self._defaults(ctx, saved):
             name = default.account
             if not (objection := self._objection(ctx, default)):
@@ -67,9 +67,12 @@ class AccountChooser:
                 why = "; ".join([f"{account or 'none'}, {default.whose}", *passed])
                 return Choice(account, why, default, tuple(notices))
             passed.append(f"not {name}, {default.whose}: {objection}")
+            left_out.append(f"--account {name}, {default.whose}, is left out: {objection}")
             # Somebody meant it for this session, and now another key or login will pay.
             if objection in (_NOT_SHARED, _NOT_SIGNED_IN) and ctx.profile.command:
-                notices.append(f"--account {name}, {default.whose}, is left out: {objection}")
+                notices.append(left_out[-1])
+        if left_out and ctx.profile.command and not self._own_means(ctx):
+            notices = left_out  # nothing pays, and the agent will only say to log in
         return Choice(None, "; ".join(["none", *passed]) if passed else None, None, tuple(notices))
 
     def passed_on(self, record: Record, request: StartSession) -> StartSession:

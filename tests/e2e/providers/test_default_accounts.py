@@ -8,6 +8,7 @@ from agentd.client.guests import GuestCalls
 from agentd.errors import AgentdError
 from agentd.protocol.defaults import Defaults
 from agentd.protocol.logins import AddAccount, ChangeAccount, ImportLogin
+from agentd.protocol.messages import Ask
 from agentd.protocol.people import ChangePerson
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import NO_ACCOUNT
@@ -138,6 +139,10 @@ def test_a_default_that_cannot_serve_is_passed_over_and_stops_no_start(team, pro
     def notices():
         return " ".join(plan(team, project).notices)
 
+    empty = account(key=None, default=True)
+    with pytest.raises(AgentdError) as failure:
+        team.client("bob").messages.ask(Ask(session_for(team, project), "py: os._exit(1)"))
+    assert f"{empty}, the daemon's default, is left out: it has no key" in failure.value.remedy
     daemons = account(default=True)
     save(team, "alice", project, account(key="openai"))
     assert chosen(team, project) == daemons and "left out" not in notices()
