@@ -71,6 +71,11 @@ def audit(
     records = calls.plain(since.start if since else None, until.end if until else None, **wanted)
     if wanted["project"] is not None and not records:
         client.projects.get(wanted["project"])  # a mistyped name must not look like a quiet day
+    if wanted["person"] is not None and not records:
+        try:
+            client.people.get(wanted["person"])
+        except NotFound as error:  # not a failure, since they may have been removed
+            output.tell(error.cause)
     if has_more := is_capped and len(records) > DEFAULT_LIMIT:
         del records[0]
     if as_json:  # a record to a line: indenting is ten times slower

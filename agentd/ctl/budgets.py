@@ -135,4 +135,9 @@ def remove_budget(client: Client, /, as_json: bool, **options: Any) -> None:
         cause = f"the {scope} {name} has no such budget"
         raise NotFound("no_such_budget", cause, "see `agentctl budget list`")
     calls = BudgetCalls(client.connection)
-    _print([calls.remove(scope, name, each.period, each.unit) for each in found], as_json)
+    removed = [calls.remove(scope, name, each.period, each.unit) for each in found]
+    if as_json:
+        return output.print_json(removed)
+    for each in removed:
+        limit = each.unit.with_amount(each.limit)
+        print(f"removed the {each.period} budget of the {scope} {each.holder} ({limit})")

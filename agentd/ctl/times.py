@@ -28,6 +28,10 @@ class Period:
         """The day that it lies in, in the zone that it was read in."""
         return self.start.date()
 
+    @property
+    def is_whole_day(self) -> bool:
+        return self.end - self.start > timedelta(seconds=1)
+
 
 def parse_period(text: str, zone: tzinfo | None, now: datetime | None = None) -> Period:
     """Read one of FORMS in `zone`, or in the caller's own if that is None. Raises ValueError.

@@ -3,10 +3,11 @@
 import csv
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
-from datetime import UTC, date
+from datetime import UTC
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Any
 
 import click
@@ -15,16 +16,19 @@ from agentd.client import Client
 from agentd.client.usage import UsageCalls
 from agentd.ctl import output, times
 from agentd.protocol.budgets import dollars
+from agentd.protocol.text import listed
 from agentd.protocol.usage import USUAL_GROUPING, Grouping, Usage
 
 _KEYS = [key.value for key in Grouping]
 _FIGURES = [field.name for field in fields(Usage) if field.name not in _KEYS]
+_FILTERS = Grouping.PERSON, Grouping.PROJECT, Grouping.ACCOUNT, Grouping.MODEL
+_MAX_NAMED = 8
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _NOT_TEXT = re.compile(rf"[^a-z].*|true|false|{_MONTH}[\d./-]+", re.IGNORECASE)
 
 
-def _day(text: str) -> date:
-    return times.parse_period(text, UTC).day
+def _day(text: str) -> times.Period:
+    return times.parse_period(text, UTC)
 
 
 @click.command()
@@ -60,12 +64,32 @@ def usage(client: Client, /, by: tuple[str, ...], as_csv: bool, as_json: bool, *
         raise click.UsageError("choose one of --csv and --json")
     if only["since"] and only["days"] is not None:
         raise click.UsageError("choose one of --since and --days")
-    sums = UsageCalls(client.connection).sums([Grouping(key) for key in by], **only)
+    for end in ("since", "until"):
+        if period := only[end]:
+            only[end] = period.day
+            if not period.is_whole_day:
+                output.tell(f"usage is kept by the UTC day, so all of {period.day} is counted")
+    calls = UsageCalls(client.connection)
+    if not (sums := calls.sums([Grouping(key) for key in by], **only)):
+        output.tell(*_unmatched(calls, only))
     if as_json:
         return output.print_json(sums)
     keys = [key for key in _KEYS if key in (by or USUAL_GROUPING)]
     (_print_csv if as_csv else _print_table)(keys, sums)
     output.tell(*_caveats(sums))
+
+
+def _unmatched(calls: UsageCalls, only: Mapping[str, Any]) -> Iterator[str]:
+    """A mistyped name must not look like nothing spent."""
+    days = {name: only[name] for name in ("since", "until", "days")}
+    for key in _FILTERS:
+        if (wanted := only[key]) is None:
+            continue
+        names = [name for row in calls.sums([key], **days) if (name := getattr(row, key))]
+        if wanted not in names:
+            alike = get_close_matches(wanted, names, max(len(names), 1), cutoff=0)
+            others = f", only of {listed(alike, _MAX_NAMED)}" if alike else ""
+            yield f"you can see no usage of the {key} {wanted!r} in these days{others}"
 
 
 def _print_table(keys: Sequence[str], sums: Sequence[Usage]) -> None:

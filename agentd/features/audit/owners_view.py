@@ -14,7 +14,7 @@ _SHOWN = frozenset(
         *("host", "hosts", "allow_hosts", "network", "port", "direction", "reason", "save"),
         *("scope", "holder", "secret", "repository", "refs", "ref_count", "query", "number"),
         *("turn", "kind", "status", "decision", "by", "automatic", "reported_by", "count"),
-        *("checkpoint", "last_turn", "rewind", "force", "auto_approve"),
+        *("checkpoint", "last_turn", "rewind", "force", "auto_approve", "period", "unit"),
     )
 )
 # In these actions, a listed name holds content: what the agent asked for, or a part of a path.

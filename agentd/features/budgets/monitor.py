@@ -6,8 +6,9 @@ are renewed whenever another hundredth of it is gone, which bounds the cost of s
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Any
 
 import anyio
 import anyio.abc
@@ -39,12 +40,14 @@ class BudgetMonitor(Service):
         balances: Balances,
         gateway: GatewayService,
         events: Events,
+        audit: Callable[..., None],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self.balances = balances
         self._sessions = balances.sessions
         self._gateway = gateway
         self._events = events
+        self._audit = audit
         self._tasks = tasks
         self._outdated = anyio.Event()
 
@@ -101,16 +104,22 @@ class BudgetMonitor(Service):
         if budget.locked:  # nobody else can raise it
             concerned |= {person.uid for person in holders.people.all() if person.admin}
         names = holders.names(concerned)
+        type = "budget.spent" if mark == 100 else "budget.warning"
+        facts: dict[str, Any] = {
+            "scope": budget.holder.scope.value,
+            "period": budget.period.value,
+            "unit": budget.unit.value,
+            "used": balance.used,
+            "limit": balance.limit,
+        }
+        if spender:  # or else the budget was lowered, and that request has a record
+            self._audit(type, spender, holder=holder.name, **facts)
         self._events.publish(
-            "budget.spent" if mark == 100 else "budget.warning",
+            type,
             person=spender.person if spender else next(iter(holders.names(holder.managers)), None),
             project=holder.name if budget.holder.scope is Scope.PROJECT else None,
-            scope=budget.holder.scope.value,
             name=holder.name,
-            period=budget.period.value,
-            unit=budget.unit.value,
-            used=balance.used,
-            limit=balance.limit,
+            **facts,
             text=_state_of(balance),
             notify=names,
         )

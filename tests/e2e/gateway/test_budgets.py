@@ -112,6 +112,16 @@ def test_usage_covers_the_days_that_are_asked_for(team, shop):
     )
 
 
+def test_a_mistyped_name_or_a_time_of_day_does_not_pass_for_an_answer(team, shop):
+    sh(team, shop.editor, shop.project, call())
+    asked = "usage", "-p", shop.name, "--model", "sonnet", "--since", "2001-01-01 14:00"
+    assert team.ctl(*asked, person=shop.owner).stderr.splitlines() == [
+        "agentctl: usage is kept by the UTC day, so all of 2001-01-01 is counted",
+        f"agentctl: you can see no usage of the model 'sonnet' in these days, only of {SONNET}",
+    ]
+    assert "nobody called 'bbo'" in team.ctl("audit", "--person", "bbo").stderr
+
+
 @pytest.mark.parametrize("scope", Scope)
 def test_a_budget_warns_refuses_with_a_remedy_and_is_raised_while_sessions_run(team, shop, scope):
     account, root = shop.account(), shop.root
@@ -142,6 +152,9 @@ def test_a_budget_warns_refuses_with_a_remedy_and_is_raised_while_sessions_run(t
         if event.type == "budget.set" and event.data["limit"] == 1:
             break
     assert marks == [("budget.warning", 4), ("budget.spent", 5)]
+    records = root.audit.records(project=shop.name, action="budget.")
+    assert [(each.action, round(each.details["used"] / COST)) for each in records] == marks
+    assert {each.details["holder"] for each in records} == {name}
 
 
 def test_a_spent_budget_leaves_other_people_and_other_work_alone(team, shop, provider):
@@ -152,7 +165,8 @@ def test_a_spent_budget_leaves_other_people_and_other_work_alone(team, shop, pro
     assert "is spent" in team.sh(shop.editor, shop.project, "true").stderr
     assert "assistant" in sh(team, shop.owner, shop.project, call()).stdout
     assert len(provider.requests) == 2
-    team.ctl("budget", "remove", "--person", shop.editor)
+    removed = team.ctl("budget", "remove", "--person", shop.editor).stdout
+    assert removed == f"removed the daily budget of the person {shop.editor} ({PER_CALL} tokens)\n"
     assert "assistant" in sh(team, shop.editor, shop.project, call()).stdout
 
 
