@@ -71,7 +71,8 @@ class AccountChooser:
             # Somebody meant it for this session, and now another key or login will pay.
             if objection in (_NOT_SHARED, _NOT_SIGNED_IN) and ctx.profile.command:
                 notices.append(left_out[-1])
-        if left_out and ctx.profile.command and not self._own_means(ctx):
+        # A provider that is named needs no key, or has one, or else the start is refused.
+        if left_out and ctx.profile.command and not (ctx.request.provider or self._own_means(ctx)):
             notices = left_out  # nothing pays, and the agent will only say to log in
         return Choice(None, "; ".join(["none", *passed]) if passed else None, None, tuple(notices))
 

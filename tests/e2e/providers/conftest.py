@@ -14,6 +14,7 @@ openai = "URL/openai"
 openrouter = { api = "openai", url = "URL/api/v1" }
 bedrock = { api = "anthropic", url = "URL/bedrock/anthropic" }
 vllm = { api = "openai", url = "URL/vllm", needs_key = false }
+local = { api = "anthropic", url = "URL/local", needs_key = false }
 
 [providers.azure]
 api = "openai"

@@ -143,6 +143,7 @@ def test_a_default_that_cannot_serve_is_passed_over_and_stops_no_start(team, pro
     with pytest.raises(AgentdError) as failure:
         team.client("bob").messages.ask(Ask(session_for(team, project), "py: os._exit(1)"))
     assert f"{empty}, the daemon's default, is left out: it has no key" in failure.value.remedy
+    assert "left out" not in " ".join(plan(team, project, provider="local").notices)
     daemons = account(default=True)
     save(team, "alice", project, account(key="openai"))
     assert chosen(team, project) == daemons and "left out" not in notices()
