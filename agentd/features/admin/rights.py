@@ -18,6 +18,8 @@ from agentd.agents.accounts import Accounts
 from agentd.people.slots import People
 from agentd.projects.registry import Projects
 from agentd.protocol.projects import Role
+from agentd.protocol.sessions import NO_ACCOUNT
+from agentd.protocol.text import listed
 from agentd.sessions import audience
 from agentd.sessions.audience import Audience
 from agentd.sessions.grants import GRANTED_PROJECTS, LENDER, WIDENED
@@ -25,6 +27,9 @@ from agentd.sessions.hooks import Service
 from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
+
+MAX_NAMED = 8
+"""In one notice."""
 
 Right = tuple[Callable[..., bool], *tuple[Any, ...]]
 """A check and its arguments. Many sessions share one, and it is made once."""
@@ -40,26 +45,31 @@ class Revoker(Service):
     tasks: anyio.abc.TaskGroup
 
     @asynccontextmanager
-    async def changing_rights(self) -> AsyncIterator[None]:
+    async def changing_rights(self) -> AsyncIterator[Callable[[], list[Session]]]:
         """One transaction, after which whatever has lost a right is ended.
 
         The block must not await, and should leave its events for afterwards. If it raises, it is
-        rolled back and nothing ends.
+        rolled back and nothing ends. It gets a function that lists what would end so far.
         """
         rights = {each: set(self._rights_of(each.record)) for each in self.sessions.live.values()}
-        held, lost = _holding(set[Right]().union(*rights.values())), set[Right]()
+        held, ending = _holding(set[Right]().union(*rights.values())), list[Session]()
+
+        def losing_a_right() -> list[Session]:
+            lost = held - _holding(held)
+            return [session for session, its in rights.items() if its & lost]
+
         try:
             with self.database:
-                yield
-                lost = held - _holding(held)
+                yield losing_a_right
+                ending = losing_a_right()
         finally:  # even if a full disk has failed the commit
             async with anyio.create_task_group() as tasks:
-                for session in (session for session, its in rights.items() if its & lost):
+                for session in ending:
                     tasks.start_soon(self.sessions.stop, session, "access_revoked")
 
     async def recovered(self, live: list[Session]) -> None:
         """The last daemon may have been killed between a change and its stops."""
-        needs = {session: set(self._roles_needed(session.record)) for session in live}
+        needs = {session: set(self._rights_needed(session.record)) for session in live}
         held = _holding(set[Right]().union(*needs.values()))
         for session in (session for session, its in needs.items() if its - held):
             self.tasks.start_soon(self.sessions.stop, session, "access_revoked")
@@ -67,21 +77,19 @@ class Revoker(Service):
     def _rights_of(self, record: Record) -> Iterator[Right]:
         """All that the session may have made use of, if its person holds them."""
         uid = record.uid
-        yield from self._roles_needed(record)
+        yield from self._rights_needed(record)
         # What began as a reader's needs no more, whatever role its person has had since.
         is_readers = audience.of(record) in (Audience.READER, Audience.GUEST)
         if record.project_id and (WIDENED.get(record) or not is_readers):
             yield from ((self._has_role, uid, record.project_id, role) for role in Role)
-        yield from ((self._may_grant, uid, each) for each in GRANTED_PROJECTS.get(record) or ())
         if name := record.request.account:
-            yield self._may_use, uid, name
             # A usage terminal runs as the keeper, whichever manager is looking at it.
             is_usage_terminal = record.purpose is Purpose.INTERNAL and record.request.terminal
             if is_usage_terminal and (account := self.accounts.named(name)):
                 yield from ((self._manages, manager, name) for manager in account.members.managers)
 
-    def _roles_needed(self, record: Record) -> Iterator[Right]:
-        """Those without which it could not have started."""
+    def _rights_needed(self, record: Record) -> Iterator[Right]:
+        """Those without which it could not have got what it has."""
         serves = audience.of(record)
         if record.project_id and serves is not Audience.GUEST:
             role = Role.EDITOR if serves is Audience.WRITER else Role.READER
@@ -89,10 +97,14 @@ class Revoker(Service):
         if lender := LENDER.get(record):
             role = Role.READER if record.read_only else Role.EDITOR
             yield self._has_role, record.uid, lender, role
+        for granted in GRANTED_PROJECTS.get(record) or ():
+            yield self._may_grant, record.uid, granted
+        if record.request.account not in (None, NO_ACCOUNT):
+            yield self._may_use, record.uid, record.request.account
 
     def _is_admin(self, uid: int) -> bool:
         person = self.people.by_uid(uid)
-        return person is not None and person.admin
+        return person is not None and (person.admin or person.login_uid == 0)
 
     def _has_role(self, uid: int, project_id: int, least: Role) -> bool:
         project = self.projects.by_id(project_id)
@@ -114,3 +126,12 @@ class Revoker(Service):
 
 def _holding(rights: Iterable[Right]) -> set[Right]:
     return {right for right in rights if right[0](*right[1:])}
+
+
+def stop_notice(sessions: Iterable[Session], *, dry_run: bool = False) -> list[str]:
+    """One notice of the work that a change ends, or none if it ends nothing."""
+    records = (each.record for each in sessions if each.record.purpose is not Purpose.INTERNAL)
+    if not (names := sorted(f"{r.person}'s {r.name} in {r.project}" for r in records)):
+        return []
+    count = f"{len(names)} session{'s' * (len(names) != 1)}"
+    return [f"this {'would stop' if dry_run else 'stopped'} {count}: {listed(names, MAX_NAMED)}"]
