@@ -1,4 +1,7 @@
-"""`python -m tests.rig.picture` makes docs/top.svg: real CLIs on a mock model, in a real `top`."""
+"""`python -m tests.rig.picture` makes docs/top.svg and docs/console.png.
+
+Both show real CLIs on a mock model: in a real `top`, and in a real browser.
+"""
 
 import io
 import json
@@ -15,12 +18,15 @@ from agentd.protocol.messages import Send
 from agentd.protocol.projects import AddProject, Role
 from tests.rig import network
 from tests.rig.agents import new_bench
+from tests.rig.console import Console as WebConsole
+from tests.rig.console import Tab, chromium
 from tests.rig.daemon import LOGINS, Project, give
 from tests.rig.display import Display
 from tests.rig.gated import CURL
 from tests.rig.provider import hold, say
 
 PICTURE = Path(__file__).parents[2] / "docs" / "top.svg"
+SCREENSHOT = PICTURE.with_name("console.png")
 SIZE = 124, 29
 ORDER = "Clear out the old build and run the tests"
 COMMAND = "rm -rf build && make test"
@@ -82,9 +88,21 @@ def _project(daemon, name, owner):
     return project
 
 
+def take_screenshot(daemon):
+    with (
+        WebConsole(daemon) as console,
+        chromium() as browser,
+        Tab(browser, console, "alice") as tab,
+    ):
+        page = tab.open("/")
+        page.get_by_text(COMMAND).first.wait_for()
+        page.screenshot(path=SCREENSHOT, clip={"x": 0, "y": 0, "width": 1280, "height": 600})
+
+
 def main():
     with new_bench() as bench:
         stage(bench)
+        take_screenshot(bench.daemon)
         with Display(bench.daemon, bench.daemon.command("top"), size=SIZE) as display:
             display.until(lambda shown: COMMAND in shown and shown.count("%") >= 6)
             screen = display.text(colours=True)
