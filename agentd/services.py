@@ -166,6 +166,7 @@ from agentd.projects.watching import Watcher
 from agentd.protocol.secrets import Scope
 from agentd.sessions.admission import Admission
 from agentd.sessions.base_mounts import BaseMounts
+from agentd.sessions.console_ports import ConsolePorts
 from agentd.sessions.events import Events
 from agentd.sessions.grants import Grants
 from agentd.sessions.hooks import Service, SessionHooks
@@ -281,8 +282,12 @@ def _build(
     balances = Balances(
         person_limits, budget_store, budget_holders, usage, payers, sessions, records
     )
-    gateway = GatewayService(config, launcher, sessions, records, balances.with_ceilings, tasks)
-    forwards = Forwards(config, gateway, projects, records)
+    console_ports = ConsolePorts(config, sessions)
+    gateway = GatewayService(
+        config, launcher, sessions, records, console_ports, balances.with_ceilings, tasks
+    )
+    console_ports.observers.append(gateway.reconfigure)
+    forwards = Forwards(config, gateway, projects, records, console_ports)
     ssh_agent = SshAgent(gateway, socket_folders, records)
     bridge_ports = BridgePorts(launcher)
     holders: Mapping[Scope, Holders] = {
@@ -307,7 +312,7 @@ def _build(
     # What is spent.
     metrics = Metrics(config, people, projects, sessions, usage, instruments.registry)
     events.observers += metrics.count, instruments.hear
-    budget_monitor = BudgetMonitor(balances, gateway, events, tasks)
+    budget_monitor = BudgetMonitor(balances, gateway, events, audit.note, tasks)
     budgets = Budgets(budget_store, budget_holders, budget_monitor, events)
     on_spending = budget_monitor.spent, UsageCounters(instruments.registry).spent
     usage_recorder = UsageRecorder(config, usage, payers, records, on_spending)
@@ -324,6 +329,7 @@ def _build(
         grants,
         homes,
         base_mounts,
+        console_ports,
         pool,
         cgroups,
         sessions,
@@ -622,7 +628,7 @@ def _build(
         *(people_service, project_service, reloader, metrics, Backups(config, sessions, events)),
         *(egress, forwards, denials, secrets, budgets, audit, live_grants, Gauges(sessions, usage)),
         *(leases, worktrees, undo, suggestions, guests, installer, asks, accounts),
-        *(defaults, keys, ssh_agent, transcripts),
+        *(defaults, keys, ssh_agent, transcripts, console_ports),
         TrustService(
             database,
             journal,

@@ -29,11 +29,17 @@ class Caller:
     """The one that came with the request."""
     token_id: str | None = None
     """Its id, or that of the token that began this work. Such a caller has no host account."""
+    projects: tuple[int, ...] | None = None
+    """The ids that this token is limited to, if it is."""
 
     @classmethod
-    def without_host(cls, person: Person, actor: str, token_id: str) -> "Caller":
+    def without_host(
+        cls, person: Person, actor: str, token_id: str, projects: tuple[int, ...] | None
+    ) -> "Caller":
         """That person's rights in projects, and neither their login's nor an administrator's."""
-        return cls(person, False, None, actor, actor != person.name, token_id=token_id)
+        return cls(
+            person, False, None, actor, actor != person.name, token_id=token_id, projects=projects
+        )
 
     @classmethod
     def of(cls, person: Person, actor: str | None = None) -> "Caller":
@@ -49,11 +55,6 @@ class Caller:
     @property
     def uid(self) -> int | None:
         return self.person.uid if self.person else None
-
-    @property
-    def projects(self) -> tuple[int, ...] | None:
-        """The ids that the token is limited to, if it is."""
-        return self.token.projects if self.token else None
 
     @property
     def is_bot(self) -> bool:
@@ -127,10 +128,16 @@ def identify(people: People, uid: int, act_as: str | None = None) -> Caller:
     return Caller.of(other, caller.actor)
 
 
-def later_caller(people: People, person: Person, actor: str, token_id: str | None) -> Caller:
+def later_caller(
+    people: People,
+    person: Person,
+    actor: str,
+    token_id: str | None,
+    projects: tuple[int, ...] | None,
+) -> Caller:
     """For work that goes on without the caller who began it: with the rights that they have now."""
     if token_id:
-        return Caller.without_host(person, actor, token_id)
+        return Caller.without_host(person, actor, token_id, projects)
     if actor == person.name and person.login_uid is not None:
         return identify(people, person.login_uid)
     return Caller.of(person, actor)
@@ -150,4 +157,4 @@ def identify_token(
         remedy = "have an administrator run `agentctl token create` with --for"
         raise Forbidden("not_spoken_for", cause, remedy)
     subject.require_active()
-    return replace(Caller.without_host(subject, person.name, token.id), token=token)
+    return replace(Caller.without_host(subject, person.name, token.id, token.projects), token=token)

@@ -12,7 +12,7 @@ from agentd.protocol.groups import LIMITS, AddGroup, ChangeGroup, LimitInfo
 from agentd.protocol.logins import AddAccount
 from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.projects import AddProject, ChangeProject, Member, Role
-from agentd.protocol.sessions import StartSession
+from agentd.protocol.sessions import NO_ACCOUNT, StartSession
 from tests.rig.daemon import TIMEOUT, unique
 from tests.rig.folders import hold, sh
 
@@ -94,12 +94,13 @@ def test_losing_a_groups_role_ends_the_sessions_that_depended_on_it_and_no_other
     others = [hold(team, "alice", shop), hold(team, "carol", shop), hold(team, "bob", wiki)]
 
     if how == "leaves":
-        root.groups.change(developers, ChangeGroup(members=()))
+        answer = root.groups.change(developers, ChangeGroup(members=()))
     elif how == "group removed":
-        root.groups.remove(developers)
+        answer = root.groups.remove(developers)
     else:
-        root.projects.unshare(shop.name, developers)
+        answer = root.projects.unshare(shop.name, developers)
 
+    assert answer.notices[-1] == f"this stopped 1 session: bob's {dependent.name} in {shop.name}"
     assert endings(team, dependent, *others) == [REVOKED, None, None, None]
     assert refusal(hold, team, "bob", shop).code == "no_such_project"
 
@@ -124,7 +125,8 @@ def test_unsharing_somebody_whom_a_group_keeps_in_says_so_and_ends_nothing(team,
     said = team.ctl("project", "unshare", project.name, "bob", "carol", person="alice").stderr
 
     kept = f"bob still has the role editor in {project.name}, through {developers}"
-    assert said == f"agentctl: {kept}\n"
+    stopped = f"this stopped 1 session: carol's {carols.name} in {project.name}"
+    assert said == f"agentctl: {kept}\nagentctl: {stopped}\n"
     assert endings(team, bobs, carols) == [None, REVOKED]
 
 
@@ -138,7 +140,7 @@ def test_one_command_shares_with_all_or_none_and_warns_once(team, group):
     sharing = ("project", "share", project.name, "bob", "carol", developers, "--role", "editor")
     [warning] = team.ctl(*sharing, person="alice").stderr.splitlines()
 
-    assert f"bob, carol and {developers} can now plant code here" in warning
+    assert f"bob, carol and {developers} can now plant code in {project.name}" in warning
 
 
 def test_a_hand_over_ends_the_old_owners_grants_of_that_project(team, group):
@@ -156,9 +158,9 @@ def test_a_hand_over_ends_the_old_owners_grants_of_that_project(team, group):
 
     assert endings(team, as_owner, granted, granted_later) == [REVOKED] * 3
     assert endings(team, unrelated, carols) == [None, None]
-    assert info.notices == (
-        f"alice still has the role editor in {given.name}, through {developers}",
-    )
+    kept_role, stopped = info.notices
+    assert kept_role == f"alice still has the role editor in {given.name}, through {developers}"
+    assert stopped.startswith("this stopped 3 sessions: ")
 
 
 def test_leaving_a_group_ends_the_use_of_its_account(team, project, group):
@@ -313,10 +315,22 @@ def test_a_daemon_that_died_before_it_could_stop_a_session_stops_it_at_its_next_
     project = daemon.add_project(editors=["@developers"])
     bobs, carols = hold(daemon, "bob", project), hold(daemon, "carol", project)
     uid = daemon.client().people.get("bob").uid
+    daemon.client().accounts.add(AddAccount("team", managers=("carol",), users=("@developers",)))
+    own, handed_over = daemon.add_project("bob"), daemon.add_project("bob")
+    daemon.client().people.add(AddPerson("boss", "root"))
+    daemon.client().projects.share(own.name, "boss", Role.EDITOR)
+    with_account = hold(daemon, "bob", own, account="team")
+    with_grant = hold(daemon, "bob", own, read=(str(handed_over.path),))
+    # Root may use any account, and so has lost nothing.
+    kept = hold(daemon, None, own, account="team"), hold(daemon, "bob", own, account=NO_ACCOUNT)
     daemon.kill()
     with closing(sqlite3.connect(daemon.state / "agentd.db")) as database, database:
         database.execute("DELETE FROM group_members WHERE person = ?", (uid,))
+        hand_over = "UPDATE projects SET owner = (SELECT uid FROM people WHERE name = 'carol')"
+        database.execute(f"{hand_over} WHERE name = ?", (handed_over.name,))
 
-    daemon.start().client().sessions.wait(bobs.id, timeout=TIMEOUT)
+    sessions = daemon.start().client().sessions
+    for session in (bobs, with_account, with_grant):
+        assert sessions.wait(session.id, timeout=TIMEOUT).ended_by == REVOKED
 
-    assert endings(daemon, bobs, carols) == [REVOKED, None]
+    assert endings(daemon, carols, *kept) == [None] * 3

@@ -88,4 +88,5 @@ class Waker:
         if (person := self.people.by_uid(conversation.uid)) is None:
             cause = f"{conversation.person} has been removed"
             raise NotFound("no_such_person", cause, "start a new conversation")
-        return later_caller(self.people, person, conversation.actor, old.record.token)
+        token = old.record.token, old.record.token_projects
+        return later_caller(self.people, person, conversation.actor, *token)

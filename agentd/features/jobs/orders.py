@@ -29,6 +29,8 @@ class Order:
     repo: str | None
     spec: JobSpec
     """Its `text` ends with all that is quoted to an agent. Its `input` is a command's stdin."""
+    is_limited: bool = False
+    """That token was limited to projects, so the job does not get its person's usual home."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Orders:
             spec = replace(spec, text="\n\n".join(parts), input=None)
         elif needed:
             spec = replace(spec, input=self._as_json(needed))
-        return Order(job.id, job.attempts + 1, job.uid, job.actor, job.token, *job.target, spec)
+        whose = job.uid, job.actor, job.token
+        return Order(job.id, job.attempts + 1, *whose, *job.target, spec, job.is_limited)
 
     def _quotations(self, jobs: Sequence[Job]) -> list[str]:
         if not jobs:

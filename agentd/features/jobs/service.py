@@ -23,7 +23,7 @@ from agentd.protocol.jobs import (
     SubmitJobs,
 )
 from agentd.sessions import rights
-from agentd.sessions.grants import HOST_OPTIONS
+from agentd.sessions.host_access import HOST_OPTIONS
 from agentd.sessions.registry import Sessions
 from agentd.sessions.rights import Right
 
@@ -120,6 +120,8 @@ class Jobs:
         for job in {job.batch: job for job in jobs}.values():
             if any(getattr(self.store.spec(job).session, name) for name in HOST_OPTIONS):
                 caller.require_host("retry a job that reaches into the daemon's host")
+            if not job.is_limited:
+                caller.require_all_projects("retry a job that has its person's usual home")
         for uid in {job.uid for job in jobs}:
             self.submissions.require_room(uid, len(jobs))
         with self.store.database:

@@ -48,7 +48,8 @@ class Steps(SessionHooks):
         """With the rights that the job's person has now."""
         if (person := self.people.by_uid(order.uid)) is None:
             raise NotFound("no_such_person", "its person has been removed", "submit it as another")
-        return later_caller(self.people, person, order.actor, order.token)
+        projects = (order.project_id or 0,) if order.is_limited else None
+        return later_caller(self.people, person, order.actor, order.token, projects)
 
     async def run(
         self,

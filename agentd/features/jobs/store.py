@@ -17,7 +17,7 @@ from agentd.store.database import Database
 _SELECT = """
     SELECT number, jobs.id, batch, jobs.uid, people.name AS person, actor, token, project_id,
         project, repo, state, due, attempts, failures, host, submitted_at, started_at, ended_at,
-        job_batches.name AS label, summary, fault, results
+        job_batches.name AS label, summary, fault, results, is_limited
     FROM jobs CROSS JOIN job_batches ON job_batches.id = batch CROSS JOIN people USING (uid)
 """
 _IS_RELEASED = "state = 'queued' AND due IS NOT NULL"
@@ -42,6 +42,7 @@ class Job:
     person: str
     actor: str
     token: str | None
+    is_limited: bool
     target: Target
     state: JobState
     due: float | None
@@ -94,11 +95,11 @@ class JobStore:
         """Returns the batch's id."""
         batch, spec = _new_id(), json.dumps(wire.encode(request.job))
         size = _ROW_SIZE + math.ceil(len(spec) / len(targets))
-        whose = caller.uid, caller.actor, caller.token_id
+        whose = caller.uid, caller.actor, caller.token_id, caller.projects is not None
         names = request.key, request.job.session.name, summary
         with self.database as database:
             database.execute(
-                "INSERT INTO job_batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO job_batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (batch, *whose, *names, request.parallel, request.after_any, time.time(), spec),
             )
             database.executemany(
@@ -261,6 +262,7 @@ class JobStore:
 def _job(row: sqlite3.Row) -> Job:
     fields = dict(row)
     target = Target(*map(fields.pop, Target._fields))
+    fields["is_limited"] = bool(row["is_limited"])
     fields["state"] = JobState(row["state"])
     fields["fault"] = wire.decode(Fault, json.loads(row["fault"]))
     fields["results"] = wire.decode(tuple[AttemptResult, ...], json.loads(row["results"]))

@@ -5,7 +5,7 @@ refusals. A dry run is the same transaction, rolled back. All that is not in the
 events, audit records, running sessions) follows the commit.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +14,9 @@ from itertools import groupby
 import anyio
 import anyio.lowlevel
 
+from agentd.features.admin.people import loses_access
 from agentd.features.admin.projects import editor_warning
-from agentd.features.admin.rights import Revoker
+from agentd.features.admin.rights import Revoker, stop_notice
 from agentd.features.audit.entry import AuditEntry
 from agentd.features.team import people, projects, text
 from agentd.features.team.merging import Difference, differences, merged, without_secrets
@@ -29,12 +30,12 @@ from agentd.projects.registry import Project
 from agentd.protocol.team import AppliedTeam, ApplyTeam, ChangeKind, ExportedTeam
 from agentd.protocol.text import listed
 from agentd.sessions.events import Events
+from agentd.sessions.session import Session
 from agentd.store.database import Database
 
 _SINGULAR = {"people": "person", "groups": "group", "accounts": "account", "projects": "project"}
 _PAST = {ChangeKind.ADD: "added", ChangeKind.CHANGE: "changed", ChangeKind.REMOVE: "removed"}
 _BUDGETS_AT_ONCE = 50
-_MAX_NAMED = 8
 
 Step = Callable[[], Awaitable[object]]
 
@@ -49,6 +50,7 @@ class _Written:
     after: Team
     changes: list[Difference]
     people_before: dict[int, Person]
+    subjects_before: dict[int, str | None]
     projects_before: dict[str, Project]
 
 
@@ -81,17 +83,19 @@ class TeamService:
             raise refusal("the file is empty, so --prune would suspend everybody")
         async with anyio.create_task_group() as tasks:
             with suppress(_DryRun):
-                async with self.revoker.changing_rights():
+                async with self.revoker.changing_rights() as losing_a_right:
                     written = self._write(caller, file, request.prune, mistakes)
+                    ending = self._ending(written, losing_a_right())
+                    stopped = stop_notice(ending, dry_run=entry is None)
                     if entry is None:
                         raise _DryRun
                     # Beside the stops of those who have lost a right, which may take a while.
                     self.database.on_commit(partial(tasks.start_soon, self._settle, written, entry))
-        return await anyio.to_thread.run_sync(_describe, written, entry is None)
+        return await anyio.to_thread.run_sync(_describe, written, stopped, entry is None)
 
     def _write(self, caller: Caller, file: Team, prune: bool, mistakes: Mistakes) -> _Written:
         before, notices = TeamReader(self.parts), list[str]()
-        present = before.team()
+        present, subjects = before.team(), self.parts.people.identities.subjects()
         file = self._completed(caller, file, before.people.values(), present, prune, notices)
         target = merged(present, file, prune=prune)
         run = Run(
@@ -105,7 +109,23 @@ class TeamService:
         people.store_suspensions(run)
         mistakes.raise_any()
         after = TeamReader(self.parts).team()
-        return _Written(run, after, differences(present, after), before.people, before.projects)
+        return _Written(
+            run, after, differences(present, after), before.people, subjects, before.projects
+        )
+
+    def _ending(self, written: _Written, losing_a_right: Collection[Session]) -> list[Session]:
+        """The sessions that end once this is committed."""
+        before = written.people_before
+        locked_out = {
+            person.uid
+            for person in self.parts.people.people.all()
+            if loses_access(before.get(person.uid, person), person)
+        }
+        return [
+            each
+            for each in self.revoker.sessions.listed()
+            if each.record.uid in locked_out or each in losing_a_right
+        ]
 
     def _completed(
         self,
@@ -166,7 +186,8 @@ class TeamService:
                 if before is None:
                     new_people.append(person)
                 else:
-                    yield partial(parts.people.settle, before, person)
+                    subject = written.subjects_before.get(person.uid)
+                    yield partial(parts.people.settle, before, person, subject)
         for name, table in written.after.projects.items():
             old = run.present.projects.get(name, table).hosts
             if old != table.hosts:
@@ -228,33 +249,25 @@ async def _record(entry: AuditEntry, difference: Difference) -> None:
     entry.recorder.attempt(f"team.{_PAST[change.action]}", entry.actor, entry.acting_as, facts)
 
 
-def _describe(written: _Written, dry_run: bool) -> AppliedTeam:
+def _describe(written: _Written, stopped: list[str], dry_run: bool) -> AppliedTeam:
     run = written.run
+    notices = [*run.notices, *_warning(run.present, written.after, dry_run), *stopped]
     pruned = run.target if run.prune else merged(run.present, run.file, prune=True)
     return AppliedTeam(
         changes=tuple(change.describe() for change in written.changes),
         kept=tuple(change.describe() for change in differences(run.target, pruned)),
-        notices=tuple(dict.fromkeys([*run.notices, *_warning(run.present, written.after)])),
+        notices=tuple(dict.fromkeys(notices)),
         dry_run=dry_run,
     )
 
 
-def _warning(before: Team, after: Team) -> list[str]:
+def _warning(before: Team, after: Team, dry_run: bool) -> list[str]:
     """One for all who have become editors, by name or by joining a group."""
-    editors, edited = set[str](), []
-    for name in after.projects:
-        if new := _writers(after, name) - _writers(before, name) - {after.projects[name].owner}:
-            editors.update(filter(None, new))
-            edited.append(name)
-    return editor_warning(_first_few(sorted(editors)), f"in {listed(_first_few(edited))}")
-
-
-def _first_few(names: list[str]) -> list[str]:
-    return (
-        names
-        if len(names) <= _MAX_NAMED
-        else [*names[: _MAX_NAMED - 1], f"{len(names) - _MAX_NAMED + 1} more"]
-    )
+    new = {
+        name: filter(None, _writers(after, name) - _writers(before, name) - {project.owner})
+        for name, project in after.projects.items()
+    }
+    return editor_warning({name: sorted(editors) for name, editors in new.items()}, dry_run=dry_run)
 
 
 def _writers(team: Team, project: str) -> set[str | None]:

@@ -4,6 +4,7 @@ CREATE TABLE job_batches (
     uid INTEGER NOT NULL REFERENCES people,
     actor TEXT NOT NULL,
     token TEXT,  -- the id of the token that submitted it
+    is_limited INTEGER NOT NULL,  -- that token was limited to projects
     key TEXT,
     name TEXT,
     summary TEXT NOT NULL,

@@ -70,3 +70,14 @@ def test_a_token_retries_no_job_that_has_a_folder_of_the_host(daemon, project, a
     assert [each.id for each in by_token.retry([plain.id])] == [plain.id]
     assert code_of(by_token.retry, [wider.id]) == "not_by_token"
     assert code_of(by_token.submit, SubmitJobs(command("true", options=granted))) == "not_by_token"
+
+
+def test_the_job_of_a_token_for_one_project_has_a_home_of_its_own(daemon, project, alice):
+    usual = alice.run(command("touch ~/usual; false"), project)
+    limited = daemon.token_client("alice", project, scope="full").jobs
+
+    [submitted] = limited.submit(SubmitJobs(command("ls ~/usual"), (project.name,)))
+
+    assert "No such file" in limited.wait([submitted.id])[0].fault.cause
+    assert (daemon.home("alice") / "usual").exists()
+    assert code_of(limited.retry, [usual.id]) == "token_scope"
