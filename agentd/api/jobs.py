@@ -115,10 +115,17 @@ async def apply_job(
 async def get_job_artifact(
     caller: TheCaller, jobs: TheJobs, job: str, name: Artifact, attempt: int | None = None
 ) -> Response:
-    """Send a file that an attempt has left, by default the latest. It is empty if there is none."""
+    """Send a file that an attempt has left, by default the latest. It is empty if there is none.
+
+    While the attempt runs, this is what has been written so far.
+    """
     found = jobs.find(caller, job, Right.READ)
     if attempt is not None and not 1 <= attempt <= found.attempts:
         cause = f"{found.name} has had {found.attempts} attempts"
         raise NotFound("no_such_attempt", cause, f"see `agentctl job show {found.id}`")
+    if (
+        so_far := await jobs.attempts.so_far(found.id, attempt or found.attempts, name)
+    ) is not None:
+        return Response(so_far, media_type=_BYTES)
     path = jobs.artifacts.path(found.id, attempt or found.attempts, name)
     return FileResponse(path, media_type=_BYTES) if path.exists() else Response(media_type=_BYTES)

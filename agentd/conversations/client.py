@@ -12,7 +12,7 @@ import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
 from agentd.conversations import messages
-from agentd.conversations.messages import Batch, Report
+from agentd.conversations.messages import Batch, Closed, Report
 from agentd.errors import Unavailable
 from agentd.gateway.helper import Helper, Spawn
 from agentd.gateway.ipc import IpcChannel
@@ -31,6 +31,8 @@ class HostedSession:
         self._batch: Batch | None = None
         self._is_lost = False
         self._changed = anyio.Event()
+        self._answered: anyio.Event | None = None
+        self._written: list[Closed] = []
         self.opened = anyio.Event()
         """Set once the host has the pipes, or has died."""
 
@@ -40,6 +42,22 @@ class HostedSession:
             self._changed = anyio.Event()
             await self._changed.wait()
         return self._batch
+
+    async def peek(self) -> Closed | None:
+        """All who ask at one time share an answer."""
+        if self._answered is None:
+            self._answered = anyio.Event()
+            self.post(messages.Peek(session=self.id))
+        written = self._written
+        with anyio.move_on_after(TIMEOUT):
+            await self._answered.wait()
+        return next(iter(written), None)
+
+    def answer(self, written: Closed | None) -> None:
+        if self._answered:
+            self._written += filter(None, [written])
+            self._answered.set()
+            self._answered, self._written = None, []
 
     def acknowledge(self, batch: Batch) -> None:
         self._batch = None
@@ -52,6 +70,7 @@ class HostedSession:
     def lose(self) -> None:
         self._is_lost = True
         self.opened.set()
+        self.answer(None)
         self._changed.set()
 
 
@@ -112,6 +131,11 @@ class HostClient:
             return lost
         return self._sessions[session]
 
+    async def peek(self, session: str) -> Closed | None:
+        """The output so far of a headless session that the host holds."""
+        hosted = self._sessions.get(session)
+        return await hosted.peek() if hosted and self._confirms else None
+
     def held(self) -> list[str]:
         return list(self._sessions)
 
@@ -156,6 +180,8 @@ class HostClient:
                         self._sessions[session].deliver(batch)
                     case messages.Opened(session=session) if session in self._sessions:
                         self._sessions[session].opened.set()
+                    case messages.Written(session=session) as told if session in self._sessions:
+                        self._sessions[session].answer(told.output)
         finally:
             self._connected = anyio.Event()
             while self._sessions:

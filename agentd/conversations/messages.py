@@ -87,6 +87,13 @@ class Acknowledge(Message):
     count: int
 
 
+class Peek(Message):
+    """Asks for `Written`."""
+
+    kind: Literal["peek"] = "peek"
+    session: str
+
+
 class Forget(Message):
     """Close the session's pipes, which ends it."""
 
@@ -122,6 +129,9 @@ class Closed:
     """Of a headless turn."""
     stderr: str = ""
     """The end of it."""
+    stdout_dropped: int = 0
+    stderr_dropped: int = 0
+    """Bytes for which there was no room."""
 
 
 AgentEvent = (
@@ -142,7 +152,7 @@ class Hello(Message):
     version: int
     sessions: tuple[str, ...]
     confirms: bool = False
-    """It sends `Opened`, which the host of 0.2.0 does not."""
+    """It sends `Opened` and `Written`, which the host of 0.2.0 does not."""
 
 
 class Opened(Message):
@@ -150,6 +160,14 @@ class Opened(Message):
 
     kind: Literal["opened"] = "opened"
     session: str
+
+
+class Written(Message):
+    """What a headless session would report if it ended now."""
+
+    kind: Literal["written"] = "written"
+    session: str
+    output: Closed
 
 
 class Batch(Message):
@@ -162,8 +180,10 @@ class Batch(Message):
     items: tuple[Annotated[Item, Field(discriminator="type")], ...]
 
 
-Command = Pipe | OpenAcp | OpenHeadless | Prompt | CancelTurn | Respond | Acknowledge | Forget
-Report = Hello | Opened | Batch
+Command = (
+    Pipe | OpenAcp | OpenHeadless | Prompt | CancelTurn | Respond | Acknowledge | Peek | Forget
+)
+Report = Hello | Opened | Written | Batch
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPORTS: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

@@ -68,6 +68,11 @@ def closeness(scope: GitScope, repository: str) -> int:
     )
 
 
+def is_branch(name: str) -> bool:
+    is_odd = name.startswith(("-", "refs/")) or name in ("HEAD", "@") or "*" in name
+    return name.isprintable() and not (is_odd or _NOT_IN_A_REF.search(name))
+
+
 def may_update(scope: GitScope, ref: str) -> bool:
     """As in a refspec, `*` matches slashes too."""
     patterns = [f"refs/heads/{branch}" for branch in scope.branches]

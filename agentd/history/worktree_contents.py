@@ -1,22 +1,18 @@
 """What a new worktree gets beyond the checkout, and what is kept of one that is discarded."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from agentd.errors import Unavailable
 from agentd.history.manifest import under_any
-from agentd.history.shell import as_input, output_of, records
+from agentd.history.shell import Shell, as_input, output_of, records
 from agentd.history.worktrees import FOLDER, GIT, Repository, Worktree, excluding
 
 INCLUDE = ".worktreeinclude"
 DISCARDED = "refs/discarded"
 
 _MAX_NESTING = 8
-_AS_AGENTD = {
-    f"GIT_{who}_{what}": value
-    for who in ("AUTHOR", "COMMITTER")
-    for what, value in (("NAME", "agentd"), ("EMAIL", ""))
-}
 
 
 async def copy_included(
@@ -97,24 +93,55 @@ async def nested_repositories(repository: Repository, worktree: Worktree) -> lis
     return [os.fsdecode(name) for name in records(untracked) if name.endswith(b"/")]
 
 
+@dataclass(frozen=True)
+class Stage:
+    """A copy of a worktree's index, to which all its changes have been added."""
+
+    shell: Shell
+    folder: str
+
+    @classmethod
+    async def of(
+        cls, repository: Repository, worktree: Worktree, left_out: Collection[str]
+    ) -> "Stage":
+        stage = cls(repository.shell, repository.path(worktree))
+        git_dir = await repository.inside(worktree, "", "rev-parse", "--absolute-git-dir")
+        await output_of(
+            stage.shell, "cp", "-p", "--", f"{os.fsdecode(git_dir[:-1])}/index", stage._index
+        )
+        nested = (name.rstrip("/") for name in await nested_repositories(repository, worktree))
+        await stage.git("add", "--all", "--", *excluding([*left_out, *nested]))
+        return stage
+
+    @property
+    def _index(self) -> str:
+        return f"{self.shell.scratch}/index"
+
+    async def git(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
+        env = {"GIT_INDEX_FILE": self._index, **env}
+        said = await output_of(
+            self.shell, *GIT, "-C", self.folder, *arguments, stdin=stdin, env=env
+        )
+        return os.fsdecode(said).strip()
+
+    async def commit(self, parents: Sequence[str], message: str, name: str, email: str) -> str:
+        """No ref moves. If nothing differs from the only parent, that is the commit."""
+        tree = await self.git("write-tree")
+        if len(parents) == 1 and tree == await self.git("rev-parse", f"{parents[0]}^{{tree}}"):
+            return parents[0]
+        who = {
+            f"GIT_{role}_{what}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for what, value in (("NAME", name), ("EMAIL", email))
+        }
+        after = [argument for parent in parents for argument in ("-p", parent)]
+        return await self.git("commit-tree", "--no-gpg-sign", *after, "-m", message, tree, env=who)
+
+
 async def save(repository: Repository, worktree: Worktree, left_out: Collection[str]) -> str:
     """Give its commits and its uncommitted changes a ref, which is returned."""
-    shell, folder = repository.shell, repository.path(worktree)
-    index = await repository.inside(worktree, "", "rev-parse", "--git-path", "index")
-    env = {"GIT_INDEX_FILE": f"{shell.scratch}/index", **_AS_AGENTD}
-    await output_of(shell, "cp", "-p", "--", os.fsdecode(index[:-1]), env["GIT_INDEX_FILE"])
-
-    async def git(*arguments: str) -> str:
-        return (await output_of(shell, *GIT, "-C", folder, *arguments, env=env)).decode().strip()
-
-    nested = (name.rstrip("/") for name in await nested_repositories(repository, worktree))
-    await git("add", "--all", "--", *excluding([*left_out, *nested]))
-    tree, tips = await git("write-tree"), await repository.tips(worktree)
-    commit = tips[0]
-    if len(tips) > 1 or tree != await git("rev-parse", "HEAD^{tree}"):
-        parents = [argument for tip in tips for argument in ("-p", tip)]
-        message = f"Uncommitted work of {worktree.branch}"
-        commit = await git("commit-tree", "--no-gpg-sign", *parents, "-m", message, tree)
+    stage, tips = await Stage.of(repository, worktree, left_out), await repository.tips(worktree)
+    commit = await stage.commit(tips, f"Uncommitted work of {worktree.branch}", "agentd", "")
     ref = f"{DISCARDED}/{commit[:12]}/{worktree.branch}"
-    await git("update-ref", ref, commit)
+    await stage.git("update-ref", ref, commit)
     return ref

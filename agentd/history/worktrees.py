@@ -79,6 +79,16 @@ def folder_for(branch: str) -> str:
     return f"{FOLDER}/{name}{suffix}"
 
 
+def of_attempt(job: str, attempt: int) -> str:
+    """The name of a job's own worktree, which stands in place of a branch's."""
+    return f"job-{job}-{attempt}"
+
+
+def is_of_attempt(name: str) -> bool:
+    """Such a worktree has a detached HEAD, and only its job removes it unasked."""
+    return bool(re.fullmatch(r"job-[0-9a-f]{12}-[0-9]+", name))
+
+
 @dataclass(frozen=True)
 class Repository:
     """The shell has the git folder and the worktree in view, and not the project's own files."""
@@ -106,7 +116,10 @@ class Repository:
         """
         branch, theirs = worktree.branch, f"refs/remotes/origin/{worktree.branch}"
         where = [self.path(worktree), branch]
-        if is_new := not await self.has_branch(branch):
+        is_new = worktree.made_branch
+        if is_of_attempt(branch):
+            where = ["--detach", self.path(worktree), commit or "HEAD"]
+        elif is_new:
             start = theirs if await self._holds("show-ref", "--verify", theirs) else "HEAD"
             where = ["--no-track", "-b", branch, self.path(worktree), commit or start]
         if (outcome := await self.git("worktree", "add", "--quiet", "--lock", *where)).status:
@@ -152,6 +165,19 @@ class Repository:
             await self.git("branch", "--delete", "--force", worktree.branch)
         return None
 
+    async def delete(self, worktree: Worktree) -> None:
+        """A job's, which git may have been killed in the middle of making or removing."""
+        asked = "rev-parse", "--git-common-dir"
+        common = await output_of(self.shell, *GIT, f"--git-dir={self.git_dir}", *asked)
+        all_of_them = f"{os.fsdecode(common[:-1])}/worktrees"
+        folders = self.path(worktree), f"{all_of_them}/{os.path.basename(worktree.folder)}"
+        if (await self.shell.run("rm", "-rf", "--", *folders)).status:  # Go's are read-only
+            await self.shell.run(
+                "find", *folders, "-type", "d", "-exec", "chmod", "u+rwx", "{}", ";"
+            )
+            await output_of(self.shell, "rm", "-rf", "--", *folders)
+        await self.shell.run("rmdir", "--", all_of_them)
+
     async def tips(self, worktree: Worktree) -> list[str]:
         """The commit that it has checked out, and its branch's if that is another."""
         names = ["HEAD"]
@@ -190,13 +216,16 @@ class Repository:
         return await self.ignored(worktree)
 
     async def unsaved_ignored(self, worktree: Worktree) -> str | None:
-        """Git would delete them unasked. A cache is no loss, nor is what the set-up left."""
+        """Git would delete them unasked."""
+        lost = await self.ignored_work(worktree)
+        return f"its ignored files would be lost, such as {shown(min(lost))}" if lost else None
+
+    async def ignored_work(self, worktree: Worktree) -> set[bytes]:
+        """The ignored paths, but for caches and what the set-up left."""
         ignored = await self._outside_caches(worktree, records(await self.ignored(worktree)))
         set_up = ignored.intersection(records(worktree.set_up or b""))
         edited = await self._find(worktree, set_up, "-type f -newer .git")
-        if lost := (ignored - set_up) | await self._outside_caches(worktree, edited):
-            return f"its ignored files would be lost, such as {shown(min(lost))}"
-        return None
+        return (ignored - set_up) | await self._outside_caches(worktree, edited)
 
     async def _outside_caches(self, worktree: Worktree, paths: list[bytes]) -> set[bytes]:
         paths = [path for path in paths if not _LEFT_BY_TOOLS.search(path)]

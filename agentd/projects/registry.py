@@ -35,6 +35,8 @@ class Project:
     """Those that people were given by name."""
     group_roles: Mapping[str, GroupRole]
     """By the group's name."""
+    clone_of: str | None = None
+    """The URL, if it is a job's clone. That is found by name, but is in no list."""
 
     @property
     def members(self) -> dict[int, Role]:
@@ -89,10 +91,13 @@ class Projects:
         self.settings = ProjectSettingsStore(database)
 
     def all(self) -> list[Project]:
-        return self._select("ORDER BY name")
+        return self._select("WHERE clone_of IS NULL ORDER BY name")
 
     def by_id(self, project: int) -> Project | None:
         return next(iter(self._select("WHERE id = ?", project)), None)
+
+    def named(self, name: str) -> Project | None:
+        return next(iter(self._select("WHERE name = ?", name)), None)
 
     def get(self, name: str, uid: int | None, *, admin: bool = False) -> Project:
         """The project, if that person may know of it."""
@@ -122,7 +127,9 @@ class Projects:
         folder = path.rstrip("/")
         return self._select("WHERE path > ? AND path < ?", f"{folder}/", f"{folder}0")
 
-    def add(self, name: str, kind: Kind, owner: int, folder: Opened) -> Project:
+    def add(
+        self, name: str, kind: Kind, owner: int, folder: Opened, clone_of: str | None = None
+    ) -> Project:
         """Register a folder. Repeating the same request changes nothing."""
         check_name(name, "project")
         for existing in self._select("WHERE name = ?", name):
@@ -131,11 +138,12 @@ class Projects:
             cause = f"there is already a project called {name}"
             raise Conflict("project_exists", cause, "choose another name")
         self._check_folder(folder, owner, None)
+        inode, uid = str(folder.info.st_ino), folder.info.st_uid
         with self._database:
             self._database.execute(
-                "INSERT INTO projects (name, kind, owner, path, folder_inode, folder_uid)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                (name, kind, owner, folder.path, str(folder.info.st_ino), folder.info.st_uid),
+                "INSERT INTO projects (name, kind, owner, path, folder_inode, folder_uid, clone_of)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (name, kind, owner, folder.path, inode, uid, clone_of),
             )
         return self.get(name, owner)
 
@@ -213,6 +221,7 @@ class Projects:
             path=row["path"],
             folder_inode=int(row["folder_inode"]),
             folder_uid=row["folder_uid"],
+            clone_of=row["clone_of"],
             own_roles={uid: Role(role) for uid, role in self._database.execute(own, (row["id"],))},
             group_roles={
                 name: GroupRole(Role(role), frozenset(json.loads(members)))

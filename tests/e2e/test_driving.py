@@ -6,13 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentd.errors import AgentdError
+from agentd.protocol.jobs import JobSpec
 from agentd.protocol.messages import Ask
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import StartSession
 from tests.rig import clis
 from tests.rig.agents import new_bench
 from tests.rig.daemon import LOGINS, eventually
+from tests.rig.jobs import Desk
 from tests.rig.provider import call, fail, hold, run, say
+from tests.rig.repositories import commit_all
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -42,6 +45,22 @@ def test_an_ask_that_names_no_agent_gets_claude_with_usage_and_is_audited_with_i
     assert details["text"] == run("echo hello")
     [called] = bench.audited(answer.session.id, "agent.tool_call")
     assert called["input"] == {"command": "echo hello"}
+
+
+def test_a_job_of_claudes_has_its_tool_calls_its_cost_and_its_patch(bench):
+    project, desk = bench.daemon.add_project(files={"AGENTS.md": "Be brief.\n"}), Desk(bench.daemon)
+    commit_all(project.path), bench.set_prompt(project, "The project's prompt.")
+    options = StartSession(search_path=tuple(clis.search_path("claude").split(":")))
+
+    job = desk.run(JobSpec(options, run("echo hello | tee made")), project)
+
+    assert (job.fault, desk.text(job.id), job.files_changed) == (None, "ran: hello", 1)
+    assert job.cost > 0 and job.tokens > 0 and "+hello" in desk.text(job.id, "patch")
+    _, _, *calls, reply, _ = map(json.loads, desk.text(job.id, "transcript").splitlines())
+    assert [(call["status"], call["input"], call["turn"]) for call in calls] == [
+        (status, {"command": "echo hello | tee made"}, 1) for status in ("running", "completed")
+    ]
+    assert reply["text"] == "ran: hello"
 
 
 def test_a_failed_ask_names_its_session_and_a_refused_one_is_audited_with_its_code(bench):

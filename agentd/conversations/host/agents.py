@@ -43,6 +43,7 @@ class HostedAgent:
         self._pipes = pipes
         self._unclosed = set(vars(pipes).values())
         self._errors = bytearray()
+        self._errors_dropped = 0
         self._errors_ended = anyio.Event()
         self._wanted = anyio.CancelScope()
 
@@ -55,7 +56,7 @@ class HostedAgent:
                 with anyio.move_on_after(0 if closed.fault else _LAST_WORDS_TIMEOUT):
                     await self._errors_ended.wait()
                 tasks.cancel_scope.cancel()
-            self._report_end(replace(closed, stderr=self._errors.decode(errors="replace")))
+            self._report_end(self._with_errors(closed))
             if not closed.fault:  # it may not have exited yet, and its status counts
                 await anyio.sleep_forever()
         for pipe in self._unclosed:
@@ -73,6 +74,10 @@ class HostedAgent:
     def _report_end(self, closed: Closed) -> None:
         self.outbox.add(closed)
 
+    def _with_errors(self, closed: Closed) -> Closed:
+        stderr = self._errors.decode(errors="replace")
+        return replace(closed, stderr=stderr, stderr_dropped=self._errors_dropped)
+
     async def _read_to_the_end(self) -> Closed:
         try:
             return await self._read()
@@ -85,6 +90,7 @@ class HostedAgent:
     async def _read_errors(self) -> None:
         while data := await waiting.read(self._pipes.stderr):
             self._errors += data
+            self._errors_dropped += max(len(self._errors) - _ERRORS_KEPT, 0)
             del self._errors[:-_ERRORS_KEPT]
         self._errors_ended.set()
 
@@ -93,6 +99,12 @@ class HeadlessAgent(HostedAgent):
     def __init__(self, pipes: Pipes, outbox: Outbox, stdin: str) -> None:
         super().__init__(pipes, outbox)
         self._stdin = stdin
+        self._output = bytearray()
+        self._size = 0
+
+    def written(self) -> Closed:
+        stdout, dropped = self._output.decode(errors="replace"), self._size - len(self._output)
+        return self._with_errors(Closed(stdout=stdout, stdout_dropped=dropped))
 
     async def _write(self) -> None:
         with suppress(BrokenPipeError):
@@ -101,10 +113,10 @@ class HeadlessAgent(HostedAgent):
         os.close(self._pipes.stdin)
 
     async def _read(self) -> Closed:
-        output = bytearray()
         while data := await waiting.read(self._pipes.stdout):
-            output += data[: MAX_OUTPUT - len(output)]
-        return Closed(stdout=output.decode(errors="replace"))
+            self._output += data[: MAX_OUTPUT - len(self._output)]
+            self._size += len(data)
+        return self.written()
 
 
 class AcpAgent(HostedAgent):

@@ -57,6 +57,8 @@ class Host:
                 self._start(agents, HeadlessAgent(*self._parts(session), stdin))
             case messages.Acknowledge(count=count), HostedAgent(outbox=outbox):
                 outbox.acknowledge(count)
+            case messages.Peek(), HeadlessAgent() as headless:
+                self._post(messages.Written(session=session, output=headless.written()))
             case messages.Forget(), HostedAgent():
                 self._agents.pop(session).forget()
             case _, AcpAgent() as agent:

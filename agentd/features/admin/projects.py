@@ -71,6 +71,9 @@ class ProjectService:
         if not (caller.admin or project.owner == caller.uid):
             cause = f"only the owner of {name} or an administrator may do that"
             raise Forbidden("not_owner", cause, f"ask {self._name(project.owner)}")
+        if project.clone_of:
+            cause = f"{name} is a job's clone, which goes with the job"
+            raise Conflict("project_busy", cause, "`agentctl job cancel` ends that")
         return project
 
     def describe(self, project: Project, *notices: str) -> ProjectInfo:

@@ -145,6 +145,8 @@ class AskService(SessionHooks):
 
     def _conclude(self, session: Session, output: Closed) -> None:
         record, mask = session.record, partial(self.pipeline.secrets.masked, session)
+        if output.stdout_dropped:
+            record.notices.append(f"its last {output.stdout_dropped} bytes of output were dropped")
         result = Captured(output.stdout.encode(), output.stderr.encode(), False, session)
         profile = self.catalog.get(record.request.agent)
         assert profile.headless

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 
@@ -22,7 +22,7 @@ from agentd.kernel.beneath import FOLDER, closing
 from agentd.protocol import wire
 from agentd.protocol.transcript import AnyEvent, Notice, ToolUse, TurnEnded
 from agentd.sessions.hooks import SessionHooks
-from agentd.sessions.links import transcript_of
+from agentd.sessions.links import JOB, transcript_of
 from agentd.sessions.records import Note, Purpose, Records
 from agentd.sessions.session import Session
 from agentd.sessions.socket_folders import SocketFolders
@@ -50,7 +50,7 @@ _PROGRESS = Note("hook_progress", _Progress)
 
 @dataclass(frozen=True)
 class TerminalTurns(SessionHooks):
-    """An `ask` writes its own transcript, so only its tool calls are taken from here."""
+    """An `ask` writes its own transcript, to which only a job's tool calls are added from here."""
 
     config: Config
     agents: AgentMonitor
@@ -167,13 +167,17 @@ class TerminalTurns(SessionHooks):
         self, session: Session, progress: _Progress, new: list[AnyEvent]
     ) -> list[AnyEvent]:
         record = session.record
-        if record.purpose is not Purpose.RUN or progress.is_full or not new:
+        is_ask = record.purpose is Purpose.ASK
+        if is_ask:
+            calls = (event for event in new if isinstance(event, ToolUse))
+            new = [replace(call, turn=1) for call in calls] if JOB.get(record) else []
+        if progress.is_full or not new:
             return []
         progress.size += sum(len(repr(wire.encode(event))) for event in new)
         most = self.config.settings.conversations.max_size
         if progress.size <= MAX_SIZE and self.transcripts.size_for(record.uid) <= most:
             return new
-        progress.is_full, turn = True, progress.turn.number
+        progress.is_full, turn = True, 0 if is_ask else progress.turn.number
         ending = [TurnEnded(turn=turn, reason="limit", cause=_FULL)] if turn else []
         return [*new, *ending, Notice(text=_FULL)]
 

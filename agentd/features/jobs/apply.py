@@ -69,7 +69,7 @@ class PatchApplier:
     def _project(self, caller: Caller, job: Job, name: str | None) -> Project:
         projects = self.pipeline.worktrees.projects
         own = projects.by_id(job.project_id or 0)
-        if not (name := name or (own and own.name)):
+        if not (name := name or (own.name if own else None)):
             why = "worked in a clone" if job.target.repo else "was in a project that is gone"
             raise Invalid("no_project", f"{job.name} {why}", "name a project for its patch with -p")
         project = self.pipeline.starter.admission.project(caller, name, None)
@@ -86,7 +86,7 @@ class PatchApplier:
         if result.exit_code == _APPLIED_ALREADY:
             cause = f"{project.name} has {patch} already"
             return Conflict("already_applied", cause, "see `git status` there")
-        by_hand = f"`agentctl job logs {job.id} --patch`"
+        by_hand = f"`agentctl job diff {job.id}`"
         if result.exit_code == _CONFLICTS:
             cause = f"{patch} conflicts with {project.name}, so nothing is changed: {said}"
             remedy = f"submit the job again, or pipe {by_hand} to `git apply --3way` and resolve"

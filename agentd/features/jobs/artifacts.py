@@ -1,7 +1,9 @@
 """The files that are kept of each attempt, in the state folder: `jobs/JOB/ATTEMPT/NAME`."""
 
+import os
 from pathlib import Path
 
+from agentd.kernel.beneath import closing
 from agentd.kernel.folders import converge, remove_tree
 from agentd.protocol.jobs import Artifact
 
@@ -18,6 +20,13 @@ class Artifacts:
             path = self.path(job, attempt, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
+
+    def sync(self, job: str, attempt: int, name: Artifact) -> None:
+        """Have it outlast a power cut. This blocks."""
+        if (path := self.path(job, attempt, name)).exists():
+            for each in (path, *path.parents[:3]):
+                with closing(os.open(each, os.O_RDONLY)) as descriptor:
+                    os.fsync(descriptor)
 
     def read(self, job: str, attempt: int, name: Artifact, most: int = -1) -> bytes:
         try:

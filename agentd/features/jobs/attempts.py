@@ -3,21 +3,24 @@
 import socket
 import sqlite3
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import anyio
 import anyio.abc
 import structlog
 
 from agentd.errors import AgentdError
-from agentd.features.jobs import faults
-from agentd.features.jobs.journal import Attempt, AttemptJournal, Failure
+from agentd.features.jobs import commands, faults
+from agentd.features.jobs.checkouts import Checkouts
+from agentd.features.jobs.journal import Attempt, AttemptJournal, Failure, Outcome, OwnCheckout
 from agentd.features.jobs.orders import Order
-from agentd.features.jobs.steps import CHECK, WORK, Steps
+from agentd.features.jobs.rollback import Rollback
+from agentd.features.jobs.steps import CHECK, PUSH, WORK, Steps
 from agentd.gateway.usage_store import UsageStore
 from agentd.people.limits import PersonLimits
-from agentd.protocol.jobs import AttemptResult, Fault, JobState
+from agentd.protocol.jobs import Artifact, AttemptResult, Fault, JobState
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.hooks import Service
 from agentd.sessions.links import JOB
@@ -33,6 +36,8 @@ class Attempts(Service):
     config: Config
     journal: AttemptJournal
     steps: Steps
+    checkouts: Checkouts
+    rollback: Rollback
     sessions: Sessions
     limits: PersonLimits
     usage: UsageStore
@@ -79,6 +84,11 @@ class Attempts(Service):
         attempt = self.journal.attempts.get((job, number))
         return next(iter(self.steps.live(attempt)), None) if attempt else None
 
+    async def so_far(self, job: str, number: int, name: Artifact) -> bytes | None:
+        """Of an artifact that is still being written on this host."""
+        attempt = self.journal.attempts.get((job, number))
+        return await self.steps.so_far(attempt, name) if attempt else None
+
     def cancel(self, job: str, number: int, fault: Fault) -> None:
         attempt = self.journal.attempts[job, number]
         attempt.cancelled = fault
@@ -101,33 +111,61 @@ class Attempts(Service):
             self.tasks.start_soon(self.sessions.stop, session, "stop")
 
     async def _run(self, attempt: Attempt) -> None:
-        failure = None
-        try:
-            await self._work(attempt)
-        except Failure as raised:
-            failure = raised
-        except AgentdError as error:
-            failure = Failure.of(error)
-        except Exception as error:  # one job's failure must cost no other
-            log.exception("a job failed in agentd", job=attempt.order.job)
-            fault = Fault("internal_error", f"agentd failed: {error}", "see the daemon's log")
-            failure = Failure(fault, retryable=True)
-        attempt.result = self._result(attempt, failure)
+        """A new daemon runs this again from the top, and the steps that are done return at once."""
+        attempt.outcome = attempt.outcome or await self._outcome(attempt, self._work)
+        if attempt.checkout:
+            fault = (await self._outcome(attempt, self.checkouts.leave)).fault
+            if fault and fault != attempt.outcome.fault:  # or it could not be made either
+                name = attempt.checkout.name
+                attempt.notice(f"{name} could not be removed: {fault.cause}; {fault.remedy}")
+        attempt.result = self._result(attempt, attempt.outcome)
         with suppress(sqlite3.OperationalError):  # the steps would lead a new daemon to the same
             self.journal.save(attempt)
         if finished := self._finished.pop(attempt.key, None):
             finished.set()
 
-    async def _work(self, attempt: Attempt) -> None:
-        """A new daemon runs this again from the top, and the steps that are done return at once."""
-        order, spec = attempt.order, attempt.order.spec
-        request = replace(spec.session, project=order.project)
-        await self.steps.run(attempt, WORK, request, text=spec.text, stdin=spec.input or "")
-        if spec.check:
-            await self.steps.run(attempt, CHECK, _script(request, spec.check))
+    async def _outcome(
+        self, attempt: Attempt, part: Callable[[Attempt], Awaitable[None]]
+    ) -> Outcome:
+        try:
+            await part(attempt)
+        except Failure as raised:
+            failure = raised
+        except AgentdError as error:
+            if self.sessions.is_closing:  # which has ended our git; the next daemon goes on
+                await anyio.sleep_forever()
+            failure = Failure.of(error)
+        except Exception as error:  # one job's failure must cost no other
+            log.exception("a job failed in agentd", job=attempt.order.job)
+            fault = Fault("internal_error", f"agentd failed: {error}", "see the daemon's log")
+            failure = Failure(fault, retryable=True)
+        else:
+            return Outcome()
+        return Outcome(failure.fault, failure.retryable)
 
-    def _result(self, attempt: Attempt, failure: Failure | None) -> AttemptResult:
-        fault = (attempt.cancelled or failure.fault) if failure else None
+    async def _work(self, attempt: Attempt) -> None:
+        spec = attempt.order.spec
+        if WORK not in attempt.steps and attempt.checkout is None:
+            await self.rollback.before(attempt)
+        request = await self.checkouts.enter(attempt)
+        await self.steps.run(attempt, WORK, request, text=spec.text, stdin=spec.input or "")
+        await self.checkouts.take_patch(attempt)
+        if spec.check:
+            await self.steps.run(attempt, CHECK, commands.check(request, spec.check))
+        if spec.push:
+            await self._push(attempt, request, spec.push)
+
+    async def _push(self, attempt: Attempt, work: StartSession, branch: str) -> None:
+        checkout = attempt.checkout
+        assert checkout and checkout.commit
+        if checkout.commit == checkout.base:
+            return attempt.notice("it changed nothing, so nothing was pushed")
+        request = commands.push(work, attempt.order.repo, checkout.commit, branch)
+        await self.steps.run(attempt, PUSH, request)
+
+    def _result(self, attempt: Attempt, outcome: Outcome) -> AttemptResult:
+        fault = (attempt.cancelled or outcome.fault) if outcome.fault else None
+        checkout, push = attempt.checkout or OwnCheckout(""), attempt.steps.get(PUSH)
         state = JobState.SUCCEEDED
         if fault:
             state = JobState.CANCELLED if fault.code == faults.STOPPED else JobState.FAILED
@@ -140,23 +178,14 @@ class Attempts(Service):
             started_at=attempt.started_at,
             ended_at=time.time(),
             fault=fault,
-            retryable=state is JobState.FAILED and bool(failure and failure.retryable),
+            retryable=state is JobState.FAILED and outcome.retryable,
             exit_code=work.exit_code if work else None,
             sessions=sessions,
             artifacts=self.steps.artifacts.sizes(*attempt.key),
             tokens=int(spend.tokens) or None,
             cost=round(spend.cost, 9) if spend.tokens and not spend.unpriced else None,
             notices=tuple(attempt.notices),
+            base=checkout.base,
+            files_changed=checkout.files_changed,
+            pushed=checkout.commit if push and push.exit_code == 0 else None,
         )
-
-
-def _script(work: StartSession, script: str) -> StartSession:
-    """In the same place and with the same options, but for those that concern a model."""
-    return replace(
-        work,
-        agent=StartSession.agent,
-        argv=("sh", "-c", script),
-        account=None,
-        provider=None,
-        max_tokens=None,
-    )

@@ -1,5 +1,7 @@
 """Why a job's session failed, and whether another attempt could end differently."""
 
+import re
+
 from agentd.errors import AgentdError
 from agentd.features.jobs.journal import Failure
 from agentd.protocol.jobs import Fault
@@ -16,6 +18,7 @@ _INTERRUPTIONS = ("host_lost", "reboot", "restore", "shutdown")
 _LIMITS_THAT_VARY = ("idle", "memory", "timeout")
 _CANNOT_EXECUTE = (126, 127)
 _MAX_QUOTED = 300
+_REFUSAL = re.compile(r"could not read Username|Authentication failed|not found|\b40[134]\b")
 
 
 def stopped(by: str | None) -> Fault:
@@ -41,6 +44,22 @@ def of_command(record: Record, job: str, what: str, output: str) -> Failure | No
         remedy = f"raise its limit on {' and '.join(record.limits_hit)}, which it ran into"
     fault = Fault(f"{what}_failed", cause, remedy)
     return Failure(fault, retryable=record.exit_code not in _CANNOT_EXECUTE)
+
+
+def of_git(record: Record, job: str, what: str, errors: str) -> Failure | None:
+    """Of the clone or the push. To try a push again would be to do all the work again."""
+    if (failure := _ended_by_us(record)) or record.exit_code == 0:
+        return failure
+    lines = (line.strip() for line in errors.splitlines() if not line.startswith(("hint:", "To ")))
+    cause = f"the {what} failed: {one_line('; '.join(filter(None, lines)))[: 2 * _MAX_QUOTED]}"
+    remedy = "check the URL, and that a token covers it (`agentctl secret list`)"
+    if what == "push":
+        remedy = (
+            "a push needs a token for that branch and an allowed host, and is never forced;"
+            f" `agentctl job apply {job}` brings in the work"
+        )
+    may_pass = what == "clone" and not _REFUSAL.search(errors)
+    return Failure(Fault(f"{what}_failed", cause, remedy), retryable=may_pass)
 
 
 def _ended_by_us(record: Record) -> Failure | None:

@@ -35,6 +35,27 @@ class Step:
     retryable: bool = False
 
 
+@dataclass(frozen=True)
+class Outcome:
+    fault: Fault | None = None
+    retryable: bool = False
+
+
+@dataclass
+class OwnCheckout:
+    """An attempt's worktree or clone. It is noted before any of it is made."""
+
+    name: str
+    """Of the worktree, or of the project that the clone is."""
+    base: str | None = None
+    """The commit that it starts from, once it is whole."""
+    commit: str | None = None
+    """One that has all the work, once the patch is stored."""
+    files_changed: int | None = None
+    why_kept: str | None = None
+    """It has something that no patch has."""
+
+
 @dataclass
 class Attempt:
     """Stored as JSON, so a field that is added later needs a default."""
@@ -44,11 +65,17 @@ class Attempt:
     steps: dict[str, Step] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     cancelled: Fault | None = None
+    checkout: OwnCheckout | None = None
+    outcome: Outcome | None = None
+    """With that, only the clearing up is left."""
     result: AttemptResult | None = None
 
     @property
     def key(self) -> tuple[str, int]:
         return self.order.job, self.order.attempt
+
+    def notice(self, *texts: str) -> None:
+        self.notices = list(dict.fromkeys([*self.notices, *texts]))
 
 
 class AttemptJournal:

@@ -8,32 +8,33 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
-import anyio.lowlevel
 
 from agentd.errors import AgentdError, NotFound, TooMany
 from agentd.features.agents.command import Opening
 from agentd.features.conversations.ask import AskService
-from agentd.features.jobs import faults
+from agentd.features.jobs import faults, output
 from agentd.features.jobs.artifacts import Artifacts
 from agentd.features.jobs.journal import Attempt, AttemptJournal, Failure, Step
 from agentd.features.jobs.orders import Order
+from agentd.features.workspace import held_changes
 from agentd.people.callers import Caller, later_caller
 from agentd.people.slots import People
 from agentd.protocol.jobs import Artifact
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.hooks import SessionHooks
 from agentd.sessions.links import JOB, JobStep
-from agentd.sessions.records import Purpose
+from agentd.sessions.records import Purpose, Record
 from agentd.sessions.registry import Sessions
 from agentd.sessions.session import Session
 from agentd.sessions.start import SandboxSpec, StartContext
 
+CLONE = "clone"
 WORK = "work"
 CHECK = "check"
+PUSH = "push"
 
 _ROOM_INTERVAL = 1.0
 _MAX_NOTICES = 20
-_EVENTS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,23 @@ class Steps(SessionHooks):
         found = (self.sessions.live.get(step.session) for step in attempt.steps.values())
         return list(filter(None, found))
 
+    async def so_far(self, attempt: Attempt, name: Artifact) -> bytes | None:
+        """What a step that is running has written of that artifact, if one has."""
+        running = {each: step.session for each, step in attempt.steps.items() if not step.has_ended}
+        for step, its_id in running.items():
+            if (session := self.sessions.live.get(its_id)) is None:
+                continue
+            is_turn = session.record.purpose is Purpose.ASK
+            if is_turn and name is Artifact.TRANSCRIPT:
+                return await output.transcript(self.asks.transcripts, session)
+            # An agent's reply has yet to be picked out of its CLI's output.
+            if name in _as_artifacts(step, "", "") and not is_turn:
+                secrets = self.asks.pipeline.secrets.to_mask(session)
+                if written := await self.asks.host.client.peek(session.id):
+                    texts = output.readable(written, secrets, has_ended=False)
+                    return _as_artifacts(step, *texts)[name].encode()
+        return None
+
     async def ended(self, session: Session) -> None:
         record, host = session.record, self.asks.host
         if (link := JOB.get(record)) is None:
@@ -101,8 +119,7 @@ class Steps(SessionHooks):
                 if failure := await conclude(link, session):
                     step.fault, step.retryable = failure.fault, failure.retryable
                 step.has_ended, step.exit_code = True, record.exit_code
-                notices = dict.fromkeys([*attempt.notices, *record.notices])
-                attempt.notices = list(notices)[:_MAX_NOTICES]
+                attempt.notice(*_notices(attempt, record)[:_MAX_NOTICES])
             self.journal.save(attempt)
         host.client.forget(session.id)
 
@@ -110,9 +127,8 @@ class Steps(SessionHooks):
         self, attempt: Attempt, name: str, request: StartSession, text: str | None, stdin: str
     ) -> None:
         order, pipeline, host = attempt.order, self.asks.pipeline, self.asks.host
-        caller, channel = self.caller(order), order.spec.channel
-        suffix = "" if name == WORK else f"-{name}"
-        request = replace(request, name=f"job-{order.job}{suffix}", terminal=False)
+        caller, channel = self.caller(order), order.spec.channel and name != CLONE
+        request = replace(request, name=session_name(order.job, name), terminal=False)
         host.client.warm_up()
         if text is not None:
             request = pipeline.defaults.with_agent(caller, request)
@@ -130,9 +146,7 @@ class Steps(SessionHooks):
         order, record = attempt.order, ctx.live.session.record
         if attempt.cancelled:
             raise Failure(attempt.cancelled, retryable=False)
-        if order.project_id not in (None, record.project_id):
-            cause = f"{order.project} has been removed, and the name is now another project's"
-            raise NotFound("no_such_project", cause, "submit the job again")
+        require_same_project(order, ctx)
         spec.environment |= {"AGENTD_JOB": order.job, "AGENTD_JOB_ATTEMPT": str(order.attempt)}
         JOB.set(record, JobStep(order.job, order.attempt, name))
         attempt.steps[name] = Step(record.id)
@@ -142,13 +156,7 @@ class Steps(SessionHooks):
 
     async def _conclude_turn(self, link: JobStep, session: Session) -> Failure | None:
         keep = partial(self.artifacts.write, link.job, link.attempt)
-        events = self.asks.transcripts.read(session.id, 0, _EVENTS_AT_ONCE)
-        lines: list[str] = []
-        while events:
-            lines += (f"{event.json}\n" for event in events)
-            await anyio.lowlevel.checkpoint()
-            events = self.asks.transcripts.read(session.id, events[-1].number, _EVENTS_AT_ONCE)
-        keep(Artifact.TRANSCRIPT, "".join(lines).encode())
+        keep(Artifact.TRANSCRIPT, await output.transcript(self.asks.transcripts, session))
         try:
             keep(Artifact.OUTPUT, self.asks.outcome(session).reply.encode())
         except AgentdError as error:
@@ -157,14 +165,36 @@ class Steps(SessionHooks):
         return None
 
     async def _conclude_command(self, link: JobStep, session: Session) -> Failure | None:
-        keep = partial(self.artifacts.write, link.job, link.attempt)
-        output = await self.asks.host.output(session)
-        mask = partial(self.asks.pipeline.secrets.masked, session)
-        stdout, stderr = mask(output.stdout), mask(output.stderr)
-        if link.step == WORK:
-            keep(Artifact.OUTPUT, stdout.encode())
-            keep(Artifact.ERRORS, stderr.encode())
-        elif link.step == CHECK:
-            keep(Artifact.CHECK, (stdout + stderr).encode())
+        written, secrets = await self.asks.host.output(session), self.asks.pipeline.secrets
+        stdout, stderr = output.readable(written, secrets.to_mask(session), has_ended=True)
+        for name, text in _as_artifacts(link.step, stdout, stderr).items():
+            self.artifacts.write(link.job, link.attempt, name, text.encode())
+        if link.step in (CLONE, PUSH):
+            return faults.of_git(session.record, link.job, link.step, stderr)
         what = "command" if link.step == WORK else link.step
         return faults.of_command(session.record, link.job, what, stderr.strip() or stdout)
+
+
+def session_name(job: str, step: str) -> str:
+    return f"job-{job}" if step == WORK else f"job-{job}-{step}"
+
+
+def require_same_project(order: Order, ctx: StartContext) -> None:
+    assert ctx.project
+    if order.project_id not in (None, ctx.project.id):
+        cause = f"{order.project} has been removed, and the name is now another project's"
+        raise NotFound("no_such_project", cause, "submit the job again")
+
+
+def _as_artifacts(step: str, stdout: str, stderr: str) -> dict[Artifact, str]:
+    if step == WORK:
+        return {Artifact.OUTPUT: stdout, Artifact.ERRORS: stderr}
+    return {Artifact.CHECK: stdout + stderr} if step == CHECK else {}
+
+
+def _notices(attempt: Attempt, record: Record) -> list[str]:
+    """What is held in its own checkout goes into the patch, and is never there for `trust`."""
+    holds_elsewhere = any(name.startswith("../") for name in record.held)
+    if attempt.checkout is None or holds_elsewhere:
+        return record.notices
+    return [notice for notice in record.notices if not held_changes.is_notice(notice)]

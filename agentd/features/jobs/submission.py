@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from agentd.agents import escape
 from agentd.errors import Invalid, TooLarge, TooMany
 from agentd.features.conversations.ask import AskService
+from agentd.features.jobs.remotes import MAX_BRANCH, Remote
 from agentd.features.jobs.store import JobStore, Target
+from agentd.gateway.git_scope import is_branch
 from agentd.people.callers import Caller
 from agentd.protocol.jobs import MAX_JOBS, MAX_RETRIES, JobSpec, JobState, SubmitJobs
 from agentd.protocol.sessions import StartSession
@@ -39,8 +41,18 @@ class Submissions:
                 options = pipeline.defaults.with_agent(caller, options)
                 self.asks.require_agent(options.agent)
             await pipeline.policy(caller, options, None)
+        if request.repos:
+            self._check_clones(caller, request)
         in_projects = [Target(projects[name].id, projects[name].name) for name in names]
         return in_projects + [Target(repo=url) for url in request.repos]
+
+    def _check_clones(self, caller: Caller, request: SubmitJobs) -> None:
+        caller.require_all_projects("run a job in a clone")
+        for url in request.repos:
+            Remote.parse(url)
+        if request.job.text is not None:
+            options = replace(request.job.session, defaults=False)
+            self.asks.require_agent(self.asks.pipeline.defaults.with_agent(caller, options).agent)
 
     def require_room(self, uid: int, more: int) -> None:
         settings, totals = self.config.settings.jobs, self.store.totals(uid)
@@ -82,6 +94,21 @@ def _check_form(request: SubmitJobs) -> None:
             options.ssh_agent,
             "a job outlives its caller, and so cannot borrow an ssh-agent",
             "give git a token with `agentctl secret set --git`",
+        ),
+        (
+            request.repos and options.worktree is not None,
+            "a clone is removed after its job, and a worktree in it would be too",
+            "leave out --worktree; `URL#BRANCH` starts from a branch, and --push keeps the work",
+        ),
+        (
+            spec.push is not None and (len(spec.push) > MAX_BRANCH or not is_branch(spec.push)),
+            f"{(spec.push or '')[:80]!r} cannot be the name of a branch",
+            "choose one like agent/fix, without refs/",
+        ),
+        (
+            spec.push and (options.plan or spec.channel or options.worktree is not None),
+            "only a job that writes in a worktree or clone of its own has work to push",
+            "leave out --push, or else --plan, --channel and --worktree",
         ),
         (
             not 0 <= spec.retries <= MAX_RETRIES,

@@ -7,11 +7,14 @@ from agentd.features.conversations.ask import AskService
 from agentd.features.jobs.apply import PatchApplier
 from agentd.features.jobs.artifacts import Artifacts
 from agentd.features.jobs.attempts import Attempts
+from agentd.features.jobs.checkouts import Checkouts
+from agentd.features.jobs.clones import Clones
 from agentd.features.jobs.journal import AttemptJournal
 from agentd.features.jobs.local import LocalEngine
 from agentd.features.jobs.orders import Orders
 from agentd.features.jobs.progress import Progress
 from agentd.features.jobs.retention import JobRetention
+from agentd.features.jobs.rollback import Rollback
 from agentd.features.jobs.service import Jobs
 from agentd.features.jobs.steps import Steps
 from agentd.features.jobs.store import JobStore
@@ -41,7 +44,14 @@ class JobParts:
         # What runs on this host.
         journal = AttemptJournal(database)
         self.steps = Steps(journal, artifacts, people, sessions, asks)
-        attempts = Attempts(config, journal, self.steps, sessions, limits, asks.usage, tasks)
+        worktrees = asks.pipeline.worktrees
+        clones = Clones(
+            config, asks.pipeline.starter.homes, worktrees.projects, worktrees.held, sessions
+        )
+        checkouts, rollback = Checkouts(self.steps, worktrees, clones), Rollback(self.steps, undo)
+        attempts = Attempts(
+            config, journal, self.steps, checkouts, rollback, sessions, limits, asks.usage, tasks
+        )
 
         # What is submitted on this host.
         store = JobStore(database)

@@ -39,6 +39,11 @@ PAUSE = 0.02
 MAX_PAUSE = 0.5
 MAX_NAMED = 8
 
+_HELD = "changes to guarded paths are held, and have not reached the folder"
+_STALE = (
+    "until then the folder keeps the old files, so `git commit -a` outside agentd would revert what"
+    " sessions committed of them"
+)
 _UNPROTECTED = (
     "a colleague holds new files in an agent's folder that this session cannot be shown: until"
     " they are applied, `git commit -a` would revert whatever of them has been committed"
@@ -379,15 +384,14 @@ def _names(holding: Holding, held: Iterable[str]) -> list[str]:
 def _notices(session: Session, synced: Synced) -> Iterator[str]:
     project = session.record.project
     if names := session.record.held:
-        yield (
-            f"changes to guarded paths are held, and have not reached the folder: {_some(names)};"
-            f" `agentctl trust -p {project}` shows and applies them"
-        )
+        yield f"{_HELD}: {_some(names)}; `agentctl trust -p {project}` shows and applies them"
     if synced.held_in_work_tree:
-        yield (
-            "until then the folder keeps the old files, so `git commit -a` outside agentd would"
-            " revert what sessions committed of them"
-        )
+        yield _STALE
+
+
+def is_notice(text: str) -> bool:
+    """Whether it tells of the changes that were held when a session ended."""
+    return text.startswith((_HELD, _STALE))
 
 
 def _some(names: Sequence[str]) -> str:

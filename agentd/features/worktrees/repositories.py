@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentd.confine.plan import Access, Bind, Guard, Mask, Step
 from agentd.errors import Conflict
@@ -16,7 +16,7 @@ from agentd.history import worktree_contents
 from agentd.history.worktrees import FOLDER, Repository, Worktree, Worktrees
 from agentd.people.callers import Caller
 from agentd.people.slots import Person
-from agentd.projects import guard_mounts, linked, tree
+from agentd.projects import guard_mounts, guards, linked, tree
 from agentd.projects.folders import Opened
 from agentd.projects.registry import Project
 from agentd.sessions.grants import Grants
@@ -39,14 +39,23 @@ class Repositories:
             top = project.open(opened)
             common, _ = _git_dirs(project, top)
             directory.make(top)
-        steps: list[Step] = []
+        steps = self._guards(common)
         if self.shells.starter.config.namespaces:
-            why = "git takes commands from here"
-            steps += (Guard(f"{common}/{name}", why) for name in CAN_NAME_COMMANDS)
             others = (other for other in self.worktrees.of(project.id) if other.branch != branch)
             steps += (Mask(f"{project.path}/{w.folder}", "another worktree") for w in others)
         async with self._open(person, project, FOLDER, steps, writes=True, commits=True) as opening:
             yield opening
+
+    @asynccontextmanager
+    async def inside(
+        self, person: Person, project: Project, worktree: Worktree
+    ) -> AsyncIterator[Repository]:
+        """As `changing`, with only that worktree in view."""
+        with ExitStack() as opened:
+            steps = self._guards(_git_dirs(project, project.open(opened))[0])
+        opening = self._open(person, project, worktree.folder, steps, writes=True, commits=True)
+        async with opening as repository:
+            yield repository
 
     @asynccontextmanager
     async def reading(
@@ -57,9 +66,12 @@ class Repositories:
         ) as opened:
             yield opened
 
-    def hidden_in(self, person: Person, project: Project, checkout: Opened) -> list[str]:
-        """The paths there that the person may not see."""
+    def hidden_in(
+        self, person: Person, project: Project, checkout: Opened, hide: Sequence[str] = ()
+    ) -> list[str]:
+        """The paths there that the person may not see, in a session with that `--hide`."""
         rules = guard_rules.hidden_from(person.uid, self.shells.projects, project, checkout.path)
+        rules = replace(rules, hide=(*rules.hide, *guards.checked(hide)))
         paths = guard_mounts.hidden_paths(checkout.descriptor, rules)
         return [path for path in paths if tree.status(checkout.descriptor, path)]
 
@@ -84,6 +96,10 @@ class Repositories:
             async with copying as repository:
                 await worktree_contents.copy_included(repository, worktree, hidden)
         return True
+
+    def _guards(self, common: str) -> list[Step]:
+        names = CAN_NAME_COMMANDS if self.shells.starter.config.namespaces else ()
+        return [Guard(f"{common}/{name}", "git takes commands from here") for name in names]
 
     @asynccontextmanager
     async def _open(

@@ -128,6 +128,8 @@ class WorktreeService(SessionHooks):
         was_refused = session.failed_to_start and not _FOLDER.get(record)
         if record.request.worktree is None or record.read_only or was_refused:
             return
+        if worktrees.is_of_attempt(record.request.worktree):
+            return
         person = self.people.by_uid(record.uid)
         project = self.projects.by_id(record.project_id or 0)
         if not (person and project):
@@ -227,11 +229,25 @@ class WorktreeService(SessionHooks):
 
     async def remake(
         self, person: Person, project: Project, branch: str, commit: str | None
-    ) -> None:
-        """For an undo. The next session in it runs the set-up command."""
+    ) -> list[str]:
+        """For an undo or a job. The next session runs the set-up command. Returns notices."""
+        notices: list[str] = []
         async with self._locks[project.id, branch]:
             if not self._existing(project, branch):
-                await self._make(person, project, branch, commit, [])
+                await self._make(person, project, branch, commit, notices)
+        return notices
+
+    async def delete(self, person: Person, project: Project, name: str) -> None:
+        """A job's own, with all that is in it, however much of it a crash has left."""
+        worktree = Worktree(project.id, name, worktrees.folder_for(name), made_branch=False)
+        async with self._locks[project.id, name]:
+            if self._users(worktree):
+                raise Conflict("worktree_kept", "a session is using it", "stop that")
+            async with self.repositories.changing(person, project, name) as repository:
+                await repository.delete(worktree)
+            await self.held.forget(project.id, repository.path(worktree), with_changes=True)
+            self.worktrees.drop(worktree)
+            directory.clear(project, self.worktrees)
 
     @asynccontextmanager
     async def _removing(
@@ -320,7 +336,8 @@ class WorktreeService(SessionHooks):
                 await repository.check(branch)
                 if lost:
                     await repository.forget(lost)
-                worktree = replace(worktree, made_branch=not await repository.has_branch(branch))
+                if not (worktrees.is_of_attempt(branch) or await repository.has_branch(branch)):
+                    worktree = replace(worktree, made_branch=True)
                 await repository.add(worktree, commit)
         except AgentdError:
             self.worktrees.drop(worktree)

@@ -24,6 +24,22 @@ def test_a_command_keeps_its_output_without_secrets(daemon, project, alice):
     assert (alice.text(job.id, Artifact.ERRORS), alice.text(job.id, Artifact.PATCH)) == ("oh\n", "")
 
 
+def test_output_can_be_read_meanwhile_and_says_where_it_was_cut(daemon, project, alice):
+    daemon.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
+    flood = "head -c 9M /dev/zero; head -c 65K /dev/zero >&2"
+    script = f'echo oh >&2; printf "$S hunter2-"; {HELD}; echo hunter3; {flood}'
+    [job] = alice.submit(command(script, options={"secrets": ("S",)}), project)
+    began(project, job)
+
+    assert eventually(lambda: alice.text(job)) == f"{'*' * 15} "
+    assert eventually(lambda: alice.text(job, Artifact.ERRORS)) == "oh\n"
+
+    go(project), alice.jobs.wait([job])
+    output, errors = alice.text(job), alice.text(job, Artifact.ERRORS)
+    assert output.strip("\0* \n") == f"[agentd: cut short, by {2**20 + 32} bytes]"
+    assert errors.rstrip("\0") == "[agentd: the first 1027 bytes were dropped]\n"
+
+
 def test_a_turn_keeps_its_reply_and_transcript_and_its_check_decides(daemon, project, alice):
     text = "py: Path('made').touch(); print('done')"
     good = alice.run(turn(daemon, project, text, check="ls made"), project)
