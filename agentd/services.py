@@ -48,6 +48,7 @@ from agentd.features.audit.pushes import Pushes
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.deliveries import Deliveries
 from agentd.features.bridge.guests import Guests
+from agentd.features.bridge.schedules import ScheduleTools
 from agentd.features.bridge.service import BridgeService
 from agentd.features.bridge.suggestions import Suggestions
 from agentd.features.budgets.balances import Balances
@@ -106,6 +107,7 @@ from agentd.features.notifications.sender import Sender
 from agentd.features.notifications.service import WebhookService
 from agentd.features.notifications.waits import Waits
 from agentd.features.notifications.webhooks import Webhooks
+from agentd.features.schedules.wiring import ScheduleParts
 from agentd.features.secrets.keys import ProviderKeys
 from agentd.features.secrets.owners import Holders, PersonHolders, ProjectHolders
 from agentd.features.secrets.service import Secrets
@@ -496,13 +498,21 @@ def _build(
         deliveries,
         chooser,
     )
+    jobs = JobParts(config, database, people, person_limits, events, asks, undo, tasks)
+    schedules = ScheduleParts(config, people, projects, tokens, events, audit, jobs.jobs, tasks)
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)
     bridge = BridgeService(
-        config, launcher, bridge_ports, project_service, suggestions, guests, audit, tasks
+        config,
+        launcher,
+        bridge_ports,
+        project_service,
+        suggestions,
+        guests,
+        ScheduleTools(schedules.schedules),
+        audit,
+        tasks,
     )
-
-    jobs = JobParts(config, database, people, person_limits, events, asks, undo, tasks)
 
     # Notifications.
     outbox, sender = Outbox(database), Sender(config, Webhooks(state), gateway.client)
@@ -571,6 +581,7 @@ def _build(
         AgentUpdates(config, installer),
         webhooks,
         dispatcher,
+        *schedules.services,
     ]
     if settings.userdb_dir:
         services.append(SlotNames(settings.userdb_dir, people, events, tasks))
@@ -642,6 +653,7 @@ def _build(
         GroupService(groups, people, project_service, account_store, revoker, events),
         *(tokens, token_service, sign_ins),
         *jobs.for_routes,
+        *schedules.for_routes,
         TeamService(database, team, revoker, events),
         EventStreams(events, projects, records, sessions),
         DiskReports(
@@ -661,5 +673,5 @@ def _build(
     )
     control = ControlServer(app, people, tokens, instruments.requests)
     events.observers.append(control.heard)
-    token_monitor.observers.append(control.recheck)
+    token_monitor.observers += control.recheck, schedules.lapses.sweep
     return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)

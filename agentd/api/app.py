@@ -28,6 +28,7 @@ from agentd.api import (
     people,
     problems,
     projects,
+    schedules,
     secrets,
     service,
     sessions,
@@ -63,7 +64,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
-    *(disk, notifications, tokens, sign_in, jobs),
+    *(disk, notifications, tokens, sign_in, jobs, schedules),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

@@ -52,7 +52,7 @@ RECORDED = frozenset(
         *("limit", "expires", "projects", "scope", "speaks_for"),
         *("owner_reads", "prune", "transfer_to", "email", "subject"),
         *("add", "editors", "limits", "members", "readers", "remove", "roles", "users"),
-        *("after", "ids", "parallel"),
+        *("after", "ids", "parallel", "cron", "timezone", "writable"),
     )
 )
 

@@ -19,6 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentd.errors import AgentdError, Invalid, TooLarge, Unavailable, with_status
 from agentd.protocol.daemon import Problem
+from agentd.protocol.schedules import TRIGGER_PATH
 
 log = structlog.get_logger()
 
@@ -124,7 +125,9 @@ class RequestCheck:
 
         try:
             body = await _read_body(receive, max_body(scope["path"]))
-            if len(body) > _LARGE_BODY:
+            if scope["path"].startswith(TRIGGER_PATH):
+                pass  # anybody's bytes, which root must not parse
+            elif len(body) > _LARGE_BODY:
                 await self._check_in_turn(scope["state"]["peer"].counts_against, body)
             else:
                 _check_json(body)

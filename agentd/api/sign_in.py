@@ -1,4 +1,4 @@
-"""Signing in through an OpenID Connect provider. These are the only routes that need no caller."""
+"""Signing in through an OpenID Connect provider. These routes need no caller."""
 
 from typing import Annotated
 

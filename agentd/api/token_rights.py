@@ -38,6 +38,7 @@ ROUTES = {
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
         get_disk get_webhook
         list_jobs find_jobs wait_for_jobs get_job get_job_artifact
+        list_schedules get_schedule
     """),
     TokenScope.CHAT: _set("""
         start_conversation send_turn cancel_turns answer_request sleep_conversation
@@ -54,6 +55,8 @@ ROUTES = {
         set_secret remove_secret set_budget remove_budget suspend_person
         create_token revoke_token set_webhook remove_webhook test_webhook
         submit_jobs cancel_jobs retry_jobs remove_jobs apply_job
+        add_schedule pause_schedule resume_schedule accept_schedule run_schedule remove_schedule
+        add_trigger remove_trigger
     """),
 }
 """By the least scope that may call them. A route that is in none is refused."""
@@ -74,7 +77,7 @@ HOST_ROUTES = _set("""
 """Refused on purpose. They are listed so that a test finds a route that nobody has thought of."""
 
 OVERSIGHT = ROUTES[TokenScope.READ] | _set(
-    "stop_session cancel_turns cancel_jobs suspend_person set_budget remove_budget"
+    "stop_session cancel_turns cancel_jobs pause_schedule suspend_person set_budget remove_budget"
 )
 """Only in these is an administrator's token an administrator's."""
 

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
@@ -15,6 +16,7 @@ from agentd.client.channels import Channels, first_of
 from agentd.console import upstream
 from agentd.console.guard import problem_response
 from agentd.errors import AgentdError, Invalid, TooMany, Unavailable
+from agentd.protocol.schedules import TRIGGER_PATH, SignatureHeader
 
 REQUEST_TIMEOUT = 10.0
 
@@ -50,6 +52,14 @@ async def _pass_on(request: Request, body: bytes, send: Send) -> None:
             if not is_stream:
                 return  # the server then drops the connection, so a part can't pass for the whole
         await send({"type": "http.response.body"})
+
+
+async def _delivery(request: Request) -> Response:
+    """It needs no token, and takes none along. The daemon checks its signature."""
+    target, names = upstream.target_of(request), map(str, SignatureHeader)
+    async with upstream.call(request, "POST", target, await request.body(), names) as answer:
+        await answer.raise_refusal()
+        return Response(await answer.body(), answer.head.status_code, None, "application/json")
 
 
 async def _with_descriptors(socket: WebSocket) -> None:
@@ -148,6 +158,7 @@ async def _close(socket: WebSocket, code: int, reason: str) -> None:
 
 
 routes = [
+    Route(TRIGGER_PATH + "{schedule}", _delivery, methods=["POST"]),
     Route("/v1/{route:path}", _PassThrough()),
     WebSocketRoute("/v1/{route:path}", _with_descriptors),
 ]

@@ -1,6 +1,7 @@
 """What holds for every request and answer, whichever route it is for."""
 
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -18,14 +19,17 @@ from agentd.console.site import Site
 from agentd.errors import AgentdError, Forbidden, TooLarge, TooMany, with_status
 from agentd.protocol import wire
 from agentd.protocol.daemon import Problem
+from agentd.protocol.schedules import MAX_PAYLOAD, TRIGGER_PATH
 
 MAX_HEAD = 32 * 2**10
 MAX_BODY = 16 * 2**20
 MAX_BODIES = 64 * 2**20
-"""Of all requests together. A body of up to `_SMALL_BODY` does not count, and needs no token."""
+"""Of all requests together. A body of up to `_SMALL_BODY` does not count, and needs no token.
+Deliveries to triggers have no token, and so have as much room again to themselves."""
 BODY_TIMEOUT = 120.0
 MAX_FAILED_SIGN_INS = 20
-SIGN_IN_PERIOD = 60.0
+MAX_FAILED_DELIVERIES = 60
+FAILURE_PERIOD = 60.0
 
 _SMALL_BODY = 64 * 2**10
 _MAX_CLIENTS = 10_000
@@ -45,19 +49,20 @@ _HEADERS = {
 }
 
 
-class SignInLimit:
+class FailureLimit:
     """An attempt counts as failed until it succeeds, so that many at once gain nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int, code: str, attempts: str) -> None:
+        self._most = most
+        self._refusal = code, f"too many {attempts} from your address have failed"
         self._failed: dict[str, int] = {}
         self._until = 0.0
 
     def attempt(self, client: str) -> None:
         if (now := time.monotonic()) >= self._until or len(self._failed) >= _MAX_CLIENTS:
-            self._failed, self._until = {}, now + SIGN_IN_PERIOD
-        if self._failed.get(client, 0) >= MAX_FAILED_SIGN_INS:
-            cause = "too many sign-ins from your address have failed"
-            raise TooMany("too_many_sign_ins", cause, "try again in a minute")
+            self._failed, self._until = {}, now + FAILURE_PERIOD
+        if self._failed.get(client, 0) >= self._most:
+            raise TooMany(*self._refusal, "try again in a minute")
         self._failed[client] = self._failed.get(client, 0) + 1
 
     def succeeded(self, client: str) -> None:
@@ -69,8 +74,10 @@ class Guard:
     def __init__(self, app: ASGIApp, site: Site) -> None:
         self._app = app
         self._site = site
-        self._sign_ins = SignInLimit()
-        self._bodies = 0
+        self._sign_ins = FailureLimit(MAX_FAILED_SIGN_INS, "too_many_sign_ins", "sign-ins")
+        self._deliveries = FailureLimit(MAX_FAILED_DELIVERIES, "too_many_deliveries", "deliveries")
+        self._bodies: Counter[bool] = Counter()
+        """Bytes, by whether they are deliveries."""
         hsts = {"Strict-Transport-Security": "max-age=31536000"} if site.is_secure else {}
         self._headers = _HEADERS | hsts
 
@@ -89,7 +96,11 @@ class Guard:
 
     async def _http(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, status = Headers(scope=scope), None
-        signing_in = scope["path"].startswith(_SIGN_IN) and self._client(scope, headers)
+        is_delivery = scope["path"].startswith(TRIGGER_PATH)
+        limit = self._deliveries if is_delivery else self._sign_ins
+        stranger = (is_delivery or scope["path"].startswith(_SIGN_IN)) and self._client(
+            scope, headers
+        )
 
         async def with_headers(message: Message) -> None:
             nonlocal status
@@ -100,16 +111,16 @@ class Guard:
                 answer.setdefault("Cache-Control", "no-store")
                 if status == HTTPStatus.UNAUTHORIZED:
                     answer["WWW-Authenticate"] = "Bearer"
-                if signing_in and status < 400 and scope["path"] not in _BEGINNING:
-                    self._sign_ins.succeeded(signing_in)
+                if stranger and status < 400 and scope["path"] not in _BEGINNING:
+                    limit.succeeded(stranger)
             await send(message)
 
         try:
             self._check_head(headers)
-            size = _body_size(headers)
-            if signing_in:
-                self._sign_ins.attempt(signing_in)
-            async with self._room_for(size, HTTPConnection(scope)):
+            size = _body_size(headers, is_delivery)
+            if stranger:
+                limit.attempt(stranger)
+            async with self._room_for(size, HTTPConnection(scope), is_delivery):
                 await self._app(scope, _with_deadline(receive), with_headers)
         except AgentdError as error:
             if status is not None:
@@ -135,31 +146,34 @@ class Guard:
         return client_of((scope["client"] or [""])[0])
 
     @asynccontextmanager
-    async def _room_for(self, size: int, request: HTTPConnection) -> AsyncIterator[None]:
+    async def _room_for(
+        self, size: int, request: HTTPConnection, is_delivery: bool
+    ) -> AsyncIterator[None]:
         if size <= _SMALL_BODY:
             yield
             return
-        await credentials.require_token(request)  # or a stranger could take all the room
-        if self._bodies + size > MAX_BODIES:
+        if not is_delivery:
+            await credentials.require_token(request)  # or a stranger could take all the room
+        if self._bodies[is_delivery] + size > MAX_BODIES:
             raise TooMany("too_many_uploads", "the console is busy with uploads", "try again")
-        self._bodies += size
+        self._bodies[is_delivery] += size
         try:
             yield
         finally:
-            self._bodies -= size
+            self._bodies[is_delivery] -= size
 
 
-def _body_size(headers: Headers) -> int:
+def _body_size(headers: Headers, is_delivery: bool) -> int:
     """The server has checked the header's form, and passes on no more than it announces."""
     if "Transfer-Encoding" in headers:
         cause = "the request does not say how long it is"
         raise with_status(411, "length_required", cause, "send Content-Length")
     size = int(headers.get("Content-Length", 0))
-    if size > MAX_BODY:
-        cause = f"the request is over {MAX_BODY // 2**20} MiB"
+    if size > (most := MAX_PAYLOAD if is_delivery else MAX_BODY):
+        cause = f"the request is over {most // 2**20} MiB"
         raise TooLarge("body_too_large", cause, "send less at a time")
     kind = headers.get("Content-Type", "").partition(";")[0].strip().lower()
-    if size and kind not in _BODY_TYPES:
+    if size and kind not in _BODY_TYPES and not is_delivery:  # no form can sign one
         remedy = "send it with Content-Type: application/json"
         raise with_status(415, "wrong_content_type", "the request's body is not JSON", remedy)
     return size

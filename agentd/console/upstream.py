@@ -5,7 +5,7 @@ Not httpx: it cannot receive descriptors.
 
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, closing, suppress
 
 import h11
@@ -88,14 +88,18 @@ class Answer:
 
 @asynccontextmanager
 async def call(
-    client: HTTPConnection, method: str, target: bytes, body: bytes = b""
+    client: HTTPConnection,
+    method: str,
+    target: bytes,
+    body: bytes = b"",
+    passed_on: Iterable[str] = _PASSED_ON,
 ) -> AsyncIterator[Answer]:
     """Leaving the block ends the daemon's side of the call.
 
     The request is written anew, on a connection of its own, so no client can add a second one.
     """
     headers = [("Host", "agentd"), ("Content-Length", str(len(body)))]
-    headers += [(name, client.headers[name]) for name in _PASSED_ON if name in client.headers]
+    headers += [(name, client.headers[name]) for name in passed_on if name in client.headers]
     if client.scope["type"] == "http":
         headers.append((NO_DESCRIPTORS_HEADER, "1"))
     try:

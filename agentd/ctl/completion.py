@@ -19,6 +19,7 @@ _KINDS = {
     **dict.fromkeys(("project", "crew"), "project"),
     **dict.fromkeys(("agent", "name[@version]"), "agent"),
     **dict.fromkeys(("jobs", "job_id"), "job"),
+    "schedule": "schedule",
     "account": "account",
     "provider": "provider",
 }

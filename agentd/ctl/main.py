@@ -39,7 +39,7 @@ _SECTIONS = {
         **dict.fromkeys(("conversations", "transcript", "answer", "cancel"), "conversations"),
         "acp": "acp",
     },
-    "Jobs": {"job": "jobs"},
+    "Jobs": {"job": "jobs", **dict.fromkeys(("schedule", "trigger"), "schedules")},
     "The shared folder": {
         **dict.fromkeys(("diff", "undo", "checkpoints"), "history"),
         "worktree": "worktrees",

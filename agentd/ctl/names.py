@@ -33,6 +33,7 @@ _SOURCES: dict[str, Callable[[Client], list[str]]] = {
     "account": lambda client: [account.name for account in client.accounts.all()],
     "provider": lambda client: [provider.name for provider in client.secrets.providers()],
     "job": lambda client: [job.id for job in client.jobs.all()],
+    "schedule": lambda client: [schedule.name for schedule in client.schedules.all()],
     "branch": lambda client: [worktree.branch for worktree in client.history.worktrees()],
 }
 _KINDS_BY_CODE = {
@@ -44,6 +45,7 @@ _KINDS_BY_CODE = {
     "no_such_agent": "agent",
     "no_such_account": "account",
     "no_such_provider": "provider",
+    "no_such_schedule": "schedule",
     "no_such_worktree": "branch",
 }
 

@@ -12,6 +12,8 @@ class NotificationKind(StrEnum):
     BUDGET_SPENT = "budget.spent"
     JOBS_SUCCEEDED = "job.succeeded"
     JOBS_FAILED = "job.failed"
+    SCHEDULE_PROPOSED = "schedule.proposed"
+    SCHEDULE_BLOCKED = "schedule.blocked"
 
 
 class WebhookFormat(StrEnum):

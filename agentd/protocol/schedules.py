@@ -11,6 +11,16 @@ TRIGGER_PATH = "/v1/triggers/"
 MAX_PAYLOAD = 2**20
 
 
+class SignatureHeader(StrEnum):
+    """Those of a delivery that the console passes on."""
+
+    ID = "webhook-id"
+    TIMESTAMP = "webhook-timestamp"
+    STANDARD = "webhook-signature"
+    GITHUB = "x-hub-signature-256"
+    GITHUB_EVENT = "x-github-event"
+
+
 class ScheduleState(StrEnum):
     ACTIVE = "active"
     PAUSED = "paused"
@@ -66,6 +76,8 @@ class TriggerInfo:
     path: str
     """On the console's port."""
     writable: bool
+    url: str | None = None
+    """The whole address, if the settings have `console_url`."""
 
 
 @dataclass(frozen=True)

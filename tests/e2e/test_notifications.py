@@ -14,7 +14,7 @@ from agentd.protocol.budgets import Period, Unit
 from agentd.protocol.notifications import SetWebhook
 from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.secrets import Scope
-from tests.rig import gated, web
+from tests.rig import gated, schedules, web
 from tests.rig.daemon import LOGINS, Daemon, eventually, unique
 from tests.rig.jobs import Desk, command
 from tests.rig.scripted import Talk, scripted_daemon
@@ -167,6 +167,21 @@ def test_a_batch_of_jobs_is_told_once_when_it_has_ended(daemon, project, receive
     assert second["text"] == "alice's jobs nightly have ended: 1 succeeded, 1 failed"
     link = f"https://agentd.example.org/jobs?batch={second['batch']}"
     assert (second["type"], second["url"]) == ("job.failed", link)
+
+
+def test_a_schedule_that_does_not_run_is_told_once_with_the_cause(daemon, project, receiver):
+    bobs, alice = receiver("bob"), daemon.client("alice")
+    schedule = schedules.add(daemon.client("bob"), project)
+    alice.projects.unshare(project.name, "bob")
+    for count in (1, 2):
+        schedules.come_due(daemon, schedule)
+        eventually(lambda count=count: len(alice.schedules.get(schedule.id).runs) == count)
+    alice.schedules.pause(schedule.id)
+
+    refused, paused = bobs.messages(2)
+    assert refused["text"] == f"bob's schedule {schedule.name} has not run (not_editor)"
+    assert (paused["type"], paused["code"]) == ("schedule.blocked", "paused")
+    assert paused["url"] == f"https://agentd.example.org/schedules/{schedule.id}"
 
 
 def test_a_wait_is_told_with_a_link_and_the_next_must_keep_its_distance(daemon, project, receiver):

@@ -11,6 +11,7 @@ from agentd.errors import Conflict, Forbidden, TooMany
 from agentd.features.admin.projects import ProjectService
 from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.bridge.guests import Guests
+from agentd.features.bridge.schedules import ScheduleTools
 from agentd.features.bridge.suggestions import Suggestions, prompt_subject
 from agentd.features.network.bridge_port import BridgePorts
 from agentd.features.network.spawn import spawn_helper
@@ -38,6 +39,7 @@ class BridgeService(SessionHooks, Service):
         project_service: ProjectService,
         suggestions: Suggestions,
         guests: Guests,
+        schedules: ScheduleTools,
         audit: AuditRecorder,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
@@ -47,6 +49,7 @@ class BridgeService(SessionHooks, Service):
         self._project_service = project_service
         self._suggestions = suggestions
         self._guests = guests
+        self._schedules = schedules
         self._audit = audit
         self._tasks = tasks
         self._calls: Counter[str] = Counter()
@@ -85,8 +88,13 @@ class BridgeService(SessionHooks, Service):
             raise TooMany("too_many_calls", cause, "ask the user to start another")
         if not person.admin:
             self._audit.quota.require(person.name)
-        facts = call.model_dump(include={"crew", "host", "path", "write", "mode", "wait"})
+        facts = call.model_dump(include={"crew", "host", "path", "write", "mode", "wait", "cron"})
         self._audit.note(f"bridge.{call.tool}", session.record, **facts)
+        caller = Caller.of(person)
+        if token := session.record.token:
+            # Whatever projects the token has: a Crew's list of guests decides, and no other tool
+            # looks beyond the session's project.
+            caller = Caller.without_host(person, person.name, token, None)
         match call:
             case tools.SubmitSuggestion():
                 return self._propose(session, Wish.CHANGE, call.text, patch=call.patch or None)
@@ -98,13 +106,13 @@ class BridgeService(SessionHooks, Service):
             case tools.ListCrews():
                 return "\n".join(self._guests.open_to(session)) or "No Crew takes your questions."
             case tools.AskCrew():
-                caller = Caller.of(person)
-                if token := session.record.token:
-                    # The Crew's list of guests decides, whatever projects the token has.
-                    caller = Caller.without_host(person, person.name, token, None)
                 return await self._guests.ask(caller, session, call)
             case tools.UpdatePrompt():
                 return self._update_prompt(session, call)
+            case tools.ListSchedules():
+                return self._schedules.listed(caller, session.record)
+            case tools.ProposeSchedule():
+                return await self._schedules.propose(caller, session.record, call)
 
     def _propose(
         self,

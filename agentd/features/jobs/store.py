@@ -176,6 +176,10 @@ class JobStore:
         query = "SELECT 1 FROM jobs WHERE batch = ? AND state IN ('queued', 'running') LIMIT 1"
         return bool(self.database.execute(query, (batch,)).fetchone())
 
+    def states(self, batch: str) -> set[JobState]:
+        query = "SELECT DISTINCT state FROM jobs WHERE batch = ?"
+        return {JobState(state) for (state,) in self.database.execute(query, (batch,))}
+
     def release(self, batch: str) -> None:
         """As many of its jobs as its `parallel` leaves room for."""
         statement = f"""

@@ -56,6 +56,14 @@ class Kinds:
                 return self._budget(event)
             case "job.batch_ended":
                 return self._batch(event)
+            case NotificationKind.SCHEDULE_PROPOSED:
+                return self._proposal(event)
+            case "schedule.refused" | "schedule.skipped" if not event.data["again"]:
+                return self._blocked(event, "has not run")
+            case "schedule.paused" if event.data["by"] != event.person:
+                return self._blocked(event, "has been paused")
+            case "schedule.trigger_lapsed":
+                return self._blocked(event, "has lost its trigger")
         return None
 
     def _waiting(self, event: Event, record: Record) -> Notification:
@@ -100,6 +108,29 @@ class Kinds:
             people=self._uids([event.person or ""]),
             details={"person": event.person, "batch": batch, "name": name, "states": states},
             url=self._link(f"/jobs?batch={batch}"),
+        )
+
+    def _proposal(self, event: Event) -> Notification:
+        """Without its name, which the agent chose."""
+        schedule = event.data["schedule"]
+        return Notification(
+            type=NotificationKind.SCHEDULE_PROPOSED,
+            at=event.at,
+            text=f"an agent of {event.person}'s has proposed the schedule {schedule}",
+            people=self._uids([event.person or ""]),
+            details={"person": event.person, "schedule": schedule},
+            url=self._link(f"/schedules/{schedule}"),
+        )
+
+    def _blocked(self, event: Event, what: str) -> Notification:
+        schedule, name, code = (event.data[key] for key in ("schedule", "name", "code"))
+        return Notification(
+            type=NotificationKind.SCHEDULE_BLOCKED,
+            at=event.at,
+            text=f"{event.person}'s schedule {name} {what} ({code})",
+            people=self._uids([event.person or ""]),
+            details={"person": event.person, "schedule": schedule, "name": name, "code": code},
+            url=self._link(f"/schedules/{schedule}"),
         )
 
     def _uids(self, names: Iterable[str]) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """The tools that a session is offered. Their docstrings are what the model reads."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -68,10 +68,34 @@ class UpdatePrompt(Message):
     )
 
 
-Tool = SubmitSuggestion | ListCrews | AskCrew | RequestHost | RequestPath | UpdatePrompt
+class ListSchedules(Message):
+    """List your user's schedules in this project: jobs that agentd runs at set times."""
 
-TOOLS: dict[str, type[Tool]] = {
-    kind.model_fields["tool"].default: kind
-    for kind in (SubmitSuggestion, ListCrews, AskCrew, RequestHost, RequestPath, UpdatePrompt)
-}
-FOR_WRITERS = frozenset({UpdatePrompt})
+    tool: Literal["list_schedules"] = "list_schedules"
+
+
+class ProposeSchedule(Message):
+    """Propose a prompt or a command to be run in this project at set times, if a person accepts."""
+
+    tool: Literal["propose_schedule"] = "propose_schedule"
+    name: Name = Field(description="Letters, digits and dashes.")
+    cron: str = Field(max_length=200, description="Five fields, such as `30 2 * * mon-fri`.")
+    timezone: str = Field("UTC", max_length=64, description="Such as Europe/Berlin.")
+    prompt: str = Field("", max_length=MAX_TEXT, description="Each run is a new conversation.")
+    command: str = Field("", max_length=MAX_TEXT, description="For a shell, in place of a prompt.")
+    agent: str = Field("", max_length=64, description="The CLI for the prompt. By default, yours.")
+
+
+Tool = (
+    SubmitSuggestion
+    | ListCrews
+    | AskCrew
+    | RequestHost
+    | RequestPath
+    | UpdatePrompt
+    | ListSchedules
+    | ProposeSchedule
+)
+
+TOOLS: dict[str, type[Tool]] = {kind.model_fields["tool"].default: kind for kind in get_args(Tool)}
+FOR_WRITERS = frozenset({UpdatePrompt, ProposeSchedule})

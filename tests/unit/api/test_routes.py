@@ -43,18 +43,19 @@ def test_only_routes_that_change_nothing_go_unrecorded():
     reading = {route.name for route in ROUTES if not audit.class_of(route).changes_state}
     posted = {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer", "dry_run_team"}
     posted |= {"find_jobs", "wait_for_jobs"}
-    assert reading == using("GET") | posted | {"begin_oidc", "finish_oidc"}
+    assert reading == using("GET") | posted | {"begin_oidc", "finish_oidc", "deliver_to_trigger"}
 
 
-def test_only_signing_in_needs_no_caller_and_no_two_routes_have_one_name():
+def test_only_signing_in_and_triggers_need_no_caller_and_no_two_routes_have_one_name():
     anonymous = {route.name for route in ROUTES if audit.class_of(route) is audit.anonymous}
-    assert anonymous == {"get_sign_in_methods", "begin_oidc", "finish_oidc"}
+    assert anonymous == {"get_sign_in_methods", "begin_oidc", "finish_oidc", "deliver_to_trigger"}
     assert len({route.name for route in ROUTES}) == len(ROUTES)
 
 
 def test_only_stopping_and_revoking_go_ahead_without_a_record():
     stopping = {"stop_session", "signal_session", "shut_down", "deny", "revert_home_changes"}
     stopping |= {"cancel_turns", "cancel_jobs", "sleep_conversation", "suspend_person"}
+    stopping |= {"pause_schedule"}
     granting = {"remove_budget", "remove_person"}  # the latter only with a transfer
     assert names(audit.revocation) == (using("DELETE") - granting) | stopping
 

@@ -22,6 +22,8 @@ HARMLESS_FIELDS = {
         account defaults attaches provider
     """,
     "AcceptHomeChanges": "accept",
+    "AddSchedule": "name jobs cron timezone overlap catch_up",
+    "AddTrigger": "writable replace",
     "AnswerRequest": "id decision values",
     "Ask": "session text channel conversation continue_last key",
     "AskDiff": "paths cwd checkpoint last_turn quoted patch stat exact",

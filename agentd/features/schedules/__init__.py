@@ -1,0 +1,1 @@
+"""Saved jobs, which run at the times of a cron expression or on a signed request."""
