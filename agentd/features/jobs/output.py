@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import anyio.lowlevel
 
+from agentd.conversations.host.masking import Mask
 from agentd.conversations.messages import Closed
 from agentd.conversations.transcripts import Transcripts
 from agentd.gateway.vault import masked
@@ -38,12 +39,5 @@ def readable(written: Closed, secrets: Collection[str], *, has_ended: bool) -> t
 
 
 def _without_open_end(text: str, secrets: Collection[str]) -> str:
-    """Less half a character, and whatever may be the start of a secret's line."""
-    text = text.removesuffix("\ufffd")
-    end = len(text)
-    for line in (line.strip() for secret in secrets for line in secret.splitlines()):
-        at = text.find(line[:1], max(len(text) - len(line), 0))
-        while 0 <= at < end and not line.startswith(text[at:]):
-            at = text.find(line[:1], at + 1)
-        end = min(end, at) if at >= 0 else end
-    return text[:end]
+    """Less half a character, and whatever may be the start of a secret."""
+    return Mask(secrets).streamed(None, text.removesuffix("\ufffd"))

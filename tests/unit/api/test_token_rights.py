@@ -25,6 +25,7 @@ HARMLESS_FIELDS = {
     "AddSchedule": "name jobs cron timezone overlap catch_up",
     "AddTrigger": "writable replace",
     "AnswerRequest": "id decision values",
+    "ApplyJob": "project",
     "Ask": "session text channel conversation continue_last key",
     "AskDiff": "paths cwd checkpoint last_turn quoted patch stat exact",
     "AskPolicy": "session",

@@ -37,7 +37,7 @@ def revoker(tmp_path):
         database.executescript("""
             INSERT INTO people (uid, gid, name, admin, git_name, git_email)
                 VALUES (1, 1, 'alice', 0, '', ''), (2, 2, 'bob', 0, '', '');
-            INSERT INTO projects VALUES (1, 'shop', 'code', 1, '/srv/shop', '0', 0);
+            INSERT INTO projects VALUES (1, 'shop', 'code', 1, '/srv/shop', '0', 0, NULL);
             INSERT INTO members VALUES (1, 2, 'editor');
         """)
         yield Revoker(database, None, Projects(database), None, BobsSession(), None)
