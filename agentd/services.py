@@ -81,6 +81,7 @@ from agentd.features.doctor import Doctor
 from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.imports import HomeImports
 from agentd.features.homes.overlays import HomeOverlays
+from agentd.features.jobs.metrics import JobMetrics
 from agentd.features.jobs.wiring import JobParts
 from agentd.features.limits.daily_time import DailyTime
 from agentd.features.limits.disk import DiskLimits
@@ -499,6 +500,7 @@ def _build(
         chooser,
     )
     jobs = JobParts(config, database, people, person_limits, events, asks, undo, tasks)
+    instruments.registry.register(JobMetrics(people, jobs.jobs.store))
     schedules = ScheduleParts(config, people, projects, tokens, events, audit, jobs.jobs, tasks)
     box = SuggestionBox(database)
     suggestions = Suggestions(box, project_service, pipeline, egress, live_grants)

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Query, Request
@@ -17,7 +18,7 @@ from pydantic import AwareDatetime
 from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
-from agentd.api import problems
+from agentd.api import audit_jobs, problems
 from agentd.api.audit_project import project_of
 from agentd.api.peers import TheCaller, caller_of, other_named, provided, real_caller
 from agentd.errors import AgentdError, Forbidden, Invalid, NotFound
@@ -167,15 +168,18 @@ async def _details(request: Request) -> dict[str, Any]:
         words = [word for word in argv if isinstance(word, str)]
         caller = await _effective_caller(request)
         kept["argv"] = parts[Secrets].redacted(caller, session, words) if words else []
+    if isinstance(text := kept.get("text"), str):
+        caller = await _effective_caller(request)
+        [kept["text"]] = parts[Secrets].redacted(caller, session, [text])
+    if batch := audit_jobs.batch_in(dict(fields)):
+        caller = await _effective_caller(request)
+        kept |= audit_jobs.work_of(batch, partial(parts[Secrets].redacted, caller, None))
     if others := [name for name, _ in fields if name not in kept]:
         kept["unrecorded"] = others
     # Kept separate, so that a query parameter cannot hide the body's field of the same name.
     given = request.query_params
     if query := {name: given.getlist(name) for name in given if name in RECORDED}:
         kept["query"] = query
-    if isinstance(text := kept.get("text"), str):
-        caller = await _effective_caller(request)
-        [kept["text"]] = parts[Secrets].redacted(caller, session, [text])
     # The subject comes first, so that it always fits, and last, so that no field can replace it.
     return subject | kept | subject
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import FileResponse
 
 from agentd.api import audit
@@ -10,6 +10,7 @@ from agentd.api.peers import TheCaller, ThePeer, provided
 from agentd.errors import NotFound
 from agentd.features.jobs.apply import PatchApplier
 from agentd.features.jobs.service import Jobs
+from agentd.features.jobs.store import Selection
 from agentd.protocol.jobs import (
     MAX_JOBS,
     ApplyJob,
@@ -19,6 +20,7 @@ from agentd.protocol.jobs import (
     JobIds,
     JobInfo,
     JobState,
+    JobTotals,
     SubmitJobs,
 )
 from agentd.sessions.rights import Right
@@ -29,6 +31,19 @@ TheJobs = Annotated[Jobs, provided(Jobs)]
 TheApplier = Annotated[PatchApplier, provided(PatchApplier)]
 
 _BYTES = "application/octet-stream"
+
+
+async def _selection(
+    caller: TheCaller,
+    jobs: TheJobs,
+    project: str | None = None,
+    batch: str | None = None,
+    own: Annotated[bool, Query(description="Only the caller's own.")] = False,
+) -> Selection:
+    return jobs.visible_to(caller, project, batch, own=own)
+
+
+TheSelection = Annotated[Selection, Depends(_selection)]
 
 
 @router.post("", status_code=201)
@@ -43,7 +58,7 @@ async def submit_jobs(caller: TheCaller, jobs: TheJobs, request: SubmitJobs) -> 
 async def list_jobs(
     caller: TheCaller,
     jobs: TheJobs,
-    project: str | None = None,
+    selection: TheSelection,
     state: Annotated[tuple[JobState, ...], Query()] = (),
     before: Annotated[str | None, Query(description="The last job of the page before.")] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_JOBS)] = 100,
@@ -53,7 +68,15 @@ async def list_jobs(
     They are the caller's own, or everybody's for an administrator. With `project` they are those
     in that project, and its owner gets everybody's.
     """
-    return jobs.describe(caller, jobs.page(caller, project, state, before, limit))
+    return jobs.describe(caller, jobs.page(caller, selection, state, before, limit))
+
+
+@router.get("/totals")
+@audit.read
+async def count_jobs(jobs: TheJobs, selection: TheSelection) -> JobTotals:
+    """Count the jobs that GET /v1/jobs would list. A long queue makes it no slower."""
+    totals = jobs.store.totals(selection)
+    return JobTotals(**{state.value: total.jobs for state, total in totals.items()})
 
 
 @router.post("/find")

@@ -37,7 +37,7 @@ ROUTES = {
         list_denials list_session_denials list_session_hosts list_forwards list_grants
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
         get_disk get_webhook
-        list_jobs find_jobs wait_for_jobs get_job get_job_artifact
+        list_jobs count_jobs find_jobs wait_for_jobs get_job get_job_artifact
         list_schedules get_schedule
     """),
     TokenScope.CHAT: _set("""

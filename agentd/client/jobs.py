@@ -11,6 +11,7 @@ from agentd.protocol.jobs import (
     JobIds,
     JobInfo,
     JobState,
+    JobTotals,
     SubmitJobs,
 )
 
@@ -23,19 +24,34 @@ class JobCalls(Calls):
         self,
         *,
         project: str | None = None,
+        batch: str | None = None,
+        own: bool = False,
         states: Sequence[JobState] = (),
         before: str | None = None,
         limit: int | None = None,
     ) -> list[JobInfo]:
         query = {"project": project, "state": states, "before": before, "limit": limit}
-        return self._call(list[JobInfo], "GET", "/jobs", **query)
+        return self._call(list[JobInfo], "GET", "/jobs", batch=batch, own=own or None, **query)
+
+    def totals(
+        self, *, project: str | None = None, batch: str | None = None, own: bool = False
+    ) -> JobTotals:
+        query = {"project": project, "batch": batch, "own": own or None}
+        return self._call(JobTotals, "GET", route("jobs", "totals"), **query)
 
     def get(self, job: str) -> JobDetail:
         return self._call(JobDetail, "GET", route("jobs", job))
 
-    def artifact(self, job: str, name: Artifact, attempt: int | None = None) -> bytes:
-        path = route("jobs", job, "artifacts", name)
-        return b"".join(self._connection.stream("GET", path, None, {"attempt": attempt}, []))
+    def artifact(
+        self, job: str, name: Artifact, attempt: int | None = None, *, most: int | None = None
+    ) -> bytes:
+        """With `most`, only so many bytes from its start are read."""
+        path, content = route("jobs", job, "artifacts", name), bytearray()
+        for piece in self._connection.stream("GET", path, None, {"attempt": attempt}, []):
+            content += piece
+            if most is not None and len(content) >= most:
+                break
+        return bytes(content[:most])
 
     def apply(self, job: str, project: str | None = None) -> JobApplied:
         return self._call(JobApplied, "POST", route("jobs", job, "apply"), ApplyJob(project))

@@ -127,7 +127,9 @@ def list_jobs(
             j for j in found if j.state in (states or JobState) and project in (None, j.project)
         ]
     else:
-        jobs = with_past(client, partial(_latest, client, project, states, limit + 1))
+        jobs = with_past(
+            client, partial(_latest, client, limit + 1, project=project, states=states)
+        )
         if len(jobs) > limit:
             del jobs[0]
             output.tell(f"these are the latest {limit}; --limit shows more")
@@ -286,15 +288,22 @@ def retry(client: Client, jobs: tuple[str, ...], as_json: bool) -> None:
 
 
 @job.command()
-@_some_jobs
+@click.argument("jobs", nargs=-1, metavar="(ID... | --ended)")
+@click.option("--ended", is_flag=True, help="All your own that have ended.")
 @click.pass_obj
-def remove(client: Client, jobs: tuple[str, ...]) -> None:
+def remove(client: Client, jobs: tuple[str, ...], ended: bool) -> None:
     """Forget jobs that have ended, with their output and their patches.
 
     \b
     Example:
       agentctl job remove 3f0eb3b26623
     """
+    if ended == bool(jobs):
+        raise click.UsageError("give either ids or --ended")
+    if ended:
+        states = [state for state in JobState if state.has_ended]
+        found = with_past(client, partial(_latest, client, sys.maxsize, states=states, own=True))
+        jobs = tuple(each.id for each in found)
     for some in job_waiting.in_requests(jobs):
         with_past(client, partial(client.jobs.remove, some))
 
@@ -306,15 +315,11 @@ def _on_each(
     return [job for some in requests for job in with_past(client, partial(call, some))]
 
 
-def _latest(
-    client: Client, project: str | None, states: Sequence[JobState], most: int
-) -> list[JobInfo]:
+def _latest(client: Client, most: int, **filters: Any) -> list[JobInfo]:
     found: list[JobInfo] = []
     while limit := min(most - len(found), MAX_JOBS):
         before = found[-1].id if found else None
-        found += (
-            page := client.jobs.all(project=project, states=states, before=before, limit=limit)
-        )
+        found += (page := client.jobs.all(before=before, limit=limit, **filters))
         if len(page) < limit:
             break
     return found[::-1]

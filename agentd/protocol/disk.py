@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-PERSON_PARTS = ("homes", "caches", "held", "logs", "transcripts")
+PERSON_PARTS = ("homes", "caches", "held", "logs", "transcripts", "jobs")
 PROJECT_PARTS = ("folder", "worktrees", "checkpoints")
 DAEMON_PARTS = ("database", "audit", "events", "agents", "archive", "replaced", "other")
 
@@ -13,8 +13,9 @@ class DiskUse:
     size: int
     """The sum of its parts."""
     parts: dict[str, int]
-    """A person has homes, caches, held, logs and transcripts. A project has folder, worktrees and
-    checkpoints. The daemon has database, audit, events, agents, archive, replaced and other."""
+    """A person has homes, caches, held, logs, transcripts and jobs. A project has folder, worktrees
+    and checkpoints. The daemon has database, audit, events, agents, archive, replaced and other.
+    """
     not_counted: tuple[str, ...] = ()
     """What the size lacks, and why."""
 

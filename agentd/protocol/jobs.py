@@ -1,5 +1,6 @@
 """Jobs, on the wire."""
 
+import shlex
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -53,6 +54,14 @@ class JobSpec(Request):
     push: str | None = None
     """The branch on origin to which the work is pushed, if the job succeeds."""
     retries: int = 0
+
+    @property
+    def command(self) -> str:
+        """`session.argv` as one would type it to a shell."""
+        match self.session.argv:
+            case ("sh", "-c", script):
+                return script
+        return shlex.join(self.session.argv)
 
 
 @dataclass(frozen=True)
@@ -163,6 +172,17 @@ class JobInfo:
     base: str | None = None
     files_changed: int | None = None
     """These two are of its latest attempt that has ended."""
+
+
+@dataclass(frozen=True)
+class JobTotals:
+    """How many are in each state. One that has ended counts for as long as it is kept."""
+
+    queued: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,8 @@ class SessionInfo:
     """What its agent says that it has cost without a brokered key, as on a subscription."""
     conversation: str | None = None
     """The id of the conversation that it belongs to."""
+    job: str | None = None
+    """The id of the job that it works for."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from agentd.protocol.signals import FORWARDED
 from agentd.sessions import lifecycle
 from agentd.sessions.events import Events
 from agentd.sessions.lifecycle import Trigger
-from agentd.sessions.links import CONVERSATION
+from agentd.sessions.links import CONVERSATION, JOB
 from agentd.sessions.records import Purpose, Record
 from agentd.terminal.panes import Pane
 
@@ -91,6 +91,7 @@ class Session:
             ssh_agent=record.request.ssh_agent is not None,
             stopped_by=record.stopped_by,
             conversation=CONVERSATION.get(record),
+            job=step.job if (step := JOB.get(record)) else None,
         )
 
     def publish(self, type: str, **data: object) -> None:

@@ -6,12 +6,14 @@ views   the table and the preview        dialogs  asking before acting        ap
 
 import os
 import time
+from contextlib import suppress
 
 import click
 
 from agentd.client import Client
 from agentd.ctl import output
 from agentd.ctl.top.board import COLUMNS, Board
+from agentd.errors import NotFound
 
 _SAMPLE = 0.5
 
@@ -46,3 +48,8 @@ def top(client: Client, project: str | None, as_json: bool) -> None:
         columns.append("branch")
     rows = (row.cells(time.time()) for row in board.rows())
     output.table(columns, ([cells[name] for name in columns] for cells in rows))
+    with suppress(NotFound):  # a daemon from before jobs
+        board.jobs = client.jobs.totals(project=project)
+        board.schedules = client.schedules.all(project=project)
+    if jobs := board.about_jobs(time.time()):
+        output.tell(f"jobs: {jobs}")

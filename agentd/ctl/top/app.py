@@ -36,7 +36,7 @@ class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (160, "-wide")]  # noqa: RUF012 - Textual's own
     CSS = """
-    #summary { height: 1; }
+    #summary, #jobs { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     SessionTable { height: auto; max-height: 50%; }
     Preview { height: 1fr; border: round ansi_bright_black; border-title-color: ansi_default; }
     .-wide #panes { layout: horizontal; }
@@ -65,6 +65,7 @@ class Top(App[None]):
         self._board = board
         self._feed = feed.Feed(client, project, self.post_message)
         self._summary, self._table, self._preview = Static(id="summary"), SessionTable(), Preview()
+        self._jobs = Static(id="jobs")
         self._filter = ""
         self._trouble = ""
         self._previewed: str | None = None
@@ -72,6 +73,7 @@ class Top(App[None]):
 
     def compose(self) -> ComposeResult:
         yield self._summary
+        yield self._jobs
         yield Container(self._table, self._preview, id="panes")
         yield Footer()
 
@@ -102,6 +104,14 @@ class Top(App[None]):
         self._board.measure(message.loads, message.at)
         self._changed()
 
+    def on_counted(self, message: feed.Counted) -> None:
+        self._board.jobs = message.jobs
+        self._changed()
+
+    def on_scheduled(self, message: feed.Scheduled) -> None:
+        self._board.schedules = message.schedules
+        self._changed()
+
     def on_inspected(self, message: feed.Inspected) -> None:
         self._board.inspect(message.worktrees)
         self._changed()
@@ -126,6 +136,9 @@ class Top(App[None]):
         self._summary.update(
             _summary(self._board.rows(), self._filter, self._trouble), layout=False
         )
+        jobs = self._board.about_jobs(time.time())
+        self._jobs.display = bool(jobs)
+        self._jobs.update(Text.assemble((" jobs", "bold"), f"    {jobs}"), layout=False)
         self._follow_selection()
 
     def _follow_selection(self) -> None:

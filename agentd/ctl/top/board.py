@@ -10,9 +10,12 @@ from agentd.protocol import wire
 from agentd.protocol.budgets import dollars
 from agentd.protocol.daemon import Event
 from agentd.protocol.history import WorktreeInfo
+from agentd.protocol.jobs import JobTotals
 from agentd.protocol.load import Load
 from agentd.protocol.network import Denial
+from agentd.protocol.schedules import ScheduleInfo, ScheduleState
 from agentd.protocol.sessions import SessionInfo, State
+from agentd.protocol.text import one_line
 from agentd.protocol.units import short
 
 COLUMNS = (
@@ -21,6 +24,8 @@ COLUMNS = (
 )
 LINGER = 60.0
 """How long a session that has ended stays in the list."""
+JOB_LINGER = 3.0
+"""A job's, since a batch may end hundreds in a minute."""
 
 # Working and idle rank alike, or rows would jump about with every turn.
 _RANKS = {State.WAITING: 0, State.EXITED: 2}
@@ -67,6 +72,18 @@ class Board:
     def __init__(self) -> None:
         self._rows: dict[str, Row] = {}
         self._measured_at = 0.0
+        self.jobs = JobTotals()
+        self.schedules: Sequence[ScheduleInfo] = ()
+
+    def about_jobs(self, now: float) -> str:
+        """Their counts, and the schedule that runs next. Empty if there is nothing to say."""
+        counts = ((getattr(self.jobs, state), state) for state in ("running", "queued", "failed"))
+        parts = [f"{count:,} {state}" for count, state in counts if count]
+        active = (each for each in self.schedules if each.state is ScheduleState.ACTIVE)
+        if runs := [(at, each.name) for each in active for at in each.next_runs if at > now]:
+            at, name = min(runs)
+            parts.append(f"next: {one_line(name)} in {output.age(at - now)}")
+        return "  ".join(parts)
 
     def rows(self, matching: str = "") -> list[Row]:
         """Those that have each word of `matching` in a name or in their state."""
@@ -116,7 +133,7 @@ class Board:
         self._rows = {
             key: row
             for key, row in self._rows.items()
-            if now - (row.session.ended_at or now) < LINGER
+            if now - (row.session.ended_at or now) < (JOB_LINGER if row.session.job else LINGER)
         }
 
     def _refuse(self, session: str, rule: str) -> None:

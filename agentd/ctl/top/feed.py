@@ -12,8 +12,10 @@ from agentd.client import Client
 from agentd.errors import AgentdError
 from agentd.protocol.daemon import Event
 from agentd.protocol.history import WorktreeInfo
+from agentd.protocol.jobs import JobTotals
 from agentd.protocol.load import Load
 from agentd.protocol.network import Denial
+from agentd.protocol.schedules import ScheduleInfo
 from agentd.protocol.sessions import SessionInfo, State
 
 _RECONNECT_AFTER = 1.0
@@ -47,6 +49,16 @@ class Happened(Message):
 class Measured(Message):
     loads: list[Load]
     at: float
+
+
+@dataclass
+class Counted(Message):
+    jobs: JobTotals
+
+
+@dataclass
+class Scheduled(Message):
+    schedules: list[ScheduleInfo]
 
 
 @dataclass
@@ -107,12 +119,15 @@ class Feed:
                 self._report(
                     Measured(self._client.load.all(project=self._project), time.monotonic())
                 )
+                self._report(Counted(self._client.jobs.totals(project=self._project)))
             time.sleep(_MEASURE_EVERY)
 
     def _inspect(self) -> None:
         while True:
             with suppress(AgentdError):
                 self._report(Inspected(self._client.history.worktrees(state=True, used=True)))
+            with suppress(AgentdError):
+                self._report(Scheduled(self._client.schedules.all(project=self._project)))
             time.sleep(_INSPECT_EVERY)
 
     def _preview(self) -> None:

@@ -26,6 +26,7 @@ _TIME = len('"time":"')
 
 # The details that name a project. A call from one project to another concerns both.
 _PROJECT_KEYS = ("project", "guest", "crew")
+_SEVERAL = '"projects":['
 _ACTIONS_ON_PROJECTS = ("_project", "_project_hosts", "_project_defaults", "_worktree", "_setup")
 # A record's number, that of the request which it refuses, and the first of its other details.
 _SUBJECT = re.compile(r'\{"number":(\d+)[^{]*+\{(?:"request":(\w+),"of":"\w+",)?("\w+":"[^"]*")?')
@@ -85,9 +86,11 @@ class Search:
                 lines = _between(lines, query.since or "", query.until or "~")
             if query.owned is not None:
                 named = _detail("project", query.project), _detail("project_id", query.owned)
-                lines = _holding(lines, ",".join(named))
+                found = _holding(lines, ",".join(named))
+                lines = _among(lines, {*found, *_listing(block, query.project)})
             elif query.project is not None:
-                lines = self._of_project(lines, query.project)
+                found = self._of_project(lines, query.project)
+                lines = _among(lines, {*found, *_listing(block, query.project)})
             yield from lines
 
     def _checked(self, lines: Iterable[str]) -> Iterator[str]:
@@ -108,15 +111,16 @@ class Search:
 
     def _is_of_project(self, record: ChainRecord, line: str) -> bool:
         if self.query.owned is not None:
-            return record.details.get("project_id") == self.query.owned
-        named = map(record.details.get, _PROJECT_KEYS)
+            ids = record.details.get("project_id"), *_list_in(record, "project_ids")
+            return self.query.owned in ids
+        named = *map(record.details.get, _PROJECT_KEYS), *_list_in(record, "projects")
         return self.query.project in (None, *named) or self._old.concerns(record, line)
 
     def _of_project(self, lines: list[str], project: str) -> list[str]:
-        found = set(_naming(lines, project, *_PROJECT_KEYS))
+        found = _naming(lines, project, *_PROJECT_KEYS)
         if unnamed := [line for line in lines if '"project":' not in line]:
-            found.update(self._old.candidates(unnamed))
-        return [line for line in lines if line in found] if found else []
+            found += self._old.candidates(unnamed)
+        return found
 
     @cached_property
     def _old(self) -> "_OldRequests":
@@ -175,8 +179,22 @@ def _holding(lines: list[str], text: str) -> list[str]:
 def _naming(lines: list[str], value: str, *names: str) -> list[str]:
     """Those that have the value under one of the names."""
     lines = _holding(lines, f":{as_json(value)}")
-    found = {line for name in names for line in _holding(lines, _detail(name, value))}
-    return [line for line in lines if line in found]
+    return _among(lines, {line for name in names for line in _holding(lines, _detail(name, value))})
+
+
+def _listing(block: str, project: str | None) -> list[str]:
+    """The lines that may have it among several projects."""
+    lines = block.split("\n") if _SEVERAL in block else []
+    return _holding(_holding(lines, _SEVERAL), as_json(project))
+
+
+def _among(lines: list[str], found: set[str]) -> list[str]:
+    return [line for line in lines if line in found] if found else []
+
+
+def _list_in(record: ChainRecord, name: str) -> list[object]:
+    """Empty if it was cut, and so has become a text."""
+    return value if isinstance(value := record.details.get(name), list) else []
 
 
 def _between(lines: list[str], since: str, until: str) -> list[str]:

@@ -63,6 +63,13 @@ class Inventory:
         query = "SELECT coalesce(sum(size), 0) FROM transcripts WHERE uid = ?"
         yield Item("transcripts", stored=self.database.execute(query, (person.uid,)).fetchone()[0])
 
+        query = "SELECT id, ended_at IS NOT NULL FROM jobs WHERE uid = ? AND attempts > 0"
+        jobs = self.database.execute(query, (person.uid,)).fetchall()
+        yield Item("jobs", _places(self.state / "jobs" / it for it, ended in jobs if not ended))
+        places = _places(self.state / "jobs" / it for it, ended in jobs if ended)
+        what = f"the output and the patches of {person.name}'s ended jobs"
+        yield Item("jobs", places, what, self._agentctl(person, "job", "remove", "--ended"))
+
     def of_project(
         self, project: Project, owner: Person, top: str | None, worktrees: Iterable[WorktreeInfo]
     ) -> Iterator[Item]:

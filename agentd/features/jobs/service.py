@@ -10,7 +10,7 @@ from agentd.features.jobs import faults
 from agentd.features.jobs.artifacts import Artifacts
 from agentd.features.jobs.attempts import Attempts
 from agentd.features.jobs.progress import Engine, Progress
-from agentd.features.jobs.store import Job, JobStore
+from agentd.features.jobs.store import Job, JobStore, Selection
 from agentd.features.jobs.submission import Submissions
 from agentd.people.callers import Caller
 from agentd.protocol.jobs import (
@@ -76,18 +76,23 @@ class Jobs:
                 raise TooLarge("too_many_jobs", cause, "name fewer at a time")
         return list(found.values())
 
+    def visible_to(
+        self, caller: Caller, project: str | None, batch: str | None, *, own: bool
+    ) -> Selection:
+        uid, project_id = self.sessions.scope(caller, project)
+        projects = caller.projects if project_id is None else [project_id]
+        return Selection(caller.require_person().uid if own else uid, projects, batch)
+
     def page(
         self,
         caller: Caller,
-        project: str | None,
+        selection: Selection,
         states: Collection[JobState],
         before: str | None,
         most: int,
     ) -> list[Job]:
-        uid, project_id = self.sessions.scope(caller, project)
-        projects = caller.projects if project_id is None else [project_id]
         last = self.find(caller, before, Right.OVERSEE).number if before else None
-        return self.store.page(uid, projects, set(states or JobState), last, most)
+        return self.store.page(selection, set(states or JobState), last, most)
 
     async def wait(self, caller: Caller, ids: Sequence[str]) -> list[Job]:
         for job in self.select(caller, ids, Right.OVERSEE):

@@ -21,6 +21,10 @@ _SELECT = """
     FROM jobs CROSS JOIN job_batches ON job_batches.id = batch CROSS JOIN people USING (uid)
 """
 _IS_RELEASED = "state = 'queued' AND due IS NOT NULL"
+_TOTALS_OF_BATCH = """(
+    SELECT uid, project_id, state, 1 AS jobs, size
+    FROM jobs INDEXED BY jobs_by_batch WHERE batch = :batch
+)"""
 _ROW_SIZE = 512
 
 
@@ -80,6 +84,14 @@ class Total(NamedTuple):
     size: int
 
 
+class Selection(NamedTuple):
+    """The jobs that a list or a count is of. None stands for any."""
+
+    uid: int | None = None
+    projects: Collection[int] | None = None
+    batch: str | None = None
+
+
 class JobStore:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -128,21 +140,18 @@ class JobStore:
         return wire.decode(JobSpec, json.loads(spec))
 
     def page(
-        self,
-        uid: int | None,
-        projects: Collection[int] | None,
-        states: Collection[JobState],
-        before: int | None,
-        most: int,
+        self, selection: Selection, states: Collection[JobState], before: int | None, most: int
     ) -> list[Job]:
         """The latest first. Each state's and project's jobs are read in order from an index."""
+        uid, projects, batch = selection
+        table = "jobs" if batch is None else "jobs INDEXED BY jobs_by_batch"
         found: list[int] = []
         for state in states:
             for project in [None] if projects is None else projects:
-                given = {"uid": uid, "project_id": project, "state": state}
+                given = {"uid": uid, "project_id": project, "state": state, "batch": batch}
                 equal = {name: value for name, value in given.items() if value is not None}
                 condition = " AND ".join(f"{name} = ?" for name in equal)
-                query = f"SELECT number FROM jobs WHERE {condition} AND number < ?"
+                query = f"SELECT number FROM {table} WHERE {condition} AND number < ?"
                 values = *equal.values(), before or 2**62, most
                 rows = self.database.execute(f"{query} ORDER BY number DESC LIMIT ?", values)
                 found += (number for (number,) in rows)
@@ -150,11 +159,28 @@ class JobStore:
         condition = "number IN (SELECT value FROM json_each(?)) ORDER BY number DESC"
         return self._select(condition, latest)
 
-    def totals(self, uid: int | None) -> dict[JobState, Total]:
-        query = """SELECT state, sum(jobs), sum(size) FROM job_totals
-                   WHERE uid = coalesce(?, uid) GROUP BY state"""
-        found = {state: Total(*total) for state, *total in self.database.execute(query, (uid,))}
+    def totals(self, selection: Selection) -> dict[JobState, Total]:
+        uid, projects, batch = selection
+        values = {"uid": uid, "projects": json.dumps(list(projects or ())), "batch": batch}
+        table = "job_totals" if batch is None else _TOTALS_OF_BATCH
+        query = f"SELECT state, sum(jobs), sum(size) FROM {table} WHERE true"
+        if uid is not None:
+            query += " AND uid = :uid"
+        if projects is not None:
+            query += " AND project_id IN (SELECT value FROM json_each(:projects))"
+        rows = self.database.execute(f"{query} GROUP BY state", values)
+        found = {state: Total(*total) for state, *total in rows}
         return {state: found.get(state, Total(0, 0)) for state in JobState}
+
+    def projects_of(self, ids: Sequence[str], most: int) -> list[tuple[str, int | None]]:
+        """The names and ids of those that the first of these jobs, or batches' jobs, work in."""
+        query = """
+            WITH named AS (SELECT value FROM json_each(?))
+            SELECT DISTINCT project, project_id FROM (
+                SELECT project, project_id FROM jobs WHERE id IN named OR batch IN named LIMIT ?
+            ) WHERE project IS NOT NULL"""
+        rows = self.database.execute(query, (json.dumps(ids), most))
+        return [(name, its_id) for name, its_id in rows]
 
     def running(self) -> list[Job]:
         return self._select("state = 'running'")
@@ -162,7 +188,7 @@ class JobStore:
     def next_due(self) -> dict[int, float]:
         """For each person who has released jobs, when the first may start."""
         query = f"""SELECT uid, (SELECT min(due) FROM jobs WHERE uid = t.uid AND {_IS_RELEASED})
-                    FROM job_totals AS t WHERE state = 'queued' AND jobs > 0"""
+                    FROM job_totals AS t WHERE state = 'queued' AND jobs > 0 GROUP BY uid"""
         return {uid: due for uid, due in self.database.execute(query) if due is not None}
 
     def first_released(self, uid: int) -> Job:

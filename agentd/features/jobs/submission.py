@@ -1,13 +1,12 @@
 """Whether a batch makes sense, and may be submitted. All of it is checked again at each start."""
 
-import shlex
 from dataclasses import dataclass, replace
 
 from agentd.agents import escape
 from agentd.errors import Invalid, TooLarge, TooMany
 from agentd.features.conversations.ask import AskService
 from agentd.features.jobs.remotes import MAX_BRANCH, Remote
-from agentd.features.jobs.store import JobStore, Target
+from agentd.features.jobs.store import JobStore, Selection, Target
 from agentd.gateway.git_scope import is_branch
 from agentd.people.callers import Caller
 from agentd.protocol.jobs import MAX_JOBS, MAX_RETRIES, JobSpec, JobState, SubmitJobs
@@ -55,7 +54,7 @@ class Submissions:
             self.asks.require_agent(self.asks.pipeline.defaults.with_agent(caller, options).agent)
 
     def require_room(self, uid: int, more: int) -> None:
-        settings, totals = self.config.settings.jobs, self.store.totals(uid)
+        settings, totals = self.config.settings.jobs, self.store.totals(Selection(uid))
         if totals[JobState.QUEUED].jobs + more > settings.max_queued:
             cause = f"a person may have {settings.max_queued} jobs queued (jobs.max_queued)"
             raise TooMany("too_many_jobs", cause, "wait for some, or use `agentctl job cancel`")
@@ -64,7 +63,7 @@ class Submissions:
             raise TooLarge("jobs_too_large", cause, "free some with `agentctl job remove`")
 
     def summary(self, caller: Caller, spec: JobSpec) -> str:
-        words = shlex.join(spec.session.argv) if spec.text is None else spec.text
+        words = spec.command if spec.text is None else spec.text
         [redacted] = self.asks.pipeline.secrets.redacted(caller, None, [words])
         return one_line(redacted[:_MAX_SUMMARY])
 

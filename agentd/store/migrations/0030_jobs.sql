@@ -48,27 +48,29 @@ CREATE TABLE job_needs (
 );
 CREATE INDEX job_needs_by_job ON job_needs (job);
 
--- So that a limit is checked without counting a long queue.
+-- So that a limit is checked, and a total is shown, without counting a long queue.
 CREATE TABLE job_totals (
     uid INTEGER NOT NULL,
+    project_id INTEGER NOT NULL,  -- 0 for jobs in no project of this host
     state TEXT NOT NULL,
     jobs INTEGER NOT NULL,
     size INTEGER NOT NULL,
-    PRIMARY KEY (uid, state)
+    PRIMARY KEY (uid, project_id, state)
 ) WITHOUT ROWID;
+CREATE INDEX job_totals_queued ON job_totals (uid) WHERE state = 'queued' AND jobs > 0;
 CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
-    INSERT INTO job_totals VALUES (new.uid, new.state, 1, new.size)
+    INSERT INTO job_totals VALUES (new.uid, coalesce(new.project_id, 0), new.state, 1, new.size)
     ON CONFLICT DO UPDATE SET jobs = jobs + 1, size = size + new.size;
 END;
-CREATE TRIGGER job_changed AFTER UPDATE OF state, size ON jobs BEGIN
+CREATE TRIGGER job_changed AFTER UPDATE OF project_id, state, size ON jobs BEGIN
     UPDATE job_totals SET jobs = jobs - 1, size = size - old.size
-    WHERE uid = old.uid AND state = old.state;
-    INSERT INTO job_totals VALUES (new.uid, new.state, 1, new.size)
+    WHERE uid = old.uid AND project_id = coalesce(old.project_id, 0) AND state = old.state;
+    INSERT INTO job_totals VALUES (new.uid, coalesce(new.project_id, 0), new.state, 1, new.size)
     ON CONFLICT DO UPDATE SET jobs = jobs + 1, size = size + new.size;
 END;
 CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
     UPDATE job_totals SET jobs = jobs - 1, size = size - old.size
-    WHERE uid = old.uid AND state = old.state;
+    WHERE uid = old.uid AND project_id = coalesce(old.project_id, 0) AND state = old.state;
 END;
 
 -- What runs on this host, until its engine has taken the result.
