@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from agentd.client import describing
 from agentd.client.connection import route
-from agentd.console import markup
+from agentd.console import job_specs, markup
 from agentd.console.assets import read_folder
 from agentd.protocol.budgets import dollars
 from agentd.protocol.text import printable, spelled_out
@@ -34,8 +34,16 @@ def render(template: str, /, **values: object) -> Markup:
 
 def ago(timestamp: float) -> Markup:
     """The page keeps it current, and gives the time in the reader's zone as its title."""
-    moment = datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")
-    return Markup('<time datetime="{0}" data-relative>{0}</time>').format(moment)
+    return Markup('<time datetime="{0}" data-relative>{0}</time>').format(_iso(timestamp))
+
+
+def clock(timestamp: float) -> Markup:
+    """The date and the time, in the reader's zone."""
+    return Markup('<time datetime="{0}">{0}</time>').format(_iso(timestamp))
+
+
+def _iso(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")
 
 
 def count(number: float, noun: str = "") -> str:
@@ -47,9 +55,9 @@ def size(amount: int) -> str:
     return short(amount, 1024, (" bytes", " KiB", " MiB", " GiB", " TiB"))
 
 
-templates.filters |= {"ago": ago, "dollars": dollars}
+templates.filters |= {"ago": ago, "clock": clock, "dollars": dollars}
 templates.globals |= {"route": route, "now": time.time}
 templates.filters |= {"markdown": markup.markdown, "plain": markup.plain}
 templates.filters |= {"diff": markup.diff, "spelled_out": spelled_out}
 templates.filters |= {"with_code": markup.with_code, "count": count, "size": size}
-templates.globals |= {"describing": describing}
+templates.globals |= {"describing": describing, "options_of": job_specs.options_of}

@@ -4,8 +4,10 @@ It makes the same few calls however many sessions there are. What takes a call o
 diff, is a part that the page loads afterwards.
 """
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from urllib.parse import unquote
 
 from starlette.responses import Response
@@ -15,11 +17,15 @@ from agentd.console.visits import Pages, Visit
 from agentd.errors import Invalid
 from agentd.protocol.conversations import ConversationInfo
 from agentd.protocol.home import AcceptHomeChanges, RevertHomeChanges
+from agentd.protocol.jobs import JobState
 from agentd.protocol.network import Denial
 from agentd.protocol.sessions import SessionInfo, State
 from agentd.protocol.sharing import ReviewTrust
 
 MAX_RECENT = 10
+MAX_JOBS_SHOWN = 5
+"""Of those that run, and of those that have failed."""
+_FAILURES_SHOWN_FOR = 24 * 3600
 _MAX_ENDED = 50
 """More than are shown, since those of conversations are shown as their conversations."""
 
@@ -53,7 +59,7 @@ def home(visit: Visit) -> Response:
     sessions = [
         each
         for each in client.sessions.all(own=True, ended_too=True, max_ended=_MAX_ENDED)
-        if each.terminal or not each.conversation
+        if each.terminal or not (each.conversation or each.job)
     ]
     conversations = [
         each
@@ -66,6 +72,9 @@ def home(visit: Visit) -> Response:
     refused = defaultdict[str, list[Denial]](list)
     for denial in client.network.undecided_denials():
         refused[denial.session].append(denial)
+    jobs = partial(client.jobs.all, own=True, limit=MAX_JOBS_SHOWN)
+    since = time.time() - _FAILURES_SHOWN_FOR
+    failed = [job for job in jobs(states=[JobState.FAILED]) if (job.ended_at or 0) > since]
     return visit.page(
         "home/home.html",
         waiting=[each for each in sessions if each.terminal and each.state is State.WAITING],
@@ -75,6 +84,8 @@ def home(visit: Visit) -> Response:
         home_changes=client.home.changes(),
         suggestions=[each for each in client.suggestions.all() if each.project in owned],
         owned=owned,
+        jobs=[*jobs(states=[JobState.RUNNING]), *failed],
+        job_totals=client.jobs.totals(own=True),
         running=[each for each in work if each.is_live],
         recent=[each for each in work if not each.is_live][:MAX_RECENT],
     )

@@ -71,5 +71,19 @@ class Watch extends HTMLElement {
   }
 }
 
+/** <agentd-poll>: the page is loaded again every so many seconds, while it is in sight. */
+class Poll extends HTMLElement {
+  #timer = 0;
+
+  connectedCallback() {
+    this.#timer = setInterval(() => document.hidden || refresh(), 1000 * Number(this.dataset.every));
+  }
+
+  disconnectedCallback() {
+    clearInterval(this.#timer);
+  }
+}
+
+customElements.define("agentd-poll", Poll);
 customElements.define("agentd-part", Part);
 customElements.define("agentd-watch", Watch);
