@@ -1,10 +1,12 @@
 """With no daemon installed, agentctl starts one for its caller: with root, and without."""
 
+import contextlib
 import os
 import re
 import select
 import signal
 import socket
+import sqlite3
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +16,11 @@ from pathlib import Path
 import pytest
 
 from agentd.kernel.beneath import closing
+from agentd.store.database import FILE_NAME
 from tests.rig.daemon import LOGINS, STRANGER, TIMEOUT, Daemon, eventually, give
 from tests.rig.probes import outcomes
 from tests.rig.repositories import commit_all
+from tests.rig.schedules import YEARLY
 from tests.rig.viewer import Viewer
 
 ALICE = LOGINS["alice"]
@@ -69,6 +73,18 @@ def test_after_a_power_cut_a_look_at_the_past_starts_the_daemon(unstarted):
     assert unstarted.ctl("logs", "job").stdout == "last words\n"
     unstarted.ctl("shutdown")
     assert [(s["name"], s["state"]) for s in unstarted.json("ps", "--all")] == [("job", "exited")]
+
+
+def test_a_schedule_catches_up_when_its_private_daemon_is_started_again(unstarted):
+    folder = unstarted.folder("alice")
+    add = "schedule", "add", "yearly", "--cron", YEARLY, "--", "touch", "ran"
+    assert "only while your private daemon" in unstarted.ctl(*add, cwd=folder).stderr
+    unstarted.ctl("shutdown")
+    with contextlib.closing(sqlite3.connect(unstarted.state / FILE_NAME)) as database, database:
+        database.execute("UPDATE schedules SET due = 1")
+
+    assert "yearly" in unstarted.ctl("schedule", "list").stdout
+    eventually((folder / "ran").exists)
 
 
 def test_defaults_worktrees_ports_and_file_grants_work_on_a_private_daemon(unstarted):

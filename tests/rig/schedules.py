@@ -27,7 +27,7 @@ def come_due(daemon, *schedules):
     with closing(sqlite3.connect(daemon.state / FILE_NAME)) as database, database:
         rows = [(due, each.id) for each in schedules]
         database.executemany("UPDATE schedules SET due = ? WHERE id = ?", rows)
-    # Any change to a schedule makes the daemon look at the table again.
+    # Adding a schedule makes the daemon look at the table again.
     alice = daemon.client("alice")
     alice.schedules.remove(add(alice, daemon.add_project("alice")).id)
     return due

@@ -65,7 +65,7 @@ class Scheduler(Service):
 
     def notice(self, event: Event) -> None:
         is_awaited = event.type == "job.batch_ended" and self._waiting
-        if is_awaited or event.type.startswith("schedule."):
+        if is_awaited or event.type in ("schedule.added", "schedule.accepted", "schedule.resumed"):
             self._sleep.cancel()
 
     def start_due(self) -> float:

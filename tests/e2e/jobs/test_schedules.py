@@ -171,6 +171,7 @@ def test_an_agent_proposes_and_nothing_runs_until_its_person_accepts(daemon, pro
     wish = {"name": name, "cron": YEARLY, "command": "echo tidied"}
     with Shell(daemon, "bob", project) as shell:
         assert "five fields" in refusal(shell, "propose_schedule", **wish | {"cron": "soon"})
+        assert "one of the two" in refusal(shell, "propose_schedule", **wish, prompt="Tidy.")
         answer = use(shell, "propose_schedule", **wish)
         assert f"{name}: proposed" in (listed := use(shell, "list_schedules"))
     with Shell(daemon, "carol", project) as shell:
@@ -191,3 +192,18 @@ def test_an_agent_proposes_and_nothing_runs_until_its_person_accepts(daemon, pro
     assert accepted["state"] == "active" and accepted["next_runs"][0] > time.time()
     [job] = daemon.client("bob").jobs.wait([bob.run(name).batch])
     assert daemon.client("bob").jobs.get(job.id).reply == "tidied\n"
+
+
+def test_a_prompt_is_scheduled_by_a_person_or_proposed_by_an_agent(daemon, project):
+    alice, path = daemon.client("alice"), (str(daemon.programs),)
+    words = "add", "typed", "--no-cron", "-p", project.name, "-a", "scripted", "Look around."
+    assert "trigger add typed" in daemon.ctl("schedule", *words, person="alice").stdout
+    with Shell(daemon, "alice", project, search_path=path) as shell:
+        wish = {"cron": YEARLY, "prompt": "Look around.", "agent": "scripted"}
+        use(shell, "propose_schedule", name="proposed", **wish)
+    shown = daemon.ctl("schedule", "show", "proposed", person="alice").stdout
+    assert "scripted" in shown and "\nLook around.\n" in shown
+    alice.schedules.accept("proposed")
+
+    jobs = alice.jobs.wait([alice.schedules.run(name).batch for name in ("typed", "proposed")])
+    assert ["Look around." in alice.jobs.get(job.id).reply for job in jobs] == [True, True]

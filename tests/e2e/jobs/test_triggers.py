@@ -1,5 +1,11 @@
 """Signed requests to a real console."""
 
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
 import httpx
 import pytest
 
@@ -76,6 +82,20 @@ def test_a_triggered_run_writes_only_if_the_projects_owner_chose_that(daemon, pr
     assert send(new, b"text") == "schedule_paused"
     daemon.ctl("trigger", "remove", alices.name, person="alice")
     assert send(new, b"text") == "bad_signature"
+
+
+def test_the_manuals_script_signs_a_delivery(daemon, project, web, tmp_path):
+    alice = daemon.client("alice")
+    schedule = add(alice, project, spec=command("cat"), cron=None)
+    new = alice.schedules.add_trigger(schedule.id, AddTrigger())
+    (tmp_path / "secret").write_text(f"{new.secret}\n")
+    (tmp_path / "payload").write_text("héllo\n")
+    manual = (Path(__file__).parents[3] / "docs/schedules.md").read_text()
+    [script] = re.findall(r"(?s)```sh\n(id=.*?)```", manual)
+    env = {"PATH": os.defpath, "URL": str(web.base_url.join(new.info.path))}
+
+    answer = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=env)
+    assert reply(daemon, json.loads(answer)["batch"]) == "héllo\n"
 
 
 def test_an_address_whose_deliveries_keep_failing_is_turned_away(web):

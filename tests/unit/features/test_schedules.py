@@ -11,6 +11,7 @@ import trio
 import trio.testing
 
 from agentd.errors import AgentdError, Forbidden
+from agentd.features.notifications.kinds import Kinds
 from agentd.features.schedules import signatures, triggers
 from agentd.features.schedules.history import History
 from agentd.features.schedules.scheduler import Scheduler
@@ -252,6 +253,19 @@ def test_a_bad_expression_is_refused(cron):
 @pytest.mark.parametrize("zone", ["", "Europe", "Berlin", "../../etc/passwd", "/etc/localtime"])
 def test_a_bad_time_zone_is_refused(zone):
     assert code_of(Timetable("@daily", zone).check, 0) == "bad_timezone"
+
+
+def test_a_proposal_is_told_without_the_agents_words_and_ones_own_pause_not_at_all():
+    config = SimpleNamespace(settings=SimpleNamespace(console_url=None))
+    kinds = Kinds(config, SimpleNamespace(find=lambda _: SimpleNamespace(uid=1)), None)
+
+    def told(type, **data):
+        data |= {"schedule": "3f0eb3b26623", "name": "click-here", "code": "a_code"}
+        return kinds.of(Event(f"schedule.{type}", 0, "bob", None, None, data))
+
+    assert told("proposed").people == (1,) and "click-here" not in str(told("proposed"))
+    assert told("paused", by="bob") is None
+    assert told("paused", by=None).type == told("trigger_lapsed").type == "schedule.blocked"
 
 
 def test_the_published_examples_of_both_signatures_pass():
