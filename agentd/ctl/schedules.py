@@ -38,6 +38,10 @@ def schedule() -> None:
     """Submit jobs at set times.
 
     A SCHEDULE is the name of one of yours, or any schedule's id.
+
+    \b
+    Example:
+      agentctl schedule add tests --cron @daily -- make test
     """
 
 
@@ -210,7 +214,12 @@ def remove(client: Client, name: str) -> None:
 
 @click.group()
 def trigger() -> None:
-    """Let a signed webhook run a schedule. `schedule list` shows which have one."""
+    """Let a signed webhook run a schedule. `schedule list` shows which have one.
+
+    \b
+    Example:
+      agentctl trigger add triage > secret
+    """
 
 
 @trigger.command("add")
