@@ -71,6 +71,10 @@ def budget() -> None:
 
     A budget counts the calls that are made with brokered keys. It warns at 80%, and refuses calls
     at 100%.
+
+    \b
+    Example:
+      agentctl budget list
     """
 
 
