@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -72,7 +73,10 @@ def test_an_upgrade_keeps_sessions_state_and_old_clients(
 
             # Its guards are still put back after an editor's save by rename.
             outside(project, "cp .git/config new; mv new .git/config")
-            eventually(lambda: shell.run("echo >> .git/config && echo written") != "written")
+            mounts = Path(f"/proc/{daemon.client().sessions.get(shell.id).pid}/mountinfo")
+            eventually(lambda: f" {project.path}/.git/config ro" in mounts.read_text())
+            shell.run("echo '# planted' >> .git/config")  # refused, or held
+            assert "planted" not in (project.path / ".git/config").read_text()
             assert shell.run("echo alive") == "alive"
             daemon.client().sessions.stop(shell.id, grace=0)
             daemon.ctl("stop", terminal.id)
