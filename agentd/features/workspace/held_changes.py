@@ -169,7 +169,8 @@ class HeldChanges(SessionHooks):
             for notice in _notices(session, synced):
                 if notice not in session.record.notices:
                     session.record.notices.append(notice)
-            for other in self._colleagues(group) if group.held != before else ():
+            # Even if our monitor has seen the change already: theirs may not have woken yet.
+            for other in self._colleagues(group) if group.held or before else ():
                 await self._sync(other)
         finally:
             del group.sessions[session.id]
