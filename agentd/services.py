@@ -331,7 +331,7 @@ def _build(
     git_filter = GitFilter(config, git_settings, journal, projects, sessions)
     leases = SessionLeases(journal, projects, sessions, git, tasks)
     alerts = ConfigAlerts(catalog, people, projects, events)
-    watcher, scanner = Watcher(), GuardScanner()
+    watcher, scanner = cleanup.enter_context(closing(Watcher())), GuardScanner()
     tasks.start_soon(watcher.run)
     file_grants = FileGrants(grants, people, launcher, watcher, records)
     guard_monitor = GuardMonitor(

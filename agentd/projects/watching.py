@@ -27,12 +27,15 @@ class Watcher:
         self._names: dict[int, dict[Listener, set[str]]] = {}
         self._watches: dict[Listener, set[int]] = {}
 
+    def close(self) -> None:
+        """Only after every monitor has ended: one that cannot watch stops its session."""
+        os.close(self._inotify)
+
     async def run(self) -> None:
-        with closing(self._inotify):
-            while True:
-                events = inotify.parse(await waiting.read(self._inotify))
-                for listener in {found for event in events for found in self._concerned(event)}:
-                    listener()
+        while True:
+            events = inotify.parse(await waiting.read(self._inotify))
+            for listener in {found for event in events for found in self._concerned(event)}:
+                listener()
 
     def watch(self, listener: Listener, root: int, paths: Iterable[str]) -> None:
         """From now on call `listener` for these paths, the folders above them, and `.env` files.

@@ -50,7 +50,10 @@ def test_an_upgrade_keeps_sessions_state_and_old_clients(
 
         assert is_online()
         old_gateway = gated.gateway_pid(daemon)
-        assert daemon.kill(signal.SIGTERM) == 0
+        if version == "0.2.0":  # its orderly stop kills a session whose held copies it is syncing
+            daemon.kill()
+        else:
+            assert daemon.kill(signal.SIGTERM) == 0
         daemon.bin = BIN
         daemon.start()
         daemon.bin = old  # for agentctl
