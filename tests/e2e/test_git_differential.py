@@ -17,6 +17,7 @@ from tests.rig import clis
 from tests.rig.daemon import Project
 from tests.rig.folders import PROMPT, end, hold, staying
 from tests.rig.git_hosts import LFS, GitHost, dated, git_host
+from tests.rig.modes import MOSTLY_ROOT
 
 USER_SETTINGS = """[alias]
 \tlast = log -1 --format=%s
@@ -213,7 +214,7 @@ class Twins:
             end(daemon, holder)
 
 
-@pytest.fixture(scope="module", params=["root", "rootless"])
+@pytest.fixture(scope="module", params=MOSTLY_ROOT)
 def host(request):
     grantable = f'[folders]\ngrantable = ["{clis.CACHE}"]\n'
     with git_host(root=request.param == "root", settings=grantable) as made:
@@ -269,6 +270,7 @@ def test_git_does_the_same_in_a_session_as_outside(host, variant, seed):
     twins.step(twins.on_the_host, f"{STATE}cat AGENTS.md; rmdir .claude 2>/dev/null; ls -A")
 
 
+@pytest.mark.representative
 def test_git_reads_the_same_in_a_read_only_session(host):
     twins = make_twins(host)
     twins.follow(twins.on_the_host, sequence((*EDITS, "git stash", "git commit -am $N"), seed=1))

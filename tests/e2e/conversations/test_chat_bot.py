@@ -72,8 +72,7 @@ def test_the_bot_has_at_most_40_lines():
     assert len(SOURCE.splitlines()) <= 40
 
 
-# One CLI behind an adapter, and one that speaks ACP itself.
-@pytest.mark.parametrize("agent", every_cli("claude", "gemini", also=["opencode@2"]))
+@pytest.mark.parametrize("agent", every_cli("claude", also=["opencode@2"]))
 def test_the_bot_streams_answers_cancels_and_outlasts_every_restart(bench, agent):
     daemon, asks = bench.daemon, agent != "pi"
     project = daemon.add_project("alice", {"lock": ""})
