@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
@@ -11,11 +10,10 @@ from tests.rig.daemon import BIN, TIMEOUT, eventually
 from tests.rig.hosting import own_daemon
 
 NO_LANDLOCK = """
-import errno, os, sys, pyseccomp
+import errno, pyseccomp
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), 444)
 rules.load()
-os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
@@ -111,7 +109,7 @@ def test_without_tmux_only_terminals_are_refused(own):
 
 
 def test_without_landlock_nothing_runs(make_daemon):
-    daemon = make_daemon().start(sys.executable, "-c", NO_LANDLOCK).add_people()
+    daemon = make_daemon().start(prelude=NO_LANDLOCK).add_people()
     project = daemon.add_project()
 
     with leaving_nothing(daemon):

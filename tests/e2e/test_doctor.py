@@ -1,7 +1,6 @@
 """Doctor passes on a sound host, and fails on each wall that is broken on purpose."""
 
 import json
-import sys
 
 import pyseccomp
 import pytest
@@ -13,13 +12,12 @@ from tests.rig.hosting import mounted, own_daemon
 
 # Runs the daemon where one system call does nothing and reports success.
 FEIGN = """
-import os, sys, pyseccomp
+import pyseccomp
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-number, *first = map(int, sys.argv[1].split())
+number, *first = map(int, "{call}".split())
 rules.add_rule(pyseccomp.ERRNO(0), number, *(pyseccomp.Arg(0, pyseccomp.EQ, n) for n in first))
 rules.set_attr(pyseccomp.Attr.CTL_NNP, 0)
 rules.load()
-os.execv(sys.argv[2], sys.argv[2:])
 """
 LANDLOCK_RESTRICT_SELF = 446
 PRCTL = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "prctl")
@@ -125,7 +123,7 @@ def test_a_missing_tmux_a_vanished_project_and_one_that_cannot_be_id_mapped_fail
     ids=["landlock", "seccomp"],
 )
 def test_a_protection_that_the_kernel_only_feigns_fails(make_daemon, call, broken):
-    daemon = make_daemon().start(sys.executable, "-c", FEIGN, call)
+    daemon = make_daemon().start(prelude=FEIGN.format(call=call))
     assert failures(daemon).keys() == broken
 
 

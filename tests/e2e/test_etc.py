@@ -2,7 +2,6 @@
 
 import hashlib
 import subprocess
-import sys
 
 import pytest
 
@@ -13,12 +12,11 @@ SHOWN = ["./link", "./plain.conf", "./with space"]
 LIST = "cd /etc/tool && find . ! -type d | sort"
 
 NO_OVERLAYFS = """
-import errno, os, sys, pyseccomp as s
+import errno, pyseccomp as s
 rules = s.SyscallFilter(s.ALLOW)
 # fsconfig(FSCONFIG_SET_FLAG), which only the overlay of a daemon without root needs.
 rules.add_rule(s.ERRNO(errno.ENODEV), 431, s.Arg(1, s.EQ, 0))
 rules.load()
-os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
@@ -60,12 +58,12 @@ class Host:
         (self.tool / "link").symlink_to("plain.conf")
         (self.tool / "link-to-edited").symlink_to("edited.conf")
 
-    def start(self, daemon, *wrapper):
+    def start(self, daemon, prelude=""):
         script = (
             f"mount -t overlay o -o lowerdir={self.base}/upper:/etc /etc; "
             f"mount --bind {self.tool} /etc/tool; mount --bind {self.base}/lib /var/lib"
         )
-        return alices(started(daemon, *wrapper, mounts=script))
+        return alices(started(daemon, mounts=script, prelude=prelude))
 
 
 @pytest.fixture
@@ -88,7 +86,7 @@ def test_only_unmodified_world_readable_files_are_shown(host, make_daemon, manag
 def test_a_host_without_overlayfs_shows_the_same(host, make_daemon):
     host.record_in_dpkg(*FILES)
     host.administer()
-    setting = host.start(make_daemon(uid=UIDS["rootless"]), sys.executable, "-c", NO_OVERLAYFS)
+    setting = host.start(make_daemon(uid=UIDS["rootless"]), prelude=NO_OVERLAYFS)
 
     assert setting.sh("stat -fc %T /etc").stdout == "tmpfs\n"
     assert setting.sh(LIST).stdout.splitlines() == SHOWN

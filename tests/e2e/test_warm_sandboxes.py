@@ -25,7 +25,7 @@ def host():
             (base / "shown" / name).parent.mkdir(parents=True, exist_ok=True)
             (base / "shown" / name).write_text("old")
         settings = f'[folders]\netc = ["{base}/shown/file", "{base}/shown/folder"]\n'
-        daemon = Daemon(base, settings).start("unshare", "--mount").add_people()
+        daemon = Daemon(base, settings).start(mounts="true").add_people()
         yield daemon
         daemon.close()
 

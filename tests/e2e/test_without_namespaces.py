@@ -1,7 +1,6 @@
 """isolation = "landlock": on a host that refuses namespaces, less is protected, and it is said."""
 
 import os
-import sys
 
 import pytest
 
@@ -13,18 +12,17 @@ ALICE = LOGINS["alice"]
 
 # As a container's runtime does it.
 NO_NAMESPACES = """
-import errno, os, sys, pyseccomp as s
+import errno, pyseccomp as s
 rules = s.SyscallFilter(s.ALLOW)
 rules.add_rule(s.ERRNO(errno.ENOSYS), "clone3")
 for call in ("unshare", "setns", "mount"):
     rules.add_rule(s.ERRNO(errno.EPERM), call)
 rules.load()
-os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
 def in_container(daemon):
-    return daemon.start(sys.executable, "-c", NO_NAMESPACES)
+    return daemon.start(prelude=NO_NAMESPACES)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -27,7 +28,8 @@ TIMEOUT = 60
 
 _CHECKOUT_IS_CLOSED = bool(closed_folders(needed_folders()))
 # A fork gets its variables too late for the interpreter, for libc and for /proc. These can wait.
-_FORKABLE = {"PATH", "HOME", "LANG", "AGENTD_STATE_DIR", "AGENTD_RUNTIME_DIR", "GIT_CONFIG_SYSTEM"}
+_FORKABLE = re.compile(r"PATH|HOME|LANG|https_proxy|(AGENTD|GIT|NPM|PIP|SSL)_\w+", re.IGNORECASE)
+_EXECUTE = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
 _numbers = itertools.count(1)
 
 
@@ -105,24 +107,27 @@ class Daemon:
             **(env or {}),
         }
 
-    def start(self, *wrapper, as_root=(), mounts=""):
+    def start(self, *wrapper, as_root=(), mounts="", prelude=""):
         """`wrapper` runs as the daemon's uid, and `as_root` around that.
 
         `mounts` is a script that root runs first, in a mount namespace that the daemon then has.
+        `prelude` is Python that the daemon's process runs next, to load a seccomp filter, say.
         """
         reader, writer = os.pipe()
         with self.log.open("ab") as log, open(reader, "rb") as ready:
-            self.process = self._spawn(wrapper, as_root, mounts, log.fileno(), writer)
+            self.process = self._spawn(wrapper, as_root, mounts, prelude, log.fileno(), writer)
             os.close(writer)
             select.select([ready], [], [], TIMEOUT)
             assert ready.readline(), self.log.read_text()
         return self
 
-    def _spawn(self, wrapper, as_root, mounts, log, ready):
+    def _spawn(self, wrapper, as_root, mounts, prelude, log, ready):
         arguments = ["--config", self.config]
-        is_plain = not (wrapper or as_root) and self.bin == BIN and self.env.keys() <= _FORKABLE
-        if self.preloaded and is_plain:
-            return Forked(arguments, self.uid, self.env, mounts, log, ready)
+        is_plain = not (wrapper or as_root) and self.bin == BIN
+        if self.preloaded and is_plain and all(map(_FORKABLE.fullmatch, self.env)):
+            return Forked(arguments, self.uid, self.env, mounts, prelude, log, ready)
+        if prelude:
+            wrapper = (*wrapper, sys.executable, "-c", f"{prelude}\n{_EXECUTE}")
         if mounts:
             as_root = ("unshare", "-m", "sh", "-ec", f'{mounts}; exec "$@"', "sh", *as_root)
         argv = [*wrapper, self.bin / "agentd", *arguments, "--ready-fd", str(ready)]

@@ -25,8 +25,9 @@ _lock = threading.Lock()
 class Forked:
     """A daemon, with as much of `subprocess.Popen` as the tests need."""
 
-    def __init__(self, arguments, uid, env, mounts, log, ready):
-        request = {"arguments": list(map(str, arguments)), "uid": uid, "env": env, "mounts": mounts}
+    def __init__(self, arguments, uid, env, mounts, prelude, log, ready):
+        request = {"arguments": list(map(str, arguments)), "uid": uid, "env": env}
+        request |= {"mounts": mounts, "prelude": prelude}
         self.pid = _ask(request, [log, ready])["pid"]
         self.returncode = None
 
@@ -98,6 +99,7 @@ def _as_if_executed(request, log, ready):
         prctl(privileges.PR_SET_DUMPABLE, 1)
     os.environ.clear()
     os.environ.update(request["env"])
+    exec(request["prelude"], {})
     sys.argv = ["agentd", *request["arguments"], "--ready-fd", "3"]
 
 

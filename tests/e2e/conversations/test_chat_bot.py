@@ -72,7 +72,8 @@ def test_the_bot_has_at_most_40_lines():
     assert len(SOURCE.splitlines()) <= 40
 
 
-@pytest.mark.parametrize("agent", every_cli("claude", also=["opencode@2"]))
+# A CLI that speaks ACP itself. Those behind an adapter hold a conversation in `agent check`'s test.
+@pytest.mark.parametrize("agent", every_cli("gemini", also=["opencode@2"]))
 def test_the_bot_streams_answers_cancels_and_outlasts_every_restart(bench, agent):
     daemon, asks = bench.daemon, agent != "pi"
     project = daemon.add_project("alice", {"lock": ""})

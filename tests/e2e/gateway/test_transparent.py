@@ -4,7 +4,6 @@ import re
 import socket
 import struct
 import subprocess
-import sys
 import threading
 
 import pytest
@@ -14,6 +13,7 @@ from agentd.client.network import NetworkCalls
 from tests.rig import gated, web
 from tests.rig.daemon import LOGINS, Daemon, eventually
 from tests.rig.gated import Shell
+from tests.rig.modes import MOSTLY_ROOT
 from tests.rig.scratch import scratch_as_root
 
 # The mocks listen on loopback, where the names are pinned, and on this address.
@@ -29,7 +29,7 @@ NO_PROXY = "unset ${!NODE_USE@} http_proxy https_proxy HTTP_PROXY HTTPS_PROXY"
 CURL = "curl -sS --max-time 60"
 
 
-@pytest.fixture(scope="module", params=["root", "rootless"])
+@pytest.fixture(scope="module", params=MOSTLY_ROOT)
 def daemon(request):
     with scratch_as_root() as base:
         made = Daemon(base, SETTINGS, uid=0 if request.param == "root" else LOGINS["alice"]).start()
@@ -122,6 +122,7 @@ def test_ssh_keyscan_gets_an_allowed_hosts_key(daemon, serve, tmp_path):
     assert (tmp_path / "host.pub").read_text().split()[1] in scanned
 
 
+@pytest.mark.representative
 def test_a_database_client_reaches_its_server_by_name_and_by_address(daemon, address, tmp_path):
     # Debian's redis-server is a link to this program, in a package that also starts a service.
     argv = ["redis-server", "--bind", "127.0.0.1", address, "--protected-mode", "no"]
@@ -141,6 +142,7 @@ def test_a_database_client_reaches_its_server_by_name_and_by_address(daemon, add
             server.kill()
 
 
+@pytest.mark.representative
 def test_what_is_not_allowed_fails_and_is_listed_in_denials(daemon, serve):
     server = serve(hello)
     with shell(daemon, "www.example.org:1") as session:
@@ -160,6 +162,7 @@ def test_the_person_is_told_how_to_allow_a_name_that_was_looked_up(team, project
     assert f"agentctl allow -p {project.name} git.example.org\n" in said and "NAME:PORT" in said
 
 
+@pytest.mark.representative
 def test_an_allowed_name_does_not_open_the_address_behind_it(daemon, serve):
     server = serve(hello)
     name, calls = f"example.org:{server.port}", NetworkCalls(daemon.client().connection)
@@ -171,6 +174,7 @@ def test_an_allowed_name_does_not_open_the_address_behind_it(daemon, serve):
     assert server.connections == 1
 
 
+@pytest.mark.representative
 def test_revoking_a_host_resets_its_connections(daemon, serve):
     port = serve(web.echo).port
     with shell(daemon, f"example.org:{port}") as session:
@@ -196,6 +200,7 @@ def test_traffic_to_the_sessions_own_addresses_never_goes_to_the_gateway(daemon,
         assert session.run(f"{CURL} http://example.org:{port}/") == "hello"
 
 
+@pytest.mark.representative
 def test_an_address_keeps_its_name_when_the_gateway_and_the_daemon_die(daemon, serve):
     port = serve(hello).port
     look_up = "getent hosts {} | cut -d' ' -f1".format
@@ -215,6 +220,7 @@ def test_an_address_keeps_its_name_when_the_gateway_and_the_daemon_die(daemon, s
     eventually(lambda: not list(daemon.runtime.rglob(f"{session.id}*")))
 
 
+@pytest.mark.representative
 def test_with_no_network_a_program_fails_at_once(daemon):
     with shell(daemon, network="none") as session:
         assert "name resolution" in session.run(": </dev/tcp/example.org/80")
@@ -277,13 +283,12 @@ def test_the_hosts_name_server_hears_of_allowed_names_only(make_daemon, name_ser
 
 # As a kernel without nfnetlink answers.
 WITHOUT_NETFILTER = """
-import errno, os, socket, sys, pyseccomp as s
+import errno, socket, pyseccomp as s
 rules = s.SyscallFilter(s.ALLOW)
 rules.set_attr(s.Attr.CTL_NNP, 0)
 netfilter = s.Arg(0, s.EQ, socket.AF_NETLINK), s.Arg(2, s.EQ, 12)
 rules.add_rule(s.ERRNO(errno.EPROTONOSUPPORT), "socket", *netfilter)
 rules.load()
-os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
@@ -295,7 +300,7 @@ def route_finding(daemon):
 
 def test_without_nftables_the_proxy_remains_and_doctor_says_so(make_daemon, team, serve):
     assert route_finding(team)["verdict"] == "ok"
-    daemon = make_daemon(SETTINGS).start(sys.executable, "-c", WITHOUT_NETFILTER).add_people()
+    daemon = make_daemon(SETTINGS).start(prelude=WITHOUT_NETFILTER).add_people()
     finding = route_finding(daemon)
     assert finding["verdict"] == "warn" and "Protocol not supported" in finding["detail"]
     url = f"example.org:{serve(hello).port}"
