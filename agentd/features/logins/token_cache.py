@@ -15,7 +15,7 @@ import anyio.abc
 import structlog
 
 from agentd.agents.credentials import Credential, login_of
-from agentd.errors import AgentdError
+from agentd.errors import AgentdError, NotFound
 from agentd.features.logins.cli_runner import LoginRunner
 from agentd.features.logins.sources import LoginSource, OwnLogin
 from agentd.kernel import inotify, waiting
@@ -100,14 +100,20 @@ class TokenCache:
                     await changed.wait()
 
     async def _refresh(self, source: LoginSource) -> None:
+        has_cli = True
         try:
             with _logged("a login was not refreshed", source):
-                await source.refresh(self._runner)
+                try:
+                    await source.refresh(self._runner)
+                except NotFound:
+                    has_cli = False
+                    raise
                 if _time_left(source.read()) <= MARGIN:
                     cause = "the CLI left it"
                     log.warning("a login was not refreshed", login=source.key, cause=cause)
         finally:
-            self._tried_at[source.key] = time.monotonic()
+            if has_cli:  # or the provider was not asked, and whoever installs it need not wait
+                self._tried_at[source.key] = time.monotonic()
             self._refreshing.pop(source.key).set()
 
     def _watch(self, source: OwnLogin) -> None:
