@@ -66,9 +66,12 @@ class TimedOut(AgentdError):
     status = 504
 
 
+# Taken here, so that a subclass which another module defines never stands in for one of these.
+_BY_STATUS = {kind.status: kind for kind in AgentdError.__subclasses__()}
+
+
 def with_status(status: int, code: str, cause: str, remedy: str) -> AgentdError:
     """The error that another process described."""
-    kinds = {kind.status: kind for kind in AgentdError.__subclasses__()}
-    error = kinds.get(status, AgentdError)(code, cause, remedy)
+    error = _BY_STATUS.get(status, AgentdError)(code, cause, remedy)
     error.status = status
     return error
