@@ -270,7 +270,8 @@ def test_exec_and_read_only_sessions_take_none_unless_asked(team, shared):
 
 def test_only_its_person_can_undo_a_session_and_only_while_an_editor(team, shared):
     session = work(team, "bob", shared, "rm a.txt")
-    assert "not found" in team.refused("undo", session, person="alice")
+    assert "not act in it" in team.refused("undo", session, person="alice")
+    assert "not found" in team.refused("undo", session, person="carol")
     team.ctl("project", "share", shared.name, "bob", "--role", "reader")
     assert "may no longer write" in team.refused("undo", session, person="bob")
     assert not (shared.path / "a.txt").exists()
