@@ -193,7 +193,8 @@ def test_administrators_can_diff_and_undo_the_session_of_a_removed_person(make_d
     daemon.client().people.remove("bob")
     daemon.restart()
     assert changes(daemon, session) == {"a": "deleted"}
-    assert "not found" in daemon.refused("diff", session, person="alice")
+    assert "as the owner" in daemon.refused("diff", session, person="alice")
+    assert "not found" in daemon.refused("diff", session, person="carol")
     daemon.ctl("undo", session)
     assert (project.path / "a").read_text() == "a"
 
