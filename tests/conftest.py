@@ -89,7 +89,7 @@ def provider(shared_provider):
 def shared_daemon():
     with scratch_as_root() as path:
         daemon = Daemon(path)
-        daemon.preloaded = False  # most tests meet the installed command
+        daemon.installed = True  # most tests meet the installed command
         yield daemon.start().add_people()
         daemon.close()
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from agentd.client import Client
 from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import AddProject, Role
+from tests.rig import preloaded
 from tests.rig.as_user import closed_folders, needed_folders
-from tests.rig.preloaded import Forked
 
 BIN = Path(sys.executable).parent
 LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
@@ -29,6 +29,7 @@ TIMEOUT = 60
 _CHECKOUT_IS_CLOSED = bool(closed_folders(needed_folders()))
 # A fork gets its variables too late for the interpreter, for libc and for /proc. These can wait.
 _FORKABLE = re.compile(r"PATH|HOME|LANG|https_proxy|(AGENTD|GIT|NPM|PIP|SSL)_\w+", re.IGNORECASE)
+_MAX_FORKED = 4096  # characters of arguments, which go in one message
 _EXECUTE = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
 _numbers = itertools.count(1)
 
@@ -80,7 +81,9 @@ class Project:
 
 class Daemon:
     preloaded = False
-    """Fork it, unless it needs a wrapper, another version or further variables."""
+    """Fork agentd and agentctl, unless they need a wrapper, another version or other variables."""
+    installed = False
+    """Execute agentd all the same."""
 
     def __init__(self, base, settings="", *, uid=0, env=None):
         self.base = base
@@ -123,9 +126,9 @@ class Daemon:
 
     def _spawn(self, wrapper, as_root, mounts, prelude, log, ready):
         arguments = ["--config", self.config]
-        is_plain = not (wrapper or as_root) and self.bin == BIN
-        if self.preloaded and is_plain and all(map(_FORKABLE.fullmatch, self.env)):
-            return Forked(arguments, self.uid, self.env, mounts, prelude, log, ready)
+        if self._can_fork(self.env) and not (self.installed or wrapper or as_root):
+            argv, fds = [BIN / "agentd", *arguments, "--ready-fd", 3], [log, log, ready]
+            return preloaded.Forked(argv, self.uid, self.env, fds, mounts=mounts, prelude=prelude)
         if prelude:
             wrapper = (*wrapper, sys.executable, "-c", f"{prelude}\n{_EXECUTE}")
         if mounts:
@@ -140,6 +143,10 @@ class Daemon:
             stderr=log,
             pass_fds=[ready],
         )
+
+    def _can_fork(self, env):
+        is_usual = env.get("LANG") == preloaded.LANG and all(map(_FORKABLE.fullmatch, env))
+        return self.preloaded and self.bin == BIN and is_usual
 
     def kill(self, number=signal.SIGKILL):
         self.process.send_signal(number)
@@ -171,11 +178,17 @@ class Daemon:
         return as_user(self.uid if uid is None else uid, argv)
 
     def ctl(self, *arguments, person=None, uid=None, check=True, env=None, **options):
-        options = {"text": True, "cwd": "/", "timeout": 2 * TIMEOUT} | options
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        argv = self.command(*arguments, person=person, uid=uid)
-        result = subprocess.run(argv, env=self.env | (env or {}), capture_output=True, **options)
+        env, uid = self.env | (env or {}), self.uid if uid is None else uid
+        argv = self.command(*arguments, person=person, uid=0)
+        # With no process, agentctl may start a private daemon, which would inherit from the fork.
+        is_plain = self.process and options.keys() <= {"cwd"} and len(ascii(argv)) < _MAX_FORKED
+        options = {"cwd": "/", "timeout": 2 * TIMEOUT} | options
+        if is_plain and self._can_fork(env):
+            result = preloaded.run(argv, uid, env, **options)
+        else:
+            usual = {"text": True} | ({} if "input" in options else {"stdin": subprocess.DEVNULL})
+            options = usual | options
+            result = subprocess.run(as_user(uid, argv), env=env, capture_output=True, **options)
         assert "Traceback" not in str(result.stderr), result.stderr
         assert not check or result.returncode == 0, (result.stdout, result.stderr)
         return result

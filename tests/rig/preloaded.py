@@ -1,34 +1,40 @@
-"""Daemons forked from a process that has already imported agentd and built its routes.
+"""agentd and agentctl, each forked from a process that has already imported it.
 
-That is nine tenths of a start. Each daemon runs the real `main`, with its own arguments,
-environment, uid and log. Its parent reaps it only when the test waits, so its pid stays its own.
+That is most of a start. Each fork runs the real `main`, with its own arguments, environment, uid
+and descriptors. Its parent reaps it only when the test waits, so its pid stays its own.
 """
 
 import gc
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 from agentd.kernel import channel, namespaces, privileges, processes
+from agentd.kernel.beneath import closing
 from agentd.kernel.mounts import stop_propagation
 from agentd.kernel.syscall import prctl
 from tests.rig import as_user
 
+LANG = "C.UTF-8"
 _lock = threading.Lock()
 
 
 class Forked:
-    """A daemon, with as much of `subprocess.Popen` as the tests need."""
+    """As much of `subprocess.Popen` as the tests need. `fds` become 1, 2 and so on."""
 
-    def __init__(self, arguments, uid, env, mounts, prelude, log, ready):
-        request = {"arguments": list(map(str, arguments)), "uid": uid, "env": env}
-        request |= {"mounts": mounts, "prelude": prelude}
-        self.pid = _ask(request, [log, ready])["pid"]
+    def __init__(self, argv, uid, env, fds, *, cwd="/", mounts="", prelude=""):
+        self.args = list(map(str, argv))
+        self._program = Path(argv[0]).name
+        env = {name: str(value) for name, value in env.items()}
+        request = {"argv": self.args, "uid": uid, "env": env, "cwd": str(cwd)}
+        self.pid = _ask(self._program, request | {"mounts": mounts, "prelude": prelude}, fds)["pid"]
         self.returncode = None
 
     def send_signal(self, number):
@@ -40,31 +46,45 @@ class Forked:
 
     def wait(self, timeout=None):
         if self._status_within(timeout) is None:
-            raise subprocess.TimeoutExpired("agentd", timeout)
+            raise subprocess.TimeoutExpired(self.args, timeout)
         return self.returncode
 
     def _status_within(self, timeout):
         if self.returncode is None:
             with open(processes.pidfd_open(self.pid)) as process:
                 if select.select([process], [], [], timeout)[0]:
-                    self.returncode = _ask({"reap": self.pid})["status"]
+                    self.returncode = _ask(self._program, {"reap": self.pid})["status"]
         return self.returncode
 
 
-def _ask(request, fds=()):
+def run(argv, uid, env, cwd, timeout):
+    """As `subprocess.run`, with no input, and both outputs captured as text."""
+    (stdout, out), (stderr, err) = os.pipe(), os.pipe()
+    with open(stdout) as output, open(stderr) as errors, ThreadPoolExecutor() as readers:
+        with closing(out), closing(err):
+            process = Forked(argv, uid, env, [out, err], cwd=cwd)
+        texts = readers.submit(output.read), readers.submit(errors.read)
+        try:
+            status = process.wait(timeout)
+        finally:
+            process.send_signal(signal.SIGKILL)
+    return subprocess.CompletedProcess(argv, status, *(text.result() for text in texts))
+
+
+def _ask(program, request, fds=()):
     with _lock:
-        channel.send(_server(), request, fds)
-        return channel.receive(_server())[0]
+        channel.send(_server(program), request, fds)
+        return channel.receive(_server(program))[0]
 
 
 @cache
-def _server():
+def _server(program):
     """Started at its first use, so in the tests' network namespace. It ends when we do."""
     ours, theirs = channel.pair()
     with theirs:
-        argv = [sys.executable, "-P", "-m", __name__]
-        env = {"LANG": "C.UTF-8", "PYTHONPATH": Path(__file__).parents[2]}
-        subprocess.Popen(argv, stdin=theirs, env=env, cwd="/")
+        argv = [sys.executable, "-P", "-m", __name__, program]
+        env = {"LANG": LANG, "PYTHONPATH": Path(__file__).parents[2]}
+        subprocess.Popen(argv, stdin=theirs, stdout=subprocess.DEVNULL, env=env, cwd="/")
     return ours
 
 
@@ -87,9 +107,12 @@ def _serve():
                 return request, fds
 
 
-def _as_if_executed(request, log, ready):
-    processes.renumber([os.open(os.devnull, os.O_RDONLY), log, log, ready])
-    processes.close_all_but(0, 1, 2, 3)
+def _as_if_executed(request, fds):
+    processes.renumber([os.open(os.devnull, os.O_RDONLY), *fds])
+    processes.close_all_but(*range(1 + len(fds)))
+    sys.stdout = open(1, "w", errors=sys.stdout.errors, closefd=False)  # noqa: SIM115
+    sys.stderr = open(2, "w", 1, errors=sys.stderr.errors, closefd=False)  # noqa: SIM115
+    os.chdir(request["cwd"])
     if request["mounts"]:
         namespaces.unshare(namespaces.CLONE_NEWNS)
         stop_propagation()
@@ -100,11 +123,17 @@ def _as_if_executed(request, log, ready):
     os.environ.clear()
     os.environ.update(request["env"])
     exec(request["prelude"], {})
-    sys.argv = ["agentd", *request["arguments"], "--ready-fd", "3"]
+    sys.argv = request["argv"]
 
 
-def _preload():
-    """Returns the daemon's `main`."""
+def _agentctl():
+    """Each fork still imports its own command, as the installed agentctl does."""
+    from agentd.ctl.main import main
+
+    return main
+
+
+def _agentd():
     import anyio._backends._trio  # noqa: F401 - or `anyio.run` would import it in each daemon
 
     from agentd import daemon, services
@@ -123,7 +152,6 @@ def _preload():
 
 
 if __name__ == "__main__":
-    main = _preload()
-    request, fds = _serve()
-    _as_if_executed(request, *fds)
+    main = {"agentd": _agentd, "agentctl": _agentctl}[sys.argv[1]]()
+    _as_if_executed(*_serve())
     sys.exit(main())
