@@ -28,6 +28,10 @@ def token() -> None:
     """Make tokens, for scripts and bots that call from elsewhere.
 
     A token has its person's rights in projects, and none on the daemon's host.
+
+    \b
+    Example:
+      agentctl token create ci --scope chat -p shop
     """
 
 

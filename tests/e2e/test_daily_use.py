@@ -1,5 +1,6 @@
 """agentctl in a person's shell, and the Python client in their script."""
 
+import importlib
 import inspect
 import pkgutil
 import re
@@ -13,6 +14,7 @@ import pytest
 
 import agentd.client
 from agentd.client import Client
+from agentd.client.connection import Calls
 from agentd.ctl.main import COMMANDS, agentctl
 from agentd.protocol.sessions import StartSession
 from tests.rig.daemon import LOGINS, as_user
@@ -148,8 +150,9 @@ def test_the_clients_documented_example_works(team):
 
 
 def test_every_subject_is_a_property_of_the_client_and_its_calls_are_documented():
-    subjects = {module.name for module in pkgutil.iter_modules(agentd.client.__path__)}
-    for subject in subjects - {"connection"}:
+    for module in pkgutil.iter_modules(agentd.client.__path__, "agentd.client."):
+        importlib.import_module(module.name)
+    for subject in (calls.__module__.rpartition(".")[2] for calls in Calls.__subclasses__()):
         calls = inspect.getmembers(getattr(Client("/nowhere"), subject), inspect.ismethod)
         (row,) = re.findall(rf"(?m)^\| `{subject}` \|.*", CLIENT_PAGE)
         assert [name for name, _ in calls if name[0] != "_" and f"`{name}`" not in row] == []
