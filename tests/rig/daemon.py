@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -18,8 +19,8 @@ from agentd.protocol.locations import TOKEN_SOCKET
 from agentd.protocol.people import AddPerson
 from agentd.protocol.projects import AddProject, Role
 from agentd.protocol.tokens import CreateToken
+from tests.rig import preloaded
 from tests.rig.as_user import closed_folders, needed_folders
-from tests.rig.preloaded import Forked
 
 BIN = Path(sys.executable).parent
 LOGINS = {"alice": 42001, "bob": 42002, "carol": 42003}
@@ -29,7 +30,9 @@ TIMEOUT = 60
 
 _CHECKOUT_IS_CLOSED = bool(closed_folders(needed_folders()))
 # A fork gets its variables too late for the interpreter, for libc and for /proc. These can wait.
-_FORKABLE = {"PATH", "HOME", "LANG", "AGENTD_STATE_DIR", "AGENTD_RUNTIME_DIR", "GIT_CONFIG_SYSTEM"}
+_FORKABLE = re.compile(r"PATH|HOME|LANG|https_proxy|(AGENTD|GIT|NPM|PIP|SSL)_\w+", re.IGNORECASE)
+_MAX_FORKED = 4096  # characters of arguments, which go in one message
+_EXECUTE = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
 _numbers = itertools.count(1)
 
 
@@ -80,7 +83,9 @@ class Project:
 
 class Daemon:
     preloaded = False
-    """Fork it, unless it needs a wrapper, another version or further variables."""
+    """Fork agentd and agentctl, unless they need a wrapper, another version or other variables."""
+    installed = False
+    """Execute agentd all the same."""
 
     def __init__(self, base, settings="", *, uid=0, env=None):
         self.base = base
@@ -107,24 +112,27 @@ class Daemon:
             **(env or {}),
         }
 
-    def start(self, *wrapper, as_root=(), mounts=""):
+    def start(self, *wrapper, as_root=(), mounts="", prelude=""):
         """`wrapper` runs as the daemon's uid, and `as_root` around that.
 
         `mounts` is a script that root runs first, in a mount namespace that the daemon then has.
+        `prelude` is Python that the daemon's process runs next, to load a seccomp filter, say.
         """
         reader, writer = os.pipe()
         with self.log.open("ab") as log, open(reader, "rb") as ready:
-            self.process = self._spawn(wrapper, as_root, mounts, log.fileno(), writer)
+            self.process = self._spawn(wrapper, as_root, mounts, prelude, log.fileno(), writer)
             os.close(writer)
             select.select([ready], [], [], TIMEOUT)
             assert ready.readline(), self.log.read_text()
         return self
 
-    def _spawn(self, wrapper, as_root, mounts, log, ready):
+    def _spawn(self, wrapper, as_root, mounts, prelude, log, ready):
         arguments = ["--config", self.config]
-        is_plain = not (wrapper or as_root) and self.bin == BIN and self.env.keys() <= _FORKABLE
-        if self.preloaded and is_plain:
-            return Forked(arguments, self.uid, self.env, mounts, log, ready)
+        if self._can_fork(self.env) and not (self.installed or wrapper or as_root):
+            argv, fds = [BIN / "agentd", *arguments, "--ready-fd", 3], [log, log, ready]
+            return preloaded.Forked(argv, self.uid, self.env, fds, mounts=mounts, prelude=prelude)
+        if prelude:
+            wrapper = (*wrapper, sys.executable, "-c", f"{prelude}\n{_EXECUTE}")
         if mounts:
             as_root = ("unshare", "-m", "sh", "-ec", f'{mounts}; exec "$@"', "sh", *as_root)
         argv = [*wrapper, self.bin / "agentd", *arguments, "--ready-fd", str(ready)]
@@ -137,6 +145,10 @@ class Daemon:
             stderr=log,
             pass_fds=[ready],
         )
+
+    def _can_fork(self, env):
+        is_usual = env.get("LANG") == preloaded.LANG and all(map(_FORKABLE.fullmatch, env))
+        return self.preloaded and self.bin == BIN and is_usual
 
     def kill(self, number=signal.SIGKILL):
         self.process.send_signal(number)
@@ -176,11 +188,17 @@ class Daemon:
         return as_user(self.uid if uid is None else uid, argv)
 
     def ctl(self, *arguments, person=None, uid=None, check=True, env=None, **options):
-        options = {"text": True, "cwd": "/", "timeout": 2 * TIMEOUT} | options
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        argv = self.command(*arguments, person=person, uid=uid)
-        result = subprocess.run(argv, env=self.env | (env or {}), capture_output=True, **options)
+        env, uid = self.env | (env or {}), self.uid if uid is None else uid
+        argv = self.command(*arguments, person=person, uid=0)
+        # With no process, agentctl may start a private daemon, which would inherit from the fork.
+        is_plain = self.process and options.keys() <= {"cwd"} and len(ascii(argv)) < _MAX_FORKED
+        options = {"cwd": "/", "timeout": 2 * TIMEOUT} | options
+        if is_plain and self._can_fork(env):
+            result = preloaded.run(argv, uid, env, **options)
+        else:
+            usual = {"text": True} | ({} if "input" in options else {"stdin": subprocess.DEVNULL})
+            options = usual | options
+            result = subprocess.run(as_user(uid, argv), env=env, capture_output=True, **options)
         assert "Traceback" not in str(result.stderr), result.stderr
         assert not check or result.returncode == 0, (result.stdout, result.stderr)
         return result

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,10 @@ def test_an_upgrade_keeps_sessions_state_and_old_clients(
 
         assert is_online()
         old_gateway = gated.gateway_pid(daemon)
-        assert daemon.kill(signal.SIGTERM) == 0
+        if version == "0.2.0":  # its orderly stop kills a session whose held copies it is syncing
+            daemon.kill()
+        else:
+            assert daemon.kill(signal.SIGTERM) == 0
         daemon.bin = BIN
         daemon.start()
         daemon.bin = old  # for agentctl
@@ -72,7 +76,10 @@ def test_an_upgrade_keeps_sessions_state_and_old_clients(
 
             # Its guards are still put back after an editor's save by rename.
             outside(project, "cp .git/config new; mv new .git/config")
-            eventually(lambda: shell.run("echo >> .git/config && echo written") != "written")
+            mounts = Path(f"/proc/{daemon.client().sessions.get(shell.id).pid}/mountinfo")
+            eventually(lambda: f" {project.path}/.git/config ro" in mounts.read_text())
+            shell.run("echo '# planted' >> .git/config")  # refused, or held
+            assert "planted" not in (project.path / ".git/config").read_text()
             assert shell.run("echo alive") == "alive"
             daemon.client().sessions.stop(shell.id, grace=0)
             daemon.ctl("stop", terminal.id)
