@@ -43,6 +43,10 @@ def job() -> None:
     """Queue prompts and commands, over many projects or repositories.
 
     Where a command takes several ids, a batch's id stands for all its jobs.
+
+    \b
+    Example:
+      agentctl job list
     """
 
 
