@@ -10,6 +10,7 @@ from tests.bench import (
     console_home,
     conversations,
     gateway,
+    jobs,
     neighbours,
     questions,
     scale,
@@ -24,7 +25,7 @@ from tests.rig.daemon import Daemon, scratch_folder
 
 MODULES = (
     *(starting, terminal, working, gateway, scale, checkpoints, conversations),
-    *(neighbours, questions, top, console, console_home),
+    *(neighbours, questions, top, console, console_home, jobs),
 )
 
 
