@@ -71,7 +71,7 @@ async def list_jobs(
     return jobs.describe(caller, jobs.page(caller, selection, state, before, limit))
 
 
-@router.get("/totals")
+@router.get("/totals/by-state")
 @audit.read
 async def count_jobs(jobs: TheJobs, selection: TheSelection) -> JobTotals:
     """Count the jobs that GET /v1/jobs would list. A long queue makes it no slower."""

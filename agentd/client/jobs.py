@@ -37,7 +37,7 @@ class JobCalls(Calls):
         self, *, project: str | None = None, batch: str | None = None, own: bool = False
     ) -> JobTotals:
         query = {"project": project, "batch": batch, "own": own or None}
-        return self._call(JobTotals, "GET", route("jobs", "totals"), **query)
+        return self._call(JobTotals, "GET", route("jobs", "totals", "by-state"), **query)
 
     def get(self, job: str) -> JobDetail:
         return self._call(JobDetail, "GET", route("jobs", job))

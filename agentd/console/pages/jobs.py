@@ -103,7 +103,7 @@ def show(visit: Visit, name: str, tab: str = "result") -> Response:
         detail = visit.client.jobs.get(name)
     except Forbidden:
         return visit.page("jobs/job.html", job=visit.client.jobs.find([name])[0], detail=None)
-    attempt = _attempt(visit, detail)
+    attempt = _attempt(visit, detail) if _TABS[tab] else detail.job.attempts
     read = partial(visit.client.jobs.artifact, name, attempt=attempt or None, most=MAX_SHOWN + 1)
     files = {each.value: read(each) for each in _TABS[tab]}
     values: dict[str, Any] = {

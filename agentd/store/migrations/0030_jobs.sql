@@ -37,6 +37,7 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_batch ON jobs (batch, state, due);
 CREATE INDEX jobs_by_person ON jobs (uid, state);
 CREATE INDEX jobs_by_project ON jobs (project_id, state);
+CREATE INDEX jobs_by_person_in_project ON jobs (uid, project_id, state);
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX jobs_due ON jobs (uid, due) WHERE state = 'queued' AND due IS NOT NULL;
 CREATE INDEX jobs_ended ON jobs (ended_at) WHERE ended_at IS NOT NULL;

@@ -22,6 +22,7 @@ def test_totals_count_what_the_caller_may_list(daemon, project, alice, bob):
     assert daemon.token_client("bob", other).jobs.totals() == JobTotals(failed=1)
     assert bob.jobs.totals(batch=failed.batch) == JobTotals(failed=2)
     assert alice.jobs.totals(batch=failed.batch) == JobTotals()
+    assert code_of(alice.jobs.get, "totals") == "no_such_job"
     seen = alice.jobs.all(project=project.name, batch=failed.batch)
     assert [job.id for job in seen] == [failed.id]
     assert 'agentd_jobs{person="alice",state="queued"} 2.0' in daemon.ctl("metrics").stdout
