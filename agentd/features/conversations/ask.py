@@ -162,6 +162,8 @@ class AskService(SessionHooks):
             reason: transcript.EndReason = "interrupted" if record.ended_by else "failed"
             ending = transcript.TurnEnded(reason=reason, cause=error.cause, remedy=error.remedy)
             errors = mask(audience.without_notice(output.stderr))
+            if dropped := output.stderr_dropped:
+                record.notices.append(f"its first {dropped} bytes of errors were dropped")
             self.records.save_output(session.id, text + errors)
         else:
             ending = transcript.TurnEnded(reason="completed")

@@ -10,10 +10,12 @@ import pytest
 from agentd.errors import AgentdError
 from agentd.protocol.jobs import Artifact, SubmitJobs
 from agentd.protocol.secrets import GitScope, Scope
+from agentd.protocol.usage import Grouping
 from tests.rig import gated, modes
 from tests.rig.code_host import TOKEN, CodeHost
 from tests.rig.daemon import Daemon, unique
 from tests.rig.jobs import Desk, command
+from tests.rig.provider import Provider
 from tests.rig.repositories import commit_all, git
 from tests.rig.scratch import scratch_as_root
 
@@ -146,6 +148,28 @@ def test_a_clone_with_work_that_no_patch_has_goes_to_the_home(remote):
     assert f"/{kept}, in your sessions" in remote.desk.jobs.get(job.id).results[0].notices[-1]
     assert remote.setting.sh(f"cat ~/{kept}/shop/inner/file").stdout == "work\n"
     remote.assert_no_clone()
+
+
+def test_a_public_repository_needs_no_token_and_its_cost_is_put_down_to_its_url(remote, host):
+    daemon, person, _ = remote.setting
+    secrets, url = daemon.client().secrets, host.create(f"public/{unique('shop')}")
+    secrets.set(Scope.PERSON, person, "ca", host.certificate.read_text())
+    secrets.set(Scope.PERSON, person, "anthropic", "dummy-key")
+    options = {"secret_files": ("ca",), "env": {"GIT_SSL_CAINFO": "/agent/secrets/ca"}}
+    body = '{"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "Hi"}]}'
+    key = '-H "x-api-key: $ANTHROPIC_API_KEY"'
+    call = f"""curl -sSf "$ANTHROPIC_BASE_URL/v1/messages" {key} --json '{body}'"""
+
+    with (
+        Provider() as provider,
+        gated.reloaded(daemon, daemon.config.read_text() + gated.providers_at(provider.url)),
+    ):
+        jobs = [remote.run(command(call, options=options), each) for each in (url, f"{url}#main")]
+
+    assert [job.fault for job in jobs] == [None, None]
+    rows = {row.project: row for row in daemon.client().usage.sums([Grouping.PROJECT])}
+    assert rows[url.removesuffix(".git")].cost == pytest.approx(2 * jobs[0].cost)
+    assert not any("-job-" in project for project in rows)
 
 
 def test_what_is_no_url_or_no_branch_is_refused_at_once(remote):

@@ -133,6 +133,9 @@ def test_work_that_no_patch_has_keeps_the_worktree(daemon, repository, alice, sc
     assert (job.state, job.attempts) == (state, 1)
     assert f"worktree discard -p {repository.name} job-{job.id}-1`" in notices(alice, job)
     assert (repository.path / f".agentd-worktrees/job-{job.id}-1/made").exists()
+    if state == "succeeded":
+        daemon.ctl("worktree", "discard", "--force", "-p", repository.name, f"job-{job.id}-1")
+        assert not (repository.path / ".agentd-worktrees").exists()
 
 
 def test_a_job_is_cleared_up_after_its_person_has_lost_their_role(daemon, repository, bob):
