@@ -97,22 +97,24 @@ class Checkouts:
             person = self.steps.people.by_uid(order.uid)
             await self.clones.remove(person, checkout.name, keep=bool(why))
         elif not why:
-            project = self._project(order, checkout)
+            project = self._project(order)
             async with self._locks[project.id]:
                 await self.worktrees.delete(self._writer(order, project), project, checkout.name)
 
     def _may_have_worktree(self, order: Order) -> bool:
         """Not a job that only reads, nor one that is told to work in some other worktree."""
+        with ExitStack() as opened, suppress(AgentdError):  # admission has the better message
+            if not tree.status(self._project(order).open(opened).descriptor, ".git"):
+                return False
         request = replace(order.spec.session, project=order.project, name=None)
         starter, caller = self.steps.asks.pipeline.starter, self.steps.caller(order)
-        with starter.dry_run(caller, request, channel=order.spec.channel) as (ctx, spec):
+        with starter.dry_run(caller, request, channel=order.spec.channel) as (ctx, _):
             require_same_project(order, ctx)
             assert ctx.project
             return (
                 ctx.project.kind is Kind.CODE
                 and not ctx.read_only
                 and self.worktrees.follow_cwd(ctx).request.worktree is None
-                and bool(tree.status(ctx.project.open(spec.resources).descriptor, ".git"))
             )
 
     async def _make_worktree(self, attempt: Attempt) -> None:
@@ -120,7 +122,7 @@ class Checkouts:
         checkout = self._note(attempt, of_attempt(*attempt.key))
         if checkout.base:
             return None
-        project = self._project(order, checkout)
+        project = self._project(order)
         person = self.steps.caller(order).require_person()
         async with self._locks[project.id]:
             if attempt.cancelled:
@@ -138,7 +140,7 @@ class Checkouts:
 
     async def _enter_clone(self, attempt: Attempt, remote: Remote) -> StartSession:
         order = attempt.order
-        checkout = self._note(attempt, f"{remote.name}-{of_attempt(*attempt.key)}")
+        checkout = self._note(attempt, _clone_name(order))
         request = replace(order.spec.session, project=checkout.name, cwd=None, checkpoint=False)
         if checkout.base is None:
             person = self.steps.caller(order).require_person()
@@ -155,7 +157,7 @@ class Checkouts:
         return attempt.checkout
 
     async def _note_base(self, attempt: Attempt, checkout: OwnCheckout, person: Person) -> None:
-        project = self._project(attempt.order, checkout)
+        project = self._project(attempt.order)
         worktree = self._worktree(project, checkout)
         async with self.worktrees.repositories.inside(person, project, worktree) as repository:
             checkout.base = await patches.head(repository, worktree)
@@ -167,7 +169,7 @@ class Checkouts:
     async def _store_patch(self, attempt: Attempt, checkout: OwnCheckout) -> None:
         assert checkout.base
         order, repositories = attempt.order, self.worktrees.repositories
-        project = self._project(order, checkout)
+        project = self._project(order)
         writer, worktree = self._writer(order, project), self._worktree(project, checkout)
         author = self.steps.people.by_uid(order.uid) or writer
         path = os.path.normpath(f"{project.path}/{worktree.folder}")
@@ -189,9 +191,9 @@ class Checkouts:
         checkout.commit, checkout.files_changed = patch.commit, patch.files
         checkout.why_kept = patch.lacks
 
-    def _project(self, order: Order, checkout: OwnCheckout) -> Project:
+    def _project(self, order: Order) -> Project:
         if order.repo:
-            project = self.clones.find(checkout.name)
+            project = self.clones.find(_clone_name(order))
         elif order.project_id is None:
             project = self.worktrees.projects.named(order.project or "")
         else:
@@ -221,6 +223,11 @@ class Checkouts:
             f"the worktree is kept: `agentctl run {where} --worktree {checkout.name}` opens it, and"
             f" `agentctl worktree discard {where} {checkout.name}` removes it"
         )
+
+
+def _clone_name(order: Order) -> str:
+    assert order.repo
+    return f"{Remote.parse(order.repo).name}-{of_attempt(order.job, order.attempt)}"
 
 
 def _some(names: list[str]) -> str:

@@ -8,7 +8,7 @@ from agentd.features.jobs.journal import Attempt
 from agentd.features.jobs.orders import Order
 from agentd.features.jobs.steps import CHECK, WORK, Steps, session_name
 from agentd.history.worktrees import is_of_attempt
-from agentd.protocol.history import AskUndo, Reason
+from agentd.protocol.history import AskUndo, Reason, Undone
 from agentd.protocol.text import one_line
 from agentd.sessions.links import JOB
 from agentd.sessions.session import Session
@@ -28,11 +28,11 @@ class Rollback:
         if order.spec.session.checkpoint is False:
             return attempt.notice(_NOT_UNDONE)
         for session in writers:
-            for dry_run in (True, False):  # so that nothing is touched unless all can be
-                if why := await self._why_not_undone(order, session, dry_run=dry_run):
-                    cause = f"it is not tried again, as its last changes cannot be undone: {why}"
-                    remedy = f"see `agentctl undo {session.id}`, and then submit the job anew"
-                    raise Conflict("not_clean", cause, remedy)
+            await self._undo(order, session, dry_run=True)  # nothing is touched unless all can be
+            undone = await self._undo(order, session, dry_run=False)
+            if undone.checkpoint:  # it cannot tell what was changed on the host meanwhile
+                again = f"agentctl undo {session.id} --checkpoint {undone.checkpoint}"
+                attempt.notice(f"the last attempt's changes were undone; `{again}` restores them")
 
     def _last_writers(self, order: Order) -> list[Session]:
         """The sessions of the latest attempt that ran on this host, from its last."""
@@ -50,13 +50,19 @@ class Rollback:
             if not is_of_attempt(session.record.request.worktree or "")
         ]
 
-    async def _why_not_undone(self, order: Order, session: Session, *, dry_run: bool) -> str | None:
+    async def _undo(self, order: Order, session: Session, *, dry_run: bool) -> Undone:
         request, caller = AskUndo(dry_run=dry_run, rewind=True), self.steps.caller(order)
         try:
             undone = await self.undo.undo(caller, session, request)
         except AgentdError as error:
-            return error.cause
+            raise _not_clean(session, error.cause) from error
         for change in undone.left:
             if change.reason and change.reason is not Reason.REBUILDABLE:
-                return f"{one_line(change.path)} ({change.reason.replace('_', ' ')})"
-        return None
+                reason = change.reason.replace("_", " ")
+                raise _not_clean(session, f"{one_line(change.path)} ({reason})")
+        return undone
+
+
+def _not_clean(session: Session, why: str) -> Conflict:
+    cause = f"it is not tried again, as its last changes cannot be undone: {why}"
+    return Conflict("not_clean", cause, f"see `agentctl undo {session.id}`, and submit it anew")

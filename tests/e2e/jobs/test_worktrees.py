@@ -134,7 +134,16 @@ def test_work_that_no_patch_has_keeps_the_worktree(daemon, repository, alice, sc
     assert f"worktree discard -p {repository.name} job-{job.id}-1`" in notices(alice, job)
     assert (repository.path / f".agentd-worktrees/job-{job.id}-1/made").exists()
     if state == "succeeded":
-        daemon.ctl("worktree", "discard", "--force", "-p", repository.name, f"job-{job.id}-1")
+        daemon.ctl(
+            "--as",
+            "alice",
+            "worktree",
+            "discard",
+            "--force",
+            "-p",
+            repository.name,
+            f"job-{job.id}-1",
+        )
         assert not (repository.path / ".agentd-worktrees").exists()
 
 
@@ -185,6 +194,9 @@ def test_outside_git_a_retry_first_undoes_the_last_attempt(daemon, project, alic
 
     assert (job.state, job.attempts, alice.text(job.id)) == ("succeeded", 2, "one\n"), job.fault
     assert (project.path / "a").read_text() == "one\nmore\n"
+    restore = notices(alice, job).split("`")[-2].split()[1:]
+    daemon.ctl("--as", "alice", *restore, "try1")
+    assert (project.path / "try1").exists()
 
 
 def test_what_cannot_be_undone_is_not_retried(daemon, project, alice):
