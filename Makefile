@@ -13,7 +13,7 @@ VM_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 TYPESCRIPT := typescript@7.1.2
 PREFIX := /opt/agentd
 
-.PHONY: run test test-slow test-vm soak fuzz bench lint reference install uninstall clean run-setup test-setup \
+.PHONY: run test test-slow test-vm soak fuzz bench cluster lint reference install uninstall clean run-setup test-setup \
 	test-libraries test-packages test-clis
 
 # Passed in the environment, so that no quote or dollar sign in them is read twice.
@@ -34,6 +34,10 @@ test-slow: test-setup
 soak: test-setup
 	$(AS_ROOT) $(BIN)/pytest -m slow -s tests/soak $(TESTS)
 
+# A Temporal server and two daemons with their workers, in a scratch folder, until Ctrl-C.
+cluster: .venv/dev
+	$(AS_ROOT) $(BIN)/python -m tests.rig.cluster
+
 fuzz: .venv/dev
 	@scripts/need-packages $(RUN_PACKAGES) iproute2
 	$(BIN)/pip install -q -c constraints.txt -e '.[fuzz]'
@@ -50,7 +54,7 @@ reference: .venv/dev
 # With the system's Python: everybody has to be able to run agentctl.
 install:
 	@scripts/need-packages $(RUN_PACKAGES) libnss-systemd
-	umask 022 && /usr/bin/python3 -m venv $(PREFIX) && $(PREFIX)/bin/pip install -q -c constraints.txt '.[console]'
+	umask 022 && /usr/bin/python3 -m venv $(PREFIX) && $(PREFIX)/bin/pip install -q -c constraints.txt '.[cluster,console]'
 	$(PREFIX)/bin/agentctl install
 
 uninstall:

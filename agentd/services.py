@@ -64,6 +64,8 @@ from agentd.features.checkpoints.snapshots import Snapshots
 from agentd.features.checkpoints.stores import Stores
 from agentd.features.checkpoints.undo import UndoService
 from agentd.features.checkpoints.writers import Writers
+from agentd.features.cluster.hosts import Hosts
+from agentd.features.cluster.wiring import ClusterParts
 from agentd.features.conversations.ask import AskService
 from agentd.features.conversations.changes import Changes
 from agentd.features.conversations.directory import Directory
@@ -82,7 +84,7 @@ from agentd.features.homes.changes import HomeChanges
 from agentd.features.homes.imports import HomeImports
 from agentd.features.homes.overlays import HomeOverlays
 from agentd.features.jobs.metrics import JobMetrics
-from agentd.features.jobs.wiring import JobParts
+from agentd.features.jobs.wiring import JobCore, JobParts
 from agentd.features.limits.daily_time import DailyTime
 from agentd.features.limits.disk import DiskLimits
 from agentd.features.limits.host import HostShares
@@ -499,7 +501,9 @@ def _build(
         deliveries,
         chooser,
     )
-    jobs = JobParts(config, database, people, person_limits, events, asks, undo, tasks)
+    job_core = JobCore(config, database, people, person_limits, events, asks, undo, tasks)
+    cluster = ClusterParts(Hosts(config, people, groups), projects, budget_monitor, job_core, tasks)
+    jobs = JobParts(config, people, asks, undo, job_core, cluster.engine, tasks)
     instruments.registry.register(JobMetrics(people, jobs.jobs.store))
     schedules = ScheduleParts(config, people, projects, tokens, events, audit, jobs.jobs, tasks)
     box = SuggestionBox(database)
@@ -577,6 +581,7 @@ def _build(
         conversations,
         deliveries,
         *jobs.services,
+        *cluster.services,
         people_service,
         TranscriptRetention(config, people, conversations, tasks),
         installer,
@@ -609,7 +614,7 @@ def _build(
         daily_time,
         usage_recorder,
         asks,  # masks its reply while the secrets are still known
-        jobs.steps,
+        job_core.steps,
         secrets,
         keys,
         ssh_agent,
@@ -656,6 +661,7 @@ def _build(
         *(tokens, token_service, sign_ins),
         *jobs.for_routes,
         *schedules.for_routes,
+        *cluster.for_routes,
         TeamService(database, team, revoker, events),
         EventStreams(events, projects, records, sessions),
         DiskReports(
@@ -671,9 +677,11 @@ def _build(
         *(resumes, conversations, directory),
         Logins(accounts, homes, login_runner, token_cache, forwards, tasks),
         UsageViews(accounts, login_runner, lender, tasks),
-        Doctor(config, people, uids, projects, launcher, starter, binaries),
+        Doctor(
+            config, people, uids, projects, launcher, starter, binaries, cluster.cluster.examine
+        ),
     )
-    control = ControlServer(app, people, tokens, instruments.requests)
+    control = ControlServer(app, people, tokens, instruments.requests, cluster.cluster.is_worker)
     events.observers.append(control.heard)
     token_monitor.observers += control.recheck, schedules.lapses.sweep
     return Daemon(control, sessions, shutdown, supervisor, services, tmux_servers, pool, cgroups)

@@ -11,6 +11,7 @@ from agentd.api import (
     agents,
     audit,
     budgets,
+    cluster,
     conversations,
     daemon,
     disk,
@@ -64,7 +65,7 @@ _ROUTES = (
         grants,
     ),
     *(secrets, usage, budgets, audit, logins, suggestions, messages, agents, service, team),
-    *(disk, notifications, tokens, sign_in, jobs, schedules),
+    *(disk, notifications, tokens, sign_in, jobs, schedules, cluster),
 )
 _PROBLEM = {"$ref": "#/components/schemas/Problem"}
 _ACT_AS = {

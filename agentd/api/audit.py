@@ -53,7 +53,7 @@ RECORDED = frozenset(
         *("limit", "expires", "projects", "scope", "speaks_for"),
         *("owner_reads", "prune", "transfer_to", "email", "subject"),
         *("add", "editors", "limits", "members", "readers", "remove", "roles", "users"),
-        *("after", "ids", "parallel", "cron", "timezone", "writable"),
+        *("after", "ids", "parallel", "cron", "timezone", "writable", "draining"),
     )
 )
 
@@ -95,7 +95,7 @@ start = AuditClass(changes_state=True, only_revokes=lambda *_: False, names_its_
 revocation = revocation_if(lambda *_: True)
 """Stops something or takes access away, so it goes ahead even if it cannot be recorded."""
 anonymous = AuditClass(changes_state=False, only_revokes=lambda *_: False)
-"""Open to anybody. The route itself records whoever proves who they are."""
+"""It needs no person. The route itself decides whom it serves, and what to record."""
 
 
 def class_of(route: BaseRoute) -> AuditClass:

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -47,12 +48,18 @@ def listen(runtime_dir: Path, name: str) -> socket.socket:
 
 class ControlServer:
     def __init__(
-        self, app: ASGIApp, people: People, tokens: TokenStore, durations: Histogram
+        self,
+        app: ASGIApp,
+        people: People,
+        tokens: TokenStore,
+        durations: Histogram,
+        is_worker: Callable[[int], bool],
     ) -> None:
         self._app = app
         self._people = people
         self._tokens = tokens
         self._durations = durations
+        self._is_worker = is_worker
         self._by_token = TokenConnections()
         self._connections = Counter[int]()
         self._buffered = Counter[int]()
@@ -67,7 +74,7 @@ class ControlServer:
         for peer in self._peers:
             try:
                 if not peer.by_token:
-                    identify(self._people, peer.uid)
+                    self._require_known(peer.uid)
                 peer.identify()
             except AgentdError as error:
                 peer.cut_off(error)
@@ -140,10 +147,15 @@ class ControlServer:
             self._by_token.admit(peer, identify_again().require_person())
             peer.identify = identify_again
 
+    def _require_known(self, uid: int) -> None:
+        """The cluster's worker is no person, so every route but its own refuses it."""
+        if not self._is_worker(uid):
+            identify(self._people, uid)
+
     def _refusal(self, uid: int) -> AgentdError | None:
         """Why this uid may not be served, if so. It is decided before the request is read."""
         try:
-            identify(self._people, uid)
+            self._require_known(uid)
         except AgentdError as error:
             return error
         if self._connections[uid] > MAX_CONNECTIONS:

@@ -36,7 +36,7 @@ ROUTES = {
         list_checkpoints get_diff list_worktrees get_worktree_setup list_leases list_held
         list_denials list_session_denials list_session_hosts list_forwards list_grants
         list_suggestions get_suggestion list_secrets list_providers list_tokens list_home_changes
-        get_disk get_webhook
+        get_disk get_webhook list_cluster_hosts get_cluster_host
         list_jobs count_jobs find_jobs wait_for_jobs get_job get_job_artifact
         list_schedules get_schedule
     """),
@@ -72,6 +72,8 @@ HOST_ROUTES = _set("""
     add_person change_person remove_person unsuspend_person add_group change_group remove_group
     check_agent install_agent remove_agent export_team apply_team dry_run_team
     run_doctor reload_settings make_backup restore_backup shut_down create_link get_console
+    get_cluster_key set_draining get_worker_setup poll_capacity poll_queue_changes take_ticket
+    poll_outgoing report_delivery receive_incoming
     keep_console_port
 """)
 """Refused on purpose. They are listed so that a test finds a route that nobody has thought of."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from agentd.client.agents import AgentCalls
     from agentd.client.audit import AuditCalls
     from agentd.client.budgets import BudgetCalls
+    from agentd.client.cluster import ClusterCalls
     from agentd.client.conversations import ConversationCalls
     from agentd.client.daemon import DaemonCalls
     from agentd.client.disk import DiskCalls
@@ -88,6 +89,12 @@ class Client:
         from agentd.client.budgets import BudgetCalls
 
         return BudgetCalls(self.connection)
+
+    @cached_property
+    def cluster(self) -> "ClusterCalls":
+        from agentd.client.cluster import ClusterCalls
+
+        return ClusterCalls(self.connection)
 
     @cached_property
     def conversations(self) -> "ConversationCalls":

@@ -8,11 +8,12 @@ import click
 
 from agentd.client import Client, NoDaemon
 from agentd.ctl import layout, web
-from agentd.ctl.layout import CONSOLE_UNIT, SERVICE, SESSIONS_UNIT, SOCKET
+from agentd.ctl.layout import CONSOLE_UNIT, SERVICE, SESSIONS_UNIT, SOCKET, WORKER_UNIT
 from agentd.errors import AgentdError, Conflict, Forbidden, Invalid, Unavailable
 from agentd.protocol.locations import CONTROL_SOCKET, SYSTEM
 
 _CONTROL_SOCKET = os.path.join(SYSTEM.runtime_dir, CONTROL_SOCKET)
+_OPTIONAL_UNITS = (CONSOLE_UNIT, WORKER_UNIT)
 
 
 @click.command()
@@ -55,9 +56,10 @@ def _install() -> Iterator[str]:
         _systemctl("reset-failed", SERVICE, SOCKET, check=False)
         _systemctl("restart", SERVICE)
         yield f"{'restarted' if running else 'started'} {SERVICE}"
-    if changed and _is("active", CONSOLE_UNIT):
-        _systemctl("restart", CONSOLE_UNIT)
-        yield f"restarted {CONSOLE_UNIT}"
+    for unit in _OPTIONAL_UNITS:
+        if changed and _is("active", unit):
+            _systemctl("restart", unit)
+            yield f"restarted {unit}"
 
 
 @click.command()
@@ -74,7 +76,8 @@ def uninstall(stop_sessions: bool) -> None:
         print("agentd is not installed as a service, so there was nothing to change")
         return
     _end_sessions(allowed=stop_sessions)
-    _systemctl("disable", "--now", CONSOLE_UNIT, check=False)  # an older install has none
+    for unit in _OPTIONAL_UNITS:
+        _systemctl("disable", "--now", unit, check=False)  # an older install has none
     _systemctl("disable", "--now", SOCKET, SERVICE)
     _report(layout.uninstall())
     # Reload first: the sessions' unit refuses to be stopped while systemd has its file loaded.

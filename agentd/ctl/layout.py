@@ -17,11 +17,12 @@ from agentd.kernel.path_trust import changeable_by_others, closed_to_others
 from agentd.protocol.locations import SYSTEM
 from agentd.protocol.userdb import our_drop_ins
 
-SERVICE, SOCKET, SESSIONS_UNIT, CONSOLE_UNIT = UNITS = (
+SERVICE, SOCKET, SESSIONS_UNIT, CONSOLE_UNIT, WORKER_UNIT = UNITS = (
     "agentd.service",
     "agentd.socket",
     "agentd-sessions.service",
     "agentd-console.service",
+    "agentd-worker.service",
 )
 PROGRAMS = Path(sysconfig.get_path("scripts"))
 

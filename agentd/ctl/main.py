@@ -73,6 +73,7 @@ _SECTIONS = {
         **dict.fromkeys(("status", "events", "shutdown"), "daemon"),
         **dict.fromkeys(("reload", "metrics"), "service"),
         "web": "web",
+        "cluster": "cluster",
         "doctor": "doctor",
         "disk": "disk",
         **dict.fromkeys(("install", "uninstall"), "install"),

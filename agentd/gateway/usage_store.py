@@ -118,6 +118,16 @@ class UsageStore:
         query = f"SELECT {_SPEND} FROM usage WHERE session IN (SELECT value FROM json_each(?))"
         return Spend(*self._database.execute(query, (json.dumps([*sessions]),)).fetchone())
 
+    def calls_of(self, sessions: Iterable[str]) -> Iterator[tuple[str, str | None, Spent]]:
+        """The running totals as `enter_calls` takes them, each with its run and its account."""
+        query = (
+            "SELECT * FROM usage WHERE run != '' AND session IN (SELECT value FROM json_each(?))"
+        )
+        for row in self._database.execute(query, (json.dumps([*sessions]),)):
+            names = "session", "provider", "day", "model", "held_by", *_COUNTS
+            given = {name: row[name] for name in names if row[name]}
+            yield row["run"], row["account"], Spent.model_validate(given, strict=False)
+
     def counted_by(self, run: str, session: str) -> Spend:
         query = f"SELECT {_SPEND} FROM usage WHERE session = ? AND run = ?"
         return Spend(*self._database.execute(query, (session, run)).fetchone())

@@ -54,6 +54,8 @@ def for_helper(*, network: bool = False, unix_sockets: bool = False) -> bytes:
         add(rules, pyseccomp.ALLOW, "connect")
     if unix_sockets:
         add(rules, pyseccomp.ALLOW, "socket", Arg(0, pyseccomp.EQ, socket.AF_UNIX))
+        # Not of datagrams, which could be sent to any address.
+        add(rules, pyseccomp.ALLOW, "socketpair", Arg(1, MASKED_EQ, 0xF, socket.SOCK_STREAM))
     if network:
         add(rules, pyseccomp.ALLOW, "bind")
         for family in (socket.AF_INET, socket.AF_INET6):

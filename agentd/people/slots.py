@@ -16,7 +16,7 @@ from agentd.settings import Config
 
 # Not names that a person can have.
 _OWN_SLOT, _BRIDGE_SLOT, _HOST_SLOT = "_agentd", "_bridge", "_conversations"
-_CONSOLE_SLOT, _OIDC_SLOT = "_console", "_oidc"
+_CONSOLE_SLOT, _OIDC_SLOT, _WORKER_SLOT = "_console", "_oidc", "_worker"
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,10 @@ class People:
     def console_slot(self) -> Person:
         """The same, for a console that root starts."""
         return self._reserved(_CONSOLE_SLOT)
+
+    def worker_slot(self) -> Person:
+        """The same, for the cluster's worker."""
+        return self._reserved(_WORKER_SLOT)
 
     def by_login(self, login_uid: int) -> Person | None:
         return next(iter(self._select("AND login_uid = ?", login_uid)), None)

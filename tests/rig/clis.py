@@ -27,8 +27,8 @@ MS_AGENT_NEEDS = (
     "aiohttp python-dotenv json5 markdown mcp<2 modelscope omegaconf openai requests pillow numpy "
     "loguru"
 )
-FROM_CONDA = {"git": "2.56.0", "tmux": "3.6a"}
-"""Programs that are also tested in a newer build than Debian's."""
+FROM_CONDA = {"git": "2.56.0", "tmux": "3.6a", "temporalio-cli": "1.7.0"}
+"""Programs that Debian lacks, or that are also tested in a newer build than its own."""
 ADAPTERS = {"claude": "claude-agent-acp", "codex": "codex-acp", "pi": "pi-acp"}
 ARCH = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 
@@ -79,7 +79,7 @@ def from_conda(name):
         pytest.skip(f"conda-forge's {name} is installed with micromamba, which is not on PATH")
     package = f"{name}={FROM_CONDA[name]}"
     prefix = _cached(package.replace("=", "-"), lambda prefix: _conda_install(package, prefix))
-    return prefix / "bin" / name
+    return prefix / "bin" / {"temporalio-cli": "temporal"}.get(name, name)
 
 
 def ms_agent():

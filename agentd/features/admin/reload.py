@@ -17,6 +17,7 @@ from agentd.settings import Config
 NEED_A_RESTART = (
     *("state_dir", "runtime_dir", "cgroup", "userdb_dir", "backend", "isolation"),
     *("audit", "slots.gateway_uid"),
+    *("cluster.server", "cluster.namespace", "cluster.host", "cluster.timeout"),
 )
 """Settings, and whole sections, that are read only as the daemon starts."""
 

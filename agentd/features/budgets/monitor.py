@@ -69,13 +69,20 @@ class BudgetMonitor(Service):
             spec.notices += [_state_of(b) for b in balances if b.percent >= WARNING_PERCENT]
 
     def spent(self, record: Record, payer: Payer, new: Spent) -> None:
+        self._note(self.balances.of_session(record), new, record)
+
+    def spent_elsewhere(self, payer: Payer, new: Spent) -> None:
+        """By a job of this host's that runs on another."""
+        self._note(self.balances.of_payer(payer), new, payer)
+
+    def _note(self, balances: list[Balance], new: Spent, spender: Record | Payer) -> None:
         changed = set()
-        for balance in self.balances.of_session(record):
+        for balance in balances:
             added = new.cost if balance.unit is Unit.USD else new.tokens
             before = replace(balance, used=max(balance.used - added, 0)).percent
             if balance.percent != before:
                 changed.add(balance.whose)
-                self.announce(balance, before, record)
+                self.announce(balance, before, spender)
         if changed:
             self.renew(changed)
 
@@ -93,7 +100,9 @@ class BudgetMonitor(Service):
         else:  # its ceiling was out of date
             self._gateway.client.renew(record.id)
 
-    def announce(self, balance: Balance, before: int, spender: Record | None = None) -> None:
+    def announce(
+        self, balance: Balance, before: int, spender: Record | Payer | None = None
+    ) -> None:
         """Publish an event if the budget has passed a mark since it was `before` percent used."""
         budget, holders = balance.budget, self.balances.holders
         mark = 100 if balance.percent == 100 else WARNING_PERCENT

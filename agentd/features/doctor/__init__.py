@@ -1,7 +1,7 @@
 """`agentctl doctor`: tests whether agentd's guarantees hold on this host."""
 
 import sqlite3
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +35,7 @@ class Doctor:
     launcher: Launcher
     starter: Starter
     binaries: AgentBinaries
+    examine_cluster: Callable[[], Awaitable[list[Finding]]]
 
     async def examine(self, caller: Caller) -> Report:
         config = self.config
@@ -60,6 +61,7 @@ class Doctor:
             findings += await _tried("network", host.transparent_route(self.starter.pool))
         findings += await _tried("agents", self._agents(caller))
         findings += await _tried("walls", self._escape(caller))
+        findings += await _tried("cluster", self.examine_cluster())
         healthy = all(finding.verdict is not Verdict.FAIL for finding in findings)
         return Report(healthy, host.describe(config), tuple(findings))
 

@@ -70,7 +70,7 @@ class PatchApplier:
         projects = self.pipeline.worktrees.projects
         own = projects.by_id(job.project_id or 0)
         if not (name := name or (own.name if own else None)):
-            why = "worked in a clone" if job.target.repo else "was in a project that is gone"
+            why = "worked in a clone" if job.target.repo else "had no project on this host"
             raise Invalid("no_project", f"{job.name} {why}", "name a project for its patch with -p")
         project = self.pipeline.starter.admission.project(caller, name, None)
         if project.role_of(caller.uid) is Role.READER:

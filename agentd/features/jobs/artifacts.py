@@ -39,5 +39,8 @@ class Artifacts:
         folder = self._top / job / str(attempt)
         return {file.name: file.stat().st_size for file in folder.glob("*")}
 
+    def remove_attempt(self, job: str, attempt: int) -> None:
+        remove_tree(self._top / job / str(attempt))
+
     def remove(self, job: str) -> None:
         remove_tree(self._top / job)

@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 import time
+from collections.abc import Collection, Sequence
 
 import anyio
 import anyio.abc
@@ -11,14 +12,14 @@ import structlog
 from agentd.features.jobs.attempts import Attempts
 from agentd.features.jobs.orders import Orders
 from agentd.features.jobs.progress import Progress
-from agentd.features.jobs.store import Job
+from agentd.features.jobs.store import HOST_LOST, Job
+from agentd.people.callers import Caller
 from agentd.protocol.daemon import Event
-from agentd.protocol.jobs import AttemptResult, Fault, JobState
+from agentd.protocol.jobs import Fault, JobState
 from agentd.sessions.hooks import Service
 from agentd.sessions.session import Session
 from agentd.settings import Config
 
-MAX_BACKOFF = 3600.0
 _POLL_INTERVAL = 2.0
 """While jobs wait: a limit can be raised, the clock set, or the disk get room again."""
 
@@ -43,11 +44,18 @@ class LocalEngine(Service):
         self._woken = anyio.Event()
         self._turns = itertools.count(1)
         self._last_turn: dict[int, int] = {}
+        progress.events.observers.append(self._notice)
 
     def wake(self) -> None:
         self._woken.set()
 
-    def notice(self, event: Event) -> None:
+    def released(self, jobs: Sequence[str]) -> None:
+        self._store.database.on_commit(self.wake)
+
+    async def find_elsewhere(self, caller: Caller, projects: Collection[str]) -> Collection[str]:
+        return ()
+
+    def _notice(self, event: Event) -> None:
         if event.type == "session.exited":
             self.wake()
 
@@ -59,7 +67,12 @@ class LocalEngine(Service):
 
     async def recovered(self, live: list[Session]) -> None:
         for job in self._store.running():
-            self._tasks.start_soon(self._follow, job.id, job.attempts)
+            if (job.id, job.attempts) in self._attempts.journal.attempts:
+                self._tasks.start_soon(self._follow, job.id, job.attempts)
+            else:
+                cause = f"it was running on {job.host} when this host left the cluster"
+                fault = Fault(HOST_LOST, cause, "`agentctl job retry` queues it again")
+                self._progress.end(job, JobState.FAILED, fault)
         self._tasks.start_soon(self._run)
 
     async def _run(self) -> None:
@@ -94,16 +107,11 @@ class LocalEngine(Service):
         result = await self._attempts.result(job_id, attempt)
         while job := self._store.get(job_id):
             try:
+                again_at = self._progress.retry_at(job, result, self._config.settings.jobs.backoff)
                 with self._store.database:
-                    self._progress.attempted(job, result, again_at=self._again_at(job, result))
+                    self._progress.attempted(job, result, again_at=again_at)
                     self._attempts.forget(job_id, attempt)
                 return self.wake()
             except sqlite3.OperationalError as error:
                 log.warning("a job's result is not stored yet", job=job_id, cause=str(error))
                 await anyio.sleep(_POLL_INTERVAL)
-
-    def _again_at(self, job: Job, result: AttemptResult) -> float | None:
-        if not result.retryable or job.failures >= self._store.spec(job).retries:
-            return None
-        backoff: float = self._config.settings.jobs.backoff * 2**job.failures
-        return time.time() + min(backoff, MAX_BACKOFF)

@@ -31,6 +31,8 @@ class Order:
     """Its `text` ends with all that is quoted to an agent. Its `input` is a command's stdin."""
     is_limited: bool = False
     """That token was limited to projects, so the job does not get its person's usual home."""
+    origin: str | None = None
+    """The host on which it was submitted, if that is another."""
 
 
 @dataclass(frozen=True)

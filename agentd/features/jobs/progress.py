@@ -4,39 +4,52 @@ A job is held until the jobs that it waits for have ended, and its batch has roo
 released, and the engine decides when and where it runs, and whether it is tried again.
 """
 
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import anyio
 
 from agentd.features.jobs.store import Job, JobStore
+from agentd.people.callers import Caller
 from agentd.protocol.jobs import AttemptResult, Fault, JobState
 from agentd.sessions.events import Events
+
+MAX_BACKOFF = 3600.0
 
 
 class Engine(Protocol):
     """Runs the jobs that are released, and reports on them to `Progress`."""
 
-    def wake(self) -> None:
-        """Jobs may have been released."""
+    def released(self, jobs: Sequence[str]) -> None:
+        """Run the jobs with these ids. It is called in a transaction."""
 
     def cancel(self, job: Job, fault: Fault) -> None:
         """See to it that this released job ends. It is called in a transaction."""
+
+    async def find_elsewhere(self, caller: Caller, projects: Collection[str]) -> Collection[str]:
+        """Those of these projects in which another host would run the caller's jobs."""
 
 
 @dataclass(frozen=True)
 class Progress:
     store: JobStore
     events: Events
-    on_release: list[Callable[[], None]] = field(default_factory=list)
+    on_release: list[Callable[[Sequence[str]], None]] = field(default_factory=list)
     _endings: dict[str, anyio.Event] = field(default_factory=dict)
 
     def started(self, job: Job, attempt: int, host: str) -> None:
         with self.store.database:
             self.store.start(job, attempt, host)
             self.publish("job.started", job, attempt=attempt, host=host)
+
+    def retry_at(self, job: Job, result: AttemptResult, backoff: float) -> float | None:
+        """When the job is to be tried again after this result, if it is."""
+        if not result.retryable or job.failures >= self.store.spec(job).retries:
+            return None
+        return time.time() + min(backoff * 2.0**job.failures, MAX_BACKOFF)
 
     def attempted(self, job: Job, result: AttemptResult, *, again_at: float | None) -> None:
         with self.store.database:
@@ -53,6 +66,7 @@ class Progress:
     def advance(self, batches: Iterable[str]) -> None:
         """Release what may now start in these batches, and fail what never will."""
         pending = dict.fromkeys(batches)
+        released: list[str] = []
         with self.store.database:
             while pending:
                 batch, _ = pending.popitem()
@@ -60,13 +74,13 @@ class Progress:
                     continue
                 match self.store.obstacle(batch):
                     case None:
-                        self.store.release(batch)
+                        released += self.store.release(batch)
                     case needed, state if state is None or state.has_ended:
                         fault = _needed(needed, state)
                         while job := self.store.first_held(batch):
                             pending |= dict.fromkeys(self._end(job, JobState.FAILED, fault))
             for observer in self.on_release:
-                self.store.database.on_commit(observer)
+                observer(released)
 
     async def ended(self, job_id: str) -> None:
         while (job := self.store.get(job_id)) and not job.state.has_ended:

@@ -27,6 +27,9 @@ _TOTALS_OF_BATCH = """(
 )"""
 _ROW_SIZE = 512
 
+HOST_LOST = "host_lost"
+"""The code of a fault that is the host's, and so uses up none of the job's retries."""
+
 
 class Target(NamedTuple):
     """Where a job works."""
@@ -206,8 +209,8 @@ class JobStore:
         query = "SELECT DISTINCT state FROM jobs WHERE batch = ?"
         return {JobState(state) for (state,) in self.database.execute(query, (batch,))}
 
-    def release(self, batch: str) -> None:
-        """As many of its jobs as its `parallel` leaves room for."""
+    def release(self, batch: str) -> list[str]:
+        """As many of its jobs as its `parallel` leaves room for. Returns their ids, in order."""
         statement = f"""
             UPDATE jobs SET due = :now WHERE number IN (
                 SELECT number FROM jobs WHERE batch = :batch AND state = 'queued' AND due IS NULL
@@ -217,8 +220,9 @@ class JobStore:
                         - (SELECT count() FROM jobs WHERE batch = :batch AND {_IS_RELEASED}))
                     FROM job_batches WHERE id = :batch AND parallel
                 ), -1)
-            )"""
-        self.database.execute(statement, {"batch": batch, "now": time.time()})
+            ) RETURNING number, id"""
+        rows = self.database.execute(statement, {"batch": batch, "now": time.time()})
+        return [job for _, job in sorted(map(tuple, rows))]
 
     def needs(self, batch: str) -> list[str]:
         query = "SELECT job FROM job_needs WHERE batch = ? ORDER BY rowid"
@@ -254,10 +258,13 @@ class JobStore:
             (
                 json.dumps(wire.encode(result)),
                 _ROW_SIZE + sum(result.artifacts.values()),
-                result.state is JobState.FAILED,
+                result.state is JobState.FAILED and not is_lost(result),
                 job.number,
             ),
         )
+
+    def replace_results(self, job: Job, results: Sequence[AttemptResult]) -> None:
+        self._update(job, results=json.dumps(wire.encode(results)))
 
     def postpone(self, job: Job, due: float, fault: Fault | None) -> None:
         self._update(job, state=JobState.QUEUED, due=due, fault=json.dumps(wire.encode(fault)))
@@ -287,6 +294,10 @@ class JobStore:
 
     def _select(self, condition: str, *values: object) -> list[Job]:
         return [_job(row) for row in self.database.execute(f"{_SELECT} WHERE {condition}", values)]
+
+
+def is_lost(result: AttemptResult) -> bool:
+    return result.fault is not None and result.fault.code == HOST_LOST
 
 
 def _job(row: sqlite3.Row) -> Job:

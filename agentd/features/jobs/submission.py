@@ -1,11 +1,13 @@
 """Whether a batch makes sense, and may be submitted. All of it is checked again at each start."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agentd.agents import escape
-from agentd.errors import Invalid, TooLarge, TooMany
+from agentd.errors import Invalid, NotFound, TooLarge, TooMany
 from agentd.features.conversations.ask import AskService
 from agentd.features.jobs.remotes import MAX_BRANCH, Remote
+from agentd.features.jobs.progress import Engine
 from agentd.features.jobs.store import JobStore, Selection, Target
 from agentd.gateway.git_scope import is_branch
 from agentd.people.callers import Caller
@@ -14,6 +16,7 @@ from agentd.protocol.sessions import StartSession
 from agentd.protocol.text import one_line
 from agentd.protocol.units import as_size
 from agentd.sessions import admission
+from agentd.sessions.host_access import HOST_OPTIONS
 from agentd.settings import Config
 
 _MAX_KEY = 200
@@ -25,25 +28,45 @@ class Submissions:
     config: Config
     store: JobStore
     asks: AskService
+    engine: Engine
 
     async def check(self, caller: Caller, request: SubmitJobs) -> list[Target]:
         """Returns where each job is to work."""
-        _check_form(request)
+        check_form(request)
         spec, pipeline = request.job, self.asks.pipeline
         names = request.projects or (() if request.repos else (spec.session.project,))
         self.require_room(caller.require_person().uid, len(names) + len(request.repos))
-        find = pipeline.starter.admission.project
-        projects = {name: find(caller, name, spec.session.cwd) for name in dict.fromkeys(names)}
-        for first in list(projects.values())[:1]:  # a wrong option is wrong for all
-            options = replace(spec.session, project=first.name, name=None, terminal=False)
+        projects = await self._find(caller, names, spec.session)
+        here = [target for target in projects.values() if target.project_id]
+        for first in here[:1]:  # a wrong option is wrong for all
+            options = replace(spec.session, project=first.project, name=None, terminal=False)
             if spec.text is not None:
                 options = pipeline.defaults.with_agent(caller, options)
                 self.asks.require_agent(options.agent)
             await pipeline.policy(caller, options, None)
         if request.repos:
             self._check_clones(caller, request)
-        in_projects = [Target(projects[name].id, projects[name].name) for name in names]
-        return in_projects + [Target(repo=url) for url in request.repos]
+        return [projects[name] for name in names] + [Target(repo=url) for url in request.repos]
+
+    async def _find(
+        self, caller: Caller, names: Sequence[str | None], options: StartSession
+    ) -> dict[str | None, Target]:
+        """A project that only other hosts have has no id."""
+        found, missing = {}, {}
+        for name in dict.fromkeys(names):
+            try:
+                project = self.asks.pipeline.starter.admission.project(caller, name, options.cwd)
+                found[name] = Target(project.id, project.name)
+            except NotFound as error:
+                if not name or needs_this_host(options) or not caller.reaches(None):
+                    raise
+                missing[name] = error
+        for name in await self.engine.find_elsewhere(caller, missing) if missing else ():
+            found[name] = Target(project=name)
+            del missing[name]
+        for refusal in missing.values():
+            raise refusal
+        return found
 
     def _check_clones(self, caller: Caller, request: SubmitJobs) -> None:
         caller.require_all_projects("run a job in a clone")
@@ -68,7 +91,11 @@ class Submissions:
         return one_line(redacted[:_MAX_SUMMARY])
 
 
-def _check_form(request: SubmitJobs) -> None:
+def needs_this_host(options: StartSession) -> bool:
+    return any(getattr(options, name) for name in HOST_OPTIONS)
+
+
+def check_form(request: SubmitJobs) -> None:
     spec, options = request.job, request.job.session
     if len(request.projects) + len(request.repos) > MAX_JOBS:
         cause = f"one request may submit {MAX_JOBS} jobs"

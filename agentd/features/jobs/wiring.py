@@ -12,7 +12,7 @@ from agentd.features.jobs.clones import Clones
 from agentd.features.jobs.journal import AttemptJournal
 from agentd.features.jobs.local import LocalEngine
 from agentd.features.jobs.orders import Orders
-from agentd.features.jobs.progress import Progress
+from agentd.features.jobs.progress import Engine, Progress
 from agentd.features.jobs.retention import JobRetention
 from agentd.features.jobs.rollback import Rollback
 from agentd.features.jobs.service import Jobs
@@ -27,7 +27,9 @@ from agentd.settings import Config
 from agentd.store.database import Database
 
 
-class JobParts:
+class JobCore:
+    """What either engine works with."""
+
     def __init__(
         self,
         config: Config,
@@ -40,6 +42,7 @@ class JobParts:
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         sessions, artifacts = asks.sessions, Artifacts(config.settings.state_dir)
+        self.artifacts = artifacts
 
         # What runs on this host.
         journal = AttemptJournal(database)
@@ -49,19 +52,37 @@ class JobParts:
             config, asks.pipeline.starter.homes, worktrees.projects, worktrees.held, sessions
         )
         checkouts, rollback = Checkouts(self.steps, worktrees, clones), Rollback(self.steps, undo)
-        attempts = Attempts(
-            config, journal, self.steps, checkouts, rollback, sessions, limits, asks.usage, tasks
+        self.attempts = Attempts(
+            config, journal, self.steps, checkouts, rollback, sessions, limits, asks.usage, tasks, config.settings.cluster.host
         )
 
         # What is submitted on this host.
-        store = JobStore(database)
-        progress = Progress(store, events)
-        engine = LocalEngine(config, progress, Orders(store, artifacts), attempts, tasks)
-        progress.on_release.append(engine.wake)
-        events.observers.append(engine.notice)
-        submissions = Submissions(config, store, asks)
+        self.progress = Progress(JobStore(database), events)
+        self.orders = Orders(self.progress.store, artifacts)
+
+
+class JobParts:
+    def __init__(
+        self,
+        config: Config,
+        people: People,
+        asks: AskService,
+        undo: UndoService,
+        core: JobCore,
+        engine: Engine | None,
+        tasks: anyio.abc.TaskGroup,
+    ) -> None:
+        """With no `engine`, jobs run on this host."""
+        store, progress, attempts = core.progress.store, core.progress, core.attempts
+        sessions, artifacts = asks.sessions, core.artifacts
+        self.services: list[Service] = [attempts]
+        if engine is None:
+            engine = local = LocalEngine(config, progress, core.orders, attempts, tasks)
+            self.services.append(local)
+        progress.on_release.append(engine.released)
+        submissions = Submissions(config, store, asks, engine)
         self.jobs = Jobs(store, artifacts, submissions, progress, engine, attempts, sessions)
 
         retention = JobRetention(config, people, self.jobs, tasks)
-        self.services: list[Service] = [attempts, engine, retention]
+        self.services.append(retention)
         self.for_routes: list[object] = [PatchApplier(artifacts, asks.pipeline, undo), self.jobs]
