@@ -317,7 +317,7 @@ def _build(
     # What is spent.
     metrics = Metrics(config, people, projects, sessions, usage, instruments.registry)
     events.observers += metrics.count, instruments.hear
-    budget_monitor = BudgetMonitor(balances, gateway, events, audit.note, tasks)
+    budget_monitor = BudgetMonitor(balances, gateway, events, audit, tasks)
     budgets = Budgets(budget_store, budget_holders, budget_monitor, events)
     on_spending = budget_monitor.spent, UsageCounters(instruments.registry).spent
     usage_recorder = UsageRecorder(config, usage, payers, records, on_spending)

@@ -23,8 +23,9 @@ from temporalio.worker import (
 
 _SETTLE = 0.25
 """How long a place is kept for a poll. A queue that has tickets answers sooner."""
-_PAUSE = 1.0
-"""After the daemon has declined a ticket though it had a place."""
+_PAUSE = 2.0
+"""After a ticket is declined. Temporal takes a second to offer it again, and a turn that its queue
+got before that would be lost."""
 
 
 class Places:
@@ -38,18 +39,21 @@ class Places:
         self._promised: set[SlotPermit] = set()
         self._changed = asyncio.Event()
 
+    @property
+    def are_closed(self) -> bool:
+        return not self._total
+
     def resize(self, total: int) -> None:
         self._total = total
         self.wake()
 
     @contextmanager
-    def holding(self, person: str) -> Iterator[bool]:
-        """Yields whether there was a place for this ticket."""
-        if has_place := self._held.total() < self._total:
+    def holding(self, person: str) -> Iterator[None]:
+        if self._held.total() < self._total:
             self._last_turn[person] = next(self._turns)
         self._held[person] += 1
         try:
-            yield has_place
+            yield
         finally:
             self._held[person] -= 1
             self.wake()
@@ -58,7 +62,7 @@ class Places:
         """The queue whose last ticket was for the person with the fewest places goes first."""
         self._waiting.append(poller)
         try:
-            while not (self._has_free() and min(self._waiting, key=self._rank) is poller):
+            while poller.is_paused or not self._has_free() or self._next() is not poller:
                 await self.changed()
         finally:
             self._waiting.remove(poller)
@@ -80,6 +84,9 @@ class Places:
     def _has_free(self) -> bool:
         return self._held.total() + len(self._promised) < self._total
 
+    def _next(self) -> "Poller":
+        return min((each for each in self._waiting if not each.is_paused), key=self._rank)
+
     def _rank(self, poller: "Poller") -> tuple[int, int]:
         person = poller.last_person or ""
         return self._held[person], self._last_turn.get(person, 0)
@@ -93,23 +100,27 @@ class Poller(CustomSlotSupplier):
     last_person: str | None = None
     """Whose ticket its last poll yielded. None if the queue was idle."""
     _poll: SlotPermit | None = None
-    _not_before: float = 0
+    is_paused: bool = False
 
     @contextmanager
-    def holding(self, person: str) -> Iterator[bool]:
-        with self.places.holding(person) as has_place:
+    def holding(self, person: str) -> Iterator[None]:
+        with self.places.holding(person):
             self._end_poll(self._poll, person)
-            yield has_place
+            yield
 
     def pause(self) -> None:
-        self._not_before = self.places.loop.time() + _PAUSE
+        def resume() -> None:
+            self.is_paused = False
+            self.places.wake()
+
+        self.is_paused = True
+        self.places.loop.call_later(_PAUSE, resume)
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while self._poll:
             await self.places.changed()
-        await asyncio.sleep(self._not_before - self.places.loop.time())
         permit = SlotPermit()
-        if self.last_person is not None:
+        if self.last_person is not None or self.places.are_closed:
             await self.places.wait_for_turn(self, permit)
         self._poll = permit
         return permit

@@ -88,7 +88,10 @@ class Carrier:
 
         @activity.defn(name=_RUN)
         async def run(ticket: bytes) -> None:
-            await self._hold(ticket, poller)
+            try:
+                await self._hold(ticket, poller)
+            except asyncio.CancelledError:  # the server has given up on us; the daemon goes on
+                raise _failure("no longer held") from None
 
         return Worker(
             self._temporal,
@@ -107,7 +110,7 @@ class Carrier:
 
     async def _hold(self, ticket: bytes, poller: Poller) -> None:
         """The heartbeats are the daemon's answers, so they stop if either of us does."""
-        with poller.holding(activity.info().priority.fairness_key or "") as has_place:
+        with poller.holding(activity.info().priority.fairness_key or ""):
             while True:
                 try:
                     state = await self._while_restarting(self._daemon.take, _as_text(ticket))
@@ -117,7 +120,7 @@ class Carrier:
                 if not state.pending:
                     break
                 activity.heartbeat()
-            if state.declined and has_place:
+            if state.declined:
                 poller.pause()
         if state.retry_in is not None:
             why = "declined" if state.declined else "to be offered again"
@@ -195,6 +198,8 @@ class Carrier:
             answer = await self._while_restarting(self._daemon.receive, _as_text(message))
         except AgentdError as error:
             raise _failure(error.cause) from None
+        except asyncio.CancelledError:
+            raise _failure("too late") from None
         return base64.b64decode(answer)
 
     async def _while_restarting(self, call: Callable[[str], T], argument: str) -> T:

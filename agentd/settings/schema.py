@@ -125,7 +125,7 @@ class ClusterSettings(Section):
     """The Temporal server, as HOST:PORT. With it, jobs run on any host of the cluster."""
     namespace: Annotated[str, Field(pattern=r"^[!-~]{1,255}$")] = "default"
     """Its namespace. Each cluster needs its own."""
-    host: HostName = Field(default_factory=lambda: socket.gethostname().partition(".")[0])
+    host: HostName | None = None
     """This host's name in the cluster. By default, the first part of its host name."""
     tls: bool | None = None
     """Whether to connect with TLS. By default, if one of the next four is set."""
@@ -141,6 +141,10 @@ class ClusterSettings(Section):
     """How long a host may be silent. After about twice that, its jobs run elsewhere."""
     hosts: Annotated[dict[HostName, ClusterHost], Field(max_length=1000)] = {}
     """A `[cluster.hosts.NAME]` table for each other host. See docs/cluster.md."""
+
+    @property
+    def name(self) -> str:
+        return self.host or socket.gethostname().partition(".")[0]
 
     @property
     def uses_tls(self) -> bool:

@@ -1,16 +1,21 @@
 """A real Temporal server, and daemons with their workers. `make cluster` runs this file."""
 
+import asyncio
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
+
+from temporalio.api.workflowservice.v1 import DescribeActivityExecutionRequest
+from temporalio.client import Client
 
 from agentd.features.cluster.keys import PrivateKey
 from agentd.protocol.projects import AddProject, Role
 from tests.rig import clis, network
-from tests.rig.daemon import TIMEOUT, Daemon, Project, eventually
+from tests.rig.daemon import TIMEOUT, Daemon, Project, eventually, unique
 from tests.rig.scratch import scratch_as_root
 from tests.rig.scripted import add_scripted_agent
 
@@ -44,6 +49,40 @@ class Temporal:
     def kill(self):
         self.process.kill()
         self.process.communicate(timeout=TIMEOUT)
+
+    def payloads(self):
+        """The input and the result of every activity that it has had."""
+
+        async def read(client):
+            found = []
+            async for listed in client.list_activities(""):
+                request = DescribeActivityExecutionRequest(
+                    namespace="default",
+                    activity_id=listed.activity_id,
+                    include_input=True,
+                    include_outcome=True,
+                )
+                it = await client.workflow_service.describe_activity_execution(request)
+                found += [each.data for each in (*it.input.payloads, *it.outcome.result.payloads)]
+            return found
+
+        return self._with_client(read)
+
+    def queue(self, queue, ticket):
+        """As anybody could who can reach the server. Returns the activity's id."""
+        options = {"id": unique("copy"), "schedule_to_close_timeout": timedelta(seconds=TIMEOUT)}
+        return self._with_client(
+            lambda client: client.start_activity("agentd.run", ticket, task_queue=queue, **options)
+        ).id
+
+    def wait(self, activity):
+        self._with_client(lambda client: client.get_activity_handle(activity).result())
+
+    def _with_client(self, use):
+        async def run():
+            return await use(await Client.connect(self.address))
+
+        return asyncio.run(run())
 
 
 class Host(Daemon):

@@ -14,6 +14,7 @@ import anyio
 import anyio.abc
 
 from agentd.errors import TooMany
+from agentd.features.audit.recorder import AuditRecorder
 from agentd.features.budgets.balances import Balance, Balances
 from agentd.features.network.gateway import GatewayService
 from agentd.gateway.messages import OverBudget, Spent, Total
@@ -40,7 +41,7 @@ class BudgetMonitor(Service):
         balances: Balances,
         gateway: GatewayService,
         events: Events,
-        audit: Callable[..., None],
+        audit: AuditRecorder,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self.balances = balances
@@ -121,8 +122,11 @@ class BudgetMonitor(Service):
             "used": balance.used,
             "limit": balance.limit,
         }
-        if spender:  # or else the budget was lowered, and that request has a record
-            self._audit(type, spender, holder=holder.name, **facts)
+        if isinstance(spender, Payer):
+            about = {"session": spender.session, "project": spender.project, "holder": holder.name}
+            self._audit.attempt(type, spender.person, None, about | facts)
+        elif spender:  # or else the budget was lowered, and that request has a record
+            self._audit.note(type, spender, holder=holder.name, **facts)
         self._events.publish(
             type,
             person=spender.person if spender else next(iter(holders.names(holder.managers)), None),

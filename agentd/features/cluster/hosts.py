@@ -21,9 +21,9 @@ class Hosts:
     def settings(self) -> ClusterSettings:
         return self.config.settings.cluster
 
-    @property
+    @cached_property
     def own_name(self) -> str:
-        return self.settings.host
+        return self.settings.name
 
     @cached_property
     def own_key(self) -> PrivateKey:

@@ -42,7 +42,7 @@ TICKET = b"ticket"
 
 _MAX_ORDER = 32 * 2**20
 _PAUSE = 1.0
-_DECLINED = TicketState(retry_in=_PAUSE, declined=True)
+_DECLINED = TicketState(retry_in=0, declined=True)
 
 log = structlog.get_logger()
 

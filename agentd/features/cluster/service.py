@@ -34,9 +34,9 @@ class Cluster:
 
     def worker_setup(self) -> WorkerSetup:
         self.hosts.require_cluster()
-        given = self.hosts.settings.model_dump(mode="json", exclude={"hosts", "tls"})
+        given = self.hosts.settings.model_dump(mode="json", exclude={"host", "hosts", "tls"})
         uid = self.hosts.people.worker_slot().uid
-        return WorkerSetup(uid=uid, tls=self.hosts.settings.uses_tls, **given)
+        return WorkerSetup(uid, self.hosts.own_name, tls=self.hosts.settings.uses_tls, **given)
 
     def is_worker(self, uid: int) -> bool:
         return bool(self.hosts.settings.server) and uid == self.hosts.people.worker_slot().uid

@@ -152,8 +152,10 @@ class JobStore:
         for state in states:
             for project in [None] if projects is None else projects:
                 given = {"uid": uid, "project_id": project, "state": state, "batch": batch}
-                equal = {name: value for name, value in given.items() if value is not None}
-                condition = " AND ".join(f"{name} = ?" for name in equal)
+                equal: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+                if isinstance(project, str):
+                    equal |= {"project_id": None, "project": project}
+                condition = " AND ".join(f"{name} IS ?" for name in equal)
                 query = f"SELECT number FROM {table} WHERE {condition} AND number < ?"
                 values = *equal.values(), before or 2**62, most
                 rows = self.database.execute(f"{query} ORDER BY number DESC LIMIT ?", values)

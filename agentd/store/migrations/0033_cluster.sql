@@ -10,3 +10,6 @@ CREATE INDEX cluster_tickets_due ON cluster_tickets (uid, due);
 
 -- It has a row while this host takes no new jobs.
 CREATE TABLE cluster_draining (since REAL NOT NULL);
+
+-- For the jobs in a project that only other hosts have.
+CREATE INDEX jobs_by_project_name ON jobs (project, project_id, state);

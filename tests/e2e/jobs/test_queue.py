@@ -1,4 +1,7 @@
-"""Jobs wait their turn, keep what they leave, and are retried only where that could help."""
+"""Jobs wait their turn, keep what they leave, and are retried only where that could help.
+
+Each test runs on both engines. On Temporal, its jobs run on another host than the one it asks.
+"""
 
 import json
 
@@ -8,13 +11,52 @@ from agentd.protocol.jobs import Artifact, JobSpec, SubmitJobs
 from agentd.protocol.people import ChangePerson
 from agentd.protocol.secrets import Scope
 from agentd.protocol.sessions import StartSession
+from tests.rig.cluster import cluster
 from tests.rig.daemon import eventually
 from tests.rig.folders import hold
 from tests.rig.jobs import HELD, Desk, began, code_of, command, go, turn
+from tests.rig.scripted import install_in_home, scripted_daemon
+
+SETTINGS = "[jobs]\nparallel = 2\nbackoff = 0.05\n"
 
 
-def test_a_command_keeps_its_output_without_secrets(daemon, project, alice):
-    daemon.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
+@pytest.fixture(
+    scope="module", params=["local", pytest.param("temporal", marks=pytest.mark.variant)]
+)
+def hosts(request):
+    """The daemon that jobs are submitted to, and the one that runs them."""
+    if request.param == "local":
+        with scripted_daemon(SETTINGS) as daemon:
+            yield daemon, daemon
+    else:
+        with cluster("origin", "runner", settings=SETTINGS) as (_, origin, runner):
+            origin.client().cluster.set_draining(True)
+            install_in_home(runner, "alice")
+            yield origin, runner
+
+
+@pytest.fixture
+def module_daemon(hosts):
+    return hosts[0]
+
+
+@pytest.fixture
+def runner(hosts):
+    yield hosts[1]
+    for session in (sessions := hosts[1].client().sessions).all():
+        sessions.stop(session.id, grace=0)
+
+
+@pytest.fixture
+def project(project, daemon, runner):
+    if runner is not daemon:
+        runner.adopt(project, editors=["bob"], path=project.path)
+    return project
+
+
+@pytest.mark.representative
+def test_a_command_keeps_its_output_without_secrets(runner, project, alice):
+    runner.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
     spec = command('cat; echo "$S"; echo oh >&2', input="in\n", options={"secrets": ("S",)})
 
     job = alice.run(spec, project)
@@ -24,8 +66,8 @@ def test_a_command_keeps_its_output_without_secrets(daemon, project, alice):
     assert (alice.text(job.id, Artifact.ERRORS), alice.text(job.id, Artifact.PATCH)) == ("oh\n", "")
 
 
-def test_output_can_be_read_meanwhile_and_says_where_it_was_cut(daemon, project, alice):
-    daemon.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
+def test_output_can_be_read_meanwhile_and_says_where_it_was_cut(runner, project, alice):
+    runner.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
     flood = "head -c 9M /dev/zero; head -c 65K /dev/zero >&2"
     script = f'echo oh >&2; printf "$S hunter2-"; {HELD}; echo hunter3; {flood}'
     [job] = alice.submit(command(script, options={"secrets": ("S",)}), project)
@@ -40,6 +82,7 @@ def test_output_can_be_read_meanwhile_and_says_where_it_was_cut(daemon, project,
     assert errors.rstrip("\0") == "[agentd: the first 1027 bytes were dropped]\n"
 
 
+@pytest.mark.representative
 def test_a_turn_keeps_its_reply_and_transcript_and_its_check_decides(daemon, project, alice):
     text = "py: Path('made').touch(); print('done')"
     good = alice.run(turn(daemon, project, text, check="ls made"), project)
@@ -75,13 +118,13 @@ def test_a_batch_runs_no_more_at_once_than_it_says(project, alice):
     assert [job.state for job in alice.jobs.wait([first, second])] == ["succeeded"] * 2
 
 
-def test_jobs_wait_so_that_their_person_keeps_room_for_sessions(daemon, project, bob):
-    people = daemon.client().people
+def test_jobs_wait_so_that_their_person_keeps_room_for_sessions(runner, project, bob):
+    people = runner.client().people
     people.change("bob", ChangePerson(limits={"sessions_per_person": 3}))
     first, second = bob.submit(command(HELD), project, project)
     began(project, first)
 
-    hold(daemon, "bob", project), hold(daemon, "bob", project)
+    hold(runner, "bob", project), hold(runner, "bob", project)
 
     assert bob.states([first, second]) == ["running", "queued"]
     people.change("bob", ChangePerson(limits={"sessions_per_person": None}))
@@ -152,6 +195,7 @@ def test_a_failure_fails_the_jobs_that_wait_until_all_are_retried(project, alice
     assert alice.jobs.wait([third])[0].state == "succeeded"
 
 
+@pytest.mark.representative
 def test_an_owner_sees_and_cancels_a_colleagues_jobs_and_reads_none(daemon, project, alice, bob):
     ids = bob.submit(command(HELD, retries=2), *[project] * 3)
     began(project, ids[0])
