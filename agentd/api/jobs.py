@@ -146,9 +146,8 @@ async def get_job_artifact(
     if attempt is not None and not 1 <= attempt <= found.attempts:
         cause = f"{found.name} has had {found.attempts} attempts"
         raise NotFound("no_such_attempt", cause, f"see `agentctl job show {found.id}`")
-    if (
-        so_far := await jobs.attempts.so_far(found.id, attempt or found.attempts, name)
-    ) is not None:
+    is_running = found.state is JobState.RUNNING and attempt in (None, found.attempts)
+    if is_running and (so_far := await jobs.engine.so_far(found, name)) is not None:
         return Response(so_far, media_type=_BYTES)
     path = jobs.artifacts.path(found.id, attempt or found.attempts, name)
     return FileResponse(path, media_type=_BYTES) if path.exists() else Response(media_type=_BYTES)

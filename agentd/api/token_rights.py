@@ -72,8 +72,7 @@ HOST_ROUTES = _set("""
     add_person change_person remove_person unsuspend_person add_group change_group remove_group
     check_agent install_agent remove_agent export_team apply_team dry_run_team
     run_doctor reload_settings make_backup restore_backup shut_down create_link get_console
-    get_cluster_key set_draining get_worker_setup poll_capacity poll_queue_changes take_ticket
-    poll_outgoing report_delivery receive_incoming
+    get_cluster_key set_draining get_worker_setup
     keep_console_port
 """)
 """Refused on purpose. They are listed so that a test finds a route that nobody has thought of."""

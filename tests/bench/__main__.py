@@ -6,6 +6,7 @@ import sys
 
 from tests.bench import (
     checkpoints,
+    cluster,
     console,
     console_home,
     conversations,
@@ -25,7 +26,7 @@ from tests.rig.daemon import Daemon, scratch_folder
 
 MODULES = (
     *(starting, terminal, working, gateway, scale, checkpoints, conversations),
-    *(neighbours, questions, top, console, console_home, jobs),
+    *(neighbours, questions, top, console, console_home, jobs, cluster),
 )
 
 

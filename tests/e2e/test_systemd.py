@@ -9,6 +9,7 @@ import pytest
 
 from agentd.kernel import oom
 from tests.rig import service_promises as promises
+from tests.rig.cluster import Temporal
 from tests.rig.machine import PREFIX, SITE, Container
 from tests.rig.scratch import scratch_as_root
 
@@ -259,6 +260,26 @@ def test_the_teams_console_serves_without_root_through_an_upgrade(host):
     assert "Terminal" in host.sh(f"curl -fs {url}/vendor/xterm.mjs")
     assert (pid := host.unit("MainPID", unit)) != before
     assert int(host.sh(f"ps -o uid= -p {pid}")) > 70000
+
+
+@pytest.mark.slow
+def test_the_clusters_worker_runs_jobs_without_root_through_an_upgrade(host):
+    unit, before = "agentd-worker", host.sh(f"cat {SETTINGS}")
+    assert host.unit("UnitFileState", unit) == "disabled"
+    temporal = Temporal(host.root.parent).start()
+    try:
+        host.write(SETTINGS, f'{before}\n[cluster]\nserver = "{temporal.address}"\n')
+        host.sh(f"systemctl restart agentd; systemctl enable --now {unit}")
+        host.sh(f"echo '/* worker */' >>{SITE}/agentd/console/static/base.css")
+
+        assert f"restarted {unit}.service" in host.install()
+
+        host.sh("agentctl job wait $(agentctl job submit -p shop -- true)", user="alice")
+        assert int(host.sh(f"ps -o uid= -p {host.unit('MainPID', unit)}")) > 70000
+    finally:
+        host.write(SETTINGS, before)
+        host.sh(f"systemctl disable --now {unit}; systemctl restart agentd")
+        temporal.kill()
 
 
 def test_the_hardened_service_restores_a_backup_without_a_restart(host):

@@ -6,7 +6,7 @@ are renewed whenever another hundredth of it is gone, which bounds the cost of s
 """
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 

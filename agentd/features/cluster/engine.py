@@ -5,19 +5,20 @@ from collections.abc import Collection, Sequence
 import anyio
 import anyio.abc
 
-from agentd.errors import NotFound, Unavailable
+from agentd.errors import AgentdError, NotFound, Unavailable
 from agentd.features.cluster import messages
 from agentd.features.cluster.hosts import Hosts
-from agentd.features.cluster.messages import Ticket
+from agentd.features.cluster.messages import Peek, Ticket
 from agentd.features.cluster.messenger import as_text, dump
 from agentd.features.cluster.origin import Origin
 from agentd.features.cluster.runner import TICKET
-from agentd.features.cluster.survey import Survey
+from agentd.features.cluster.survey import MAX_WAIT, Survey
+from agentd.features.jobs.attempts import Attempts
 from agentd.features.jobs.store import Job
 from agentd.features.jobs.submission import needs_this_host
 from agentd.people.callers import Caller
 from agentd.protocol.cluster import TICKET_LIFETIME, ChangesMade, QueueChange
-from agentd.protocol.jobs import Fault, JobState
+from agentd.protocol.jobs import Artifact, Fault, JobState
 from agentd.sessions.hooks import Service
 
 _REPEAT_AFTER = 4
@@ -26,18 +27,28 @@ _REPEAT_AFTER = 4
 
 class ClusterEngine(Service):
     def __init__(
-        self, hosts: Hosts, origin: Origin, survey: Survey, tasks: anyio.abc.TaskGroup
+        self,
+        hosts: Hosts,
+        origin: Origin,
+        survey: Survey,
+        attempts: Attempts,
+        tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._hosts = hosts
         self._origin = origin
         self._tickets = origin.tickets
         self._store = origin.progress.store
         self._survey = survey
+        self._attempts = attempts
         self._tasks = tasks
         self._changed = anyio.Event()
 
     async def open(self) -> None:
         self._tickets.converge()
+        with self._store.database:  # this host may have had another name, or none
+            for job in self._store.running():
+                if (job.id, job.attempts) in self._attempts.journal.attempts:
+                    self._store.move(job, self._hosts.own_name)
 
     def released(self, jobs: Sequence[str]) -> None:
         self._tickets.add(jobs)
@@ -50,6 +61,17 @@ class ClusterEngine(Service):
         else:
             self._origin.end(job, JobState.CANCELLED, fault)
             self._store.database.on_commit(self._wake)
+
+    async def so_far(self, job: Job, name: Artifact) -> bytes | None:
+        assert job.host
+        if job.host == self._hosts.own_name:
+            return await self._attempts.so_far(job.id, job.attempts, name)
+        try:
+            return (
+                await self._origin.messenger.call(job.host, Peek(job=job.id, name=name), MAX_WAIT)
+            ).part
+        except AgentdError:
+            return b""
 
     async def find_elsewhere(self, caller: Caller, projects: Collection[str]) -> Collection[str]:
         findings = await self._survey.find(caller.require_person().name, projects)

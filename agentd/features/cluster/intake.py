@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -43,12 +44,12 @@ class Intake:
         queues += (messages.project_queue(project.name) for project in self.projects.all())
         return Capacity(tuple(queues), 0 if self.is_draining else self._parallel)
 
-    def has_room(self, name: str, promised: int) -> bool:
-        """`promised` places are for claims that have no answer yet."""
-        if self.is_draining or self.attempts.count() + promised >= self._parallel:
-            return False
-        person = self.hosts.people.find(name)
-        return person is None or self.attempts.has_room(person.uid)
+    def has_room(self, name: str, claiming: Iterable[str]) -> bool:
+        """`claiming` has the person of each claim that has no answer yet."""
+        find = self.hosts.people.find
+        promised = [each.uid for each in filter(None, map(find, claiming))]
+        person = find(name)  # a stranger's job needs no room to be refused
+        return not self.is_draining and (not person or self.attempts.has_room(person.uid, promised))
 
     def refusal(self, origin: str, name: str, project: str | None) -> Fault | None:
         """Why this host runs no such job, whatever its options."""
@@ -78,7 +79,9 @@ class Intake:
             raise Forbidden(fault.code, fault.cause, fault.remedy)
         options = order.spec.session
         is_as_announced = (order.job, order.project) == (ticket.job, ticket.project)
-        if not is_as_announced or self.jobs.get(order.job) or needs_this_host(options):
+        has_one_place = bool(order.project) != bool(order.repo)
+        is_ours = self.jobs.get(order.job)
+        if not (is_as_announced and has_one_place) or is_ours or needs_this_host(options):
             cause = f"{origin} has sent an order that no other host may give"
             raise Forbidden("bad_order", cause, "take that host off the list")
         repos = (order.repo,) if order.repo else ()

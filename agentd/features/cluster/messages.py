@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from agentd.gateway.messages import Spent
-from agentd.protocol.jobs import AttemptResult, Fault
+from agentd.protocol.jobs import Artifact, AttemptResult, Fault
 
 MAX_PART = 384 * 1024
 """The bytes of an order or of files in one message. Temporal takes 2 MiB, and the daemon 1."""
@@ -113,6 +113,18 @@ class Probe(Message[Presence]):
 
     answer = Presence
     job: JobId
+
+
+class Excerpt(Model):
+    part: bytes = b""
+
+
+class Peek(Message[Excerpt]):
+    """To the host that runs a job: send the start of what it has written so far."""
+
+    answer = Excerpt
+    job: JobId
+    name: Artifact
 
 
 class Description(Model):

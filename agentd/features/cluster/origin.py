@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from anyio.to_thread import run_sync
+
 from agentd.errors import AgentdError, NotFound
 from agentd.features.cluster import transfer
 from agentd.features.cluster.hosts import Hosts
@@ -27,7 +29,7 @@ from agentd.features.jobs.submission import needs_this_host
 from agentd.projects.folders import within
 from agentd.projects.registry import Project, Projects
 from agentd.protocol import wire
-from agentd.protocol.jobs import AttemptResult, Fault, JobState
+from agentd.protocol.jobs import Artifact, AttemptResult, Fault, JobState
 from agentd.protocol.projects import Role
 from agentd.protocol.units import as_size
 
@@ -93,6 +95,10 @@ class Origin:
             if offset is not None:
                 return Receipt(offset=offset)
             self.spending.enter_time(host, job, result)
+            # The other host removes its own copy once it has our answer.
+            await run_sync(self.orders.artifacts.sync, job.id, job.attempts, Artifact.PATCH)
+            if not _is_running(job := self._current(job), host, report.attempt):
+                return Receipt(retry_in=self._time_to_wait(job))
         self._conclude(job, replace(result, attempt=job.attempts, host=host))
         return Receipt(retry_in=self._time_to_wait(self._current(job)))
 
@@ -125,7 +131,8 @@ class Origin:
         return job if job and job.due is not None and not job.state.has_ended else None
 
     def _current(self, job: Job) -> Job:
-        return self.progress.store.get(job.id) or job
+        """A job that has been removed meanwhile had ended."""
+        return self.progress.store.get(job.id) or replace(job, state=JobState.CANCELLED)
 
     def _time_to_wait(self, job: Job) -> float | None:
         """None if it has no ticket."""

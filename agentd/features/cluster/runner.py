@@ -20,9 +20,12 @@ from agentd.errors import AgentdError, Conflict
 from agentd.features.cluster import transfer
 from agentd.features.cluster.intake import Intake
 from agentd.features.cluster.messages import (
+    MAX_PART,
     Claim,
     Describe,
+    Excerpt,
     Grant,
+    Peek,
     Presence,
     Probe,
     Receipt,
@@ -33,7 +36,7 @@ from agentd.features.cluster.messages import (
 from agentd.features.cluster.messenger import Messenger, from_text, parse
 from agentd.features.jobs.journal import Attempt
 from agentd.protocol.cluster import TICKET_LIFETIME, TicketState
-from agentd.protocol.jobs import Fault
+from agentd.protocol.jobs import AttemptResult, Fault, JobState
 from agentd.sessions.hooks import Service
 from agentd.sessions.session import Session
 
@@ -65,7 +68,7 @@ class Runner(Service):
         self._messenger = messenger
         self._tasks = tasks
         self._work: dict[str, _Work] = {}
-        self._claiming: set[str] = set()
+        self._claiming: dict[str, str] = {}
         self._pinging: set[str] = set()
 
     async def recovered(self, live: list[Session]) -> None:
@@ -83,9 +86,9 @@ class Runner(Service):
             self._tasks.start_soon(self._ping, origin)  # meanwhile its jobs hold no place
             return TicketState(retry_in=timeout / 2)
         if work is None:
-            if not self._intake.has_room(ticket.person, promised=len(self._claiming)):
+            if not self._intake.has_room(ticket.person, self._claiming.values()):
                 return _DECLINED
-            self._claiming.add(ticket.job)
+            self._claiming[ticket.job] = ticket.person
             work = self._start(origin, ticket.job, partial(self._claim, ticket))
         if work.origin != origin:
             return _DECLINED
@@ -99,6 +102,14 @@ class Runner(Service):
             work.report_now.set()
         return Presence(has_job=work is not None and work.origin == host)
 
+    async def peek(self, host: str, peek: Peek) -> Excerpt:
+        for (job, number), attempt in self._attempts.journal.attempts.items():
+            if (job, attempt.order.origin) == (peek.job, host):
+                written = await self._attempts.so_far(job, number, peek.name)
+                part = written or self._artifacts.read(job, number, peek.name, MAX_PART)
+                return Excerpt(part=part[:MAX_PART])
+        return Excerpt()
+
     def _start(self, origin: str, job: str, do: Callable[[_Work], Awaitable[TicketState]]) -> _Work:
         work = self._work[job] = _Work(origin)
 
@@ -111,7 +122,7 @@ class Runner(Service):
             except Exception:  # one job's failure must cost no other
                 log.exception("a job of the cluster failed in agentd", job=job, origin=origin)
                 work.state = _DECLINED
-            self._claiming.discard(job)
+            self._claiming.pop(job, None)
             del self._work[job]
             work.done.set()
 
@@ -137,9 +148,16 @@ class Runner(Service):
             content += (part := (await call(Claim(job=ticket.job, offset=len(content)))).part)
         if hashlib.sha256(content).hexdigest() != grant.digest:
             raise Conflict("order_changed", "its order changed while it was sent", "claim it again")
-        order = self._intake.admit(work.origin, ticket, content)
+        try:
+            order = self._intake.admit(work.origin, ticket, content)
+        except AgentdError as error:
+            result = _refused(grant.attempt, self._hosts.own_name, error)
+            receipt: Receipt = await call(
+                Report(job=ticket.job, attempt=grant.attempt, result=result)
+            )
+            return TicketState(retry_in=receipt.retry_in)
         self._attempts.begin(order)
-        self._claiming.remove(ticket.job)
+        del self._claiming[ticket.job]
         return await self._follow(self._attempts.journal.attempts[order.job, order.attempt], work)
 
     async def _follow(self, attempt: Attempt, work: _Work) -> TicketState:
@@ -206,3 +224,8 @@ class Runner(Service):
             for run, account, spent in self._attempts.usage.calls_of(sessions)
         )
         return Report(job=attempt.order.job, attempt=attempt.order.attempt, usage=usage)
+
+
+def _refused(attempt: int, host: str, error: AgentdError) -> AttemptResult:
+    now, fault = time.time(), Fault(error.code, error.cause, error.remedy)
+    return AttemptResult(attempt, JobState.FAILED, host, now, now, fault)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from agentd.features.budgets.monitor import BudgetMonitor
 from agentd.features.cluster.hosts import Hosts
 from agentd.features.cluster.messages import Report
+from agentd.features.jobs.remotes import Remote
 from agentd.features.jobs.store import Job, JobStore
 from agentd.gateway.usage_store import Payer
 from agentd.protocol.jobs import AttemptResult
@@ -43,7 +44,8 @@ class Spending:
     def _payer(self, job: Job, session: str, account_name: str | None) -> Payer:
         accounts = self.budgets.balances.payers.accounts
         account = accounts.named(account_name) if account_name else None
-        whose = job.uid, job.person, job.project_id, job.project
+        place = Remote.parse(job.target.repo).plain_url if job.target.repo else job.project
+        whose = job.uid, job.person, job.project_id, place
         return Payer(session, *whose, account.id if account else None, account_name)
 
 

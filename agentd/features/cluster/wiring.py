@@ -6,7 +6,7 @@ from agentd.features.budgets.monitor import BudgetMonitor
 from agentd.features.cluster.engine import ClusterEngine
 from agentd.features.cluster.hosts import Hosts
 from agentd.features.cluster.intake import Intake
-from agentd.features.cluster.messages import Claim, Describe, Probe, Report
+from agentd.features.cluster.messages import Claim, Describe, Peek, Probe, Report
 from agentd.features.cluster.messenger import Messenger
 from agentd.features.cluster.origin import Origin
 from agentd.features.cluster.runner import Runner
@@ -34,6 +34,7 @@ class ClusterParts:
         intake = Intake(hosts, projects, jobs.attempts, store)
         runner = Runner(intake, messenger, tasks)
         messenger.handle(Describe, intake.describe)
+        messenger.handle(Peek, runner.peek)
         messenger.handle(Probe, runner.probe)
 
         # What is submitted on this host.
@@ -42,7 +43,7 @@ class ClusterParts:
         origin = Origin(
             hosts, messenger, survey, tickets, progress, jobs.orders, projects, spending
         )
-        engine = ClusterEngine(hosts, origin, survey, tasks)
+        engine = ClusterEngine(hosts, origin, survey, jobs.attempts, tasks)
         messenger.handle(Claim, origin.claim)
         messenger.handle(Report, origin.report)
 

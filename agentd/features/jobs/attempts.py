@@ -3,7 +3,7 @@
 import socket
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -50,14 +50,18 @@ class Attempts(Service):
         attempts = self.journal.attempts.values()
         return sum(uid in (None, each.order.uid) and not each.result for each in attempts)
 
-    def has_room(self, uid: int) -> bool:
-        """An attempt keeps its place between its sessions. Some places are left to people."""
+    def has_room(self, uid: int, promised: Sequence[int] = ()) -> bool:
+        """An attempt keeps its place between its sessions. Some places are left to people.
+
+        `promised` has the person of each attempt that is about to begin.
+        """
         settings = self.config.settings
-        if self.sessions.is_closing or self.count() >= settings.jobs.parallel:
+        if self.sessions.is_closing or self.count() + len(promised) >= settings.jobs.parallel:
             return False
         others = [
             s.record.uid for s in self.sessions.listed() if not (JOB.get(s.record) or s.parent)
         ]
+        others += promised
         own_limit = self.limits.of(uid, "sessions_per_person").value
         return all(
             not most or taken < max(most - settings.jobs.reserve, 1)

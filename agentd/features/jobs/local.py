@@ -15,7 +15,7 @@ from agentd.features.jobs.progress import Progress
 from agentd.features.jobs.store import HOST_LOST, Job
 from agentd.people.callers import Caller
 from agentd.protocol.daemon import Event
-from agentd.protocol.jobs import Fault, JobState
+from agentd.protocol.jobs import Artifact, Fault, JobState
 from agentd.sessions.hooks import Service
 from agentd.sessions.session import Session
 from agentd.settings import Config
@@ -51,6 +51,9 @@ class LocalEngine(Service):
 
     def released(self, jobs: Sequence[str]) -> None:
         self._store.database.on_commit(self.wake)
+
+    async def so_far(self, job: Job, name: Artifact) -> bytes | None:
+        return await self._attempts.so_far(job.id, job.attempts, name)
 
     async def find_elsewhere(self, caller: Caller, projects: Collection[str]) -> Collection[str]:
         return ()

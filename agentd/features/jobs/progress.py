@@ -14,7 +14,7 @@ import anyio
 
 from agentd.features.jobs.store import Job, JobStore
 from agentd.people.callers import Caller
-from agentd.protocol.jobs import AttemptResult, Fault, JobState
+from agentd.protocol.jobs import Artifact, AttemptResult, Fault, JobState
 from agentd.sessions.events import Events
 
 MAX_BACKOFF = 3600.0
@@ -28,6 +28,9 @@ class Engine(Protocol):
 
     def cancel(self, job: Job, fault: Fault) -> None:
         """See to it that this released job ends. It is called in a transaction."""
+
+    async def so_far(self, job: Job, name: Artifact) -> bytes | None:
+        """Of an artifact that this running job is still writing."""
 
     async def find_elsewhere(self, caller: Caller, projects: Collection[str]) -> Collection[str]:
         """Those of these projects in which another host would run the caller's jobs."""

@@ -79,7 +79,14 @@ class Jobs:
     def visible_to(
         self, caller: Caller, project: str | None, batch: str | None, *, own: bool
     ) -> Selection:
-        uid, project_id = self.sessions.scope(caller, project)
+        try:
+            uid, project_id = self.sessions.scope(caller, project)
+        except NotFound:  # only other hosts may have it
+            uid = None if caller.admin and not own else caller.require_person().uid
+            anywhere = Selection(uid, elsewhere=project)
+            if project and caller.reaches(None) and self.store.page(anywhere, [*JobState], None, 1):
+                return anywhere._replace(batch=batch)
+            raise
         projects = caller.projects if project_id is None else [project_id]
         return Selection(caller.require_person().uid if own else uid, projects, batch)
 

@@ -25,6 +25,8 @@ _TOTALS_OF_BATCH = """(
     SELECT uid, project_id, state, 1 AS jobs, size
     FROM jobs INDEXED BY jobs_by_batch WHERE batch = :batch
 )"""
+_TOTALS_ELSEWHERE = """(SELECT uid, state, 1 AS jobs, size FROM jobs
+    WHERE project = :name AND project_id IS NULL AND batch = coalesce(:batch, batch))"""
 _ROW_SIZE = 512
 
 HOST_LOST = "host_lost"
@@ -93,6 +95,8 @@ class Selection(NamedTuple):
     uid: int | None = None
     projects: Collection[int] | None = None
     batch: str | None = None
+    elsewhere: str | None = None
+    """The name of a project that only other hosts have."""
 
 
 class JobStore:
@@ -146,15 +150,15 @@ class JobStore:
         self, selection: Selection, states: Collection[JobState], before: int | None, most: int
     ) -> list[Job]:
         """The latest first. Each state's and project's jobs are read in order from an index."""
-        uid, projects, batch = selection
+        uid, projects, batch, elsewhere = selection
         table = "jobs" if batch is None else "jobs INDEXED BY jobs_by_batch"
         found: list[int] = []
         for state in states:
             for project in [None] if projects is None else projects:
                 given = {"uid": uid, "project_id": project, "state": state, "batch": batch}
                 equal: dict[str, object] = {name: value for name, value in given.items() if value is not None}
-                if isinstance(project, str):
-                    equal |= {"project_id": None, "project": project}
+                if elsewhere:
+                    equal |= {"project_id": None, "project": elsewhere}
                 condition = " AND ".join(f"{name} IS ?" for name in equal)
                 query = f"SELECT number FROM {table} WHERE {condition} AND number < ?"
                 values = *equal.values(), before or 2**62, most
@@ -165,9 +169,11 @@ class JobStore:
         return self._select(condition, latest)
 
     def totals(self, selection: Selection) -> dict[JobState, Total]:
-        uid, projects, batch = selection
+        uid, projects, batch, elsewhere = selection
         values = {"uid": uid, "projects": json.dumps(list(projects or ())), "batch": batch}
         table = "job_totals" if batch is None else _TOTALS_OF_BATCH
+        if elsewhere:
+            table, values["name"] = _TOTALS_ELSEWHERE, elsewhere
         query = f"SELECT state, sum(jobs), sum(size) FROM {table} WHERE true"
         if uid is not None:
             query += " AND uid = :uid"
@@ -252,6 +258,9 @@ class JobStore:
     def start(self, job: Job, attempt: int, host: str) -> None:
         state = JobState.RUNNING
         self._update(job, state=state, attempts=attempt, host=host, started_at=time.time())
+
+    def move(self, job: Job, host: str) -> None:
+        self._update(job, host=host)
 
     def add_result(self, job: Job, result: AttemptResult) -> None:
         self.database.execute(

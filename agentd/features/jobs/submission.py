@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from agentd.agents import escape
 from agentd.errors import Invalid, NotFound, TooLarge, TooMany
 from agentd.features.conversations.ask import AskService
-from agentd.features.jobs.remotes import MAX_BRANCH, Remote
 from agentd.features.jobs.progress import Engine
+from agentd.features.jobs.remotes import MAX_BRANCH, Remote
 from agentd.features.jobs.store import JobStore, Selection, Target
 from agentd.gateway.git_scope import is_branch
 from agentd.people.callers import Caller

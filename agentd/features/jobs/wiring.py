@@ -53,7 +53,16 @@ class JobCore:
         )
         checkouts, rollback = Checkouts(self.steps, worktrees, clones), Rollback(self.steps, undo)
         self.attempts = Attempts(
-            config, journal, self.steps, checkouts, rollback, sessions, limits, asks.usage, tasks, config.settings.cluster.name
+            config,
+            journal,
+            self.steps,
+            checkouts,
+            rollback,
+            sessions,
+            limits,
+            asks.usage,
+            tasks,
+            config.settings.cluster.name,
         )
 
         # What is submitted on this host.

@@ -17,6 +17,7 @@ from tests.rig.cluster import cluster
 from tests.rig.daemon import LOGINS, as_user, eventually
 from tests.rig.jobs import HELD, Desk, began, code_of, command, go, turn
 from tests.rig.provider import INPUT_TOKENS, OUTPUT_TOKENS
+from tests.rig.repositories import commit_all
 
 PER_CALL = INPUT_TOKENS + OUTPUT_TOKENS
 
@@ -150,6 +151,20 @@ def test_a_full_host_leaves_jobs_to_another_and_a_drained_one_finishes_its_own(
     assert alice.states([*filling, later]) == ["succeeded", "succeeded", "queued"]
     away.ctl("cluster", "resume")
     assert alice.jobs.wait([later])[0].state == "succeeded"
+
+
+@pytest.mark.slow
+def test_a_job_in_a_repository_brings_its_patch_home(home, away, alice):
+    here = home.add_project(files={"a": "one\n"})
+    there = away.adopt(here, path=away.folder(files={"a": "one\n"}))
+    for project in (here, there):
+        commit_all(project.path)
+
+    job = alice.run(command("echo two > a"), here)
+    home.ctl("job", "apply", job.id, person="alice")
+
+    assert (job.host, (there.path / "a").read_text()) == ("away", "one\n")
+    assert (here.path / "a").read_text() == "two\n"
 
 
 def test_another_hosts_job_has_no_host_account_and_no_more_rights_than_at_home(

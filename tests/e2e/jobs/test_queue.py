@@ -55,8 +55,9 @@ def project(project, daemon, runner):
 
 
 @pytest.mark.representative
-def test_a_command_keeps_its_output_without_secrets(runner, project, alice):
-    runner.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
+def test_a_command_keeps_its_output_without_secrets(hosts, project, alice):
+    for host in set(hosts):
+        host.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
     spec = command('cat; echo "$S"; echo oh >&2', input="in\n", options={"secrets": ("S",)})
 
     job = alice.run(spec, project)
@@ -66,8 +67,9 @@ def test_a_command_keeps_its_output_without_secrets(runner, project, alice):
     assert (alice.text(job.id, Artifact.ERRORS), alice.text(job.id, Artifact.PATCH)) == ("oh\n", "")
 
 
-def test_output_can_be_read_meanwhile_and_says_where_it_was_cut(runner, project, alice):
-    runner.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
+def test_output_can_be_read_meanwhile_and_says_where_it_was_cut(hosts, project, alice):
+    for host in set(hosts):
+        host.client().secrets.set(Scope.PERSON, "alice", "S", "hunter2-hunter3")
     flood = "head -c 9M /dev/zero; head -c 65K /dev/zero >&2"
     script = f'echo oh >&2; printf "$S hunter2-"; {HELD}; echo hunter3; {flood}'
     [job] = alice.submit(command(script, options={"secrets": ("S",)}), project)

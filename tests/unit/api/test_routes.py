@@ -44,12 +44,21 @@ def test_only_routes_that_change_nothing_go_unrecorded():
     reading = {route.name for route in ROUTES if not audit.class_of(route).changes_state}
     posted = {"get_diff", "get_turn_diff", "get_policy", "wait_for_answer", "dry_run_team"}
     posted |= {"find_jobs", "wait_for_jobs"}
-    assert reading == using("GET") | posted | WORKERS | {"begin_oidc", "finish_oidc", "deliver_to_trigger"}
+    assert reading == using("GET") | posted | WORKERS | {
+        "begin_oidc",
+        "finish_oidc",
+        "deliver_to_trigger",
+    }
 
 
 def test_only_signing_in_triggers_and_the_worker_need_no_caller_and_no_two_routes_have_one_name():
     anonymous = {route.name for route in ROUTES if audit.class_of(route) is audit.anonymous}
-    assert anonymous - WORKERS == {"get_sign_in_methods", "begin_oidc", "finish_oidc", "deliver_to_trigger"}
+    assert anonymous - WORKERS == {
+        "get_sign_in_methods",
+        "begin_oidc",
+        "finish_oidc",
+        "deliver_to_trigger",
+    }
     assert len({route.name for route in ROUTES}) == len(ROUTES)
 
 
