@@ -156,7 +156,9 @@ class JobStore:
         for state in states:
             for project in [None] if projects is None else projects:
                 given = {"uid": uid, "project_id": project, "state": state, "batch": batch}
-                equal: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+                equal: dict[str, object] = {
+                    name: value for name, value in given.items() if value is not None
+                }
                 if elsewhere:
                     equal |= {"project_id": None, "project": elsewhere}
                 condition = " AND ".join(f"{name} IS ?" for name in equal)
