@@ -161,7 +161,7 @@ def test_a_job_in_a_repository_brings_its_patch_home(home, away, alice):
         commit_all(project.path)
 
     job = alice.run(command("echo two > a"), here)
-    home.ctl("job", "apply", job.id, person="alice")
+    alice.jobs.apply(job.id)
 
     assert (job.host, (there.path / "a").read_text()) == ("away", "one\n")
     assert (here.path / "a").read_text() == "two\n"
