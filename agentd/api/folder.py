@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from agentd.api import audit
 from agentd.api.peers import TheCaller, provided
 from agentd.features.workspace.trust import TrustService
-from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustReview
+from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustItem, TrustReview
 
 router = APIRouter(tags=["folder"])
 
@@ -32,6 +32,16 @@ async def list_leases(
 async def list_held(caller: TheCaller, trust_service: TheTrustService) -> list[HeldInfo]:
     """List where the caller holds changes, and who holds some in the projects that they own."""
     return await trust_service.holders(caller)
+
+
+@router.get("/held/{project}/{person}")
+@audit.read
+async def list_held_changes(
+    caller: TheCaller, trust_service: TheTrustService, project: str, person: str
+) -> list[TrustItem]:
+    """List the changes that one person's sessions hold in a project, with their diffs."""
+    review = await trust_service.review(caller, ReviewTrust(project, held=True, held_by=person))
+    return [item for item in review.items if item.held_by]
 
 
 @router.post("/trust")

@@ -46,6 +46,7 @@ ROUTES = {
         start_session run_command get_policy stop_session signal_session resume_session
         attach press_keys send_message approve deny run_in_session open_shell copy_files
         remove_conversation open_conversation_terminal undo undo_turn review_trust
+        list_held_changes
         merge_worktree discard_worktree remove_worktree set_worktree_setup
         change_project change_project_roles share_project unshare_project add_guest remove_guest
         allow_session_hosts revoke_session_hosts allow_project_hosts revoke_project_hosts

@@ -132,10 +132,42 @@ def arguments(request: PermissionRequest | ToolUse) -> Iterator[str]:
     if request.title not in shown.values():
         yield from request.title.split("\n")
     for name, value in shown.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        first, *rest = text.split("\n")
-        yield f"{name}: {first}"
-        yield from (f"  {line}" for line in rest)
+        yield from _argument(name, value)
+
+
+def reported(request: str) -> tuple[list[str], list[FileEdit]]:
+    """A terminal agent's `Approval.request`, as `arguments` gives a conversation's, and its edits.
+
+    Its hook's fields come one to a line, as `name: JSON`. Any other text is left as it is.
+    """
+    lines, edits = list[str](), list[FileEdit]()
+    try:
+        for name, _, text in (line.partition(": ") for line in request.split("\n")):
+            match json.loads(text):
+                case str(title) if not lines and "\n" not in title:
+                    lines.append(title)
+                    given = {}
+                case {
+                    "file_path": str(path),
+                    "old_string": str(old),
+                    "new_string": str(new),
+                    **given,
+                }:
+                    # With a line end added to each, a change to the last one shows too.
+                    edits.append(FileEdit(path, f"{old}\n", f"{new}\n"))
+                case {**given}:
+                    pass
+                case value:
+                    given = {name: value}
+            lines += (line for each in given.items() for line in _argument(*each))
+    except (ValueError, RecursionError):
+        return request.split("\n"), []
+    return lines, edits
+
+
+def _argument(name: object, value: object) -> list[str]:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"{name}: {text}".replace("\n", "\n  ").split("\n")
 
 
 def field(asked: QuestionField) -> Iterator[str]:

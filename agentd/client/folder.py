@@ -2,8 +2,8 @@
 
 from urllib.parse import urlencode
 
-from agentd.client.connection import Calls
-from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustReview
+from agentd.client.connection import Calls, route
+from agentd.protocol.sharing import HeldInfo, LeaseInfo, ReviewTrust, TrustItem, TrustReview
 
 
 class FolderCalls(Calls):
@@ -13,6 +13,9 @@ class FolderCalls(Calls):
 
     def held(self) -> list[HeldInfo]:
         return self._call(list[HeldInfo], "GET", "/held")
+
+    def held_changes(self, project: str, person: str) -> list[TrustItem]:
+        return self._call(list[TrustItem], "GET", route("held", project, person))
 
     def trust(self, request: ReviewTrust) -> TrustReview:
         return self._call(TrustReview, "POST", "/trust", request)

@@ -23,6 +23,15 @@ _STEPS_PER_URL = 8
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _BACKTICKED = re.compile("`([^`]+)`")
+_ROUTINE = re.compile(r"index |--- |\+\+\+ |(new|deleted) file mode 100644")
+_PAGES = {
+    "agentctl ps(?: --all)?": '<a href="/">Home</a>',
+    "agentctl conversations": '<a href="/chat">Chat</a>',
+    "agentctl project list": '<a href="/projects">Projects</a>',
+    "agentctl secret set": '<a href="/me">Provider keys</a>',
+    "agentctl denials ([0-9a-f]+)": r'<a href="/sessions/\1/access">its Access tab</a>',
+}
+"""The commands that the daemon's messages advise, and for which the console has a page."""
 _TONES = {"+": "added", "-": "removed", "@": "hunk"}
 _TAGS = "a blockquote br code em h1 h2 h3 h4 h5 h6 hr li ol p pre s strong table tbody td th thead"
 
@@ -54,8 +63,16 @@ def plain(text: str) -> str:
 
 
 def with_code(message: str) -> Markup:
-    """One of the daemon's messages, with its `backticked` parts as code."""
-    return Markup(_BACKTICKED.sub(r"<code>\1</code>", str(escape(printable(message)))))
+    """One of the daemon's messages, with its `backticked` parts as code, or as links to pages."""
+    html = str(escape(printable(message)))
+    return Markup(_BACKTICKED.sub(lambda match: _page_or_code(match[1]), html))
+
+
+def _page_or_code(command: str) -> str:
+    for pattern, link in _PAGES.items():
+        if match := re.fullmatch(pattern, command):
+            return match.expand(link)
+    return f"<code>{command}</code>"
 
 
 def diff(patch: str | Iterable[str]) -> Markup:
@@ -69,6 +86,19 @@ def diff(patch: str | Iterable[str]) -> Markup:
         tone = "file" if in_header or is_label else _TONES.get(line[:1], "")
         spans.append(f'<span class="{tone}">{escape(spelled_out(line))}\n</span>')
     return Markup(f'<pre class="diff">{"".join(spans)}</pre>')
+
+
+def by_file(patch: str) -> list[tuple[str, list[str]]]:
+    """Each file in a patch of the daemon's: its path, and the lines that say more than that."""
+    files = list[tuple[str, list[str]]]()
+    for part in filter(None, re.split("(?:^|\n)diff --git ", patch.removesuffix("\n"))):
+        header, mark, hunks = part.partition("\n@@")
+        paths, *facts = header.split("\n")
+        same = re.fullmatch(r"a/(.*) b/\1", paths)
+        lines = [fact for fact in facts if not _ROUTINE.match(fact)]
+        lines += f"@@{hunks}".split("\n") if mark else []
+        files.append((same[1] if same else paths, lines))
+    return files
 
 
 class _TooCostly(Exception):

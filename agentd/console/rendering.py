@@ -1,5 +1,6 @@
 """The templates, and the filters that they use. Every value is escaped unless it is `Markup`."""
 
+import re
 import time
 from datetime import UTC, datetime
 
@@ -11,6 +12,7 @@ from agentd.client.connection import route
 from agentd.console import markup
 from agentd.console.assets import read_folder
 from agentd.protocol.budgets import dollars
+from agentd.protocol.conversations import ConversationInfo
 from agentd.protocol.text import printable, spelled_out
 from agentd.protocol.units import short
 
@@ -43,13 +45,19 @@ def count(number: float, noun: str = "") -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,.0f}"
 
 
+def label(conversation: ConversationInfo) -> str:
+    """Its name, if a person chose that. Otherwise its title says more."""
+    is_generated = re.fullmatch(r"chat-([0-9]+|[0-9a-f]{6})", conversation.name)
+    return conversation.title if is_generated and conversation.title else conversation.name
+
+
 def size(amount: int) -> str:
     return short(amount, 1024, (" bytes", " KiB", " MiB", " GiB", " TiB"))
 
 
-templates.filters |= {"ago": ago, "dollars": dollars}
+templates.filters |= {"ago": ago, "dollars": dollars, "label": label}
 templates.globals |= {"route": route, "now": time.time}
 templates.filters |= {"markdown": markup.markdown, "plain": markup.plain}
-templates.filters |= {"diff": markup.diff, "spelled_out": spelled_out}
+templates.filters |= {"diff": markup.diff, "by_file": markup.by_file, "spelled_out": spelled_out}
 templates.filters |= {"with_code": markup.with_code, "count": count, "size": size}
 templates.globals |= {"describing": describing}

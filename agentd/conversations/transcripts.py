@@ -19,6 +19,7 @@ from agentd.protocol.transcript import AnyEvent
 MAX_PAGE = 2**20
 """One read stops at the event that takes it past this many bytes."""
 _DROP_AT_ONCE = 1000
+_MAX_TITLE = 80
 
 
 class StoredEvent(NamedTuple):
@@ -103,6 +104,17 @@ class Transcripts:
             (transcript,),
         ).fetchone()
         return int(row[0]) if row else 0
+
+    def title(self, transcript: str) -> str:
+        """The start of the first message that it still has, on one line."""
+        row = self._database.execute(
+            "SELECT CAST(substr(json_extract(event, '$.text'), 1, 1000) AS BLOB)"
+            " FROM transcript_events INDEXED BY messages"
+            " WHERE transcript = ? AND type = 'message' ORDER BY number LIMIT 1",
+            (transcript,),
+        ).fetchone()
+        words = " ".join(row[0].decode(errors="replace").split()) if row else ""
+        return words if len(words) <= _MAX_TITLE else f"{words[: _MAX_TITLE - 1]}…"
 
     async def changed(self, transcript: str) -> None:
         """Wait for its next event, or for `wake`."""

@@ -45,6 +45,8 @@ class ConversationInfo:
     updated_at: float
     read_by: str | None = None
     """The project's owner, if that is somebody else and may read it."""
+    title: str = ""
+    """The start of its first message. Empty for a project's owner who may not read it."""
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class Tab:
         return self.page
 
     def check_looks(self, name):
-        """At neither width may the page be wider than the window."""
+        """At neither width may the page be wider than the window, or its heading be squeezed."""
         for size, scheme in ((PHONE, "dark"), (DESKTOP, "light")):
             self.page.set_viewport_size(size)
             self.page.emulate_media(color_scheme=scheme)
@@ -101,6 +101,8 @@ class Tab:
                 self.page.screenshot(path=Path(folder, f"{name}-{size['width']}.png"))
             widest = self.page.locator("html").evaluate("html => html.scrollWidth")
             assert widest <= size["width"], f"{name} is {widest} px wide"
+            for heading in self.page.locator("#main h1").all():
+                assert heading.evaluate("h1 => h1.clientWidth >= h1.clientHeight"), name
 
     def _logged(self, message):
         if "Content Security Policy" in message.text:

@@ -29,7 +29,9 @@ def conversations(visit: Visit) -> Response:
     search = visit.query.get("search", "").strip()
     own = [each for each in visit.client.conversations.all() if each.person == visit.status.person]
     found = [
-        each for each in own if search.lower() in f"{each.name} {each.project} {each.agent}".lower()
+        each
+        for each in own
+        if search.lower() in f"{each.title} {each.name} {each.project} {each.agent}".lower()
     ]
     found.sort(key=lambda each: (each.state != "waiting", -each.updated_at))
     return visit.page(

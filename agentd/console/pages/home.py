@@ -82,8 +82,7 @@ def home(visit: Visit) -> Response:
 
 @pages.get("/held/{project}/{person}")
 def held_changes(visit: Visit, project: str, person: str) -> Response:
-    review = visit.client.folder.trust(ReviewTrust(project, held=True, held_by=person))
-    items = [item for item in review.items if item.held_by]
+    items = visit.client.folder.held_changes(project, person)
     return visit.page("home/held.html", project=project, person=person, items=items)
 
 

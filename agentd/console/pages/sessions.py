@@ -158,6 +158,13 @@ def undo(visit: Visit, name: str) -> Response:
     return visit.page("transcript/undone.html", undone=visit.client.history.undo(name, request))
 
 
+@pages.post("/sessions/{name}/undo/{checkpoint:int}")
+def reverse_undo(visit: Visit, name: str, checkpoint: int) -> Response:
+    """Only for the paths that the undo restored, since the agent may have worked on meanwhile."""
+    request = AskUndo(paths=tuple(visit.field("paths").split()), checkpoint=checkpoint, quoted=True)
+    return visit.page("transcript/undone.html", undone=visit.client.history.undo(name, request))
+
+
 @pages.post("/sessions/{name}/allow")
 def allow(visit: Visit, name: str) -> None:
     visit.client.network.allow(name, [visit.field("host").strip()], save=bool(visit.field("save")))

@@ -27,6 +27,13 @@ document.addEventListener("submit", (event) => {
   submit(/** @type {HTMLFormElement} */ (event.target), event.submitter);
 });
 
+// What unfolds to be written in takes the focus.
+document.addEventListener(
+  "toggle",
+  (event) => /** @type {Element} */ (event.target).querySelector("textarea")?.focus(),
+  { capture: true },
+);
+
 async function start() {
   const problem = await signIn();
   await load();

@@ -54,6 +54,8 @@ class AgentBinaries:
         if binary := self._managed.current(profile.name) or next(own, None):
             return binary
         remedy = "install it and put it on your PATH, which a program sends as `search_path`"
+        if caller.token_id:
+            remedy = "install it from inside a session"
         if profile.install.package:
             remedy += f", or have an administrator run `{adapters.install_command(profile.name)}`"
         cause = f"no `{profile.command}` was found"

@@ -73,7 +73,8 @@ class Directory:
             state = "terminal"
         elif turns or conversation.requests:
             state = "waiting" if conversation.requests else "working"
-        shown = conversation.requests if oversight.right(caller, conversation) >= Right.READ else ()
+        reads = oversight.right(caller, conversation) >= Right.READ
+        shown = conversation.requests if reads else ()
         requests = (self.changes.open_request(conversation, each) for each in shown)
         reader = None
         if oversight.owner_reads(conversation) and oversight.owner != conversation.uid:
@@ -95,6 +96,7 @@ class Directory:
             started_at=conversation.started_at,
             updated_at=head.updated_at,
             read_by=reader.name if reader else None,
+            title=self.transcripts.title(its_id) if reads else "",
         )
 
     def transcript(self, caller: Caller, id_or_name: str) -> str:

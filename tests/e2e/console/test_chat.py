@@ -105,6 +105,9 @@ def test_a_conversation_is_started_streams_in_and_has_a_turn_undone(daemon, tab_
     assert (project.path / "go").exists()
     expect(page.locator("form[aria-busy]")).to_have_count(0)
     tab.check_looks("chat-turn")
+    button(page, "Reverse this").click()
+    eventually(lambda: "total = round(price)" in (project.path / "cart.py").read_text())
+    expect(page.locator("form[aria-busy]")).to_have_count(0)
     page.once("dialog", lambda dialog: dialog.accept())
     button(page, "Undo all").click()
     eventually(lambda: not (project.path / "go").exists())
@@ -227,6 +230,9 @@ def test_others_see_a_conversation_only_as_far_as_they_may(daemon, project, tab_
     daemon.client("alice").projects.change(project.name, ChangeProject(owner_reads=True))
     shared = Talk(daemon, project, "bob")
     shared.send("py: run('make deploy', ask=True)")
+
+    titles = [daemon.client(who).conversations.get(closed.id).title for who in ("bob", "alice")]
+    assert titles == ["a secret", ""]
 
     stranger = tab_of("carol").open(f"/chat/{shared.id}")
     expect(stranger.get_by_role("heading", name="Not found")).to_be_visible()

@@ -95,6 +95,7 @@ def test_a_held_git_setting_is_discarded_and_a_home_is_put_back(daemon, project,
     expect(changed).to_have_count(0)
     assert name not in (project.path / ".git/config").read_text()
     assert not daemon.client("alice").home.changes()
+    assert len(daemon.client().audit.records(project=project.name, action="review_trust")) == 1
 
 
 def test_claude_code_in_a_terminal_is_approved_on_home_stopped_and_resumed(browser):
@@ -108,7 +109,8 @@ def test_claude_code_in_a_terminal_is_approved_on_home_stopped_and_resumed(brows
         page = tab.open("/")
         page.on("dialog", lambda dialog: dialog.accept())
         bench.send(session, provider.run("echo hello | tee made.txt"))
-        expect(card(page, "review").locator("pre").first).to_contain_text("tee made.txt")
+        shown = card(page, "review").locator("pre").first
+        expect(shown).to_contain_text("Bash\ncommand: echo hello | tee made.txt")
         tab.check_looks("home-claude")
         button(page, "Allow once").click()
         expect(page.get_by_text("Nothing needs you now")).to_be_visible()

@@ -21,7 +21,7 @@ def test_an_owner_stops_a_session_measures_the_disk_and_shares(daemon, shop, tab
     expect(page.locator("#disk")).to_contain_text("Folder3.0 MiB")
     tab.check_looks("project")
     press(page, "Stop")
-    expect(page.locator("#sessions")).to_contain_text("exited")
+    expect(page.locator("#sessions")).to_contain_text("stopped")
     assert shop.root.sessions.get(session.id).stopped_by == shop.owner
 
     page.get_by_role("link", name="Members").click()

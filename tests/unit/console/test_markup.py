@@ -100,10 +100,10 @@ def test_an_ordinary_reply_is_not_too_costly(text):
 
 
 def test_a_problem_shows_commands_as_code_and_the_rest_as_text():
-    error = Invalid("bad", "`<b>` is no name", "see `agentctl ps`")
+    error = Invalid("bad", "`<b>` is no name", "see `agentctl top`")
     parsed = Parsed(render("problem.html", error=error))
     assert [tag for tag, _ in parsed.tags] == ["div", "strong", "code", "code"]
-    assert parsed.text == "<b> is no name. See agentctl ps."
+    assert parsed.text == "<b> is no name. See agentctl top."
 
 
 def test_a_diff_tells_a_files_header_from_lines_that_look_like_one():
@@ -113,6 +113,47 @@ def test_a_diff_tells_a_files_header_from_lines_that_look_like_one():
         tones = [each.get("class", "") for tag, each in parsed.tags if tag == "span"]
         assert tones == ["file", "file", "file", "hunk", "removed", "added", ""]
         assert parsed.text == patch.replace("\u200b", "\\u200b")
+
+
+def test_a_patch_is_cut_into_files_and_keeps_what_their_names_do_not_say():
+    patch = (
+        "diff --git a/a b/c b/a b/c\nindex 1..2 100644\n--- a/a b/c\n+++ b/a b/c\n"
+        "@@ -1 +1 @@\n--- old\n+diff --git a/x b/x\n"
+        "diff --git a/run b/run\nnew file mode 100755\nBinary files /dev/null and b/run differ\n"
+    )
+    assert markup.by_file(patch) == [
+        ("a b/c", ["@@ -1 +1 @@", "--- old", "+diff --git a/x b/x"]),
+        ("run", ["new file mode 100755", "Binary files /dev/null and b/run differ"]),
+    ]
+    assert markup.by_file("") == []
+
+
+def test_advice_leads_to_a_page_where_the_console_has_one():
+    shown = markup.with_code("`agentctl denials 0f`, `agentctl denials <b>`")
+    link = '<a href="/sessions/0f/access">its Access tab</a>'
+    assert shown == f"{link}, <code>agentctl denials &lt;b&gt;</code>"
+
+
+@pytest.mark.parametrize(
+    ("text", "lines", "edits"),
+    [
+        (
+            'tool_name: "Bash"\ntool_input: {"command": "a \\"b\\"\\nwait: 1", "wait": 5}',
+            ["Bash", 'command: a "b"', "  wait: 1", "wait: 5"],
+            [],
+        ),
+        (
+            'tool_name: "Edit"\n'
+            'tool_input: {"file_path": "f", "old_string": "a\\n", "new_string": "a", "run": "a"}',
+            ["Edit", "run: a"],
+            [FileEdit("f", "a\n\n", "a\n")],
+        ),
+        ('permission: "bash"\npatterns: ["ls"]', ["bash", 'patterns: ["ls"]'], []),
+        ("Which: 1\n 1. Red", ["Which: 1", " 1. Red"], []),
+    ],
+)
+def test_a_terminal_agents_request_reads_as_a_conversations_and_loses_nothing(text, lines, edits):
+    assert describing.reported(text) == (lines, edits)
 
 
 @given(*[st.lists(st.sampled_from("abcdef"), max_size=30)] * 2)
