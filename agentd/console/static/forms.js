@@ -19,20 +19,15 @@ export async function submit(form, button) {
     return visit(`${address}?${new URLSearchParams(fields.filter(([, value]) => value))}`);
   }
   const question = button?.dataset.confirm ?? form.dataset.confirm;
-  if (sending.has(form) || (question && !confirm(question))) return;
-  sending.add(form);
+  if (form.ariaBusy || (question && !confirm(question))) return;
   form.ariaBusy = "true";
   try {
     await answered(form, await request(address, fields));
   } catch {
     outputOf(form).replaceChildren(notice(UNSENT));
   }
-  sending.delete(form);
   form.ariaBusy = null;
 }
-
-/** @type {WeakSet<HTMLFormElement>} */
-const sending = new WeakSet();
 
 /**
  * @param {HTMLFormElement} form

@@ -1,5 +1,8 @@
 // Bringing a page up to date in place, so that focus, selection and typed text stay as they are.
 
+/** Attributes that tell what the person has unfolded, or is sending. */
+const OF_THE_BROWSER = ["open", "aria-busy"];
+
 /** @param {string} html */
 export function parse(html) {
   const template = document.createElement("template");
@@ -48,7 +51,7 @@ function update(old, wanted) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
-    if (name === "open" || old.getAttribute(name) === value) continue;
+    if (OF_THE_BROWSER.includes(name) || old.getAttribute(name) === value) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }

@@ -138,7 +138,12 @@ def test_changes_are_undone_by_file_and_hosts_allowed_and_revoked(daemon, tab_of
     page.on("dialog", lambda dialog: dialog.accept())
     button(page, "Stop").click()
     expect(page.locator("#summary")).to_contain_text("stopped")
+    held_back = []
+    page.route("**/undo", lambda route, _request: held_back.append(route))
     button(page, "Undo one").click()
+    page.evaluate("async () => (await import('/static/page.js')).load()")
+    expect(page.locator("form[aria-busy]")).to_have_count(1)
+    held_back[0].continue_()
     expect(page.locator(".added")).to_have_text(["+made"])
     tab.check_looks("session-changes")
     assert [(project.path / name).read_text() for name in ("one", "two")] == ["old\n", "made\n"]
