@@ -81,7 +81,8 @@ def _kept(library: Library) -> bytes | None:
 def _fetch(library: Library) -> bytes:
     shared, own = _folders()
     folder = shared if os.access(sys.prefix, os.W_OK) else own
-    remedy = f"install npm and set its registry, or put `npm pack {library.spec}` in {folder}"
+    specs = " ".join(each.spec for each in LIBRARIES)
+    remedy = f"install npm and set its registry, or put what `npm pack {specs}` makes in {folder}"
     argv = ["npm", "pack", "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -142,5 +142,5 @@ def _unknown(verified: Verified) -> Forbidden:
     return Forbidden(
         "unknown_identity",
         cause,
-        f"ask an administrator to run `agentctl person set NAME {option}`",
+        f"ask an administrator to run `agentctl person add NAME {option}`, or `person set`",
     )
