@@ -1,10 +1,11 @@
 """Running one session of an attempt exactly once, however often the daemon is restarted.
 
 The journal has the session's id before its program runs, and the conversation host has its pipes.
-A step is started anew only if its program is known not to have run.
+A step is started anew only if its program is known not to have run, or is our own git.
 """
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
@@ -44,6 +45,7 @@ class Steps(SessionHooks):
     people: People
     sessions: Sessions
     asks: AskService
+    _since: float = field(default_factory=time.time)
 
     def caller(self, order: Order) -> Caller:
         """With the rights that the job's person has now."""
@@ -111,7 +113,8 @@ class Steps(SessionHooks):
         attempt = self.journal.attempts.get((link.job, link.attempt))
         step = attempt.steps.get(link.step) if attempt else None
         if attempt and step and step.session == session.id and not step.has_ended:
-            if session.failed_to_start or not self.asks.records.may_have_run(record):
+            has_run = not session.failed_to_start and self.asks.records.may_have_run(record)
+            if not has_run or self._may_have_been_cut_off(link, record):
                 del attempt.steps[link.step]
             else:
                 is_turn = record.purpose is Purpose.ASK
@@ -122,6 +125,11 @@ class Steps(SessionHooks):
                 attempt.notice(*_notices(attempt, record)[:_MAX_NOTICES])
             self.journal.save(attempt)
         host.client.forget(session.id)
+
+    def _may_have_been_cut_off(self, link: JobStep, record: Record) -> bool:
+        """A restart can cost git its connection, and a clone or a push is safe to repeat."""
+        has_failed = bool(record.exit_code) and not record.ended_by
+        return link.step in (CLONE, PUSH) and has_failed and record.started_at < self._since
 
     async def _start(
         self, attempt: Attempt, name: str, request: StartSession, text: str | None, stdin: str

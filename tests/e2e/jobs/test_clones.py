@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 import time
 from dataclasses import dataclass
 
@@ -184,13 +185,31 @@ def test_what_is_no_url_or_no_branch_is_refused_at_once(remote):
         assert refused.value.code == code and TOKEN not in str(refused.value)
 
 
+def test_a_clone_that_a_restart_has_cut_off_is_repeated(remote, daemon, host):
+    asked, restarted = threading.Event(), threading.Event()
+
+    def hang_up(request):
+        del host._reply_to
+        asked.set(), restarted.wait()
+        return b""
+
+    host._reply_to = hang_up
+    ids = remote.desk.submit(command("cat a"), repos=(remote.url,))
+    assert asked.wait(60)
+    daemon.restart(), restarted.set()
+
+    [job] = remote.desk.jobs.wait(ids)
+    assert (job.fault, job.attempts, remote.desk.text(job.id)) == (None, 1, "one\n")
+
+
+@pytest.mark.slow
 def test_kills_at_any_moment_leave_no_clone(remote, daemon):
-    kills, chance = int(os.environ.get("KILLS", "3")), random.Random(19)
+    kills, chance = int(os.environ.get("KILLS", "10")), random.Random(19)
     spec = command("echo $AGENTD_JOB >>a")
     ids = remote.desk.submit(spec, repos=(remote.url,) * (2 * kills))
 
     for _ in range(kills):
-        time.sleep(chance.uniform(0, 0.8))
+        time.sleep(chance.uniform(0.2, 1.5))
         daemon.restart()
 
     jobs = remote.desk.jobs.wait(ids)
