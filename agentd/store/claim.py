@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from agentd.kernel.beneath import closing
 # What agentctl, systemd or our other claim may have put into a new folder before us.
 _EXPECTED_IN_NEW_FOLDER = ("agentd-*.lock", "daemon.log", "control.sock", "tokens")
 _OURS = b"This folder was empty when agentd first took it.\n"
+_LOCK_TIMEOUT = 2.0
 
 
 @contextmanager
@@ -28,17 +30,28 @@ def claim(folder: Path, mode: int, lock_name: str) -> Iterator[None]:
         raise _foreign(f"{folder} has other things in it, and other users can write it")
     flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
     with closing(os.open(folder / lock_name, flags, 0o600)) as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _acquire(lock):
             raise Conflict(
                 "already_running",
                 f"another agentd is already using {folder}",
                 "stop it with `agentctl shutdown`, or set AGENTD_STATE_DIR and AGENTD_RUNTIME_DIR",
-            ) from None
+            )
         if is_new:
             os.write(lock, _OURS)
         yield
+
+
+def _acquire(lock: int) -> bool:
+    """A child that a killed daemon has just forked shares its lock, until that child's `exec`."""
+    deadline = time.monotonic() + _LOCK_TIMEOUT
+    while True:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                return False
+        time.sleep(0.02)
 
 
 def _was_new(lock: Path) -> bool:

@@ -1,4 +1,7 @@
+import fcntl
 import stat
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,3 +32,15 @@ def test_somebodys_folder_keeps_its_mode_however_often_it_is_named(tmp_path):
     tmp_path.chmod(0o1777)
     with pytest.raises(Forbidden, match="other users can write"):
         mode_after_a_claim(tmp_path)
+
+
+def test_a_daemon_waits_for_a_child_that_still_shares_the_last_ones_lock(tmp_path, monkeypatch):
+    with open(tmp_path / "agentd-state.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[lock.fileno()])
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: child.communicate())
+    monkeypatch.setattr("agentd.store.claim.time", clock)
+
+    mode_after_a_claim(tmp_path)
+
+    assert child.returncode == 0
