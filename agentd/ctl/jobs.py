@@ -2,10 +2,8 @@
 
 import json
 import os
-import shlex
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,23 +13,14 @@ import click
 
 from agentd.client import Client, NoDaemon
 from agentd.client.conversations import across_restarts
-from agentd.ctl import job_waiting, output
+from agentd.ctl import job_views, job_waiting, output, starting
 from agentd.ctl.job_options import JobCommand, batch_request, job_options
 from agentd.ctl.private import with_daemon, with_past
 from agentd.protocol import wire
-from agentd.protocol.budgets import dollars
-from agentd.protocol.jobs import MAX_JOBS, Artifact, JobDetail, JobInfo, JobState
+from agentd.protocol.jobs import MAX_JOBS, Artifact, JobInfo, JobState
 from agentd.protocol.text import printable
-from agentd.protocol.transcript import AnyEvent
 
-_WAITS_FOR = {
-    "jobs": "other jobs",
-    "parallel": "its batch's --parallel",
-    "backoff": "its next attempt",
-    "capacity": "a free place",
-}
 _FOLLOW_INTERVAL = 1.0
-_MAX_CELL = 60
 
 _some_jobs = click.argument("jobs", nargs=-1, required=True, metavar="ID...")
 _one_job = click.argument("job_id", metavar="ID")
@@ -139,8 +128,7 @@ def list_jobs(
             output.tell(f"these are the latest {limit}; --limit shows more")
     if as_json:
         return output.print_json(jobs)
-    headings = "id", "name", "person", "project", "state", "age", "cost", "what"
-    output.table(headings, map(_listed, jobs))
+    job_views.print_list(jobs)
 
 
 @job.command()
@@ -158,23 +146,7 @@ def show(client: Client, job_id: str, as_json: bool) -> None:
     if as_json:
         rest = {name: value for name, value in wire.encode(detail).items() if name != "job"}
         return output.print_json(wire.encode(detail.job) | rest)
-    output.fields({name: value for name, value in _facts(detail).items() if value})
-    if len(detail.results) > 1:
-        print()
-        rows = (
-            (
-                r.attempt,
-                r.state,
-                r.host,
-                output.age(r.ended_at - r.started_at),
-                r.fault and r.fault.cause,
-            )
-            for r in detail.results
-        )
-        output.table(("attempt", "state", "host", "time", "cause"), rows)
-    if detail.reply:
-        print(f"\n{printable(detail.reply).rstrip()}")
-    output.tell(*(detail.results[-1].notices if detail.results else ()))
+    job_views.print_detail(detail)
 
 
 @job.command()
@@ -220,7 +192,7 @@ def logs(
     streams = {Artifact.OUTPUT: sys.stdout, Artifact.ERRORS: sys.stderr, Artifact.CHECK: sys.stderr}
     if transcript:
         lines = text_of(Artifact.TRANSCRIPT).split("\n")[:-1]
-        return _print_events([json.loads(line) for line in lines], as_json)
+        return job_views.print_events([json.loads(line) for line in lines], as_json)
     if as_json:
         return output.print_json({name: text_of(name) for name in streams})
     printed = dict.fromkeys(streams, "")
@@ -260,6 +232,29 @@ def diff(client: Client, job_id: str, attempt: int | None) -> None:
 
 
 @job.command()
+@_one_job
+@click.option("-p", "--project", metavar="NAME", help="By default the job's own; a clone has none.")
+@output.json_option
+@click.pass_obj
+def apply(client: Client, job_id: str, project: str | None, as_json: bool) -> None:
+    """Bring a job's patch into the project's own checkout, wholly or not at all.
+
+    \b
+    Example:
+      agentctl job apply 3f0eb3b26623
+    """
+    with starting.progress(client, "applying"):
+        applied = with_past(client, partial(client.jobs.apply, job_id, project))
+    output.tell(*applied.notices)
+    if as_json:
+        return output.print_json(applied)
+    files = f"{applied.files} file{'s' * (applied.files != 1)}"
+    print(
+        f"changed {files} in {applied.project}; `agentctl undo {applied.session}` takes that back"
+    )
+
+
+@job.command()
 @_some_jobs
 @output.json_option
 @click.pass_obj
@@ -271,7 +266,9 @@ def cancel(client: Client, jobs: tuple[str, ...], as_json: bool) -> None:
       agentctl job cancel 3f0eb3b26623
     """
     cancelled = _on_each(client, client.jobs.cancel, jobs)
-    _report(_on_each(client, client.jobs.wait, [each.id for each in cancelled]), as_json)
+    job_views.print_results(
+        _on_each(client, client.jobs.wait, [each.id for each in cancelled]), as_json
+    )
 
 
 @job.command()
@@ -331,77 +328,6 @@ def _latest(client: Client, most: int, **filters: Any) -> list[JobInfo]:
 
 def _wait(client: Client, jobs: Sequence[JobInfo], as_json: bool) -> None:
     jobs = job_waiting.wait(client, jobs)
-    _report(jobs, as_json)
+    job_views.print_results(jobs, as_json)
     if any(each.state is not JobState.SUCCEEDED for each in jobs):
         sys.exit(1)
-
-
-def _report(jobs: Sequence[JobInfo], as_json: bool) -> None:
-    if as_json:
-        return output.print_json(jobs)
-    headings = "id", "project", "state", "attempts", "time", "cost", "cause"
-    output.table(headings, map(_result, jobs))
-    total = job_waiting.tally(Counter(each.state for each in jobs))
-    if metered := [each for each in jobs if each.tokens]:
-        total += f"; {dollars(sum(each.cost or 0 for each in metered))} in all"
-        total += ", and calls whose price is unknown" * any(j.cost is None for j in metered)
-    print(total)
-    remedies = {each.fault.code: each.fault.remedy for each in reversed(jobs) if each.fault}
-    output.tell(*remedies.values())
-
-
-def _listed(job: JobInfo) -> tuple[object, ...]:
-    what = job.summary[:_MAX_CELL] + "..." * (len(job.summary) > _MAX_CELL)
-    age = output.age(time.time() - job.submitted_at)
-    return job.id, job.name, job.person, job.project or job.repo, job.state, age, _cost(job), what
-
-
-def _result(job: JobInfo) -> tuple[object, ...]:
-    took = job.started_at and job.ended_at and output.age(job.ended_at - job.started_at)
-    cause = job.fault and job.fault.cause
-    return job.id, job.project or job.repo, job.state, job.attempts, took, _cost(job), cause
-
-
-def _cost(job: JobInfo) -> str | None:
-    if not job.tokens:
-        return None
-    return "unknown" if job.cost is None else dollars(job.cost)
-
-
-def _facts(detail: JobDetail) -> dict[str, object]:
-    job, spec = detail.job, detail.spec
-    return {
-        "id": job.id,
-        "name": job.name,
-        "batch": job.batch,
-        "person": job.person,
-        "project": job.project,
-        "repo": job.repo,
-        "command": shlex.join(spec.session.argv) if spec.text is None else None,
-        "prompt": spec.text,
-        "check": spec.check,
-        "push": spec.push,
-        "after": detail.after,
-        "state": job.state,
-        "waits_for": _WAITS_FOR.get(job.waits_for or ""),
-        "cause": job.fault and job.fault.cause,
-        "remedy": job.fault and job.fault.remedy,
-        "attempts": job.attempts,
-        "host": job.host,
-        "session": detail.session,
-        "submitted_at": output.moment(job.submitted_at),
-        "started_at": output.moment(job.started_at),
-        "ended_at": output.moment(job.ended_at),
-        "tokens": job.tokens,
-        "cost": _cost(job),
-    }
-
-
-def _print_events(events: list[Any], as_json: bool) -> None:
-    from agentd.ctl.chat.view import View
-
-    if as_json:
-        return output.print_json(events)
-    with View(full=True) as view:
-        for event in events:
-            view.show(wire.decode(AnyEvent, event))  # type: ignore[arg-type]

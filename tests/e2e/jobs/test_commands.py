@@ -81,3 +81,17 @@ def test_the_job_of_a_token_for_one_project_has_a_home_of_its_own(daemon, projec
     assert "No such file" in limited.wait([submitted.id])[0].fault.cause
     assert (daemon.home("alice") / "usual").exists()
     assert code_of(limited.retry, [usual.id]) == "token_scope"
+
+
+def test_a_patch_is_shown_and_applied_and_that_is_undone(daemon, project, alice):
+    daemon.sh("alice", project, "git init -q && git commit -qm first --allow-empty")
+    ended = alice.run(command("echo new > file"), project)
+    assert "+new\n" in job(daemon, "diff", ended.id).stdout
+    assert not (project.path / "file").exists()
+
+    said = job(daemon, "apply", ended.id).stdout
+
+    assert said.startswith(f"changed 1 file in {project.name};")
+    assert (project.path / "file").read_text() == "new\n"
+    daemon.ctl(*said.split("`")[1].split()[1:], person="alice")
+    assert not (project.path / "file").exists()
