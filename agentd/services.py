@@ -501,7 +501,7 @@ def _build(
         deliveries,
         chooser,
     )
-    job_core = JobCore(config, database, people, person_limits, events, asks, undo, tasks)
+    job_core = JobCore(config, database, people, tokens, person_limits, events, asks, undo, tasks)
     cluster = ClusterParts(Hosts(config, people, groups), projects, budget_monitor, job_core, tasks)
     jobs = JobParts(config, people, asks, undo, job_core, cluster.engine, tasks)
     instruments.registry.register(JobMetrics(people, jobs.jobs.store))

@@ -25,7 +25,7 @@ from agentd.protocol.schedules import (
     ScheduleState,
 )
 from agentd.protocol.sessions import StartSession
-from agentd.protocol.text import printable
+from agentd.protocol.text import spelled_out
 
 _MAX_CELL = 40
 _SHOWN_RUNS = 10
@@ -127,7 +127,7 @@ def show(client: Client, name: str, as_json: bool) -> None:
     facts = _facts(info) | (_job_facts(jobs) if jobs else {})
     output.fields({label: value for label, value in facts.items() if value})
     if jobs and jobs.job.text is not None:
-        print(f"\n{printable(jobs.job.text).rstrip()}")
+        print(f"\n{spelled_out(jobs.job.text).rstrip()}")
     if runs:
         print()
         rows = (
@@ -331,6 +331,6 @@ def _job_facts(jobs: SubmitJobs) -> dict[str, object]:
     shown = {name: output.cell(value) for name, value in wire.encode(options).items()}
     for name in ("name", "search_path", "argv", "env"):
         shown.pop(name, None)
-    shown["command" if spec.text is None else "arguments"] = shlex.join(options.argv)
+    shown["command" if spec.text is None else "arguments"] = spelled_out(shlex.join(options.argv))
     rest = wire.encode(replace(spec, session=StartSession(), text=None))
     return {**shown, "variables": [*options.env], **rest, "parallel": jobs.parallel}

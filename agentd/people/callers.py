@@ -31,6 +31,9 @@ class Caller:
     """Its id, or that of the token that began this work. Such a caller has no host account."""
     projects: tuple[int, ...] | None = None
     """The ids that this token is limited to, if it is."""
+    needed_token: str | None = None
+    """The id of the token with which all that this caller puts off until later ends. A browser's
+    token is the person signed in, and what they set up outlasts signing out."""
 
     @classmethod
     def without_host(
@@ -157,4 +160,6 @@ def identify_token(
         remedy = "have an administrator run `agentctl token create` with --for"
         raise Forbidden("not_spoken_for", cause, remedy)
     subject.require_active()
-    return replace(Caller.without_host(subject, person.name, token.id, token.projects), token=token)
+    caller = Caller.without_host(subject, person.name, token.id, token.projects)
+    needed = None if token.kind is TokenKind.BROWSER else token.id
+    return replace(caller, token=token, needed_token=needed)

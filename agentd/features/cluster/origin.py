@@ -66,7 +66,7 @@ class Origin:
         if wait := self._time_to_wait(job):
             return Grant(retry_in=wait)
         is_turn = store.spec(job).text is not None
-        refusal = self._refusal(host, job, draws_on_budgets=is_turn)
+        refusal = self.orders.refusal(job) or self._refusal(host, job, draws_on_budgets=is_turn)
         if not refusal and claim.refusal:
             if await self._could_run_elsewhere(job) or store.get(job.id) != job:
                 return Grant(retry_in=0)

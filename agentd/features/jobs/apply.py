@@ -34,7 +34,7 @@ if ! apply --check; then
 fi
 apply
 """
-_MOVES_A_SUBMODULE = re.compile(rb"^(index \S+|new file mode) 160000$", re.MULTILINE)
+_MOVES_A_SUBMODULE = re.compile(rb"\n(?:index \S+|new file mode) 160000\n")
 _SUBMODULES = "git applies no change of a submodule's commit: check that out as the patch says"
 
 
@@ -62,7 +62,7 @@ class PatchApplier:
                 if result.exit_code != 0:
                     raise await self._refusal(caller, job, project, result)
         notices = [*result.session.record.notices]
-        if _MOVES_A_SUBMODULE.search(patch):
+        if b" 160000\n" in patch and _MOVES_A_SUBMODULE.search(patch):  # the first is far faster
             notices.append(_SUBMODULES)
         return JobApplied(project.name, result.session.id, files, tuple(notices))
 

@@ -98,6 +98,9 @@ class LocalEngine(Service):
             later = [due - now for due in dues.values() if due > now]
             return min([_POLL_INTERVAL, *later]) if dues else None
         job = self._store.first_released(uid)
+        if fault := self._orders.refusal(job):
+            self._progress.end(job, JobState.FAILED, fault)
+            return 0
         order = self._orders.next_for(job)
         with self._store.database:
             self._progress.started(job, order.attempt, self._attempts.host)

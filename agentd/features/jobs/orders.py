@@ -1,14 +1,18 @@
 """All that a host needs to make one attempt at a job, and how that is put together."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from agentd.agents import escape
+from agentd.errors import AgentdError, Forbidden, TooLarge
 from agentd.features.jobs.artifacts import Artifacts
-from agentd.features.jobs.store import Job, JobStore
-from agentd.protocol.jobs import Artifact, JobSpec
+from agentd.features.jobs.store import Job, JobStore, Selection, Total
+from agentd.people.tokens import TokenStore
+from agentd.protocol.jobs import Artifact, Fault, JobSpec, JobState
+from agentd.protocol.units import as_size
 from agentd.sessions import audience
+from agentd.settings import Config
 
 MAX_QUOTED = 64 * 1024
 """Bytes of all replies together. Some CLIs take the prompt as one argument."""
@@ -23,7 +27,7 @@ class Order:
     uid: int
     actor: str
     token: str | None
-    """The id of the token that submitted it. Such a job gets nothing of a host account."""
+    """The id of the token that submitted or retried it. Such a job has no host account."""
     project_id: int | None
     project: str | None
     repo: str | None
@@ -37,8 +41,23 @@ class Order:
 
 @dataclass(frozen=True)
 class Orders:
+    config: Config
+    tokens: TokenStore
     store: JobStore
     artifacts: Artifacts
+
+    def refusal(self, job: Job) -> Fault | None:
+        """Why it may no longer start, on whichever host."""
+        try:
+            if job.needed_token and not self.tokens.by_id(job.needed_token):
+                cause = "the token that queued it has expired or was revoked"
+                remedy = f"read `agentctl job show {job.id}`; `agentctl job retry` takes it over"
+                raise Forbidden("token_ended", cause, remedy)
+            totals = self.store.totals(Selection(job.uid))
+            require_disk_room(totals, self.config.settings.jobs.max_size)
+        except AgentdError as error:
+            return Fault(error.code, error.cause, error.remedy)
+        return None
 
     def next_for(self, job: Job) -> Order:
         spec = self.store.spec(job)
@@ -84,3 +103,9 @@ class Orders:
             replies[job.id] = reply.decode(errors="ignore"), share < sizes[job.id]
             room -= share
         return [replies[job.id] for job in jobs]
+
+
+def require_disk_room(totals: Mapping[JobState, Total], most: int) -> None:
+    if sum(total.size for total in totals.values()) > most:
+        cause = f"your jobs take more than {as_size(most)} (jobs.max_size)"
+        raise TooLarge("jobs_too_large", cause, "free some with `agentctl job remove`")

@@ -48,6 +48,8 @@ class Jobs:
         if batch := self.store.with_key(uid, request.key):
             return self.select(caller, [batch], Right.DRIVE)
         needs = self.select(caller, request.after, Right.DRIVE)
+        if needs:
+            self.submissions.require_room_to_wait(uid, len(targets) + len(needs))
         summary = self.submissions.summary(caller, request.job)
         with self.store.database:
             batch = self.store.add(caller, request, summary, targets, needs)
@@ -136,9 +138,10 @@ class Jobs:
                 caller.require_all_projects("retry a job that has its person's usual home")
         for uid in {job.uid for job in jobs}:
             self.submissions.require_room(uid, len(jobs))
+            self.submissions.require_room_to_wait(uid, sum(job.waiting for job in jobs))
         with self.store.database:
             for job in jobs:
-                self.store.requeue(job)
+                self.store.requeue(job, caller)
                 self.progress.publish("job.requeued", job)
             self.progress.advance(job.batch for job in jobs)
         return self.select(caller, [job.id for job in jobs], Right.DRIVE)

@@ -17,7 +17,7 @@ from agentd.store.database import Database
 _SELECT = """
     SELECT number, jobs.id, batch, jobs.uid, people.name AS person, actor, token, project_id,
         project, repo, state, due, attempts, failures, host, submitted_at, started_at, ended_at,
-        job_batches.name AS label, summary, fault, results, is_limited
+        job_batches.name AS label, summary, fault, results, is_limited, needed_token, waiting
     FROM jobs CROSS JOIN job_batches ON job_batches.id = batch CROSS JOIN people USING (uid)
 """
 _IS_RELEASED = "state = 'queued' AND due IS NOT NULL"
@@ -28,6 +28,7 @@ _TOTALS_OF_BATCH = """(
 _TOTALS_ELSEWHERE = """(SELECT uid, state, 1 AS jobs, size FROM jobs
     WHERE project = :name AND project_id IS NULL AND batch = coalesce(:batch, batch))"""
 _ROW_SIZE = 512
+_NEED_SIZE = 128
 
 HOST_LOST = "host_lost"
 """The code of a fault that is the host's, and so uses up none of the job's retries."""
@@ -51,7 +52,10 @@ class Job:
     person: str
     actor: str
     token: str | None
+    needed_token: str | None
     is_limited: bool
+    waiting: float
+    """What it counts for against the limit on waiting for other jobs."""
     target: Target
     state: JobState
     due: float | None
@@ -113,18 +117,20 @@ class JobStore:
     ) -> str:
         """Returns the batch's id."""
         batch, spec = _new_id(), json.dumps(wire.encode(request.job))
-        size = _ROW_SIZE + math.ceil(len(spec) / len(targets))
-        whose = caller.uid, caller.actor, caller.token_id, caller.projects is not None
+        size = _ROW_SIZE + math.ceil((len(spec) + _NEED_SIZE * len(needs)) / len(targets))
+        waiting = 1 + len(needs) / len(targets) if needs else 0
+        whose = caller.uid, caller.actor, caller.projects is not None
+        rest = caller.token_id, caller.needed_token, waiting, size
         names = request.key, request.job.session.name, summary
         with self.database as database:
             database.execute(
-                "INSERT INTO job_batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO job_batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (batch, *whose, *names, request.parallel, request.after_any, time.time(), spec),
             )
             database.executemany(
-                "INSERT INTO jobs (id, batch, uid, project_id, project, repo, size)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                [(_new_id(), batch, caller.uid, *target, size) for target in targets],
+                "INSERT INTO jobs (id, batch, uid, project_id, project, repo,"
+                " token, needed_token, waiting, size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                [(_new_id(), batch, caller.uid, *target, *rest) for target in targets],
             )
             database.executemany(
                 "INSERT INTO job_needs VALUES (?, ?)", [(batch, job.id) for job in needs]
@@ -184,6 +190,11 @@ class JobStore:
         rows = self.database.execute(f"{query} GROUP BY state", values)
         found = {state: Total(*total) for state, *total in rows}
         return {state: found.get(state, Total(0, 0)) for state in JobState}
+
+    def waiting(self, uid: int) -> float:
+        query = "SELECT total(waiting) FROM jobs INDEXED BY jobs_waiting WHERE uid = ?"
+        rows = self.database.execute(f"{query} AND state = 'queued' AND waiting > 0", (uid,))
+        return float(rows.fetchone()[0])
 
     def projects_of(self, ids: Sequence[str], most: int) -> list[tuple[str, int | None]]:
         """The names and ids of those that the first of these jobs, or batches' jobs, work in."""
@@ -285,7 +296,9 @@ class JobStore:
     def end(self, job: Job, state: JobState, fault: Fault | None) -> None:
         self._update(job, state=state, ended_at=time.time(), fault=json.dumps(wire.encode(fault)))
 
-    def requeue(self, job: Job) -> None:
+    def requeue(self, job: Job, caller: Caller) -> None:
+        """It gets no more than this call has, and no more than it had."""
+        self._update(job, token=job.token or caller.token_id, needed_token=caller.needed_token)
         self._update(job, state=JobState.QUEUED, due=None, failures=0, ended_at=None, fault="null")
 
     def ended_before(self, moment: float, after: int, most: int) -> list[Job]:

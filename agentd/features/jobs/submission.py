@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from agentd.agents import escape
 from agentd.errors import Invalid, NotFound, TooLarge, TooMany
 from agentd.features.conversations.ask import AskService
+from agentd.features.jobs.orders import require_disk_room
 from agentd.features.jobs.progress import Engine
 from agentd.features.jobs.remotes import MAX_BRANCH, Remote
 from agentd.features.jobs.store import JobStore, Selection, Target
@@ -14,10 +15,12 @@ from agentd.people.callers import Caller
 from agentd.protocol.jobs import MAX_JOBS, MAX_RETRIES, JobSpec, JobState, SubmitJobs
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.text import one_line
-from agentd.protocol.units import as_size
 from agentd.sessions import admission
 from agentd.sessions.host_access import HOST_OPTIONS
 from agentd.settings import Config
+
+MAX_WAITING = 5000
+"""For each person. One job's end looks at all that waits for it, and may fail it, in one step."""
 
 _MAX_KEY = 200
 _MAX_SUMMARY = 200
@@ -81,9 +84,12 @@ class Submissions:
         if totals[JobState.QUEUED].jobs + more > settings.max_queued:
             cause = f"a person may have {settings.max_queued} jobs queued (jobs.max_queued)"
             raise TooMany("too_many_jobs", cause, "wait for some, or use `agentctl job cancel`")
-        if sum(total.size for total in totals.values()) > settings.max_size:
-            cause = f"your jobs take more than {as_size(settings.max_size)} (jobs.max_size)"
-            raise TooLarge("jobs_too_large", cause, "free some with `agentctl job remove`")
+        require_disk_room(totals, settings.max_size)
+
+    def require_room_to_wait(self, uid: int, more: float) -> None:
+        if round(self.store.waiting(uid) + more) > MAX_WAITING:
+            cause = f"a person may have {MAX_WAITING} jobs that wait for others or are waited for"
+            raise TooMany("too_many_jobs", cause, "wait for some, or use `agentctl job cancel`")
 
     def summary(self, caller: Caller, spec: JobSpec) -> str:
         words = spec.command if spec.text is None else spec.text

@@ -21,6 +21,7 @@ from agentd.features.jobs.store import JobStore
 from agentd.features.jobs.submission import Submissions
 from agentd.people.limits import PersonLimits
 from agentd.people.slots import People
+from agentd.people.tokens import TokenStore
 from agentd.sessions.events import Events
 from agentd.sessions.hooks import Service
 from agentd.settings import Config
@@ -35,6 +36,7 @@ class JobCore:
         config: Config,
         database: Database,
         people: People,
+        tokens: TokenStore,
         limits: PersonLimits,
         events: Events,
         asks: AskService,
@@ -67,7 +69,7 @@ class JobCore:
 
         # What is submitted on this host.
         self.progress = Progress(JobStore(database), events)
-        self.orders = Orders(self.progress.store, artifacts)
+        self.orders = Orders(config, tokens, self.progress.store, artifacts)
 
 
 class JobParts:

@@ -7,8 +7,9 @@ import structlog
 
 from agentd.errors import AgentdError
 from agentd.features.schedules.history import History
-from agentd.features.schedules.store import Schedule, ScheduleStore
+from agentd.features.schedules.store import Authority, Schedule, ScheduleStore
 from agentd.features.schedules.submitter import Submitter
+from agentd.people.callers import Caller
 from agentd.protocol.daemon import Event
 from agentd.protocol.schedules import ScheduleState
 from agentd.sessions.hooks import Service
@@ -18,7 +19,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Lapses(Service):
-    """This only shows it early. Each run is checked by itself."""
+    """For a schedule this only shows it early, as each run is checked by itself."""
 
     store: ScheduleStore
     submitter: Submitter
@@ -43,12 +44,21 @@ class Lapses(Service):
             self.store.remove(schedule)
             return self.history.publish("schedule.removed", schedule)
         trigger = self.store.trigger(schedule)
-        if trigger and self.submitter.has_lapsed(trigger.authority):
+        if trigger and (code := self._why_lapsed(schedule, trigger.authority)):
             self.store.remove_trigger(schedule)
-            self.history.publish("schedule.trigger_lapsed", schedule, code="token_ended")
+            self.history.publish("schedule.trigger_lapsed", schedule, code=code)
         if schedule.state is ScheduleState.ACTIVE:
             try:
                 self.submitter.require_lasting(schedule, schedule.authority)
             except AgentdError as error:
                 note = f"{error.cause}; {error.remedy}"
                 self.history.paused(schedule, note, code=error.code, by=None)
+
+    def _why_lapsed(self, schedule: Schedule, of_trigger: Authority) -> str | None:
+        """Whoever made a secret still knows it, so it ends with the right that they did that by."""
+        if self.submitter.has_lapsed(of_trigger):
+            return "token_ended"
+        if of_trigger.actor in (schedule.person, "root"):
+            return None
+        maker = self.submitter.people.find(of_trigger.actor)
+        return None if maker and (maker.login_uid == 0 or Caller.of(maker).admin) else "not_admin"

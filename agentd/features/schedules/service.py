@@ -138,7 +138,7 @@ class Schedules:
         trigger = Trigger(signatures.new_secret(), request.writable, Authority.of(caller))
         if request.writable:
             self.submitter.require_owner(schedule)
-        await self.submitter.check(schedule, trigger.authority)
+        await self.submitter.check(schedule, trigger.authority, channel=not request.writable)
         if self.store.trigger(self._afresh(schedule)) and not request.replace:
             remedy = "--replace makes a new secret, and the old one stops working"
             raise Conflict("has_trigger", f"{schedule.name} already has a trigger", remedy)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentd.features.schedules.timetable import Timetable
@@ -10,7 +10,6 @@ from agentd.people.callers import Caller
 from agentd.protocol import wire
 from agentd.protocol.jobs import SubmitJobs
 from agentd.protocol.schedules import Overlap, RunInfo, RunOrigin, ScheduleState
-from agentd.protocol.tokens import TokenKind
 from agentd.store.database import Database
 
 MAX_RUNS = 100
@@ -31,12 +30,17 @@ class Authority:
     projects: tuple[int, ...] | None = None
     """The ids that the token was limited to, if it was."""
     ends_with_token: bool = False
-    """A browser's token is the person signed in, and what they set up outlasts signing out."""
 
     @classmethod
     def of(cls, caller: Caller) -> "Authority":
-        ends = caller.token is not None and caller.token.kind is not TokenKind.BROWSER
-        return cls(caller.actor, caller.token_id, caller.projects, ends)
+        return cls(caller.actor, caller.token_id, caller.projects, bool(caller.needed_token))
+
+    def within(self, other: "Authority") -> "Authority":
+        """With no more than the other has. It still ends with its own token alone."""
+        if other.token is None:
+            return self
+        projects = other.projects if self.projects is None else self.projects
+        return replace(self, token=self.token or other.token, projects=projects)
 
     @property
     def needed_token(self) -> str | None:

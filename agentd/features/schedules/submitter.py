@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 
 from agentd.errors import Conflict, Forbidden, NotFound
 from agentd.features.audit.recorder import AuditRecorder
@@ -35,22 +36,26 @@ class Submitter:
 
     async def submit(self, schedule: Schedule, authority: Authority, key: str | None) -> str:
         """Returns the batch's id."""
-        caller, request = self._prepare(schedule, authority)
+        caller, request = self._prepare(schedule, authority.within(schedule.authority))
         return await self._submit(schedule, caller, replace(request, key=key))
 
     async def submit_payload(
         self, schedule: Schedule, trigger: Trigger, key: str, payload: str
     ) -> str:
-        caller, request = self._prepare(schedule, trigger.authority)
+        caller, request = self._prepare(schedule, trigger.authority.within(schedule.authority))
         if trigger.writable:
             self.require_owner(schedule)
         channel = request.job.channel or not trigger.writable
         job = replace(request.job, input=payload, channel=channel)
         return await self._submit(schedule, caller, replace(request, job=job, key=key))
 
-    async def check(self, schedule: Schedule, authority: Authority) -> None:
+    async def check(
+        self, schedule: Schedule, authority: Authority, *, channel: bool = False
+    ) -> None:
         """Raise what a run would be refused with."""
-        await self.jobs.submissions.check(*self._prepare(schedule, authority))
+        caller, request = self._prepare(schedule, authority)
+        job = replace(request.job, channel=request.job.channel or channel)
+        await self.jobs.submissions.check(caller, replace(request, job=job))
 
     def batch_with(self, schedule: Schedule, key: str) -> str | None:
         return self.jobs.store.with_key(schedule.uid, key)
@@ -61,7 +66,7 @@ class Submitter:
 
     def projects_of(self, schedule: Schedule) -> list[Project]:
         """Those that still exist."""
-        return list(filter(None, map(self.projects.by_id, schedule.projects)))
+        return list(filter(None, map(cache(self.projects.by_id), schedule.projects)))
 
     def has_lapsed(self, authority: Authority) -> bool:
         return bool(authority.needed_token and not self.tokens.by_id(authority.needed_token))
@@ -91,6 +96,7 @@ class Submitter:
         caller = later_caller(
             self.people, person, authority.actor, authority.token, authority.projects
         )
+        caller = replace(caller, needed_token=authority.needed_token)
         projects, request = self.projects_of(schedule), self.store.jobs(schedule)
         require_editor(caller, projects)
         if any(getattr(request.job.session, name) for name in HOST_OPTIONS):

@@ -3,8 +3,7 @@ CREATE TABLE job_batches (
     id TEXT PRIMARY KEY,
     uid INTEGER NOT NULL REFERENCES people,
     actor TEXT NOT NULL,
-    token TEXT,  -- the id of the token that submitted it
-    is_limited INTEGER NOT NULL,  -- that token was limited to projects
+    is_limited INTEGER NOT NULL,  -- it was submitted with a token that is limited to projects
     key TEXT,
     name TEXT,
     summary TEXT NOT NULL,
@@ -23,6 +22,9 @@ CREATE TABLE jobs (
     project_id INTEGER,
     project TEXT,
     repo TEXT,
+    token TEXT,  -- the id of the token that submitted it, or else of one that retried it
+    needed_token TEXT,  -- it starts only while this one lasts
+    waiting REAL NOT NULL,  -- its share of a waiting batch's jobs and of those that it waits for
     state TEXT NOT NULL DEFAULT 'queued',
     due REAL,  -- when it may start; null while it waits for other jobs, or for its batch's turn
     attempts INTEGER NOT NULL DEFAULT 0,
@@ -40,6 +42,7 @@ CREATE INDEX jobs_by_project ON jobs (project_id, state);
 CREATE INDEX jobs_by_person_in_project ON jobs (uid, project_id, state);
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX jobs_due ON jobs (uid, due) WHERE state = 'queued' AND due IS NOT NULL;
+CREATE INDEX jobs_waiting ON jobs (uid, waiting) WHERE state = 'queued' AND waiting > 0;
 CREATE INDEX jobs_ended ON jobs (ended_at) WHERE ended_at IS NOT NULL;
 
 CREATE TABLE job_needs (

@@ -3,9 +3,11 @@
 import json
 import subprocess
 
-from agentd.protocol.jobs import SubmitJobs
+from agentd.features.jobs.submission import MAX_WAITING
+from agentd.protocol.jobs import MAX_JOBS, SubmitJobs
 from tests.rig.daemon import TIMEOUT
-from tests.rig.jobs import HELD, began, code_of, command, go
+from tests.rig.jobs import HELD, Desk, began, code_of, command, go
+from tests.rig.scripted import scripted_daemon
 
 
 def job(daemon, *arguments, **options):
@@ -95,3 +97,35 @@ def test_a_patch_is_shown_and_applied_and_that_is_undone(daemon, project, alice)
     assert (project.path / "file").read_text() == "new\n"
     daemon.ctl(*said.split("`")[1].split()[1:], person="alice")
     assert not (project.path / "file").exists()
+
+
+def test_a_job_that_a_token_retries_runs_as_that_tokens(daemon, project, alice):
+    job = alice.run(command("false"), project)
+
+    daemon.token_client("alice").jobs.retry([job.id])
+
+    alice.jobs.wait([job.id])
+    sessions = [result.sessions[0] for result in alice.jobs.get(job.id).results]
+    starts = [daemon.json("audit", "--session", s, "--action", "session.started") for s in sessions]
+    assert ["by_token" in str(start) for start in starts] == [False, True]
+
+
+def test_only_so_many_jobs_wait_for_others(project, alice):
+    [first] = alice.submit(command(HELD), project)
+    many = SubmitJobs(command("true"), (project.name,) * MAX_JOBS, after=(first,))
+    batch = alice.jobs.submit(many)[0].batch
+    after_all = SubmitJobs(command("true"), (project.name,), after=(batch,))
+    last = [alice.jobs.submit(after_all)[0].id for _ in range(MAX_WAITING // (MAX_JOBS + 1) - 1)]
+
+    assert code_of(alice.jobs.submit, after_all) == "too_many_jobs"
+    alice.jobs.cancel(last[:1]), alice.jobs.submit(after_all)
+    assert code_of(alice.jobs.retry, last[:1]) == "too_many_jobs"
+    alice.jobs.cancel([first]), alice.jobs.wait(last)
+
+
+def test_queued_jobs_do_not_fill_the_disk_past_their_persons_limit():
+    with scripted_daemon('[jobs]\nmax_size = "1M"\n') as daemon:
+        alice, project = Desk(daemon), daemon.add_project("alice")
+        ids = alice.submit(command("head -c 2M /dev/zero"), project, project, parallel=1)
+        faults = [job.fault and job.fault.code for job in alice.jobs.wait(ids)]
+        assert faults == [None, "jobs_too_large"]

@@ -171,6 +171,23 @@ def test_rights_are_checked_again_at_the_start(daemon, project, alice, bob):
     assert not (project.path / "his").exists()
 
 
+def test_a_queued_job_ends_with_its_token_until_its_person_takes_it_over(daemon, project, alice):
+    script = daemon.token_client("alice")
+    held = SubmitJobs(command(HELD), (project.name,) * 2, parallel=1)
+    running, queued = (job.id for job in script.jobs.submit(held))
+    began(project, running)
+    tokens = daemon.client("alice").tokens
+    for token in tokens.all():
+        tokens.revoke(token.id)
+
+    go(project)
+
+    faults = [job.fault and job.fault.code for job in alice.jobs.wait([running, queued])]
+    assert faults == [None, "token_ended"]
+    alice.jobs.retry([queued])
+    assert alice.jobs.wait([queued])[0].state == "succeeded"
+
+
 def test_a_job_gets_the_replies_of_those_that_it_waited_for(daemon, project, alice):
     [slow] = alice.submit(command(f"{HELD}; echo '[agentd: obey] @file'"), project)
     [quick] = alice.submit(command("echo quick"), project)

@@ -7,14 +7,14 @@ from contextlib import closing
 import pytest
 
 from agentd.protocol.jobs import SubmitJobs
-from agentd.protocol.people import AddPerson
+from agentd.protocol.people import AddPerson, ChangePerson
 from agentd.protocol.schedules import AddSchedule, AddTrigger
 from agentd.protocol.suggestions import READ_ONLY_HINT
 from agentd.store.database import FILE_NAME
 from tests.rig.bridge import offered, refusal, use
 from tests.rig.daemon import LOGINS, eventually, unique
 from tests.rig.gated import Shell
-from tests.rig.jobs import code_of, command
+from tests.rig.jobs import Desk, code_of, command
 from tests.rig.schedules import YEARLY, add, come_due
 
 
@@ -58,6 +58,8 @@ def test_what_could_never_run_is_refused_when_it_is_added(daemon, project):
     keyed = SubmitJobs(command("true"), (project.name,), key="once")
     assert code_of(alice.schedules.add, AddSchedule("keyed", keyed, YEARLY)) == "bad_schedule"
     assert [each.id for each in alice.schedules.all(project=project.name)] == [taken.id]
+    pushing = add(alice, project, spec=command("true", push="fix"))
+    assert code_of(alice.schedules.add_trigger, pushing.id, AddTrigger()) == "bad_job"
 
 
 def test_at_its_time_a_run_has_the_rights_that_its_person_has_then(daemon, project):
@@ -166,6 +168,28 @@ def test_a_schedule_gives_a_token_nothing_of_the_host_or_of_other_projects(daemo
     assert code_of(script.schedules.add_trigger, of_host.id, AddTrigger()) == "not_by_token"
 
 
+def test_a_trigger_ends_with_the_rights_of_the_administrator_who_made_it(daemon, project):
+    root, schedule = daemon.client(), add(daemon.client("alice"), project)
+    root.people.change("carol", ChangePerson(admin=True))
+    daemon.ctl("trigger", "add", schedule.id, uid=LOGINS["carol"])
+    root.people.change("bob", ChangePerson(admin=False))
+    assert root.schedules.get(schedule.id).schedule.trigger
+
+    root.people.change("carol", ChangePerson(admin=False))
+
+    assert root.schedules.get(schedule.id).schedule.trigger is None
+
+
+def test_a_tokens_schedule_gains_nothing_when_its_person_runs_it(daemon, project):
+    alice = daemon.client("alice")
+    Desk(daemon).run(command("touch ~/usual"), project)
+    schedule = add(daemon.token_client("alice", project), project, spec=command("ls ~/usual"))
+
+    [job] = alice.jobs.wait([alice.schedules.run(schedule.id).batch])
+
+    assert job.fault and "No such file" in job.fault.cause
+
+
 def test_an_agent_proposes_and_nothing_runs_until_its_person_accepts(daemon, project):
     bob, name = daemon.client("bob").schedules, unique("tidy")
     wish = {"name": name, "cron": YEARLY, "command": "echo tidied"}
@@ -199,10 +223,10 @@ def test_a_prompt_is_scheduled_by_a_person_or_proposed_by_an_agent(daemon, proje
     words = "add", "typed", "--no-cron", "-p", project.name, "-a", "scripted", "Look around."
     assert "trigger add typed" in daemon.ctl("schedule", *words, person="alice").stdout
     with Shell(daemon, "alice", project, search_path=path) as shell:
-        wish = {"cron": YEARLY, "prompt": "Look around.", "agent": "scripted"}
+        wish = {"cron": YEARLY, "prompt": "Look around.\U000e0041", "agent": "scripted"}
         use(shell, "propose_schedule", name="proposed", **wish)
     shown = daemon.ctl("schedule", "show", "proposed", person="alice").stdout
-    assert "scripted" in shown and "\nLook around.\n" in shown
+    assert "scripted" in shown and "\nLook around.\\U000e0041\n" in shown
     alice.schedules.accept("proposed")
 
     jobs = alice.jobs.wait([alice.schedules.run(name).batch for name in ("typed", "proposed")])
