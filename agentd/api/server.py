@@ -149,8 +149,11 @@ class ControlServer:
 
     def _require_known(self, uid: int) -> None:
         """The cluster's worker is no person, so every route but its own refuses it."""
-        if not self._is_worker(uid):
+        try:
             identify(self._people, uid)
+        except Forbidden:
+            if not self._is_worker(uid):
+                raise
 
     def _refusal(self, uid: int) -> AgentdError | None:
         """Why this uid may not be served, if so. It is decided before the request is read."""

@@ -37,6 +37,7 @@ from agentd.protocol.cluster import (
     Delivery,
     Outgoing,
     QueueChange,
+    TicketState,
     WorkerSetup,
 )
 
@@ -111,20 +112,23 @@ class Carrier:
     async def _hold(self, ticket: bytes, poller: Poller) -> None:
         """The heartbeats are the daemon's answers, so they stop if either of us does."""
         with poller.holding(activity.info().priority.fairness_key or ""):
-            while True:
-                try:
-                    state = await self._while_restarting(self._daemon.take, _as_text(ticket))
-                except AgentdError as error:
-                    log.warning("a ticket was refused: %s", error.cause)
-                    raise _failure(error.cause, self._setup.timeout) from None
-                if not state.pending:
-                    break
+            while (state := await self._take(ticket)).pending and not state.delivering:
                 activity.heartbeat()
             if state.declined:
                 poller.pause()
+        while state.pending:
+            activity.heartbeat()
+            state = await self._take(ticket)
         if state.retry_in is not None:
             why = "declined" if state.declined else "to be offered again"
             raise _failure(why, max(state.retry_in, _SOON))
+
+    async def _take(self, ticket: bytes) -> TicketState:
+        try:
+            return await self._while_restarting(self._daemon.take, _as_text(ticket))
+        except AgentdError as error:
+            log.warning("a ticket was refused: %s", error.cause)
+            raise _failure(error.cause, self._setup.timeout) from None
 
     async def _change_queues(self) -> NoReturn:
         made = ChangesMade()

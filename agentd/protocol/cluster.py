@@ -96,6 +96,8 @@ class Delivery(Request):
 class TicketState:
     pending: bool = False
     """Its job is at work here: ask again."""
+    delivering: bool = False
+    """Only its result is, which takes no place."""
     retry_in: float | None = None
     """Give it back, to be offered again after these seconds. Null if it is done with."""
     declined: bool = False

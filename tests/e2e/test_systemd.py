@@ -70,7 +70,7 @@ def test_installing_again_changes_nothing(host):
 def test_systemd_finds_no_fault_in_the_units(host):
     result = host.run("sh", "-c", f"systemd-analyze verify {UNITS}")
     assert (result.stdout, result.stderr) == ("", "")
-    assert len(host.sh(f"ls {UNITS}").split()) == 4
+    assert len(host.sh(f"ls {UNITS}").split()) == 5
 
 
 def test_the_documented_timer_and_path_units_ask_an_agent(host):
@@ -268,7 +268,9 @@ def test_the_clusters_worker_runs_jobs_without_root_through_an_upgrade(host):
     assert host.unit("UnitFileState", unit) == "disabled"
     temporal = Temporal(host.root.parent).start()
     try:
-        host.write(SETTINGS, f'{before}\n[cluster]\nserver = "{temporal.address}"\n')
+        host.write(
+            SETTINGS, before.replace("[cluster]", f'[cluster]\nserver = "{temporal.address}"')
+        )
         host.sh(f"systemctl restart agentd; systemctl enable --now {unit}")
         host.sh(f"echo '/* worker */' >>{SITE}/agentd/console/static/base.css")
 

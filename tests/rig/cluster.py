@@ -88,8 +88,8 @@ class Temporal:
 class Host(Daemon):
     worker = None
 
-    def __init__(self, base, name):
-        super().__init__(base / name)
+    def __init__(self, base, name, **options):
+        super().__init__(base / name, **options)
         self.name = name
         self.worker_log = self.base / "worker.log"
         self.state.mkdir(0o700)

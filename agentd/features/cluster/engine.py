@@ -1,6 +1,8 @@
 """The engine for many hosts: it keeps a ticket in Temporal's queue for each released job."""
 
+import sqlite3
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import anyio
 import anyio.abc
@@ -18,6 +20,7 @@ from agentd.features.jobs.store import Job
 from agentd.features.jobs.submission import needs_this_host
 from agentd.people.callers import Caller
 from agentd.protocol.cluster import TICKET_LIFETIME, ChangesMade, QueueChange
+from agentd.protocol.daemon import Event
 from agentd.protocol.jobs import Artifact, Fault, JobState
 from agentd.sessions.hooks import Service
 
@@ -42,8 +45,11 @@ class ClusterEngine(Service):
         self._attempts = attempts
         self._tasks = tasks
         self._changed = anyio.Event()
+        self._rights_changed = anyio.Event()
 
     async def open(self) -> None:
+        self._origin.progress.events.observers.append(self._notice)
+        self._tasks.start_soon(self._stop_revoked)
         self._tickets.converge()
         with self._store.database:  # this host may have had another name, or none
             for job in self._store.running():
@@ -57,7 +63,7 @@ class ClusterEngine(Service):
     def cancel(self, job: Job, fault: Fault) -> None:
         if job.state is JobState.RUNNING:
             self._tickets.cancel(job.id, fault)
-            self._store.database.on_commit(lambda: self._tasks.start_soon(self._origin.probe, job))
+            self._store.database.on_commit(lambda: self._tasks.start_soon(self._probe, job))
         else:
             self._origin.end(job, JobState.CANCELLED, fault)
             self._store.database.on_commit(self._wake)
@@ -88,6 +94,22 @@ class ClusterEngine(Service):
             self._changed = anyio.Event() if self._changed.is_set() else self._changed
             await self._changed.wait()
         return [self._change(ticket, self._store.get(job or "")) for ticket, job in due]
+
+    def _notice(self, event: Event) -> None:
+        if event.type.startswith(("person.", "group.", "project.")):
+            self._rights_changed.set()
+
+    async def _stop_revoked(self) -> None:
+        """Its host would otherwise hear of it only with its next report."""
+        while True:
+            await self._rights_changed.wait()
+            self._rights_changed = anyio.Event()
+            for job in self._origin.revoked():
+                self._tasks.start_soon(self._probe, job)
+
+    async def _probe(self, job: Job) -> None:
+        with suppress(sqlite3.OperationalError):  # a report or a claim will see to it
+            await self._origin.probe(job)
 
     def _wake(self) -> None:
         self._changed.set()

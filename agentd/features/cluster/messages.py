@@ -5,7 +5,7 @@ Every message can be repeated: its sender does so until it has an answer.
 
 from typing import Annotated, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from agentd.gateway.messages import Spent
 from agentd.protocol.jobs import Artifact, AttemptResult, Fault
@@ -102,6 +102,13 @@ class Report(Message[Receipt]):
     offset: Size = 0
     part: bytes = b""
     """Of the result's files, one after another."""
+
+    @field_validator("result")
+    @classmethod
+    def _is_a_result(cls, result: AttemptResult | None) -> AttemptResult | None:
+        if result and (not result.state.has_ended or min(result.artifacts.values(), default=0) < 0):
+            raise ValueError("no attempt ends so")
+        return result
 
 
 class Presence(Model):

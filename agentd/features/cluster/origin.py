@@ -112,6 +112,15 @@ class Origin:
             self._lose(now)
         return False
 
+    def revoked(self) -> list[Job]:
+        """The jobs on other hosts whose person may no longer run them."""
+        return [
+            job
+            for job in self.progress.store.running()
+            if job.host and job.host != self.hosts.own_name
+            if self._refusal(job.host, job, draws_on_budgets=False)
+        ]
+
     def end(self, job: Job, state: JobState, fault: Fault) -> None:
         """Of a job that is queued."""
         with self.tickets.database:
@@ -152,7 +161,11 @@ class Origin:
     def _refusal(self, host: str, job: Job, *, draws_on_budgets: bool) -> Fault | None:
         """Why this host's own rules do not let the job run there."""
         try:
-            self.hosts.people.get(job.person).require_active()
+            if (person := self.hosts.people.by_uid(job.uid)) is None:
+                return Fault(
+                    "no_such_person", "its person has been removed", "submit it as another"
+                )
+            person.require_active()
             if self.project_of(job):
                 self.projects.get(job.project, job.uid)
             if not self.hosts.may_run(host, job.person):

@@ -55,8 +55,12 @@ class _Work:
     origin: str
     is_running: bool = False
     report_now: anyio.Event = field(default_factory=anyio.Event)
-    done: anyio.Event = field(default_factory=anyio.Event)
+    changed: anyio.Event = field(default_factory=anyio.Event)
     state: TicketState = field(default_factory=lambda: TicketState(pending=True))
+
+    def become(self, state: TicketState) -> None:
+        self.state, changed, self.changed = state, self.changed, anyio.Event()
+        changed.set()
 
 
 class Runner(Service):
@@ -93,7 +97,7 @@ class Runner(Service):
         if work.origin != origin:
             return _DECLINED
         with anyio.move_on_after(timeout / 5):
-            await work.done.wait()
+            await work.changed.wait()
         return work.state
 
     async def probe(self, host: str, probe: Probe) -> Presence:
@@ -115,16 +119,16 @@ class Runner(Service):
 
         async def run() -> None:
             try:
-                work.state = await do(work)
+                state = await do(work)
             except (AgentdError, sqlite3.OperationalError) as error:
                 log.warning("a job was not claimed", job=job, origin=origin, cause=str(error))
-                work.state = _DECLINED
+                state = _DECLINED
             except Exception:  # one job's failure must cost no other
                 log.exception("a job of the cluster failed in agentd", job=job, origin=origin)
-                work.state = _DECLINED
+                state = _DECLINED
             self._claiming.pop(job, None)
             del self._work[job]
-            work.done.set()
+            work.become(state)
 
         self._tasks.start_soon(run)
         return work
@@ -167,6 +171,7 @@ class Runner(Service):
             await self._attempts.result(*attempt.key)
             meanwhile.cancel_scope.cancel()
         work.is_running = False
+        work.become(TicketState(pending=True, delivering=True))
         receipt = await self._deliver(attempt, work)
         if attempt.order.origin:
             self._artifacts.remove(attempt.order.job)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import clis
+from tests.rig import clis, modes
 from tests.rig.cluster import Host, Temporal
+from tests.rig.daemon import LOGINS, give
 from tests.rig.jobs import Desk, command
 from tests.rig.scratch import scratch_as_root
 from tests.rig.web import certify_as_a_company
@@ -54,3 +55,17 @@ def test_a_worker_with_wrong_credentials_ends_and_says_why(host, old, new, cause
 def test_a_worker_with_the_right_ones_carries_jobs(host):
     host.start_worker()
     assert Desk(host).run(command("true"), host.add_project()).state == "succeeded"
+
+
+def test_a_daemon_and_a_worker_without_root_carry_jobs(scratch):
+    with ExitStack() as cleanup:
+        temporal = Temporal(scratch).start()
+        cleanup.callback(temporal.kill)
+        host = Host(scratch, "own", uid=LOGINS["alice"])
+        host.config.write_text(f'[cluster]\nserver = "{temporal.address}"\n')
+        give(host.base, host.uid)
+        cleanup.callback(host.leave)
+        host.start().start_worker()
+        _, person, project = modes.alices(host)
+
+        assert Desk(host, person).run(command("true"), project).state == "succeeded"
