@@ -186,6 +186,8 @@ def main():
         print("\nCtrl-C ends it all.", flush=True)
         with suppress(KeyboardInterrupt):
             signal.pause()
+        for host in (north, south):  # Ctrl-C has reached them too, and they may be half gone
+            host.kill(signal.SIGTERM)
 
 
 if __name__ == "__main__":
