@@ -179,6 +179,8 @@ def test_a_running_job_stops_when_its_person_loses_the_project(daemon, project, 
 
     [ended] = bob.jobs.wait([job])
     assert (ended.state, ended.attempts) == ("failed", 1)
+
+
 def test_a_queued_job_ends_with_its_token_until_its_person_takes_it_over(daemon, project, alice):
     script = daemon.token_client("alice")
     held = SubmitJobs(command(HELD), (project.name,) * 2, parallel=1)
