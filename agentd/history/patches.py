@@ -66,6 +66,10 @@ async def take(
     text = await output_of(stage.shell, *diff, "--patch", "--binary", most=MAX_SIZE)
     files = records(await output_of(stage.shell, *diff, "--name-only", "-z"))
     lacks = await _lacking(repository, worktree, hidden)
+    if worktree.folder == ".":  # a clone, whose refs go with it
+        others = "--exclude=refs/tags/*", "--all", "--not", base, commit, "--remotes"
+        if await stage.git("rev-list", "-1", *others):
+            lacks = lacks or "it has a stash, or commits on another branch that are not pushed"
     return Patch(text, len(files), commit, sorted(set(ignored)), lacks)
 
 

@@ -87,6 +87,7 @@ def remote(daemon, host):
 @pytest.mark.representative
 def test_a_job_in_a_clone_pushes_its_work_and_its_patch_fits_a_project(remote):
     script = "git status --short; git branch --show-current; echo two >>a; touch new"
+    script += "; git switch -qc mine; git commit -qam mine"
     spec = command(script, check="touch litter", push="agent/fix", options={"network": "none"})
 
     job = remote.run(spec, f"{remote.url}#agent/old")
@@ -142,12 +143,20 @@ def test_a_clone_that_is_refused_is_not_retried(remote, host):
     remote.assert_no_clone()
 
 
-def test_a_clone_with_work_that_no_patch_has_goes_to_the_home(remote):
-    job = remote.run(command("git init -q inner; echo work >inner/file"))
+@pytest.mark.parametrize(
+    ("script", "shows_it"),
+    [
+        ("git init -q inner; echo work >inner/file", "cat inner/file"),
+        ("echo work >a; git stash", "git show stash:a"),
+        ("git switch -c b; echo work >a; git commit -am b; git switch -", "git show b:a"),
+    ],
+)
+def test_a_clone_with_work_that_no_patch_has_goes_to_the_home(remote, script, shows_it):
+    job = remote.run(command(script))
 
     kept = f"shop-job-{job.id}-1"
     assert f"/{kept}, in your sessions" in remote.desk.jobs.get(job.id).results[0].notices[-1]
-    assert remote.setting.sh(f"cat ~/{kept}/shop/inner/file").stdout == "work\n"
+    assert remote.setting.sh(f"cd ~/{kept}/shop; {shows_it}").stdout == "work\n"
     remote.assert_no_clone()
 
 
