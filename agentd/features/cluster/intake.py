@@ -1,5 +1,6 @@
 """Which jobs this host takes, and with which rights they run."""
 
+import json
 import os
 import time
 from collections.abc import Iterable
@@ -18,8 +19,12 @@ from agentd.features.jobs.orders import Order
 from agentd.features.jobs.store import JobStore
 from agentd.features.jobs.submission import check_form, needs_this_host
 from agentd.projects.registry import Projects
+from agentd.protocol import wire
 from agentd.protocol.cluster import Capacity
 from agentd.protocol.jobs import Fault, SubmitJobs
+
+_MAX_OPTIONS = 2 * 2**20
+"""Well above what a request can hold."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Intake:
             return Fault(error.code, f"on {here}, {error.cause}", error.remedy)
         return None
 
-    def admit(self, origin: str, ticket: Ticket, content: bytes) -> Order:
+    def admit(self, origin: str, ticket: Ticket, attempt: int, content: bytes) -> Order:
         """An order from another host runs as a token's request does: with no host account."""
         try:
             order = _orders().validate_json(content)
@@ -78,10 +83,11 @@ class Intake:
         if fault := self.refusal(origin, ticket.person, ticket.project):
             raise Forbidden(fault.code, fault.cause, fault.remedy)
         options = order.spec.session
-        is_as_announced = (order.job, order.project) == (ticket.job, ticket.project)
+        announced = ticket.job, attempt, ticket.project
+        is_as_announced = (order.job, order.attempt, order.project) == announced
         has_one_place = bool(order.project) != bool(order.repo)
-        is_ours = self.jobs.get(order.job)
-        if not (is_as_announced and has_one_place) or is_ours or needs_this_host(options):
+        is_sound = is_as_announced and has_one_place and _could_be_a_request(order)
+        if not is_sound or self._is_anothers(order.job, origin) or needs_this_host(options):
             cause = f"{origin} has sent an order that no other host may give"
             raise Forbidden("bad_order", cause, "take that host off the list")
         repos = (order.repo,) if order.repo else ()
@@ -110,9 +116,20 @@ class Intake:
             projects=tuple(usable),
         )
 
+    def _is_anothers(self, job: str, origin: str) -> bool:
+        orders = (attempt.order for attempt in self.attempts.journal.attempts.values())
+        return bool(self.jobs.get(job)) or any(o.job == job and o.origin != origin for o in orders)
+
     @property
     def _parallel(self) -> int:
         return self.hosts.config.settings.jobs.parallel
+
+
+def _could_be_a_request(order: Order) -> bool:
+    """The API lets no NUL in, at which the kernel would end a path that we have checked whole."""
+    options = replace(order, spec=replace(order.spec, text=None, input=None))
+    text = json.dumps(wire.encode(options), ensure_ascii=False, separators=(",", ":"))
+    return len(text) <= _MAX_OPTIONS and r"\u0000" not in text.replace(r"\\", "")
 
 
 @cache

@@ -3,6 +3,7 @@
 Every message can be repeated: its sender does so until it has an answer.
 """
 
+from datetime import date
 from typing import Annotated, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -81,6 +82,12 @@ class Usage(Model):
     account: Name | None = None
     spent: Spent
 
+    @field_validator("spent")
+    @classmethod
+    def _has_a_day(cls, spent: Spent) -> Spent:
+        date.fromisoformat(spent.day)
+        return spent
+
 
 class Receipt(Model):
     stop: Fault | None = None
@@ -106,8 +113,11 @@ class Report(Message[Receipt]):
     @field_validator("result")
     @classmethod
     def _is_a_result(cls, result: AttemptResult | None) -> AttemptResult | None:
-        if result and (not result.state.has_ended or min(result.artifacts.values(), default=0) < 0):
-            raise ValueError("no attempt ends so")
+        if result:
+            numbers = [result.started_at, result.ended_at, *result.artifacts.values()]
+            numbers += result.tokens or 0, result.cost or 0, result.files_changed or 0
+            if not (result.state.has_ended and all(0 <= each < 2**53 for each in numbers)):
+                raise ValueError("no attempt ends so")
         return result
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import anyio
+import structlog
 from pydantic import ValidationError
 
 from agentd.errors import Conflict, Invalid, Unavailable
@@ -23,6 +24,8 @@ Parsed = TypeVar("Parsed", bound=Model)
 _CALL, _ANSWER = b"call", b"answer"
 _MAX_AT_ONCE = 20
 _MAX_PROBLEM = 300
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -104,7 +107,13 @@ class Messenger:
         if kind not in self._handlers:
             raise _not_understood()
         model, handler = self._handlers[kind]
-        answer = await handler(host, parse(model, content))
+        message = parse(model, content)
+        try:
+            answer = await handler(host, message)
+        except Exception as error:  # not quoted, since the refusal passes through the queue
+            log.warning("a message was not carried out", sender=host, cause=repr(error))
+            cause = f"{self._hosts.own_name} has failed with {type(error).__name__}"
+            raise Unavailable("message_failed", cause, "see the daemon's log there") from None
         return as_text(own_key.seal(dump(answer), key, _ANSWER + signature_of(envelope)))
 
     def _refuse_replay(self, signature: bytes) -> None:

@@ -82,7 +82,8 @@ class Origin:
         if (job := self.progress.store.get(report.job)) is None:
             return Receipt(stop=_SUPERSEDED)
         if not _is_running(job, host, report.attempt):
-            self._note_late_usage(host, job, report)
+            if self._may_run(host, job):
+                self._note_late_usage(host, job, report)
             return Receipt(stop=_SUPERSEDED, retry_in=self._time_to_wait(job))
         self.spending.enter(host, job, report)
         stop = self.tickets.why_cancelled(job.id)
@@ -90,7 +91,8 @@ class Origin:
         if (result := report.result) is None:
             return Receipt(stop=stop)
         if host != self.hosts.own_name:
-            result = self._fitted(result) if self._may_run(host, job) else _bare(result, stop)
+            is_believed = self._may_run(host, job)
+            result = self._fitted(result) if is_believed else _ended(job, JobState.FAILED, stop)
             offset = transfer.write(self.orders.artifacts, job.id, result, report)
             if offset is not None:
                 return Receipt(offset=offset)
@@ -199,7 +201,9 @@ class Origin:
         if sum(result.artifacts.values()) <= most:
             return result
         cause = f"its files take more than {as_size(most)} (jobs.max_size)"
-        return _bare(result, Fault("jobs_too_large", cause, "raise that, and retry the job"))
+        fault = Fault("jobs_too_large", cause, "raise that, and retry the job")
+        bare = replace(result, artifacts={}, files_changed=None)
+        return replace(bare, state=JobState.FAILED, fault=fault, retryable=False)
 
     def _conclude(self, job: Job, result: AttemptResult) -> None:
         backoff = self.hosts.config.settings.jobs.backoff
@@ -239,10 +243,6 @@ def _is_running(job: Job, host: str, attempt: int) -> bool:
     return (job.state, job.host, job.attempts) == (JobState.RUNNING, host, attempt)
 
 
-def _ended(job: Job, state: JobState, fault: Fault) -> AttemptResult:
+def _ended(job: Job, state: JobState, fault: Fault | None) -> AttemptResult:
     assert job.host and job.started_at
     return AttemptResult(job.attempts, state, job.host, job.started_at, time.time(), fault)
-
-
-def _bare(result: AttemptResult, fault: Fault | None) -> AttemptResult:
-    return replace(result, state=JobState.FAILED, fault=fault, retryable=False, artifacts={})

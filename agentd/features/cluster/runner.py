@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
@@ -127,7 +127,8 @@ class Runner(Service):
                 log.exception("a job of the cluster failed in agentd", job=job, origin=origin)
                 state = _DECLINED
             self._claiming.pop(job, None)
-            del self._work[job]
+            if self._work.get(job) is work:  # the journal may have had two attempts at it
+                del self._work[job]
             work.become(state)
 
         self._tasks.start_soon(run)
@@ -153,7 +154,7 @@ class Runner(Service):
         if hashlib.sha256(content).hexdigest() != grant.digest:
             raise Conflict("order_changed", "its order changed while it was sent", "claim it again")
         try:
-            order = self._intake.admit(work.origin, ticket, content)
+            order = self._intake.admit(work.origin, ticket, grant.attempt, content)
         except AgentdError as error:
             result = _refused(grant.attempt, self._hosts.own_name, error)
             receipt: Receipt = await call(
@@ -202,6 +203,8 @@ class Runner(Service):
         """It goes on for as long as the origin would have kept the job."""
         result, offset, failures = attempt.result, 0, 0
         assert result
+        # A crash may have come after its files were delivered and removed, or have cut them short.
+        result = replace(result, artifacts=self._artifacts.sizes(*attempt.key))
         while time.time() < result.ended_at + self._hosts.config.settings.jobs.keep:
             try:
                 part = b""

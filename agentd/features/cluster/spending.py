@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from agentd.features.budgets.monitor import BudgetMonitor
 from agentd.features.cluster.hosts import Hosts
+from agentd.features.cluster.keys import MAX_SKEW
 from agentd.features.cluster.messages import Report
 from agentd.features.jobs.remotes import Remote
 from agentd.features.jobs.store import Job, JobStore
-from agentd.gateway.usage_store import Payer
+from agentd.gateway.usage_store import Payer, day_of
 from agentd.protocol.jobs import AttemptResult
 
 
@@ -28,7 +29,12 @@ class Spending:
         """These are running totals, so a report that is repeated adds nothing."""
         if host == self.hosts.own_name:  # our own gateway has counted them
             return
+        if not self.hosts.may_run(host, job.person):
+            return
+        today = day_of(time.time() + MAX_SKEW)
         for usage in report.usage:
+            if usage.spent.day > today:  # it would count against every period until then
+                continue
             payer = self._payer(job, _session(job, report.attempt, host), usage.account)
             run = f"{usage.spent.session}/{usage.run}"
             new = self.budgets.balances.usage.enter_calls(payer, run, usage.spent)
@@ -46,7 +52,8 @@ class Spending:
         account = accounts.named(account_name) if account_name else None
         place = Remote.parse(job.target.repo).plain_url if job.target.repo else job.project
         whose = job.uid, job.person, job.project_id, place
-        return Payer(session, *whose, account.id if account else None, account_name)
+        account_id = account.id if account and account.members.admit(job.uid) else None
+        return Payer(session, *whose, account_id, account_name)
 
 
 def _session(job: Job, attempt: int, host: str) -> str:

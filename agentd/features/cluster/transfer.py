@@ -20,15 +20,26 @@ def read(artifacts: Artifacts, job: str, result: AttemptResult, offset: int) -> 
 
 
 def write(artifacts: Artifacts, job: str, result: AttemptResult, report: Report) -> int | None:
-    """Returns the offset of the first byte that is still lacking, if one is."""
+    """Returns the offset of the next byte that is wanted, if one is.
+
+    Nothing stays of what an earlier report has said, so the disk has just what the result counts.
+    """
+    total = 0
     for path, start, size in _files(artifacts, job, report.attempt, result):
+        total += size
+        if not size:
+            path.unlink(missing_ok=True)
+            continue
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            if (skip := start + file.tell() - report.offset) >= 0:
-                file.write(report.part[skip : skip + max(size - file.tell(), 0)])
-            if file.tell() < size:
-                return start + file.tell()
-    return None
+        path.touch()
+        with path.open("r+b") as file:
+            held = file.truncate(min(path.stat().st_size, size))
+            if start + held < min(report.offset, total):
+                return start + held
+            file.seek(min(max(report.offset - start, 0), size))
+            file.write(report.part[max(start - report.offset, 0) : max(total - report.offset, 0)])
+    end = report.offset + len(report.part)
+    return end if end < total else None
 
 
 def _files(
@@ -37,6 +48,5 @@ def _files(
     """Each with where it starts, and its size. Only names that we know become paths."""
     start = 0
     for name in sorted(Artifact):
-        if (size := result.artifacts.get(name, 0)) > 0:
-            yield artifacts.path(job, attempt, name), start, size
-            start += size
+        yield artifacts.path(job, attempt, name), start, (size := result.artifacts.get(name, 0))
+        start += size

@@ -63,6 +63,8 @@ class Submissions:
             except NotFound as error:
                 if not name or needs_this_host(options) or not caller.reaches(None):
                     raise
+                if self.asks.pipeline.worktrees.projects.named(name):  # it takes a role here too
+                    raise
                 missing[name] = error
         for name in await self.engine.find_elsewhere(caller, missing) if missing else ():
             found[name] = Target(project=name)

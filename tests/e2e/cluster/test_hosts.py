@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -187,6 +189,11 @@ def test_another_hosts_job_has_no_host_account_and_no_more_rights_than_at_home(
     assert alice.jobs.wait([needs_home])[0].host == "home"
 
 
+def test_a_project_that_both_hosts_have_takes_a_role_on_both(home, away):
+    project = away.adopt(home.add_project(), editors=["bob"])
+    assert code_of(Desk(home, "bob").submit, command("true"), project) == "no_such_project"
+
+
 def test_a_host_runs_jobs_only_for_the_people_that_it_lists(home, away, alice):
     project = away.add_project(editors=["bob"])
     away.ctl("cluster", "drain")
@@ -287,6 +294,43 @@ def test_a_result_waits_for_its_host_of_origin(home, away, alice, here, there):
 
     [ended] = alice.jobs.wait([job])
     assert (ended.state, ended.attempts, alice.text(job)) == ("succeeded", 1, "kept\n")
+
+
+@pytest.mark.slow
+def test_a_result_is_delivered_though_a_crash_has_taken_its_files(home, away, alice, here, there):
+    [job] = alice.submit(command(f"{HELD}; echo gone"), here)
+    began(there, job)
+
+    home.kill()
+    go(there)
+    eventually(
+        lambda: re.search(f"a result waits.*{job}|{job}.*a result waits", away.log.read_text())
+    )
+    away.kill()
+    shutil.rmtree(away.state / "jobs" / job)
+    home.start(), away.start()
+
+    eventually(lambda: alice.states([job]) == ["succeeded"])
+
+
+@pytest.mark.slow
+def test_a_host_leaves_and_joins_the_cluster_with_jobs_queued_and_running(home, alice, here):
+    home.ctl("cluster", "resume")
+    joined = home.config.read_text()
+    ids = alice.submit(command(f"{HELD}; echo $AGENTD_JOB >> ran"), *[here] * 3, parallel=1)
+    began(here, ids[0])
+
+    try:
+        home.config.write_text(re.sub(r"(?m)^server = .*\n", "", joined))
+        home.restart()
+        go(here, ids[0]), began(here, ids[1])
+    finally:
+        home.config.write_text(joined)
+        home.restart()
+    go(here)
+
+    assert {(job.state, job.attempts) for job in alice.jobs.wait(ids)} == {("succeeded", 1)}
+    assert (here.path / "ran").read_text().split() == ids
 
 
 @pytest.mark.slow

@@ -1,22 +1,33 @@
 """What a host believes of the bytes in the queue, and how files pass in parts."""
 
+import json
 import os
 import time
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import trio
 from pydantic import ValidationError
 
+from agentd.agents.accounts import Members
 from agentd.errors import AgentdError
 from agentd.features.cluster import keys, transfer
 from agentd.features.cluster.hosts import Hosts
+from agentd.features.cluster.intake import Intake
 from agentd.features.cluster.keys import PrivateKey
-from agentd.features.cluster.messages import MAX_PART, Presence, Probe, Report
-from agentd.features.cluster.messenger import Messenger, as_text, from_text
+from agentd.features.cluster.messages import MAX_PART, Presence, Probe, Report, Ticket, Usage
+from agentd.features.cluster.messenger import Messenger, as_text, dump, from_text
+from agentd.features.cluster.spending import Spending
 from agentd.features.jobs.artifacts import Artifacts
+from agentd.features.jobs.orders import Order
+from agentd.features.jobs.store import Target
+from agentd.gateway.messages import Spent
+from agentd.protocol import wire
 from agentd.protocol.cluster import Delivery
-from agentd.protocol.jobs import Artifact, AttemptResult, JobState
+from agentd.protocol.jobs import Artifact, AttemptResult, JobSpec, JobState
+from agentd.protocol.sessions import StartSession
 from agentd.settings.schema import ClusterSettings
 
 JOB = "0123456789ab"
@@ -129,6 +140,79 @@ def test_files_arrive_whole_though_parts_repeat_and_a_strange_name_is_no_path(tm
 
     assert {path.name: path.read_bytes() for path in tmp_path.glob("b/jobs/*/*/*")} == files
     assert not list(tmp_path.rglob("x"))
+
+
+def test_only_the_files_of_the_last_result_stay(tmp_path):
+    target = Artifacts(tmp_path)
+
+    def send(part, offset=0, **sizes):
+        result = AttemptResult(1, JobState.SUCCEEDED, "other", 0, 0, artifacts=sizes)
+        report = Report(job=JOB, attempt=1, offset=offset, part=part)
+        return transfer.write(target, JOB, result, report)
+
+    assert send(b"old-old-", errors=4, output=4, patch=1) == 8
+    assert send(b"x", offset=9, errors=4, output=4, patch=2) == 8
+    assert send(b"new", output=3) is None
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("*/*/1/*")} == {"output": b"new"}
+
+
+@pytest.mark.parametrize("lie", [{"cost": 1e308}, {"cost": -1}, {"tokens": 10**30}])
+def test_a_result_with_an_impossible_figure_is_refused(lie):
+    with pytest.raises(ValidationError, match="no attempt ends so"):
+        Report(job=JOB, attempt=1, result=AttemptResult(1, JobState.FAILED, "other", 0, 0, **lie))
+
+
+@pytest.mark.parametrize(
+    ("runs_for", "account", "day", "charged"),
+    [
+        ("alice", "hers", "2020-01-01", [7]),
+        ("alice", "others", "2020-01-01", [None]),
+        ("alice", "hers", "9999-01-01", []),
+        ("bob", "hers", "2020-01-01", []),
+    ],
+)
+def test_a_host_charges_only_what_the_person_could_have_spent(runs_for, account, day, charged):
+    budgets = Mock()
+    budgets.balances.payers.accounts.named = lambda name: SimpleNamespace(
+        id=7, members=Members(frozenset(), frozenset(), everyone=name == "hers")
+    )
+    usage = Usage(run="r", account=account, spent=Spent(session="s", provider="p", day=day))
+    job = Mock(person="alice", target=Target(1, "shop"))
+
+    spending = Spending(hosts_of("one", ONE, runs_for=[runs_for]), Mock(), budgets)
+    spending.enter("other", job, Report(job=JOB, attempt=1, usage=(usage,)))
+
+    entered = budgets.balances.usage.enter_calls.call_args_list
+    assert [call.args[0].account_id for call in entered] == charged
+
+
+def test_an_order_is_held_to_its_grant_and_to_what_a_request_could_say():
+    def admit(job=JOB, attempt=1, **options):
+        spec = JobSpec(StartSession(argv=("true",), **options), input="\0")
+        order = Order(job, attempt, 0, "root", None, None, None, "https://example.org/a/b", spec)
+        ticket = Ticket(job=job, person="alice")
+        return intake.admit("other", ticket, 1, json.dumps(wire.encode(order)).encode())
+
+    attempts, thirds = Mock(), "f" * 12
+    attempts.journal.attempts = {1: Mock(order=Mock(job=thirds, origin="third"))}
+    intake = Intake(Mock(own_name="one"), Mock(), attempts, Mock(get=lambda job: None))
+
+    assert admit(hide=(r"a\u0000",)).token == "host:other"
+    for lie in ({"attempt": -1}, {"job": thirds}, {"hide": ("a\\\0",)}, {"read": ("/etc",)}):
+        assert code_of(partial(admit, **lie)) == "bad_order"
+
+
+async def test_a_failure_in_carrying_a_message_out_quotes_nothing_to_the_queue():
+    async def probe(host, message):
+        raise ValueError("codeword")
+
+    callee = Messenger(hosts_of("other", OTHER))
+    callee.handle(Probe, probe)
+    with pytest.raises(AgentdError) as refused:
+        await callee.receive(
+            as_text(ONE.seal(b"Probe\n" + dump(Probe(job=JOB)), OTHER.public, b"call"))
+        )
+    assert refused.value.cause == "other has failed with ValueError"
 
 
 @pytest.mark.parametrize(
