@@ -1,5 +1,6 @@
 """The options that describe a batch of jobs, for `job submit` and for schedules."""
 
+import os
 from typing import Any, BinaryIO
 
 import click
@@ -17,7 +18,9 @@ class JobCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:split])
+        ctx.allow_extra_args = True
+        if (rest := super().parse_args(ctx, args[:split])) and not ctx.resilient_parsing:
+            ctx.fail("put a prompt in quotes, and a command after --")
         ctx.params["argv"] = tuple(args[split + 1 :])
         return rest
 
@@ -31,7 +34,7 @@ _OPTIONS = (
         "projects",
         multiple=True,
         metavar="PROJECT",
-        help="One job in each. By default, the project you are in.",
+        help="One job in each: a name, or a folder as ./shop. By default, the one you are in.",
     ),
     click.option(
         "--repo", "repos", multiple=True, metavar="URL", help="One job in a clone of each."
@@ -41,10 +44,12 @@ _OPTIONS = (
         "listed",
         type=click.File("rb"),
         metavar="FILE",
-        help="Read projects and URLs from this file, one to a line.",
+        help="Read projects, folders and URLs from this file, one to a line.",
     ),
     click.option("--check", metavar="COMMAND", help="It must succeed too, as the tests would."),
-    click.option("--push", metavar="BRANCH", help="Push the work to this branch of origin."),
+    click.option(
+        "--push", metavar="BRANCH", help="Push the work to this branch; {job} is the job's id."
+    ),
     click.option("--retries", type=int, default=0, metavar="N", help="Try again this many times."),
     click.option("--parallel", type=int, metavar="N", help="Run at most this many at once."),
     click.option("--channel", is_flag=True, help="Read-only, with a separate home."),
@@ -70,14 +75,25 @@ def batch_request(client: Client, /, **options: Any) -> SubmitJobs:
     if text == "-" and listed and listed.name == "<stdin>":
         raise click.UsageError("only one of TEXT and --from can be read from stdin")
     for line in _lines(listed) if listed else ():
-        if ":" in line or "/" in line:
+        if ":" in line.partition("/")[0]:
             repos += (line,)
         else:
             projects += (line,)
+    projects = tuple(_name_or_folder(client, each) for each in projects)
     session = start_request(client, agent=agent or StartSession.agent, **options)
     return SubmitJobs(
         JobSpec(session, text and text_from(text), **of_job), projects, repos, parallel
     )
+
+
+def _name_or_folder(client: Client, given: str) -> str:
+    """A folder on another host can only be given in full."""
+    if client.connection.is_remote or not ("/" in given or given in (".", "..")):
+        return given
+    if not os.path.isdir(folder := os.path.expanduser(given)):
+        remedy = "give a project's name, its folder, or a URL that starts with https://"
+        raise Invalid("no_such_folder", f"there is no folder {given!r}", remedy)
+    return os.path.realpath(folder)
 
 
 def _lines(file: BinaryIO) -> list[str]:

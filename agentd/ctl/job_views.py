@@ -9,7 +9,8 @@ from typing import Any
 from agentd.ctl import job_waiting, output
 from agentd.protocol import wire
 from agentd.protocol.budgets import dollars
-from agentd.protocol.jobs import JobDetail, JobInfo
+from agentd.protocol.jobs import JobDetail, JobInfo, branch_of
+from agentd.protocol.sessions import StartSession
 from agentd.protocol.text import printable
 from agentd.protocol.transcript import AnyEvent
 
@@ -23,8 +24,9 @@ _MAX_CELL = 60
 
 
 def print_list(jobs: Sequence[JobInfo]) -> None:
-    headings = "id", "name", "person", "project", "state", "age", "cost", "what"
-    output.table(headings, map(_listed, jobs))
+    has_hosts = len({job.host for job in jobs} - {None}) > 1
+    headings = "id", "name", "person", "project", "state", *["host"] * has_hosts, "batch"
+    output.table((*headings, "age", "cost", "what"), (_listed(job, has_hosts) for job in jobs))
 
 
 def print_detail(detail: JobDetail) -> None:
@@ -56,15 +58,16 @@ def print_results(jobs: Sequence[JobInfo], as_json: bool) -> None:
     if metered := [each for each in jobs if each.tokens]:
         total += f"; {dollars(sum(each.cost or 0 for each in metered))} in all"
         total += ", and calls whose price is unknown" * any(j.cost is None for j in metered)
-    print(total)
+    print(total, flush=True)
     remedies = {each.fault.code: each.fault.remedy for each in reversed(jobs) if each.fault}
     output.tell(*remedies.values())
 
 
-def _listed(job: JobInfo) -> tuple[object, ...]:
+def _listed(job: JobInfo, with_host: bool) -> tuple[object, ...]:
     what = job.summary[:_MAX_CELL] + "..." * (len(job.summary) > _MAX_CELL)
     age = output.age(time.time() - job.submitted_at)
-    return job.id, job.name, job.person, job.project or job.repo, job.state, age, _cost(job), what
+    first = job.id, job.name, job.person, job.project or job.repo, job.state
+    return *first, *[job.host] * with_host, job.batch, age, _cost(job), what
 
 
 def _result(job: JobInfo) -> tuple[object, ...]:
@@ -91,8 +94,13 @@ def _facts(detail: JobDetail) -> dict[str, object]:
         "repo": job.repo,
         "command": shlex.join(spec.session.argv) if spec.text is None else None,
         "prompt": spec.text,
+        "arguments": spec.text and shlex.join(spec.session.argv),
+        **_options(spec.session),
         "check": spec.check,
-        "push": spec.push,
+        "push": spec.push and branch_of(spec.push, job.id),
+        "pushed": detail.results and detail.results[-1].pushed,
+        "retries": spec.retries,
+        "channel": spec.channel,
         "after": detail.after,
         "state": job.state,
         "waits_for": _WAITS_FOR.get(job.waits_for or ""),
@@ -108,6 +116,13 @@ def _facts(detail: JobDetail) -> dict[str, object]:
         "tokens": job.tokens,
         "cost": _cost(job),
     }
+
+
+def _options(session: StartSession) -> dict[str, str]:
+    """Those that its person chose."""
+    implied = "project", "name", "cwd", "search_path", "argv", "env"
+    chosen = wire.encode(session).items()
+    return {name: output.cell(value) for name, value in chosen if name not in implied}
 
 
 def print_events(events: list[Any], as_json: bool) -> None:

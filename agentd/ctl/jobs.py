@@ -16,6 +16,7 @@ from agentd.client.conversations import across_restarts
 from agentd.ctl import job_views, job_waiting, output, starting
 from agentd.ctl.job_options import JobCommand, batch_request, job_options
 from agentd.ctl.private import with_daemon, with_past
+from agentd.errors import AgentdError, NotFound
 from agentd.protocol import wire
 from agentd.protocol.jobs import MAX_JOBS, Artifact, JobInfo, JobState
 from agentd.protocol.text import printable
@@ -58,13 +59,14 @@ def submit(
 ) -> None:
     """Queue a prompt or a command, as one job for each project or repository, and print their ids.
 
-    With - as TEXT, read it from stdin. Nobody is there to approve tool calls, so an agent may do
-    all that its confinement allows.
+    With - as TEXT, read it from stdin. What follows TEXT and -- goes to the agent's CLI. Nobody is
+    there to approve tool calls, so an agent may do all that its confinement allows.
 
     \b
     Examples:
       agentctl job submit -p shop -p blog --check 'make test' -a claude "update the dependencies"
       agentctl job submit --from repos.txt --parallel 4 --push deps -a codex - < prompt.md
+      agentctl job submit -p ./shop -p ./blog -a claude "mend the typos" -- --model haiku
       agentctl job submit --retries 2 --wait -- make test
     """
     after = tuple(each for words in after for each in words.split())
@@ -82,7 +84,9 @@ def submit(
     elif as_json:
         output.print_json(jobs)
     else:
-        print(*(each.id for each in jobs), sep="\n")
+        print(*(each.id for each in jobs), sep="\n", flush=True)
+        if len(jobs) > 1:
+            output.tell(f"`agentctl job wait {jobs[0].batch}` waits for all {len(jobs)}")
 
 
 @job.command("list")
@@ -150,18 +154,26 @@ def show(client: Client, job_id: str, as_json: bool) -> None:
 
 
 @job.command()
-@_some_jobs
+@click.argument("jobs", nargs=-1, metavar="(ID... | --last)")
+@click.option("--last", is_flag=True, help="The batch that you submitted last.")
 @output.json_option
 @click.pass_obj
-def wait(client: Client, jobs: tuple[str, ...], as_json: bool) -> None:
+def wait(client: Client, jobs: tuple[str, ...], last: bool, as_json: bool) -> None:
     """Wait for jobs to end, and print their results and cost. Exits with 1 unless all succeeded.
 
     Interrupting it leaves the jobs running.
 
     \b
-    Example:
+    Examples:
       agentctl job wait $(agentctl job submit -p shop -p blog -- make test)
+      agentctl job wait --last
     """
+    if last == bool(jobs):
+        raise click.UsageError("give either ids or --last")
+    if last:
+        if not (latest := with_past(client, partial(_latest, client, 1, own=True))):
+            raise NotFound("no_such_job", "you have no jobs", "see `agentctl job submit --help`")
+        jobs = (latest[0].batch,)
     _wait(client, _on_each(client, client.jobs.find, jobs), as_json)
 
 
@@ -198,15 +210,16 @@ def logs(
     printed = dict.fromkeys(streams, "")
     while True:
         state = across_restarts(partial(client.jobs.find, [job_id]))[0].state
+        is_last = state.has_ended or not follow
         for name, stream in streams.items():
             text = across_restarts(partial(text_of, name))
             print(printable(text.removeprefix(printed[name])), end="", file=stream, flush=True)
             printed[name] = text
-        if state.has_ended or not follow:
+            if is_last and text and not text.endswith("\n"):
+                print(file=stream, flush=True)
+        if is_last:
             break
         time.sleep(_FOLLOW_INTERVAL)
-    if not printed[Artifact.OUTPUT].endswith("\n") and printed[Artifact.OUTPUT]:
-        print()
     if not state.has_ended:
         output.tell(f"the job is {state}; --follow waits for the rest")
 
@@ -232,26 +245,43 @@ def diff(client: Client, job_id: str, attempt: int | None) -> None:
 
 
 @job.command()
-@_one_job
+@_some_jobs
 @click.option("-p", "--project", metavar="NAME", help="By default the job's own; a clone has none.")
 @output.json_option
 @click.pass_obj
-def apply(client: Client, job_id: str, project: str | None, as_json: bool) -> None:
-    """Bring a job's patch into the project's own checkout, wholly or not at all.
+def apply(client: Client, jobs: tuple[str, ...], project: str | None, as_json: bool) -> None:
+    """Bring each job's patch into its project's own checkout, wholly or not at all.
+
+    Of a batch, it takes the jobs that have succeeded and changed something. If a patch does not
+    apply, it goes on to the next, and exits with 1.
 
     \b
     Example:
       agentctl job apply 3f0eb3b26623
     """
-    with starting.progress(client, "applying"):
-        applied = with_past(client, partial(client.jobs.apply, job_id, project))
-    output.tell(*applied.notices)
+    found = _on_each(client, client.jobs.find, jobs)
+    chosen = [
+        j.id for j in found if j.id in jobs or (j.state is JobState.SUCCEEDED and j.files_changed)
+    ]
+    if left := len(found) - len(chosen):
+        output.tell(f"leaving out {left} of {len(found)}: not succeeded, or with no patch")
+    done = []
+    for job_id in chosen:
+        try:
+            with starting.progress(client, "applying"):
+                done.append(applied := client.jobs.apply(job_id, project))
+        except AgentdError as error:
+            output.complain(error)
+            continue
+        output.tell(*applied.notices)
+        if not as_json:
+            files = f"{applied.files} file{'s' * (applied.files != 1)}"
+            undo = f"`agentctl undo {applied.session}` takes that back"
+            print(f"changed {files} in {applied.project}; {undo}", flush=True)
     if as_json:
-        return output.print_json(applied)
-    files = f"{applied.files} file{'s' * (applied.files != 1)}"
-    print(
-        f"changed {files} in {applied.project}; `agentctl undo {applied.session}` takes that back"
-    )
+        output.print_json(done)
+    if len(done) < len(chosen):
+        sys.exit(1)
 
 
 @job.command()

@@ -333,4 +333,5 @@ def _job_facts(jobs: SubmitJobs) -> dict[str, object]:
         shown.pop(name, None)
     shown["command" if spec.text is None else "arguments"] = spelled_out(shlex.join(options.argv))
     rest = wire.encode(replace(spec, session=StartSession(), text=None))
+    rest.pop("session", None)
     return {**shown, "variables": [*options.env], **rest, "parallel": jobs.parallel}

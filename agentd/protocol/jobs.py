@@ -52,7 +52,8 @@ class JobSpec(Request):
     check: str | None = None
     """A shell command that runs after the work, and decides whether the job has succeeded."""
     push: str | None = None
-    """The branch on origin to which the work is pushed, if the job succeeds."""
+    """The branch on origin to which the work is pushed, if the job succeeds. `{job}` in it
+    stands for the job's id."""
     retries: int = 0
 
     @property
@@ -70,6 +71,7 @@ class SubmitJobs(Request):
 
     job: JobSpec
     projects: tuple[str, ...] = ()
+    """Each by its name, or by the absolute path of its folder."""
     repos: tuple[str, ...] = ()
     """Each is cloned afresh: an `https://` URL, or `URL#BRANCH`."""
     parallel: int | None = None
@@ -196,3 +198,7 @@ class JobDetail:
     """The one in which it is running now, if that is on this host."""
     reply: str
     """The first 64 KiB of its latest `output`."""
+
+
+def branch_of(push: str, job: str) -> str:
+    return push.replace("{job}", job)

@@ -77,8 +77,8 @@ def test_after_a_power_cut_a_look_at_the_past_starts_the_daemon(unstarted):
 
 def test_a_schedule_catches_up_when_its_private_daemon_is_started_again(unstarted):
     folder = unstarted.folder("alice")
-    add = "schedule", "add", "yearly", "--cron", YEARLY, "--", "touch", "ran"
-    assert "only while your private daemon" in unstarted.ctl(*add, cwd=folder).stderr
+    add = "schedule", "add", "yearly", "--cron", YEARLY, "-p", folder, "--", "touch", "ran"
+    assert "only while your private daemon" in unstarted.ctl(*add).stderr
     unstarted.ctl("shutdown")
     with contextlib.closing(sqlite3.connect(unstarted.state / FILE_NAME)) as database, database:
         database.execute("UPDATE schedules SET due = 1")

@@ -111,7 +111,7 @@ def _files_changed(job: Job) -> int:
     if latest and latest.files_changed:
         return latest.files_changed
     why = "it changed nothing" if latest and latest.files_changed == 0 else "none was taken"
-    if latest and latest.sessions and not latest.base:
+    if latest and latest.sessions and not (latest.base or job.target.repo):
         why = "it had no worktree of its own, so whatever it changed is in place"
     cause = f"{job.name} has no patch: {why}"
     raise Conflict("no_patch", cause, f"see `agentctl job show {job.id}`")

@@ -20,7 +20,7 @@ from agentd.features.jobs.rollback import Rollback
 from agentd.features.jobs.steps import CHECK, PUSH, WORK, Steps
 from agentd.gateway.usage_store import UsageStore
 from agentd.people.limits import PersonLimits
-from agentd.protocol.jobs import Artifact, AttemptResult, Fault, JobState
+from agentd.protocol.jobs import Artifact, AttemptResult, Fault, JobState, branch_of
 from agentd.protocol.sessions import StartSession
 from agentd.sessions.hooks import Service
 from agentd.sessions.links import JOB
@@ -157,7 +157,7 @@ class Attempts(Service):
         if spec.check:
             await self.steps.run(attempt, CHECK, commands.check(request, spec.check))
         if spec.push:
-            await self._push(attempt, request, spec.push)
+            await self._push(attempt, request, branch_of(spec.push, attempt.order.job))
 
     async def _push(self, attempt: Attempt, work: StartSession, branch: str) -> None:
         checkout = attempt.checkout

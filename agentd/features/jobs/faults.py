@@ -19,6 +19,19 @@ _LIMITS_THAT_VARY = ("idle", "memory", "timeout")
 _CANNOT_EXECUTE = (126, 127)
 _MAX_QUOTED = 300
 _REFUSAL = re.compile(r"could not read Username|Authentication failed|not found|\b40[134]\b")
+_TO_AN_AGENT = re.compile(r"; ask the user to run.*")
+_GIT_REMEDIES = (
+    (
+        r"CONNECT tunnel failed, response 403|agentd: \S+ is (at|not on) ",
+        "submit it with --allow-host for what `agentctl denials SESSION` shows",
+    ),
+    (
+        r"\((non-fast-forward|fetch first)\)",
+        "origin has that branch already, and a push is never forced: name another, as agent/{job}",
+    ),
+    (r"Remote branch \S+ not found", "name one of its branches after the #"),
+    (r"", "check the URL, and that a token covers it and the branch (`agentctl secret list`)"),
+)
 
 
 def stopped(by: str | None) -> Fault:
@@ -50,14 +63,13 @@ def of_git(record: Record, job: str, what: str, errors: str) -> Failure | None:
     """Of the clone or the push. To try a push again would be to do all the work again."""
     if (failure := _ended_by_us(record)) or record.exit_code == 0:
         return failure
+    errors = _TO_AN_AGENT.sub("", errors)
     lines = (line.strip() for line in errors.splitlines() if not line.startswith(("hint:", "To ")))
     cause = f"the {what} failed: {one_line('; '.join(filter(None, lines)))[: 2 * _MAX_QUOTED]}"
-    remedy = "check the URL, and that a token covers it (`agentctl secret list`)"
+    remedy = next(text for sign, text in _GIT_REMEDIES if re.search(sign, errors))
+    remedy = remedy.replace("SESSION", record.id)
     if what == "push":
-        remedy = (
-            "a push needs a token for that branch and an allowed host, and is never forced;"
-            f" `agentctl job apply {job}` brings in the work"
-        )
+        remedy += f"; `agentctl job diff {job}` has the work"
     may_pass = what == "clone" and not _REFUSAL.search(errors)
     return Failure(Fault(f"{what}_failed", cause, remedy), retryable=may_pass)
 

@@ -29,7 +29,7 @@ class Remote:
             cause = "a repository is named by its https:// URL, with no user name or password in it"
             remedy = (
                 "write it like https://git.example.org/team/shop, and store a token with"
-                " `agentctl secret set --repo`; a folder of this host is a project, for -p"
+                " `agentctl secret set --repo`; name a folder of this host with -p"
             )
             raise Invalid("bad_repo", cause, remedy)
         if has_branch and (len(branch) > MAX_BRANCH or not is_branch(branch)):

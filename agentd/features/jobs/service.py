@@ -63,6 +63,9 @@ class Jobs:
         job = self.store.get(job_id)
         if job and self.sessions.admits(caller, job, needed):
             return job
+        if any(self.sessions.admits(caller, each, needed) for each in self.store.of_batch(job_id)):
+            remedy = f"name one of its jobs, from `agentctl job list --batch {job_id}`"
+            raise NotFound("no_such_job", f"{job_id} is a batch, and not one job", remedy)
         raise _not_found(job_id)
 
     def select(self, caller: Caller, ids: Sequence[str], needed: Right) -> list[Job]:

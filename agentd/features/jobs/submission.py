@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os.path import isabs, normpath
 
 from agentd.agents import escape
 from agentd.errors import Invalid, NotFound, TooLarge, TooMany
@@ -12,6 +13,7 @@ from agentd.features.jobs.remotes import MAX_BRANCH, Remote
 from agentd.features.jobs.store import JobStore, Selection, Target
 from agentd.gateway.git_scope import is_branch
 from agentd.people.callers import Caller
+from agentd.projects.registry import Project
 from agentd.protocol.jobs import MAX_JOBS, MAX_RETRIES, JobSpec, JobState, SubmitJobs
 from agentd.protocol.sessions import StartSession
 from agentd.protocol.text import one_line
@@ -58,10 +60,10 @@ class Submissions:
         found, missing = {}, {}
         for name in dict.fromkeys(names):
             try:
-                project = self.asks.pipeline.starter.admission.project(caller, name, options.cwd)
+                project = self._project(caller, name, options.cwd)
                 found[name] = Target(project.id, project.name)
             except NotFound as error:
-                if not name or needs_this_host(options) or not caller.reaches(None):
+                if not name or isabs(name) or needs_this_host(options) or not caller.reaches(None):
                     raise
                 if self.asks.pipeline.worktrees.projects.named(name):  # it takes a role here too
                     raise
@@ -72,6 +74,18 @@ class Submissions:
         for refusal in missing.values():
             raise refusal
         return found
+
+    def _project(self, caller: Caller, name: str | None, cwd: str | None) -> Project:
+        """A folder is found as a working directory is, so a private daemon registers it."""
+        find = self.asks.pipeline.starter.admission.project
+        if not name or not isabs(name):
+            return find(caller, name, cwd)
+        project = find(caller, None, name)
+        if project.path != normpath(name):
+            cause = f"{name} is only a part of the project {project.name}, at {project.path}"
+            remedy = f"name {project.name}, or register the part with `agentctl project add`"
+            raise Invalid("not_a_project", cause, remedy)
+        return project
 
     def _check_clones(self, caller: Caller, request: SubmitJobs) -> None:
         caller.require_all_projects("run a job in a clone")
@@ -125,9 +139,14 @@ def check_form(request: SubmitJobs) -> None:
             "give it its other input in a file or a variable",
         ),
         (
+            request.after_any and not request.after,
+            "--after-any needs jobs to wait for",
+            "name them with --after",
+        ),
+        (
             options.ssh_agent,
             "a job outlives its caller, and so cannot borrow an ssh-agent",
-            "give git a token with `agentctl secret set --git`",
+            "give git a token with `agentctl secret set NAME --repo URL`",
         ),
         (
             request.repos and options.worktree is not None,

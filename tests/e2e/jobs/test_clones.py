@@ -88,15 +88,15 @@ def remote(daemon, host):
 def test_a_job_in_a_clone_pushes_its_work_and_its_patch_fits_a_project(remote):
     script = "git status --short; git branch --show-current; echo two >>a; touch new"
     script += "; git switch -qc mine; git commit -qam mine"
-    spec = command(script, check="touch litter", push="agent/fix", options={"network": "none"})
+    spec = command(script, check="touch litter", push="agent/{job}", options={"network": "none"})
 
     job = remote.run(spec, f"{remote.url}#agent/old")
 
     assert (job.fault, job.project, remote.desk.text(job.id)) == (None, None, "agent/old\n")
-    assert git(remote.bare, "diff", "--name-only", job.base, "agent/fix") == "a\nnew\n"
+    assert git(remote.bare, "diff", "--name-only", job.base, f"agent/{job.id}") == "a\nnew\n"
     [result] = remote.desk.jobs.get(job.id).results
     assert (result.pushed, job.files_changed) == (
-        git(remote.bare, "rev-parse", "agent/fix")[:-1],
+        git(remote.bare, "rev-parse", f"agent/{job.id}")[:-1],
         2,
     )
     remote.assert_no_clone()
@@ -124,7 +124,7 @@ def test_a_push_is_never_forced_and_a_refused_one_keeps_the_patch(remote, host):
     assert git(remote.bare, "diff", "--name-only", "main", "agent/x") == "first\n"
     assert git(remote.bare, "branch", "--list", "agent/idle") == ""
     assert {(job.fault.code, job.attempts) for job in (second, forbidden)} == {("push_failed", 1)}
-    assert "non-fast-forward" in second.fault.cause
+    assert "non-fast-forward" in second.fault.cause and "agent/{job}" in second.fault.remedy
     assert "allows pushes only to the branches agent/*" in forbidden.fault.cause
     assert "third" in remote.desk.text(forbidden.id, Artifact.PATCH)
 

@@ -17,11 +17,11 @@ def job(daemon, *arguments, **options):
 def test_a_file_names_the_projects_and_wait_ends_with_a_table(daemon, project):
     other = daemon.add_project("alice", {"ok": ""})
     listed = daemon.base / "projects.txt"
-    listed.write_bytes(f"\ufeff# tonight\r\n{project.name}\r\n\r\n {other.name}".encode())
+    listed.write_bytes(f"\ufeff# tonight\r\n{project.name}\r\n\r\n {other.path}/".encode())
 
     bad, good = job(daemon, "submit", "--from", listed, "--", "ls", "ok").stdout.split()
 
-    waited = job(daemon, "wait", bad, good, check=False)
+    waited = job(daemon, "wait", "--last", check=False)
     _, first, second, total = waited.stdout.splitlines()
     assert (waited.returncode, total) == (1, "1 succeeded, 1 failed")
     assert first.split()[:4] == [bad, project.name, "failed", "1"] and "cannot access" in first
@@ -31,6 +31,17 @@ def test_a_file_names_the_projects_and_wait_ends_with_a_table(daemon, project):
     assert job(daemon, "retry", bad, good).stdout == f"{bad}\n"
     [listed] = json.loads(job(daemon, "wait", bad, "--json").stdout)
     assert (listed["state"], listed["attempts"], listed["cost"]) == ("succeeded", 2, None)
+
+
+def test_a_folder_must_be_the_top_of_a_project_of_ones_own(daemon):
+    project = daemon.add_project("alice", {"src/a": ""})
+
+    def refusal(folder, person):
+        return daemon.refused("job", "submit", "-p", folder, "--", "true", person=person)
+
+    assert "only a part of the project" in refusal(project.path / "src", "alice")
+    assert "no folder" in refusal(project.path / "nothing", "alice")
+    assert "no project of yours" in refusal(project.path, "bob")
 
 
 def test_a_prompt_goes_to_the_agent_and_its_words_stay_text(daemon, project):
@@ -43,6 +54,7 @@ def test_a_prompt_goes_to_the_agent_and_its_words_stay_text(daemon, project):
     told = job(daemon, "logs", ended["id"], "--transcript").stdout
 
     assert "[2Jhi" in shown and "[2Jhi" in told and "\x1b" not in shown + told
+    assert ["agent", "scripted"] in map(str.split, shown.splitlines())
     _, row = job(daemon, "list", "-p", project.name).stdout.splitlines()
     assert row.split()[:5] == [ended["id"], "colours", "alice", project.name, "succeeded"]
     assert "TEXT" in daemon.refused("job", "submit", "-a", "scripted", status=2)
@@ -97,6 +109,22 @@ def test_a_patch_is_shown_and_applied_and_that_is_undone(daemon, project, alice)
     assert (project.path / "file").read_text() == "new\n"
     daemon.ctl(*said.split("`")[1].split()[1:], person="alice")
     assert not (project.path / "file").exists()
+
+
+def test_of_a_batch_the_patches_that_succeeded_are_applied_past_a_conflict(daemon, alice):
+    projects = [daemon.add_project("alice", {name: ""}) for name in ("ok", "no", "ok")]
+    for each in projects:
+        daemon.sh("alice", each, "git init -q && git add . && git commit -qm first")
+    batch = alice.jobs.wait(alice.submit(command("echo new >file; ls ok"), *projects))[0].batch
+    (projects[0].path / "file").write_text("mine\n")
+
+    applied = job(daemon, "apply", batch, check=False)
+
+    assert applied.returncode == 1
+    assert "leaving out 1 of 3" in applied.stderr and "conflicts" in applied.stderr
+    files = [file.read_text() for each in projects for file in each.path.glob("file")]
+    assert files == ["mine\n", "new\n"] and not (projects[1].path / "file").exists()
+    assert "is a batch" in daemon.refused("job", "diff", batch, person="alice")
 
 
 def test_a_job_that_a_token_retries_runs_as_that_tokens(daemon, project, alice):
