@@ -12,6 +12,8 @@ from agentd.errors import Invalid
 from agentd.protocol.jobs import JobSpec, SubmitJobs
 from agentd.protocol.sessions import StartSession
 
+_ARGUMENTS = "put a prompt or a check in quotes, a command after --, and -p before each project"
+
 
 class JobCommand(click.Command):
     """Passes what follows `--` as `argv`, since that tells a command from a prompt."""
@@ -20,7 +22,7 @@ class JobCommand(click.Command):
         split = args.index("--") if "--" in args else len(args)
         ctx.allow_extra_args = True
         if (rest := super().parse_args(ctx, args[:split])) and not ctx.resilient_parsing:
-            ctx.fail("put a prompt in quotes, and a command after --")
+            ctx.fail(f"{rest[0]!r} is one argument too many: {_ARGUMENTS}")
         ctx.params["argv"] = tuple(args[split + 1 :])
         return rest
 
@@ -72,6 +74,8 @@ def batch_request(client: Client, /, **options: Any) -> SubmitJobs:
         text, options["argv"] = options["argv"][0], ()
     if text is None and (agent or not options["argv"]):
         raise click.UsageError("give the agent's prompt as TEXT, or a command after --")
+    if text is not None and options["argv"] and not agent:  # or a stray word would be a prompt
+        raise click.UsageError(f"{_ARGUMENTS}; arguments for an agent's CLI need -a")
     if text == "-" and listed and listed.name == "<stdin>":
         raise click.UsageError("only one of TEXT and --from can be read from stdin")
     for line in _lines(listed) if listed else ():

@@ -59,8 +59,8 @@ def submit(
 ) -> None:
     """Queue a prompt or a command, as one job for each project or repository, and print their ids.
 
-    With - as TEXT, read it from stdin. What follows TEXT and -- goes to the agent's CLI. Nobody is
-    there to approve tool calls, so an agent may do all that its confinement allows.
+    With - as TEXT, read it from stdin. With -a, what follows TEXT and -- goes to that CLI. Nobody
+    is there to approve tool calls, so an agent may do all that its confinement allows.
 
     \b
     Examples:

@@ -58,6 +58,8 @@ def test_a_prompt_goes_to_the_agent_and_its_words_stay_text(daemon, project):
     _, row = job(daemon, "list", "-p", project.name).stdout.splitlines()
     assert row.split()[:5] == [ended["id"], "colours", "alice", project.name, "succeeded"]
     assert "TEXT" in daemon.refused("job", "submit", "-a", "scripted", status=2)
+    for slip in (("make", "test"), ("-p", "shop", "blog", "--", "make")):
+        assert "-p before each" in daemon.refused("job", "submit", *slip, status=2)
 
 
 def test_wait_tells_of_progress_and_outlasts_a_restart(daemon, project, alice):
