@@ -11,11 +11,11 @@ from agentd.features.schedules.triggers import Triggers
 from agentd.protocol.schedules import (
     AddSchedule,
     AddTrigger,
-    Delivery,
     NewTrigger,
     RunInfo,
     ScheduleDetail,
     ScheduleInfo,
+    TriggerAnswer,
 )
 from agentd.sessions.rights import Right
 
@@ -117,7 +117,7 @@ async def remove_trigger(caller: TheCaller, schedules: TheSchedules, schedule: N
 @audit.anonymous
 async def deliver_to_trigger(
     triggers: Annotated[Triggers, provided(Triggers)], schedule: str, http: Request
-) -> Delivery:
+) -> TriggerAnswer:
     """Start a run, with the body as its input. The body is any text, and is never parsed.
 
     In place of a token it needs a signature: that of Standard Webhooks, or GitHub's.

@@ -17,7 +17,12 @@ _POLL_INTERVAL = 0.5
 
 @click.group()
 def cluster() -> None:
-    """Run jobs on many hosts, through a Temporal server."""
+    """Run jobs on many hosts, through a Temporal server.
+
+    \b
+    Example:
+      agentctl cluster status
+    """
 
 
 @cluster.command()

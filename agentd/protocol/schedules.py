@@ -136,7 +136,7 @@ class ScheduleDetail:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class TriggerAnswer:
     """The answer to a signed request."""
 
     batch: str | None

@@ -120,8 +120,8 @@ def test_a_person_grants_only_their_own_folders(team, project, grant):
 
 
 def test_a_folder_swapped_for_a_link_during_starts_never_shows_anothers_files(team, project):
-    base = team.folder("bob", {"real/file": "bob's"})
-    (base / "link").symlink_to(team.folder("alice", {"file": "alice's"}))
+    base = team.folder("bob", {"real/file": "bob's\n"})
+    (base / "link").symlink_to(team.folder("alice", {"file": "alice's\n"}))
     done = threading.Event()
 
     def swap():
@@ -129,7 +129,7 @@ def test_a_folder_swapped_for_a_link_during_starts_never_shows_anothers_files(te
             libc.renameat2(-100, bytes(base / "real"), -100, bytes(base / "link"), 2)
 
     def read():
-        argv = ("sh", "-c", f"cat {base}/*/file")
+        argv = ("sh", "-c", f"cat {base}/*/file | sort -u")  # it may show under both names
         try:
             request = StartSession(project=project.name, argv=argv, read=(f"{base}/real",))
             return team.client("bob").sessions.run(request).stdout
@@ -145,7 +145,7 @@ def test_a_folder_swapped_for_a_link_during_starts_never_shows_anothers_files(te
         swapper.join()
 
     assert "not_your_folder" in seen
-    assert seen <= {"bob's", "not_your_folder", "folder_changed", "cannot_mount"}
+    assert seen <= {"bob's\n", "not_your_folder", "folder_changed", "cannot_mount"}
 
 
 def test_a_registered_folder_that_was_replaced_is_refused(team):

@@ -270,7 +270,6 @@ def test_git_does_the_same_in_a_session_as_outside(host, variant, seed):
     twins.step(twins.on_the_host, f"{STATE}cat AGENTS.md; rmdir .claude 2>/dev/null; ls -A")
 
 
-@pytest.mark.representative
 def test_git_reads_the_same_in_a_read_only_session(host):
     twins = make_twins(host)
     twins.follow(twins.on_the_host, sequence((*EDITS, "git stash", "git commit -am $N"), seed=1))

@@ -1,6 +1,7 @@
 """The API keeps to its OpenAPI document, on odd requests too, and speaks HTTP to any client."""
 
 import json
+import re
 import socket
 
 import httpx
@@ -60,7 +61,11 @@ def test_head_of_a_stream_ends(team):
 
 
 def test_a_wrong_method_is_told_all_those_that_the_document_gives(api):
-    for path, operations in api.get("/openapi.json").json()["paths"].items():
+    paths = api.get("/openapi.json").json()["paths"]
+    for path in paths:
+        # /jobs/wait is also /jobs/{job}.
+        matching = (each for each in paths if re.fullmatch(re.sub(r"{\w+}", "[^/]+", each), path))
+        operations = {method for each in matching for method in paths[each]}
         refusal = api.options(path.removeprefix("/v1"))
         documented = {*map(str.upper, operations), *(["HEAD"] if "get" in operations else [])}
         assert refusal.json()["code"] == "method_not_allowed"

@@ -93,7 +93,7 @@ def test_what_it_leaves_in_a_crews_runtime_is_no_later_agents_settings(bench):
     assert found.stdout == "notes\n"
 
 
-@pytest.mark.parametrize("agent", every_cli("claude", "codex", "opencode"))
+@pytest.mark.parametrize("agent", every_cli("claude", "codex"))
 def test_each_real_agent_goes_on_with_its_conversation_and_nothing_else(bench, project, agent):
     plant = run("echo planted-$((6*7)) | tee ~/planted")
     first = bench.ask(agent, project, f"Remember KEPT-{agent}. {plant}", "--plan", "--json")

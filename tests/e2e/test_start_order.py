@@ -20,7 +20,7 @@ def refusal(daemon, project, person="alice", **options):
 
 
 def with_program(daemon):
-    folder = daemon.folder("alice", {"bin/claude": "#!/bin/sh\nsleep 600\n"})
+    folder = daemon.folder("alice", {"bin/claude": "#!/bin/sh\n[ $1 = --version ] || sleep 600\n"})
     (folder / "bin/claude").chmod(0o755)
     return folder
 

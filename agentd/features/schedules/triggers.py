@@ -10,7 +10,7 @@ from agentd.features.schedules.history import History
 from agentd.features.schedules.signatures import Signed
 from agentd.features.schedules.store import Schedule, ScheduleStore, Trigger
 from agentd.features.schedules.submitter import Submitter
-from agentd.protocol.schedules import Delivery, RunOrigin, ScheduleState, SignatureHeader
+from agentd.protocol.schedules import RunOrigin, ScheduleState, SignatureHeader, TriggerAnswer
 
 MAX_PER_MINUTE = 60
 """Of one trigger's deliveries. Only those count that are signed, and no replay."""
@@ -32,7 +32,9 @@ class Triggers:
         self._minute = 0.0
         self._counts: Counter[str] = Counter()
 
-    async def deliver(self, its_id: str, headers: Mapping[str, str], payload: bytes) -> Delivery:
+    async def deliver(
+        self, its_id: str, headers: Mapping[str, str], payload: bytes
+    ) -> TriggerAnswer:
         """A delivery counts as taken once its jobs are queued. Until then it may be sent again."""
         now, schedule = self._clock(), self._store.get(its_id)
         if not (schedule and (trigger := self._store.trigger(schedule))):
@@ -49,7 +51,7 @@ class Triggers:
             self._store.add_delivery(schedule, signed.digest, signed.expires_at, now)
             if batch:
                 self._history.submitted(schedule, now, RunOrigin.TRIGGER, batch)
-        return Delivery(batch)
+        return TriggerAnswer(batch)
 
     async def _submit(
         self, schedule: Schedule, trigger: Trigger, signed: Signed, payload: bytes
