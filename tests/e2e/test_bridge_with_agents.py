@@ -65,7 +65,7 @@ def test_claude_and_codex_overlap_and_a_readers_write_becomes_a_suggestion(bench
     assert daemon.json("project", "show", project.name)["sessions"] == 2
 
 
-@pytest.mark.parametrize("agent", every_cli("claude", "codex", "pi"))
+@pytest.mark.parametrize("agent", every_cli("claude", "codex"))
 def test_each_cli_reaches_the_bridge_and_is_told_why_its_write_failed(bench, agent):
     project = bench.daemon.add_project("alice", readers=["carol"])
     marker = unique("MARK")

@@ -37,6 +37,7 @@ def test_no_two_schemas_have_one_title(team):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_generated_client_runs_doctor_policy_and_a_command(team, project, tmp_path):
     def python(*arguments):
         env = os.environ | {"PYTHONPATH": str(tmp_path / "tools")}

@@ -107,6 +107,7 @@ def test_resume_takes_options_and_keeps_what_was_added_but_not_what_was_taken(be
     assert client.network.forwards(last) == forwards
 
 
+@pytest.mark.slow
 def test_resume_uses_todays_ssh_agent_or_goes_on_without(bench, project):
     with ssh_agent(bench.daemon, "yesterday") as env:
         old = claude(bench, project, "--ssh-agent", env=env)

@@ -172,6 +172,7 @@ def test_only_an_upgrade_that_passes_its_check_is_switched_to(daemon):
     eventually(lambda: len(copies(daemon)) == 1)
 
 
+@pytest.mark.slow
 def test_a_cli_is_kept_when_its_adapter_fails_and_an_own_adapter_serves(daemon, monkeypatch):
     set_profile(daemon, WITH_ADAPTER)
     project, alice = daemon.add_project(), daemon.client("alice")
@@ -193,6 +194,7 @@ def test_a_cli_is_kept_when_its_adapter_fails_and_an_own_adapter_serves(daemon, 
     alice.conversations.sleep(chat)
 
 
+@pytest.mark.slow
 def test_an_adapter_comes_and_goes_with_its_cli_and_a_conversation_keeps_its_own(daemon):
     set_profile(daemon, WITH_ADAPTER)
     project, alice, agents = daemon.add_project(), daemon.client("alice"), daemon.client().agents
@@ -218,6 +220,7 @@ def test_an_adapter_comes_and_goes_with_its_cli_and_a_conversation_keeps_its_own
     assert not copies(daemon)
 
 
+@pytest.mark.slow
 def test_without_root_an_adapter_is_installed_for_ones_own_cli(scratch):
     with web.Server(registry) as server:
         env = {"NPM_CONFIG_REGISTRY": f"http://127.0.0.1:{server.port}/"}
@@ -253,6 +256,7 @@ def test_only_a_profiles_own_package_can_be_installed(own, wanted):
     assert not copies(own)
 
 
+@pytest.mark.slow
 def test_a_copy_follows_its_tag_but_only_to_a_version_that_passes_the_check(monkeypatch):
     with web.Server(registry) as server:
         env = {"NPM_CONFIG_REGISTRY": f"http://127.0.0.1:{server.port}/"}

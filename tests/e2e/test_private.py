@@ -58,6 +58,7 @@ def test_first_use_starts_one_daemon_and_registers_the_folder(unstarted):
     assert "daemon's own" in unstarted.refused("exec", "true", cwd=unstarted.base, status=125)
 
 
+@pytest.mark.slow
 def test_after_a_power_cut_a_look_at_the_past_starts_the_daemon(unstarted):
     assert unstarted.refused("ps", "--all") and not unstarted.state.exists()
     start = "run", "-d", "-n", "job", "--", "sh", "-c", "echo last words; sleep 600"
@@ -75,6 +76,7 @@ def test_after_a_power_cut_a_look_at_the_past_starts_the_daemon(unstarted):
     assert [(s["name"], s["state"]) for s in unstarted.json("ps", "--all")] == [("job", "exited")]
 
 
+@pytest.mark.slow
 def test_a_schedule_catches_up_when_its_private_daemon_is_started_again(unstarted):
     folder = unstarted.folder("alice")
     add = "schedule", "add", "yearly", "--cron", YEARLY, "-p", folder, "--", "touch", "ran"

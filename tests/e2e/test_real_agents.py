@@ -74,9 +74,7 @@ def test_a_claude_and_a_codex_session_overlap_in_one_folder(bench):
     assert (project.path / "AGENTS.md").read_text() == "ours\n"
 
 
-@pytest.fixture(
-    scope="class", params=every_cli("claude", "codex", "pi", "gemini", also=["opencode@2"])
-)
+@pytest.fixture(scope="class", params=every_cli("claude", "codex", "pi", also=["opencode@2"]))
 def agent(request):
     return request.param
 

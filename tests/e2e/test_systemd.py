@@ -73,6 +73,7 @@ def test_systemd_finds_no_fault_in_the_units(host):
     assert len(host.sh(f"ls {UNITS}").split()) == 5
 
 
+@pytest.mark.slow
 def test_the_documented_timer_and_path_units_ask_an_agent(host):
     page = (Path(__file__).parents[2] / "docs/agents.md").read_text()
     units = dict(re.findall(r"(?s)```ini\n# (\S+)\n(.*?)```", page))
@@ -125,6 +126,7 @@ def test_a_session_outlives_an_upgrade_that_migrates_the_database(host):
     assert promises.lease_count(host) == 1
 
 
+@pytest.mark.slow
 def test_the_watchdog_replaces_a_daemon_that_hangs_and_only_such_a_one(host):
     session = promises.start_shell(host)
     drop_in = "/run/systemd/system/agentd.service.d"
@@ -175,6 +177,7 @@ print(client.messages.ask(Ask(StartSession("shop"), "hello")).reply)
     assert "asked: hello" in answer
 
 
+@pytest.mark.slow
 def test_a_caller_waits_through_a_restart_but_not_for_a_daemon_that_cannot_start(host):
     before = host.unit("MainPID")
     host.run("systemctl", "restart", "--no-block", "agentd")
@@ -306,6 +309,7 @@ def test_a_reboot_releases_leases(host):
     promises.reboot_releases_leases(host, host.reboot)
 
 
+@pytest.mark.slow
 def test_a_power_cut_releases_leases(host):
     promises.reboot_releases_leases(host, lambda: (host.cut_power(), host.boot()))
 

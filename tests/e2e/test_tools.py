@@ -129,6 +129,7 @@ def test_live_sessions_differ_in_host_name_and_pid_and_a_free_name_is_used_again
     assert len({pid, second_pid, third_pid}) > 1
 
 
+@pytest.mark.slow
 def test_claude_codes_of_one_person_do_not_take_each_other_for_crashed():
     with new_bench() as bench:
         project, home = bench.daemon.add_project(), bench.daemon.home("alice")
@@ -206,6 +207,7 @@ def test_a_project_cannot_have_the_store_replace_anything(team, project):
         assert team.sh("alice", project, 'echo "$pnpm_config_store_dir"').stdout == "\n"
 
 
+@pytest.mark.slow
 def test_a_python_without_pidfd_and_memfd_functions_runs_the_daemon(make_daemon):
     """As conda-forge's builds are. The launcher ignores this patch, so ruff bans the three too."""
     daemon = make_daemon()

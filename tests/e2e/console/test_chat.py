@@ -290,6 +290,7 @@ def test_a_message_whose_answer_was_lost_is_taken_once(talk, tab_of):
     assert messages(talk) == ["once", "once"]
 
 
+@pytest.mark.slow
 def test_a_long_conversation_opens_at_its_end_and_keeps_the_readers_place(talk, tab_of):
     paragraphs = "py: [say(f'{0}.{{n}}\\n\\n' if n % 30 == 0 else 'x') for n in range({1})]"
     for turn, pieces in enumerate((150, 1200, 150, 150), 1):

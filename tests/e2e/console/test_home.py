@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from agentd.protocol.suggestions import Suggest
@@ -75,6 +76,7 @@ def test_what_needs_an_owner_is_settled_on_home_and_shown_to_nobody_else(daemon,
     assert (project.path / "notes.txt").read_text() == "new\n"
 
 
+@pytest.mark.slow
 def test_a_held_git_setting_is_discarded_and_a_home_is_put_back(daemon, project, tab_of):
     page = tab_of("alice").open("/")
     page.on("dialog", lambda dialog: dialog.accept())

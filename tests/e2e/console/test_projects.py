@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from agentd.protocol.groups import AddGroup
@@ -93,6 +94,7 @@ def test_an_owner_changes_settings_that_a_reader_only_sees(daemon, shop, tab_of)
     assert shop.info() == info
 
 
+@pytest.mark.slow
 def test_a_crew_has_guests_and_a_prompt_for_each_mode(daemon, shop, tab_of):
     request = AddProject(unique("crew"), str(daemon.folder()), shop.owner, Kind.CREW)
     crew = shop.root.projects.add(request).name

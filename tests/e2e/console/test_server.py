@@ -173,6 +173,7 @@ def test_a_websocket_takes_little_from_a_stranger(console):
     assert closed_after("x" * server.MAX_BEFORE_TOKEN) is None
 
 
+@pytest.mark.slow
 def test_a_client_that_never_finishes_its_head_is_dropped(console):
     with dial(console) as silent, dial(console) as slow:
         slow.sendall(b"GET / HTTP/1.1\r\n")

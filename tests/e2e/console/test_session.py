@@ -70,6 +70,7 @@ def test_a_terminal_is_started_typed_in_resized_and_left_by_keyboard(daemon, pro
     expect(page.get_by_role("link", name="Terminal")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_a_phone_has_the_keys_that_its_keyboard_lacks(daemon, project, tab_of):
     tab = tab_of("alice", viewport=PHONE, has_touch=True, is_mobile=True)
     _, page = open_shell(tab, daemon, project)
@@ -102,6 +103,7 @@ def test_a_terminal_connects_again_and_is_cut_when_its_token_ends(daemon, projec
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_terminal_keeps_up_with_a_flood_and_ends_in_its_log(daemon, project, tab_of):
     _, page = open_shell(tab_of("alice"), daemon, project)
     enter(page, "yes flood")
@@ -185,6 +187,7 @@ def test_an_owner_a_reader_and_a_stranger_see_only_what_they_may(daemon, project
     expect(page.locator("#summary")).to_contain_text("stopped by alice")
 
 
+@pytest.mark.slow
 def test_a_page_says_why_it_has_no_terminal(daemon, project, tab_of):
     session = daemon.run("alice", project, *SHELL, options=("--read", daemon.programs))
     page = tab_of("alice").open(f"/sessions/{session}")

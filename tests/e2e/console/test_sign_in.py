@@ -172,6 +172,7 @@ def test_no_two_people_have_one_address_and_a_removed_person_frees_theirs(site):
     assert people.add(other).email == other.email
 
 
+@pytest.mark.slow
 def test_the_teams_file_invites_and_signs_out_only_when_the_address_changes(site, new_tab):
     name, file = unique("fay"), site.daemon.base / "team.toml"
     file.write_text(f'[people.{name}]\nemail = "{name}@example.org"\n')

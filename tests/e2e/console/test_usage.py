@@ -2,6 +2,7 @@ import csv
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from playwright.sync_api import expect
 
 from agentd.gateway.messages import Spent
@@ -59,6 +60,7 @@ def test_spend_is_charted_and_downloaded_and_an_unknown_price_is_not_zero(daemon
         expect(page.locator("#main")).to_contain_text("Nothing was used")
 
 
+@pytest.mark.slow
 def test_a_budget_shows_real_calls_and_only_who_may_changes_it(daemon, shop, provider, tab_of):
     page = agreeing(tab := tab_of(shop.owner), f"/usage?project={shop.name}&unit=tokens")
     with gated.reloaded(daemon, daemon.config.read_text() + gated.providers_at(provider.url)):

@@ -72,6 +72,7 @@ def daemon(request, mirror):
             made.close()
 
 
+@pytest.mark.slow
 def test_a_session_installs_a_database_server_in_its_home_and_uses_it(daemon):
     if not (micromamba := shutil.which("micromamba")):
         pytest.skip("micromamba is not on PATH")
@@ -86,6 +87,7 @@ def test_a_session_installs_a_database_server_in_its_home_and_uses_it(daemon):
 
 
 @pytest.mark.parametrize("daemon", ["root"], indirect=True)
+@pytest.mark.slow
 def test_maven_resolves_from_the_mirror_and_cargos_file_is_in_place(daemon, mirror):
     pom = POM.format(f"<parent>{PARENT}</parent><artifactId>shop</artifactId>")
     project = daemon.add_project("alice", {"pom.xml": pom})

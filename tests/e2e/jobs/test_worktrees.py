@@ -212,6 +212,7 @@ def test_what_cannot_be_undone_is_not_retried(daemon, project, alice):
     assert (project.path / "a").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_kills_at_any_moment_leave_each_patch_and_nothing_else(daemon, repository, alice):
     kills, chance = int(os.environ.get("KILLS", "5")), random.Random(19)
     before, log = state_of(repository), daemon.folder("alice")
