@@ -9,6 +9,7 @@ the only way to look a name up, and the supervisor has it ask before it enters a
 
 import errno
 import os
+import re
 import stat
 import struct
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ RESOLVE_NO_SYMLINKS = 0x04
 RESOLVE_BENEATH = 0x08
 RESOLVE_IN_ROOT = 0x10
 
+DRAFT = re.compile(r"\.agentd-[0-9a-f]{12}")
+"""The name that a file has until `write_file` has finished it."""
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 _MAX_STEPS = 64

@@ -5,10 +5,12 @@ from contextlib import ExitStack, suppress
 
 from agentd.errors import Conflict
 from agentd.history.worktrees import FOLDER, IGNORE, Worktrees
-from agentd.kernel.beneath import closing, make_folders, openat2, read_file, write_file
+from agentd.kernel.beneath import DRAFT, closing, make_folders, openat2, read_file, write_file
 from agentd.projects import tree
 from agentd.projects.folders import Opened
 from agentd.projects.registry import Project
+
+_MAX_LEFT = 100
 
 
 def make(top: Opened) -> None:
@@ -26,9 +28,18 @@ def clear(project: Project, worktrees: Worktrees) -> None:
     if worktrees.of(project.id):
         return
     with ExitStack() as opened, suppress(OSError):
-        root, ignore = project.open(opened).descriptor, f"{FOLDER}/.gitignore"
-        only_ours = tree.children(root, FOLDER, most=2) == [(ignore, False)]
-        if only_ours and read_file(root, ignore, len(IGNORE)) == IGNORE:
+        root = project.open(opened).descriptor
+        paths = [path for path, _ in tree.entries(root, FOLDER, _MAX_LEFT)]
+        if all(_is_ours(root, path) for path in paths):
             with closing(openat2(root, FOLDER, os.O_PATH)) as folder:
-                os.unlink(".gitignore", dir_fd=folder)
+                for path in paths:
+                    os.unlink(os.path.basename(path), dir_fd=folder)
             os.rmdir(FOLDER, dir_fd=root)
+
+
+def _is_ours(root: int, path: str) -> bool:
+    """The ignore file, or a draft of it that a crash has left."""
+    name = os.path.basename(path)
+    if DRAFT.fullmatch(name):
+        return read_file(root, path, len(IGNORE)) in (IGNORE, b"")
+    return name == ".gitignore" and read_file(root, path, len(IGNORE)) == IGNORE

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from agentd.errors import AgentdError
+from agentd.history.worktrees import FOLDER, IGNORE
 from agentd.protocol.history import AskUndo
 from agentd.protocol.jobs import Artifact
 from agentd.protocol.projects import AddProject, Kind
@@ -230,3 +231,14 @@ def test_kills_at_any_moment_leave_each_patch_and_nothing_else(daemon, repositor
     assert sorted((log / "ran").read_text().split()) == sorted(ids)
     assert state_of(repository) == before
     assert repository.name not in {each.project for each in daemon.client().history.worktrees()}
+
+
+def test_what_a_crash_left_of_the_worktrees_folder_is_removed_and_no_other_file(repository, alice):
+    left = {".agentd-0123456789ab": IGNORE.decode(), ".agentd-ba9876543210": ""}
+    filled(repository, {f"{FOLDER}/{name}": text for name, text in left.items()})
+    assert alice.run(command("true"), repository).state == "succeeded"
+    assert not (repository.path / FOLDER).exists()
+
+    filled(repository, {f"{FOLDER}/.agentd-0123456789ab": "somebody's"})
+    assert alice.run(command("true"), repository).state == "succeeded"
+    assert (repository.path / FOLDER / ".agentd-0123456789ab").read_text() == "somebody's"
