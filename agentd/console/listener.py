@@ -11,7 +11,8 @@ from agentd.errors import Conflict, Unavailable
 from agentd.protocol.hosts import Address
 
 MAX_CONNECTIONS = 1024
-MAX_CONNECTIONS_PER_CLIENT = 256
+MAX_CONNECTIONS_PER_CLIENT = 512
+"""An office may be behind one address, and a browser with a terminal open takes three."""
 _WRITE_TIMEOUT_MS = 60_000
 _PROBE_PERIOD = 20
 
