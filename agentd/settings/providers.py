@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from agentd.settings.section import Section
 from agentd.settings.values import Name, ProviderUrl
 
 # With the limits on each one's fields, this keeps a session's keys within a message to the gateway.
@@ -18,16 +19,14 @@ _BUILT_IN = {
 _Parameter = Annotated[str, Field(pattern=r"^[!-~]{1,128}$")]
 
 
-class Provider(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
+class Provider(Section):
     api: Literal["anthropic", "openai", "gemini"]
     """The API that it speaks. A [built-in provider](providers.md) has this and `url` already."""
     url: ProviderUrl
     """Where calls are sent, with or without a final /v1 or /v1beta."""
     key_header: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9-]{0,63}$")] | None = None
     """The header for the key, if not the API's usual one. `authorization` sends a bearer token."""
-    query: Annotated[dict[_Parameter, _Parameter], Field(max_length=8)] = {}
+    query: dict[_Parameter, _Parameter] = Field({}, max_length=8)
     """Parameters to add to each call, such as `api-version`."""
     needs_key: bool = True
     """If false, anybody can use it with `--provider`, and needs no key."""

@@ -8,7 +8,7 @@ from agentd.features.cluster.keys import PrivateKey, PublicKey, signer_of
 from agentd.people.groups import Groups
 from agentd.people.slots import People
 from agentd.settings import Config
-from agentd.settings.schema import ClusterSettings
+from agentd.settings.cluster import ClusterSettings
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from agentd.protocol import wire
 from agentd.protocol.cluster import Delivery
 from agentd.protocol.jobs import Artifact, AttemptResult, JobSpec, JobState
 from agentd.protocol.sessions import StartSession
-from agentd.settings.schema import ClusterSettings
+from agentd.settings.cluster import ClusterSettings
 
 JOB = "0123456789ab"
 ONE, OTHER, THIRD = (PrivateKey(os.urandom(64)) for _ in range(3))
