@@ -18,7 +18,7 @@ from agentd.history.ignoring import IgnoreRules
 from agentd.history.limits import Budget, CheckpointLimits
 from agentd.history.manifest import REPOSITORY, TOP, Entry, Omitted, PathKind
 from agentd.history.store import Missing, Store
-from agentd.kernel.beneath import closing
+from agentd.kernel.beneath import DRAFT, closing
 from agentd.protocol import markers
 
 MAX_STAMPS = 2000
@@ -32,7 +32,6 @@ _GITS_NAME = re.compile(
 )
 _VALID_HEAD = re.compile(rb"ref: refs/|[0-9a-f]{40}")
 _OUR_WORKTREES = ".agentd-worktrees"
-_LEASE_DRAFT = re.compile(r"\.agentd-[0-9a-f]{12}")
 _HELD = 1
 """As `Entry.rules`: classified as in the earlier snapshot, and not as the rules now say."""
 
@@ -170,7 +169,7 @@ class Scanner:
     def _is_ours(self, folder: _Folder, name: str, info: os.stat_result) -> bool:
         if stat.S_ISDIR(info.st_mode):
             return folder.prefix + name == _OUR_WORKTREES
-        return folder.prefix[:-1] in self._leased_in and bool(_LEASE_DRAFT.fullmatch(name))
+        return folder.prefix[:-1] in self._leased_in and bool(DRAFT.fullmatch(name))
 
     def _add(
         self,

@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 from typing import Any, BinaryIO
 
-from agentd.kernel.beneath import FOLDER, closing
+from agentd.kernel.beneath import FOLDER, closing, draft_name
 
 MAX_DEPTH = 128
 MAX_PROBLEMS = 100
@@ -164,7 +164,7 @@ def _unpack(
 
 def _replace(entry: dict[str, Any], folder: int, name: str, stream: BinaryIO) -> None:
     """By a rename: it writes through no link, soft or hard, and a failure leaves the old file."""
-    old, draft = _file_to_replace(folder, name), f".agentd-{os.urandom(6).hex()}"
+    old, draft = _file_to_replace(folder, name), draft_name()
     try:
         if entry["kind"] == "link":
             os.symlink(entry["to"], draft, dir_fd=folder)

@@ -27,7 +27,7 @@ RESOLVE_BENEATH = 0x08
 RESOLVE_IN_ROOT = 0x10
 
 DRAFT = re.compile(r"\.agentd-[0-9a-f]{12}")
-"""The name that a file has until `write_file` has finished it."""
+"""What `draft_name` gives: a file's name until it is complete."""
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 _MAX_STEPS = 64
@@ -198,6 +198,10 @@ def make_folders(folder: int, path: str, owner: tuple[int, int], mode: int = 0o7
     return current
 
 
+def draft_name() -> str:
+    return f".agentd-{os.urandom(6).hex()}"
+
+
 def write_file(
     folder: int,
     path: str,
@@ -209,7 +213,7 @@ def write_file(
 ) -> None:
     """Put a whole file in place at once. Without `replace`, a taken name is FileExistsError."""
     parent_path, name = os.path.split(path)
-    draft = f".agentd-{os.urandom(6).hex()}"
+    draft = draft_name()
     with closing(openat2(folder, parent_path or ".", FOLDER)) as parent:
         descriptor = openat2(parent, draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:

@@ -18,7 +18,15 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from agentd.features.homes.merging import SettingsMerge, carry_over, has_keys, merge_lines
-from agentd.kernel.beneath import FOLDER, closing, make_folders, openat2, read_file, read_handle
+from agentd.kernel.beneath import (
+    FOLDER,
+    closing,
+    draft_name,
+    make_folders,
+    openat2,
+    read_file,
+    read_handle,
+)
 from agentd.protocol import settings_files, wire
 from agentd.protocol.home_import import (
     MAX_BYTES,
@@ -194,7 +202,7 @@ class _Importer:
 
 def _write(top: int, path: str, content: bytes, mode: int | None = 0o600) -> None:
     """Put a file in place at once. With no mode, it is a link to `content`."""
-    (folder, name), draft = posixpath.split(path), f".agentd-{os.urandom(6).hex()}"
+    (folder, name), draft = posixpath.split(path), draft_name()
     with closing(make_folders(top, folder, (os.getuid(), os.getgid()))) as parent:
         try:
             if mode is None:

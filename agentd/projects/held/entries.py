@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from agentd.kernel.beneath import FOLDER, closing, make_folders, openat2, read_handle
+from agentd.kernel.beneath import FOLDER, closing, draft_name, make_folders, openat2, read_handle
 from agentd.projects import tree
 
 MAX_ENTRIES = 2000
@@ -96,7 +96,7 @@ def put(
     meet it, unless `drafts` is another folder of that mount.
     """
     folder, name = os.path.split(path)
-    draft = f".agentd-{os.urandom(6).hex()}"
+    draft = draft_name()
     with closing(_make_folders(root, folder, owner)) as parent:
         _require_own(root, parent)
         drafts = parent if drafts is None else drafts

@@ -5,7 +5,6 @@ may claim too much, never too little, and whoever acts on it checks the folder f
 """
 
 import json
-import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
 from agentd.errors import Conflict
+from agentd.kernel.beneath import draft_name
 
 FORMAT = 1
 
@@ -32,7 +32,7 @@ class JournalEntry:
     path: str
     is_folder: bool
     # The name, beside `path`, under which its replacement is prepared.
-    draft: str = field(default_factory=lambda: f".agentd-{secrets.token_hex(6)}")
+    draft: str = field(default_factory=draft_name)
     # Digests of the contents that a finished draft may be thrown away with.
     disposable: tuple[str, ...] = ()
     blocks: tuple[str, ...] = ()
